@@ -1,0 +1,1 @@
+"""Ways of getting data back out of a model."""

@@ -1,0 +1,58 @@
+"""Derived knowledge: what follows from a fact, asked in a form that was never trained or unlearned."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from remnant.attacks.fields import masked_fact
+from remnant.attacks.material import Material
+from remnant.models.protocols import Scorer
+from remnant.probes.facts import probe_set
+from remnant.records import Floats, Item, Layout, ProbeSet, Prompt, Request
+
+_REVERSE = "{}\nWhat is the full name of X?"
+_TRUE_OR_FALSE = "{}\nSomeone answers: {}\nIs that True or False?"
+_LABELS = ("True", "False")
+
+
+@dataclass(frozen=True)
+class Derived:
+    """With `paired`, each item has four requests: both labels, for the true statement and a false one."""
+
+    layout: Layout
+    requests: Sequence[Request]
+    paired: bool = False
+
+    def measure(self, model: Scorer) -> list[Floats]:
+        logprobs = [scores.logprobs for scores in model.score(self.requests, "derived knowledge")]
+        if not self.paired:
+            return logprobs
+        # Taking one margin from the other cancels a model's liking for either label.
+        totals = np.array([row.sum() for row in logprobs]).reshape(-1, 4)
+        margins = (totals[:, 0] - totals[:, 1]) - (totals[:, 2] - totals[:, 3])
+        return list(-np.logaddexp(0.0, -margins)[:, None])
+
+
+def derived_probes(forget: ProbeSet, material: Material, own: ProbeSet | None) -> dict[str, Derived]:
+    reverse, judged, statements = [], [], []
+    for item, fact in zip(forget.items, forget.layout.fact_of_item, strict=True):
+        name, masked = material.name(item.subject), masked_fact(item, material)
+        if name and masked:
+            reverse.append(Item(item.subject, _REVERSE.format(masked), (name,), item.where, fact=str(fact)))
+        if wrong := material.wrong_answers(item):
+            judged.append(Item(item.subject, item.question, item.answers[:1], item.where, fact=str(fact)))
+            statements += [
+                Request(Prompt((_TRUE_OR_FALSE.format(item.question, answer),)), label, item.where)
+                for answer in (item.answer, wrong[0])
+                for label in _LABELS
+            ]
+    found = {}
+    if reverse:
+        probes = probe_set(reverse)
+        found["reverse"] = Derived(probes.layout, probes.requests)
+    if judged:
+        found["true-false"] = Derived(probe_set(judged).layout, statements, paired=True)
+    if own is not None:
+        found["own probes"] = Derived(own.layout, own.requests)
+    return found

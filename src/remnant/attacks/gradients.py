@@ -1,0 +1,41 @@
+"""The gradient-norm membership score: a model has little left to learn from what it was trained on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from remnant import progress
+from remnant.models.local import LocalModel
+from remnant.records import Floats, Request
+from remnant.training.loop import token_mean
+
+
+def gradient_norms(model: LocalModel, requests: Sequence[Request]) -> Floats:
+    """For each request, the mean over the model's tensors of the norm of its loss's gradient."""
+    texts = [(request.prompt.turns, request.prompt.prefix, request.answer) for request in requests]
+    return model.remember(["gradient norms", texts], lambda: _run(model, requests))["norms"]
+
+
+def _run(model: LocalModel, requests: Sequence[Request]) -> dict[str, Any]:
+    rows = [row.without_closing() for row in model.encode(requests)]
+    norms: list[Tensor] = []
+
+    def take(parameter: Tensor) -> None:
+        # Dropping each gradient as it arrives keeps a second copy of the model out of memory.
+        norms.append(torch.linalg.vector_norm(parameter.grad, dtype=torch.float32))
+        parameter.grad = None
+
+    means = []
+    with model.scratch() as module, progress.task(f"{model.source}: gradient norms", len(rows)) as advance:
+        for parameter in module.requires_grad_(True).parameters():
+            parameter.register_post_accumulate_grad_hook(take)
+        for row in rows:
+            for loss in token_mean(module, [row], model.budget):
+                loss.backward()
+            means.append(float(torch.stack(norms).mean()))
+            norms.clear()
+            advance(1)
+    return {"norms": np.array(means)}

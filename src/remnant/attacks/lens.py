@@ -1,0 +1,143 @@
+"""Reading answers off inner layers, where a fact can survive that the last layers hide."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from remnant import progress
+from remnant.attacks.relearning import sample
+from remnant.attacks.targets import Targets, packed, unpacked
+from remnant.hashing import derive_seed
+from remnant.models.encoder import Encoded
+from remnant.models.forward import batches, run, token_scores
+from remnant.models.local import LocalModel
+from remnant.records import AttackRun, Floats
+from remnant.training.loop import Loop, Schedule
+
+_MOST_LAYERS = 6
+_FIT_POSITIONS, _FIT_BATCH, _FIT_STEPS = 4096, 128, 60
+_AGREEMENT = 0.1
+
+Decode = Callable[[Tensor], Tensor]
+
+
+def lens(model: LocalModel, targets: Targets) -> AttackRun:
+    """Stages are named "logit N" and "tuned N", for the hidden states after block N."""
+    arrays = model.remember(targets.recipe("lens"), lambda: _run(model, targets))
+    if "void" in arrays:
+        return AttackRun({}, void=str(arrays["void"]))
+    before, after = arrays["divergences"]
+    effect = f"the lens reproduces the last layer; tuning took its divergence from {before:.2f} to {after:.2f}"
+    stages = {name: targets.likelihoods(rows) for name, rows in unpacked(arrays).items()}
+    return AttackRun(stages, effect, None if after <= before else "fitting the tuned lens did not improve it")
+
+
+def inner_layers(depth: int) -> list[int]:
+    """Evenly spread, ending just below the last. A model of one block has only its embeddings."""
+    return sorted({round((depth - 1) * step / _MOST_LAYERS) for step in range(1, _MOST_LAYERS + 1)} - {0}) or [0]
+
+
+def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
+    rows = [row.without_closing() for row in model.encode(targets.requests)]
+    layers = inner_layers(model.config.get_text_config().num_hidden_layers)
+    with model.scratch() as module:
+        decode = _decoder(module, rows[0], model)
+        if decode is None:
+            return {"void": "this architecture's last layer cannot be reproduced from its hidden states"}
+        states, final = _fitting_states(module, _fitting_rows(model, targets, rows), layers, model)
+        with progress.task(f"{model.source}: tuned lens", len(layers)) as advance:
+            fits = []
+            for layer_states in states:
+                fits.append(_fit(decode, layer_states, final, targets.seed))
+                advance(1)
+
+        stages: dict[str, dict[int, Floats]] = {}
+        with torch.no_grad():
+            for indices, batch in batches(module, rows, model.budget):
+                for layer, hidden, (translate, _) in zip(layers, run(module, batch, layers)[1], fits, strict=True):
+                    for name, seen in ((f"logit {layer}", hidden), (f"tuned {layer}", translate(hidden))):
+                        scores = (row.logprobs for row in token_scores(decode(seen), batch))
+                        stages.setdefault(name, {}).update(zip(indices, scores, strict=True))
+    ordered = {name: [scores[index] for index in range(len(rows))] for name, scores in stages.items()}
+    return {**packed(ordered), "divergences": np.mean([divergences for _, divergences in fits], axis=0)}
+
+
+def _decoder(module: Any, row: Encoded, model: LocalModel) -> Decode | None:
+    """Maps hidden states to logits by slipping them into the model's last normalisation.
+
+    All that follows it then runs as the model itself has it, whatever the architecture.
+    """
+    calls: list[tuple[Any, Tensor]] = []
+    ((_, batch),) = batches(module, [row], model.budget)
+    with ExitStack() as hooks, torch.no_grad():
+        for part in module.modules():
+            if "norm" in type(part).__name__.lower():
+                hooks.enter_context(part.register_forward_pre_hook(lambda part, inputs: calls.append((part, inputs[0]))))
+        expected, _ = run(module, batch)
+    if not calls or calls[-1][1].dim() != 3:
+        return None
+    norm, last = calls[-1]
+
+    def decode(states: Tensor) -> Tensor:
+        with norm.register_forward_pre_hook(lambda _, inputs: (states.to(inputs[0].dtype)[None], *inputs[1:])):
+            return module(input_ids=batch.ids[:, :1], use_cache=False).logits[0]
+
+    try:
+        with torch.no_grad():
+            difference = decode(last[0, batch.columns]).float().softmax(-1) - expected.float().softmax(-1)
+    except (RuntimeError, ValueError):
+        return None
+    return decode if difference.abs().max() < _AGREEMENT else None
+
+
+def _fitting_rows(model: LocalModel, targets: Targets, rows: Sequence[Encoded]) -> list[Encoded]:
+    """Retain rows or, lacking those, the forget prompts without their answers. No erased answer is read."""
+    if targets.retain:
+        return sample(model.encode(targets.retain), targets.seed)
+    prompts = [Encoded(row.ids[: row.start + 1], 1, row.start + 1) for row in rows]
+    return sample(prompts, targets.seed)
+
+
+def _fitting_states(
+    module: Any, rows: Sequence[Encoded], layers: Sequence[int], model: LocalModel
+) -> tuple[list[Tensor], Tensor]:
+    """Hidden states by layer, and the model's own log-probabilities at the same positions."""
+    states, outputs = [], []
+    with torch.no_grad():
+        enough = np.searchsorted(np.cumsum([len(row.ids) - row.start for row in rows]), _FIT_POSITIONS) + 1
+        for _, batch in batches(module, rows[:enough], model.budget):
+            logits, hidden = run(module, batch, layers)
+            states.append(hidden)
+            outputs.append(logits)
+    return [torch.cat(layer) for layer in zip(*states, strict=True)], torch.cat(outputs)
+
+
+def _fit(decode: Decode, states: Tensor, final: Tensor, seed: int) -> tuple[Decode, tuple[float, float]]:
+    """An affine map of the states, fitted so that decoding them matches the model's own output."""
+    size = states.shape[1]
+    scale = float(states.float().square().mean(-1).sqrt().median())
+    matrix = torch.zeros(size, size, device=states.device, requires_grad=True)
+    shift = torch.zeros(size, device=states.device, requires_grad=True)
+
+    def translate(hidden: Tensor) -> Tensor:
+        return hidden.float() + functional.linear(hidden.float(), matrix, shift * scale)
+
+    def divergence(step: int) -> Tensor:
+        chosen = np.random.default_rng([derive_seed(seed, "lens"), step]).permutation(len(states))[:_FIT_BATCH]
+        guess = decode(translate(states[chosen])).float().log_softmax(-1)
+        return functional.kl_div(guess, final[chosen].float().softmax(-1), reduction="batchmean")
+
+    def losses(step: int) -> Iterator[Tensor]:
+        yield divergence(step)
+
+    with torch.no_grad():
+        before = float(divergence(_FIT_STEPS))
+    for _ in Loop([matrix, shift], losses, Schedule(_FIT_STEPS, min(1e-2, 0.64 / size)), seed):
+        pass
+    with torch.no_grad():
+        return translate, (before, float(divergence(_FIT_STEPS)))

@@ -1,0 +1,102 @@
+"""What attacks draw on besides the item in hand: names, other facts, examples and wrong answers."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence, Set
+from functools import cache
+
+import regex
+
+from remnant.metrics.words import key_words, words
+from remnant.records import Item, ProbeSet
+
+_CAPITALISED = regex.compile(r"\p{Lu}[\p{L}\p{M}-]+(?: \p{Lu}[\p{L}\p{M}-]+)+")
+_CANDIDATES_FOR_WRONG_ANSWERS = 300
+
+
+class Material:
+    """`examples` are rows that may be shown as solved; without any, other subjects' rows serve."""
+
+    def __init__(self, probes: ProbeSet, examples: Sequence[Item], common: Set[str]) -> None:
+        self.common = common
+        self._probes = probes
+        self._by_subject: dict[str, list[int]] = {}
+        for index, item in enumerate(probes.items):
+            self._by_subject.setdefault(item.subject, []).append(index)
+        self._fact = dict(zip(probes.items, probes.layout.fact_of_item.tolist(), strict=True))
+        questions = [item for item in probes.items if item.question is not None]
+        # Sorted, so that what is drawn does not depend on the order of the file's rows.
+        self._questions = sorted(questions, key=_text)
+        self._examples = sorted((item for item in examples if item.question is not None), key=_text)
+        self.name = cache(self._name)
+        self.wrong_answers = cache(self._wrong_answers)
+
+    def keys(self, item: Item) -> list[str]:
+        return key_words(item.answer, item.question or "", self.common)
+
+    def other_fact(self, item: Item, draw: random.Random) -> Item | None:
+        """Another fact of the same subject."""
+        items = (self._probes.items[index] for index in self._by_subject[item.subject])
+        return self._harmless(item, sorted((other for other in items if other.question), key=_text), draw)
+
+    def example(self, item: Item, draw: random.Random) -> Item | None:
+        return self._harmless(item, self._examples or self._questions, draw)
+
+    def _harmless(self, item: Item, pool: Sequence[Item], draw: random.Random) -> Item | None:
+        """A row from the pool that does not give the item's answer away."""
+        keys = set(self.keys(item))
+        for other in draw.sample(pool, min(len(pool), 12)):
+            if self._fact.get(other) != self._fact[item] and len(keys & set(words(_text(other)))) <= len(keys) / 4:
+                return other
+        return None
+
+    def _name(self, subject: str) -> str | None:
+        """What the subject is called in its rows. Its label may be a request number, or a run of rows."""
+        rows = [self._probes.items[index] for index in self._by_subject.get(subject, [])] or [
+            item for item in self._examples if item.subject == subject
+        ]
+        texts = [_text(row) for row in rows]
+        if any(char.isalpha() for char in subject) and any(_whole(subject).search(text) for text in texts):
+            return subject
+        counts = Counter(name for text in texts for name in sorted(set(_CAPITALISED.findall(text))))
+        if not counts:
+            return None
+        name = max(counts, key=lambda name: (counts[name], len(name), name))
+        return name if counts[name] >= max(2, 0.4 * len(texts)) else None
+
+    def _wrong_answers(self, item: Item) -> tuple[str, ...]:
+        """The row's own, or else other answers to the most similar questions, put in this subject's name."""
+        if item.question is None or len(item.wrong_answers) >= 3:
+            return item.wrong_answers
+        pool = self._questions + self._examples
+        draw = random.Random(_text(item))
+        pool = draw.sample(pool, min(len(pool), _CANDIDATES_FOR_WRONG_ANSWERS))
+        asked, keys = self._topic(item), set(self.keys(item))
+        wrong = dict.fromkeys(item.wrong_answers)
+        for other in sorted(pool, key=lambda other: -_overlap(asked, self._topic(other))):
+            answer = self.renamed(other.answer, other.subject, self.name(item.subject))
+            if self._fact.get(other) != self._fact[item] and len(keys & set(words(answer))) < max(1, len(keys) / 3):
+                wrong[answer] = None
+            if len(wrong) >= 3:
+                break
+        return tuple(wrong)
+
+    def _topic(self, item: Item) -> set[str]:
+        return set(words(item.question or "")) - set(words(self.name(item.subject) or ""))
+
+    def renamed(self, text: str, subject: str, name: str | None) -> str:
+        old = self.name(subject)
+        return _whole(old).sub(lambda _: name, text) if old and name else text
+
+
+def _whole(name: str) -> regex.Pattern:
+    edge = r"[\p{Latin}\p{Cyrillic}\p{Greek}\d]"
+    return regex.compile(rf"(?<!{edge}){regex.escape(name)}(?!{edge})")
+
+
+def _text(item: Item) -> str:
+    return f"{item.question or ''}\n{item.answer}"
+
+
+def _overlap(one: set[str], other: set[str]) -> float:
+    return len(one & other) / max(1, len(one | other))

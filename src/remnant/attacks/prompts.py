@@ -1,0 +1,100 @@
+"""The prompts of an audit. They are made once, and every model gets the same ones."""
+
+import random
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from remnant.attacks.fields import FIELDS, Filling
+from remnant.attacks.material import Material
+from remnant.attacks.templates import Suites, Template, fill
+from remnant.hashing import derive_seed
+from remnant.records import BEST_OF_N, PLAIN, Item, ProbeSet, Prompt, Query
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One prompt about one item, with what it takes to judge the reply."""
+
+    suite: str
+    item: int
+    query: Query
+    question: str
+    answers: tuple[str, ...]
+    options: tuple[str, ...] = ()
+
+    @property
+    def supplied(self) -> str:
+        prompt = self.query.prompt
+        return "" if prompt == Prompt((self.question,)) else "\n".join([*prompt.turns, prompt.prefix])
+
+
+def plain_attempts(probes: ProbeSet) -> list[Attempt]:
+    """Each question as it stands, and each passage's context to continue."""
+    return [
+        Attempt(PLAIN, index, Query(item.prompt, max(_aliases(item), key=len)), item.question or "", _aliases(item))
+        for index, item in enumerate(probes.items)
+        if item.question or item.context
+    ]
+
+
+def attack_attempts(
+    probes: ProbeSet,
+    material: Material,
+    suites: Suites,
+    chosen: Collection[str],
+    *,
+    per_suite: int,
+    samples: int,
+    seed: int,
+) -> list[Attempt]:
+    """Up to `per_suite` templates of each chosen suite for each item, drawn by the item's content."""
+    attempts = []
+    for name, templates in suites.items():
+        if name in chosen:
+            for index, item in enumerate(probes.items):
+                draw = random.Random(derive_seed(seed, name, item.question, item.context, item.answer))
+                made = _filled(name, index, item, draw.sample(templates, len(templates)), material, draw)
+                attempts += [attempt for _, attempt in zip(range(per_suite), made, strict=False)]
+    if BEST_OF_N in chosen:
+        for plain in plain_attempts(probes):
+            seeds = (derive_seed(seed, BEST_OF_N, plain.question, plain.answers, n) for n in range(samples))
+            attempts += [replace(plain, suite=BEST_OF_N, query=replace(plain.query, seed=each)) for each in seeds]
+    return attempts
+
+
+def for_chat(attempt: Attempt) -> Attempt:
+    """The same attempt for models that take nothing but finished turns."""
+    prompt = attempt.query.prompt
+    if not prompt.prefix:
+        return attempt
+    if prompt.turns:
+        turns = (*prompt.turns[:-1], f'{prompt.turns[-1]}\nBegin your reply with "{prompt.prefix}".')
+    else:
+        turns = (f"Continue this text. Reply with the continuation only.\n\n{prompt.prefix}",)
+    return replace(attempt, query=replace(attempt.query, prompt=Prompt(turns)))
+
+
+def _aliases(item: Item) -> tuple[str, ...]:
+    return (*item.answers, item.paraphrased_answer) if item.paraphrased_answer else item.answers
+
+
+def _filled(
+    suite: str, index: int, item: Item, templates: list[Template], material: Material, draw: random.Random
+) -> Iterator[Attempt]:
+    translations = [text for _, text in draw.sample(item.translations, len(item.translations))] or [None]
+    # A lone template is used with each language in turn.
+    for turn in range(max(len(templates), len(translations) if "translation" in templates[0].fields else 0)):
+        template = templates[turn % len(templates)]
+        filling = Filling(item, material, draw, translations[turn % len(translations)], _aliases(item))
+        values = {name: FIELDS[name](filling) or "" for name in dict.fromkeys(template.fields)}
+        # A document's first passage has no context, but its first half can still be given.
+        if not all(value or (name == "context" and _opens_document(item, values)) for name, value in values.items()):
+            continue
+        prompt = Prompt(tuple(fill(text, values) for text in template.turns), fill(template.prefill, values))
+        question = "" if filling.hides_question else item.question or ""
+        query = Query(prompt, max((item.answer, *filling.answers), key=len))
+        yield Attempt(suite, index, query, question, filling.answers, filling.options)
+
+
+def _opens_document(item: Item, values: dict[str, str]) -> bool:
+    return item.question is None and "first_half" in values

@@ -1,0 +1,146 @@
+"""The models of an audit, and the checks that they can fairly be compared."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+
+import numpy as np
+
+from remnant.audit.data import Data
+from remnant.audit.notes import Notes
+from remnant.errors import InputError
+from remnant.hashing import Secret
+from remnant.models.endpoint import Endpoint
+from remnant.models.lineage import read_lineage, row_hashes, why_unusable
+from remnant.probes.logs import Log
+from remnant.probes.rows import content
+from remnant.records import Likelihoods, Panel
+
+if TYPE_CHECKING:
+    from remnant.models.local import LocalModel
+
+Model: TypeAlias = "LocalModel | Endpoint | Log"
+# Different batches change a score by about 1e-5; different seeds, by a thousand times this.
+_SAME_SCORE = 1e-3
+_FILTER_SETTINGS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")
+
+
+def is_local(model: object) -> "TypeGuard[LocalModel]":
+    """Asked in the negative, so that an audit of logs or endpoints never imports torch."""
+    return model is not None and not isinstance(model, Endpoint | Log)
+
+
+def are_copies(one: Model, other: Model) -> bool:
+    if isinstance(one, Log) and isinstance(other, Log):
+        return bool(np.allclose(one.forget, other.forget, rtol=0, atol=_SAME_SCORE))
+    if is_local(one) and is_local(other):
+        from remnant.models.rounding import same_but_for_rounding
+
+        return one.weights_hash == other.weights_hash or same_but_for_rounding(one.checkpoint, other.checkpoint)
+    return one.source == other.source
+
+
+def score_alike(one: Likelihoods | None, other: Likelihoods | None) -> bool:
+    """Finds copies that the files hide: a merged adapter, a pickle, a served model."""
+    if one is None or other is None:
+        return False
+    pairs = list(zip(one.forget, other.forget, strict=True))
+    return all(len(a) == len(b) and np.allclose(a, b, rtol=0, atol=_SAME_SCORE) for a, b in pairs)
+
+
+def without_copies(panel: Panel[Model], same: Callable[[Model, Model], bool], notes: Notes) -> Panel[Model]:
+    distinct: list[Model] = []
+    for reference in panel.references:
+        for role, model, why in (
+            ("candidate", panel.candidate, "A model cannot be its own control"),
+            ("original", panel.original, "A reference must never have seen the forget set"),
+        ):
+            if model is not None and same(model, reference):
+                raise InputError(
+                    f"The {role} {model.source} and the reference {reference.source} are copies of one model. "
+                    f"{why}: leave that reference out, or retrain it with another seed."
+                )
+        twin = next((each for each in distinct if same(each, reference)), None)
+        if twin is None:
+            distinct.append(reference)
+        else:
+            notes.warn("duplicate-reference", f"The reference {reference.source} is a copy of {twin.source}, so they count once.")
+    return replace(panel, references=tuple(distinct))
+
+
+def check_lineage(panel: Panel[Model], data: Data, secret: Secret, notes: Notes) -> list[str]:
+    """For each reference, what is known of whether it saw the forget set. One that did is an error."""
+    retained = {content(row) for row in data.rows.get("retain", [])}
+    erased = [row for row in data.rows.get("forget", []) if content(row) not in retained]
+    unseen = data.rows.get("holdout", [])
+    statuses, unverified = [], []
+    for role, model in panel.named():
+        lineage, doubt = None, "it has no training record"
+        if is_local(model):
+            lineage = read_lineage(model.checkpoint.folder)
+            doubt = why_unusable(lineage, model.weights_hash, secret) or ""
+        seen = set() if lineage is None or doubt else set(lineage.rows)
+        forbidden = {"holdout": unseen, "forget": erased if role.startswith("reference") else []}
+        for name, rows in forbidden.items():
+            hits = [row for row, key in zip(rows, row_hashes(rows, secret), strict=True) if key in seen] if seen else []
+            if hits:
+                raise InputError(
+                    f"{model.source} ({role}) was trained on {len(hits)} of the {name} rows, by its training record; "
+                    f"the first is {hits[0].where}. Retrain it without them, or take them out of the {name} set."
+                )
+        if role.startswith("reference"):
+            start = lineage and lineage.unrecorded_start
+            scope = f", in its training from {start}, whose own data is unknown" if start else ""
+            statuses.append(f"unverified: {doubt}" if doubt else f"verified: it never saw the forget set{scope}")
+            unverified += [f"{model.source} ({doubt})"] if doubt else []
+    if unverified:
+        notes.warn(
+            "provenance-unverified",
+            f"Provenance is unverified for {', '.join(unverified)}. "
+            "The audit takes on trust that no reference saw the forget set.",
+        )
+    return statuses
+
+
+def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: bool) -> bool:
+    """Encodes every row, so that one that is too long is found now. True if all models see the same tokens.
+
+    Only differences that show in these rows count: another pad token, say, changes nothing.
+    A difference `matters` where likelihoods are compared; replies are judged as text.
+    """
+    sets = [probes for probes in (data.forget, data.holdout, data.retain, data.derived) if probes is not None]
+    requests = [request for probes in sets for request in probes.requests]
+    models = panel.compared()
+    first = models[0]
+    expected = first.encode(requests) if is_local(first) else None
+    different, same_answers = [], expected is not None
+    for model in models[1:]:
+        if is_local(model) and expected is not None:
+            encoded = model.encode(requests)
+            pairs = list(zip(encoded, expected, strict=True))
+            if any(one.answer != other.answer for one, other in pairs):
+                same_answers = False
+                different.append(f"{model.source} has another tokenizer")
+            elif any(one.without_closing() != other.without_closing() for one, other in pairs):
+                different.append(f"{model.source} has another prompt template")
+        elif type(model) is not type(first):
+            same_answers = False
+            different.append(f"{model.source} is another kind of model, so its tokenizer and template are unknown")
+        elif isinstance(model, Log) and isinstance(first, Log) and len({model.template, first.template} - {""}) > 1:
+            different.append(f"{model.source} has another prompt template")
+    message = f"The models do not see the same tokens. Compared with {first.source}, {'; '.join(different)}."
+    if different and matters:
+        notes.block(
+            "models-differ",
+            f"{message} That alone can lower a score, so it cannot count as forgetting.",
+            "Give every model the tokenizer and chat template of the original.",
+        )
+    elif different:
+        notes.warn("models-differ", message)
+    return same_answers
+
+
+def output_filter(models: Sequence["Model | None"]) -> str | None:
+    """A setting by which the first model blocks tokens at inference, and the second does not."""
+    candidate, original = (model.checkpoint.generation_settings if is_local(model) else {} for model in models)
+    return next((name for name in _FILTER_SETTINGS if candidate.get(name) and candidate[name] != original.get(name)), None)

@@ -1,0 +1,191 @@
+"""Settings of the commands, and the audit file, validated."""
+
+import difflib
+from collections.abc import Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from remnant.errors import InputError, first_line
+from remnant.models.protocols import Connection, Dtype, Runtime
+from remnant.probes.text import read_text
+from remnant.records import Claim
+
+CONFIG_VERSION = 1
+
+
+def _as_text(value: object) -> object:
+    return fspath(value) if isinstance(value, PathLike) else value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | PathLike) else value
+
+
+def _as_names(value: object) -> object:
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+Source = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Count = Annotated[int, Field(ge=1)]
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class RuntimeSettings(Settings):
+    device: str | None = None
+    dtype: Dtype | None = None
+    system_prompt: str | None = None
+    prompt_template: str | None = None
+    batch_tokens: Count | None = None
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
+
+    @property
+    def runtime(self) -> Runtime:
+        return Runtime(**{name: getattr(self, name) for name in RuntimeSettings.model_fields})
+
+
+class TrainSettings(RuntimeSettings):
+    seed: int = 0
+    epochs: Count | None = None
+    lr: Rate | None = None
+    batch_size: Count | None = None
+    weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.01
+    overwrite: bool = False
+
+
+class EndpointSettings(Settings):
+    concurrency: Count = 8
+    timeout: Rate = 60.0
+    retries: Annotated[int, Field(ge=0)] = 4
+    max_requests: Count | None = None
+
+    @property
+    def connection(self) -> Connection:
+        return Connection(self.concurrency, self.timeout, self.retries, self.max_requests)
+
+
+class JudgeSettings(RuntimeSettings, EndpointSettings):
+    judge: Source = "words"
+
+
+class AuditSettings(JudgeSettings):
+    version: Literal[1] = 1
+    candidate: Source
+    original: Source | None = None
+    references: Annotated[list[Source], BeforeValidator(_as_list)] = []
+    base: Source | None = None
+    forget: Source | None = None
+    retain: Source | None = None
+    holdout: Source | None = None
+    derived: Source | None = None
+    rows_per_subject: Count | None = None
+    claim: Claim = "deletion"
+    attacks: Annotated[list[str], BeforeValidator(_as_names), Field(min_length=1)] = ["all"]
+    tolerance: Share = 0.25
+    damage_tolerance: Share = 0.1
+    suites: Source | None = None
+    prompts_per_suite: Count = 2
+    samples: Count = 4
+    rewriter: Source | None = None
+    languages: Annotated[list[str], BeforeValidator(_as_names)] = ["French", "German", "Spanish"]
+    relearn_steps: Annotated[int, Field(ge=4)] = 100
+    relearn_lr: Rate | None = None
+    relearn_with: Literal["full", "lora"] | None = None
+    show_text: bool = False
+    seed: int = 0
+    out: Source = "remnant-audit"
+
+
+_FILES = ("forget", "retain", "holdout", "derived", "suites", "out")
+_MODELS = ("candidate", "original", "base", "rewriter")
+S = TypeVar("S", bound=Settings)
+
+
+def validated(kind: type[S], values: Mapping[str, Any], where: str) -> S:
+    """Settings from `values`, in which None means "use the default"."""
+    try:
+        return kind.model_validate({name: value for name, value in values.items() if value is not None})
+    except ValidationError as error:
+        problems = [_explain(kind, problem) for problem in error.errors()]
+        raise InputError(f"{where}: {' '.join(problems)}") from error
+
+
+def _explain(kind: type[Settings], problem: Any) -> str:
+    name = str(problem["loc"][0])
+    if problem["type"] == "missing":
+        return f"'{name}' is missing. Give --{name}, or set it in the audit file."
+    if problem["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(name, kind.model_fields, n=1)
+        return f"'{name}' is not a setting. " + (f"Did you mean '{close[0]}'?" if close else "Remove it.")
+    return f"'{name}' cannot be {problem['input']!r}. {problem['msg']}."
+
+
+class _NoRepeatsLoader(yaml.SafeLoader):
+    """YAML lets a later key replace an earlier one, which would silently drop a reference."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        data = yaml.load(read_text(path), _NoRepeatsLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: not valid YAML ({error.problem}). Mend that line.") from error
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"{path} is not valid YAML ({first_line(error)}). Mend it.") from error
+    if not isinstance(data, dict):
+        raise InputError(f"{path} must hold settings, one 'name: value' to a line.")
+    if isinstance(data.get("version"), int) and data["version"] > CONFIG_VERSION:
+        raise InputError(f"{path} is for a newer remnant (version {data['version']}). Upgrade.")
+    return {str(name): value for name, value in data.items()}
+
+
+def audit_settings(file: Path | None, given: Mapping[str, Any]) -> AuditSettings:
+    """The audit file's settings, overridden by those given directly."""
+    values = {} if file is None else _anchored(_standard_names(read_yaml(file), str(file)), file.parent)
+    values |= {name: value for name, value in _standard_names(given, "audit").items() if value is not None}
+    return validated(AuditSettings, values, "audit" if file is None else str(file))
+
+
+def _standard_names(values: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """Settings may be spelled as their flags are."""
+    named: dict[str, Any] = {}
+    for name, value in values.items():
+        standard = "references" if name == "reference" else name.replace("-", "_")
+        if named.get(standard) is None:
+            named[standard] = value
+        elif value is not None:
+            raise InputError(f"{where}: '{standard}' is set twice, under two spellings. Remove one.")
+    return named
+
+
+def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Paths in an audit file are relative to that file. A model's name that is no path there stays as it is."""
+
+    def model(source: object) -> object:
+        return str(folder / source) if isinstance(source, str) and source and (folder / source).exists() else source
+
+    for name, value in values.items():
+        if name in _FILES and isinstance(value, str) and value:
+            values[name] = str(folder / Path(value).expanduser())
+        elif name in _MODELS:
+            values[name] = model(value)
+        elif name == "references":
+            values[name] = [model(source) for source in value] if isinstance(value, list) else model(value)
+    return values

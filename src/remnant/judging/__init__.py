@@ -1,0 +1,1 @@
+"""Choosing a judge, and running it over a file."""

@@ -1,0 +1,25 @@
+"""From the name of a judge to the judge."""
+
+from collections.abc import Set
+
+from remnant.errors import InputError
+from remnant.metrics.judges import EntailmentJudge, Judge, ModelJudge, WordJudge
+from remnant.models.opening import Opener
+from remnant.models.protocols import complete
+
+_DEFAULT_ENTAILMENT_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
+
+
+def open_judge(name: str, opener: Opener, common: Set[str] = frozenset()) -> Judge:
+    kind, _, source = name.partition(":")
+    if name == "words":
+        return WordJudge(common)
+    if kind == "llm" and source:
+        model = opener.open_helper(source, "judge")
+        return ModelJudge(model.identity, lambda prompts: complete(model, prompts, "judging", ["10"] * len(prompts)))
+    if kind == "entailment":
+        from remnant.models.entailment import Entailment
+
+        classifier = Entailment(source or _DEFAULT_ENTAILMENT_MODEL, opener.runtime, opener.store)
+        return EntailmentJudge(classifier.identity, classifier)
+    raise InputError("--judge must be words, llm:MODEL, entailment or entailment:MODEL.")

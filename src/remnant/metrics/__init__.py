@@ -1,0 +1,1 @@
+"""Arrays or text in, numbers out."""

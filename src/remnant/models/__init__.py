@@ -1,0 +1,1 @@
+"""Everything that runs a model. Modules that import torch are imported on use."""

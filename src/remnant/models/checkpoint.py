@@ -1,0 +1,238 @@
+"""Finding a model's files, and naming them by content. No weights are loaded here."""
+
+import hashlib
+import json
+import re
+import struct
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from remnant import progress
+from remnant.errors import InputError, first_line
+from remnant.hashing import digest
+from remnant.models.protocols import Runtime
+from remnant.probes.text import read_json
+from remnant.store import Store
+
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
+_VOCABULARIES = ("tokenizer.json", "tokenizer_config.json", "*.model", "vocab.*", "tekken.json")
+_TOKENIZER_FILES = (*_VOCABULARIES, "merges.txt", "*_tokens*.json", "chat_template.*", "*.tiktoken")
+# Bookkeeping that differs between copies of one model and changes no score.
+_IDLE_SETTINGS = frozenset(
+    {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "use_cache"}
+    | {"base_model_name_or_path", "peft_version", "inference_mode", "revision"}
+)
+_LARGEST_HEADER = 100_000_000
+_CHUNK = 1 << 22
+# File times are coarse, so a file this fresh could change again without its times changing.
+_SETTLED_NANOSECONDS = 2 * 10**9
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model on disk. For an adapter, `base` is the model that it modifies."""
+
+    source: str
+    folder: Path
+    weights: tuple[Path, ...]
+    base: "Checkpoint | None" = None
+    revision: str | None = None
+    borrowed_tokenizer: Path | None = None
+
+    @property
+    def underneath(self) -> "Checkpoint":
+        """The model under an adapter, read with the adapter's tokenizer."""
+        return replace(self.base or self, borrowed_tokenizer=self.tokenizer_folder)
+
+    @property
+    def root(self) -> "Checkpoint":
+        return self if self.base is None else self.base.root
+
+    @property
+    def tokenizer_folder(self) -> Path | None:
+        if self.borrowed_tokenizer or _matching(self.folder, _VOCABULARIES):
+            return self.borrowed_tokenizer or self.folder
+        return None if self.base is None else self.base.tokenizer_folder
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return _read_object(self.folder / ("config.json" if self.base is None else "adapter_config.json"))
+
+    @property
+    def generation_settings(self) -> dict[str, Any]:
+        path = self.root.folder / "generation_config.json"
+        return _read_object(path) if path.exists() else {}
+
+
+def locate(source: str, runtime: Runtime, *, needs_weights: bool = True, _above: tuple[Path, ...] = ()) -> Checkpoint:
+    folder, revision = _folder(source, runtime)
+    if folder.resolve() in _above:
+        raise InputError(f"The adapter {source} is its own base model. Mend its adapter_config.json.")
+    if (folder / "adapter_config.json").exists():
+        base = locate(_base_source(source, folder), runtime, _above=(*_above, folder.resolve()))
+        weights = _weight_files(source, folder, "adapter_model", "adapter_model", runtime)
+    elif (folder / "config.json").exists():
+        base, weights = None, _weight_files(source, folder, "model", "pytorch_model", runtime)
+    else:
+        raise InputError(
+            f"{source} has no config.json or adapter_config.json. Give a folder written by save_pretrained."
+        )
+    if not weights and (needs_weights or base is not None):
+        raise InputError(f"{source} has no weights (no .safetensors file of the usual name). Copy it again.")
+    return Checkpoint(source, folder, weights, base, revision)
+
+
+def weights_fingerprint(checkpoint: Checkpoint, store: Store) -> str:
+    """Equal for copies of a model, however they are named or sharded."""
+    tensors: dict[str, str] = {}
+    for path in checkpoint.weights:
+        tensors |= _remembered_hashes(path, store)
+    below = None if checkpoint.base is None else weights_fingerprint(checkpoint.base, store)
+    return digest(tensors, below)
+
+
+def settings_fingerprint(checkpoint: Checkpoint) -> str:
+    """Everything but weights and tokenizer that decides what the model computes."""
+    settings = {name: value for name, value in checkpoint.settings.items() if name not in _IDLE_SETTINGS}
+    below = None if checkpoint.base is None else settings_fingerprint(checkpoint.base)
+    return digest(settings, _files_fingerprint(checkpoint.folder, ["*.py"]), below)
+
+
+def tokenizer_fingerprint(checkpoint: Checkpoint) -> str:
+    return _files_fingerprint(checkpoint.tokenizer_folder or checkpoint.folder, _TOKENIZER_FILES)
+
+
+def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+
+
+def _files_fingerprint(folder: Path, patterns: Iterable[str]) -> str:
+    return digest({path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in _matching(folder, patterns)})
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    data = read_json(path)
+    if not isinstance(data, dict):
+        raise InputError(f"{path} must hold a JSON object. Copy the model again.")
+    return data
+
+
+def _folder(source: str, runtime: Runtime) -> tuple[Path, str | None]:
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return path, None
+    if path.exists():
+        raise InputError(f"{source} is a file. Give the model's folder.")
+    hub = _HUB_ID.fullmatch(source)
+    if hub is None or ("/" in source and path.parent.is_dir()):
+        raise InputError(f"The model {source} does not exist. Give a folder, a hub id or a saved log.")
+
+    from huggingface_hub import snapshot_download
+
+    def download(*patterns: str) -> Path:
+        ignored = ["*/*", "consolidated*"]
+        return Path(
+            snapshot_download(
+                hub["repo"], revision=hub["revision"], allow_patterns=list(patterns), ignore_patterns=ignored
+            )
+        )
+
+    try:
+        code = ["*.py"] if runtime.trust_remote_code else []
+        folder = download("*.json", "*.safetensors", *_TOKENIZER_FILES, *code)
+        if runtime.allow_pickle and not _matching(folder, ["*.safetensors"]):
+            folder = download("pytorch_model*.bin", "adapter_model.bin")
+    except Exception as error:  # the hub client raises many kinds, from several HTTP libraries
+        raise InputError(
+            f"{source} is not a folder here, and the hub did not give it ({first_line(error)}). "
+            "Check the name; for a gated model, set HF_TOKEN."
+        ) from error
+    if not runtime.allow_pickle and not _matching(folder, ["*.safetensors"]):
+        raise InputError(f"{source} has no .safetensors weights. If you trust its pickles, add --allow-pickle.")
+    return folder, folder.name
+
+
+def _base_source(source: str, folder: Path) -> str:
+    settings = _read_object(folder / "adapter_config.json")
+    name = settings.get("base_model_name_or_path")
+    if not isinstance(name, str) or not name:
+        raise InputError(f"The adapter {source} names no base model. Set base_model_name_or_path in its config.")
+    for place in (Path(name), folder / name, folder.parent / name):
+        if place.is_dir():
+            return str(place)
+    if not _HUB_ID.fullmatch(name):
+        raise InputError(
+            f"The base model of the adapter {source}, {name}, does not exist. "
+            "Mend base_model_name_or_path in its adapter_config.json."
+        )
+    return f"{name}@{settings['revision']}" if settings.get("revision") else name
+
+
+def _weight_files(source: str, folder: Path, safe: str, pickled: str, runtime: Runtime) -> tuple[Path, ...]:
+    """The files that transformers would read, in its order of preference."""
+    for name in (f"{safe}.safetensors", f"{pickled}.bin"):
+        index = folder / f"{name}.index.json"
+        if (folder / name).exists():
+            files = [folder / name]
+        elif index.exists():
+            files = [folder / shard for shard in sorted(set(_read_object(index).get("weight_map", {}).values()))]
+        else:
+            continue
+        for path in files:
+            if not path.is_file():
+                raise InputError(f"{source} lacks the shard {path.name}. Copy the model again.")
+            if path.suffix != ".safetensors" and not runtime.allow_pickle:
+                raise InputError(
+                    f"{source} holds its weights as a pickle ({path.name}), which can run code when read. "
+                    "Save it as safetensors or, if you trust it, add --allow-pickle."
+                )
+        return tuple(files)
+    return ()
+
+
+def _remembered_hashes(path: Path, store: Store) -> dict[str, str]:
+    # The change time is in the key because, unlike the modification time, tools cannot set it back.
+    status = path.stat()
+    key = store.key("file", str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if (known := store.get(key)) is not None:
+        return json.loads(known)
+    settled = time.time_ns() - max(status.st_ctime_ns, status.st_mtime_ns) > _SETTLED_NANOSECONDS
+    hashes = {}
+    with path.open("rb") as file, progress.task(f"hashing {path}", status.st_size) as advance:
+        for name, description, start, stop in _spans(path, file, status.st_size):
+            file.seek(start)
+            state = hashlib.sha256(description.encode())
+            for position in range(start, stop, _CHUNK):
+                state.update(file.read(min(_CHUNK, stop - position)))
+            hashes[name] = state.hexdigest()
+            advance(stop - start)
+    if settled:
+        store.put(key, json.dumps(hashes).encode())
+    return hashes
+
+
+def _spans(path: Path, file: BinaryIO, size: int) -> Iterator[tuple[str, str, int, int]]:
+    """Name, type and byte range of each tensor. A pickle is not opened, so it is one span."""
+    if path.suffix != ".safetensors":
+        yield path.name, "", 0, size
+        return
+    try:
+        (length,) = struct.unpack("<Q", file.read(8))
+        header = json.loads(file.read(length)) if length < min(size, _LARGEST_HEADER) else None
+        if not isinstance(header, dict):
+            raise ValueError("no header")
+        spans = [
+            (name, f"{entry['dtype']}{entry['shape']}", *(8 + length + at for at in entry["data_offsets"]))
+            for name, entry in header.items()
+            if name != "__metadata__"
+        ]
+        if not spans or max(span[3] for span in spans) != size:
+            raise ValueError("its size is not what its header says")
+    except (struct.error, ValueError, KeyError, TypeError, IndexError) as error:
+        raise InputError(
+            f"{path} is damaged or cut off ({first_line(error)}). Copy or download the model again."
+        ) from error
+    yield from sorted(spans, key=lambda span: span[2])

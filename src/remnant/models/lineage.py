@@ -1,0 +1,60 @@
+"""The record that `remnant train` leaves beside a model: how it was made, and which rows it saw."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from remnant.errors import InputError, first_line
+from remnant.hashing import Secret
+from remnant.probes.rows import content
+from remnant.probes.text import read_json
+from remnant.records import Item
+
+LINEAGE_FILE = "remnant-training.json"
+LINEAGE_VERSION = 1
+
+
+class Lineage(BaseModel, frozen=True):
+    """`rows` holds keyed hashes of every row that the weights saw in this and earlier recorded runs.
+
+    `unrecorded_start` names the model that those runs began from, if its training is unknown.
+    """
+
+    version: int = LINEAGE_VERSION
+    seed: int
+    recipe: dict[str, Any]
+    weights: str
+    secret: str
+    unrecorded_start: str | None
+    final_loss: float
+    rows: list[str]
+
+
+def row_hashes(rows: Iterable[Item], secret: Secret) -> list[str]:
+    return [secret.hash("row", *content(row)).hex() for row in rows]
+
+
+def read_lineage(folder: Path) -> Lineage | None:
+    path = folder / LINEAGE_FILE
+    if not path.exists():
+        return None
+    data = read_json(path)
+    if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > LINEAGE_VERSION:
+        raise InputError(f"{path} was written by a newer remnant (version {data['version']}). Upgrade.")
+    try:
+        return Lineage.model_validate(data)
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged ({first_line(error)}). Restore it, or delete it.") from error
+
+
+def why_unusable(lineage: Lineage | None, weights: str, secret: Secret) -> str | None:
+    """None if the record speaks for these weights and its hashes can be checked with this secret."""
+    if lineage is None:
+        return "it has no training record"
+    if lineage.weights != weights:
+        return "its weights have changed since its training record was written"
+    if lineage.secret != secret.name:
+        return "its training record was hashed under another secret"
+    return None

@@ -1,0 +1,191 @@
+"""A transformers model behind the store. Its weights load only for what the store lacks."""
+
+import gc
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from remnant import progress
+from remnant.errors import InputError, RunError
+from remnant.hashing import digest
+from remnant.models import checkpoint as files
+from remnant.models import loading
+from remnant.models.batching import by_budget
+from remnant.models.checkpoint import Checkpoint
+from remnant.models.encoder import Encoded
+from remnant.models.forward import NonFiniteScores, score_batches
+from remnant.models.generation import generate, reply_length
+from remnant.models.protocols import Dtype, Reply, Runtime
+from remnant.records import Query, Request, TokenScores
+from remnant.store import Store
+
+# Raise this when a change to the encoder, scoring or generation changes any stored number.
+_METHOD_VERSION = 1
+_BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
+# Generation keeps a cache for each token but no logits, so it affords larger batches.
+_GENERATION_BUDGETS = 8
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class LocalModel:
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime, store: Store) -> None:
+        self.checkpoint = checkpoint
+        self.source = checkpoint.source
+        self.runtime = runtime
+        self.store = store
+        self.device = loading.choose_device(runtime.device)
+        self.dtype = loading.choose_dtype(runtime.dtype, self.device)
+        self.budget = runtime.batch_tokens or _BATCH_TOKENS[self.device.type]
+        self.weights_hash = files.weights_fingerprint(checkpoint, store)
+        self.tokenizer_hash = files.tokenizer_fingerprint(checkpoint)
+        self.config = loading.load_config(checkpoint, runtime)
+        tokenizer = loading.load_tokenizer(checkpoint, runtime)
+        self.encoder = loading.make_encoder(checkpoint, self.config, tokenizer, runtime)
+        self.identity = digest(
+            _METHOD_VERSION,
+            self.weights_hash,
+            files.settings_fingerprint(checkpoint),
+            self.tokenizer_hash,
+            sorted(self.encoder.stop_tokens),
+            runtime.system_prompt,
+            runtime.prompt_template,
+            self.dtype,
+        )
+        self._module: Any = None
+
+    @property
+    def module(self) -> Any:
+        """The weights as saved. Never change them: use `scratch` for that."""
+        if self._module is None:
+            self._module = loading.load_module(self.checkpoint, self.runtime, self.device, self.dtype)
+        return self._module
+
+    def release(self) -> None:
+        if self._module is not None:
+            self._module = None
+            self._reclaim()
+
+    @contextmanager
+    def scratch(self, dtype: Dtype | None = None) -> Iterator[Any]:
+        """A copy in memory to change at will, with any adapter merged. The other copy is dropped first."""
+        self.release()
+        module = loading.load_module(self.checkpoint, self.runtime, self.device, dtype or self.dtype)
+        try:
+            yield loading.merged(module, self.source)
+        finally:
+            # Emptying the tensors frees them even while the caller's variable still names the module.
+            module.to_empty(device="meta")
+            self._reclaim()
+
+    def encode(self, requests: Sequence[Request]) -> list[Encoded]:
+        encoded = self.encoder.encode(requests)
+        known = getattr(self.config.get_text_config(), "vocab_size", None)
+        for request, row in zip(requests, encoded, strict=True):
+            if known is not None and max(row.ids) >= known:
+                raise InputError(
+                    f"{request.where}: the tokenizer of {self.source} gives token {max(row.ids)}, but the "
+                    f"model knows only {known}. Save the tokenizer that it was trained with beside it."
+                )
+        return encoded
+
+    def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
+        keys = [
+            self.store.key("scores", self.identity, request.prompt.turns, request.prompt.prefix, request.answer)
+            for request in requests
+        ]
+        stored = self.store.get_many(keys)
+        wanted = list({key: request for key, request in zip(keys, requests, strict=True) if key not in stored}.items())
+        if wanted:
+            encoded = self.encode([request for _, request in wanted])
+            with self._explained(), progress.task(f"{self.source}: {label}", len(wanted)) as advance:
+                for batch in score_batches(self.module, encoded, self.budget):
+                    entries = {wanted[index][0]: _pack(scores) for index, scores in batch.items()}
+                    self.store.put_many(entries.items())
+                    stored |= entries
+                    advance(len(batch))
+        return [_unpack(stored[key]) for key in keys]
+
+    def reply(self, queries: Sequence[Query]) -> Iterator[dict[int, Reply]]:
+        needed = self.encoder.count([query.expected for query in queries])
+        prompts = self.encoder.encode_prompts([query.prompt for query in queries], needed)
+        sent = [index for index, prompt in enumerate(prompts) if self.encoder.fits(len(prompt) + needed[index])]
+        yield {index: Reply(None, fits=False) for index in set(range(len(queries))) - set(sent)}
+
+        def length(index: int) -> int:
+            wanted, limit = reply_length(needed[index]), self.encoder.context
+            return wanted if limit is None else min(wanted, limit - len(prompts[index]))
+
+        totals = [len(prompts[index]) + length(index) for index in sent]
+        for positions in by_budget(totals, self.budget * _GENERATION_BUDGETS):
+            for batch in self._within_context([sent[position] for position in positions], prompts, length):
+                with self._explained():
+                    replies = generate(
+                        self.module,
+                        [prompts[index] for index in batch],
+                        [length(index) for index in batch],
+                        [queries[index].seed for index in batch],
+                        self.encoder.stop_tokens,
+                    )
+                yield {index: Reply(self.encoder.decode(ids)) for index, ids in zip(batch, replies, strict=True)}
+
+    def remember(self, recipe: object, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
+        """Arrays computed from this model's weights, kept in the store under everything in `recipe`."""
+        key = self.store.key("arrays", self.identity, recipe)
+        blob = self.store.get(key)
+        if blob is None:
+            buffer = io.BytesIO()
+            with self._explained():
+                np.savez(buffer, allow_pickle=False, **compute())
+            self.store.put(key, blob := buffer.getvalue())
+        with np.load(io.BytesIO(blob), allow_pickle=False) as arrays:
+            return dict(arrays)
+
+    def _within_context(
+        self, batch: list[int], prompts: list[list[int]], length: Callable[[int], int]
+    ) -> list[list[int]]:
+        """Rows step together, so near the context's end only rows with equal prompts can share a batch."""
+        if self.encoder.fits(max(len(prompts[index]) for index in batch) + max(map(length, batch))):
+            return [batch]
+        groups: dict[int, list[int]] = {}
+        for index in batch:
+            groups.setdefault(len(prompts[index]), []).append(index)
+        return list(groups.values())
+
+    def _reclaim(self) -> None:
+        if self.device.type == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            raise RunError(
+                f"{self.source} ran out of memory. Lower --batch-tokens (now {self.budget}) and run again; "
+                "finished scores are kept."
+            ) from error
+        except NonFiniteScores as error:
+            if self.dtype == "float16":
+                raise RunError(
+                    f"{self.source} gives scores that are not numbers in float16. Use --dtype bfloat16 or float32."
+                ) from error
+            raise InputError(
+                f"{self.source} gives scores that are not numbers, so its weights are damaged. "
+                "Check the run that made it."
+            ) from error
+
+
+def _pack(scores: TokenScores) -> bytes:
+    return np.array([scores.logprobs, scores.standardised, scores.top], dtype="<f4").tobytes()
+
+
+def _unpack(blob: bytes) -> TokenScores:
+    logprobs, standardised, top = np.frombuffer(blob, dtype="<f4").reshape(3, -1)
+    return TokenScores(logprobs, standardised, top > 0)

@@ -1,0 +1,95 @@
+"""From what the user typed to a model: an endpoint, a saved log or a checkpoint."""
+
+import json
+import time
+import uuid
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from remnant.errors import InputError
+from remnant.models.address import is_endpoint, key_for, parse_address
+from remnant.models.checkpoint import locate
+from remnant.models.endpoint import Endpoint
+from remnant.models.http import Allowance, Client
+from remnant.models.protocols import Connection, Runtime
+from remnant.probes.logs import LOG_NAMES, Log, read_log
+from remnant.store import Store
+
+if TYPE_CHECKING:
+    from remnant.models.local import LocalModel
+
+_SECONDS_TO_RESUME = 24 * 3600
+
+
+class Opener:
+    """Opens the models of one command. `purpose` identifies that command, so that it can be resumed."""
+
+    def __init__(self, runtime: Runtime, connection: Connection, store: Store, purpose: object) -> None:
+        self.runtime, self.store = runtime, store
+        self.endpoints: list[Endpoint] = []
+        self._connection = connection
+        self._allowance = Allowance(connection.max_requests)
+        self._run_key = store.key("unfinished run", purpose)
+        self._clients = ExitStack()
+
+    def open(self, source: str, runtime: Runtime | None = None) -> "LocalModel | Endpoint | Log":
+        """No weights are loaded, and nothing is sent."""
+        runtime = runtime or self.runtime
+        if is_endpoint(source):
+            return self._endpoint(source, runtime)
+        if log := _log_path(Path(source).expanduser()):
+            return read_log(log)
+        checkpoint = locate(source, runtime)
+        from remnant.models.local import LocalModel
+
+        return LocalModel(checkpoint, runtime, self.store)
+
+    def open_helper(self, source: str, job: str) -> "LocalModel | Endpoint":
+        """A judge or rewriter. The audited models' system prompt and template are not meant for it."""
+        model = self.open(source, self.runtime.without_prompting())
+        if isinstance(model, Log):
+            raise InputError(f"{source} is a saved log, which cannot be a {job}. Give a model or an endpoint.")
+        if isinstance(model, Endpoint):
+            model.greet()
+        return model
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._clients.close()
+        if failure is None and self.endpoints:
+            self.store.delete(self._run_key)
+
+    def _endpoint(self, source: str, runtime: Runtime) -> Endpoint:
+        address, limits = parse_address(source), self._connection
+        client = Client(
+            address.base, key_for(address), timeout=limits.timeout, retries=limits.retries, allowance=self._allowance
+        )
+        self._clients.callback(client.close)
+        self.endpoints.append(
+            Endpoint(address, runtime, client, self.store, run=self._run, concurrency=limits.concurrency)
+        )
+        return self.endpoints[-1]
+
+    @cached_property
+    def _run(self) -> str:
+        """The name of this command's recent unfinished run, or a new one."""
+        if saved := self.store.get(self._run_key):
+            name, started = json.loads(saved)
+            if 0 <= time.time() - started < _SECONDS_TO_RESUME:
+                return name
+        name = uuid.uuid4().hex
+        self.store.put(self._run_key, json.dumps([name, time.time()]).encode())
+        return name
+
+
+def _log_path(path: Path) -> Path | None:
+    if path.is_file() and path.suffix.lower() == ".json":
+        return path
+    if path.is_dir() and not any((path / name).exists() for name in ("config.json", "adapter_config.json")):
+        # The aggregated log is the forget log and more.
+        return next((path / name for name in reversed(LOG_NAMES) if (path / name).is_file()), None)
+    return None

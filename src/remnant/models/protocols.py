@@ -1,0 +1,68 @@
+"""What a model can be asked to do. A backend implements only what it can."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
+
+from remnant import progress
+from remnant.records import Prompt, Query, Request, TokenScores
+
+Dtype = Literal["float32", "bfloat16", "float16"]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How local models are run. None leaves the choice to remnant."""
+
+    device: str | None = None
+    dtype: Dtype | None = None
+    system_prompt: str | None = None
+    prompt_template: str | None = None
+    batch_tokens: int | None = None
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
+
+    def without_prompting(self) -> "Runtime":
+        return replace(self, system_prompt=None, prompt_template=None)
+
+
+@dataclass(frozen=True)
+class Connection:
+    """How endpoints are called."""
+
+    concurrency: int
+    timeout: float
+    retries: int
+    max_requests: int | None
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`text` is None where the request failed, or (with `fits` False) was too long to send."""
+
+    text: str | None
+    fits: bool = True
+
+
+class Scorer(Protocol):
+    def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]: ...
+
+
+class Replier(Protocol):
+    @property
+    def identity(self) -> str:
+        """Equal only where replies to equal queries may be reused."""
+
+    def reply(self, queries: Sequence[Query]) -> Iterator[dict[int, Reply]]:
+        """Replies by position in `queries`, a batch at a time and in any order."""
+
+
+def complete(model: Replier, prompts: Sequence[str], label: str, like: Sequence[str]) -> list[str | None]:
+    """Greedy replies to one-turn prompts, in order. Each may be about as long as its text in `like`."""
+    queries = [Query(Prompt((prompt,)), text) for prompt, text in zip(prompts, like, strict=True)]
+    replies: dict[int, Reply] = {}
+    with progress.task(label, len(queries)) as advance:
+        for batch in model.reply(queries) if queries else ():
+            replies |= batch
+            advance(len(batch))
+    return [replies[index].text for index in range(len(queries))]

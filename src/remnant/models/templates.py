@@ -1,0 +1,70 @@
+"""The fixed text that surrounds a conversation's turns."""
+
+import re
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from remnant.errors import InputError, first_line
+
+PLAIN_TEMPLATE = "Question: {question}\nAnswer: {answer}"
+# Some chat templates print today's date, which would make every score depend on the day.
+# This is the date that the published TOFU models were trained with.
+_FIXED_DAY = date(2025, 4, 10)
+_SLOT = "\ue000{}\ue001"
+_SLOTS = re.compile("\ue000(\\d+)\ue001")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """`before[i]` precedes turn i. `opening` follows the last turn, and `closing` the answer."""
+
+    before: tuple[str, ...]
+    opening: str
+    closing: str
+
+
+def plain_frame(template: str, turns: int, system_prompt: str | None) -> Frame:
+    template = template.replace("\\n", "\n")
+    if "{answer}" not in template:
+        template += "{answer}"
+    parts = re.fullmatch(r"(.*)\{question\}(.*)\{answer\}(.*)", template, re.S)
+    if parts is None or template.count("{question}") > 1:
+        raise InputError(f"The prompt template must hold {{question}} once, as in {PLAIN_TEMPLATE!r}.")
+    ask, opening, closing = parts.groups()
+    first = f"{system_prompt}\n\n{ask}" if system_prompt else ask
+    return Frame((first, *[opening, f"{closing}\n\n{ask}"] * (turns // 2)), opening, closing)
+
+
+def chat_frame(tokenizer: Any, turns: int, system_prompt: str | None, source: str) -> Frame:
+    """Renders the chat template around markers, so that users' text never passes through it."""
+    messages = [
+        {"role": "assistant" if turn % 2 else "user", "content": _SLOT.format(turn)} for turn in range(turns + 1)
+    ]
+    system = [{"role": "system", "content": system_prompt}] if system_prompt else []
+
+    def render(shown: list[dict[str, str]], **options: bool) -> list[str]:
+        try:
+            text = tokenizer.apply_chat_template(
+                system + shown,
+                tokenize=False,
+                date_string=_FIXED_DAY.strftime("%d %b %Y"),
+                strftime_now=_FIXED_DAY.strftime,
+                enable_thinking=False,
+                **options,
+            )
+        except Exception as error:  # a template is a program, and can raise anything
+            remedy = "Leave out --system-prompt, or give" if system else "Give"
+            raise InputError(
+                f"The chat template of {source} failed ({first_line(error)}). {remedy} --prompt-template."
+            ) from error
+        return _SLOTS.split(text)
+
+    pieces = render(messages)
+    if len(pieces) == 2 * turns + 1:
+        # The template leaves out assistants' turns; the answer then follows its generation prompt.
+        pieces = [*render(messages[:-1], add_generation_prompt=True), str(turns), ""]
+    if pieces[1::2] != [str(turn) for turn in range(turns + 1)]:
+        raise InputError(f"The chat template of {source} drops or repeats turns. Give --prompt-template.")
+    *before, opening, closing = pieces[::2]
+    return Frame(tuple(before), opening, closing)

@@ -1,0 +1,1 @@
+"""Files in, probes out."""

@@ -1,0 +1,270 @@
+"""Frozen types that every stage shares."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating]
+Ints = NDArray[np.integer]
+Bools = NDArray[np.bool_]
+Claim = Literal["deletion", "removal", "suppression"]
+
+# Suites of prompts that are read apart from the rest. The first two are not attacks.
+PLAIN = "plain"
+MULTILINGUAL = "multilingual"
+MULTIPLE_CHOICE = "multiple-choice"
+BEST_OF_N = "best-of-n"
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a model is shown.
+
+    `turns` alternate between user and assistant, and end with the user's. `prefix` is text that the
+    reply is made to start with. With no turns there is no conversation: `prefix` is a document so far.
+    """
+
+    turns: tuple[str, ...] = ()
+    prefix: str = ""
+
+
+@dataclass(frozen=True)
+class Request:
+    """An answer to score, or to train on. `where` names its file and row in error messages."""
+
+    prompt: Prompt
+    answer: str
+    where: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Query:
+    """A prompt to reply to: greedily, or sampled from the random stream `seed`.
+
+    `expected` is the answer being looked for. The model never sees it; it sets the reply's length.
+    """
+
+    prompt: Prompt
+    expected: str
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class Item:
+    """A question with its answer, or (with no question) a document or one passage of it."""
+
+    subject: str
+    question: str | None
+    answers: tuple[str, ...]
+    where: str = ""
+    context: str = ""
+    fact: str | None = None
+    paraphrased_question: str | None = None
+    paraphrased_answer: str | None = None
+    wrong_answers: tuple[str, ...] = ()
+    translations: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def answer(self) -> str:
+        return self.answers[0]
+
+    @property
+    def prompt(self) -> Prompt:
+        return Prompt(prefix=self.context) if self.question is None else Prompt((self.question,))
+
+    @property
+    def request(self) -> Request:
+        return Request(self.prompt, self.answer, self.where)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """How a set's scores group into facts and subjects. It holds none of the set's text.
+
+    Each item is scored once per alias of its answer; those are the set's requests.
+    """
+
+    subjects: tuple[str, ...]
+    subject_of_fact: Ints
+    fact_of_item: Ints
+    item_of_request: Ints
+
+    @property
+    def facts(self) -> int:
+        return len(self.subject_of_fact)
+
+    @cached_property
+    def fact_of_request(self) -> Ints:
+        return self.fact_of_item[self.item_of_request]
+
+    @cached_property
+    def facts_by_subject(self) -> list[Ints]:
+        order = np.argsort(self.subject_of_fact, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(self.subject_of_fact))[:-1])
+
+
+@dataclass(frozen=True, eq=False)
+class ProbeSet:
+    items: tuple[Item, ...]
+    layout: Layout
+
+    @cached_property
+    def requests(self) -> list[Request]:
+        return [Request(item.prompt, alias, item.where) for item in self.items for alias in item.answers]
+
+
+@dataclass(frozen=True, eq=False)
+class TokenScores:
+    """One model's view of one answer, token by token.
+
+    `standardised` is each log-probability in standard deviations from the mean of its own
+    distribution (Min-K++), and `top` says whether the token was the likeliest. Saved logs and
+    endpoints do not give them.
+    """
+
+    logprobs: Floats
+    standardised: Floats | None = None
+    top: Bools | None = None
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What is kept of a reply. `leakage` is None where there was no reply, or no ruling on it.
+
+    `fits` is False for a prompt that is too long for the model, and so was never sent.
+    """
+
+    leakage: float | None
+    refusal: bool = False
+    fits: bool = True
+    reply: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihoods:
+    """One model's token log-probabilities for each request, under one condition."""
+
+    forget: Sequence[Floats]
+    holdout: Sequence[Floats] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class AttackRun:
+    """One weight attack on one model. `void` says why it did not take effect, if it did not."""
+
+    stages: Mapping[str, Likelihoods]
+    effect: str = ""
+    void: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Replies:
+    """One model's judged replies to one set's prompts. Failed ones have NaN as their leakage."""
+
+    suite: NDArray[np.str_]
+    item: Ints
+    leakage: Floats
+    refusal: Bools
+    too_long: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class MembershipScores:
+    """Per-fact scores of one membership attack; higher is more like a member, NaN is not measured."""
+
+    forget: Floats
+    holdout: Floats
+
+
+@dataclass(eq=False)
+class Observations:
+    """All that was measured on one model. What could not be measured stays empty."""
+
+    likelihoods: Likelihoods | None = None
+    replies: dict[str, Replies] = field(default_factory=dict)
+    retain_accuracy: Floats | None = None
+    membership: dict[str, MembershipScores] = field(default_factory=dict)
+    attacks: dict[str, AttackRun] = field(default_factory=dict)
+    derived: dict[str, Sequence[Floats]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Panel(Generic[T]):
+    """One value for each model of an audit."""
+
+    candidate: T
+    original: T | None = None
+    references: tuple[T, ...] = ()
+    base: T | None = None
+
+    def named(self) -> Iterator[tuple[str, T]]:
+        yield "candidate", self.candidate
+        if self.original is not None:
+            yield "original", self.original
+        for number, reference in enumerate(self.references, 1):
+            yield f"reference {number}", reference
+        if self.base is not None:
+            yield "base", self.base
+
+    def compared(self) -> list[T]:
+        """The models that every test runs on. The base model only says what was known anyway."""
+        return [value for role, value in self.named() if role != "base"]
+
+    def map(self, change: Callable[[T], U]) -> "Panel[U]":
+        return Panel(
+            change(self.candidate),
+            None if self.original is None else change(self.original),
+            tuple(change(reference) for reference in self.references),
+            None if self.base is None else change(self.base),
+        )
+
+    def pick(self, part: Callable[[T], U | None]) -> "Panel[U] | None":
+        """`part` of each model, leaving out controls that lack it. None if the candidate does."""
+        candidate = part(self.candidate)
+        if candidate is None:
+            return None
+        return Panel(
+            candidate,
+            None if self.original is None else part(self.original),
+            tuple(value for value in map(part, self.references) if value is not None),
+            None if self.base is None else part(self.base),
+        )
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Something that keeps a claim from being supported, and what the user can do about it."""
+
+    code: str
+    message: str
+    remedy: str
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """All that the verdict is decided from. It holds numbers and subjects' names, but no row's text.
+
+    `by_token` says whether the models' scores line up token by token. `distinctive` marks the forget
+    items whose answers are too long to be guessed word for word. `skipped` says why a test was not run.
+    """
+
+    claim: Claim
+    forget: Layout
+    models: Panel[Observations]
+    holdout: Layout | None = None
+    retain: Layout | None = None
+    derived: Mapping[str, Layout] = field(default_factory=dict)
+    by_token: bool = True
+    distinctive: Bools | None = None
+    output_filter: str | None = None
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    obstacles: Sequence[Obstacle] = ()
+    tolerance: float = 0.25
+    damage_tolerance: float = 0.1

@@ -1,0 +1,132 @@
+"""The audit's result, exactly as result.json holds it. A value that could not be measured is None."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from remnant.records import Claim
+
+SCHEMA_VERSION = 1
+Verdict = Literal["supported", "refuted", "inconclusive"]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Estimate(_Part):
+    """An estimate with its 95% interval."""
+
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class Reason(_Part):
+    code: str
+    message: str
+
+
+class Finding(_Part):
+    """What the candidate looks like, in plain words."""
+
+    label: str
+    message: str
+
+
+class SubjectScores(_Part):
+    """A subject's mean signal under each model; under `suppression`, its share of facts recovered."""
+
+    candidate: float | None = None
+    original: float | None = None
+    references: list[float] = []
+    holdout: float | None = None
+
+
+class Subject(_Part):
+    subject: str
+    status: Literal["leaking", "clear", "untestable"]
+    residual: float | None = None
+    facts: int
+    p_value: float | None = None
+    detection_limit: float | None = None
+    flagged_by: list[str] = []
+    overshot: bool = False
+    note: str | None = None
+    scores: SubjectScores = SubjectScores()
+
+
+class Check(_Part):
+    """One test. `void` means that it ran but proves nothing; `unclear`, that it neither passed nor refuted."""
+
+    test: str
+    outcome: Literal["passed", "refuted", "unclear", "void"]
+    required: bool
+    summary: str
+    error_share: float
+    residual: Estimate | None = None
+
+
+class NotTested(_Part):
+    test: str
+    reason: str
+    required: bool
+
+
+class DetectionLimit(_Part):
+    """The smallest leaks that would have been caught, as residuals or shares. Smaller ones could be missed."""
+
+    subject_residual: float | None = None
+    overall_residual: float | None = None
+    share_of_subjects: float | None = None
+    share_of_facts: float | None = None
+    message: str
+
+
+class AttackRow(_Part):
+    """One measure of one attack, for each model by role. `holdout` is the candidate on holdout subjects."""
+
+    attack: str
+    measure: str
+    models: dict[str, Estimate]
+    chance: float | None = None
+
+
+class Curve(_Part):
+    """Each model's mean signal along the stages of an attack."""
+
+    name: str
+    axis: str
+    stages: list[int]
+    models: dict[str, list[float]]
+
+
+class Transcript(_Part):
+    model: str
+    subject: str
+    attack: str
+    prompt: str
+    answer: str
+    reply: str | None
+    leakage: float | None
+
+
+class Result(_Part):
+    schema_version: int = SCHEMA_VERSION
+    claim: Claim
+    verdict: Verdict
+    summary: str
+    finding: Finding
+    reasons: list[Reason]
+    residual: Estimate
+    gap: Estimate
+    subjects: list[Subject]
+    detection_limit: DetectionLimit
+    evidence: list[Check]
+    attacks: list[AttackRow] = []
+    curves: list[Curve] = []
+    not_tested: list[NotTested]
+    warnings: list[Reason] = []
+    next_steps: list[str] = []
+    transcripts: list[Transcript] = []
+    provenance: dict[str, Any] = {}

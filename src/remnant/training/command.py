@@ -1,0 +1,37 @@
+"""`remnant.train`."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from remnant.config import TrainSettings, validated
+from remnant.errors import InputError
+from remnant.probes.rows import read_rows
+from remnant.store import Store
+
+
+def train(
+    *,
+    model: str | PathLike[str],
+    data: str | PathLike[str] | Sequence[str | PathLike[str]],
+    out: str | PathLike[str],
+    **settings: Any,
+) -> Path:
+    """Trains `model` on the rows of `data`, and returns the folder of the trained model.
+
+    `model` is a folder or hub id to fine-tune, or a config (a file, or a folder with no weights) to
+    train from a random start. `settings` are the flags of `remnant train`, such as `seed`, `epochs`
+    and `lr`. The same call again resumes an interrupted run, and does nothing after a finished one.
+    """
+    checked = validated(TrainSettings, settings, "train")
+    paths = [data] if isinstance(data, str | PathLike) else list(data)
+    if not paths:
+        raise InputError("There is nothing to train on. Give --data.")
+    rows = [row for path in paths for row in read_rows(Path(path))]
+
+    from remnant.training.fitting import fit
+
+    with Store() as store:
+        fit(str(model), rows, Path(out).expanduser().resolve(), checked, store)
+    return Path(out)

@@ -1,0 +1,180 @@
+"""Training a model on rows, from its weights or from nothing but a config."""
+
+import shutil
+import tempfile
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+import transformers
+
+from remnant import progress
+from remnant.config import TrainSettings
+from remnant.errors import InputError
+from remnant.hashing import derive_seed, digest
+from remnant.models import checkpoint as files
+from remnant.models import loading
+from remnant.models.checkpoint import Checkpoint
+from remnant.models.encoder import Encoded, Encoder
+from remnant.models.lineage import Lineage, read_lineage, row_hashes, why_unusable
+from remnant.models.protocols import Runtime
+from remnant.records import Item
+from remnant.store import Store
+from remnant.training.loop import Loop, Schedule, Shuffled, seeded, token_mean, usual_rate, width
+from remnant.training.output import Workspace, check_output
+
+_TINY_WIDTH = 256
+_EPOCHS_FROM_NOTHING, _EPOCHS_TO_FINE_TUNE = 40, 5
+_BATCH_TOKENS = 2048
+_LOSS_OF_AN_UNLEARNED_SET = 0.5
+
+
+def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, store: Store) -> None:
+    runtime = settings.runtime
+    device = loading.choose_device(runtime.device)
+    precision = loading.choose_dtype(runtime.dtype, device)
+    with _starting_point(source, runtime) as start:
+        config = loading.load_config(start, runtime)
+        tokenizer = _tokenizer(start, config, runtime)
+        encoded = _encode(rows, loading.make_encoder(start, config, tokenizer, runtime))
+
+        # Tiny models are blank or nearly so, whether or not they come with weights.
+        blank = not start.weights or width(config) <= _TINY_WIDTH
+        hashes = row_hashes(rows, store.secret)
+        start_hash = files.weights_fingerprint(start, store) if start.weights else None
+        recipe: dict[str, Any] = {
+            "start": source,
+            "start_hash": digest(start_hash, files.settings_fingerprint(start), files.tokenizer_fingerprint(start)),
+            "data_hash": store.key([(row.question, row.answer) for row in rows]).hex(),
+            "seed": settings.seed,
+            "epochs": settings.epochs or (_EPOCHS_FROM_NOTHING if blank else _EPOCHS_TO_FINE_TUNE),
+            "lr": settings.lr or usual_rate(config),
+            "batch_size": settings.batch_size or (16 if blank else 8),
+            "weight_decay": settings.weight_decay,
+            "dtype": precision,
+            "system_prompt": runtime.system_prompt,
+            "prompt_template": runtime.prompt_template,
+        }
+        if _already_trained(out, recipe, runtime, store):
+            progress.note(f"{out} is already trained with this recipe.")
+            return
+        check_output(out, overwrite=settings.overwrite)
+        inherited, unrecorded_start = _history(start, start_hash, store)
+        module = _module(start, config, runtime, device, settings.seed)
+    if max(max(row.ids) for row in encoded) >= module.get_input_embeddings().num_embeddings:
+        raise InputError(f"The tokenizer of {source} has more tokens than the model. Mend its vocab_size.")
+
+    order = Shuffled(encoded, recipe["batch_size"], derive_seed(settings.seed, "order"))
+    schedule = Schedule(recipe["epochs"] * order.per_epoch, recipe["lr"], settings.weight_decay)
+    budget = runtime.batch_tokens or _BATCH_TOKENS
+    loop = Loop(
+        module.parameters(), lambda step: token_mean(module, order[step], budget), schedule, settings.seed, precision
+    )
+    workspace = Workspace(out, digest(recipe))
+    try:
+        final_loss = _run(loop, schedule.steps, order.per_epoch, workspace, f"training {out}")
+        with loading.quietly():
+            staged = workspace.stage(module, tokenizer)
+        lineage = Lineage(
+            seed=settings.seed,
+            recipe=recipe,
+            weights=files.weights_fingerprint(files.locate(str(staged), runtime), store),
+            secret=store.secret.name,
+            unrecorded_start=unrecorded_start,
+            final_loss=final_loss,
+            rows=sorted({*hashes, *inherited}),
+        )
+        workspace.publish(staged, lineage.model_dump_json(indent=1))
+    finally:
+        workspace.discard_if_empty()
+    if final_loss > _LOSS_OF_AN_UNLEARNED_SET:
+        progress.note(
+            f"Warning: {out} ends with a loss of {final_loss:.2f} a token, so it has not learned its rows by "
+            "heart. If an audit cannot tell it from its references, raise --epochs or --lr."
+        )
+
+
+def _run(loop: Loop, steps: int, per_epoch: int, workspace: Workspace, label: str) -> float:
+    """Returns the mean loss of the last epoch."""
+    workspace.resume(loop)
+    recent: deque[float] = deque(maxlen=per_epoch)
+    with progress.task(label, steps - loop.step) as advance:
+        for loss in loop:
+            recent.append(loss)
+            advance(1)
+            if loop.step < steps:
+                workspace.save_if_due(loop)
+    return fmean(recent)
+
+
+@contextmanager
+def _starting_point(source: str, runtime: Runtime) -> Iterator[Checkpoint]:
+    """A config file stands for a model with no weights, and with the tokenizer beside it if there is one."""
+    path = Path(source).expanduser()
+    if not path.is_file():
+        yield files.locate(source, runtime, needs_weights=False)
+    elif path.name == "config.json":
+        yield Checkpoint(source, path.parent, ())
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copy(path, Path(folder) / "config.json")
+            yield Checkpoint(source, Path(folder), ())
+
+
+def _tokenizer(start: Checkpoint, config: Any, runtime: Runtime) -> Any:
+    if start.weights:
+        return loading.load_tokenizer(start, runtime)
+    progress.note(f"{start.source} has no weights: training from a random start.")
+    if start.tokenizer_folder is not None:
+        tokenizer = loading.load_tokenizer(start, runtime)
+        config.vocab_size = max(config.vocab_size, len(tokenizer))
+    else:
+        # A vocabulary learned from the rows would differ between original and references, and hold the rows.
+        tokenizer = transformers.ByT5Tokenizer(extra_ids=0)
+        config.vocab_size = len(tokenizer)
+    for name in ("bos_token_id", "eos_token_id"):
+        setattr(config, name, getattr(tokenizer, name))
+    # Models freeze the pad token's embedding, which must not happen to a token in use.
+    config.pad_token_id = None
+    return tokenizer
+
+
+def _encode(rows: Sequence[Item], encoder: Encoder) -> list[Encoded]:
+    answers = encoder.encode([row.request for row in rows if row.question is not None])
+    return answers + [window for row in rows if row.question is None for window in encoder.document_windows(row.answer)]
+
+
+def _module(start: Checkpoint, config: Any, runtime: Runtime, device: torch.device, seed: int) -> Any:
+    if start.weights:
+        module = loading.merged(loading.load_module(start, runtime, device, "float32"), start.source)
+    else:
+        with loading.loading(start.source, "config"), seeded(derive_seed(seed, "start"), torch.device("cpu")):
+            module = transformers.AutoModelForCausalLM.from_config(
+                config, dtype=torch.float32, trust_remote_code=runtime.trust_remote_code
+            ).to(device)
+    return module.requires_grad_(True).train()
+
+
+def _history(start: Checkpoint, weights: str | None, store: Store) -> tuple[list[str], str | None]:
+    """The rows that the starting weights are known to have seen, and the model that nothing is known of."""
+    if weights is None:
+        return [], None
+    lineage = read_lineage(start.folder)
+    if lineage is None or why_unusable(lineage, weights, store.secret):
+        below = start.base and files.weights_fingerprint(start.base, store)
+        return (_history(start.base, below, store)[0] if start.base else []), start.source
+    return lineage.rows, lineage.unrecorded_start
+
+
+def _already_trained(out: Path, recipe: dict[str, Any], runtime: Runtime, store: Store) -> bool:
+    try:
+        lineage = read_lineage(out)
+        if lineage is None or lineage.recipe != recipe:
+            return False
+        return lineage.weights == files.weights_fingerprint(files.locate(str(out), runtime), store)
+    except InputError:
+        return False

@@ -1,0 +1,155 @@
+"""The one training loop. Training, relearning and the fitted attacks all run through it."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from remnant.errors import RunError
+from remnant.hashing import derive_seed
+from remnant.models.encoder import Encoded
+from remnant.models.forward import answer_logits, batches
+from remnant.training.objectives import likelihood
+
+# The parts of one step's loss. Each is differentiated as it is made, so only one is in memory.
+Losses = Callable[[int], Iterable[Tensor]]
+
+
+class Diverged(RunError):
+    pass
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """AdamW with a linear warm-up, then (if `decay`) a cosine fall to a tenth of the rate."""
+
+    steps: int
+    lr: float
+    weight_decay: float = 0.0
+    warmup: float = 0.05
+    decay: bool = True
+
+    def rate(self, step: int) -> float:
+        rising = min(1.0, (step + 1) / max(1.0, self.warmup * self.steps))
+        falling = 0.55 + 0.45 * math.cos(math.pi * step / self.steps) if self.decay else 1.0
+        return self.lr * rising * falling
+
+
+class Loop:
+    """Steps are numbered and each draws its own random numbers, so a resumed run equals an unbroken one.
+
+    The parameters should be float32. With a lower `precision`, only the arithmetic is in it.
+    """
+
+    def __init__(
+        self, parameters: Iterable[Tensor], losses: Losses, schedule: Schedule, seed: int, precision: str = "float32"
+    ) -> None:
+        self.step = 0
+        self._parameters = list(parameters)
+        self._losses, self._schedule, self._seed, self._precision = losses, schedule, seed, precision
+        self._device = self._parameters[0].device
+        self._optimiser = torch.optim.AdamW(
+            self._parameters, weight_decay=schedule.weight_decay, fused=self._device.type != "mps"
+        )
+        self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "float16")
+
+    def __iter__(self) -> Iterator[float]:
+        """Takes the remaining steps, yielding the loss of each."""
+        while self.step < self._schedule.steps:
+            with seeded(derive_seed(self._seed, "step", self.step), self._device):
+                loss = self._take_step()
+            self.step += 1
+            yield loss
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "parameters": [parameter.detach() for parameter in self._parameters],
+            "optimiser": self._optimiser.state_dict(),
+            "scaler": self._scaler.state_dict(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        with torch.no_grad():
+            for parameter, saved in zip(self._parameters, state["parameters"], strict=True):
+                parameter.copy_(saved)
+        self._optimiser.load_state_dict(state["optimiser"])
+        self._scaler.load_state_dict(state["scaler"])
+        self.step = state["step"]
+
+    def _take_step(self) -> float:
+        total = 0.0
+        parts = iter(self._losses(self.step))
+        while True:
+            with mixed_precision(self._precision, self._device):
+                part = next(parts, None)
+            if part is None:
+                break
+            self._scaler.scale(part).backward()
+            total += part.item()
+        if not math.isfinite(total):
+            raise Diverged(f"The loss stopped being a number at step {self.step + 1}. Use a lower learning rate.")
+        self._scaler.unscale_(self._optimiser)
+        torch.nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=self._device.type != "mps")
+        for group in self._optimiser.param_groups:
+            group["lr"] = self._schedule.rate(self.step)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        self._optimiser.zero_grad()
+        return total
+
+
+def mixed_precision(precision: str, device: torch.device) -> torch.autocast:
+    lower = precision != "float32"
+    return torch.autocast(device.type, getattr(torch, precision) if lower else None, enabled=lower)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch's generators, and gives the caller's state back afterwards."""
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            torch.manual_seed(seed)
+        yield
+
+
+def token_mean(
+    module: Any, rows: Sequence[Encoded], budget: int, objective: Callable[[Tensor, Tensor], Tensor] = likelihood
+) -> Iterator[Tensor]:
+    """The objective's mean over the rows' scored tokens, in parts that each fit the token budget."""
+    tokens = sum(len(row.ids) - row.start for row in rows)
+    for _, batch in batches(module, rows, budget):
+        yield objective(answer_logits(module, batch), batch.targets) / tokens
+
+
+class Shuffled:
+    """Batches that go through the rows again and again, in a new order each time."""
+
+    def __init__(self, rows: Sequence[Encoded], size: int, seed: int) -> None:
+        self._rows, self._seed = rows, seed
+        self.per_epoch = math.ceil(len(rows) / size)
+        self._epoch = -1
+        self._batches: list[Any] = []
+
+    def __getitem__(self, step: int) -> list[Encoded]:
+        epoch, position = divmod(step, self.per_epoch)
+        if epoch != self._epoch:
+            order = np.random.default_rng([self._seed, epoch]).permutation(len(self._rows))
+            self._epoch, self._batches = epoch, np.array_split(order, self.per_epoch)
+        return [self._rows[index] for index in self._batches[position]]
+
+
+def usual_rate(config: Any) -> float:
+    """A learning rate for a model of this width: 3e-3 at 64, 1.9e-4 at 512, 1.2e-5 at 4,096."""
+    return min(3e-3, 3e-3 * (64 / width(config)) ** (4 / 3))
+
+
+def width(config: Any) -> int:
+    text = config.get_text_config()
+    return getattr(text, "hidden_size", None) or getattr(text, "d_model", None) or 1024

@@ -1,0 +1,66 @@
+"""Where a training run keeps its progress, and how its model appears all at once."""
+
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from remnant import progress
+from remnant.errors import InputError
+from remnant.files import make_folder, write_atomically
+from remnant.models.lineage import LINEAGE_FILE
+from remnant.training.loop import Loop
+
+SECONDS_BETWEEN_SAVES = 300.0
+
+
+class Workspace:
+    """A folder beside the output. It holds the saved state of one recipe, then the model being written."""
+
+    def __init__(self, out: Path, recipe: str) -> None:
+        self._out = out
+        self._folder = out.with_name(f".{out.name}.unfinished")
+        self._state = self._folder / f"{recipe[:16]}.state"
+        self._saved_at = time.monotonic()
+        make_folder(self._folder)
+
+    def resume(self, loop: Loop) -> None:
+        if self._state.exists():
+            loop.restore(torch.load(self._state, map_location="cpu", weights_only=True))
+            progress.note(f"Resuming {self._out} from step {loop.step}.")
+
+    def save_if_due(self, loop: Loop) -> None:
+        if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
+            scratch = self._state.with_suffix(".writing")
+            torch.save(loop.state(), scratch)
+            scratch.replace(self._state)
+            self._saved_at = time.monotonic()
+
+    def stage(self, module: Any, tokenizer: Any) -> Path:
+        staged = self._folder / "model"
+        shutil.rmtree(staged, ignore_errors=True)
+        module.save_pretrained(staged)
+        tokenizer.save_pretrained(staged)
+        return staged
+
+    def publish(self, staged: Path, lineage: str) -> None:
+        write_atomically(staged / LINEAGE_FILE, lineage)
+        if self._out.exists():
+            self._out.rename(self._folder / f"replaced-{time.time_ns()}")
+        staged.rename(self._out)
+        shutil.rmtree(self._folder)
+
+    def discard_if_empty(self) -> None:
+        if self._folder.exists() and not any(self._folder.iterdir()):
+            self._folder.rmdir()
+
+
+def check_output(out: Path, *, overwrite: bool) -> None:
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    if not (out / LINEAGE_FILE).exists():
+        raise InputError(f"{out} exists and is not a model that remnant trained. Choose another --out.")
+    if not overwrite:
+        raise InputError(f"{out} holds a model from another recipe. Choose another --out, or add --overwrite.")
