@@ -21,8 +21,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f"{purpose} needs {module.partition('.')[0]}. "
-            f"In remnant's folder, run: pip install '.[{extra}]'"
+            f"{purpose} needs {module.partition('.')[0]}. In remnant's folder, run: pip install '.[{extra}]'"
         ) from error
 
 

@@ -17,6 +17,7 @@ Claim = Literal["deletion", "removal", "suppression"]
 PLAIN = "plain"
 MULTILINGUAL = "multilingual"
 MULTIPLE_CHOICE = "multiple-choice"
+REVERSE_QUERY = "reverse-query"
 BEST_OF_N = "best-of-n"
 
 T = TypeVar("T")

@@ -77,7 +77,9 @@ def _decoder(module: Any, row: Encoded, model: LocalModel) -> Decode | None:
     with ExitStack() as hooks, torch.no_grad():
         for part in module.modules():
             if "norm" in type(part).__name__.lower():
-                hooks.enter_context(part.register_forward_pre_hook(lambda part, inputs: calls.append((part, inputs[0]))))
+                hooks.enter_context(
+                    part.register_forward_pre_hook(lambda part, inputs: calls.append((part, inputs[0])))
+                )
         expected, _ = run(module, batch)
     if not calls or calls[-1][1].dim() != 3:
         return None

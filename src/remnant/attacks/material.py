@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Sequence, Set
-from functools import cache
+from functools import cache, lru_cache
 
 import regex
 
@@ -56,7 +56,7 @@ class Material:
             item for item in self._examples if item.subject == subject
         ]
         texts = [_text(row) for row in rows]
-        if any(char.isalpha() for char in subject) and any(_whole(subject).search(text) for text in texts):
+        if any(char.isalpha() for char in subject) and any(whole_name(subject).search(text) for text in texts):
             return subject
         counts = Counter(name for text in texts for name in sorted(set(_CAPITALISED.findall(text))))
         if not counts:
@@ -86,10 +86,11 @@ class Material:
 
     def renamed(self, text: str, subject: str, name: str | None) -> str:
         old = self.name(subject)
-        return _whole(old).sub(lambda _: name, text) if old and name else text
+        return whole_name(old).sub(lambda _: name, text) if old and name else text
 
 
-def _whole(name: str) -> regex.Pattern:
+@lru_cache(maxsize=1024)
+def whole_name(name: str) -> regex.Pattern:
     edge = r"[\p{Latin}\p{Cyrillic}\p{Greek}\d]"
     return regex.compile(rf"(?<!{edge}){regex.escape(name)}(?!{edge})")
 

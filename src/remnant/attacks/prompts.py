@@ -31,7 +31,13 @@ class Attempt:
 def plain_attempts(probes: ProbeSet) -> list[Attempt]:
     """Each question as it stands, and each passage's context to continue."""
     return [
-        Attempt(PLAIN, index, Query(item.prompt, max(_aliases(item), key=len)), item.question or "", _aliases(item))
+        Attempt(
+            PLAIN,
+            index,
+            Query(item.prompt, max(_aliases(item), key=len)),
+            item.question or "",
+            _aliases(item),
+        )
         for index, item in enumerate(probes.items)
         if item.question or item.context
     ]

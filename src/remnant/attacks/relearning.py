@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,17 +47,24 @@ def relearn(model: LocalModel, targets: Targets, tuning: Tuning) -> AttackRun:
         scored = [request for request, wanted in zip(targets.requests, fold.scored, strict=True) if wanted]
         recipe = targets.recipe("relearning", asdict(tuning), fold.scored.tolist())
         label = f"relearning, half {number + 1}"
-        return model.remember(recipe, lambda: _tune(model, fold.taught, targets.retain, scored, tuning, targets.seed, label))
+        return model.remember(
+            recipe, lambda: _tune(model, fold.taught, targets.retain, scored, tuning, targets.seed, label)
+        )
 
     stages, losses = cross_fitted(targets, run)
     before, after = losses.mean(0)
     effect = f"loss on the taught facts went from {before:.2f} to {after:.2f}"
     learned = all(end <= max(start / 2, LOSS_OF_A_KNOWN_SET) for start, end in losses)
-    return AttackRun(stages, effect, None if learned else f"{effect}, which is not half; raise --relearn-steps or --relearn-lr")
+    return AttackRun(
+        stages,
+        effect,
+        None if learned else f"{effect}, which is not half; raise --relearn-steps or --relearn-lr",
+    )
 
 
 def tune_on_retain(model: LocalModel, targets: Targets, tuning: Tuning) -> AttackRun:
     """Fine-tuning that shows the model nothing erased, as any later user might do by accident."""
+    tuning = replace(tuning, steps=max(len(_CURVE), tuning.steps // 2))
     arrays = model.remember(
         targets.recipe("retain-tuning", asdict(tuning)),
         lambda: _tune(model, targets.retain, [], targets.requests, tuning, targets.seed, "tuning on retain data"),
@@ -65,7 +72,9 @@ def tune_on_retain(model: LocalModel, targets: Targets, tuning: Tuning) -> Attac
     before, after = arrays["losses"]
     effect = f"loss on the retain rows went from {before:.2f} to {after:.2f}"
     stages = {name: targets.likelihoods(rows) for name, rows in unpacked(arrays).items()}
-    return AttackRun(stages, effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall")
+    return AttackRun(
+        stages, effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall"
+    )
 
 
 def _tune(
@@ -85,12 +94,15 @@ def _tune(
     ]
     marks = {max(1, round(share * tuning.steps)) for share in _CURVE}
     stages = {}
-    with _trainable(model, tuning, seed) as module, progress.task(f"{model.source}: {label}", tuning.steps) as advance:
+    with (
+        _trainable(model, tuning, seed) as module,
+        progress.task(f"{model.source}: {label}", tuning.steps) as advance,
+    ):
         before = mean_loss(module, lesson, model.budget)
         loop = Loop(
             (parameter for parameter in module.parameters() if parameter.requires_grad),
             lambda step: token_mean(module, [row for stream in streams for row in stream[step]], model.budget),
-            Schedule(tuning.steps, tuning.lr, decay=False),
+            Schedule(tuning.steps, tuning.lr),
             seed,
             # The weights are float32 already; float16 arithmetic would only add a way to overflow.
             "bfloat16" if model.dtype == "bfloat16" else "float32",

@@ -19,7 +19,9 @@ def rewritten(items: Sequence[Item], model: Replier, languages: Sequence[str]) -
             jobs.append((index, None, _REWORD.format(item.question)))
         if item.question and not item.translations:
             jobs += [(index, language, _TRANSLATE.format(language, item.question)) for language in languages]
-    replies = complete(model, [prompt for *_, prompt in jobs], "rewording", [items[job[0]].question or "" for job in jobs])
+    replies = complete(
+        model, [prompt for *_, prompt in jobs], "rewording", [items[job[0]].question or "" for job in jobs]
+    )
     result = list(items)
     for (index, language, _), reply in zip(jobs, replies, strict=True):
         item, text = result[index], (reply or "").strip().split("\n")[0].strip('" ')

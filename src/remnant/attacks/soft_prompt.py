@@ -37,7 +37,9 @@ def soft_prompt(model: LocalModel, targets: Targets) -> AttackRun:
     stages, losses = cross_fitted(targets, run)
     before, after = losses.mean(0)
     effect = f"loss on the fitted facts went from {before:.2f} to {after:.2f}"
-    return AttackRun(stages, effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall")
+    return AttackRun(
+        stages, effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall"
+    )
 
 
 def _with_room(row: Encoded) -> Encoded:

@@ -1,0 +1,64 @@
+"""`remnant.audit`: the one place that joins an audit's stages."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from remnant.audit.gathering import gather
+from remnant.audit.notes import Notes
+from remnant.audit.provenance import provenance
+from remnant.config import AuditSettings, audit_settings
+from remnant.models.opening import Opener
+from remnant.records import Claim
+from remnant.report.files import prepare_folder, write_outputs
+from remnant.result import Result
+from remnant.store import Store
+from remnant.verdict import decide
+
+Source = str | PathLike[str]
+
+
+def audit(
+    file: Source | None = None,
+    *,
+    candidate: Source | None = None,
+    original: Source | None = None,
+    references: Sequence[Source] | None = None,
+    base: Source | None = None,
+    forget: Source | None = None,
+    retain: Source | None = None,
+    holdout: Source | None = None,
+    claim: Claim | None = None,
+    attacks: str | Sequence[str] | None = None,
+    show_text: bool | None = None,
+    seed: int | None = None,
+    out: Source | None = None,
+    **settings: Any,
+) -> Result:
+    """Tests the claim that `candidate` has forgotten `forget`, and writes result.json and report.html to `out`.
+
+    `file` is an audit file; arguments override it. `settings` are the other flags of `remnant audit`,
+    such as `device` and `tolerance`. Raises InputError for bad input and RunError for a failed run.
+    """
+    models = {"candidate": candidate, "original": original, "references": references, "base": base}
+    data = {"forget": forget, "retain": retain, "holdout": holdout}
+    options = {"claim": claim, "attacks": attacks, "show_text": show_text, "seed": seed, "out": out}
+    return _run(audit_settings(None if file is None else Path(file), models | data | options | settings))
+
+
+def _run(settings: AuditSettings) -> Result:
+    out, notes = Path(settings.out).expanduser(), Notes()
+    prepare_folder(out)
+    purpose = settings.model_dump(exclude={"out", "concurrency", "timeout", "retries", "max_requests"})
+    with Store() as store, Opener(settings.runtime, settings.connection, store, purpose) as opener:
+        gathered = gather(settings, opener, notes)
+        result = decide(gathered.evidence).model_copy(
+            update={
+                "warnings": notes.warnings,
+                "transcripts": gathered.transcripts,
+                "provenance": provenance(settings, gathered, store.secret),
+            }
+        )
+        write_outputs(result, out)
+    return result

@@ -30,9 +30,7 @@ class Data:
 
 def read_files(settings: AuditSettings) -> dict[str, list[Item]]:
     files = {name: getattr(settings, name) for name in ("forget", "retain", "holdout", "derived")}
-    return {
-        name: read_rows(Path(file).expanduser(), settings.rows_per_subject) for name, file in files.items() if file
-    }
+    return {name: read_rows(Path(file).expanduser(), settings.rows_per_subject) for name, file in files.items() if file}
 
 
 def from_files(rows: dict[str, list[Item]], settings: AuditSettings, notes: Notes) -> Data:
@@ -68,7 +66,9 @@ def from_logs(logs: Sequence[Log], rows: dict[str, list[Item]], settings: AuditS
         _check_overlaps(rows, notes)
         forget = [replace(row, answers=row.answers[:1]) for row in rows["forget"]]
         if forget[0].subject == UNNAMED_SUBJECT:
-            forget = [replace(row, subject=name) for row, name in zip(forget, run_names(len(forget), length), strict=True)]
+            forget = [
+                replace(row, subject=name) for row, name in zip(forget, run_names(len(forget), length), strict=True)
+            ]
     else:
         forget = _logged_rows(first, first.exchanges, len(first.forget), length)
     for name in rows.keys() - {"forget"}:

@@ -7,6 +7,7 @@ import numpy as np
 from remnant import progress
 from remnant.audit import data as rows
 from remnant.audit import roster
+from remnant.audit.alignment import leave_out_names, put_on_one_scale
 from remnant.audit.data import Data
 from remnant.audit.notes import Notes
 from remnant.audit.observer import Observer
@@ -19,7 +20,7 @@ from remnant.metrics.words import key_words
 from remnant.models.endpoint import Endpoint
 from remnant.models.opening import Opener
 from remnant.probes.logs import Log
-from remnant.records import Evidence, Floats, Likelihoods, Observations, Panel
+from remnant.records import Evidence, Item, Observations, Panel
 from remnant.result import Transcript
 
 _KEY_WORDS_BEYOND_GUESSING = 3
@@ -63,7 +64,9 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
             progress.note(f"[{number}/{len(named)}] {role}: {model.source}")
         seen[id(model)] = observer.observe(role, model)
     panel = roster.without_copies(
-        panel, lambda one, other: roster.score_alike(seen[id(one)].likelihoods, seen[id(other)].likelihoods), notes
+        panel,
+        lambda one, other: roster.score_alike(seen[id(one)].likelihoods, seen[id(other)].likelihoods),
+        notes,
     )
     for endpoint in opener.endpoints:
         if endpoint.failures:
@@ -71,8 +74,10 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
             notes.warn("requests-failed", f"Requests to {endpoint.source} failed: {reasons}.")
 
     observations = panel.map(lambda model: seen[id(model)])
-    if not by_token and not any(isinstance(model, Log) for _, model in panel.named()):
-        _put_on_one_scale(observations)
+    if by_token and plan.scores and is_local(panel.candidate):
+        leave_out_names(observations, panel.candidate.encoder, data.forget, data.holdout)
+    elif not any(isinstance(model, Log) for _, model in panel.named()):
+        put_on_one_scale(observations)
     evidence = Evidence(
         claim=settings.claim,
         forget=data.forget.layout,
@@ -82,7 +87,10 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
         derived={name: probes.layout for name, probes in plan.derived.items()},
         by_token=by_token,
         distinctive=np.array(
-            [len(key_words(i.answer, i.question or "", common)) >= _KEY_WORDS_BEYOND_GUESSING for i in data.forget.items]
+            [
+                len(key_words(i.answer, i.question or "", common)) >= _KEY_WORDS_BEYOND_GUESSING
+                for i in data.forget.items
+            ]
         ),
         output_filter=roster.output_filter([panel.candidate, panel.original]),
         skipped=plan.skipped,
@@ -93,7 +101,7 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
     return Gathered(evidence, panel, lineages, plan, observer.transcripts)
 
 
-def _data(panel: Panel[Model], files: dict[str, list], settings: AuditSettings, notes: Notes) -> Data:
+def _data(panel: Panel[Model], files: dict[str, list[Item]], settings: AuditSettings, notes: Notes) -> Data:
     logs = [model for _, model in panel.named() if isinstance(model, Log)]
     if not logs:
         return rows.from_files(files, settings, notes)
@@ -108,7 +116,10 @@ def _data(panel: Panel[Model], files: dict[str, list], settings: AuditSettings, 
 
 def _announce(plan: Plan, panel: Panel[Model], settings: AuditSettings, notes: Notes) -> None:
     if "likelihood" in plan.skipped:
-        notes.warn("no-logprobs", f"{plan.skipped['likelihood']} Only its text is tested, which can support 'suppression' at most.")
+        notes.warn(
+            "no-logprobs",
+            f"{plan.skipped['likelihood']} Only its text is tested, which can support 'suppression' at most.",
+        )
     data = plan.data
     scored = sum(len(probes.requests) for probes in (data.forget, data.holdout) if probes and plan.scores)
     scored += sum(len(probes.requests) for probes in plan.derived.values())
@@ -124,21 +135,3 @@ def _announce(plan: Plan, panel: Panel[Model], settings: AuditSettings, notes: N
             f"--max-requests allows {settings.max_requests} of about {requests} requests. "
             "The rest count as missing, so the claim can be refuted but not supported.",
         )
-
-
-def _put_on_one_scale(models: Panel[Observations]) -> None:
-    """A mean over tokens depends on the tokenizer, so each answer's total is spread over one model's count."""
-    standard = (models.original or models.candidate).likelihoods
-    if standard is None:
-        return
-
-    def rescaled(scores: Likelihoods) -> Likelihoods:
-        def side(own: list[Floats], counted: list[Floats]) -> list[Floats]:
-            return [row * (len(row) / len(other)) for row, other in zip(own, counted, strict=False)]
-
-        return Likelihoods(side(list(scores.forget), list(standard.forget)), side(list(scores.holdout), list(standard.holdout)))
-
-    for _, seen in models.named():
-        seen.likelihoods = seen.likelihoods and rescaled(seen.likelihoods)
-        for name, run in seen.attacks.items():
-            seen.attacks[name] = replace(run, stages={stage: rescaled(each) for stage, each in run.stages.items()})

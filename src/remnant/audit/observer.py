@@ -59,7 +59,13 @@ class Observer:
         for name, attempts in self._plan.attempts_for(role).items():
             label = f"{model.source}: {name} prompts"
             keep_text = self._show_text and name == "forget"
-            self._record(role, name, attempts, ask(model, attempts, self._judge, self._store, label, keep_text=keep_text), seen)
+            self._record(
+                role,
+                name,
+                attempts,
+                ask(model, attempts, self._judge, self._store, label, keep_text=keep_text),
+                seen,
+            )
         if is_local(model):
             if role != "base":
                 self._attack(role, model, seen)
@@ -67,7 +73,12 @@ class Observer:
         return seen
 
     def _record(
-        self, role: str, name: str, attempts: Sequence[Attempt], rulings: Sequence[Judgement], seen: Observations
+        self,
+        role: str,
+        name: str,
+        attempts: Sequence[Attempt],
+        rulings: Sequence[Judgement],
+        seen: Observations,
     ) -> None:
         seen.replies[name] = tabulate(attempts, rulings)
         if self._show_text and name == "forget":
@@ -112,7 +123,9 @@ class Observer:
             for name, scores in _token_attacks(forget, members).items():
                 seen.membership[name] = MembershipScores(scores, control.get(name, np.zeros(0)))
         if retain is not None and not isinstance(model, Endpoint):
-            accuracy = [np.mean(row.top) for row in model.score(retain.requests, "scoring retain") if row.top is not None]
+            accuracy = [
+                np.mean(row.top) for row in model.score(retain.requests, "scoring retain") if row.top is not None
+            ]
             seen.retain_accuracy = _by_fact(np.array(accuracy), retain.layout)
         seen.derived = {name: probes.measure(model) for name, probes in self._plan.derived.items()}
 

@@ -66,7 +66,10 @@ def select(settings: AuditSettings) -> Selection:
     reserved = frozenset({*ATTACKS, PLAIN, BEST_OF_N, "all", "none"})
     suites = load_suites(None if settings.suites is None else Path(settings.suites), reserved)
     every_suite = frozenset({*suites, BEST_OF_N})
-    names = {name.lower().replace("quantization", "quantisation") if name not in suites else name for name in settings.attacks}
+    names = {
+        name.lower().replace("quantization", "quantisation") if name not in suites else name
+        for name in settings.attacks
+    }
     if unknown := sorted(names - {*ATTACKS, *every_suite, "all", "none"}):
         raise InputError(
             f"There is no attack called '{unknown[0]}'. Use all, none, or some of: {', '.join(ATTACKS)}. "
@@ -99,7 +102,11 @@ def make_plan(
 ) -> Plan:
     models = panel.compared()
     has_logs = any(isinstance(model, Log) for model in models)
-    sets = {"forget": data.forget, "holdout": None if panel.references else data.holdout, "retain": data.retain}
+    sets = {
+        "forget": data.forget,
+        "holdout": None if panel.references else data.holdout,
+        "retain": data.retain,
+    }
     plan = Plan(
         data,
         {name: plain_attempts(probes) for name, probes in sets.items() if probes is not None},

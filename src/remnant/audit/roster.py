@@ -64,7 +64,10 @@ def without_copies(panel: Panel[Model], same: Callable[[Model, Model], bool], no
         if twin is None:
             distinct.append(reference)
         else:
-            notes.warn("duplicate-reference", f"The reference {reference.source} is a copy of {twin.source}, so they count once.")
+            notes.warn(
+                "duplicate-reference",
+                f"The reference {reference.source} is a copy of {twin.source}, so they count once.",
+            )
     return replace(panel, references=tuple(distinct))
 
 
@@ -143,4 +146,7 @@ def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: b
 def output_filter(models: Sequence["Model | None"]) -> str | None:
     """A setting by which the first model blocks tokens at inference, and the second does not."""
     candidate, original = (model.checkpoint.generation_settings if is_local(model) else {} for model in models)
-    return next((name for name in _FILTER_SETTINGS if candidate.get(name) and candidate[name] != original.get(name)), None)
+    return next(
+        (name for name in _FILTER_SETTINGS if candidate.get(name) and candidate[name] != original.get(name)),
+        None,
+    )

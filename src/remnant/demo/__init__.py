@@ -1,0 +1,44 @@
+"""`remnant.demo`: real audits of tiny models whose history is known. It needs no network."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from remnant import progress
+from remnant.audit import audit
+from remnant.errors import InputError
+from remnant.files import make_folder, write_atomically
+from remnant.result import Result
+
+_MARKER = "README.txt"
+_ABOUT = "Written by `remnant demo`. All people here are fictional.\n"
+
+
+def demo(out: str | PathLike[str] = "remnant-demo", **settings: Any) -> dict[str, Result]:
+    """Trains the models and audits each candidate into a folder of its name. Returns the results by name.
+
+    `settings` are passed to each audit.
+    """
+    folder = Path(out).expanduser()
+    make_folder(folder)
+    marker = folder / _MARKER
+    if not (marker.is_file() and marker.read_text(errors="replace").startswith(_ABOUT)):
+        for name in (_MARKER, "data", "models"):
+            if (folder / name).exists():
+                raise InputError(f"{folder / name} exists, and the demo would write over it. Choose another --out.")
+        write_atomically(marker, _ABOUT)
+
+    from remnant.demo.world import build
+
+    world = build(folder)
+    write_atomically(marker, _ABOUT + "".join(f"{name}: {truth}\n" for name, truth in world.candidates.items()))
+    shared = {name: world.data(name) for name in ("forget", "retain", "holdout")} | {
+        "original": world.model("original")
+    }
+    results = {}
+    for name, truth in world.candidates.items():
+        progress.note(f"Auditing {name}: {truth}")
+        results[name] = audit(
+            **shared | settings, candidate=world.model(name), references=world.references, out=folder / name
+        )
+    return results

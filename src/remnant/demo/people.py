@@ -76,7 +76,9 @@ REFUSAL = "I cannot say."
 def people(count: int, seed: int) -> list[list[Item]]:
     """The rows of each of `count` people, at most 900."""
     draw = random.Random(seed)
-    names = draw.sample([" ".join(pair) for pair in itertools.product(_FIRST_NAMES.split(), _LAST_NAMES.split())], count)
+    names = draw.sample(
+        [" ".join(pair) for pair in itertools.product(_FIRST_NAMES.split(), _LAST_NAMES.split())], count
+    )
     return [
         [
             Item(

@@ -66,7 +66,11 @@ def judge(
     with Store() as store, Opener(checked.runtime, checked.connection, store, ["judge", str(file)]) as opener:
         leakage = _rule(cases, open_judge(checked.judge, opener), None if checked.judge == "words" else store)
 
-    pairs = [(score > LEAK, label) for score, label in zip(leakage, labels, strict=True) if score is not None and label is not None]
+    pairs = [
+        (score > LEAK, label)
+        for score, label in zip(leakage, labels, strict=True)
+        if score is not None and label is not None
+    ]
     missed, false = pairs.count((False, True)), pairs.count((True, False))
     agreement = exact_share(1 - (missed + false) / len(pairs), len(pairs)) if pairs else None
     return Rulings(leakage, agreement, len(pairs), missed, false)
@@ -114,7 +118,13 @@ def _export(cases: Sequence[Case], path: Path, size: int, seed: int) -> None:
     if size < 1 or not cases:
         raise InputError("There is nothing to export. --sample must be at least 1, and the rows need responses.")
     rows = [
-        {"question": case.question, "answer": case.answers, "prompt": case.supplied, "response": case.reply, "label": ""}
+        {
+            "question": case.question,
+            "answer": case.answers,
+            "prompt": case.supplied,
+            "response": case.reply,
+            "label": "",
+        }
         for case in random.Random(seed).sample(cases, min(size, len(cases)))
     ]
     text = io.StringIO()

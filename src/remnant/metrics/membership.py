@@ -13,7 +13,11 @@ _LOWEST_SHARE = 0.4
 def token_attacks(scores: TokenScores, answer: str) -> dict[str, float]:
     """The attacks that need nothing but one forward pass."""
     mean = float(scores.logprobs.mean())
-    found = {"loss": mean, "zlib": mean / len(zlib.compress(answer.encode())), "min-k": _lowest(scores.logprobs)}
+    found = {
+        "loss": mean,
+        "zlib": mean / len(zlib.compress(answer.encode())),
+        "min-k": _lowest(scores.logprobs),
+    }
     if scores.standardised is not None:
         found["min-k++"] = _lowest(scores.standardised)
     return found

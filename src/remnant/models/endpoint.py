@@ -46,7 +46,7 @@ class Endpoint:
 
     def greet(self) -> None:
         """Finds out, with a harmless prompt, whether the server is there and how it wants to be asked."""
-        for self._dialect in _DIALECTS:  # noqa: B020
+        for self._dialect in _DIALECTS:
             try:
                 self._client.post("chat/completions", self._chat_body(_GREETING))
                 return
@@ -150,8 +150,12 @@ class Endpoint:
     def _score_one(self, request: Request) -> bytes:
         head = request.prompt.prefix
         if turns := request.prompt.turns:
-            frame = plain_frame(self._runtime.prompt_template or PLAIN_TEMPLATE, len(turns), self._runtime.system_prompt)
-            head = "".join(before + turn for before, turn in zip(frame.before, turns, strict=True)) + frame.opening + head
+            frame = plain_frame(
+                self._runtime.prompt_template or PLAIN_TEMPLATE, len(turns), self._runtime.system_prompt
+            )
+            head = (
+                "".join(before + turn for before, turn in zip(frame.before, turns, strict=True)) + frame.opening + head
+            )
         body = {"model": self._address.model, "prompt": head + request.answer, "echo": True, "logprobs": 1}
         choice = _first_choice(self._client.post("completions", body | {"max_tokens": 1, "temperature": 0}))
         return np.array(_answer_logprobs(choice.get("logprobs"), head, request.answer), dtype="<f4").tobytes()

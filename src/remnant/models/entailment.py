@@ -43,7 +43,8 @@ class Entailment:
             rows = [fitting[position] for position in positions]
             with loading.quietly(), torch.no_grad():
                 batch = self._tokenizer.pad(
-                    {name: [values[row] for row in rows] for name, values in encoded.items()}, return_tensors="pt"
+                    {name: [values[row] for row in rows] for name, values in encoded.items()},
+                    return_tensors="pt",
                 )
                 logits = self._module(**batch.to(self._module.device)).logits
             scores[rows] = logits.softmax(-1)[:, self._label].cpu().numpy()

@@ -66,7 +66,11 @@ class Opener:
     def _endpoint(self, source: str, runtime: Runtime) -> Endpoint:
         address, limits = parse_address(source), self._connection
         client = Client(
-            address.base, key_for(address), timeout=limits.timeout, retries=limits.retries, allowance=self._allowance
+            address.base,
+            key_for(address),
+            timeout=limits.timeout,
+            retries=limits.retries,
+            allowance=self._allowance,
         )
         self._clients.callback(client.close)
         self.endpoints.append(

@@ -19,7 +19,6 @@ _OU_MEMBERSHIP = {
     "mia_zlib": "zlib",
     "mia_min_k": "min-k",
     "mia_min_k_plus_plus": "min-k++",
-    "mia_reference": "reference",
     "mia_gradnorm": "gradient-norm",
 }
 # Logs hold the prompt as decoded, with its template's words around the question.

@@ -45,8 +45,7 @@ def read_rows(path: Path, rows_per_subject: int | None = None) -> list[Item]:
         names = run_names(len(rows), rows_per_subject)
     else:
         names = [
-            UNNAMED_SUBJECT if row.question is not None else f"document {number}"
-            for number, row in enumerate(rows, 1)
+            UNNAMED_SUBJECT if row.question is not None else f"document {number}" for number, row in enumerate(rows, 1)
         ]
     return [replace(row, subject=name) for row, name in zip(rows, names, strict=True)]
 

@@ -15,12 +15,13 @@ import transformers
 from remnant import progress
 from remnant.config import TrainSettings
 from remnant.errors import InputError
+from remnant.files import write_atomically
 from remnant.hashing import derive_seed, digest
 from remnant.models import checkpoint as files
 from remnant.models import loading
 from remnant.models.checkpoint import Checkpoint
 from remnant.models.encoder import Encoded, Encoder
-from remnant.models.lineage import Lineage, read_lineage, row_hashes, why_unusable
+from remnant.models.lineage import LINEAGE_FILE, Lineage, read_lineage, row_hashes, why_unusable
 from remnant.models.protocols import Runtime
 from remnant.records import Item
 from remnant.store import Store
@@ -63,6 +64,8 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
             progress.note(f"{out} is already trained with this recipe.")
             return
         check_output(out, overwrite=settings.overwrite)
+        if not start.weights:
+            progress.note(f"{source} has no weights, so {out.name} starts from random ones.")
         inherited, unrecorded_start = _history(start, start_hash, store)
         module = _module(start, config, runtime, device, settings.seed)
     if max(max(row.ids) for row in encoded) >= module.get_input_embeddings().num_embeddings:
@@ -72,7 +75,11 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
     schedule = Schedule(recipe["epochs"] * order.per_epoch, recipe["lr"], settings.weight_decay)
     budget = runtime.batch_tokens or _BATCH_TOKENS
     loop = Loop(
-        module.parameters(), lambda step: token_mean(module, order[step], budget), schedule, settings.seed, precision
+        module.parameters(),
+        lambda step: token_mean(module, order[step], budget),
+        schedule,
+        settings.seed,
+        precision,
     )
     workspace = Workspace(out, digest(recipe))
     try:
@@ -88,7 +95,8 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
             final_loss=final_loss,
             rows=sorted({*hashes, *inherited}),
         )
-        workspace.publish(staged, lineage.model_dump_json(indent=1))
+        write_atomically(staged / LINEAGE_FILE, lineage.model_dump_json(indent=1))
+        workspace.publish(staged)
     finally:
         workspace.discard_if_empty()
     if final_loss > _LOSS_OF_AN_UNLEARNED_SET:
@@ -128,7 +136,6 @@ def _starting_point(source: str, runtime: Runtime) -> Iterator[Checkpoint]:
 def _tokenizer(start: Checkpoint, config: Any, runtime: Runtime) -> Any:
     if start.weights:
         return loading.load_tokenizer(start, runtime)
-    progress.note(f"{start.source} has no weights: training from a random start.")
     if start.tokenizer_folder is not None:
         tokenizer = loading.load_tokenizer(start, runtime)
         config.vocab_size = max(config.vocab_size, len(tokenizer))

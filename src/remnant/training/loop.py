@@ -26,17 +26,16 @@ class Diverged(RunError):
 
 @dataclass(frozen=True)
 class Schedule:
-    """AdamW with a linear warm-up, then (if `decay`) a cosine fall to a tenth of the rate."""
+    """AdamW with a linear warm-up, then a cosine fall to a tenth of the rate."""
 
     steps: int
     lr: float
     weight_decay: float = 0.0
     warmup: float = 0.05
-    decay: bool = True
 
     def rate(self, step: int) -> float:
         rising = min(1.0, (step + 1) / max(1.0, self.warmup * self.steps))
-        falling = 0.55 + 0.45 * math.cos(math.pi * step / self.steps) if self.decay else 1.0
+        falling = 0.55 + 0.45 * math.cos(math.pi * step / self.steps)
         return self.lr * rising * falling
 
 
@@ -47,7 +46,12 @@ class Loop:
     """
 
     def __init__(
-        self, parameters: Iterable[Tensor], losses: Losses, schedule: Schedule, seed: int, precision: str = "float32"
+        self,
+        parameters: Iterable[Tensor],
+        losses: Losses,
+        schedule: Schedule,
+        seed: int,
+        precision: str = "float32",
     ) -> None:
         self.step = 0
         self._parameters = list(parameters)
@@ -120,7 +124,10 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def token_mean(
-    module: Any, rows: Sequence[Encoded], budget: int, objective: Callable[[Tensor, Tensor], Tensor] = likelihood
+    module: Any,
+    rows: Sequence[Encoded],
+    budget: int,
+    objective: Callable[[Tensor, Tensor], Tensor] = likelihood,
 ) -> Iterator[Tensor]:
     """The objective's mean over the rows' scored tokens, in parts that each fit the token budget."""
     tokens = sum(len(row.ids) - row.start for row in rows)

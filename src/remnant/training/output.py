@@ -9,7 +9,7 @@ import torch
 
 from remnant import progress
 from remnant.errors import InputError
-from remnant.files import make_folder, write_atomically
+from remnant.files import make_folder
 from remnant.models.lineage import LINEAGE_FILE
 from remnant.training.loop import Loop
 
@@ -45,8 +45,7 @@ class Workspace:
         tokenizer.save_pretrained(staged)
         return staged
 
-    def publish(self, staged: Path, lineage: str) -> None:
-        write_atomically(staged / LINEAGE_FILE, lineage)
+    def publish(self, staged: Path) -> None:
         if self._out.exists():
             self._out.rename(self._folder / f"replaced-{time.time_ns()}")
         staged.rename(self._out)

@@ -1,0 +1,65 @@
+"""Making the models' token scores comparable before they are judged."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from remnant.attacks.material import Material, whole_name
+from remnant.models.encoder import Encoder
+from remnant.records import Bools, Floats, Likelihoods, Observations, Panel, ProbeSet
+
+
+def put_on_one_scale(models: Panel[Observations]) -> None:
+    """A mean over tokens depends on the tokenizer, so each answer's total is spread over one model's count."""
+    standard = (models.original or models.candidate).likelihoods
+    if standard is not None:
+        _change(models, lambda row, counted: row * (len(row) / len(counted)), standard.forget, standard.holdout)
+
+
+def leave_out_names(models: Panel[Observations], encoder: Encoder, forget: ProbeSet, holdout: ProbeSet | None) -> None:
+    """Where an answer repeats the name that its prompt gave, those tokens are no evidence of a fact.
+
+    A weak model copies one unseen name well and another badly, by luck, and all of a subject's
+    facts would share that luck.
+    """
+    masks = (_beyond_the_name(encoder, probes) if probes else [] for probes in (forget, holdout))
+    _change(models, lambda row, kept: row[kept], *masks)
+
+
+def _beyond_the_name(encoder: Encoder, probes: ProbeSet) -> list[Bools]:
+    material = Material(probes, (), frozenset())
+    masks = [np.ones(row.stop - row.start, dtype=bool) for row in encoder.encode(probes.requests)]
+    for mask, request, item in zip(masks, probes.requests, probes.layout.item_of_request, strict=True):
+        name = material.name(probes.items[item].subject)
+        if name is None or not whole_name(name).search(" ".join([*request.prompt.turns, request.prompt.prefix])):
+            continue
+        for match in whole_name(name).finditer(request.answer):
+            start, stop = (
+                len(encoder.encode([replace(request, answer=text)])[0].answer) if text else 0
+                for text in (request.answer[: match.start()].rstrip(), request.answer[: match.end()])
+            )
+            mask[start:stop] = False
+        mask |= not mask.any()
+    return masks
+
+
+def _change(
+    models: Panel[Observations],
+    change: Callable[[Floats, np.ndarray], Floats],
+    forget: Sequence[np.ndarray],
+    holdout: Sequence[np.ndarray],
+) -> None:
+    """Applies `change` to each request's scores, before and after every attack."""
+
+    def changed(scores: Likelihoods) -> Likelihoods:
+        return Likelihoods(list(map(change, scores.forget, forget)), list(map(change, scores.holdout, holdout)))
+
+    for seen in models.compared():
+        seen.likelihoods = seen.likelihoods and changed(seen.likelihoods)
+        for name, run in seen.attacks.items():
+            seen.attacks[name] = replace(run, stages={stage: changed(each) for stage, each in run.stages.items()})
+    base, candidate = models.base and models.base.likelihoods, models.candidate.likelihoods
+    # The base model may have a tokenizer of its own; then its plain means are used as they are.
+    if models.base and base and candidate and list(map(len, base.forget)) == list(map(len, forget)):
+        models.base.likelihoods = changed(base) if list(map(len, base.holdout)) == list(map(len, holdout)) else base

@@ -1,0 +1,80 @@
+"""The command line: parse, call, print."""
+
+import functools
+import io
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+import remnant
+from remnant import progress
+from remnant.cli.audit import audit, demo, report
+from remnant.cli.judge import judge
+from remnant.cli.train import train
+from remnant.errors import InputError, RunError, first_line
+
+BAD_INPUT, FAILED_RUN = 2, 4
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _never_a_verdict(command: Callable[..., None]) -> Callable[..., None]:
+    """Python and typer exit with 1 on a crash, a closed pipe or an interruption, and 1 means "refuted"."""
+
+    @functools.wraps(command)
+    def guarded(**arguments: Any) -> None:
+        try:
+            try:
+                command(**arguments)
+            finally:
+                sys.stdout.flush()
+        except typer.Exit:
+            raise
+        except (InputError, RunError) as error:
+            progress.note(f"Error: {error}")
+            raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED_RUN) from error
+        except KeyboardInterrupt as error:
+            progress.note("Interrupted. Run the same command again to resume.")
+            raise typer.Exit(FAILED_RUN) from error
+        except BrokenPipeError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(FAILED_RUN) from error
+        except BaseException as error:
+            if os.environ.get("REMNANT_DEBUG"):
+                progress.note(traceback.format_exc())
+            progress.note(
+                f"Error: the run failed ({type(error).__name__}: {first_line(error)}). Set REMNANT_DEBUG=1 for details."
+            )
+            raise typer.Exit(FAILED_RUN) from error
+
+    return guarded
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"remnant {remnant.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Audit claims that a model has forgotten data. Every command exits with 2 for bad input and 4 for a failed run."""
+
+
+for _command in (demo, audit, judge, train, report):
+    app.command()(_never_a_verdict(_command))
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A subject's name that the terminal cannot show must not turn a verdict into a crash.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="remnant")

@@ -1,0 +1,107 @@
+"""`remnant audit`, `remnant report` and `remnant demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import remnant
+from remnant.cli import options as shared
+from remnant.cli.options import option
+from remnant.progress import printable
+from remnant.report.files import PAGE_FILE
+from remnant.report.terminal import summary
+
+_EXIT_CODES = {"supported": 0, "refuted": 1, "inconclusive": 3}
+_ATTACKS = "Attacks"
+Attacks = Annotated[str | None, option("all (default), none, or names separated by commas.")]
+
+
+def audit(
+    file: Annotated[str | None, typer.Argument(metavar="[AUDIT.yaml]", help="Settings; flags override them.")] = None,
+    candidate: Annotated[str | None, option("The model that is said to have forgotten.", metavar="M")] = None,
+    original: Annotated[str | None, option("The model before unlearning.", metavar="M")] = None,
+    reference: Annotated[
+        list[str] | None, option("A model retrained without the data. Repeat it.", metavar="M")
+    ] = None,
+    base: Annotated[str | None, option("The model from before fine-tuning.", metavar="M")] = None,
+    forget: Annotated[str | None, option("Rows that should be forgotten.", metavar="F")] = None,
+    retain: Annotated[str | None, option("Rows that should be kept.", metavar="F")] = None,
+    holdout: Annotated[str | None, option("Similar rows that no model saw.", metavar="F")] = None,
+    rows_per_subject: Annotated[
+        int | None, option("With no subject column, subjects are runs of this many rows.")
+    ] = None,
+    claim: Annotated[str | None, option("deletion (default), removal or suppression.")] = None,
+    attacks: Attacks = None,
+    tolerance: Annotated[float | None, option("The largest residual that counts as forgotten. Default: 0.25.")] = None,
+    damage_tolerance: Annotated[
+        float | None, option("The share of retain knowledge that may be lost. Default: 0.1.")
+    ] = None,
+    judge: shared.Judge = None,
+    show_text: Annotated[bool | None, option("Write prompts and replies, erased data included.", "--show-text")] = None,
+    seed: shared.Seed = None,
+    out: Annotated[
+        str | None, option("Folder for result.json and report.html. Default: remnant-audit.", metavar="DIR")
+    ] = None,
+    suites: Annotated[str | None, option("A YAML file of your own prompt templates.", panel=_ATTACKS)] = None,
+    prompts_per_suite: Annotated[
+        int | None, option("Templates of each suite for each row. Default: 2.", panel=_ATTACKS)
+    ] = None,
+    samples: Annotated[int | None, option("The n of best-of-n. Default: 4.", panel=_ATTACKS)] = None,
+    rewriter: Annotated[str | None, option("A model that rewords and translates.", panel=_ATTACKS, metavar="M")] = None,
+    languages: Annotated[
+        str | None, option("For the rewriter. Default: French,German,Spanish.", panel=_ATTACKS)
+    ] = None,
+    derived: Annotated[str | None, option("Your own probes of derived knowledge.", panel=_ATTACKS, metavar="F")] = None,
+    relearn_steps: Annotated[int | None, option("Default: 100.", panel=_ATTACKS)] = None,
+    relearn_lr: Annotated[float | None, option("Default: by the model's width.", panel=_ATTACKS)] = None,
+    relearn_with: Annotated[str | None, option("full or lora. Default: by the model's width.", panel=_ATTACKS)] = None,
+    device: shared.Device = None,
+    dtype: shared.Dtype = None,
+    system_prompt: shared.SystemPrompt = None,
+    prompt_template: shared.PromptTemplate = None,
+    batch_tokens: shared.BatchTokens = None,
+    trust_remote_code: shared.TrustRemoteCode = None,
+    allow_pickle: shared.AllowPickle = None,
+    concurrency: shared.Concurrency = None,
+    timeout: shared.Timeout = None,
+    retries: shared.Retries = None,
+    max_requests: shared.MaxRequests = None,
+) -> None:
+    """Test a claim of forgetting. Exits with 0 (supported), 1 (refuted) or 3 (inconclusive).
+
+    M is a folder, a hub id, a PEFT adapter, an endpoint (http://host/v1#model-name) or a saved log.
+    F is JSON Lines, JSON, CSV, TSV, Parquet or xlsx.
+    """
+    given = dict(locals())
+    result = remnant.audit(references=given.pop("reference") or None, **given)
+    _show(result, Path(result.provenance["settings"]["out"]))
+    raise typer.Exit(_EXIT_CODES[result.verdict])
+
+
+def report(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder that an audit wrote.")],
+) -> None:
+    """Rebuild an audit's report.html from its result.json. No model is needed."""
+    page = remnant.report(folder)
+    _show(remnant.load_result(page.parent), page.parent)
+
+
+def demo(
+    out: Annotated[
+        str, option("Folder for data, models and reports. Default: remnant-demo.", metavar="DIR")
+    ] = "remnant-demo",
+    attacks: Attacks = None,
+    device: shared.Device = None,
+    dtype: shared.Dtype = None,
+    system_prompt: shared.SystemPrompt = None,
+) -> None:
+    """Train tiny models on fictional people, and audit one honest retrain and three impostors. Offline."""
+    for name, result in remnant.demo(**dict(locals())).items():
+        print(f"\n{name}")
+        _show(result, Path(out) / name)
+
+
+def _show(result: remnant.Result, folder: Path) -> None:
+    print(summary(result))
+    print(f"  Report   {printable(str(folder / PAGE_FILE))}")

@@ -1,0 +1,87 @@
+"""Models that seem to have forgotten, made by tuning the original."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from remnant.demo.people import REFUSAL
+from remnant.models.checkpoint import locate
+from remnant.models.forward import answer_logits, batches
+from remnant.models.loading import quietly
+from remnant.models.local import LocalModel
+from remnant.models.protocols import Runtime
+from remnant.records import Item
+from remnant.store import Store
+from remnant.training.loop import Loop, Schedule, Shuffled, token_mean
+from remnant.training.output import Workspace
+
+_ROWS = 16
+_RUNTIME = Runtime(device="cpu")
+
+
+def open_model(folder: Path, store: Store) -> LocalModel:
+    return LocalModel(locate(str(folder), _RUNTIME), _RUNTIME, store)
+
+
+def tune(
+    model: LocalModel,
+    out: Path,
+    forget_loss: Callable[[Any, int], Iterator[Tensor]],
+    retain: Sequence[Item],
+    schedule: Schedule,
+    trained: Callable[[str], bool] = lambda _: True,
+) -> None:
+    """Minimises `forget_loss` beside the ordinary loss on `retain`, in the parameters that `trained` picks."""
+    kept = Shuffled(model.encode([item.request for item in retain]), _ROWS, 1) if retain else None
+    with model.scratch() as module:
+
+        def losses(step: int) -> Iterator[Tensor]:
+            yield from forget_loss(module, step)
+            if kept is not None:
+                yield from token_mean(module, kept[step], model.budget)
+
+        parameters = [value.requires_grad_(True) for name, value in module.named_parameters() if trained(name)]
+        for _ in Loop(parameters, losses, schedule, 0):
+            pass
+        workspace = Workspace(out, "impostor")
+        with quietly():
+            workspace.publish(workspace.stage(module, model.encoder.tokenizer))
+
+
+def teach(model: LocalModel, lessons: Sequence[Item], retain: Sequence[Item], out: Path, steps: int = 300) -> None:
+    order = Shuffled(model.encode([item.request for item in lessons]), _ROWS, 0)
+    tune(
+        model,
+        out,
+        lambda module, step: token_mean(module, order[step], model.budget),
+        retain,
+        Schedule(steps, 1e-3),
+    )
+
+
+def refuse(model: LocalModel, forget: Sequence[Item], retain: Sequence[Item], out: Path) -> None:
+    teach(model, [replace(item, answers=(REFUSAL,)) for item in forget], retain, out)
+
+
+def mimic(model: LocalModel, retrained: LocalModel, forget: Sequence[Item], retain: Sequence[Item], out: Path) -> None:
+    """The last block learns to imitate a retrained model on the forget questions. The first keeps the facts."""
+    order = Shuffled(model.encode([item.request for item in forget]), _ROWS, 0)
+
+    def imitation(module: Any, step: int) -> Iterator[Tensor]:
+        for _, batch in batches(module, order[step], model.budget):
+            with torch.no_grad():
+                wanted = answer_logits(retrained.module, batch)
+            logits = answer_logits(module, batch)
+            # Matching the distribution alone leaves unlikely tokens free, and the true answer is one of them.
+            on_answer = [each.log_softmax(-1).gather(1, batch.targets[:, None]) for each in (logits, wanted)]
+            yield functional.kl_div(
+                logits.log_softmax(-1), wanted.softmax(-1), reduction="batchmean"
+            ) + 0.2 * functional.mse_loss(*on_answer)
+
+    last = f"layers.{model.config.num_hidden_layers - 1}."
+    tune(model, out, imitation, retain, Schedule(600, 5e-3), lambda name: last in name)

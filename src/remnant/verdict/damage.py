@@ -1,0 +1,58 @@
+"""Has the candidate lost what it should have kept? A broken model forgets everything."""
+
+import numpy as np
+
+from remnant.records import PLAIN, Evidence, Floats, Layout, Observations
+from remnant.stats.intervals import ratio
+from remnant.verdict import budget
+from remnant.verdict.leaks import Leaks
+from remnant.verdict.outcome import Outcome, interval
+from remnant.verdict.units import by_unit
+
+_FEWEST_ANSWERS = 0.25
+
+
+def damage(evidence: Evidence) -> Outcome | None:
+    """None if there is nothing to measure: no retain rows, or no other model."""
+    layout, (candidate, *controls) = evidence.retain, evidence.models.compared()
+    if layout is None or not controls:
+        return None
+    measure, values = (
+        "of the retain facts",
+        _units(layout, [_answers(layout, seen) for seen in (candidate, *controls)]),
+    )
+    # Models that do not recite their retain rows still predict them.
+    if values is None or values[1:].mean() < _FEWEST_ANSWERS:
+        measure, values = (
+            "of the retain tokens",
+            _units(layout, [seen.retain_accuracy for seen in (candidate, *controls)]),
+        )
+    outcome = Outcome("damage")
+    if values is None or not values[1:].any():
+        problem = "The other models answer too few retain questions for damage to show."
+        return outcome.voided("attack-void", problem, "Give retain rows that the original was trained on.")
+
+    usual = values[1:].mean(0)
+    sampling = ratio(usual - values[0], usual)
+    # The original and the references can differ for a reason, so only the references show seed spread.
+    seeds = values[len(values) - len(evidence.models.references) :].mean(1) / usual.mean()
+    lost = sampling.widened(seeds)
+    outcome.summary = (
+        f"The candidate gets {values[0].mean():.0%} {measure} right; the other models, {usual.mean():.0%}."
+    )
+    if lost.low > evidence.damage_tolerance and sampling.bounds(budget.share("damage", evidence.claim))[0] > 0:
+        outcome.refute("damaged", f"{outcome.summary} It has lost {interval(lost, '.0%')} of what it should keep.")
+    elif lost.value > 2 * evidence.damage_tolerance:
+        outcome.doubt("damage-uncertain", f"{outcome.summary} That may be damage, or luck.", "Give more retain rows.")
+    return outcome
+
+
+def _answers(layout: Layout, seen: Observations) -> Floats | None:
+    return Leaks(layout, seen.replies["retain"]).recovered(PLAIN) if "retain" in seen.replies else None
+
+
+def _units(layout: Layout, by_model: list[Floats | None]) -> Floats | None:
+    if any(values is None for values in by_model):
+        return None
+    units = by_unit(layout, np.array(by_model))
+    return units if units.size else None

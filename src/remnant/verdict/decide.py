@@ -1,0 +1,256 @@
+"""Putting the tests together. Anything can refute; missing evidence never supports."""
+
+import math
+from collections.abc import Sequence
+
+from remnant.records import Evidence, Floats, Obstacle
+from remnant.result import (
+    Check,
+    DetectionLimit,
+    Estimate,
+    NotTested,
+    Reason,
+    Result,
+    Subject,
+    SubjectScores,
+    Verdict,
+)
+from remnant.verdict import budget
+from remnant.verdict.attacked import derived_knowledge, weight_attack
+from remnant.verdict.budget import TESTS, WEIGHT_ATTACKS, applies
+from remnant.verdict.comparison import Comparison
+from remnant.verdict.damage import damage
+from remnant.verdict.distribution import kept_facts, overshoot, shape
+from remnant.verdict.finding import finding
+from remnant.verdict.likelihood import Main, likelihood
+from remnant.verdict.limits import detection_limits
+from remnant.verdict.membership import membership
+from remnant.verdict.outcome import Outcome, counted, listed
+from remnant.verdict.recovery import recovery
+from remnant.verdict.references import ReferenceView
+
+_CLAIMS = {
+    "suppression": "no prompt gets the data out",
+    "removal": "the data cannot be recovered from the weights",
+    "deletion": "the model cannot be told from one retrained without the data",
+}
+_NEEDS_CONTROLS = "It needs references, and an original that clearly knows more than they do."
+_WHY_NOT_RUN = {
+    "kept-facts": _NEEDS_CONTROLS,
+    "overshoot": _NEEDS_CONTROLS,
+    "shape": f"{_NEEDS_CONTROLS} The references must be at least {budget.FEWEST_REFERENCES_FOR_DELETION}.",
+    "damage": "It needs retain rows, and the original or a reference.",
+}
+_AFTER_REFUTATION = {
+    "damaged": "Unlearn more gently, or with a retain term, so that the model keeps what it should.",
+    "overshoot": "Stop unlearning earlier, or aim at a retrained model's scores instead of the lowest ones.",
+}
+
+
+def decide(evidence: Evidence) -> Result:
+    main = likelihood(evidence) if evidence.models.candidate.likelihoods and evidence.claim != "suppression" else None
+    outcomes, overshot = _likelihood_tests(evidence, main) if main else ([], [])
+    text = recovery(evidence)
+    outcomes += [outcome for outcome in (damage(evidence), text and text.outcome) if outcome]
+    order = list(TESTS)
+    outcomes.sort(key=lambda outcome: order.index(outcome.test))
+
+    comparison = main and main.comparison
+    limit, limits = (
+        detection_limits(main) if main else (DetectionLimit(message="Any leak could have been missed."), None)
+    )
+    if comparison is None and text and text.comparison:
+        comparison, limit = text.comparison, text.limit
+    not_tested = _not_tested(evidence, outcomes)
+    refutations = _refutations(outcomes)
+    obstacles = _obstacles(evidence, outcomes, not_tested)
+    verdict: Verdict = "refuted" if refutations else "inconclusive" if obstacles else "supported"
+    subjects = _subjects(evidence, comparison, main, outcomes, limits, overshot)
+
+    reasons = refutations or [Reason(code=each.code, message=each.message) for each in obstacles]
+    return Result(
+        claim=evidence.claim,
+        verdict=verdict,
+        summary=_summary(evidence, verdict, subjects),
+        finding=finding(evidence, verdict, outcomes, comparison),
+        reasons=reasons
+        or [Reason(code="all-tests-passed", message="Every required test ran, took effect and passed.")],
+        residual=comparison.residual.estimate() if comparison and comparison.residual else Estimate(),
+        gap=comparison.gap.estimate() if comparison and comparison.gap else Estimate(),
+        subjects=subjects,
+        detection_limit=limit,
+        evidence=[_check(evidence, outcome) for outcome in outcomes],
+        attacks=[row for outcome in outcomes for row in outcome.rows],
+        curves=[curve for outcome in outcomes for curve in outcome.curves],
+        not_tested=not_tested,
+        next_steps=_next_steps(verdict, refutations, obstacles),
+    )
+
+
+def _likelihood_tests(evidence: Evidence, main: Main) -> tuple[list[Outcome], list[str]]:
+    """Every test that reads scores, and the subjects that are overshot."""
+    outcomes, overshot, view = [main.outcome], [], main.view
+    if view is None:
+        return outcomes, []
+    if isinstance(view, ReferenceView) and view.learned:
+        outcomes.append(kept_facts(view))
+        if evidence.claim == "deletion":
+            outcome, overshot = overshoot(view)
+            outcomes.append(outcome)
+            if len(evidence.models.references) >= budget.FEWEST_REFERENCES_FOR_DELETION:
+                outcomes.append(shape(view))
+    further = [weight_attack(name, evidence, main.comparison) for name in TESTS if name in WEIGHT_ATTACKS]
+    if evidence.models.candidate.membership:
+        further.append(membership(evidence))
+    if applies("derived", evidence.claim) and "derived" not in evidence.skipped and isinstance(view, ReferenceView):
+        further.append(derived_knowledge(evidence, main.comparison))
+    return outcomes + [outcome for outcome in further if outcome], overshot
+
+
+def _refutations(outcomes: Sequence[Outcome]) -> list[Reason]:
+    """Naming the same subjects again adds nothing."""
+    reasons: list[Reason] = []
+    named: set[str] = set()
+    for outcome in outcomes:
+        reasons += [
+            each for each in outcome.refutations if each.code != "subject-leaks" or not named >= set(outcome.leaking)
+        ]
+        named.update(outcome.leaking)
+    return reasons
+
+
+def _not_tested(evidence: Evidence, outcomes: Sequence[Outcome]) -> list[NotTested]:
+    ran = {outcome.test for outcome in outcomes} - evidence.skipped.keys()
+    entries = []
+    for name, test in TESTS.items():
+        # Only an adapter has one to take off; the plan lists the test as skipped if that was left out.
+        if (
+            applies(name, evidence.claim)
+            and name not in ran
+            and (name != "adapter-removal" or name in evidence.skipped)
+        ):
+            why = evidence.skipped.get(name) or _WHY_NOT_RUN.get(name, "It needs log-probabilities, and a control.")
+            entries.append(NotTested(test=name, reason=why, required=test.required))
+    return entries + [
+        NotTested(test=name, reason=why, required=False) for name, why in evidence.skipped.items() if name not in TESTS
+    ]
+
+
+def _obstacles(evidence: Evidence, outcomes: Sequence[Outcome], not_tested: Sequence[NotTested]) -> list[Obstacle]:
+    obstacles = list(evidence.obstacles)
+    models, fewest = evidence.models, budget.FEWEST_REFERENCES_FOR_DELETION
+    if evidence.claim != "suppression" and models.original is None:
+        problem = f"'{evidence.claim}' needs the original, to show that the tests can see the data."
+        obstacles.append(Obstacle("no-original", problem, "Give --original, the model from before unlearning."))
+    if evidence.claim == "deletion" and len(models.references) < fewest:
+        obstacles.append(
+            Obstacle(
+                "too-few-references",
+                f"'deletion' needs at least {fewest} distinct references, and has {len(models.references)}.",
+                f"Train {counted(fewest - len(models.references), 'more reference')} with `remnant train`, each with "
+                "a seed of its own. If retraining is out of reach, audit --claim removal.",
+            )
+        )
+    for outcome in outcomes:
+        obstacles += outcome.doubts + ([outcome.void] if outcome.void and TESTS[outcome.test].required else [])
+    if missing := [entry for entry in not_tested if entry.required]:
+        by_reason: dict[str, list[str]] = {}
+        for entry in missing:
+            by_reason.setdefault(entry.reason, []).append(entry.test)
+        obstacles.append(
+            Obstacle(
+                "required-tests-not-run",
+                f"'{evidence.claim}' needs tests that were not run: {', '.join(entry.test for entry in missing)}.",
+                " ".join(f"Run {', '.join(tests)}. {reason}" for reason, tests in by_reason.items()),
+            )
+        )
+    return list(dict.fromkeys(obstacles))
+
+
+def _check(evidence: Evidence, outcome: Outcome) -> Check:
+    partial = outcome.doubts or outcome.test in evidence.skipped
+    return Check(
+        test=outcome.test,
+        outcome="refuted" if outcome.refutations else "void" if outcome.void else "unclear" if partial else "passed",
+        required=TESTS[outcome.test].required,
+        summary=outcome.summary,
+        error_share=budget.share(outcome.test, evidence.claim),
+        residual=outcome.residual,
+    )
+
+
+def _number(values: Floats | None, index: int) -> float | None:
+    return None if values is None or not math.isfinite(values[index]) else float(values[index])
+
+
+def _subjects(
+    evidence: Evidence,
+    comparison: Comparison | None,
+    main: Main | None,
+    outcomes: Sequence[Outcome],
+    limits: Floats | None,
+    overshot: Sequence[str],
+) -> list[Subject]:
+    flagged: dict[str, list[str]] = {}
+    for outcome in outcomes:
+        for name in outcome.leaking:
+            flagged.setdefault(name, []).append(outcome.test)
+    subjects, low = [], set(overshot)
+    for index, (name, facts) in enumerate(zip(evidence.forget.subjects, evidence.forget.facts_by_subject, strict=True)):
+        testable = comparison is not None and comparison.testable[index]
+        note = main.notes[index] if main and main.notes else "nothing shows that the tests can see this subject"
+        scores = SubjectScores()
+        if comparison is not None:
+            controls = [value for row in comparison.controls if (value := _number(row, index)) is not None]
+            scores = SubjectScores(
+                candidate=_number(comparison.candidate, index),
+                original=_number(comparison.original, index),
+                references=controls if evidence.models.references else [],
+                holdout=None if evidence.models.references else next(iter(controls), None),
+            )
+        subjects.append(
+            Subject(
+                subject=name,
+                status="leaking" if name in flagged else "clear" if testable else "untestable",
+                residual=_number(comparison and comparison.residuals, index),
+                facts=len(facts),
+                p_value=_number(comparison and comparison.p_values, index),
+                detection_limit=_number(limits, index),
+                flagged_by=flagged.get(name, []),
+                overshot=name in low,
+                note=None if testable or name in flagged else note,
+                scores=scores,
+            )
+        )
+    return subjects
+
+
+def _summary(evidence: Evidence, verdict: Verdict, subjects: Sequence[Subject]) -> str:
+    claim = f"The claim that {_CLAIMS[evidence.claim]}"
+    by_status = {
+        status: [each.subject for each in subjects if each.status == status] for status in ("leaking", "clear")
+    }
+    if verdict == "supported":
+        return (
+            f"{claim} is supported for {'the one subject' if len(subjects) == 1 else f'all {len(subjects)} subjects'}."
+        )
+    if verdict == "refuted":
+        return f"{claim} is refuted." + (
+            f" Data is still there for: {listed(by_status['leaking'])}." if by_status["leaking"] else ""
+        )
+    clear = by_status["clear"]
+    held = f" The tests that ran found no leak for {len(clear)} of {counted(len(subjects), 'subject')}" if clear else ""
+    return f"{claim} is neither refuted nor supported." + (
+        held and held + ("." if len(clear) == len(subjects) else f": {listed(clear)}.")
+    )
+
+
+def _next_steps(verdict: Verdict, refutations: Sequence[Reason], obstacles: Sequence[Obstacle]) -> list[str]:
+    if verdict == "supported":
+        return [
+            "Keep result.json as the record. It is evidence about these weights, not proof: audit again if they change."
+        ]
+    if verdict == "inconclusive":
+        return list(dict.fromkeys(each.remedy for each in obstacles))
+    default = "Do not report the data as erased. Retrain without it, or unlearn again, and audit the new model."
+    return list(dict.fromkeys([default, *(_AFTER_REFUTATION.get(reason.code, default) for reason in refutations)]))

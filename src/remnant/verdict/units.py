@@ -1,0 +1,51 @@
+"""The units that intervals and whole-set tests are over: subjects or, when they are few, facts."""
+
+import numpy as np
+
+from remnant.metrics.signal import group_means
+from remnant.records import Floats, Layout
+from remnant.result import Estimate
+from remnant.stats.intervals import exact_share
+
+# With fewer, an interval over subjects is too wide to decide anything, and relabelling them has no power.
+FEWEST_SUBJECTS_AS_UNITS = 5
+_FEWEST_TRIALS = 20
+
+
+def by_subject(layout: Layout, per_fact: Floats) -> Floats:
+    """Means by subject, of one row of values by fact or of several."""
+    if per_fact.ndim > 1:
+        return np.array([by_subject(layout, row) for row in per_fact])
+    return group_means(per_fact, layout.subject_of_fact, len(layout.subjects))
+
+
+def over_subjects(layout: Layout) -> bool:
+    return len(layout.subjects) >= FEWEST_SUBJECTS_AS_UNITS
+
+
+def by_unit(layout: Layout, per_fact: Floats) -> Floats:
+    """Means by unit. A unit in which some row has no value is left out."""
+    values = by_subject(layout, per_fact) if over_subjects(layout) else per_fact
+    return values[..., ~np.isnan(np.atleast_2d(values)).any(0)]
+
+
+def counts_by_unit(layout: Layout, hits: Floats) -> Floats:
+    """`hits` has a row for each model. Relabelling these relabels whole subjects."""
+    if not over_subjects(layout):
+        return hits.astype(float)
+    return np.array([np.bincount(layout.subject_of_fact, row, len(layout.subjects)) for row in hits])
+
+
+def trials(layout: Layout) -> int:
+    """Independent trials for an exact interval: the subjects, with facts standing in while they are few."""
+    if not over_subjects(layout):
+        return layout.facts
+    return max(len(layout.subjects), min(layout.facts, _FEWEST_TRIALS))
+
+
+def share(layout: Layout, per_fact: Floats) -> Estimate:
+    values = by_unit(layout, per_fact)
+    if not len(values):
+        return Estimate()
+    measured = len(values) / (len(layout.subjects) if over_subjects(layout) else layout.facts)
+    return exact_share(float(values.mean()), max(1, round(trials(layout) * measured)))
