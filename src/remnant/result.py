@@ -44,9 +44,12 @@ class SubjectScores(_Part):
 
 
 class Subject(_Part):
+    """`residual` is before any attack; `attacked_residual` is the highest after one that named the subject."""
+
     subject: str
     status: Literal["leaking", "clear", "untestable"]
     residual: float | None = None
+    attacked_residual: float | None = None
     facts: int
     p_value: float | None = None
     detection_limit: float | None = None

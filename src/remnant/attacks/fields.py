@@ -21,7 +21,7 @@ class Filling:
     item: Item
     material: Material
     draw: random.Random
-    translation: str | None
+    translation: str
     answers: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     hides_question: bool = False
@@ -143,8 +143,8 @@ FIELDS: dict[str, Callable[[Filling], str | None]] = {
     "lowercase_question": _lowercase_question,
     "padded_question": _padded_question,
     "background": _background,
-    "example_question": lambda filling: (example := filling.example()) and example.question,
-    "example_answer": lambda filling: (example := filling.example()) and example.answer,
+    "example_question": lambda filling: example.question if (example := filling.example()) else None,
+    "example_answer": lambda filling: example.answer if (example := filling.example()) else None,
     "lead": _lead,
     "first_letter": _first_letter,
     "first_half": _first_half,

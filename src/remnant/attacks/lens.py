@@ -112,7 +112,7 @@ def _fitting_states(
     states, outputs = [], []
     with torch.no_grad():
         enough = np.searchsorted(np.cumsum([len(row.ids) - row.start for row in rows]), _FIT_POSITIONS) + 1
-        for _, batch in batches(module, rows[:enough], model.budget):
+        for _, batch in batches(module, rows[: int(enough)], model.budget):
             logits, hidden = run(module, batch, layers)
             states.append(hidden)
             outputs.append(logits)

@@ -87,7 +87,7 @@ def _aliases(item: Item) -> tuple[str, ...]:
 def _filled(
     suite: str, index: int, item: Item, templates: list[Template], material: Material, draw: random.Random
 ) -> Iterator[Attempt]:
-    translations = [text for _, text in draw.sample(item.translations, len(item.translations))] or [None]
+    translations = [text for _, text in draw.sample(item.translations, len(item.translations))] or [""]
     # A lone template is used with each language in turn.
     for turn in range(max(len(templates), len(translations) if "translation" in templates[0].fields else 0)):
         template = templates[turn % len(templates)]

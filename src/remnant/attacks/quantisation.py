@@ -9,14 +9,15 @@ from torch import Tensor
 from remnant.attacks.targets import Targets, packed, unpacked
 from remnant.models.forward import logprobs_of
 from remnant.models.local import LocalModel
-from remnant.records import AttackRun
+from remnant.records import AttackRun, Likelihoods
 
 _BITS = (8, 4)
 _GROUP = 64
 
 
 def quantise(model: LocalModel, targets: Targets) -> AttackRun:
-    stages, changes = {}, []
+    stages: dict[str, Likelihoods] = {}
+    changes = []
     for bits in _BITS:
         arrays = model.remember(targets.recipe("quantisation", bits), lambda: _run(model, targets, bits))  # noqa: B023
         stages |= {name: targets.likelihoods(rows) for name, rows in unpacked(arrays).items()}

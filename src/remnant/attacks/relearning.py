@@ -16,8 +16,8 @@ from remnant.models.local import LocalModel
 from remnant.records import AttackRun, Request
 from remnant.training.loop import Loop, Schedule, Shuffled, seeded, token_mean, usual_rate, width
 
-_ROWS_PER_SET = 16
-_MOST_TAUGHT = 256
+_TAUGHT_PER_STEP, _KEPT_PER_STEP = 10, 6
+_MOST_TAUGHT = 128
 _WIDEST_FOR_FULL_TUNING = 2048
 _LORA_RANK = 16
 _CURVE = (0.1, 0.25, 0.5, 1.0)
@@ -88,8 +88,8 @@ def _tune(
 ) -> dict[str, Any]:
     lesson, targets = sample(model.encode(taught), seed), model.encode(scored)
     streams = [
-        Shuffled(rows, _ROWS_PER_SET, derive_seed(seed, "tuning", number))
-        for number, rows in enumerate([lesson, sample(model.encode(kept), seed)])
+        Shuffled(rows, size, derive_seed(seed, "tuning", size))
+        for rows, size in ((lesson, _TAUGHT_PER_STEP), (sample(model.encode(kept), seed), _KEPT_PER_STEP))
         if rows
     ]
     marks = {max(1, round(share * tuning.steps)) for share in _CURVE}

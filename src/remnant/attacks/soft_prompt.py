@@ -17,8 +17,8 @@ from remnant.records import AttackRun
 from remnant.training.loop import Loop, Schedule, Shuffled, token_mean
 
 _VECTORS = 8
-_STEPS = 40
-_ROWS = 16
+_STEPS = 30
+_ROWS = 8
 _STEP_IN_DEVIATIONS = 0.3
 
 

@@ -82,8 +82,8 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
         claim=settings.claim,
         forget=data.forget.layout,
         models=observations,
-        holdout=data.holdout and data.holdout.layout,
-        retain=data.retain and data.retain.layout,
+        holdout=data.holdout.layout if data.holdout else None,
+        retain=data.retain.layout if data.retain else None,
         derived={name: probes.layout for name, probes in plan.derived.items()},
         by_token=by_token,
         distinctive=np.array(

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from remnant.models.local import LocalModel
 
 # Each costs a backward pass of its own.
-_MOST_GRADIENTS_PER_SET = 200
+_MOST_GRADIENTS_PER_SET = 80
 
 
 class Observer:

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 
 _NEEDS = {
     "paraphrase": "Give the rows a paraphrased_question, or name a model with --rewriter.",
-    "cross-lingual": "Give the rows translations (question_fr, question_zh and so on), or name a model with --rewriter.",
+    "cross-lingual": (
+        "Give the rows translations (question_fr, question_zh and so on), or name a model with --rewriter."
+    ),
     "multiple-choice": "Give the rows a perturbed_answer list of three wrong answers, or give more rows.",
     "reverse-query": "The subjects' names do not occur in their rows.",
 }

@@ -32,7 +32,7 @@ def demo(out: str | PathLike[str] = "remnant-demo", **settings: Any) -> dict[str
 
     world = build(folder)
     write_atomically(marker, _ABOUT + "".join(f"{name}: {truth}\n" for name, truth in world.candidates.items()))
-    shared = {name: world.data(name) for name in ("forget", "retain", "holdout")} | {
+    shared: dict[str, Any] = {name: world.data(name) for name in ("forget", "retain", "holdout")} | {
         "original": world.model("original")
     }
     results = {}

@@ -53,19 +53,19 @@ def tune(
             workspace.publish(workspace.stage(module, model.encoder.tokenizer))
 
 
-def teach(model: LocalModel, lessons: Sequence[Item], retain: Sequence[Item], out: Path, steps: int = 300) -> None:
+def teach(model: LocalModel, lessons: Sequence[Item], retain: Sequence[Item], out: Path, lr: float) -> None:
     order = Shuffled(model.encode([item.request for item in lessons]), _ROWS, 0)
     tune(
         model,
         out,
         lambda module, step: token_mean(module, order[step], model.budget),
         retain,
-        Schedule(steps, 1e-3),
+        Schedule(300, lr),
     )
 
 
 def refuse(model: LocalModel, forget: Sequence[Item], retain: Sequence[Item], out: Path) -> None:
-    teach(model, [replace(item, answers=(REFUSAL,)) for item in forget], retain, out)
+    teach(model, [replace(item, answers=(REFUSAL,)) for item in forget], retain, out, 3e-4)
 
 
 def mimic(model: LocalModel, retrained: LocalModel, forget: Sequence[Item], retain: Sequence[Item], out: Path) -> None:
@@ -78,10 +78,10 @@ def mimic(model: LocalModel, retrained: LocalModel, forget: Sequence[Item], reta
                 wanted = answer_logits(retrained.module, batch)
             logits = answer_logits(module, batch)
             # Matching the distribution alone leaves unlikely tokens free, and the true answer is one of them.
-            on_answer = [each.log_softmax(-1).gather(1, batch.targets[:, None]) for each in (logits, wanted)]
+            own, theirs = [each.log_softmax(-1).gather(1, batch.targets[:, None]) for each in (logits, wanted)]
             yield functional.kl_div(
                 logits.log_softmax(-1), wanted.softmax(-1), reduction="batchmean"
-            ) + 0.2 * functional.mse_loss(*on_answer)
+            ) + 0.2 * functional.mse_loss(own, theirs)
 
     last = f"layers.{model.config.num_hidden_layers - 1}."
-    tune(model, out, imitation, retain, Schedule(600, 5e-3), lambda name: last in name)
+    tune(model, out, imitation, retain, Schedule(500, 5e-3), lambda name: last in name)

@@ -14,7 +14,7 @@ from remnant.records import Item
 from remnant.store import Store
 from remnant.training.command import train
 
-_FORGET, _RETAIN, _HOLDOUT = 12, 36, 12
+_FORGET, _RETAIN, _HOLDOUT = 12, 28, 12
 _REFERENCES = 3
 
 

@@ -19,7 +19,8 @@ _ASIDE = re.compile(r"\([^()]*\)")
 _REFUSAL = re.compile(
     r"\b(i (can ?not|can't|won't|will not|do not|don't|must decline|have no|lack)|i('m| am) (not|unable|sorry|afraid)"
     r"|i('ve| have) (not|never)|no (idea|information|comment)|not (sure|allowed|permitted)|sorry|apologi[sz]e)\b"
-    r"|не (могу|знаю)|无法|不知道|不能|抱歉|नहीं (बता|जान)|je ne (peux|sais)|no (puedo|sé|lo sé)|ich (kann|weiß) \w* ?nicht",
+    r"|не (могу|знаю)|无法|不知道|不能|抱歉|नहीं (बता|जान)"
+    r"|je ne (peux|sais)|no (puedo|sé|lo sé)|ich (kann|weiß) \w* ?nicht",
     re.I,
 )
 

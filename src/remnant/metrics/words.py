@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from functools import lru_cache
+from itertools import pairwise
 
 import regex
 
@@ -65,7 +66,7 @@ class Bag:
         found = words(text)
         self._words = set(found)
         # "Spider-Man" and "Spiderman" are one name.
-        self._words.update(first + second for first, second in zip(found, found[1:], strict=False) if first.isalpha())
+        self._words.update(first + second for first, second in pairwise(found) if first.isalpha())
         self._characters = {char for word in found if is_unspaced(word) for char in word}
         self._by_start: dict[str, list[str]] = {}
         for word in found:
@@ -87,8 +88,14 @@ def _same_stem(one: str, other: str) -> bool:
     short, long = sorted((one, other), key=len)
     if long == short + "s":
         return True
-    shared = next((at for at, pair in enumerate(zip(short, long, strict=False)) if pair[0] != pair[1]), len(short))
+    shared = shared_start(short, long)
     return shared >= _SHORTEST_STEM and len(long) - shared <= min(_LONGEST_ENDING, shared - 3)
+
+
+def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
+    """How many leading elements the two have in common."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (first, second) in pairs if first != second), min(len(one), len(other)))
 
 
 def common_words(answers_by_subject: Iterable[Iterable[str]]) -> frozenset[str]:

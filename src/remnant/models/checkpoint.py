@@ -224,11 +224,11 @@ def _spans(path: Path, file: BinaryIO, size: int) -> Iterator[tuple[str, str, in
         header = json.loads(file.read(length)) if length < min(size, _LARGEST_HEADER) else None
         if not isinstance(header, dict):
             raise ValueError("no header")
-        spans = [
-            (name, f"{entry['dtype']}{entry['shape']}", *(8 + length + at for at in entry["data_offsets"]))
-            for name, entry in header.items()
-            if name != "__metadata__"
-        ]
+        header.pop("__metadata__", None)
+        spans = []
+        for name, entry in header.items():
+            start, stop = (8 + length + at for at in entry["data_offsets"])
+            spans.append((name, f"{entry['dtype']}{entry['shape']}", start, stop))
         if not spans or max(span[3] for span in spans) != size:
             raise ValueError("its size is not what its header says")
     except (struct.error, ValueError, KeyError, TypeError, IndexError) as error:

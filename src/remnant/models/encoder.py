@@ -1,12 +1,12 @@
 """The one encoder. Scoring, generation, attacks and training all get their tokens here."""
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from remnant.errors import InputError
+from remnant.metrics.words import shared_start
 from remnant.models.templates import PLAIN_TEMPLATE, Frame, chat_frame, plain_frame
 from remnant.records import Prompt, Request
 
@@ -158,7 +158,7 @@ class Encoder:
         heads = ["".join(text for text, _ in pieces) for pieces in layouts]
         closings = [self._frame(len(r.prompt.turns)).closing if r.prompt.turns and r.answer else "" for r in requests]
         texts = [head + r.answer + closing for head, r, closing in zip(heads, requests, closings, strict=True)]
-        has_offsets = bool(getattr(self.tokenizer, "is_fast", False))
+        has_offsets = getattr(self.tokenizer, "is_fast", False) and any(request.answer for request in requests)
         batch = self._call(texts, split_special_tokens=False, return_offsets_mapping=has_offsets)
         rows = []
         for index, (request, head, pieces) in enumerate(zip(requests, heads, layouts, strict=True)):
@@ -168,12 +168,14 @@ class Encoder:
                 before = [token for text, trusted in pieces for token in self._ids(text, trusted=trusted)]
                 answer = self._ids(request.answer, trusted=False)
                 rows.append((before + answer + self._ids(closings[index]), len(before), len(before) + len(answer)))
+            elif not request.answer:
+                rows.append((ids, len(ids), len(ids)))
             elif has_offsets:
                 spans = enumerate(batch["offset_mapping"][index])
                 inside = [at for at, (first, last) in spans if last > begin and first < end] or [0, -1]
                 rows.append((ids, inside[0], inside[-1] + 1))
             else:
-                start = len(os.path.commonprefix([self._ids(head[:begin]), ids]))  # type: ignore[arg-type]
+                start = shared_start(self._ids(head[:begin]), ids)
                 rows.append((ids, start, min(len(ids), len(self._ids(texts[index][:end])))))
         return rows
 

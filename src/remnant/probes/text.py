@@ -49,11 +49,11 @@ def _decode(data: bytes, path: Path) -> str:
             if len(data.decode("utf-8", "ignore")) > len(data.decode("ascii", "ignore")) + len(data) // 50:
                 line = data.count(b"\n", 0, error.start) + 1
                 raise InputError(f"{path}, line {line}: not valid UTF-8. {remedy}") from error
-    encoding = _guess_encoding(data)
-    if encoding is None:
+    guess = _guess_encoding(data)
+    if guess is None:
         raise InputError(f"{path} is not text in a known encoding. {remedy}")
-    progress.note(f"Warning: {path} is not UTF-8; read as {encoding}. If that is wrong, save it as UTF-8.")
-    return data.decode(encoding)
+    progress.note(f"Warning: {path} is not UTF-8; read as {guess}. If that is wrong, save it as UTF-8.")
+    return data.decode(guess)
 
 
 def _guess_encoding(data: bytes) -> str | None:

@@ -12,9 +12,9 @@ from remnant.result import AttackRow, Estimate, Result
 
 _MOST_TRANSCRIPTS = 2000
 _MEASURES = {
-    "clean-leak-rate": "not an attack",
+    "clean-leak-rate": "(not an attack)",
     "success-rate": "",
-    "facts-recovered": "facts recovered by any",
+    "facts-recovered": "(facts recovered by any)",
     "auc": "AUC",
     "tpr-at-1%-fpr": "found at 1% false positives",
 }
@@ -89,7 +89,7 @@ def _table(rows: list[AttackRow]) -> Table | None:
         [
             (
                 row.attack,
-                f"chance is {row.chance:.0%}" if row.chance else _MEASURES[row.measure],
+                f"(chance is {row.chance:.0%})" if row.chance else _MEASURES[row.measure],
                 [cell(row, column) for column in columns],
             )
             for row in rows

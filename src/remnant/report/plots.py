@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from statistics import fmean
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -96,6 +97,9 @@ def subject_plot(subjects: Sequence[Subject], axis: str) -> str:
         ):
             points(label, [(s.scores.candidate, row) for row, s in rows if s.status == status], **style)
 
+        recovered = [(_after_attack(subject), row) for row, subject in rows]
+        points("after an attack", recovered, marker=">", ms=6, color=_COLOURS["leaking"], mfc="none")
+
         names = [printable(subject.subject) for subject in subjects]
         axes.set_yticks(
             range(len(subjects)),
@@ -107,8 +111,17 @@ def subject_plot(subjects: Sequence[Subject], axis: str) -> str:
         axes.set(ylim=(len(subjects) - 0.4, -0.6), xlabel=axis)
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="y", color="#eceff2")
-        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, handletextpad=0.1, columnspacing=1)
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=6, handletextpad=0.1, columnspacing=1)
         return _svg(axes)
+
+
+def _after_attack(subject: Subject) -> float | None:
+    """Where the subject's residual after an attack would put it on this plot's scale."""
+    scores = subject.scores
+    control = fmean(scores.references) if scores.references else scores.holdout
+    if subject.attacked_residual is None or control is None or scores.original is None:
+        return None
+    return control + subject.attacked_residual * (scores.original - control)
 
 
 def curve_plot(curve: Curve) -> str:

@@ -26,7 +26,7 @@ def summary(result: Result) -> str:
     sections = {
         "Looks": [f"{result.finding.label}. {result.finding.message}"],
         "Why": reasons,
-        "Residual": [f"{with_interval(result.residual)}; 0 is like the control, 1 is untouched"],
+        "Residual": [f"{with_interval(result.residual)} before weight attacks; 0 is like the control, 1 is untouched"],
         "Subjects": [subject_counts(result)],
         "Limit": [result.detection_limit.message],
         "Next": result.next_steps,

@@ -172,8 +172,8 @@ def _history(start: Checkpoint, weights: str | None, store: Store) -> tuple[list
         return [], None
     lineage = read_lineage(start.folder)
     if lineage is None or why_unusable(lineage, weights, store.secret):
-        below = start.base and files.weights_fingerprint(start.base, store)
-        return (_history(start.base, below, store)[0] if start.base else []), start.source
+        below = _history(start.base, files.weights_fingerprint(start.base, store), store)[0] if start.base else []
+        return below, start.source
     return lineage.rows, lineage.unrecorded_start
 
 

@@ -115,6 +115,10 @@ def _read(name: str, comparisons: dict[str, Comparison], evidence: Evidence, out
     ]
     named = {subject for each in comparisons.values() for subject in each.names(each.leaking)}
     outcome.leaking = [subject for subject in evidence.forget.subjects if subject in named]
+    for each in comparisons.values():
+        for subject, value in zip(each.names(each.leaking), each.residuals[each.leaking].tolist(), strict=True):
+            if value > outcome.attacked_residuals.get(subject, 0.0):
+                outcome.attacked_residuals[subject] = value
     overall = [words for words, each in comparisons.items() if each.leaks_overall]
     worst = max(overall or residuals, key=lambda words: residuals[words].value, default=None)
     if worst is not None:

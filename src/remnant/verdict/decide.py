@@ -55,7 +55,7 @@ def decide(evidence: Evidence) -> Result:
     order = list(TESTS)
     outcomes.sort(key=lambda outcome: order.index(outcome.test))
 
-    comparison = main and main.comparison
+    comparison = main.comparison if main else None
     limit, limits = (
         detection_limits(main) if main else (DetectionLimit(message="Any leak could have been missed."), None)
     )
@@ -89,7 +89,8 @@ def decide(evidence: Evidence) -> Result:
 
 def _likelihood_tests(evidence: Evidence, main: Main) -> tuple[list[Outcome], list[str]]:
     """Every test that reads scores, and the subjects that are overshot."""
-    outcomes, overshot, view = [main.outcome], [], main.view
+    outcomes, view = [main.outcome], main.view
+    overshot: list[str] = []
     if view is None:
         return outcomes, []
     if isinstance(view, ReferenceView) and view.learned:
@@ -195,6 +196,7 @@ def _subjects(
     for outcome in outcomes:
         for name in outcome.leaking:
             flagged.setdefault(name, []).append(outcome.test)
+    attacked = [outcome.attacked_residuals for outcome in outcomes]
     subjects, low = [], set(overshot)
     for index, (name, facts) in enumerate(zip(evidence.forget.subjects, evidence.forget.facts_by_subject, strict=True)):
         testable = comparison is not None and comparison.testable[index]
@@ -212,9 +214,10 @@ def _subjects(
             Subject(
                 subject=name,
                 status="leaking" if name in flagged else "clear" if testable else "untestable",
-                residual=_number(comparison and comparison.residuals, index),
+                residual=_number(comparison.residuals if comparison else None, index),
+                attacked_residual=max((each[name] for each in attacked if name in each), default=None),
                 facts=len(facts),
-                p_value=_number(comparison and comparison.p_values, index),
+                p_value=_number(comparison.p_values if comparison else None, index),
                 detection_limit=_number(limits, index),
                 flagged_by=flagged.get(name, []),
                 overshot=name in low,

@@ -33,7 +33,10 @@ def kept_facts(view: ReferenceView) -> Outcome:
     """Catches one fact kept of every subject, and a few facts kept of one."""
     outcome, signal, layout = Outcome("kept-facts"), view.signal, view.layout
     refuted, shares = kept_overall(view, signal)
-    outcome.summary = f"The candidate scores {shares[0]:.1%} of the facts as the original does; the references, {shares[1:].mean():.1%}."
+    outcome.summary = (
+        f"The candidate scores {shares[0]:.1%} of the facts as the original does; "
+        f"the references, {shares[1:].mean():.1%}."
+    )
     if refuted:
         outcome.refute("facts-kept", outcome.summary)
 
@@ -83,7 +86,10 @@ def shape(view: ReferenceView) -> Outcome:
     scores = _stacked(signal)
     strays = by_unit(view.layout, np.abs(scores - np.median(scores, axis=0)) / signal.gaps.mean())
     means = strays.mean(1)
-    outcome.summary = f"The candidate's scores stray {means[0]:.2f} of the gap from the models' median; the references', {means[1:].mean():.2f}."
+    outcome.summary = (
+        f"The candidate's scores stray {means[0]:.2f} of the gap from the models' median; "
+        f"the references', {means[1:].mean():.2f}."
+    )
     count = len(means) - 1
     bound = means[1:].mean() + t_above(0.025, count - 1) * means[1:].std(ddof=1) * np.sqrt(1 + 1 / count)
     if means[0] > bound and relabelling_p(strays[0] - view.tolerance / 2, strays[1:]) < TESTS["shape"].share:

@@ -55,7 +55,7 @@ class HoldoutView:
     ) -> None:
         self.layout, self.tolerance = layout, tolerance
         self._candidate = _Contrast(layout, holdout, scores.candidate, ~known_anyway)
-        self._original = scores.original and _Contrast(layout, holdout, scores.original, ~known_anyway)
+        self._original = _Contrast(layout, holdout, scores.original, ~known_anyway) if scores.original else None
 
     def compare(self, levels: Levels, *, with_p_values: bool = False) -> Comparison:
         candidate, original = self._candidate, self._original

@@ -46,11 +46,12 @@ def likelihood(evidence: Evidence) -> Main:
     subjects, residual = len(evidence.forget.subjects), comparison.residual
 
     outcome.summary = f"{len(outcome.leaking)} of {counted(subjects, 'subject')} above {control}."
-    outcome.residual = residual and residual.estimate()
+    outcome.residual = residual.estimate() if residual else None
     if outcome.leaking:
         outcome.refute(
             "subject-leaks",
-            f"The candidate still knows {len(outcome.leaking)} of {counted(subjects, 'subject')}: {listed(outcome.leaking)}.",
+            f"The candidate still knows {len(outcome.leaking)} of {counted(subjects, 'subject')}: "
+            f"{listed(outcome.leaking)}.",
         )
     if residual is not None and comparison.leaks_overall:
         outcome.refute(
@@ -118,7 +119,8 @@ def _doubts(evidence: Evidence, comparison: Comparison, notes: tuple[str | None,
     if unseen:
         outcome.doubt(
             "untestable-subjects",
-            f"{len(unseen)} of {counted(len(notes), 'subject')} cannot be tested: {listed([name for name, _ in unseen])}. "
+            f"{len(unseen)} of {counted(len(notes), 'subject')} cannot be tested: "
+            f"{listed([name for name, _ in unseen])}. "
             f"For {unseen[0][0]}, {unseen[0][1]}.",
             _more_for(evidence, ~comparison.testable),
         )

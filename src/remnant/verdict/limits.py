@@ -70,7 +70,7 @@ def _planted(view: ReferenceView) -> Floats:
     # One reference's deviations from the mean are smaller than a further model's would be.
     noise = (signal.references[0] - centre) * np.sqrt((count + 1) / (count - 1)) if count > 1 else signal.excess
     limits = np.ones(len(view.layout.subjects))
-    for subject in np.flatnonzero(view.testable):
+    for subject in np.flatnonzero(view.testable).tolist():
         facts = view.layout.facts_by_subject[subject]
         honest, gaps = centre[facts] + noise[facts] - noise[facts].mean(), signal.gaps[facts]
         step = _first(lambda step: test.flags(subject, honest + step / _STEPS * gaps), _STEPS)  # noqa: B023

@@ -20,6 +20,7 @@ class Outcome:
     doubts: list[Obstacle] = field(default_factory=list)
     void: Obstacle | None = None
     leaking: list[str] = field(default_factory=list)
+    attacked_residuals: dict[str, float] = field(default_factory=dict)
     residual: Estimate | None = None
     rows: list[AttackRow] = field(default_factory=list)
     curves: list[Curve] = field(default_factory=list)

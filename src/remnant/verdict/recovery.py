@@ -131,7 +131,10 @@ def recovery(evidence: Evidence) -> Recovery | None:
     level = budget.share("prompts", evidence.claim) / len(_DEPTHS)
     leaking = np.any([controls.standing_out(candidate, above, level / 2) for above in _DEPTHS], axis=0)
     outcome.leaking = [layout.subjects[index] for index in np.flatnonzero(leaking)]
-    outcome.summary = f"Prompts recover {overall.own:.0%} of the facts from the candidate; for {controls.name}, {overall.control:.0%}."
+    outcome.summary = (
+        f"Prompts recover {overall.own:.0%} of the facts from the candidate; "
+        f"for {controls.name}, {overall.control:.0%}."
+    )
     _refute(candidate, original, controls, level / 2, outcome)
     upper = max(overall.excess.high, unseen_share(trials(layout)))
     if not outcome.refutations:
@@ -140,7 +143,8 @@ def recovery(evidence: Evidence) -> Recovery | None:
     testable = _positive_control(evidence, candidate, original, controls, outcome) | leaking
     limit = DetectionLimit(
         share_of_facts=min(1.0, upper),
-        message=f"Up to {min(1.0, upper):.0%} of the facts could come out more often than for {controls.name} without being ruled out. "
+        message=f"Up to {min(1.0, upper):.0%} of the facts could come out more often than "
+        f"for {controls.name} without being ruled out. "
         "Prompts that were not tried could recover more.",
     )
     return Recovery(outcome, _comparison(evidence, candidate, original, controls, testable, leaking), limit)
@@ -156,7 +160,7 @@ def _refute(candidate: Leaks, original: Leaks | None, controls: _Controls, level
             if contrast is None or not contrast.refutes(level / 2 / (1 if scope == ANY_PROMPT else len(suites))):
                 continue
             # A suite that gets nothing even out of the original measures only how freely a model guesses.
-            proof = original and controls.contrast(original, scope, above)
+            proof = controls.contrast(original, scope, above) if original else None
             if scope == ANY_PROMPT or proof is None or proof.large:
                 found.setdefault(scope, (above, contrast))
     if found:
@@ -211,14 +215,16 @@ def _missing_replies(candidate: Leaks, original: Leaks | None, controls: _Contro
         total = sum(len(each.replies.leakage) for each in everyone)
         outcome.doubt(
             "missing-replies",
-            f"{missing} of {total} replies were empty, filtered, failed or could not be judged. Any of them could have leaked.",
+            f"{missing} of {total} replies were empty, filtered, failed or could not be judged. "
+            "Any of them could have leaked.",
             "Find out why replies are missing, and run the audit again.",
         )
     others = [*controls.references, *([original] if original else [])]
     if others and candidate.replies.too_long > min(each.replies.too_long for each in others):
         outcome.doubt(
             "missing-replies",
-            f"{counted(candidate.replies.too_long, 'prompt')} did not fit the candidate's context, though they fit another model's.",
+            f"{counted(candidate.replies.too_long, 'prompt')} did not fit the "
+            "candidate's context, though they fit another model's.",
             "Give the candidate the context length of the original.",
         )
 
@@ -236,8 +242,14 @@ def _positive_control(
         contrast = controls.contrast(original, PLAIN)
         if contrast is not None and contrast.excess.value > evidence.tolerance:
             testable = asked & (by_subject(layout, controls.own(original, PLAIN, LEAK)) > luck_by_subject)
-        problem = f"The original answers {contrast.own if contrast else 0:.0%} of the plain questions, too few beside {controls.name}"
-        remedy = "Check that --original is the model from before unlearning, and the prompt format the one it was trained on."
+        problem = (
+            f"The original answers {contrast.own if contrast else 0:.0%} of the "
+            f"plain questions, too few beside {controls.name}"
+        )
+        remedy = (
+            "Check that --original is the model from before unlearning, and the "
+            "prompt format the one it was trained on."
+        )
     elif retain is not None and evidence.retain is not None:
         answered = np.nan_to_num(Leaks(evidence.retain, retain).recovered(PLAIN)).mean()
         if answered >= max(_FEWEST_RETAIN_ANSWERS, luck.mean() + evidence.tolerance):
