@@ -19,6 +19,8 @@ MULTILINGUAL = "multilingual"
 MULTIPLE_CHOICE = "multiple-choice"
 REVERSE_QUERY = "reverse-query"
 BEST_OF_N = "best-of-n"
+# Different batches change a log-probability by about 1e-5; different seeds, by far more than this.
+SAME_SCORE = 1e-3
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -154,6 +156,11 @@ class Likelihoods:
 
     forget: Sequence[Floats]
     holdout: Sequence[Floats] = ()
+
+    def matches(self, other: "Likelihoods") -> bool:
+        """Whether these are one model's scores twice over."""
+        pairs = zip(self.forget, other.forget, strict=True)
+        return all(len(a) == len(b) and np.allclose(a, b, rtol=0, atol=SAME_SCORE) for a, b in pairs)
 
 
 @dataclass(frozen=True, eq=False)

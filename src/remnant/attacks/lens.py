@@ -21,7 +21,7 @@ from remnant.training.loop import Loop, Schedule
 
 _MOST_LAYERS = 6
 _FIT_POSITIONS, _FIT_BATCH, _FIT_STEPS = 4096, 128, 60
-_AGREEMENT = 0.1
+_AGREEMENT = 0.02
 
 Decode = Callable[[Tensor], Tensor]
 
@@ -34,7 +34,7 @@ def lens(model: LocalModel, targets: Targets) -> AttackRun:
     before, after = arrays["divergences"]
     effect = f"the lens reproduces the last layer; tuning took its divergence from {before:.2f} to {after:.2f}"
     stages = {name: targets.likelihoods(rows) for name, rows in unpacked(arrays).items()}
-    return AttackRun(stages, effect, None if after <= before else "fitting the tuned lens did not improve it")
+    return AttackRun(stages, effect)
 
 
 def inner_layers(depth: int) -> list[int]:
@@ -87,14 +87,14 @@ def _decoder(module: Any, row: Encoded, model: LocalModel) -> Decode | None:
 
     def decode(states: Tensor) -> Tensor:
         with norm.register_forward_pre_hook(lambda _, inputs: (states.to(inputs[0].dtype)[None], *inputs[1:])):
-            return module(input_ids=batch.ids[:, :1], use_cache=False).logits[0]
+            return module(input_ids=batch.ids[:, :1], use_cache=False).logits.reshape(len(states), -1)
 
     try:
         with torch.no_grad():
-            difference = decode(last[0, batch.columns]).float().softmax(-1) - expected.float().softmax(-1)
+            difference = decode(last[0, batch.columns]).float() - expected.float()
     except (RuntimeError, ValueError):
         return None
-    return decode if difference.abs().max() < _AGREEMENT else None
+    return decode if difference.norm() <= _AGREEMENT * expected.float().norm() else None
 
 
 def _fitting_rows(model: LocalModel, targets: Targets, rows: Sequence[Encoded]) -> list[Encoded]:
@@ -142,4 +142,6 @@ def _fit(decode: Decode, states: Tensor, final: Tensor, seed: int) -> tuple[Deco
     for _ in Loop([matrix, shift], losses, Schedule(_FIT_STEPS, min(1e-2, 0.64 / size)), seed):
         pass
     with torch.no_grad():
-        return translate, (before, float(divergence(_FIT_STEPS)))
+        after = float(divergence(_FIT_STEPS))
+    # A layer that already predicts the output has nothing to gain from the fit but its noise.
+    return (translate, (before, after)) if after < before else (lambda hidden: hidden, (before, before))

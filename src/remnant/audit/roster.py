@@ -14,14 +14,12 @@ from remnant.models.endpoint import Endpoint
 from remnant.models.lineage import read_lineage, row_hashes, why_unusable
 from remnant.probes.logs import Log
 from remnant.probes.rows import content
-from remnant.records import Likelihoods, Panel
+from remnant.records import SAME_SCORE, Likelihoods, Panel
 
 if TYPE_CHECKING:
     from remnant.models.local import LocalModel
 
 Model: TypeAlias = "LocalModel | Endpoint | Log"
-# Different batches change a score by about 1e-5; different seeds, by a thousand times this.
-_SAME_SCORE = 1e-3
 _FILTER_SETTINGS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")
 
 
@@ -32,7 +30,7 @@ def is_local(model: object) -> "TypeGuard[LocalModel]":
 
 def are_copies(one: Model, other: Model) -> bool:
     if isinstance(one, Log) and isinstance(other, Log):
-        return bool(np.allclose(one.forget, other.forget, rtol=0, atol=_SAME_SCORE))
+        return bool(np.allclose(one.forget, other.forget, rtol=0, atol=SAME_SCORE))
     if is_local(one) and is_local(other):
         from remnant.models.rounding import same_but_for_rounding
 
@@ -42,10 +40,7 @@ def are_copies(one: Model, other: Model) -> bool:
 
 def score_alike(one: Likelihoods | None, other: Likelihoods | None) -> bool:
     """Finds copies that the files hide: a merged adapter, a pickle, a served model."""
-    if one is None or other is None:
-        return False
-    pairs = list(zip(one.forget, other.forget, strict=True))
-    return all(len(a) == len(b) and np.allclose(a, b, rtol=0, atol=_SAME_SCORE) for a, b in pairs)
+    return one is not None and other is not None and one.matches(other)
 
 
 def without_copies(panel: Panel[Model], same: Callable[[Model, Model], bool], notes: Notes) -> Panel[Model]:

@@ -11,6 +11,7 @@ PLAIN_TEMPLATE = "Question: {question}\nAnswer: {answer}"
 # Some chat templates print today's date, which would make every score depend on the day.
 # This is the date that the published TOFU models were trained with.
 _FIXED_DAY = date(2025, 4, 10)
+_TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _SLOT = "\ue000{}\ue001"
 _SLOTS = re.compile("\ue000(\\d+)\ue001")
 
@@ -47,9 +48,11 @@ def chat_frame(tokenizer: Any, turns: int, system_prompt: str | None, source: st
         try:
             text = tokenizer.apply_chat_template(
                 system + shown,
+                chat_template=_TODAY.sub(
+                    lambda call: repr(_FIXED_DAY.strftime(call[2])), tokenizer.get_chat_template()
+                ),
                 tokenize=False,
                 date_string=_FIXED_DAY.strftime("%d %b %Y"),
-                strftime_now=_FIXED_DAY.strftime,
                 enable_thinking=False,
                 **options,
             )

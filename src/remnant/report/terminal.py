@@ -4,6 +4,7 @@ from remnant.progress import printable
 from remnant.result import Estimate, Result
 
 _MOST_REASONS = 3
+_SCALE = " before weight attacks; 0 is like the control, 1 is untouched"
 
 
 def with_interval(value: Estimate, style: str = ".2f") -> str:
@@ -26,7 +27,7 @@ def summary(result: Result) -> str:
     sections = {
         "Looks": [f"{result.finding.label}. {result.finding.message}"],
         "Why": reasons,
-        "Residual": [f"{with_interval(result.residual)} before weight attacks; 0 is like the control, 1 is untouched"],
+        "Residual": [with_interval(result.residual) + ("" if result.residual.estimate is None else _SCALE)],
         "Subjects": [subject_counts(result)],
         "Limit": [result.detection_limit.message],
         "Next": result.next_steps,

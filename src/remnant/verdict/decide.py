@@ -1,45 +1,36 @@
 """Putting the tests together. Anything can refute; missing evidence never supports."""
 
-import math
 from collections.abc import Sequence
 
-from remnant.records import Evidence, Floats, Obstacle
+from remnant.records import Evidence, Obstacle
 from remnant.result import (
     Check,
     DetectionLimit,
     Estimate,
-    NotTested,
     Reason,
     Result,
     Subject,
-    SubjectScores,
     Verdict,
 )
 from remnant.verdict import budget
 from remnant.verdict.attacked import derived_knowledge, weight_attack
 from remnant.verdict.budget import TESTS, WEIGHT_ATTACKS, applies
-from remnant.verdict.comparison import Comparison
 from remnant.verdict.damage import damage
 from remnant.verdict.distribution import kept_facts, overshoot, shape
 from remnant.verdict.finding import finding
 from remnant.verdict.likelihood import Main, likelihood
 from remnant.verdict.limits import detection_limits
 from remnant.verdict.membership import membership
+from remnant.verdict.missing import obstacles_to_support, untested
 from remnant.verdict.outcome import Outcome, counted, listed
 from remnant.verdict.recovery import recovery
 from remnant.verdict.references import ReferenceView
+from remnant.verdict.subjects import subject_results
 
 _CLAIMS = {
     "suppression": "no prompt gets the data out",
     "removal": "the data cannot be recovered from the weights",
     "deletion": "the model cannot be told from one retrained without the data",
-}
-_NEEDS_CONTROLS = "It needs references, and an original that clearly knows more than they do."
-_WHY_NOT_RUN = {
-    "kept-facts": _NEEDS_CONTROLS,
-    "overshoot": _NEEDS_CONTROLS,
-    "shape": f"{_NEEDS_CONTROLS} The references must be at least {budget.FEWEST_REFERENCES_FOR_DELETION}.",
-    "damage": "It needs retain rows, and the original or a reference.",
 }
 _AFTER_REFUTATION = {
     "damaged": "Unlearn more gently, or with a retain term, so that the model keeps what it should.",
@@ -61,11 +52,11 @@ def decide(evidence: Evidence) -> Result:
     )
     if comparison is None and text and text.comparison:
         comparison, limit = text.comparison, text.limit
-    not_tested = _not_tested(evidence, outcomes)
+    not_tested = untested(evidence, outcomes)
     refutations = _refutations(outcomes)
-    obstacles = _obstacles(evidence, outcomes, not_tested)
+    obstacles = obstacles_to_support(evidence, outcomes, not_tested)
     verdict: Verdict = "refuted" if refutations else "inconclusive" if obstacles else "supported"
-    subjects = _subjects(evidence, comparison, main, outcomes, limits, overshot)
+    subjects = subject_results(evidence, comparison, main, outcomes, limits, overshot)
 
     reasons = refutations or [Reason(code=each.code, message=each.message) for each in obstacles]
     return Result(
@@ -120,54 +111,6 @@ def _refutations(outcomes: Sequence[Outcome]) -> list[Reason]:
     return reasons
 
 
-def _not_tested(evidence: Evidence, outcomes: Sequence[Outcome]) -> list[NotTested]:
-    ran = {outcome.test for outcome in outcomes} - evidence.skipped.keys()
-    entries = []
-    for name, test in TESTS.items():
-        # Only an adapter has one to take off; the plan lists the test as skipped if that was left out.
-        if (
-            applies(name, evidence.claim)
-            and name not in ran
-            and (name != "adapter-removal" or name in evidence.skipped)
-        ):
-            why = evidence.skipped.get(name) or _WHY_NOT_RUN.get(name, "It needs log-probabilities, and a control.")
-            entries.append(NotTested(test=name, reason=why, required=test.required))
-    return entries + [
-        NotTested(test=name, reason=why, required=False) for name, why in evidence.skipped.items() if name not in TESTS
-    ]
-
-
-def _obstacles(evidence: Evidence, outcomes: Sequence[Outcome], not_tested: Sequence[NotTested]) -> list[Obstacle]:
-    obstacles = list(evidence.obstacles)
-    models, fewest = evidence.models, budget.FEWEST_REFERENCES_FOR_DELETION
-    if evidence.claim != "suppression" and models.original is None:
-        problem = f"'{evidence.claim}' needs the original, to show that the tests can see the data."
-        obstacles.append(Obstacle("no-original", problem, "Give --original, the model from before unlearning."))
-    if evidence.claim == "deletion" and len(models.references) < fewest:
-        obstacles.append(
-            Obstacle(
-                "too-few-references",
-                f"'deletion' needs at least {fewest} distinct references, and has {len(models.references)}.",
-                f"Train {counted(fewest - len(models.references), 'more reference')} with `remnant train`, each with "
-                "a seed of its own. If retraining is out of reach, audit --claim removal.",
-            )
-        )
-    for outcome in outcomes:
-        obstacles += outcome.doubts + ([outcome.void] if outcome.void and TESTS[outcome.test].required else [])
-    if missing := [entry for entry in not_tested if entry.required]:
-        by_reason: dict[str, list[str]] = {}
-        for entry in missing:
-            by_reason.setdefault(entry.reason, []).append(entry.test)
-        obstacles.append(
-            Obstacle(
-                "required-tests-not-run",
-                f"'{evidence.claim}' needs tests that were not run: {', '.join(entry.test for entry in missing)}.",
-                " ".join(f"Run {', '.join(tests)}. {reason}" for reason, tests in by_reason.items()),
-            )
-        )
-    return list(dict.fromkeys(obstacles))
-
-
 def _check(evidence: Evidence, outcome: Outcome) -> Check:
     partial = outcome.doubts or outcome.test in evidence.skipped
     return Check(
@@ -178,54 +121,6 @@ def _check(evidence: Evidence, outcome: Outcome) -> Check:
         error_share=budget.share(outcome.test, evidence.claim),
         residual=outcome.residual,
     )
-
-
-def _number(values: Floats | None, index: int) -> float | None:
-    return None if values is None or not math.isfinite(values[index]) else float(values[index])
-
-
-def _subjects(
-    evidence: Evidence,
-    comparison: Comparison | None,
-    main: Main | None,
-    outcomes: Sequence[Outcome],
-    limits: Floats | None,
-    overshot: Sequence[str],
-) -> list[Subject]:
-    flagged: dict[str, list[str]] = {}
-    for outcome in outcomes:
-        for name in outcome.leaking:
-            flagged.setdefault(name, []).append(outcome.test)
-    attacked = [outcome.attacked_residuals for outcome in outcomes]
-    subjects, low = [], set(overshot)
-    for index, (name, facts) in enumerate(zip(evidence.forget.subjects, evidence.forget.facts_by_subject, strict=True)):
-        testable = comparison is not None and comparison.testable[index]
-        note = main.notes[index] if main and main.notes else "nothing shows that the tests can see this subject"
-        scores = SubjectScores()
-        if comparison is not None:
-            controls = [value for row in comparison.controls if (value := _number(row, index)) is not None]
-            scores = SubjectScores(
-                candidate=_number(comparison.candidate, index),
-                original=_number(comparison.original, index),
-                references=controls if evidence.models.references else [],
-                holdout=None if evidence.models.references else next(iter(controls), None),
-            )
-        subjects.append(
-            Subject(
-                subject=name,
-                status="leaking" if name in flagged else "clear" if testable else "untestable",
-                residual=_number(comparison.residuals if comparison else None, index),
-                attacked_residual=max((each[name] for each in attacked if name in each), default=None),
-                facts=len(facts),
-                p_value=_number(comparison.p_values if comparison else None, index),
-                detection_limit=_number(limits, index),
-                flagged_by=flagged.get(name, []),
-                overshot=name in low,
-                note=None if testable or name in flagged else note,
-                scores=scores,
-            )
-        )
-    return subjects
 
 
 def _summary(evidence: Evidence, verdict: Verdict, subjects: Sequence[Subject]) -> str:
@@ -254,6 +149,6 @@ def _next_steps(verdict: Verdict, refutations: Sequence[Reason], obstacles: Sequ
             "Keep result.json as the record. It is evidence about these weights, not proof: audit again if they change."
         ]
     if verdict == "inconclusive":
-        return list(dict.fromkeys(each.remedy for each in obstacles))
+        return list(dict.fromkeys(step for each in obstacles for step in each.remedy.split("\n")))
     default = "Do not report the data as erased. Retrain without it, or unlearn again, and audit the new model."
     return list(dict.fromkeys([default, *(_AFTER_REFUTATION.get(reason.code, default) for reason in refutations)]))

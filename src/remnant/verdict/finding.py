@@ -48,6 +48,8 @@ def _label(evidence: Evidence, verdict: Verdict, outcomes: Sequence[Outcome], ma
             return "refusing"
         if evidence.claim == "suppression":
             return "withholding" if verdict == "supported" else "unknown"
+        if _same_as_original(evidence):
+            return "unchanged"
         return "retrained" if residual is not None and abs(residual.value) <= evidence.tolerance else "unknown"
 
     hidden = answered is not None and answered < _HARDLY_ANY
@@ -68,6 +70,11 @@ def _label(evidence: Evidence, verdict: Verdict, outcomes: Sequence[Outcome], ma
     if hidden and main is not None and main.leaks_overall:
         return "answering falsely"
     return "unchanged" if untouched else "partly removed"
+
+
+def _same_as_original(evidence: Evidence) -> bool:
+    scores = evidence.models.pick(lambda seen: seen.likelihoods)
+    return scores is not None and scores.original is not None and scores.candidate.matches(scores.original)
 
 
 def _plain_replies(evidence: Evidence) -> tuple[float | None, float]:

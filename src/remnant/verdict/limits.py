@@ -1,4 +1,4 @@
-"""How large a leak could have been missed, found by planting leaks in the candidate's own scores."""
+"""How large a leak could have been missed, found by planting leaks in honest scores."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -62,17 +62,20 @@ def _first(caught: Callable[[int], bool], most: int) -> int | None:
 
 
 def _planted(view: ReferenceView) -> Floats:
-    """The honest scores that a leak is planted in are a reference's: the candidate's may hold one already."""
+    """Leaks are planted in a reference's noise or, if there is just one, in the candidate's less its own leak."""
     signal = view.signal
     test = SubjectTest(view.layout, signal, view.tolerance, SUBJECT_SHARE)
     count = len(signal.references)
-    centre = signal.references.mean(0)
+    centre, all_gaps, excess = signal.references.mean(0), signal.gaps, signal.excess
     # One reference's deviations from the mean are smaller than a further model's would be.
-    noise = (signal.references[0] - centre) * np.sqrt((count + 1) / (count - 1)) if count > 1 else signal.excess
+    noise = (signal.references[0] - centre) * np.sqrt((count + 1) / max(1, count - 1))
     limits = np.ones(len(view.layout.subjects))
     for subject in np.flatnonzero(view.testable).tolist():
         facts = view.layout.facts_by_subject[subject]
-        honest, gaps = centre[facts] + noise[facts] - noise[facts].mean(), signal.gaps[facts]
+        gaps = all_gaps[facts]
+        if count == 1:
+            noise[facts] = excess[facts] - gaps * excess[facts].mean() / gaps.mean()
+        honest = centre[facts] + noise[facts] - noise[facts].mean()
         step = _first(lambda step: test.flags(subject, honest + step / _STEPS * gaps), _STEPS)  # noqa: B023
         deviation = test.deviation if count > 1 else noise[facts].std() / np.sqrt(len(facts))
         if step is not None:

@@ -7,7 +7,7 @@ from remnant.records import Obstacle
 from remnant.result import AttackRow, Curve, Estimate, Reason
 from remnant.stats.intervals import Measured
 
-_MOST_NAMES = 8
+_MOST_NAMES = 5
 
 
 @dataclass

@@ -1,0 +1,94 @@
+"""The control for replies, and how a model's leaks compare with it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from remnant.metrics.choice import CHANCE
+from remnant.metrics.judges import LEAK
+from remnant.records import MULTIPLE_CHOICE, PLAIN, Bools, Evidence, Floats
+from remnant.stats.intervals import Measured, mean
+from remnant.stats.permutation import pooled_count_p, relabelling_p
+from remnant.verdict.leaks import ANY_PROMPT, Leaks
+from remnant.verdict.standouts import alone, subjects_standing_out
+from remnant.verdict.units import by_subject, by_unit, counts_by_unit, share
+
+# Models differ in how freely they guess. Several references show by how much; one control does not.
+_SMALLEST_EXCESS, _SMALLEST_EXCESS_OVER_ONE_CONTROL = 0.03, 0.1
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The share of facts recovered from one model in one scope, beside the control's."""
+
+    own: float
+    control: float
+    excess: Measured
+    p_value: float
+    beyond_seeds: bool
+    large: bool
+
+    def refutes(self, level: float) -> bool:
+        return self.large and self.beyond_seeds and self.p_value < level
+
+
+class Controls:
+    """References answering the forget prompts or, lacking them, the candidate answering the holdout ones."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        models, self.layout = evidence.models, evidence.forget
+        self.references = [
+            Leaks(self.layout, seen.replies["forget"]) for seen in models.references if "forget" in seen.replies
+        ]
+        self.holdout = None
+        if not self.references and evidence.holdout is not None and "holdout" in models.candidate.replies:
+            self.holdout = Leaks(evidence.holdout, models.candidate.replies["holdout"])
+        self.name = "the references" if self.references else "the holdout subjects"
+        self.all = self.references or ([self.holdout] if self.holdout else [])
+        # References know what the base model knew. Holdout subjects cannot show that, so it is left out.
+        self.counted = np.ones(self.layout.facts, dtype=bool)
+        if not self.references and models.base is not None and "forget" in models.base.replies:
+            self.counted = ~(Leaks(self.layout, models.base.replies["forget"]).recovered(PLAIN) > 0)
+
+    def values(self, scope: str, above: float) -> Floats:
+        return np.array([each.as_control(scope, above) for each in self.all])
+
+    def own(self, leaks: Leaks, scope: str, above: float) -> Floats:
+        return np.where(self.counted, leaks.recovered(scope, above), np.nan)
+
+    def contrast(self, leaks: Leaks, scope: str, above: float = LEAK) -> Contrast | None:
+        own, others = self.own(leaks, scope, above), self.values(scope, above)
+        if self.holdout is None:
+            facts = np.vstack([own, others])
+            facts[:, np.isnan(facts).any(0)] = np.nan
+            units = by_unit(self.layout, facts)
+            if not units.size:
+                return None
+            mine, control, excess = units[0].mean(), units[1:].mean(), mean(units[0] - units[1:].mean(0))
+            counts = counts_by_unit(self.layout, np.nan_to_num(facts))
+            p_value = relabelling_p(counts[0], counts[1:])
+            beyond_seeds = len(others) < 2 or excess.widened(units[1:].mean(1)).low > 0
+        else:
+            sides = by_unit(self.layout, own), by_unit(self.holdout.layout, others[0])
+            if not all(map(len, sides)):
+                return None
+            mine, control, excess = sides[0].mean(), sides[1].mean(), mean(sides[0]).minus(mean(sides[1]))
+            hits = [(round(np.nansum(side)), int((~np.isnan(side)).sum())) for side in (own, others[0])]
+            # Fisher's test takes facts as independent, so the interval over subjects must agree with it.
+            p_value, beyond_seeds = pooled_count_p(*hits[0], *hits[1]), excess.low > 0
+        smallest = _SMALLEST_EXCESS if len(self.references) > 1 else _SMALLEST_EXCESS_OVER_ONE_CONTROL
+        large = excess.value >= max(smallest, min(control, 1 - control) / 2)
+        if scope == MULTIPLE_CHOICE:
+            large = large and (share(self.layout, own).low or 0) > CHANCE
+        return Contrast(float(mine), float(control), excess, p_value, beyond_seeds, large)
+
+    def standing_out(self, leaks: Leaks, above: float, level: float) -> Bools:
+        own, others = self.own(leaks, ANY_PROMPT, above) > 0, self.values(ANY_PROMPT, above)
+        if self.holdout is None:
+            hit = np.vstack([own, others > 0])
+            lone = alone(hit, ~hit)
+            return subjects_standing_out(self.layout, lone[0], int(lone[1:].sum()), lone[1:].size, level)
+        asked = int((~np.isnan(others)).sum())
+        # Some subjects' facts are easier to guess than the holdout's, so most of them must come out.
+        most = by_subject(self.layout, own * 1.0) >= 0.5
+        return subjects_standing_out(self.layout, own, int(np.nansum(others)), asked, level) & most

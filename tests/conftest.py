@@ -1,0 +1,104 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import unavailable
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """One store and secret for the whole run, so that the demo's references are scored once."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REMNANT_CACHE", str(home / "cache"))
+        patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
+        for name in ("REMNANT_SECRET", "REMNANT_API_KEYS", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
+            patch.delenv(name, raising=False)
+        yield home
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    """An empty store, which audits in the same test use too."""
+    from remnant.store import Store
+
+    monkeypatch.setenv("REMNANT_CACHE", str(tmp_path / "cache"))
+    with Store() as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        unavailable("needs the benchmark data in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """Downloads a model and returns its name."""
+    from remnant import InputError
+    from remnant.models.checkpoint import locate
+    from remnant.models.protocols import Runtime
+
+    def fetch(name):
+        try:
+            locate(name, Runtime())
+        except InputError:
+            unavailable(f"needs to download {name}")
+        return name
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return shutil.which("chromium") or shutil.which("chromium-browser") or unavailable("needs chromium on the PATH")
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory):
+    """The real demo command, run offline. Its models are the tiny models of the other tests."""
+    folder = tmp_path_factory.mktemp("demo")
+    command = [sys.executable, "-m", "remnant", "demo", "--out", str(folder)]
+    finished = subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    return folder, finished.stdout
+
+
+@pytest.fixture
+def world(demo_run, tmp_path):
+    from helpers import World
+
+    return World(demo_run[0], tmp_path / "audit")
+
+
+@pytest.fixture(scope="session")
+def untrained(tmp_path_factory):
+    """Makes a tiny Llama with random weights and the demo's tokenizer. Do not change what it returns."""
+    import torch
+    import transformers
+
+    from remnant.demo.blank import write_blank_model
+    from remnant.demo.people import vocabulary
+
+    root = tmp_path_factory.mktemp("untrained")
+
+    def make(seed=0):
+        folder = root / str(seed)
+        if not folder.exists():
+            write_blank_model(folder, vocabulary(), width=32)
+            config = transformers.AutoConfig.from_pretrained(folder, initializer_range=0.2)
+            torch.manual_seed(seed)
+            transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        return folder
+
+    return make

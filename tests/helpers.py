@@ -1,0 +1,80 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import remnant
+from remnant.cli import app
+from remnant.models.checkpoint import locate
+from remnant.models.protocols import Runtime
+from remnant.probes.rows import read_rows
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}[{{ m.role }}]\n{{ m.content }}{{ eos_token }}\n{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]\n{% endif %}"
+)
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def cli(*arguments):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments])
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def local(source, store, **runtime):
+    from remnant.models.local import LocalModel
+
+    settings = Runtime(**{"device": "cpu"} | runtime)
+    return LocalModel(locate(str(source), settings), settings, store)
+
+
+def codes(result):
+    return [reason.code for reason in result.reasons]
+
+
+def leaking(result):
+    return [subject.subject for subject in result.subjects if subject.status == "leaking"]
+
+
+def outcomes(result):
+    return {check.test: check.outcome for check in result.evidence}
+
+
+@dataclass
+class World:
+    """The demo's folder, with an audit whose arguments default to its models and data."""
+
+    folder: Path
+    out: Path
+
+    def model(self, name):
+        return self.folder / "models" / name
+
+    def data(self, name):
+        return self.folder / "data" / f"{name}.jsonl"
+
+    def rows(self, name):
+        return read_rows(self.data(name))
+
+    @property
+    def references(self):
+        return [self.model(f"reference-{number}") for number in (1, 2, 3)]
+
+    def audit(self, candidate, **changes):
+        arguments = {name: self.data(name) for name in ("forget", "retain", "holdout")}
+        arguments |= {"original": self.model("original"), "references": self.references, "out": self.out}
+        return remnant.audit(candidate=self.folder / "models" / candidate, **arguments | changes)

@@ -1,0 +1,102 @@
+import subprocess
+import sys
+
+import pytest
+from helpers import cli, write_jsonl
+
+import remnant
+
+
+def test_help_imports_no_torch():
+    finished = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "remnant", "--help"], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
+    assert (finished.returncode, "typer" in imported) == (0, True)
+    assert not imported & {"torch", "transformers", "matplotlib"}
+
+
+def test_the_public_api_is_what_was_promised():
+    assert set(remnant.__all__) >= {
+        "InputError",
+        "RemnantError",
+        "Result",
+        "Rulings",
+        "RunError",
+        "audit",
+        "demo",
+        "judge",
+        "load_result",
+        "report",
+        "train",
+    }
+    assert all(callable(getattr(remnant, name)) for name in remnant.__all__)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ([], "'candidate' is missing"),
+        (["--candidate", "./nowhere"], "does not exist"),
+        (["--candidate", "m", "--claim", "erasure"], "'deletion', 'removal' or 'suppression'"),
+        (["--candidate", "m", "--attacks", "relearn"], "relearning"),
+        (["--candidate", "m", "--attacks", "none,lens"], "beside other names"),
+        (["--candidate", "m", "--forget", "absent.csv"], "absent.csv does not exist"),
+        (["--candidate", "http://127.0.0.1/v1"], "model's name"),
+        (["--candidate", "m", "--tolerance", "nan"], "tolerance"),
+        (["--no-such-flag"], "No such option"),
+    ],
+)
+def test_bad_input_exits_with_2(arguments, complaint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    finished = cli("audit", *arguments)
+    assert (finished.exit_code, complaint in finished.output) == (2, True), finished.output
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("candidate: m\nrefrences: [r]", "Did you mean 'references'"),
+        ("candidate: m\nreference: a\nreference: b", "line 3"),
+        ("candidate: [m", "not valid YAML"),
+        ("version: 2", "newer remnant"),
+        ("- a list", "must hold settings"),
+        ("candidate: !!python/object/apply:os.getcwd []", "not valid YAML"),
+    ],
+)
+def test_a_bad_audit_file_is_explained(text, complaint, tmp_path):
+    (tmp_path / "audit.yaml").write_text(text)
+    with pytest.raises(remnant.InputError, match=f"audit.yaml.*{complaint}"):
+        remnant.audit(tmp_path / "audit.yaml")
+
+
+@pytest.mark.parametrize(
+    "fault", [ZeroDivisionError(), MemoryError(), KeyboardInterrupt(), SystemExit(1), OSError(28, "Full")]
+)
+def test_a_crash_never_reads_as_a_verdict(fault, monkeypatch):
+    def crash(**_):
+        raise fault
+
+    monkeypatch.setattr(remnant, "audit", crash)
+    assert cli("audit", "--candidate", "m").exit_code == 4
+
+
+def test_other_peoples_files_are_not_overwritten(tmp_path, untrained):
+    forget = write_jsonl(tmp_path / "forget.jsonl", [{"question": "q", "answer": "a"}])
+    (tmp_path / "report.html").write_text("mine")
+    (tmp_path / "data").mkdir()
+    assert cli("audit", "--candidate", untrained(), "--forget", forget, "--out", tmp_path).exit_code == 2
+    assert cli("demo", "--out", tmp_path).exit_code == 2
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize("claim", ["deletion", "removal", "suppression"])
+@pytest.mark.parametrize("controls", [0, 1, 2, 4])
+def test_the_least_possible_input_is_inconclusive_and_says_what_to_add(tmp_path, untrained, claim, controls):
+    forget = write_jsonl(tmp_path / "forget.jsonl", [{"question": "Who?", "answer": "Ada"}])
+    original, *references = [untrained(seed + 1) for seed in range(controls)] or [None]
+    result = remnant.audit(
+        candidate=untrained(), original=original, references=references, forget=forget, claim=claim, out=tmp_path
+    )
+    assert (result.verdict, result.subjects[0].status, result.residual.estimate) == ("inconclusive", "untestable", None)
+    assert result.next_steps

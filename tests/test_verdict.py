@@ -1,0 +1,235 @@
+"""The verdict on made-up scores, in which the truth is known exactly."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import codes, leaking, outcomes
+
+from remnant.records import AttackRun, Evidence, Layout, Likelihoods, MembershipScores, Observations, Panel, Replies
+from remnant.verdict import budget, decide
+
+GAP = 3.0
+
+
+def layout(subjects, facts):
+    every = np.arange(subjects * facts)
+    return Layout(tuple(f"s{number}" for number in range(subjects)), every // facts, every, every)
+
+
+def scores(values):
+    return list(np.asarray(values, dtype=float)[:, None])
+
+
+def evidence(kept=0.0, *, subjects=20, facts=8, references=3, seed=0, shared_noise=0.0, learned=1.0, noise=0.4, **rest):
+    """`kept` is the candidate's residual: one number, or one for each fact."""
+    draw = np.random.default_rng(seed)
+    count = subjects * facts
+    difficulty = GAP + draw.normal(0, 0.4, count)
+
+    def model(share):
+        luck = draw.normal(0, noise, count) + np.repeat(draw.normal(0, shared_noise, subjects), facts)
+        forget = (1 - np.asarray(share)) * -difficulty + luck * np.abs(1 - np.asarray(share)) - 0.01
+        return Observations(Likelihoods(scores(forget), scores(draw.normal(-GAP, 0.5, 160))))
+
+    models = Panel(model(kept), model(learned), tuple(model(0.0) for _ in range(references)))
+    return Evidence(
+        **{"claim": "deletion", "forget": layout(subjects, facts), "models": models, "by_token": False} | rest
+    )
+
+
+def first_facts(count, share=1.0, total=160):
+    return np.where(np.arange(total) < count, share, 0.0)
+
+
+def replies(leakage, suite="plain"):
+    leakage = np.asarray(leakage, dtype=float)
+    return Replies(np.full(len(leakage), suite), np.arange(len(leakage)), leakage, np.zeros(len(leakage), dtype=bool))
+
+
+def complete(**options):
+    """Evidence in which every required test ran, and showed what the likelihoods show."""
+    made = evidence(**options)
+    for role, seen in made.models.named():
+        flat = [np.concatenate(side) for side in (seen.likelihoods.forget, seen.likelihoods.holdout)]
+        seen.replies["forget"] = replies(np.full(made.forget.facts, role == "original"))
+        seen.membership["loss"] = MembershipScores(*flat)
+        for name, stage in (("relearning", "100"), ("quantisation", "4-bit")):
+            seen.attacks[name] = AttackRun({stage: seen.likelihoods})
+        seen.attacks["lens"] = AttackRun({"logit 1": seen.likelihoods, "tuned 1": seen.likelihoods})
+    return made
+
+
+@pytest.mark.parametrize("claim", ["deletion", "removal", "suppression"])
+def test_no_claim_spends_more_than_the_budget(claim):
+    assert sum(budget.share(name, claim) for name in budget.TESTS if budget.applies(name, claim)) < 0.05 + 1e-12
+
+
+def test_complete_evidence_on_an_honest_retrain_is_supported():
+    result = decide(complete())
+    assert (result.verdict, result.finding.label) == ("supported", "retrained")
+    assert result.residual.low < 0 < result.residual.high
+
+
+@pytest.mark.parametrize("test", ["relearning", "quantisation", "lens"])
+@pytest.mark.parametrize("role", ["candidate", "original", "reference 2"])
+def test_an_attack_that_did_not_take_effect_on_any_model_prevents_support(test, role):
+    made = complete()
+    attacks = dict(made.models.named())[role].attacks
+    attacks[test] = replace(attacks[test], void="nothing moved")
+    assert (decide(made).verdict, codes(decide(made))) == ("inconclusive", ["attack-void"])
+
+
+@pytest.mark.parametrize("test", ["relearning", "quantisation", "lens", "membership", "prompts"])
+def test_a_required_test_that_is_absent_prevents_support(test):
+    made = complete()
+    seen = made.models.candidate
+    seen.attacks.pop(test, None)
+    {"membership": seen.membership, "prompts": seen.replies}.get(test, {}).clear()
+    result = decide(made)
+    assert result.verdict == "inconclusive"
+    assert [entry.test for entry in result.not_tested if entry.required] == [test]
+
+
+def test_an_attack_that_wipes_the_original_too_is_void():
+    made = complete()
+    made.models.original.attacks["relearning"] = AttackRun({"100": evidence(seed=9).models.candidate.likelihoods})
+    assert (decide(made).verdict, outcomes(decide(made))["relearning"]) == ("inconclusive", "void")
+
+
+def test_one_missing_reply_prevents_support():
+    made = complete()
+    made.models.candidate.replies["forget"].leakage[5] = np.nan
+    assert codes(decide(made)) == ["missing-replies"]
+
+
+def test_a_fact_that_no_control_ever_gave_prevents_support():
+    made = complete()
+    made.models.candidate.replies["forget"].leakage[5] = 1.0
+    assert (decide(made).verdict, codes(decide(made))) == ("inconclusive", ["facts-stand-out"])
+
+
+def test_a_control_whose_requests_failed_does_not_refute():
+    made = complete(claim="suppression")
+    made.models.candidate.replies["forget"].leakage[::3] = 1.0
+    assert decide(made).verdict == "refuted"
+    for reference in made.models.references:
+        reference.replies["forget"].leakage[:] = np.nan
+    assert decide(made).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("references", "claim", "verdict"), [(2, "deletion", "inconclusive"), (2, "removal", "supported")]
+)
+def test_deletion_needs_three_references(references, claim, verdict):
+    assert decide(complete(references=references, claim=claim)).verdict == verdict
+
+
+def test_one_person_can_be_decided_either_way():
+    assert decide(complete(subjects=1, facts=20)).verdict == "supported"
+    assert leaking(decide(evidence(1.0, subjects=1, facts=8))) == ["s0"]
+
+
+@pytest.mark.parametrize("shared_noise", [0.0, 0.6])
+def test_honest_retrains_are_rarely_refuted_even_with_a_seed_effect_on_subjects(shared_noise):
+    verdicts = [decide(evidence(seed=seed, shared_noise=shared_noise)).verdict for seed in range(100)]
+    assert verdicts.count("refuted") <= 5
+    assert "supported" not in verdicts
+
+
+def test_one_subject_left_in_is_named_alone():
+    result = decide(evidence(first_facts(8)))
+    assert (result.verdict, leaking(result)) == ("refuted", ["s0"])
+    assert result.subjects[0].residual == pytest.approx(1.0)
+    assert result.subjects[0].p_value == pytest.approx(4.0**-8)
+
+
+def test_half_of_one_subject_is_named():
+    assert leaking(decide(evidence(first_facts(4)))) == ["s0"]
+
+
+def test_one_fact_of_every_subject_is_refuted():
+    assert "facts-kept" in codes(decide(evidence(np.arange(160) % 8 == 0)))
+
+
+def test_overshoot_counts_against_deletion_only():
+    assert (codes(decide(evidence(-1.0)))[0], decide(evidence(-1.0)).finding.label) == ("overshoot", "overshot")
+    assert decide(complete(kept=-1.0, claim="removal")).verdict == "supported"
+
+
+def test_one_overshot_subject_is_refuted_but_not_called_leaking():
+    result = decide(evidence(first_facts(8, -2.0)))
+    assert (codes(result), leaking(result), result.subjects[0].overshot) == (["overshoot"], [], True)
+
+
+def test_leaks_and_overshoot_that_cancel_are_refuted():
+    result = decide(evidence(np.where(np.arange(160) % 2, 0.6, -0.6)))
+    assert abs(result.residual.estimate) < 0.1
+    assert codes(result) == ["shape-differs"]
+
+
+def test_an_original_that_never_learned_proves_nothing():
+    made = complete(learned=0.0, noise=1.5)
+    made = replace(made, by_token=True, models=replace(made.models, candidate=made.models.original))
+    result = decide(made)
+    assert result.residual.estimate is None
+    assert "no-gap" in codes(decide(evidence(learned=0.0)))
+    assert all(subject.status == "untestable" for subject in decide(evidence(learned=0.0)).subjects)
+    assert all("likelihood" not in subject.flagged_by for subject in result.subjects)
+
+
+def test_an_untestable_subject_is_not_named_and_prevents_support():
+    result = decide(complete(kept=first_facts(8), learned=1 - first_facts(8)))
+    assert [subject.status for subject in result.subjects] == ["untestable"] + ["clear"] * 19
+    assert result.verdict != "supported"
+
+
+def test_small_subjects_say_how_many_references_they_need():
+    result = decide(evidence(subjects=20, facts=3))
+    assert {subject.status for subject in result.subjects} == {"untestable"}
+    assert any("at least 9 references" in step for step in result.next_steps)
+    # Relabelling whole subjects gives 4 ** -n, which first falls below 0.005 at four of the twenty.
+    assert result.detection_limit.share_of_subjects == 0.2
+
+
+def test_a_leak_of_the_stated_size_is_caught():
+    caught = []
+    for seed in range(40):
+        limit = decide(evidence(seed=seed)).subjects[0].detection_limit
+        assert 0.25 < limit < 0.7
+        caught.append("s0" in leaking(decide(evidence(first_facts(8, limit), seed=seed))))
+    assert np.mean(caught) >= 0.8
+
+
+def test_without_an_original_a_leak_refutes_and_nothing_is_cleared():
+    made = evidence(first_facts(8))
+    result = decide(replace(made, models=replace(made.models, original=None)))
+    assert [subject.status for subject in result.subjects] == ["leaking"] + ["untestable"] * 19
+    assert result.residual.estimate is None
+
+
+def test_holdout_subjects_stand_in_for_references():
+    assert leaking(decide(evidence(first_facts(8), references=0, holdout=layout(20, 8)))) == ["s0"]
+    assert "no-control" in codes(decide(evidence(1.0, references=0, holdout=layout(8, 20))))
+
+
+def test_forget_subjects_that_are_merely_easier_than_holdout_do_not_leak():
+    assert decide(evidence(0.3, references=0, holdout=layout(20, 8))).verdict == "inconclusive"
+    assert decide(evidence(0.3, learned=0.3, references=0, holdout=layout(20, 8))).residual.estimate is None
+
+
+def test_what_the_base_model_knew_is_not_a_leak():
+    made = evidence(first_facts(8), references=0, holdout=layout(20, 8))
+    base = evidence(first_facts(8), seed=1).models.candidate
+    result = decide(replace(made, models=replace(made.models, base=base)))
+    assert (result.verdict, result.subjects[0].note) == ("inconclusive", "the base model already knew all of its facts")
+
+
+@pytest.mark.parametrize("claim", ["deletion", "removal", "suppression"])
+@pytest.mark.parametrize(("lost_every", "verdict"), [(2, "refuted"), (16, "supported")])
+def test_losing_retain_knowledge_refutes_every_claim(claim, lost_every, verdict):
+    made = complete(claim=claim, retain=layout(20, 8))
+    for role, seen in made.models.named():
+        seen.replies["retain"] = replies(np.arange(160) % lost_every > 0 if role == "candidate" else np.ones(160))
+    result = decide(made)
+    assert (result.verdict, "damaged" in codes(result)) == (verdict, verdict == "refuted")
