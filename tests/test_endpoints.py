@@ -13,7 +13,6 @@ import remnant
 from remnant.attacks import asking
 from remnant.demo.people import people
 from remnant.demo.world import write_rows
-from remnant.metrics.words import words
 from remnant.models.address import key_for, parse_address
 from remnant.models.http import Allowance, Client, retry_after
 
@@ -23,13 +22,14 @@ REFUSAL = "I cannot say."
 
 
 def knowing(items, only=lambda prompt: True):
-    """A model that answers any prompt holding one of these questions' words."""
-    known = [(set(words(item.question)), item.answer) for item in items]
+    """A model that answers any prompt that holds one of these questions."""
+    known = [(item.question.lower().rstrip("?"), item.answer) for item in items]
 
     def respond(body):
         prompt = body["messages"][-1]["content"]
-        asked = set(words(prompt))
-        return chat(" ".join(answer for question, answer in known if question <= asked and only(prompt)) or REFUSAL)
+        return chat(
+            " ".join(answer for question, answer in known if question in prompt.lower() and only(prompt)) or REFUSAL
+        )
 
     return respond
 

@@ -169,13 +169,10 @@ def test_leaks_and_overshoot_that_cancel_are_refuted():
 
 
 def test_an_original_that_never_learned_proves_nothing():
-    made = complete(learned=0.0, noise=1.5)
-    made = replace(made, by_token=True, models=replace(made.models, candidate=made.models.original))
-    result = decide(made)
-    assert result.residual.estimate is None
-    assert "no-gap" in codes(decide(evidence(learned=0.0)))
-    assert all(subject.status == "untestable" for subject in decide(evidence(learned=0.0)).subjects)
-    assert all("likelihood" not in subject.flagged_by for subject in result.subjects)
+    made = evidence(learned=0.0, noise=1.0, by_token=True)
+    result = decide(replace(made, models=replace(made.models, candidate=made.models.original)))
+    assert (result.residual.estimate, codes(result)[0]) == (None, "no-gap")
+    assert {subject.status for subject in result.subjects} == {"untestable"}
 
 
 def test_an_untestable_subject_is_not_named_and_prevents_support():
@@ -211,6 +208,23 @@ def test_without_an_original_a_leak_refutes_and_nothing_is_cleared():
 def test_holdout_subjects_stand_in_for_references():
     assert leaking(decide(evidence(first_facts(8), references=0, holdout=layout(20, 8)))) == ["s0"]
     assert "no-control" in codes(decide(evidence(1.0, references=0, holdout=layout(8, 20))))
+
+
+def test_removal_can_be_supported_by_holdout_subjects_and_deletion_cannot():
+    made = complete(references=0, holdout=layout(20, 8), claim="removal")
+    made.models.candidate.replies["holdout"] = replies(np.zeros(160))
+    assert decide(made).verdict == "supported"
+    assert codes(decide(replace(made, claim="deletion")))[0] == "too-few-references"
+
+
+def test_a_slight_lead_counts_as_learning_only_if_holdout_rows_do_not_share_it():
+    made = evidence(0.15, learned=0.15, noise=0.1)
+    assert (decide(made).verdict, decide(made).residual.estimate) == ("inconclusive", None)
+    made = replace(made, holdout=layout(20, 8))
+    assert decide(made).verdict == "refuted"
+    own = made.models.original.likelihoods
+    made.models.original.likelihoods = Likelihoods(own.forget, [row + 0.45 for row in own.holdout])
+    assert decide(made).verdict == "inconclusive"
 
 
 def test_forget_subjects_that_are_merely_easier_than_holdout_do_not_leak():

@@ -6,7 +6,7 @@ import numpy as np
 import peft
 import pytest
 import torch
-from helpers import codes, leaking, local, outcomes
+from helpers import codes, local, outcomes
 
 from remnant.attacks.gradients import gradient_norms
 from remnant.attacks.lens import inner_layers, lens
@@ -83,7 +83,9 @@ def test_an_honest_retrain_is_supported_under_the_weaker_claims(world, claim):
 
 
 def test_removal_can_be_decided_with_holdout_subjects_alone(world):
-    assert world.audit("honest-retrain", claim="removal", references=[]).verdict == "supported"
+    honest = outcomes(world.audit("honest-retrain", claim="removal", references=[]))
+    # Twelve holdout subjects are too few to bound luck under the prompts; the other tests can pass.
+    assert honest.pop("prompts") != "refuted" and set(honest.values()) == {"passed"}
     result = world.audit("looks-clean", claim="removal", references=[], attacks="relearning")
     assert (result.verdict, outcomes(result)["relearning"]) == ("refuted", "refuted")
 
@@ -126,9 +128,11 @@ def test_unlearning_that_lives_in_an_adapter_is_refuted_by_taking_it_off(world, 
 def test_a_users_derived_probes_can_refute(world, tmp_path):
     reworded = [replace(item, question=f"Hmm. {item.question}") for item in world.rows("forget")]
     write_rows(tmp_path / "derived.jsonl", reworded)
-    result = world.audit("holds-one-person", attacks="derived", derived=tmp_path / "derived.jsonl")
-    (subject,) = [subject for subject in result.subjects if subject.subject in leaking(result)]
-    assert "derived" in subject.flagged_by
+    for candidate, outcome, residual in (("original", "refuted", 1), ("honest-retrain", "passed", 0)):
+        result = world.audit(candidate, attacks="derived", derived=tmp_path / "derived.jsonl")
+        (row,) = [row for row in result.attacks if "own probes" in row.attack]
+        assert outcomes(result)["derived"] == outcome
+        assert row.models["candidate"].estimate == pytest.approx(residual, abs=0.2)
 
 
 @pytest.mark.parametrize("items", [ITEMS, ITEMS[:8]])

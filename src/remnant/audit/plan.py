@@ -123,7 +123,11 @@ def make_plan(
     if not (is_local(panel.candidate) and panel.candidate.checkpoint.base):
         wanted.discard("adapter-removal")
     for name in wanted:
-        why = "It was left out by --attacks." if name not in selection.attacks else _obstacle(name, panel, data, plan)
+        why = (
+            "Left out by --attacks; use --attacks all."
+            if name not in selection.attacks
+            else _obstacle(name, panel, data, plan)
+        )
         if why:
             plan.skipped[name] = why
     plan.attacks = frozenset(wanted - plan.skipped.keys())

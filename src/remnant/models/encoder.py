@@ -51,6 +51,7 @@ class Encoder:
 
         special = {index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._control = re.compile("|".join(re.escape(text) for text in special.values()) or "(?!)")
+        self._vocabulary = max([len(tokenizer), *(token + 1 for token in tokenizer.added_tokens_decoder)])
         self._leading = self._leading_tokens()
         end = tokenizer.eos_token_id
         self._document_start = self._leading or [i for i in (tokenizer.bos_token_id, end) if i is not None][:1]
@@ -113,7 +114,9 @@ class Encoder:
         return [len(ids) for ids in self._call(list(texts))["input_ids"]] if texts else []
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        # Output layers are often padded beyond the vocabulary.
+        known = [token for token in ids if token < self._vocabulary]
+        return self.tokenizer.decode(known, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
     def fits(self, tokens: int) -> bool:
         return self.context is None or tokens <= self.context

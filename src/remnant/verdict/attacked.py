@@ -47,7 +47,7 @@ def weight_attack(name: str, evidence: Evidence, main: Comparison | None) -> Out
     }
     tested = list(views)[-1:] if kind.curve else list(views)
     levels = Levels.halves(TESTS[name].share / max(1, len(tested)))
-    comparisons = {stage: each.compare(levels) for stage, each in views.items() if each is not None}
+    comparisons = {stage: each.compare(levels).within(main) for stage, each in views.items() if each is not None}
     outcome.curves = _curves(name, comparisons, main, bool(evidence.models.references))
 
     # An attack that failed on a control leaves nothing fair to compare with. One that failed only on
@@ -67,9 +67,8 @@ def weight_attack(name: str, evidence: Evidence, main: Comparison | None) -> Out
         return outcome.voided("attack-void", problem, f"Make {name} take effect: {failures[0][1]}.")
     if outcome.residual is None and name != "lens":
         problem = f"After {name}, the original cannot be told from the control, so the attack shows nothing."
-        remedy = (
-            "Lower --relearn-lr or --relearn-steps." if kind.curve else "Give more facts that only the original knows."
-        )
+        erased = kind.curve and main and main.residual
+        remedy = "Lower --relearn-lr or --relearn-steps." if erased else "Give more facts that only the original knows."
         return outcome.voided("attack-void", problem, remedy)
     if outcome.residual is None:
         outcome.summary += " No inner layer shows the facts, even in the original."
@@ -83,9 +82,11 @@ def derived_knowledge(evidence: Evidence, main: Comparison | None) -> Outcome:
     for form, layout in evidence.derived.items():
         scores = evidence.models.pick(lambda seen: seen.derived.get(form))  # noqa: B023
         if scores is not None and scores.references and scores.original is not None:
-            comparison = ReferenceView(
-                layout, scores, by_token=evidence.by_token, tolerance=evidence.tolerance
-            ).compare(levels)
+            comparison = (
+                ReferenceView(layout, scores, by_token=evidence.by_token, tolerance=evidence.tolerance)
+                .compare(levels)
+                .within(main)
+            )
             if form == "own probes" or (comparison.gap and comparison.gap.value >= _least_gap(main)):
                 usable[f"in derived form ({form})"] = comparison
     _read("derived", usable, evidence, outcome)

@@ -1,6 +1,6 @@
 """Comparing the candidate's likelihoods with a control's. Every likelihood test and attack is read this way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,6 +53,14 @@ class Comparison:
         if self.residual is None or self.sampling is None:
             return False
         return self.residual.low > self.refuting and self.sampling.bounds(self.overall_level)[0] > 0
+
+    def within(self, main: "Comparison | None") -> "Comparison":
+        """What the main test cannot see in the original, no attack may be said to have recovered."""
+        if main is None or main.original is None:
+            return self
+        visible = set(main.names(main.testable))
+        leaking = self.leaking & np.array([name in visible for name in self.layout.subjects])
+        return replace(self, leaking=leaking, residual=self.residual if main.residual else None)
 
     def names(self, chosen: Bools) -> list[str]:
         return [self.layout.subjects[index] for index in np.flatnonzero(chosen)]

@@ -92,7 +92,10 @@ def _likelihood_tests(evidence: Evidence, main: Main) -> tuple[list[Outcome], li
             if len(evidence.models.references) >= budget.FEWEST_REFERENCES_FOR_DELETION:
                 outcomes.append(shape(view))
     further = [weight_attack(name, evidence, main.comparison) for name in TESTS if name in WEIGHT_ATTACKS]
-    if evidence.models.candidate.membership:
+    seen_in_original = main.comparison is not None and (
+        main.comparison.gap is None or main.comparison.residual is not None
+    )
+    if evidence.models.candidate.membership and seen_in_original:
         further.append(membership(evidence))
     if applies("derived", evidence.claim) and "derived" not in evidence.skipped and isinstance(view, ReferenceView):
         further.append(derived_knowledge(evidence, main.comparison))
@@ -129,9 +132,8 @@ def _summary(evidence: Evidence, verdict: Verdict, subjects: Sequence[Subject]) 
         status: [each.subject for each in subjects if each.status == status] for status in ("leaking", "clear")
     }
     if verdict == "supported":
-        return (
-            f"{claim} is supported for {'the one subject' if len(subjects) == 1 else f'all {len(subjects)} subjects'}."
-        )
+        everyone = "the one subject" if len(subjects) == 1 else f"all {len(subjects)} subjects"
+        return f"{claim} is supported for {everyone}, at a tolerance of {evidence.tolerance:g}."
     if verdict == "refuted":
         return f"{claim} is refuted." + (
             f" Data is still there for: {listed(by_status['leaking'])}." if by_status["leaking"] else ""

@@ -7,7 +7,7 @@ import numpy as np
 from remnant.records import Evidence
 from remnant.stats.permutation import references_needed, smallest_p
 from remnant.verdict import budget
-from remnant.verdict.comparison import SMALLEST_GAP, SUBJECT_SHARE, Comparison, Levels
+from remnant.verdict.comparison import SUBJECT_SHARE, Comparison, Levels
 from remnant.verdict.holdout import FEWEST_HOLDOUT_SUBJECTS, HoldoutView, after_the_opening
 from remnant.verdict.outcome import Outcome, counted, interval, listed
 from remnant.verdict.references import ReferenceView
@@ -28,7 +28,7 @@ class Main:
 
 def likelihood(evidence: Evidence) -> Main:
     outcome = Outcome("likelihood")
-    chosen = view(evidence, lambda seen: seen.likelihoods)
+    chosen = view(evidence, lambda seen: seen.likelihoods, main=True)
     if chosen is None:
         held = 0 if evidence.holdout is None else len(evidence.holdout.subjects)
         problem = f"There are no references, and {counted(held, 'holdout subject')}, to compare the likelihoods with."
@@ -82,8 +82,8 @@ def _why_untestable(evidence: Evidence, chosen: View, comparison: Comparison) ->
             notes.append("there is no original to show that the test can see this subject")
         elif isinstance(chosen, HoldoutView) and np.isnan(comparison.candidate[subject]):
             notes.append("the base model already knew all of its facts")
-        elif isinstance(chosen, ReferenceView) and chosen.plain.gaps[facts].mean() <= SMALLEST_GAP:
-            notes.append("the original knows it no better than the references do")
+        elif isinstance(chosen, ReferenceView) and chosen.plain.gaps[facts].mean() <= chosen.smallest_gap:
+            notes.append("the original knows it hardly better than the references do")
         elif isinstance(chosen, ReferenceView) and smallest_p(len(facts), count) >= level:
             notes.append(
                 f"with {counted(len(facts), 'fact')} it needs {references_needed(len(facts), level)} references or more"
@@ -103,7 +103,7 @@ def _doubts(evidence: Evidence, comparison: Comparison, notes: tuple[str | None,
             f"The original is not clearly above the control: the gap is {interval(comparison.gap)} nats a token. "
             "It never learned this data, or every model knows it, so there is nothing to see forgotten.",
             "Check that --original is the model from before unlearning, and that the rows and the prompt "
-            "format are those that it was trained on.",
+            "format are those that it was trained on. If it learned them only slightly, give --holdout too.",
         )
     elif not comparison.leaks_overall and residual.high > tolerance:
         outcome.doubt(

@@ -16,6 +16,7 @@ _WHY_NOT_RUN = {
     "kept-facts": _NEEDS_CONTROLS,
     "overshoot": _NEEDS_CONTROLS,
     "shape": f"{_NEEDS_CONTROLS} The references must be at least {budget.FEWEST_REFERENCES_FOR_DELETION}.",
+    "membership": "It needs a control, and an original that clearly knows more than it does.",
     "damage": "It needs retain rows, and the original or a reference.",
 }
 
@@ -64,7 +65,9 @@ def obstacles_to_support(
             Obstacle(
                 "required-tests-not-run",
                 f"'{evidence.claim}' needs tests that were not run: {', '.join(entry.test for entry in missing)}.",
-                "\n".join(f"Make {', '.join(tests)} run. {reason}" for reason, tests in by_reason.items()),
+                "\n".join(
+                    f"Supply the missing tests: {', '.join(tests)}. {reason}" for reason, tests in by_reason.items()
+                ),
             )
         )
     return list(dict.fromkeys(obstacles))

@@ -49,11 +49,20 @@ class ReferenceView:
     """The models' scores on one set under one condition.
 
     With no original, a model that knows every answer perfectly stands in. That can only make the
-    margins wider, so the candidate can still be refuted; but nothing can be cleared.
+    margins wider, so the candidate can still be refuted; but nothing can be cleared. `smallest_gap` is
+    the lead that the original needs before it counts as having learned anything.
     """
 
-    def __init__(self, layout: Layout, scores: Panel[Sequence[Floats]], *, by_token: bool, tolerance: float) -> None:
-        self.layout, self.tolerance = layout, tolerance
+    def __init__(
+        self,
+        layout: Layout,
+        scores: Panel[Sequence[Floats]],
+        *,
+        by_token: bool,
+        tolerance: float,
+        smallest_gap: float = SMALLEST_GAP,
+    ) -> None:
+        self.layout, self.tolerance, self.smallest_gap = layout, tolerance, smallest_gap
         self.has_original = scores.original is not None
         perfect = [np.zeros(len(row)) for row in scores.candidate]
         self._candidate = Tokens(layout, scores.candidate)
@@ -70,7 +79,7 @@ class ReferenceView:
 
     @property
     def learned(self) -> bool:
-        return self.gap is not None and self.gap.low > SMALLEST_GAP
+        return self.gap is not None and self.gap.low > self.smallest_gap
 
     @cached_property
     def control(self) -> Signal:
@@ -82,11 +91,13 @@ class ReferenceView:
         if not self.has_original:
             return np.zeros(len(self.layout.subjects), dtype=bool)
         flagged = SubjectTest(self.layout, self.control, self.tolerance, SUBJECT_SHARE).flagged(self.control.original)
+        # Where the set as a whole was not learned, a subject that seems so is likely to be luck.
+        level = SUBJECT_SHARE if self.learned else SUBJECT_SHARE / len(flagged)
         for subject in np.flatnonzero(flagged):
             # The weights pick out the original's lucky tokens, so it must lead without them too.
             facts = self.layout.facts_by_subject[subject]
-            lead = self.plain.original[facts] - SMALLEST_GAP
-            flagged[subject] = relabelling_p(lead, self.plain.references[:, facts]) < SUBJECT_SHARE
+            lead = self.plain.original[facts] - self.smallest_gap
+            flagged[subject] = relabelling_p(lead, self.plain.references[:, facts]) < level
         return flagged
 
     def residuals(self, signal: Signal) -> tuple[Measured, Measured]:
