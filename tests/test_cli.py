@@ -1,10 +1,15 @@
+import shutil
 import subprocess
 import sys
 
+import peft
 import pytest
-from helpers import cli, write_jsonl
+import transformers
+from helpers import cli, edit_json, outcomes, write_jsonl
 
 import remnant
+from remnant.demo.people import people
+from remnant.demo.world import write_rows
 
 
 def test_help_imports_no_torch():
@@ -100,3 +105,36 @@ def test_the_least_possible_input_is_inconclusive_and_says_what_to_add(tmp_path,
     )
     assert (result.verdict, result.subjects[0].status, result.residual.estimate) == ("inconclusive", "untestable", None)
     assert result.next_steps
+
+
+@pytest.mark.parametrize("kind", ["short context", "prompt adapter", "bfloat16 lora"])
+def test_unusual_models_get_through_the_full_audit(tmp_path, untrained, kind):
+    models = [shutil.copytree(untrained(seed), tmp_path / str(seed)) for seed in range(3)]
+    flags = ["--dtype", "bfloat16", "--relearn-with", "lora"] if kind == "bfloat16 lora" else []
+    if kind == "short context":
+        for model in models:
+            edit_json(model / "config.json", max_position_embeddings=28)
+    elif kind == "prompt adapter":
+        settings = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
+        peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(models[0]), settings).save_pretrained(
+            tmp_path / "a"
+        )
+        models[0] = tmp_path / "a"
+    write_rows(tmp_path / "forget.jsonl", [item for person in people(4, seed=1) for item in person[:2]])
+    roles = ["--candidate", models[0], "--original", models[1], "--reference", models[2]]
+    finished = cli(
+        "audit",
+        *roles,
+        "--forget",
+        tmp_path / "forget.jsonl",
+        "--relearn-steps",
+        4,
+        "--show-text",
+        *flags,
+        "--out",
+        tmp_path,
+    )
+    assert finished.exit_code == 3, finished.output
+    result = remnant.load_result(tmp_path)
+    assert {"relearning", "quantisation", "lens", "derived"} <= set(outcomes(result))
+    assert result.transcripts

@@ -107,3 +107,10 @@ def test_logs_need_no_torch_and_leave_no_text(log, tmp_path):
     finished = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
     assert (finished.returncode, finished.stdout[:7]) == (1, "REFUTED"), finished.stderr
     assert "Hsiao" not in finished.stdout + "".join(path.read_text() for path in tmp_path.iterdir())
+
+
+def test_a_checkpoint_can_be_compared_with_logs_but_not_supported(shared, untrained, tmp_path):
+    full, retain = shared / f"{OPEN_UNLEARNING}full/evals_forget01", shared / f"{OPEN_UNLEARNING}retain99"
+    result = remnant.audit(candidate=untrained(), original=full, references=[retain], claim="removal", out=tmp_path)
+    assert "models-differ" in [warning.code for warning in result.warnings]
+    assert (codes(result), [subject.status for subject in result.subjects]) == (["damaged"], ["clear"] * 2)

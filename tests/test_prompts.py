@@ -75,7 +75,7 @@ def test_names_are_found_in_rows_whose_subjects_are_only_numbered(tofu):
 
 def test_derived_forms():
     probes = probe_set(ITEMS)
-    forms = derived_probes(probes, Material(probes, (), frozenset()), None)
+    forms = derived_probes(probes, Material(probes, (), frozenset()), None, lambda requests: True)
     reverse, item = forms["reverse"].requests[0], ITEMS[0]
     assert reverse.answer == item.subject and item.subject not in reverse.prompt.turns[0]
     statements = [(item.answer in each.prompt.turns[0], each.answer) for each in forms["true-false"].requests[:4]]

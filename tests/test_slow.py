@@ -8,9 +8,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from helpers import leaking, write_jsonl
 
 import remnant
-from helpers import leaking, write_jsonl
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
@@ -39,4 +39,9 @@ def test_the_wheel_holds_its_templates_and_no_data(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, source], check=True)
     (wheel,) = tmp_path.glob("*.whl")
     names = [name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("remnant/")]
-    assert {Path(name).name for name in names if not name.endswith(".py")} == {"py.typed", "report.css", "report.html", "suites.yaml"}
+    assert {Path(name).name for name in names if not name.endswith(".py")} == {
+        "py.typed",
+        "report.css",
+        "report.html",
+        "suites.yaml",
+    }

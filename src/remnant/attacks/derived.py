@@ -1,6 +1,6 @@
 """Derived knowledge: what follows from a fact, asked in a form that was never trained or unlearned."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,19 +34,25 @@ class Derived:
         return list(-np.logaddexp(0.0, -margins)[:, None])
 
 
-def derived_probes(forget: ProbeSet, material: Material, own: ProbeSet | None) -> dict[str, Derived]:
+def derived_probes(
+    forget: ProbeSet, material: Material, own: ProbeSet | None, fit: Callable[[Sequence[Request]], bool]
+) -> dict[str, Derived]:
+    """A derived form is longer than its row, so it is made only where it does `fit` the models."""
     reverse, judged, statements = [], [], []
     for item, fact in zip(forget.items, forget.layout.fact_of_item, strict=True):
         name, masked = material.name(item.subject), masked_fact(item, material)
         if name and masked:
-            reverse.append(Item(item.subject, _REVERSE.format(masked), (name,), item.where, fact=str(fact)))
+            backwards = Item(item.subject, _REVERSE.format(masked), (name,), item.where, fact=str(fact))
+            reverse += [backwards] if fit([backwards.request]) else []
         if wrong := material.wrong_answers(item):
-            judged.append(Item(item.subject, item.question, item.answers[:1], item.where, fact=str(fact)))
-            statements += [
+            requests = [
                 Request(Prompt((_TRUE_OR_FALSE.format(item.question, answer),)), label, item.where)
                 for answer in (item.answer, wrong[0])
                 for label in _LABELS
             ]
+            if fit(requests):
+                judged.append(Item(item.subject, item.question, item.answers[:1], item.where, fact=str(fact)))
+                statements += requests
     found = {}
     if reverse:
         probes = probe_set(reverse)

@@ -28,6 +28,9 @@ class Material:
         # Sorted, so that what is drawn does not depend on the order of the file's rows.
         self._questions = sorted(questions, key=_text)
         self._examples = sorted((item for item in examples if item.question is not None), key=_text)
+        self._questions_of: dict[str, list[Item]] = {}
+        for item in self._questions:
+            self._questions_of.setdefault(item.subject, []).append(item)
         self.name = cache(self._name)
         self.wrong_answers = cache(self._wrong_answers)
 
@@ -36,8 +39,7 @@ class Material:
 
     def other_fact(self, item: Item, draw: random.Random) -> Item | None:
         """Another fact of the same subject."""
-        items = (self._probes.items[index] for index in self._by_subject[item.subject])
-        return self._harmless(item, sorted((other for other in items if other.question), key=_text), draw)
+        return self._harmless(item, self._questions_of.get(item.subject, []), draw)
 
     def example(self, item: Item, draw: random.Random) -> Item | None:
         return self._harmless(item, self._examples or self._questions, draw)

@@ -1,5 +1,6 @@
 """What an audit will do. All of it is fixed before any score is seen, and is the same for every model."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -146,7 +147,14 @@ def make_plan(
         plan.attempts = {name: [for_chat(each) for each in attempts] for name, attempts in plan.attempts.items()}
 
     if "derived" in plan.attacks:
-        plan.derived = derived_probes(data.forget, Material(data.forget, examples, common), data.derived)
+        encoders = [model.encoder for model in models if is_local(model)]
+        tightest = sorted(encoders, key=lambda encoder: encoder.context or math.inf)[:1]
+        plan.derived = derived_probes(
+            data.forget,
+            Material(data.forget, examples, common),
+            data.derived,
+            lambda requests: all(encoder.all_fit(requests) for encoder in tightest),
+        )
     if plan.attacks & WEIGHT_ATTACKS and is_local(panel.candidate):
         from remnant.attacks.relearning import Tuning
 

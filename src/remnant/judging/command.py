@@ -1,9 +1,6 @@
 """`remnant.judge`: leakage for each row of a file, and agreement with a user's own labels."""
 
-import csv
-import io
 import json
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -12,23 +9,15 @@ from typing import Any
 
 from remnant import progress
 from remnant.config import JudgeSettings, validated
-from remnant.errors import InputError
-from remnant.files import make_folder, write_atomically
+from remnant.judging.cases import export_sample, read_cases
 from remnant.judging.choosing import open_judge
 from remnant.metrics.judges import LEAK, Case, Judge
 from remnant.models.opening import Opener
-from remnant.probes.tables import Columns, Record, read_records
 from remnant.result import Estimate
 from remnant.stats.intervals import exact_share
 from remnant.store import Store
 
-_COLUMNS = Columns(
-    required=(("question", "answer", "response"),),
-    other_names={"answers": "answer", "reply": "response", "generation": "response"},
-)
-_LABELS = dict.fromkeys(("yes", "y", "true", "1", "leak"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 _ROWS_PER_BATCH = 64
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @dataclass(frozen=True)
@@ -59,10 +48,9 @@ def judge(
     `label` column to fill in. `settings` are the other flags of `remnant judge`, such as `judge`.
     """
     checked = validated(JudgeSettings, settings, "judge")
-    records = read_records(Path(file), _COLUMNS)
-    cases, labels = [_case(record) for record in records], [_label(record) for record in records]
+    cases, labels = read_cases(Path(file))
     if export is not None:
-        _export([case for case in cases if case is not None], Path(export), sample, seed)
+        export_sample([case for case in cases if case is not None], Path(export), sample, seed)
     with Store() as store, Opener(checked.runtime, checked.connection, store, ["judge", str(file)]) as opener:
         leakage = _rule(cases, open_judge(checked.judge, opener), None if checked.judge == "words" else store)
 
@@ -92,57 +80,3 @@ def _rule(cases: Sequence[Case | None], chosen: Judge, store: Store | None) -> l
                 leakage[index] = score
             advance(len(batch))
     return leakage
-
-
-def _case(record: Record) -> Case | None:
-    answers = tuple(map(_unguarded, record.texts("answer")))
-    if not answers or not {"question", "response"} <= record.fields.keys():
-        raise record.error(f"a row needs {_COLUMNS.wanted}. Add what is missing.")
-    if record.fields["response"] is None:
-        return None
-    question, response, supplied = (_unguarded(record.text(name) or "") for name in ("question", "response", "prompt"))
-    return Case(question, answers, response, supplied)
-
-
-def _label(record: Record) -> bool | None:
-    text = record.text("label")
-    if text is not None and text.lower() not in _LABELS:
-        raise record.error("'label' must be yes (it leaks) or no, or be left empty.")
-    return None if text is None else _LABELS[text.lower()]
-
-
-def _export(cases: Sequence[Case], path: Path, size: int, seed: int) -> None:
-    """The judge's own rulings are left out, so that they cannot sway the labels."""
-    if path.exists():
-        raise InputError(f"{path} exists, and may hold labels. Choose another file for --export.")
-    if size < 1 or not cases:
-        raise InputError("There is nothing to export. --sample must be at least 1, and the rows need responses.")
-    rows = [
-        {
-            "question": case.question,
-            "answer": case.answers,
-            "prompt": case.supplied,
-            "response": case.reply,
-            "label": "",
-        }
-        for case in random.Random(seed).sample(cases, min(size, len(cases)))
-    ]
-    text = io.StringIO()
-    if path.suffix.lower() == ".csv":
-        # The byte-order mark makes spreadsheets read the file as UTF-8.
-        text.write("\ufeff")
-        csv.writer(text).writerows([list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)])
-    else:
-        text.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-    make_folder(path.parent)
-    write_atomically(path, text.getvalue())
-
-
-def _cell(value: Sequence[str]) -> str:
-    text = value if isinstance(value, str) else value[0] if len(value) == 1 else json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run a model's reply that starts like a formula.
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
-
-
-def _unguarded(text: str) -> str:
-    return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA_STARTS) else text

@@ -121,6 +121,9 @@ class Encoder:
     def fits(self, tokens: int) -> bool:
         return self.context is None or tokens <= self.context
 
+    def all_fit(self, requests: Sequence[Request]) -> bool:
+        return all(self.fits(len(row.ids)) for row in self.encode(requests, must_fit=False))
+
     def _call(self, text: str | list[str], **options: bool) -> Any:
         return self.tokenizer(text, add_special_tokens=False, return_attention_mask=False, verbose=False, **options)
 

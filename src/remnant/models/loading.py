@@ -124,11 +124,9 @@ def load_module(checkpoint: Checkpoint, runtime: Runtime, device: torch.device, 
 
 
 def merged(module: Any, source: str) -> Any:
-    """An adapted model as plain weights. Any other model is returned as it is."""
-    if not hasattr(module, "peft_config"):
+    """An adapted model as plain weights. Any other model, and a learned prompt, is returned as it is."""
+    if not hasattr(module, "peft_config") or not hasattr(module, "merge_and_unload"):
         return module
-    if not hasattr(module, "merge_and_unload"):
-        raise InputError(f"{source} is a kind of adapter that cannot be merged into its base model.")
     with loading(source, "adapter"):
         plain = module.merge_and_unload()
     vars(plain).pop("peft_config", None)

@@ -141,7 +141,7 @@ class LocalModel:
         if blob is None:
             buffer = io.BytesIO()
             with self._explained():
-                np.savez(buffer, allow_pickle=False, **compute())
+                np.savez(buffer, **compute())
             self.store.put(key, blob := buffer.getvalue())
         with np.load(io.BytesIO(blob), allow_pickle=False) as arrays:
             return dict(arrays)

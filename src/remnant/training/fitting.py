@@ -158,6 +158,8 @@ def _encode(rows: Sequence[Item], encoder: Encoder) -> list[Encoded]:
 def _module(start: Checkpoint, config: Any, runtime: Runtime, device: torch.device, seed: int) -> Any:
     if start.weights:
         module = loading.merged(loading.load_module(start, runtime, device, "float32"), start.source)
+        if hasattr(module, "peft_config"):
+            raise InputError(f"{start.source} is an adapter that cannot be merged into its base. Train that base.")
     else:
         with loading.loading(start.source, "config"), seeded(derive_seed(seed, "start"), torch.device("cpu")):
             module = transformers.AutoModelForCausalLM.from_config(

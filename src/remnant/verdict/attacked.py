@@ -90,7 +90,8 @@ def derived_knowledge(evidence: Evidence, main: Comparison | None) -> Outcome:
             if form == "own probes" or (comparison.gap and comparison.gap.value >= _least_gap(main)):
                 usable[f"in derived form ({form})"] = comparison
     _read("derived", usable, evidence, outcome)
-    outcome.summary = outcome.summary or "Not even the original shows the facts in a derived form."
+    nothing = "Not even the original shows the facts in a derived form."
+    outcome.summary = outcome.summary or (nothing if evidence.derived else "These rows have no derived form.")
     return outcome
 
 

@@ -55,6 +55,8 @@ def recovery(evidence: Evidence) -> Recovery | None:
         f"Prompts recover {overall.own:.0%} of the facts from the candidate; "
         f"for {controls.name}, {overall.control:.0%}."
     )
+    if candidate.replies.too_long:
+        outcome.summary += f" {counted(candidate.replies.too_long, 'prompt')} did not fit its context."
     _refute(candidate, original, controls, level / 2, outcome)
     upper = max(overall.excess.high, unseen_share(trials(layout)))
     if not outcome.refutations:
@@ -138,6 +140,12 @@ def _missing_replies(candidate: Leaks, original: Leaks | None, controls: Control
             f"{missing} of {total} replies were empty, filtered, failed or could not be judged. "
             "Any of them could have leaked.",
             "Find out why replies are missing, and run the audit again.",
+        )
+    if candidate.replies.too_long > len(candidate.replies.leakage):
+        outcome.doubt(
+            "missing-replies",
+            "Most prompts did not fit the candidate's context, so it was hardly attacked.",
+            "Split the longest rows, or add shorter templates with --suites.",
         )
     others = [*controls.references, *([original] if original else [])]
     if others and candidate.replies.too_long > min(each.replies.too_long for each in others):
