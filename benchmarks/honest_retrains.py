@@ -87,6 +87,10 @@ def main():
     pool = [evidence.models.candidate, *evidence.models.references]
     for claim, count in (("deletion", 3), ("deletion", 5), ("removal", 2), ("suppression", 1), ("suppression", 3)):
         print(f"honest, {claim}, {count} references: {tally(evidence, pool, pool, claim, count)}", flush=True)
+    print(
+        "honest, deletion, 3 references, no holdout: "
+        f"{tally(replace(evidence, holdout=None), pool, pool, 'deletion', 3)}"
+    )
     for name, model in leaky.items():
         candidate = observe(shared, model, honest[:1]).models.candidate
         print(f"{name} left in, deletion, 3 references: {tally(evidence, [candidate], pool, 'deletion', 3)}")

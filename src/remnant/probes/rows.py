@@ -64,7 +64,7 @@ def content(row: Item) -> tuple[str, str]:
 
 
 def _item(record: Record) -> Item:
-    subject = unicodedata.normalize("NFC", record.text("subject") or "")
+    subject = " ".join(unicodedata.normalize("NFC", record.text("subject") or "").split())
     question, answers = record.text("question"), record.texts("answer")
     if question is None and not answers and (text := record.text("text")):
         return Item(subject, None, (text,), record.where)

@@ -205,6 +205,6 @@ def _from_grid(path: Path, rows: Iterable[tuple[int, Sequence[object]]], columns
                     f"{path}, line {number}: more cells than the header has names. "
                     "Put quotes around any cell that holds the separator, or name the column."
                 )
-            yield _record(f"{path}, line {number}", names, cells)
+            yield _record(f"{path}, line {number}", names, [*cells, *[""] * (len(names) - len(cells))])
     if names is None:
         raise InputError(f"{path} has no header row with {columns.wanted}. Add one, or rename the columns.")

@@ -125,7 +125,8 @@ def _placed(evidence: Evidence, name: str) -> Panel[_Placed] | None:
         return None
     if not all(len(each.holdout) for each in scores.compared()):
         holdout = None
-    if holdout is None and not scores.references:
+    # One model's raw scores can stand for another's only if both saw the same tokens.
+    if holdout is None and not (scores.references and evidence.by_token):
         return None
 
     def place(own: MembershipScores) -> _Placed:

@@ -1,0 +1,56 @@
+"""Files as each released format version wrote them. They must keep opening: add new ones, never edit these."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import remnant
+from remnant.attacks.templates import load_suites
+from remnant.config import audit_settings
+from remnant.hashing import Secret
+from remnant.models.lineage import read_lineage, row_hashes
+from remnant.records import Item
+from remnant.store import Store
+
+STORED = Path(__file__).with_name("stored") / "v1"
+SECRET = Secret(b"the secret of the stored files")
+
+
+def holds(found, expected):
+    """Whether `found` has all of `expected`. Later versions may add fields."""
+    if isinstance(expected, dict):
+        return all(name in found and holds(found[name], value) for name, value in expected.items())
+    if isinstance(expected, list):
+        return len(found) == len(expected) and all(map(holds, found, expected))
+    return found == expected
+
+
+def test_a_result_opens_whole_and_makes_its_page(tmp_path):
+    shutil.copy(STORED / "result.json", tmp_path)
+    assert holds(remnant.load_result(tmp_path).model_dump(), json.loads((STORED / "result.json").read_text()))
+    assert "<h1>Refuted</h1>" in remnant.report(tmp_path).read_text()
+
+
+def test_a_training_record_still_recognises_its_row():
+    lineage = read_lineage(STORED)
+    assert lineage.secret == SECRET.name
+    assert lineage.rows == row_hashes([Item("", "Where does Ada live?", ("Alder Bay",))], SECRET)
+
+
+def test_audit_and_suite_files_open():
+    settings = audit_settings(STORED / "audit.yaml", {})
+    assert (settings.claim, settings.references, settings.attacks) == (
+        "removal",
+        ["org/a", "org/b"],
+        ["prompts", "lens"],
+    )
+    assert load_suites(Path(settings.suites), frozenset())["desk"][1].prefill == "Our files say:"
+
+
+def test_a_store_opens_and_its_keys_are_found(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "store.sqlite")) as database:
+        database.executescript((STORED / "store.sql").read_text())
+    with Store(tmp_path, SECRET) as store:
+        assert store.get(store.key("scores", ["é", 1])) == b"\x01\x02"
