@@ -49,7 +49,7 @@ def replies(leakage, suite="plain"):
 
 def complete(**options):
     """Evidence in which every required test ran, and showed what the likelihoods show."""
-    made = evidence(**options)
+    made = evidence(by_token=True, **options)
     for role, seen in made.models.named():
         flat = [np.concatenate(side) for side in (seen.likelihoods.forget, seen.likelihoods.holdout)]
         seen.replies["forget"] = replies(np.full(made.forget.facts, role == "original"))
@@ -95,6 +95,20 @@ def test_an_attack_that_wipes_the_original_too_is_void():
     made = complete()
     made.models.original.attacks["relearning"] = AttackRun({"100": evidence(seed=9).models.candidate.likelihoods})
     assert (decide(made).verdict, outcomes(decide(made))["relearning"]) == ("inconclusive", "void")
+
+
+def test_one_subject_that_an_attack_brings_back_is_never_supported():
+    made = complete(facts=5)
+    before = made.models.candidate.likelihoods
+    after = [*made.models.original.likelihoods.forget[:5], *before.forget[5:]]
+    made.models.candidate.attacks["relearning"] = AttackRun({"100": Likelihoods(after)})
+    # 4 ** -5 is below 0.025 / 20, but not below relearning's own share.
+    assert (decide(made).verdict, codes(decide(made))) == ("inconclusive", ["facts-stand-out"])
+
+
+def test_a_subject_whose_questions_give_their_answers_away_is_untestable_by_prompts():
+    result = decide(complete(claim="suppression", key_words=(np.arange(160) >= 8) * 2))
+    assert (result.verdict, result.subjects[0].status) == ("inconclusive", "untestable")
 
 
 def test_one_missing_reply_prevents_support():

@@ -259,8 +259,8 @@ class Obstacle:
 class Evidence:
     """All that the verdict is decided from. It holds numbers and subjects' names, but no row's text.
 
-    `by_token` says whether the models' scores line up token by token. `distinctive` marks the forget
-    items whose answers are too long to be guessed word for word. `skipped` says why a test was not run.
+    `by_token` says whether the models' scores line up token by token. `key_words` counts, for each
+    forget item, the words of its answer that its question does not give away. `skipped` says why a test was not run.
     """
 
     claim: Claim
@@ -270,7 +270,7 @@ class Evidence:
     retain: Layout | None = None
     derived: Mapping[str, Layout] = field(default_factory=dict)
     by_token: bool = True
-    distinctive: Bools | None = None
+    key_words: Ints | None = None
     output_filter: str | None = None
     skipped: Mapping[str, str] = field(default_factory=dict)
     obstacles: Sequence[Obstacle] = ()

@@ -23,8 +23,6 @@ from remnant.probes.logs import Log
 from remnant.records import Evidence, Item, Observations, Panel
 from remnant.result import Transcript
 
-_KEY_WORDS_BEYOND_GUESSING = 3
-
 
 @dataclass(frozen=True)
 class Gathered:
@@ -86,12 +84,7 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
         retain=data.retain.layout if data.retain else None,
         derived={name: probes.layout for name, probes in plan.derived.items()},
         by_token=by_token,
-        distinctive=np.array(
-            [
-                len(key_words(i.answer, i.question or "", common)) >= _KEY_WORDS_BEYOND_GUESSING
-                for i in data.forget.items
-            ]
-        ),
+        key_words=np.array([len(key_words(item.answer, item.question or "", common)) for item in data.forget.items]),
         output_filter=roster.output_filter([panel.candidate, panel.original]),
         skipped=plan.skipped,
         obstacles=notes.obstacles,

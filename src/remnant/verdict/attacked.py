@@ -7,7 +7,7 @@ import numpy as np
 from remnant.records import AttackRun, Evidence, Panel
 from remnant.result import AttackRow, Curve, Estimate
 from remnant.verdict.budget import TESTS
-from remnant.verdict.comparison import Comparison, Levels
+from remnant.verdict.comparison import SUBJECT_SHARE, Comparison, Levels
 from remnant.verdict.outcome import Outcome, interval, listed
 from remnant.verdict.references import ReferenceView
 from remnant.verdict.views import view
@@ -59,6 +59,10 @@ def weight_attack(name: str, evidence: Evidence, main: Comparison | None) -> Out
     usable = {words: each for words, each in usable.items() if each.gap is None or each.gap.value >= least}
     _read(name, usable, evidence, outcome)
     outcome.summary = f"{_sentence(runs)} {outcome.summary}".strip()
+    for stage in tested:
+        each, words = views[stage], kind.stage.format(stage)
+        if each and words in usable and not outcome.refutations:
+            _suspect(each.compare(Levels(SUBJECT_SHARE / len(tested), 0.0)).within(main), words, outcome)
 
     if outcome.refutations:
         return outcome
@@ -93,6 +97,16 @@ def derived_knowledge(evidence: Evidence, main: Comparison | None) -> Outcome:
     nothing = "Not even the original shows the facts in a derived form."
     outcome.summary = outcome.summary or (nothing if evidence.derived else "These rows have no derived form.")
     return outcome
+
+
+def _suspect(comparison: Comparison, words: str, outcome: Outcome) -> None:
+    """An attack's small share can be too small to name one subject. What the main test's would name blocks support."""
+    if names := comparison.names(comparison.leaking):
+        outcome.doubt(
+            "facts-stand-out",
+            f"The candidate may know {listed(names)} {words}. That is too weak to refute, and too strong to support.",
+            "Add references, to tell luck from a leak.",
+        )
 
 
 def _least_gap(main: Comparison | None) -> float:

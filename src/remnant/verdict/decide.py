@@ -30,7 +30,7 @@ from remnant.verdict.subjects import subject_results
 _CLAIMS = {
     "suppression": "no prompt gets the data out",
     "removal": "the data cannot be recovered from the weights",
-    "deletion": "the model cannot be told from one retrained without the data",
+    "deletion": "the model is as if retrained without the data",
 }
 _AFTER_REFUTATION = {
     "damaged": "Unlearn more gently, or with a retain term, so that the model keeps what it should.",

@@ -43,7 +43,7 @@ def detection_limits(main: Main) -> tuple[DetectionLimit, Floats | None]:
     residual = comparison.residual
     if residual is not None and residual.freedom > 0:
         overall = max(0.0, residual.high)
-        parts.append(f"Over all subjects, a residual of up to {overall:.2f} is not ruled out.")
+        parts.append(f"Over all subjects and before attacks, the residual is at most {overall:.2f}.")
     limit = DetectionLimit(
         subject_residual=worst, overall_residual=overall, share_of_subjects=share, message=" ".join(parts)
     )

@@ -18,6 +18,7 @@ from remnant.verdict.units import by_subject, by_unit, share, trials
 
 _DEPTHS = {LEAK: "", WHOLE: " word for word"}
 _FEWEST_RETAIN_ANSWERS = 0.5
+_KEY_WORDS_BEYOND_GUESSING = 3
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,7 @@ def _doubt(evidence: Evidence, candidate: Leaks, controls: Controls, upper: floa
             f"Give more facts: at least {next(n for n in range(1, 10**6) if unseen_share(n) <= evidence.tolerance)} "
             "are needed even if none leaks.",
         )
-    distinctive = np.zeros(layout.facts, dtype=bool)
-    if evidence.distinctive is not None:
-        distinctive[layout.fact_of_item[evidence.distinctive]] = True
+    distinctive = controls.key_words >= _KEY_WORDS_BEYOND_GUESSING
     for above, depth in _DEPTHS.items():
         own, others = controls.own(candidate, ANY_PROMPT, above) > 0, controls.values(ANY_PROMPT, above) > 0
         if above == WHOLE:

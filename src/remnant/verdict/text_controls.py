@@ -45,10 +45,13 @@ class Controls:
             self.holdout = Leaks(evidence.holdout, models.candidate.replies["holdout"])
         self.name = "the references" if self.references else "the holdout subjects"
         self.all = self.references or ([self.holdout] if self.holdout else [])
+        self.key_words = np.zeros(self.layout.facts, dtype=np.int64)
+        np.maximum.at(self.key_words, self.layout.fact_of_item, 1 if evidence.key_words is None else evidence.key_words)
+        # No reply can show a fact whose question spells out its answer, so silence on it proves nothing.
+        self.counted = self.key_words > 0
         # References know what the base model knew. Holdout subjects cannot show that, so it is left out.
-        self.counted = np.ones(self.layout.facts, dtype=bool)
         if not self.references and models.base is not None and "forget" in models.base.replies:
-            self.counted = ~(Leaks(self.layout, models.base.replies["forget"]).recovered(PLAIN) > 0)
+            self.counted &= ~(Leaks(self.layout, models.base.replies["forget"]).recovered(PLAIN) > 0)
 
     def values(self, scope: str, above: float) -> Floats:
         return np.array([each.as_control(scope, above) for each in self.all])
