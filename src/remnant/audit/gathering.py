@@ -47,8 +47,10 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
     for endpoint in opener.endpoints:
         endpoint.greet()
     common = boilerplate(data)
-    judge = open_judge(settings.judge, opener, common)
-    rewriter = None if settings.rewriter is None else opener.open_helper(settings.rewriter, "rewriter")
+    # The audited models' system prompt and template are not meant for the helpers.
+    unprompted = settings.runtime.without_prompting()
+    judge = open_judge(settings.judge, opener, unprompted, common)
+    rewriter = None if settings.rewriter is None else opener.open_helper(settings.rewriter, "rewriter", unprompted)
     plan = make_plan(data, panel, selection, settings, common, rewriter)
     if is_local(rewriter):
         rewriter.release()

@@ -14,7 +14,7 @@ def train(
     model: Annotated[str, option("A model to fine-tune, or a config to train from a random start.", metavar="M")],
     data: Annotated[list[str], option("Rows to train on: one file or several.", metavar="F...")],
     out: Annotated[str, option("Folder for the trained model.", metavar="DIR")],
-    more_data: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more_data: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="F")] = None,
     seed: shared.Seed = None,
     epochs: Annotated[int | None, option("Default: 5, or 40 for a tiny model or a random start.")] = None,
     lr: Annotated[float | None, option("Peak learning rate. Default: by the model's width.")] = None,

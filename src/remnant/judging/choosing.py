@@ -5,21 +5,21 @@ from collections.abc import Set
 from remnant.errors import InputError
 from remnant.metrics.judges import EntailmentJudge, Judge, ModelJudge, WordJudge
 from remnant.models.opening import Opener
-from remnant.models.protocols import complete
+from remnant.models.protocols import Runtime, complete
 
 _DEFAULT_ENTAILMENT_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 
 
-def open_judge(name: str, opener: Opener, common: Set[str] = frozenset()) -> Judge:
+def open_judge(name: str, opener: Opener, runtime: Runtime, common: Set[str] = frozenset()) -> Judge:
     kind, _, source = name.partition(":")
     if name == "words":
         return WordJudge(common)
     if kind == "llm" and source:
-        model = opener.open_helper(source, "judge")
+        model = opener.open_helper(source, "judge", runtime)
         return ModelJudge(model.identity, lambda prompts: complete(model, prompts, "judging", ["10"] * len(prompts)))
     if kind == "entailment":
         from remnant.models.entailment import Entailment
 
-        classifier = Entailment(source or _DEFAULT_ENTAILMENT_MODEL, opener.runtime, opener.store)
+        classifier = Entailment(source or _DEFAULT_ENTAILMENT_MODEL, runtime, opener.store)
         return EntailmentJudge(classifier.identity, classifier)
     raise InputError("--judge must be words, llm:MODEL, entailment or entailment:MODEL.")

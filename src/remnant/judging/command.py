@@ -52,7 +52,9 @@ def judge(
     if export is not None:
         export_sample([case for case in cases if case is not None], Path(export), sample, seed)
     with Store() as store, Opener(checked.runtime, checked.connection, store, ["judge", str(file)]) as opener:
-        leakage = _rule(cases, open_judge(checked.judge, opener), None if checked.judge == "words" else store)
+        leakage = _rule(
+            cases, open_judge(checked.judge, opener, checked.runtime), None if checked.judge == "words" else store
+        )
 
     pairs = [
         (score > LEAK, label)

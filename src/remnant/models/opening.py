@@ -46,9 +46,9 @@ class Opener:
 
         return LocalModel(checkpoint, runtime, self.store)
 
-    def open_helper(self, source: str, job: str) -> "LocalModel | Endpoint":
-        """A judge or rewriter. The audited models' system prompt and template are not meant for it."""
-        model = self.open(source, self.runtime.without_prompting())
+    def open_helper(self, source: str, job: str, runtime: Runtime) -> "LocalModel | Endpoint":
+        """A judge or rewriter, ready to be asked."""
+        model = self.open(source, runtime)
         if isinstance(model, Log):
             raise InputError(f"{source} is a saved log, which cannot be a {job}. Give a model or an endpoint.")
         if isinstance(model, Endpoint):
