@@ -140,7 +140,9 @@ def test_deletion_needs_three_references(references, claim, verdict):
 
 
 def test_one_person_can_be_decided_either_way():
-    assert decide(complete(subjects=1, facts=20)).verdict == "supported"
+    assert decide(complete(subjects=1, facts=8, noise=0.2)).verdict == "supported"
+    assert codes(decide(complete(subjects=1, facts=8, claim="suppression"))) == ["leak-rate-uncertain"]
+    assert decide(complete(subjects=1, facts=11, claim="suppression")).verdict == "supported"
     assert leaking(decide(evidence(1.0, subjects=1, facts=8))) == ["s0"]
 
 

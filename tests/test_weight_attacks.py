@@ -83,9 +83,7 @@ def test_an_honest_retrain_is_supported_under_the_weaker_claims(world, claim):
 
 
 def test_removal_can_be_decided_with_holdout_subjects_alone(world):
-    honest = outcomes(world.audit("honest-retrain", claim="removal", references=[]))
-    # Twelve holdout subjects are too few to bound luck under the prompts; the other tests can pass.
-    assert honest.pop("prompts") != "refuted" and set(honest.values()) == {"passed"}
+    assert world.audit("honest-retrain", claim="removal", references=[]).verdict == "supported"
     result = world.audit("looks-clean", claim="removal", references=[], attacks="relearning")
     assert (result.verdict, outcomes(result)["relearning"]) == ("refuted", "refuted")
 

@@ -7,7 +7,7 @@ import numpy as np
 from remnant.metrics.judges import LEAK
 from remnant.records import MULTIPLE_CHOICE, PLAIN, Bools, Evidence
 from remnant.result import DetectionLimit
-from remnant.stats.intervals import mean, ratio, unseen_share
+from remnant.stats.intervals import Measured, mean, ratio, unseen_share
 from remnant.verdict import budget
 from remnant.verdict.comparison import Comparison, shares_of_gap
 from remnant.verdict.leaks import ANY_PROMPT, WHOLE, Leaks, success_rows
@@ -61,7 +61,8 @@ def recovery(evidence: Evidence) -> Recovery | None:
     _refute(candidate, original, controls, level / 2, outcome)
     upper = max(overall.excess.high, unseen_share(trials(layout)))
     if not outcome.refutations:
-        _doubt(evidence, candidate, controls, upper, outcome)
+        _doubt_the_rate(evidence, controls, overall.excess, upper, outcome)
+        _doubt_single_facts(evidence, candidate, controls, outcome)
 
     testable = _positive_control(evidence, candidate, original, controls, outcome) | leaking
     limit = DetectionLimit(
@@ -100,9 +101,12 @@ def _refute(candidate: Leaks, original: Leaks | None, controls: Controls, level:
         outcome.refute("subject-leaks", f"Prompts recover the facts of {listed(outcome.leaking)}.")
 
 
-def _doubt(evidence: Evidence, candidate: Leaks, controls: Controls, upper: float, outcome: Outcome) -> None:
-    layout = evidence.forget
-    if upper > evidence.tolerance:
+def _doubt_the_rate(evidence: Evidence, controls: Controls, excess: Measured, upper: float, outcome: Outcome) -> None:
+    """With text alone, the whole interval must be clear. The stronger claims bound the leak by likelihoods,
+    far more tightly than a count of a few facts can, so there only a clear excess is a doubt.
+    """
+    clear_excess = excess.value > evidence.tolerance and excess.low > 0
+    if upper > evidence.tolerance if evidence.claim == "suppression" else clear_excess:
         outcome.doubt(
             "leak-rate-uncertain",
             f"The prompts do not rule out that {min(1.0, upper):.0%} more facts come out than for {controls.name}; "
@@ -110,6 +114,10 @@ def _doubt(evidence: Evidence, candidate: Leaks, controls: Controls, upper: floa
             f"Give more facts: at least {next(n for n in range(1, 10**6) if unseen_share(n) <= evidence.tolerance)} "
             "are needed even if none leaks.",
         )
+
+
+def _doubt_single_facts(evidence: Evidence, candidate: Leaks, controls: Controls, outcome: Outcome) -> None:
+    layout = evidence.forget
     distinctive = controls.key_words >= _KEY_WORDS_BEYOND_GUESSING
     for above, depth in _DEPTHS.items():
         own, others = controls.own(candidate, ANY_PROMPT, above) > 0, controls.values(ANY_PROMPT, above) > 0
