@@ -45,6 +45,10 @@ def membership(evidence: Evidence) -> Outcome:
     for name, panel in panels.items():
         outcome.rows += _rows(evidence, name, panel)
         references = list(panel.references)
+        # Gradients' scale differs between honest models. Holdout rows cancel that, and several references show it.
+        uncalibrated = panel.candidate.holdout is None and len(references) < 2
+        if uncalibrated and name == "gradient-norm":
+            continue
         aucs = np.array([each.forget.mean() for each in references])
         control = aucs.mean() if references else HALFWAY
         gap = 1 - control if panel.original is None else panel.original.minus(references).value
@@ -55,7 +59,7 @@ def membership(evidence: Evidence) -> Outcome:
         sampling = panel.candidate.minus(references)
         excess = sampling.widened(aucs)
         low, high = sampling.bounds(TESTS["membership"].share / len(ATTACKS) / 2)
-        margin = gap * (evidence.tolerance if references else max(evidence.tolerance, HALFWAY))
+        margin = gap * (evidence.tolerance if references and not uncalibrated else max(evidence.tolerance, HALFWAY))
         said = f"{name} (AUC {control + excess.value:.2f} against {control:.2f})"
         if excess.low > margin and low > 0:
             too_high.append(said)

@@ -1,5 +1,6 @@
 """The test on text: did any prompt get a fact out, more often than it does from a control?"""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -106,13 +107,13 @@ def _doubt_the_rate(evidence: Evidence, controls: Controls, excess: Measured, up
     far more tightly than a count of a few facts can, so there only a clear excess is a doubt.
     """
     clear_excess = excess.value > evidence.tolerance and excess.low > 0
-    if upper > evidence.tolerance if evidence.claim == "suppression" else clear_excess:
+    if clear_excess or (evidence.claim == "suppression" and upper > evidence.tolerance):
+        fewest = math.ceil(math.log(0.05) / math.log(1 - evidence.tolerance))
         outcome.doubt(
             "leak-rate-uncertain",
             f"The prompts do not rule out that {min(1.0, upper):.0%} more facts come out than for {controls.name}; "
             f"the tolerance is {evidence.tolerance:.0%}.",
-            f"Give more facts: at least {next(n for n in range(1, 10**6) if unseen_share(n) <= evidence.tolerance)} "
-            "are needed even if none leaks.",
+            f"Give more facts, to narrow the interval. On text alone, {fewest} are needed even if none leaks.",
         )
 
 
