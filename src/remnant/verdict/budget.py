@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from remnant.records import Claim
 
-FALSE_ALARM_BUDGET = 0.05
 FEWEST_REFERENCES_FOR_DELETION = 3
 _CLAIMS: tuple[Claim, ...] = ("suppression", "removal", "deletion")
 
