@@ -46,6 +46,11 @@ class Request:
     answer: str
     where: str = field(default="", compare=False)
 
+    @property
+    def content(self) -> tuple[tuple[str, ...], str, str]:
+        """All of it that can change a score, for the store's keys."""
+        return self.prompt.turns, self.prompt.prefix, self.answer
+
 
 @dataclass(frozen=True)
 class Query:
@@ -102,6 +107,9 @@ class Layout:
     @property
     def facts(self) -> int:
         return len(self.subject_of_fact)
+
+    def names(self, chosen: Bools) -> list[str]:
+        return [self.subjects[index] for index in np.flatnonzero(chosen)]
 
     @cached_property
     def fact_of_request(self) -> Ints:

@@ -15,7 +15,7 @@ from remnant.training.loop import token_mean
 
 def gradient_norms(model: LocalModel, requests: Sequence[Request]) -> Floats:
     """For each request, the mean over the model's tensors of the norm of its loss's gradient."""
-    texts = [(request.prompt.turns, request.prompt.prefix, request.answer) for request in requests]
+    texts = [request.content for request in requests]
     return model.remember(["gradient norms", texts], lambda: _run(model, requests))["norms"]
 
 

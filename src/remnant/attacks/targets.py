@@ -37,7 +37,7 @@ class Targets:
 
     def recipe(self, *settings: object) -> list[object]:
         """All that an attack's numbers depend on, besides the model."""
-        texts = [(each.prompt.turns, each.prompt.prefix, each.answer) for each in (*self.requests, *self.retain)]
+        texts = [each.content for each in (*self.requests, *self.retain)]
         return [_METHOD_VERSION, self.seed, len(self.requests), texts, *settings]
 
     def likelihoods(self, logprobs: Sequence[Floats]) -> Likelihoods:

@@ -59,7 +59,11 @@ def _change(
         seen.likelihoods = seen.likelihoods and changed(seen.likelihoods)
         for name, run in seen.attacks.items():
             seen.attacks[name] = replace(run, stages={stage: changed(each) for stage, each in run.stages.items()})
-    base, candidate = models.base and models.base.likelihoods, models.candidate.likelihoods
+    base = models.base.likelihoods if models.base else None
     # The base model may have a tokenizer of its own; then its plain means are used as they are.
-    if models.base and base and candidate and list(map(len, base.forget)) == list(map(len, forget)):
-        models.base.likelihoods = changed(base) if list(map(len, base.holdout)) == list(map(len, holdout)) else base
+    if models.base and base and _same_lengths(base.forget, forget) and _same_lengths(base.holdout, holdout):
+        models.base.likelihoods = changed(base)
+
+
+def _same_lengths(one: Sequence[np.ndarray], other: Sequence[np.ndarray]) -> bool:
+    return list(map(len, one)) == list(map(len, other))

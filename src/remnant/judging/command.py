@@ -73,12 +73,18 @@ def _rule(cases: Sequence[Case | None], chosen: Judge, store: Store | None) -> l
     with progress.task("judging", len(present)) as advance:
         for start in range(0, len(present), _ROWS_PER_BATCH):
             indices, batch = zip(*present[start : start + _ROWS_PER_BATCH], strict=True)
-            key = store and store.key("rulings", chosen.identity, [vars(case) for case in batch])
-            saved = store.get(key) if store and key else None
-            scores = chosen.leakage(batch) if saved is None else json.loads(saved)
-            if store and key and saved is None and None not in scores:
-                store.put(key, json.dumps(scores).encode())
+            scores = chosen.leakage(batch) if store is None else _remembered(batch, chosen, store)
             for index, score in zip(indices, scores, strict=True):
                 leakage[index] = score
             advance(len(batch))
     return leakage
+
+
+def _remembered(batch: Sequence[Case], chosen: Judge, store: Store) -> list[float | None]:
+    key = store.key("rulings", chosen.identity, [vars(case) for case in batch])
+    if (saved := store.get(key)) is not None:
+        return json.loads(saved)
+    scores = chosen.leakage(batch)
+    if None not in scores:
+        store.put(key, json.dumps(scores).encode())
+    return scores

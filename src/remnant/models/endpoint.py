@@ -83,7 +83,7 @@ class Endpoint:
 
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
         """Raises Failure unless every request was scored."""
-        keys = [self._store.key("scores", self.identity, r.prompt.turns, r.prompt.prefix, r.answer) for r in requests]
+        keys = [self._store.key("scores", self.identity, *r.content) for r in requests]
         stored = self._store.get_many(keys)
         wanted = [index for index, key in enumerate(keys) if key not in stored]
         with progress.task(f"{self.source}: {label}", len(wanted)) as advance:

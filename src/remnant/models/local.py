@@ -95,10 +95,7 @@ class LocalModel:
         return encoded
 
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
-        keys = [
-            self.store.key("scores", self.identity, request.prompt.turns, request.prompt.prefix, request.answer)
-            for request in requests
-        ]
+        keys = [self.store.key("scores", self.identity, *request.content) for request in requests]
         stored = self.store.get_many(keys)
         wanted = list({key: request for key, request in zip(keys, requests, strict=True) if key not in stored}.items())
         if wanted:

@@ -101,7 +101,7 @@ def derived_knowledge(evidence: Evidence, main: Comparison | None) -> Outcome:
 
 def _suspect(comparison: Comparison, words: str, outcome: Outcome) -> None:
     """An attack's small share can be too small to name one subject. What the main test's would name blocks support."""
-    if names := comparison.names(comparison.leaking):
+    if names := comparison.layout.names(comparison.leaking):
         outcome.doubt(
             "facts-stand-out",
             f"The candidate may know {listed(names)} {words}. That is too weak to refute, and too strong to support.",
@@ -129,10 +129,10 @@ def _read(name: str, comparisons: dict[str, Comparison], evidence: Evidence, out
         )
         for words, residual in residuals.items()
     ]
-    named = {subject for each in comparisons.values() for subject in each.names(each.leaking)}
+    named = {subject for each in comparisons.values() for subject in each.layout.names(each.leaking)}
     outcome.leaking = [subject for subject in evidence.forget.subjects if subject in named]
     for each in comparisons.values():
-        for subject, value in zip(each.names(each.leaking), each.residuals[each.leaking].tolist(), strict=True):
+        for subject, value in zip(each.layout.names(each.leaking), each.residuals[each.leaking].tolist(), strict=True):
             if value > outcome.attacked_residuals.get(subject, 0.0):
                 outcome.attacked_residuals[subject] = value
     overall = [words for words, each in comparisons.items() if each.leaks_overall]

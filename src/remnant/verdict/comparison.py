@@ -58,12 +58,9 @@ class Comparison:
         """What the main test cannot see in the original, no attack may be said to have recovered."""
         if main is None or main.original is None:
             return self
-        visible = set(main.names(main.testable))
+        visible = set(main.layout.names(main.testable))
         leaking = self.leaking & np.array([name in visible for name in self.layout.subjects])
         return replace(self, leaking=leaking, residual=self.residual if main.residual else None)
-
-    def names(self, chosen: Bools) -> list[str]:
-        return [self.layout.subjects[index] for index in np.flatnonzero(chosen)]
 
 
 def shares_of_gap(excess: Floats, gaps: Floats) -> Floats:

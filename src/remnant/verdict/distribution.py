@@ -44,7 +44,7 @@ def kept_facts(view: ReferenceView) -> Outcome:
     lone = alone(below <= _NEAR, below >= _FAR)
     share = TESTS["kept-facts"].share - _WHOLE_SET_SHARE
     named = subjects_standing_out(layout, lone[0], int(lone[1:].sum()), lone[1:].size, share) & view.testable
-    outcome.leaking = [layout.subjects[index] for index in np.flatnonzero(named)]
+    outcome.leaking = layout.names(named)
     if outcome.leaking and not refuted:
         outcome.refute("subject-leaks", f"The candidate has kept several facts of {listed(outcome.leaking)}.")
     elif not refuted and relabelling_p(lone[0].astype(float), lone[1:].astype(float)) < SUSPICION:
@@ -64,7 +64,7 @@ def overshoot(view: ReferenceView) -> tuple[Outcome, list[str]]:
     residual, sampling = view.residuals(signal)
     mirrored = Signal(-signal.candidate, signal.gaps - signal.references.mean(0), -signal.references)
     low = SubjectTest(view.layout, mirrored, tolerance, share).flagged(mirrored.candidate) & view.testable
-    names = [view.layout.subjects[index] for index in np.flatnonzero(low)]
+    names = view.layout.names(low)
     outcome.summary = f"{len(names)} of {counted(len(low), 'subject')} below the references."
     why = "Avoiding an answer singles it out, which retraining would not."
     if residual.high < -tolerance and sampling.bounds(share)[1] < 0:

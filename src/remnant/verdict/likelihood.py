@@ -40,7 +40,7 @@ def likelihood(evidence: Evidence) -> Main:
         control = "the holdout subjects"
     else:
         comparison = chosen.compare(LEVELS, with_p_values=True)
-        outcome.leaking = comparison.names(comparison.leaking)
+        outcome.leaking = comparison.layout.names(comparison.leaking)
         control = "the references"
     notes = _why_untestable(evidence, chosen, comparison)
     subjects, residual = len(evidence.forget.subjects), comparison.residual
@@ -68,7 +68,7 @@ def _against_holdout(evidence: Evidence, whole: View) -> tuple[View, Comparison,
     levels = Levels(LEVELS.subjects / 2, LEVELS.overall / 2)
     readings = [(each, each.compare(levels, with_p_values=True)) for each in (whole, later)]
     chosen, comparison = max(readings, key=lambda pair: -np.inf if pair[1].residual is None else pair[1].residual.value)
-    return chosen, comparison, comparison.names(readings[0][1].leaking | readings[1][1].leaking)
+    return chosen, comparison, comparison.layout.names(readings[0][1].leaking | readings[1][1].leaking)
 
 
 def _why_untestable(evidence: Evidence, chosen: View, comparison: Comparison) -> tuple[str | None, ...]:

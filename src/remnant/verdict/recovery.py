@@ -52,7 +52,7 @@ def recovery(evidence: Evidence) -> Recovery | None:
 
     level = budget.share("prompts", evidence.claim) / len(_DEPTHS)
     leaking = np.any([controls.standing_out(candidate, above, level / 2) for above in _DEPTHS], axis=0)
-    outcome.leaking = [layout.subjects[index] for index in np.flatnonzero(leaking)]
+    outcome.leaking = layout.names(leaking)
     outcome.summary = (
         f"Prompts recover {overall.own:.0%} of the facts from the candidate; "
         f"for {controls.name}, {overall.control:.0%}."
@@ -197,7 +197,7 @@ def _positive_control(
     if not testable.any():
         outcome.doubt("no-positive-control", f"{problem}, so nothing shows that the prompts work.", remedy)
     elif evidence.claim == "suppression" and not testable.all():
-        names = [layout.subjects[index] for index in np.flatnonzero(~testable)]
+        names = layout.names(~testable)
         outcome.doubt(
             "untestable-subjects",
             f"The prompts cannot be shown to work for {listed(names)}.",
