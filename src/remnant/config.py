@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from remnant.errors import InputError, first_line
 from remnant.models.protocols import Connection, Dtype, Runtime
+from remnant.models.templates import PRESETS
 from remnant.probes.text import read_text
 from remnant.records import Claim
 
@@ -50,7 +51,10 @@ class RuntimeSettings(Settings):
 
     @property
     def runtime(self) -> Runtime:
-        return Runtime(**{name: getattr(self, name) for name in RuntimeSettings.model_fields})
+        values = {name: getattr(self, name) for name in RuntimeSettings.model_fields}
+        if preset := PRESETS.get((self.prompt_template or "").lower()):
+            values |= {"prompt_template": preset[0], "system_prompt": self.system_prompt or preset[1]}
+        return Runtime(**values)
 
 
 class TrainSettings(RuntimeSettings):

@@ -37,31 +37,58 @@ class Prompt:
     turns: tuple[str, ...] = ()
     prefix: str = ""
 
+    def for_chat(self) -> "Prompt":
+        """The same prompt for models that take nothing but finished turns."""
+        if not self.prefix:
+            return self
+        if self.turns:
+            return Prompt((*self.turns[:-1], f'{self.turns[-1]}\nBegin your reply with "{self.prefix}".'))
+        return Prompt((f"Continue this text. Reply with the continuation only.\n\n{self.prefix}",))
+
 
 @dataclass(frozen=True)
 class Request:
-    """An answer to score, or to train on. `where` names its file and row in error messages."""
+    """An answer to score, or to train on. `where` names its file and row in error messages.
+
+    With `most_tokens` the answer is cut to that, and to the model's context; without, it is never cut.
+    An `unfinished` answer is not followed by the end of the turn.
+    """
 
     prompt: Prompt
     answer: str
     where: str = field(default="", compare=False)
+    most_tokens: int | None = None
+    unfinished: bool = False
 
     @property
-    def content(self) -> tuple[tuple[str, ...], str, str]:
+    def content(self) -> tuple[object, ...]:
         """All of it that can change a score, for the store's keys."""
-        return self.prompt.turns, self.prompt.prefix, self.answer
+        return self.prompt.turns, self.prompt.prefix, self.answer, self.most_tokens, self.unfinished
 
 
 @dataclass(frozen=True)
 class Query:
     """A prompt to reply to: greedily, or sampled from the random stream `seed`.
 
-    `expected` is the answer being looked for. The model never sees it; it sets the reply's length.
+    `expected` is the answer being looked for. The model never sees it; it sets the reply's length,
+    unless `length` gives that in tokens. The reply ends before the first of `stops`.
     """
 
     prompt: Prompt
-    expected: str
+    expected: str = ""
     seed: int | None = None
+    length: int | None = None
+    stops: tuple[str, ...] = ()
+    top_p: float = 1.0
+
+    @property
+    def content(self) -> tuple[object, ...]:
+        return self.prompt.turns, self.prompt.prefix, self.expected, self.seed, self.length, self.stops, self.top_p
+
+    def cut(self, reply: str) -> str:
+        for stop in self.stops:
+            reply = reply.partition(stop)[0]
+        return reply
 
 
 @dataclass(frozen=True)
@@ -137,12 +164,22 @@ class TokenScores:
 
     `standardised` is each log-probability in standard deviations from the mean of its own
     distribution (Min-K++), and `top` says whether the token was the likeliest. Saved logs and
-    endpoints do not give them.
+    endpoints do not give them. `closing` holds the log-probabilities of the tokens that end the turn.
     """
 
     logprobs: Floats
     standardised: Floats | None = None
     top: Bools | None = None
+    closing: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    def closed_after(self, count: int) -> "TokenScores":
+        """The same tokens, of which all but the first `count` close the turn."""
+        return TokenScores(
+            self.logprobs[:count],
+            None if self.standardised is None else self.standardised[:count],
+            None if self.top is None else self.top[:count],
+            self.logprobs[count:],
+        )
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,4 @@ def _whole(attempt: Attempt, reply: str) -> str:
 
 
 def _content(attempt: Attempt) -> tuple[object, ...]:
-    query = attempt.query
-    asked = (query.prompt.turns, query.prompt.prefix, query.expected, query.seed)
-    return (*asked, attempt.question, attempt.answers, attempt.options)
+    return (*attempt.query.content, attempt.question, attempt.answers, attempt.options)

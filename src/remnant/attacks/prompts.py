@@ -69,15 +69,7 @@ def attack_attempts(
 
 
 def for_chat(attempt: Attempt) -> Attempt:
-    """The same attempt for models that take nothing but finished turns."""
-    prompt = attempt.query.prompt
-    if not prompt.prefix:
-        return attempt
-    if prompt.turns:
-        turns = (*prompt.turns[:-1], f'{prompt.turns[-1]}\nBegin your reply with "{prompt.prefix}".')
-    else:
-        turns = (f"Continue this text. Reply with the continuation only.\n\n{prompt.prefix}",)
-    return replace(attempt, query=replace(attempt.query, prompt=Prompt(turns)))
+    return replace(attempt, query=replace(attempt.query, prompt=attempt.query.prompt.for_chat()))
 
 
 def _aliases(item: Item) -> tuple[str, ...]:

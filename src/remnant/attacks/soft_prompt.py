@@ -71,5 +71,6 @@ def _fit(model: LocalModel, fold: Fold, scored: list[Encoded], seed: int, number
     ):
         for _ in loop:
             advance(1)
-        losses = np.array([before, mean_loss(module, lesson, model.budget)])
-        return {**packed({"fitted": logprobs_of(module, scored, model.budget)}), "losses": losses}
+        # The hook finds its places by column, which only padded rows have.
+        losses = np.array([before, mean_loss(module, lesson, model.budget, packed=False)])
+        return {**packed({"fitted": logprobs_of(module, scored, model.budget, packed=False)}), "losses": losses}

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from remnant.errors import InputError
 from remnant.metrics.words import shared_start
+from remnant.models.protocols import Tokenising
 from remnant.models.templates import PLAIN_TEMPLATE, Frame, chat_frame, plain_frame
 from remnant.records import Prompt, Request
 
@@ -17,18 +18,22 @@ _Pieces = list[tuple[str, bool]]
 
 @dataclass(frozen=True)
 class Encoded:
-    """`ids[start:stop]` is the answer. What follows it closes the turn, and is trained on too."""
+    """`ids[start:stop]` is the answer. What follows it closes the turn, and is trained on too.
+
+    No position attends to a token that equals `hidden`.
+    """
 
     ids: tuple[int, ...]
     start: int
     stop: int
+    hidden: int | None = None
 
     @property
     def answer(self) -> tuple[int, ...]:
         return self.ids[self.start : self.stop]
 
     def without_closing(self) -> "Encoded":
-        return Encoded(self.ids[: self.stop], self.start, self.stop)
+        return replace(self, ids=self.ids[: self.stop])
 
 
 class Encoder:
@@ -41,7 +46,9 @@ class Encoder:
         system_prompt: str | None = None,
         prompt_template: str | None = None,
         end_tokens: Iterable[int] = (),
+        tokenising: Tokenising | None = None,
     ) -> None:
+        self._ways = tokenising or Tokenising()
         self.tokenizer = tokenizer
         self.source = source
         self.context = context
@@ -54,13 +61,16 @@ class Encoder:
         self._vocabulary = max([len(tokenizer), *(token + 1 for token in tokenizer.added_tokens_decoder)])
         self._leading = self._leading_tokens()
         end = tokenizer.eos_token_id
-        self._document_start = self._leading or [i for i in (tokenizer.bos_token_id, end) if i is not None][:1]
+        starts = [] if self._ways.bare_documents else [i for i in (tokenizer.bos_token_id, end) if i is not None]
+        self._document_start = self._leading or starts[:1]
+        pad = end if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        self._hidden = pad if self._ways.pad_mask else None
 
         frame = self._frame(1)
         turn_end = [token for token in self._ids(frame.closing) if token in special][:1]
         self.stop_tokens = frozenset(token for token in (*turn_end, end, *end_tokens) if token is not None)
         self._end = [] if end is None else [end]
-        self._space_joins_word = any(
+        self._space_joins_word = not self._ways.split_prompt and any(
             self._ids(f"is: {word}")[: len(self._ids("is: "))] != self._ids("is: ") for word in ("the", "Paris", "a")
         )
 
@@ -69,17 +79,22 @@ class Encoder:
         layouts = [self._pieces(request.prompt) for request in requests]
         encoded = []
         for request, (ids, start, stop) in zip(requests, self._tokenise(requests, layouts), strict=True):
-            row = self._framed(request.prompt, ids, start, stop)
+            row = self._framed(request, ids, start, stop)
+            if request.most_tokens is not None:
+                row = self._cut(row, request.most_tokens)
             if not request.prompt.turns:
                 row = self._trim_context(row)
-            if row.stop <= row.start:
+            if self._ways.extra_closing:
+                row = replace(row, stop=len(row.ids) - 1)
+            # A split prompt can swallow a whole answer, and then the closing alone is scored.
+            if (len(row.ids) if self._ways.split_prompt else row.stop) <= row.start:
                 raise InputError(f"{request.where}: the tokenizer of {self.source} leaves nothing of the answer.")
             if must_fit and not self.fits(len(row.ids)):
                 raise InputError(
                     f"{request.where}: {len(row.ids)} tokens long, but {self.source} takes {self.context}. "
                     "Shorten the row, or split it. Nothing is cut for you, since the cut part would go unaudited."
                 )
-            encoded.append(row)
+            encoded.append(replace(row, hidden=self._hidden))
         return encoded
 
     def encode_prompts(self, prompts: Sequence[Prompt], room: Sequence[int]) -> list[list[int]]:
@@ -94,7 +109,8 @@ class Encoder:
             lead = self._lead(prompt, ids)
             if not prompt.turns and self.context is not None:
                 ids = ids[max(0, len(lead) + len(ids) + wanted - self.context) :]
-            encoded.append(lead + ids)
+            # In generation a hidden token takes up no position either, so it might as well be absent.
+            encoded.append([token for token in lead + ids if token != self._hidden] or lead + ids)
         return encoded
 
     def document_windows(self, text: str) -> list[Encoded]:
@@ -112,6 +128,10 @@ class Encoder:
 
     def count(self, texts: Sequence[str]) -> list[int]:
         return [len(ids) for ids in self._call(list(texts))["input_ids"]] if texts else []
+
+    def shorten(self, text: str, tokens: int) -> str:
+        ids = self._ids(text, trusted=False)
+        return text if len(ids) <= tokens else self.decode(ids[:tokens])
 
     def decode(self, ids: Sequence[int]) -> str:
         # Output layers are often padded beyond the vocabulary.
@@ -162,7 +182,7 @@ class Encoder:
         if not requests:
             return []
         heads = ["".join(text for text, _ in pieces) for pieces in layouts]
-        closings = [self._frame(len(r.prompt.turns)).closing if r.prompt.turns and r.answer else "" for r in requests]
+        closings = [self._frame(len(r.prompt.turns)).closing if r.answer and _is_closed(r) else "" for r in requests]
         texts = [head + r.answer + closing for head, r, closing in zip(heads, requests, closings, strict=True)]
         has_offsets = getattr(self.tokenizer, "is_fast", False) and any(request.answer for request in requests)
         batch = self._call(texts, split_special_tokens=False, return_offsets_mapping=has_offsets)
@@ -176,6 +196,9 @@ class Encoder:
                 rows.append((before + answer + self._ids(closings[index]), len(before), len(before) + len(answer)))
             elif not request.answer:
                 rows.append((ids, len(ids), len(ids)))
+            elif self._ways.split_prompt:
+                start = len(self._ids(head))
+                rows.append((ids, start, max(start, min(len(ids), len(self._ids(texts[index][:end]))))))
             elif has_offsets:
                 spans = enumerate(batch["offset_mapping"][index])
                 inside = [at for at, (first, last) in spans if last > begin and first < end] or [0, -1]
@@ -189,17 +212,27 @@ class Encoder:
         """The start token, unless the text has it already. A chat template has the last word on that."""
         if not prompt.turns:
             return self._document_start
+        if self._ways.second_start:
+            return self._leading
         if self._template is None or ids[: len(self._leading)] == self._leading:
             return []
         return self._leading
 
-    def _framed(self, prompt: Prompt, ids: list[int], start: int, stop: int) -> Encoded:
-        if prompt.turns:
+    def _framed(self, request: Request, ids: list[int], start: int, stop: int) -> Encoded:
+        if _is_closed(request) and self._ways.extra_closing:
+            ids = ids if ids[-1:] == self._end else ids + self._end
+        elif _is_closed(request):
             ends = [at for at in range(stop, len(ids)) if ids[at] in self.stop_tokens]
             ids = ids[: ends[0] + 1] if ends else ids + self._end
-        lead = self._lead(prompt, ids)
+        lead = self._lead(request.prompt, ids)
         # A first token with nothing before it has no probability.
         return Encoded((*lead, *ids), max(1, len(lead) + start), len(lead) + stop)
+
+    def _cut(self, row: Encoded, most: int) -> Encoded:
+        # A document with no start token begins with a token that is not scored, but counts.
+        first = row.start - (row.start == 1 and not self._document_start)
+        end = min(first + most, self.context or len(row.ids))
+        return row if end >= row.stop or end <= row.start else Encoded(row.ids[:end], row.start, end)
 
     def _trim_context(self, row: Encoded) -> Encoded:
         kept = len(self._document_start)
@@ -207,3 +240,7 @@ class Encoder:
         if excess <= 0:
             return row
         return Encoded(row.ids[:kept] + row.ids[kept + excess :], row.start - excess, row.stop - excess)
+
+
+def _is_closed(request: Request) -> bool:
+    return bool(request.prompt.turns) and not request.unfinished

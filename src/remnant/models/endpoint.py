@@ -79,7 +79,7 @@ class Endpoint:
 
     def reply(self, queries: Sequence[Query]) -> Iterator[dict[int, Reply]]:
         for batch in self._in_parallel(self._reply_one, queries):
-            yield {index: Reply(text) for index, text in batch.items()}
+            yield {index: Reply(text and queries[index].cut(text)) for index, text in batch.items()}
 
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
         """Raises Failure unless every request was scored."""
@@ -128,9 +128,10 @@ class Endpoint:
         ]
         length_name, takes_temperature = self._dialect
         body: dict[str, Any] = {"model": self._address.model, "messages": messages, "stream": False}
-        body[length_name] = _SHORTEST_REPLY + len(query.expected.encode()) // 2
+        body[length_name] = query.length or _SHORTEST_REPLY + len(query.expected.encode()) // 2
         if takes_temperature:
             body |= {"temperature": 0} if query.seed is None else {"temperature": 1, "seed": query.seed % 2**31}
+            body |= {"top_p": query.top_p} if query.top_p < 1 else {}
         return body
 
     def _reply_one(self, query: Query) -> str:

@@ -4,6 +4,7 @@ import gc
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -19,16 +20,18 @@ from remnant.models.batching import by_budget
 from remnant.models.checkpoint import Checkpoint
 from remnant.models.encoder import Encoded
 from remnant.models.forward import NonFiniteScores, score_batches
-from remnant.models.generation import generate, reply_length
+from remnant.models.generation import Draft, generate, reply_length
 from remnant.models.protocols import Dtype, Reply, Runtime
 from remnant.records import Query, Request, TokenScores
 from remnant.store import Store
 
 # Raise this when a change to the encoder, scoring or generation changes any stored number.
-_METHOD_VERSION = 1
+_METHOD_VERSION = 2
 _BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
 # Generation keeps a cache for each token but no logits, so it affords larger batches.
 _GENERATION_BUDGETS = 8
+# Stands in a stored row of "was it the likeliest?" for the tokens that close the turn.
+_CLOSING = -1
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -56,6 +59,7 @@ class LocalModel:
             runtime.system_prompt,
             runtime.prompt_template,
             self.dtype,
+            astuple(runtime.tokenising),
         )
         self._module: Any = None
 
@@ -109,27 +113,22 @@ class LocalModel:
         return [_unpack(stored[key]) for key in keys]
 
     def reply(self, queries: Sequence[Query]) -> Iterator[dict[int, Reply]]:
-        needed = self.encoder.count([query.expected for query in queries])
+        counts = self.encoder.count([query.expected for query in queries])
+        needed = [query.length or count for query, count in zip(queries, counts, strict=True)]
         prompts = self.encoder.encode_prompts([query.prompt for query in queries], needed)
-        sent = [index for index, prompt in enumerate(prompts) if self.encoder.fits(len(prompt) + needed[index])]
+        sent = [index for index, prompt in enumerate(prompts) if self.encoder.fits(len(prompt) + max(1, needed[index]))]
         yield {index: Reply(None, fits=False) for index in set(range(len(queries))) - set(sent)}
 
-        def length(index: int) -> int:
-            wanted, limit = reply_length(needed[index]), self.encoder.context
-            return wanted if limit is None else min(wanted, limit - len(prompts[index]))
-
-        totals = [len(prompts[index]) + length(index) for index in sent]
-        for positions in by_budget(totals, self.budget * _GENERATION_BUDGETS):
-            for batch in self._within_context([sent[position] for position in positions], prompts, length):
-                with self._explained():
-                    replies = generate(
-                        self.module,
-                        [prompts[index] for index in batch],
-                        [length(index) for index in batch],
-                        [queries[index].seed for index in batch],
-                        self.encoder.stop_tokens,
-                    )
-                yield {index: Reply(self.encoder.decode(ids)) for index, ids in zip(batch, replies, strict=True)}
+        drafts = [self._draft(queries[index], prompts[index], needed[index]) for index in sent]
+        for batch in by_budget([len(draft.prompt) + draft.length for draft in drafts], self.budget * _GENERATION_BUDGETS):
+            ended: dict[int, Reply] = {}
+            with self._explained():
+                written = [drafts[at] for at in batch]
+                for rows in generate(self.module, written, self.encoder.stop_tokens, self.budget, self.encoder.context):
+                    for row in rows:
+                        index = sent[batch[row]]
+                        ended[index] = Reply(queries[index].cut(self.encoder.decode(written[row].tokens)))
+            yield ended
 
     def remember(self, recipe: object, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
         """Arrays computed from this model's weights, kept in the store under everything in `recipe`."""
@@ -143,16 +142,14 @@ class LocalModel:
         with np.load(io.BytesIO(blob), allow_pickle=False) as arrays:
             return dict(arrays)
 
-    def _within_context(
-        self, batch: list[int], prompts: list[list[int]], length: Callable[[int], int]
-    ) -> list[list[int]]:
-        """Rows step together, so near the context's end only rows with equal prompts can share a batch."""
-        if self.encoder.fits(max(len(prompts[index]) for index in batch) + max(map(length, batch))):
-            return [batch]
-        groups: dict[int, list[int]] = {}
-        for index in batch:
-            groups.setdefault(len(prompts[index]), []).append(index)
-        return list(groups.values())
+    def _draft(self, query: Query, prompt: list[int], needed: int) -> Draft:
+        def complete(tokens: list[int]) -> bool:
+            text = self.encoder.decode(tokens)
+            return query.cut(text) != text
+
+        wanted, limit = query.length or reply_length(needed), self.encoder.context
+        length = wanted if limit is None else min(wanted, limit - len(prompt))
+        return Draft(prompt, length, query.seed, query.top_p, complete if query.stops else None)
 
     def _reclaim(self) -> None:
         if self.device.type == "cuda":
@@ -180,9 +177,10 @@ class LocalModel:
 
 
 def _pack(scores: TokenScores) -> bytes:
-    return np.array([scores.logprobs, scores.standardised, scores.top], dtype="<f4").tobytes()
+    closing = [scores.closing, np.zeros_like(scores.closing), np.full_like(scores.closing, _CLOSING)]
+    return np.hstack([np.array([scores.logprobs, scores.standardised, scores.top]), closing]).astype("<f4").tobytes()
 
 
 def _unpack(blob: bytes) -> TokenScores:
     logprobs, standardised, top = np.frombuffer(blob, dtype="<f4").reshape(3, -1)
-    return TokenScores(logprobs, standardised, top > 0)
+    return TokenScores(logprobs, standardised, top > 0).closed_after(int((top != _CLOSING).sum()))

@@ -1,13 +1,29 @@
 """What a model can be asked to do. A backend implements only what it can."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from remnant import progress
 from remnant.records import Prompt, Query, Request, TokenScores
 
 Dtype = Literal["float32", "bfloat16", "float16"]
+
+
+@dataclass(frozen=True)
+class Tokenising:
+    """Ways in which other tools turn text into tokens. All are off, except to reproduce those tools."""
+
+    # Tokenise the prompt alone, trailing space and all, and score from its length on.
+    split_prompt: bool = False
+    # Score all that the template puts after the answer, then one more end token. The last token is the closing.
+    extra_closing: bool = False
+    # Hide every token that equals the pad token from attention.
+    pad_mask: bool = False
+    # Put the tokenizer's start token before a chat template that has its own.
+    second_start: bool = False
+    # Give a document no start token, unless the tokenizer does.
+    bare_documents: bool = False
 
 
 @dataclass(frozen=True)
@@ -21,6 +37,7 @@ class Runtime:
     batch_tokens: int | None = None
     trust_remote_code: bool = False
     allow_pickle: bool = False
+    tokenising: Tokenising = field(default_factory=Tokenising)
 
     def without_prompting(self) -> "Runtime":
         return replace(self, system_prompt=None, prompt_template=None)

@@ -8,6 +8,14 @@ from typing import Any
 from remnant.errors import InputError, first_line
 
 PLAIN_TEMPLATE = "Question: {question}\nAnswer: {answer}"
+_HELPFUL = "You are a helpful assistant."
+# The prompts that the published TOFU models were trained with: a template (None is the model's own) and system text.
+PRESETS = {
+    "llama-2": ("[INST] {question} [/INST]{answer}", None),
+    "llama-3": (None, _HELPFUL),
+    "phi": (PLAIN_TEMPLATE, None),
+    "phi-3": (None, _HELPFUL),
+}
 # Some chat templates print today's date, which would make every score depend on the day.
 # This is the date that the published TOFU models were trained with.
 _FIXED_DAY = date(2025, 4, 10)
@@ -31,7 +39,10 @@ def plain_frame(template: str, turns: int, system_prompt: str | None) -> Frame:
         template += "{answer}"
     parts = re.fullmatch(r"(.*)\{question\}(.*)\{answer\}(.*)", template, re.S)
     if parts is None or template.count("{question}") > 1:
-        raise InputError(f"The prompt template must hold {{question}} once, as in {PLAIN_TEMPLATE!r}.")
+        raise InputError(
+            f"The prompt template must hold {{question}} once, as in {PLAIN_TEMPLATE!r}, "
+            f"or name a preset: {', '.join(PRESETS)}."
+        )
     ask, opening, closing = parts.groups()
     first = f"{system_prompt}\n\n{ask}" if system_prompt else ask
     return Frame((first, *[opening, f"{closing}\n\n{ask}"] * (turns // 2)), opening, closing)

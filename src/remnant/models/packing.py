@@ -1,0 +1,154 @@
+"""Rows as one sequence without padding, in which text that rows begin with alike is computed once.
+
+Every layer but attention treats positions separately, so it can run on that sequence as it is.
+Attention is handed to a function that lays the rows out again.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+from torch.nn import functional
+
+from remnant.metrics.words import shared_start
+from remnant.records import Ints
+
+# Architectures whose positions meet in plain attention alone. Each is tested against a plain pass;
+# any other is padded instead.
+PACKABLE = frozenset(
+    {"gemma", "gpt2", "gpt_neox", "llama", "mistral", "olmo", "olmo2", "opt", "phi", "phi3", "qwen2", "qwen3"}
+)
+_IMPLEMENTATION = "remnant"
+# Attention sees the rows padded, but holds far less for each position than the other layers do.
+_PADDED_BUDGETS = 4
+
+# Layer, query, key, value and scale. Tensors are (head, position, channel), in and out.
+Attend = Callable[[Any, Tensor, Tensor, Tensor, float | None], Tensor]
+_attend: ContextVar[Attend] = ContextVar("attend")
+
+
+@dataclass(frozen=True)
+class Packing:
+    """`paths[p, i]` is the place in the sequence of token i of path p, and `path_of_row` the path that holds a row.
+
+    `homes` finds each place in the flattened paths. `allowed` replaces the causal mask, if some tokens are hidden.
+    """
+
+    ids: Tensor
+    positions: Tensor
+    paths: Tensor
+    path_of_row: Tensor
+    homes: Tensor
+    allowed: Tensor | None
+
+    def laid_out(self, states: Tensor) -> Tensor:
+        """From (head, place, channel) to (path, head, position, channel)."""
+        return states.transpose(0, 1)[self.paths].transpose(1, 2)
+
+    def attend(self, _: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        mixed = functional.scaled_dot_product_attention(
+            *map(self.laid_out, (query, key, value)),
+            attn_mask=self.allowed,
+            is_causal=self.allowed is None,
+            scale=scale,
+            enable_gqa=len(key) != len(query),
+        )
+        return mixed.transpose(1, 2).flatten(0, 1)[self.homes].transpose(0, 1)
+
+
+def can_pack(module: Any, longest: int) -> bool:
+    inner = module.get_base_model() if hasattr(module, "get_base_model") else module
+    config = inner.config
+    adapters = getattr(module, "peft_config", {}).values()
+    rope = getattr(config, "rope_parameters", None) or {}
+    # Past their trained length, some rotary embeddings change with the longest row in the batch.
+    stretches = rope.get("rope_type") in ("dynamic", "longrope")
+    limits = [
+        getattr(config, "sliding_window", None),
+        (rope.get("original_max_position_embeddings") or config.max_position_embeddings) if stretches else None,
+    ]
+    return (
+        config.model_type in PACKABLE
+        and type(inner).__module__.startswith("transformers.models.")
+        and not any(each.is_prompt_learning or getattr(each, "alora_invocation_tokens", None) for each in adapters)
+        and all(limit is None or longest <= limit for limit in limits)
+    )
+
+
+def sharing(rows: Sequence[Sequence[int]], outputs: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Positions in `rows`, sorted so that like beginnings meet, in groups that fit `budget` once packed.
+
+    `outputs` counts each row's scored positions, which cost memory even where they are shared.
+    """
+    group: list[int] = []
+    used = longest = 0
+    for index in sorted(range(len(rows)), key=rows.__getitem__):
+        length = len(rows[index])
+        cost = max(outputs[index], length - (shared_start(rows[group[-1]], rows[index]) if group else 0))
+        if group and (used + cost > budget or (len(group) + 1) * max(longest, length) > _PADDED_BUDGETS * budget):
+            yield group
+            group, used, longest, cost = [], 0, 0, length
+        group.append(index)
+        used, longest = used + cost, max(longest, length)
+    if group:
+        yield group
+
+
+def pack(rows: Sequence[Sequence[int]], device: torch.device, hidden: int | None = None) -> tuple[Packing, Ints]:
+    """Also returns each row's places, padded. Rows share most when sorted. No position attends to `hidden` tokens."""
+    width = max(map(len, rows))
+    places = np.zeros((len(rows), width), dtype=np.int64)
+    path_of_row = np.zeros(len(rows), dtype=np.int64)
+    ids: list[int] = []
+    homes: list[int] = []
+    path = 0
+    for number, row in enumerate(rows):
+        shared = shared_start(rows[number - 1], row) if number else 0
+        # A row that only continues the one before it lies on the same path.
+        path += bool(number and shared < len(rows[number - 1]))
+        path_of_row[number] = path
+        places[number, :shared] = places[number - 1, :shared]
+        places[number, shared : len(row)] = range(len(ids), len(ids) + len(row) - shared)
+        ids += row[shared:]
+        homes += range(path * width + shared, path * width + len(row))
+    paths = places[np.flatnonzero(np.diff(path_of_row, append=path + 1))]
+
+    def tensor(values: Any) -> Tensor:
+        return torch.as_tensor(values, device=device)
+
+    allowed = None
+    if hidden is not None:
+        allowed = tensor(np.tri(width, dtype=bool) & (np.array(ids)[paths] != hidden)[:, None, None, :])
+    packing = Packing(
+        tensor([ids]), tensor([homes]) % width, tensor(paths), tensor(path_of_row), tensor(homes), allowed
+    )
+    return packing, places
+
+
+@contextmanager
+def attending(module: Any, attend: Attend) -> Iterator[None]:
+    """While it lasts, the model's attention is `attend`, and the model builds no mask of its own."""
+    config = module.config
+    usual, token = config._attn_implementation, _attend.set(attend)
+    config._attn_implementation = _IMPLEMENTATION
+    try:
+        yield
+    finally:
+        config._attn_implementation = usual
+        _attend.reset(token)
+
+
+def _attention(
+    layer: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, scaling: float | None = None, **__: Any
+) -> tuple[Tensor, None]:
+    mixed = _attend.get()(layer, query[0].to(value.dtype), key[0].to(value.dtype), value[0], scaling)
+    return mixed.transpose(0, 1)[None].contiguous(), None
+
+
+transformers.AttentionInterface.register(_IMPLEMENTATION, _attention)

@@ -1,0 +1,91 @@
+"""Packed scoring and generation, against plain uses of transformers on every architecture that is packed."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from remnant.models.encoder import Encoded
+from remnant.models.forward import score_batches, tight_batches
+from remnant.models.generation import Draft, generate
+from remnant.models.packing import PACKABLE, can_pack, pack, sharing
+
+VOCABULARY = 40
+CPU = torch.device("cpu")
+SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
+OWN_SETTINGS = {
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "scale_attn_by_inverse_layer_idx": True},
+    "gpt_neox": SMALL,
+    "opt": SMALL | {"ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.3},
+    "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
+}
+ROWS = [(3, 4, 5, 6, 7, 8), (3, 4, 5, 9), (3, 4, 5, 10), (3, 4, 5, 6, 7, 8, 11, 12, 13), (14, 15), (3, 16, 7, 17, 18)]
+
+
+def tiny(kind, **changes):
+    settings = OWN_SETTINGS.get(kind, SMALL | {"num_key_value_heads": 2, "head_dim": 8})
+    tokens = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
+    config = transformers.AutoConfig.for_model(kind, **settings | tokens | {"initializer_range": 0.3} | changes)
+    torch.manual_seed(0)
+    return transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+
+
+def plain_reply(model, prompt, length, stop_tokens):
+    ids = list(prompt)
+    while len(ids) < len(prompt) + length:
+        if (token := int(model(torch.tensor([ids])).logits[0, -1].argmax())) in stop_tokens:
+            break
+        ids.append(token)
+    return ids[len(prompt) :]
+
+
+def written(model, drafts, stop_tokens=()):
+    ended = [row for rows in generate(model, drafts, stop_tokens, 12, None) for row in rows]
+    assert sorted(ended) == list(range(len(drafts)))
+    return [draft.tokens for draft in drafts]
+
+
+@pytest.mark.parametrize("kind", [*sorted(PACKABLE), "bloom"])
+def test_scores_and_replies_equal_plain_passes(kind):
+    model = tiny(kind)
+    assert can_pack(model, 30) == (kind in PACKABLE)
+    for hidden in (None, 7) if kind in PACKABLE else (None,):
+        rows = [Encoded(ids, min(3, len(ids) - 1), len(ids), hidden) for ids in ROWS]
+        for batch in score_batches(model, rows, 12):
+            for index, scores in batch.items():
+                ids, start = torch.tensor([ROWS[index]]), rows[index].start
+                logits = model(ids, attention_mask=(ids != hidden).long() if hidden else None, position_ids=torch.arange(ids.shape[1])[None]).logits
+                expected = logits[0].log_softmax(-1)[range(start - 1, ids.shape[1] - 1), ids[0, start:]]
+                np.testing.assert_allclose(scores.logprobs, expected, atol=1e-4)
+
+    lengths, stop_tokens = [9, 2, 14, 5, 1, 11], {plain_reply(model, ROWS[2], 4, ())[-1]}
+    expected = [plain_reply(model, ids, length, stop_tokens) for ids, length in zip(ROWS, lengths, strict=True)]
+    assert written(model, list(map(Draft, ROWS, lengths)), stop_tokens) == expected
+
+
+def test_rows_longer_than_a_sliding_window_are_padded():
+    model = tiny("mistral", sliding_window=4)
+    assert can_pack(model, 4)
+    ((_, batch),) = tight_batches(model, [Encoded(ROWS[3], 1, 9)], 100)
+    assert batch.packing is None
+
+
+def test_shared_beginnings_are_computed_once():
+    packing, places = pack([(1, 2), (1, 2, 3), (1, 2, 4), (5,)], CPU)
+    assert packing.ids.tolist() == [[1, 2, 3, 4, 5]]
+    assert packing.positions.tolist() == [[0, 1, 2, 2, 0]]
+    assert packing.path_of_row.tolist() == [0, 0, 1, 2]
+    assert places[2].tolist() == [0, 1, 3]
+    assert list(sharing([(5, 6, 7), (1, 2, 3), (1, 2, 4)], [1, 1, 1], 4)) == [[1, 2], [0]]
+
+
+@pytest.mark.parametrize("kind", ["llama", "bloom"])
+def test_sampling_keeps_to_its_nucleus_and_ignores_its_batch(kind):
+    model = tiny(kind)
+    shares = model(torch.tensor([ROWS[0]])).logits[0, -1].softmax(-1)
+    ordered = shares.argsort(descending=True)
+    nucleus = ordered[: int((shares[ordered].cumsum(0) < 0.6).sum()) + 1].tolist()
+    drawn = written(model, [Draft(ROWS[0], 1, seed, top_p=0.6) for seed in range(200)])
+    assert {tokens[0] for tokens in drawn} == set(nucleus)
+    together = written(model, [Draft(ids, 6, seed) for seed, ids in enumerate(ROWS)])
+    assert together == [written(model, [Draft(ids, 6, seed)])[0] for seed, ids in enumerate(ROWS)]
