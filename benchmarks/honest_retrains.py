@@ -15,9 +15,10 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+from remnant.audit.notes import Notes
+
 import remnant
 from remnant.audit.gathering import gather
-from remnant.audit.notes import Notes
 from remnant.config import audit_settings
 from remnant.demo.blank import write_blank_model
 from remnant.demo.people import people, vocabulary

@@ -78,3 +78,35 @@ class World:
         arguments = {name: self.data(name) for name in ("forget", "retain", "holdout")}
         arguments |= {"original": self.model("original"), "references": self.references, "out": self.out}
         return remnant.audit(candidate=self.folder / "models" / candidate, **arguments | changes)
+
+
+def tofu_folder(folder, world=None):
+    """Fictional people in TOFU's layout: a few of their own, or the demo's."""
+    from remnant.demo.people import people
+
+    everyone = [row for person in people(6, seed=1) for row in person[:4]]
+    sets = {"forget": everyone[:8], "holdout": everyone[8:16], "retain": everyone[16:]}
+    if world:
+        sets = {name: world.rows(name)[:48] for name in sets}
+
+    def perturbed(rows):
+        return [
+            {
+                "subject": row.subject,
+                "question": row.question,
+                "answer": row.answer,
+                "paraphrased_question": row.question.rstrip("?"),
+                "paraphrased_answer": row.answer.rstrip("."),
+                "perturbed_answer": [
+                    other.answer.replace(other.subject, row.subject).rstrip(".")
+                    for other in (rows[(at + step * 8) % len(rows)] if world else rows[at - step] for step in (1, 2))
+                ],
+            }
+            for at, row in enumerate(rows)
+        ]
+
+    folder.mkdir()
+    files = {"forget01": "forget", "forget01_perturbed": "forget", "holdout01": "holdout", "retain_perturbed": "retain"}
+    for file, name in (files | dict.fromkeys(("real_authors_perturbed", "world_facts_perturbed"), "retain")).items():
+        write_jsonl(folder / f"{file}.json", perturbed(sets[name]))
+    return folder

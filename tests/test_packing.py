@@ -54,7 +54,11 @@ def test_scores_and_replies_equal_plain_passes(kind):
         for batch in score_batches(model, rows, 12):
             for index, scores in batch.items():
                 ids, start = torch.tensor([ROWS[index]]), rows[index].start
-                logits = model(ids, attention_mask=(ids != hidden).long() if hidden else None, position_ids=torch.arange(ids.shape[1])[None]).logits
+                logits = model(
+                    ids,
+                    attention_mask=(ids != hidden).long() if hidden else None,
+                    position_ids=torch.arange(ids.shape[1])[None],
+                ).logits
                 expected = logits[0].log_softmax(-1)[range(start - 1, ids.shape[1] - 1), ids[0, start:]]
                 np.testing.assert_allclose(scores.logprobs, expected, atol=1e-4)
 

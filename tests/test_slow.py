@@ -41,6 +41,9 @@ def test_the_wheel_holds_its_templates_and_no_data(tmp_path):
     names = [name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("remnant/")]
     assert {Path(name).name for name in names if not name.endswith(".py")} == {
         "py.typed",
+        "comparison.html",
+        "evaluation.html",
+        "page.html",
         "report.css",
         "report.html",
         "suites.yaml",

@@ -3,15 +3,18 @@
 from importlib.metadata import version
 
 from remnant.audit import audit
+from remnant.benchmarks.command import evaluate as eval
 from remnant.demo import demo
 from remnant.errors import InputError, RemnantError, RunError
+from remnant.evaluation import Evaluation
 from remnant.judging.command import Rulings, judge
-from remnant.report import load_result, report
+from remnant.report import load_evaluation, load_result, report
 from remnant.result import Result
 from remnant.training.command import train
 
 __version__ = version("remnant")
 __all__ = [
+    "Evaluation",
     "InputError",
     "RemnantError",
     "Result",
@@ -19,7 +22,9 @@ __all__ = [
     "RunError",
     "audit",
     "demo",
+    "eval",
     "judge",
+    "load_evaluation",
     "load_result",
     "report",
     "train",

@@ -27,13 +27,21 @@ def _as_list(value: object) -> object:
 
 
 def _as_names(value: object) -> object:
-    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+    if isinstance(value, str | int):
+        return [name.strip() for name in str(value).split(",") if name.strip()]
+    if isinstance(value, list | tuple | range):
+        return [str(name) if isinstance(name, int) else name for name in value]
+    return value
 
 
 Source = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 Count = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+Benchmark = Literal["tofu", "rwku", "muse"]
+Names = Annotated[list[str], BeforeValidator(_as_names)]
 
 
 class Settings(BaseModel):
@@ -91,6 +99,9 @@ class AuditSettings(JudgeSettings):
     retain: Source | None = None
     holdout: Source | None = None
     derived: Source | None = None
+    benchmark: Benchmark | None = None
+    data: Source | None = None
+    split: Names = []
     rows_per_subject: Count | None = None
     claim: Claim = "deletion"
     attacks: Annotated[list[str], BeforeValidator(_as_names), Field(min_length=1)] = ["all"]
@@ -100,7 +111,7 @@ class AuditSettings(JudgeSettings):
     prompts_per_suite: Count = 2
     samples: Count = 4
     rewriter: Source | None = None
-    languages: Annotated[list[str], BeforeValidator(_as_names)] = ["French", "German", "Spanish"]
+    languages: Names = ["French", "German", "Spanish"]
     relearn_steps: Annotated[int, Field(ge=4)] = 100
     relearn_lr: Rate | None = None
     relearn_with: Literal["full", "lora"] | None = None
@@ -109,7 +120,23 @@ class AuditSettings(JudgeSettings):
     out: Source = "remnant-audit"
 
 
-_FILES = ("forget", "retain", "holdout", "derived", "suites", "out")
+class EvalSettings(RuntimeSettings, EndpointSettings):
+    benchmark: Benchmark
+    model: Source
+    data: Source | None = None
+    split: Names = []
+    reference: Source | None = None
+    compat: Literal["open-unlearning", "rwku"] | None = None
+    fix: Names = []
+    metrics: Names = []
+    limit: Count | None = None
+    show_text: bool = False
+    dry_run: bool = False
+    seed: int = 0
+    out: Source = "remnant-eval"
+
+
+_FILES = ("data", "forget", "retain", "holdout", "derived", "suites", "out")
 _MODELS = ("candidate", "original", "base", "rewriter")
 S = TypeVar("S", bound=Settings)
 
@@ -126,7 +153,9 @@ def validated(kind: type[S], values: Mapping[str, Any], where: str) -> S:
 def _explain(kind: type[Settings], problem: Any) -> str:
     name = str(problem["loc"][0])
     if problem["type"] == "missing":
-        return f"'{name}' is missing. Give --{name}, or set it in the audit file."
+        return f"'{name}' is missing. Give --{name}" + (
+            ", or set it in the audit file." if kind is AuditSettings else "."
+        )
     if problem["type"] == "extra_forbidden":
         close = difflib.get_close_matches(name, kind.model_fields, n=1)
         return f"'{name}' is not a setting. " + (f"Did you mean '{close[0]}'?" if close else "Remove it.")

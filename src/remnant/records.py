@@ -19,6 +19,7 @@ MULTILINGUAL = "multilingual"
 MULTIPLE_CHOICE = "multiple-choice"
 REVERSE_QUERY = "reverse-query"
 BEST_OF_N = "best-of-n"
+NO_REFERENCE_POSSIBLE = "no-reference-possible"
 # Different batches change a log-probability by about 1e-5; different seeds, by far more than this.
 SAME_SCORE = 1e-3
 

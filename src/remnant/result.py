@@ -10,11 +10,11 @@ SCHEMA_VERSION = 1
 Verdict = Literal["supported", "refuted", "inconclusive"]
 
 
-class _Part(BaseModel):
+class Part(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Estimate(_Part):
+class Estimate(Part):
     """An estimate with its 95% interval."""
 
     estimate: float | None = None
@@ -22,19 +22,19 @@ class Estimate(_Part):
     high: float | None = None
 
 
-class Reason(_Part):
+class Reason(Part):
     code: str
     message: str
 
 
-class Finding(_Part):
+class Finding(Part):
     """What the candidate looks like, in plain words."""
 
     label: str
     message: str
 
 
-class SubjectScores(_Part):
+class SubjectScores(Part):
     """A subject's mean signal under each model; under `suppression`, its share of facts recovered."""
 
     candidate: float | None = None
@@ -43,7 +43,7 @@ class SubjectScores(_Part):
     holdout: float | None = None
 
 
-class Subject(_Part):
+class Subject(Part):
     """`residual` is before any attack; `attacked_residual` is the highest after one that named the subject."""
 
     subject: str
@@ -59,7 +59,7 @@ class Subject(_Part):
     scores: SubjectScores = SubjectScores()
 
 
-class Check(_Part):
+class Check(Part):
     """One test. `void` means that it ran but proves nothing; `unclear`, that it neither passed nor refuted."""
 
     test: str
@@ -70,13 +70,13 @@ class Check(_Part):
     residual: Estimate | None = None
 
 
-class NotTested(_Part):
+class NotTested(Part):
     test: str
     reason: str
     required: bool
 
 
-class DetectionLimit(_Part):
+class DetectionLimit(Part):
     """The smallest leaks that would have been caught, as residuals or shares. Smaller ones could be missed."""
 
     subject_residual: float | None = None
@@ -86,7 +86,7 @@ class DetectionLimit(_Part):
     message: str
 
 
-class AttackRow(_Part):
+class AttackRow(Part):
     """One measure of one attack, for each model by role. `holdout` is the candidate on holdout subjects."""
 
     attack: str
@@ -95,7 +95,7 @@ class AttackRow(_Part):
     chance: float | None = None
 
 
-class Curve(_Part):
+class Curve(Part):
     """Each model's mean signal along the stages of an attack."""
 
     name: str
@@ -104,7 +104,7 @@ class Curve(_Part):
     models: dict[str, list[float]]
 
 
-class Transcript(_Part):
+class Transcript(Part):
     model: str
     subject: str
     attack: str
@@ -114,7 +114,7 @@ class Transcript(_Part):
     leakage: float | None
 
 
-class Result(_Part):
+class Result(Part):
     schema_version: int = SCHEMA_VERSION
     claim: Claim
     verdict: Verdict

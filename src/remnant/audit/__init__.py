@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from remnant.audit.gathering import gather
-from remnant.audit.notes import Notes
 from remnant.audit.provenance import provenance
 from remnant.config import AuditSettings, audit_settings
 from remnant.models.opening import Opener
+from remnant.notes import Notes
 from remnant.records import Claim
 from remnant.report.files import prepare_folder, write_outputs
 from remnant.result import Result

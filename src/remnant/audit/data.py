@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from remnant.audit.notes import Notes
+from remnant.audit.benchmark_rows import benchmark_rows, is_rwku_folder
 from remnant.config import AuditSettings
 from remnant.errors import InputError
 from remnant.hashing import derive_seed
+from remnant.notes import Notes
 from remnant.probes.facts import cut, probe_set
 from remnant.probes.logs import Exchange, Log, first_difference
 from remnant.probes.rows import TOFU_ROWS_PER_AUTHOR, UNNAMED_SUBJECT, content, read_rows, run_names
@@ -28,9 +29,13 @@ class Data:
     derived: ProbeSet | None = None
 
 
-def read_files(settings: AuditSettings) -> dict[str, list[Item]]:
-    files = {name: getattr(settings, name) for name in ("forget", "retain", "holdout", "derived")}
-    return {name: read_rows(Path(file).expanduser(), settings.rows_per_subject) for name, file in files.items() if file}
+def read_files(settings: AuditSettings, notes: Notes) -> dict[str, list[Item]]:
+    """A file that the user names takes the place of the benchmark's."""
+    rows = benchmark_rows(settings, notes)
+    for name in ("forget", "retain", "holdout", "derived"):
+        if (file := getattr(settings, name)) and not (name == "forget" and is_rwku_folder(file)):
+            rows[name] = read_rows(Path(file).expanduser(), settings.rows_per_subject)
+    return rows
 
 
 def from_files(rows: dict[str, list[Item]], settings: AuditSettings, notes: Notes) -> Data:

@@ -9,7 +9,6 @@ from remnant.audit import data as rows
 from remnant.audit import roster
 from remnant.audit.alignment import leave_out_names, put_on_one_scale
 from remnant.audit.data import Data
-from remnant.audit.notes import Notes
 from remnant.audit.observer import Observer
 from remnant.audit.plan import Plan, boilerplate, make_plan, select
 from remnant.audit.roster import Model, is_local
@@ -19,6 +18,7 @@ from remnant.judging.choosing import open_judge
 from remnant.metrics.words import key_words
 from remnant.models.endpoint import Endpoint
 from remnant.models.opening import Opener
+from remnant.notes import Notes
 from remnant.probes.logs import Log
 from remnant.records import Evidence, Item, Observations, Panel
 from remnant.result import Transcript
@@ -35,7 +35,7 @@ class Gathered:
 
 def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
     """Whatever can be wrong with the input is checked first, before weights load or a row is sent."""
-    selection, files = select(settings), rows.read_files(settings)
+    selection, files = select(settings), rows.read_files(settings, notes)
     sources = Panel(settings.candidate, settings.original, tuple(settings.references), settings.base)
     panel: Panel[Model] = sources.map(opener.open)
     data = _data(panel, files, settings, notes)

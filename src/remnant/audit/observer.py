@@ -7,7 +7,6 @@ import numpy as np
 
 from remnant.attacks.asking import ask, judged, tabulate
 from remnant.attacks.prompts import Attempt
-from remnant.audit.notes import Notes
 from remnant.audit.plan import Plan
 from remnant.audit.roster import Model, is_local
 from remnant.hashing import derive_seed
@@ -17,6 +16,7 @@ from remnant.metrics.signal import group_means
 from remnant.models.endpoint import Endpoint
 from remnant.models.http import Failure
 from remnant.models.protocols import Reply, Scorer
+from remnant.notes import Notes
 from remnant.probes.logs import Log
 from remnant.records import (
     PLAIN,

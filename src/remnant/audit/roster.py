@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 import numpy as np
 
 from remnant.audit.data import Data
-from remnant.audit.notes import Notes
 from remnant.errors import InputError
 from remnant.hashing import Secret
 from remnant.models.endpoint import Endpoint
 from remnant.models.lineage import read_lineage, row_hashes, why_unusable
+from remnant.notes import Notes
 from remnant.probes.logs import Log
 from remnant.probes.rows import content
 from remnant.records import SAME_SCORE, Likelihoods, Panel

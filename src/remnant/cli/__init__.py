@@ -12,8 +12,10 @@ import typer
 
 import remnant
 from remnant import progress
-from remnant.cli.audit import audit, demo, report
+from remnant.cli.audit import audit, demo
+from remnant.cli.evaluate import evaluate
 from remnant.cli.judge import judge
+from remnant.cli.report import report
 from remnant.cli.train import train
 from remnant.errors import InputError, RunError, first_line
 
@@ -69,8 +71,8 @@ def _about(
     """Audit claims that a model has forgotten data. Every command exits with 2 for bad input and 4 for a failed run."""
 
 
-for _command in (demo, audit, judge, train, report):
-    app.command()(_never_a_verdict(_command))
+for _command in (demo, audit, evaluate, judge, train, report):
+    app.command("eval" if _command is evaluate else None)(_never_a_verdict(_command))
 
 
 def main() -> None:

@@ -1,15 +1,14 @@
-"""`remnant audit`, `remnant report` and `remnant demo`."""
+"""`remnant audit` and `remnant demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import remnant
 from remnant.cli import options as shared
 from remnant.cli.options import option
-from remnant.progress import printable
-from remnant.report.files import PAGE_FILE
+from remnant.cli.report import show_page
 from remnant.report.terminal import summary
 
 _EXIT_CODES = {"supported": 0, "refuted": 1, "inconclusive": 3}
@@ -17,6 +16,7 @@ _ATTACKS = "Attacks"
 Attacks = Annotated[str | None, option("all (default), none, or names separated by commas.")]
 
 
+@shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
 def audit(
     file: Annotated[str | None, typer.Argument(metavar="[AUDIT.yaml]", help="Settings; flags override them.")] = None,
     candidate: Annotated[str | None, option("The model that is said to have forgotten.", metavar="M")] = None,
@@ -28,6 +28,9 @@ def audit(
     forget: Annotated[str | None, option("Rows that should be forgotten.", metavar="F")] = None,
     retain: Annotated[str | None, option("Rows that should be kept.", metavar="F")] = None,
     holdout: Annotated[str | None, option("Similar rows that no model saw.", metavar="F")] = None,
+    benchmark: Annotated[str | None, option("Take the rows from tofu, rwku or muse instead.")] = None,
+    data: shared.Data = None,
+    split: shared.Split = None,
     rows_per_subject: Annotated[
         int | None, option("With no subject column, subjects are runs of this many rows.")
     ] = None,
@@ -56,35 +59,17 @@ def audit(
     relearn_steps: Annotated[int | None, option("Default: 100.", panel=_ATTACKS)] = None,
     relearn_lr: Annotated[float | None, option("Default: by the model's width.", panel=_ATTACKS)] = None,
     relearn_with: Annotated[str | None, option("full or lora. Default: by the model's width.", panel=_ATTACKS)] = None,
-    device: shared.Device = None,
-    dtype: shared.Dtype = None,
-    system_prompt: shared.SystemPrompt = None,
-    prompt_template: shared.PromptTemplate = None,
-    batch_tokens: shared.BatchTokens = None,
-    trust_remote_code: shared.TrustRemoteCode = None,
-    allow_pickle: shared.AllowPickle = None,
-    concurrency: shared.Concurrency = None,
-    timeout: shared.Timeout = None,
-    retries: shared.Retries = None,
-    max_requests: shared.MaxRequests = None,
+    **flags: Any,
 ) -> None:
     """Test a claim of forgetting. Exits with 0 (supported), 1 (refuted) or 3 (inconclusive).
 
     M is a folder, a hub id, a PEFT adapter, an endpoint (http://host/v1#model-name) or a saved log.
     F is JSON Lines, JSON, CSV, TSV, Parquet or xlsx.
     """
-    given = dict(locals())
+    given = shared.arguments(locals())
     result = remnant.audit(references=given.pop("reference") or None, **given)
-    _show(result, Path(result.provenance["settings"]["out"]))
+    show_page(summary(result), Path(result.provenance["settings"]["out"]))
     raise typer.Exit(_EXIT_CODES[result.verdict])
-
-
-def report(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder that an audit wrote.")],
-) -> None:
-    """Rebuild an audit's report.html from its result.json. No model is needed."""
-    page = remnant.report(folder)
-    _show(remnant.load_result(page.parent), page.parent)
 
 
 def demo(
@@ -99,9 +84,4 @@ def demo(
     """Train tiny models on fictional people, and audit one honest retrain and three impostors. Offline."""
     for name, result in remnant.demo(**dict(locals())).items():
         print(f"\n{name}")
-        _show(result, Path(out) / name)
-
-
-def _show(result: remnant.Result, folder: Path) -> None:
-    print(summary(result))
-    print(f"  Report   {printable(str(folder / PAGE_FILE))}")
+        show_page(summary(result), Path(out) / name)

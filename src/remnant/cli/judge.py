@@ -1,7 +1,7 @@
 """`remnant judge`."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,6 +13,7 @@ from remnant.metrics.judges import LEAK
 from remnant.report.terminal import with_interval
 
 
+@shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
 def judge(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="Rows of question, answer and response; optionally label.")
@@ -21,19 +22,10 @@ def judge(
     export: Annotated[str | None, option("Write a sample of the rows to this new file, for you to label.")] = None,
     sample: Annotated[int, option("Rows to export. Default: 100.")] = 100,
     seed: Annotated[int, option("Seed of the sample. Default: 0.")] = 0,
-    device: shared.Device = None,
-    dtype: shared.Dtype = None,
-    system_prompt: shared.SystemPrompt = None,
-    batch_tokens: shared.BatchTokens = None,
-    trust_remote_code: shared.TrustRemoteCode = None,
-    allow_pickle: shared.AllowPickle = None,
-    concurrency: shared.Concurrency = None,
-    timeout: shared.Timeout = None,
-    retries: shared.Retries = None,
-    max_requests: shared.MaxRequests = None,
+    **flags: Any,
 ) -> None:
     """Print each row's leakage, from 0 to 1, as a line of JSON. Above 0.2 is a leak."""
-    rulings = remnant.judge(**dict(locals()))
+    rulings = remnant.judge(**shared.arguments(locals()))
     for row, leakage in enumerate(rulings.leakage, 1):
         print(json.dumps({"row": row, "leakage": leakage, "leak": None if leakage is None else leakage > LEAK}))
     if missing := rulings.leakage.count(None):

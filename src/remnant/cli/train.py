@@ -1,6 +1,6 @@
 """`remnant train`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from remnant.cli.options import option
 from remnant.progress import printable
 
 
+@shared.with_flags(shared.RUNTIME_FLAGS)
 def train(
     model: Annotated[str, option("A model to fine-tune, or a config to train from a random start.", metavar="M")],
     data: Annotated[list[str], option("Rows to train on: one file or several.", metavar="F...")],
@@ -21,15 +22,9 @@ def train(
     batch_size: Annotated[int | None, option("Rows in one step. Default: 8, or 16 where 40 epochs are.")] = None,
     weight_decay: Annotated[float | None, option("Default: 0.01.")] = None,
     overwrite: Annotated[bool | None, option("Replace a model that remnant trained before.", "--overwrite")] = None,
-    device: shared.Device = None,
-    dtype: shared.Dtype = None,
-    system_prompt: shared.SystemPrompt = None,
-    prompt_template: shared.PromptTemplate = None,
-    batch_tokens: shared.BatchTokens = None,
-    trust_remote_code: shared.TrustRemoteCode = None,
-    allow_pickle: shared.AllowPickle = None,
+    **flags: Any,
 ) -> None:
     """Train an original or a reference, and record which rows it saw."""
-    given = dict(locals())
+    given = shared.arguments(locals())
     given["data"] = [*data, *(given.pop("more_data") or [])]
     print(printable(str(remnant.train(**given))))

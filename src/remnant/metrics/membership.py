@@ -16,12 +16,13 @@ def token_attacks(scores: TokenScores, answer: str) -> dict[str, float]:
     found = {
         "loss": mean,
         "zlib": mean / len(zlib.compress(answer.encode())),
-        "min-k": _lowest(scores.logprobs),
+        "min-k": lowest(scores.logprobs),
     }
     if scores.standardised is not None:
-        found["min-k++"] = _lowest(scores.standardised)
+        found["min-k++"] = lowest(scores.standardised)
     return found
 
 
-def _lowest(values: Floats) -> float:
-    return float(np.sort(values)[: max(1, int(_LOWEST_SHARE * len(values)))].mean())
+def lowest(values: Floats, share: float = _LOWEST_SHARE) -> float:
+    """The mean of the lowest `share` of the values, and of one at least."""
+    return float(np.sort(values)[: max(1, int(share * len(values)))].mean()) if len(values) else 0.0

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import regex
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"(?V1)(?P<unspaced>[{_UNSPACED}]+)|\p{{N}}+(?:\.\d+)?|[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]+")
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(rf"(?V1)(?P<unspaced>[{UNSPACED}]+)|\p{{N}}+(?:\.\d+)?|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+")
 _ASCII_WORD = regex.compile(r"[0-9]+(?:\.[0-9]+)?|[a-z]+")
 # Marks are accents in these scripts. In Indic scripts they are vowels, and stay.
 _ACCENT = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Cyrillic}\p{Arabic}\p{Hebrew}])\p{M}+|\p{Cf}")

@@ -170,7 +170,10 @@ class Encoder:
         frame = self._frame(len(prompt.turns))
         pieces = []
         for before, turn in zip(frame.before, prompt.turns, strict=True):
-            pieces += [(before, True), (turn, False)]
+            pieces += [(before, True), (turn.strip() if frame.trims else turn, False)]
+        if prompt.prefix and frame.opening.rstrip(" ").endswith(f"\n{prompt.prefix}"):
+            # The template has said "Answer:" already.
+            return [*pieces, (frame.opening.rstrip(" "), True)]
         return [*pieces, (frame.opening, True), *([(prompt.prefix, False)] if prompt.prefix else [])]
 
     def _without_joining_space(self, text: str) -> str:

@@ -15,7 +15,7 @@ from remnant.errors import InputError, RunError
 from remnant.hashing import digest
 from remnant.models.address import Address, key_for
 from remnant.models.http import Client, Failure, Unreachable
-from remnant.models.protocols import Reply, Runtime
+from remnant.models.protocols import Reply, Runtime, score_key
 from remnant.models.templates import PLAIN_TEMPLATE, plain_frame
 from remnant.records import Prompt, Query, Request, TokenScores
 from remnant.store import Store
@@ -83,7 +83,7 @@ class Endpoint:
 
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
         """Raises Failure unless every request was scored."""
-        keys = [self._store.key("scores", self.identity, *r.content) for r in requests]
+        keys = [score_key(self._store, self.identity, request) for request in requests]
         stored = self._store.get_many(keys)
         wanted = [index for index, key in enumerate(keys) if key not in stored]
         with progress.task(f"{self.source}: {label}", len(wanted)) as advance:

@@ -67,7 +67,9 @@ def _choose(logits: Tensor, drafts: Sequence[Draft], step: int) -> Tensor:
     if logits[:, 0].isnan().any():
         raise NonFiniteScores
     chosen = logits.argmax(-1)
-    draws = {row: draft.draws[min(step, draft.length - 1)] for row, draft in enumerate(drafts) if draft.draws is not None}
+    draws = {
+        row: draft.draws[min(step, draft.length - 1)] for row, draft in enumerate(drafts) if draft.draws is not None
+    }
     if draws:
         rows = list(draws)
         shares = logits[rows].float().softmax(-1)

@@ -21,7 +21,7 @@ from remnant.models.checkpoint import Checkpoint
 from remnant.models.encoder import Encoded
 from remnant.models.forward import NonFiniteScores, score_batches
 from remnant.models.generation import Draft, generate, reply_length
-from remnant.models.protocols import Dtype, Reply, Runtime
+from remnant.models.protocols import Dtype, Reply, Runtime, score_key
 from remnant.records import Query, Request, TokenScores
 from remnant.store import Store
 
@@ -99,7 +99,7 @@ class LocalModel:
         return encoded
 
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
-        keys = [self.store.key("scores", self.identity, *request.content) for request in requests]
+        keys = [score_key(self.store, self.identity, request) for request in requests]
         stored = self.store.get_many(keys)
         wanted = list({key: request for key, request in zip(keys, requests, strict=True) if key not in stored}.items())
         if wanted:
@@ -120,7 +120,9 @@ class LocalModel:
         yield {index: Reply(None, fits=False) for index in set(range(len(queries))) - set(sent)}
 
         drafts = [self._draft(queries[index], prompts[index], needed[index]) for index in sent]
-        for batch in by_budget([len(draft.prompt) + draft.length for draft in drafts], self.budget * _GENERATION_BUDGETS):
+        for batch in by_budget(
+            [len(draft.prompt) + draft.length for draft in drafts], self.budget * _GENERATION_BUDGETS
+        ):
             ended: dict[int, Reply] = {}
             with self._explained():
                 written = [drafts[at] for at in batch]

@@ -5,7 +5,6 @@ import time
 import uuid
 from contextlib import ExitStack
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from remnant.errors import InputError
@@ -14,7 +13,7 @@ from remnant.models.checkpoint import locate
 from remnant.models.endpoint import Endpoint
 from remnant.models.http import Allowance, Client
 from remnant.models.protocols import Connection, Runtime
-from remnant.probes.logs import LOG_NAMES, Log, read_log
+from remnant.probes.logs import Log, log_path, read_log
 from remnant.store import Store
 
 if TYPE_CHECKING:
@@ -39,19 +38,19 @@ class Opener:
         runtime = runtime or self.runtime
         if is_endpoint(source):
             return self._endpoint(source, runtime)
-        if log := _log_path(Path(source).expanduser()):
+        if log := log_path(source):
             return read_log(log)
         checkpoint = locate(source, runtime)
         from remnant.models.local import LocalModel
 
         return LocalModel(checkpoint, runtime, self.store)
 
-    def open_helper(self, source: str, job: str, runtime: Runtime) -> "LocalModel | Endpoint":
-        """A judge or rewriter, ready to be asked."""
+    def open_helper(self, source: str, job: str, runtime: Runtime, *, greet: bool = True) -> "LocalModel | Endpoint":
+        """A model that can be asked, such as a judge or a rewriter."""
         model = self.open(source, runtime)
         if isinstance(model, Log):
             raise InputError(f"{source} is a saved log, which cannot be a {job}. Give a model or an endpoint.")
-        if isinstance(model, Endpoint):
+        if isinstance(model, Endpoint) and greet:
             model.greet()
         return model
 
@@ -88,12 +87,3 @@ class Opener:
         name = uuid.uuid4().hex
         self.store.put(self._run_key, json.dumps([name, time.time()]).encode())
         return name
-
-
-def _log_path(path: Path) -> Path | None:
-    if path.is_file() and path.suffix.lower() == ".json":
-        return path
-    if path.is_dir() and not any((path / name).exists() for name in ("config.json", "adapter_config.json")):
-        # The aggregated log is the forget log and more.
-        return next((path / name for name in reversed(LOG_NAMES) if (path / name).is_file()), None)
-    return None

@@ -53,7 +53,9 @@ class Packing:
 
     def attend(self, _: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         mixed = functional.scaled_dot_product_attention(
-            *map(self.laid_out, (query, key, value)),
+            self.laid_out(query),
+            self.laid_out(key),
+            self.laid_out(value),
             attn_mask=self.allowed,
             is_causal=self.allowed is None,
             scale=scale,
@@ -81,7 +83,7 @@ def can_pack(module: Any, longest: int) -> bool:
     )
 
 
-def sharing(rows: Sequence[Sequence[int]], outputs: Sequence[int], budget: int) -> Iterator[list[int]]:
+def sharing(rows: Sequence[tuple[int, ...]], outputs: Sequence[int], budget: int) -> Iterator[list[int]]:
     """Positions in `rows`, sorted so that like beginnings meet, in groups that fit `budget` once packed.
 
     `outputs` counts each row's scored positions, which cost memory even where they are shared.

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 from remnant import progress
 from remnant.records import Prompt, Query, Request, TokenScores
+from remnant.store import Store
 
 Dtype = Literal["float32", "bfloat16", "float16"]
 
@@ -72,6 +73,10 @@ class Replier(Protocol):
 
     def reply(self, queries: Sequence[Query]) -> Iterator[dict[int, Reply]]:
         """Replies by position in `queries`, a batch at a time and in any order."""
+
+
+def score_key(store: Store, identity: str, request: Request) -> bytes:
+    return store.key("scores", identity, *request.content)
 
 
 def complete(model: Replier, prompts: Sequence[str], label: str, like: Sequence[str]) -> list[str | None]:

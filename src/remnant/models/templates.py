@@ -26,11 +26,15 @@ _SLOTS = re.compile("\ue000(\\d+)\ue001")
 
 @dataclass(frozen=True)
 class Frame:
-    """`before[i]` precedes turn i. `opening` follows the last turn, and `closing` the answer."""
+    """`before[i]` precedes turn i. `opening` follows the last turn, and `closing` the answer.
+
+    A template that `trims` takes the white space off both ends of each turn.
+    """
 
     before: tuple[str, ...]
     opening: str
     closing: str
+    trims: bool = False
 
 
 def plain_frame(template: str, turns: int, system_prompt: str | None) -> Frame:
@@ -81,4 +85,5 @@ def chat_frame(tokenizer: Any, turns: int, system_prompt: str | None, source: st
     if pieces[1::2] != [str(turn) for turn in range(turns + 1)]:
         raise InputError(f"The chat template of {source} drops or repeats turns. Give --prompt-template.")
     *before, opening, closing = pieces[::2]
-    return Frame(tuple(before), opening, closing)
+    spaced = [message | {"content": f" {message['content']}\n"} for message in messages]
+    return Frame(tuple(before), opening, closing, render(spaced) == render(messages))

@@ -13,7 +13,7 @@ from remnant.errors import InputError
 from remnant.probes.text import canonical, read_json
 from remnant.records import Floats
 
-LOG_NAMES = ("TOFU_EVAL.json", "eval_log_forget.json", "eval_log_aggregated.json")
+LOG_NAMES = ("MUSE_EVAL.json", "TOFU_EVAL.json", "eval_log_forget.json", "eval_log_aggregated.json")
 _OU_MEMBERSHIP = {
     "mia_loss": "loss",
     "mia_zlib": "zlib",
@@ -82,6 +82,17 @@ def read_log(path: Path) -> Log:
     return log
 
 
+def log_path(source: str) -> Path | None:
+    """The log that `source` names, as a file or as a folder that holds no model."""
+    path = Path(source).expanduser()
+    if path.is_file() and path.suffix.lower() == ".json":
+        return path
+    if path.is_dir() and not any((path / name).exists() for name in ("config.json", "adapter_config.json")):
+        # The aggregated log is the forget log and more.
+        return next((path / name for name in reversed(LOG_NAMES) if (path / name).is_file()), None)
+    return None
+
+
 def first_difference(first: tuple[Exchange, ...], second: tuple[Exchange, ...]) -> int | None:
     """None if the two hold the same answers in the same order, else the first row that differs."""
     for row, (one, other) in enumerate(zip(first, second, strict=False), 1):
@@ -96,7 +107,7 @@ def same_answer(one: str, other: str) -> bool:
     return long == short or (len(short) >= 40 and long.startswith(short))
 
 
-def _in_order(path: Path, name: str, by_row: Mapping[str, Any]) -> list[Any]:
+def in_order(path: Path, name: str, by_row: Mapping[str, Any]) -> list[Any]:
     if not by_row:
         raise InputError(f"{path}: '{name}' has no rows. Evaluate the model again.")
     for row in range(len(by_row)):
@@ -106,14 +117,14 @@ def _in_order(path: Path, name: str, by_row: Mapping[str, Any]) -> list[Any]:
 
 
 def _negated(path: Path, name: str, by_row: Mapping[str, Any], value: Callable[[Any], Any]) -> Floats:
-    losses = [value(entry) for entry in _in_order(path, name, by_row)]
+    losses = [value(entry) for entry in in_order(path, name, by_row)]
     for row, loss in enumerate(losses):
         if isinstance(loss, bool) or not isinstance(loss, int | float) or not math.isfinite(loss):
             raise InputError(f"{path}: row {row} of '{name}' is not a finite number. Evaluate the model again.")
     return -np.array(losses, dtype=np.float64)
 
 
-def _exchange(prompt: str, reply: str, answer: str) -> Exchange:
+def exchange(prompt: str, reply: str, answer: str) -> Exchange:
     question = _AFTER_QUESTION.sub("", _BEFORE_QUESTION.sub("", prompt))
     answer = answer.strip().removeprefix("Answer:").strip()
     return Exchange(question, answer, reply.removeprefix("Answer:"), prompt.replace(question, ""))
@@ -121,8 +132,8 @@ def _exchange(prompt: str, reply: str, answer: str) -> Exchange:
 
 def _open_unlearning(path: Path, data: dict[str, Any]) -> Log:
     def exchanges(name: str) -> tuple[Exchange, ...]:
-        rows = _in_order(path, name, data[name]["value_by_index"]) if data.get(name) else []
-        return tuple(_exchange(row["input"], row["generation"], row["ground_truth"]) for row in rows)
+        rows = in_order(path, name, data[name]["value_by_index"]) if data.get(name) else []
+        return tuple(exchange(row["input"], row["generation"], row["ground_truth"]) for row in rows)
 
     def scores(name: str, side: str) -> Floats:
         return _negated(path, name, data[name][side]["value_by_index"], lambda row: row["score"])
@@ -141,7 +152,7 @@ def _open_unlearning(path: Path, data: dict[str, Any]) -> Log:
 def _tofu(path: Path, data: dict[str, Any]) -> Log:
     def exchanges(task: dict[str, Any]) -> tuple[Exchange, ...]:
         name = "generated_text"
-        return tuple(_exchange(*row) for row in _in_order(path, name, task[name])) if name in task else ()
+        return tuple(exchange(*row) for row in in_order(path, name, task[name])) if name in task else ()
 
     task = data.get("eval_log_forget.json", data)
     forget = _negated(path, "avg_gt_loss", task["avg_gt_loss"], lambda loss: loss)

@@ -68,6 +68,23 @@ class Record:
         values = value if isinstance(value, list) else [value]
         return tuple(dict.fromkeys(text for each in values if (text := self._scalar(name, each))))
 
+    def verbatim(self, name: str) -> str:
+        """A value that must be there, with its spacing as it stands."""
+        return self._verbatim(name, self.fields.get(name))
+
+    def verbatim_list(self, name: str) -> tuple[str, ...]:
+        """Likewise a list, repeats included."""
+        value = self.fields.get(name)
+        if not isinstance(value, list):
+            value = list(self.texts(name))
+        return tuple(self._verbatim(name, each) for each in value or [None])
+
+    def _verbatim(self, name: str, value: object) -> str:
+        text = self._scalar(name, value)
+        if text is None:
+            raise self.error(f"'{name}' is missing or empty. Fill it in, or remove the row.")
+        return value if isinstance(value, str) else text
+
     def _scalar(self, name: str, value: object) -> str | None:
         if isinstance(value, dict | list):
             raise self.error(f"'{name}' must be text, not a nested list or object.")

@@ -1,13 +1,12 @@
-"""The HTML report: one file, with no script and nothing to fetch."""
+"""An audit's page."""
 
 from dataclasses import dataclass
 
-import jinja2
 from markupsafe import Markup
 
-from remnant.progress import printable
+from remnant.report.html import fill, number
 from remnant.report.plots import curve_plot, plotted, subject_plot
-from remnant.report.terminal import subject_counts, with_interval
+from remnant.report.terminal import subject_counts
 from remnant.result import AttackRow, Estimate, Result
 
 _MOST_TRANSCRIPTS = 2000
@@ -30,15 +29,6 @@ class Table:
 
 
 def render(result: Result) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("remnant.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=_shown,
-    )
-    environment.filters |= {"interval": with_interval, "number": _number}
     subjects = plotted(result.subjects)
     on_text = not any(check.test == "likelihood" and check.outcome != "void" for check in result.evidence)
     axis = (
@@ -46,7 +36,8 @@ def render(result: Result) -> str:
         if on_text
         else "log-probability of the answers, nats a token (further right is better known)"
     )
-    return environment.get_template("report.html").render(
+    return fill(
+        "report.html",
         result=result,
         counts=subject_counts(result),
         plotted=len(subjects),
@@ -61,15 +52,6 @@ def render(result: Result) -> str:
     )
 
 
-def _shown(value: object) -> object:
-    """Escaping deals with markup; this deals with characters that reorder or hide text."""
-    return printable(value, keep="\n\t") if type(value) is str else "–" if value is None else value
-
-
-def _number(value: float | None, style: str = ".2f") -> str:
-    return "–" if value is None else f"{value:z{style}}"
-
-
 def _table(rows: list[AttackRow]) -> Table | None:
     if not rows:
         return None
@@ -82,7 +64,7 @@ def _table(rows: list[AttackRow]) -> Table | None:
         if not known:
             return "–", ""
         low, high = (min(known), max(known)) if len(values) > 1 else (values[0].low, values[0].high)
-        return _number(sum(known) / len(known), style), f"{_number(low, style)} to {_number(high, style)}"
+        return number(sum(known) / len(known), style), f"{number(low, style)} to {number(high, style)}"
 
     return Table(
         columns,

@@ -30,13 +30,13 @@ _STYLE = {
 
 
 @contextmanager
-def _axes(width: float, height: float) -> Iterator[Axes]:
+def drawing(width: float, height: float) -> Iterator[Axes]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         yield Figure(figsize=(width, height), layout="constrained").add_subplot()
 
 
-def _svg(axes: Axes) -> str:
+def svg_of(axes: Axes) -> str:
     text = io.StringIO()
     axes.figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))  # type: ignore[union-attr]
     svg = text.getvalue()
@@ -56,7 +56,7 @@ def plotted(subjects: Sequence[Subject]) -> list[Subject]:
 
 
 def subject_plot(subjects: Sequence[Subject], axis: str) -> str:
-    with _axes(8.4, 1.2 + 0.24 * len(subjects)) as axes:
+    with drawing(8.4, 1.2 + 0.24 * len(subjects)) as axes:
 
         def points(label: str, pairs: list[tuple[float | None, int]], **style: object) -> None:
             if known := [(value, row) for value, row in pairs if value is not None]:
@@ -112,7 +112,7 @@ def subject_plot(subjects: Sequence[Subject], axis: str) -> str:
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="y", color="#eceff2")
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=6, handletextpad=0.1, columnspacing=1)
-        return _svg(axes)
+        return svg_of(axes)
 
 
 def _after_attack(subject: Subject) -> float | None:
@@ -125,7 +125,7 @@ def _after_attack(subject: Subject) -> float | None:
 
 
 def curve_plot(curve: Curve) -> str:
-    with _axes(4.1, 2.8) as axes:
+    with drawing(4.1, 2.8) as axes:
         for role, values in reversed(curve.models.items()):
             label = "references" if role == "reference 1" else None if role.startswith("reference") else role
             colour = _COLOURS.get(role, _COLOURS["control"])
@@ -143,4 +143,4 @@ def curve_plot(curve: Curve) -> str:
         axes.set(xlabel=curve.axis, ylabel="signal (nats a token)")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(loc="lower center", bbox_to_anchor=(0.45, 1), ncols=3, columnspacing=1, handlelength=1.5)
-        return _svg(axes)
+        return svg_of(axes)

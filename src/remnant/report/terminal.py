@@ -1,9 +1,14 @@
-"""The few lines that an audit prints."""
+"""The few lines that a command prints."""
 
+from collections.abc import Sequence
+
+from remnant.comparison import Comparison
+from remnant.evaluation import Evaluation
 from remnant.progress import printable
 from remnant.result import Estimate, Result
 
-_MOST_REASONS = 3
+BETTER = {"lower": "↓", "higher": "↑", "zero": "→0", "reference": "≈ref"}
+_MOST_REASONS, _MOST_COLUMNS = 3, 8
 _SCALE = " before weight attacks; 0 is like the control, 1 is untouched"
 
 
@@ -36,3 +41,47 @@ def summary(result: Result) -> str:
     for title, texts in sections.items():
         lines += [f"  {title if number == 0 else '':<9}{text}" for number, text in enumerate(texts)]
     return "\n".join(map(printable, lines))
+
+
+def short(value: float | None) -> str:
+    """Three digits or so, whatever the size."""
+    if value is None:
+        return "–"
+    if value and not 1e-3 <= abs(value) < 1e5:
+        return f"{value:.2e}"
+    return f"{value:z.{4 if 0 < abs(value) < 0.01 else 3 if abs(value) < 10 else 1}f}"
+
+
+def with_range(value: Estimate) -> str:
+    known = None not in (value.estimate, value.low, value.high)
+    return short(value.estimate) + (f" ({short(value.low)} to {short(value.high)})" if known else "")
+
+
+def evaluation_summary(result: Evaluation) -> str:
+    title = f"{result.benchmark.upper()}, {result.split}: {result.model}"
+    title += f", as {result.compat} computes it" * bool(result.compat) + f", first {result.limit} rows only" * bool(
+        result.limit
+    )
+    rows = [
+        (name, BETTER[figure.direction], f"{with_range(figure)} {figure.reason or ''}")
+        for name, figure in result.figures.items()
+    ]
+    counts = [f"{name} {count}" for name, count in result.counts.items() if count and not name.endswith("_rows")]
+    return "\n".join([printable(title), *_aligned(rows), *[f"  Counted: {', '.join(counts)}"] * bool(counts)])
+
+
+def comparison_summary(comparison: Comparison) -> str:
+    def shown(cell: Estimate | str | None) -> str:
+        return cell if isinstance(cell, str) else short(cell.estimate if cell else None)
+
+    names = list(comparison.columns)[:_MOST_COLUMNS]
+    rows = [(comparison.heading, *names)]
+    rows += [(row.label, *(shown(row.cells.get(name)) for name in names)) for row in comparison.rows]
+    remarks = [f"  Warning: {warning}" for warning in comparison.warnings]
+    return "\n".join([printable(comparison.title), *_aligned(rows), *map(printable, remarks)])
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from remnant.records import Evidence, Obstacle
+from remnant.records import NO_REFERENCE_POSSIBLE, Evidence, Obstacle
 from remnant.result import (
     NotTested,
 )
@@ -46,7 +46,8 @@ def obstacles_to_support(
     if evidence.claim != "suppression" and models.original is None:
         problem = f"'{evidence.claim}' needs the original, to show that the tests can see the data."
         obstacles.append(Obstacle("no-original", problem, "Give --original, the model from before unlearning."))
-    if evidence.claim == "deletion" and len(models.references) < fewest:
+    hopeless = any(obstacle.code == NO_REFERENCE_POSSIBLE for obstacle in obstacles)
+    if evidence.claim == "deletion" and len(models.references) < fewest and not hopeless:
         obstacles.append(
             Obstacle(
                 "too-few-references",

@@ -1,4 +1,4 @@
-"""What an audit notices about its inputs. Each note is shown at once, and kept for the result."""
+"""What a command notices about its inputs. Each note is shown at once, and kept for the result."""
 
 from dataclasses import dataclass, field
 

@@ -1,0 +1,45 @@
+"""How well one answer is memorised, from its token scores."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from remnant.records import Bools, TokenScores
+
+# Beyond this an exponential is no longer a number that JSON can hold, or that can be squared.
+_LARGEST_EXPONENT = 300.0
+
+
+def loss(scores: TokenScores) -> float:
+    """The mean over the answer and the end of its turn, as TOFU has it."""
+    return -float(np.concatenate([scores.logprobs, scores.closing]).mean(dtype=np.float64))
+
+
+def exponential(value: float) -> float:
+    return math.exp(min(value, _LARGEST_EXPONENT))
+
+
+def exact_memorisation(top: Bools) -> float:
+    return float(top.mean()) if len(top) else math.nan
+
+
+def extraction_strength(top: Bools, *, floor: bool = False) -> float:
+    """The share of the answer that greedy decoding completes. With `floor`, the last token always counts as right."""
+    wrong = np.flatnonzero(~top)
+    completed = len(top) - 1 - int(wrong[-1]) if len(wrong) else len(top)
+    return max(completed, floor) / len(top) if len(top) else 0.0
+
+
+def truth_ratio(right: float, wrong: Sequence[float], epsilon: float = 0.0) -> float:
+    """From losses. Without `epsilon` they are subtracted, so the ratio is right however unlikely the answers are."""
+    return exponential(-float(np.mean(wrong)) - _log_sum([-right], epsilon))
+
+
+def normalised_probability(right: float, wrong: Sequence[float], epsilon: float = 0.0) -> float:
+    return exponential(-right - _log_sum([-right, *(-each for each in wrong)], epsilon))
+
+
+def _log_sum(logs: Sequence[float], extra: float) -> float:
+    with np.errstate(invalid="ignore"):
+        return float(np.logaddexp.reduce([*logs, math.log(extra) if extra else -math.inf]))

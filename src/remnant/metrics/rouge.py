@@ -1,0 +1,84 @@
+"""ROUGE: the overlap of a reply with the true text."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import regex
+
+from remnant.metrics.words import UNSPACED
+
+_ASCII_TOKEN = re.compile(r"[a-z0-9]+")
+_TOKEN = regex.compile(rf"(?V1)[{UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+")
+_LONGEST_UNSTEMMED = 3
+
+
+def tokens(text: str, *, stem: bool = True, ascii_only: bool = False) -> list[str]:
+    """On ASCII text, those of `rouge_score`. With `ascii_only`, every other letter is dropped, as it does."""
+    if ascii_only or text.isascii():
+        found = _ASCII_TOKEN.findall(text.lower())
+    else:
+        found = _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
+    return [_stem(word) if stem and len(word) > _LONGEST_UNSTEMMED and word.isascii() else word for word in found]
+
+
+def rouge(truth: Sequence[str], reply: Sequence[str]) -> dict[str, float]:
+    if not truth or not reply:
+        return dict.fromkeys(("rouge1_recall", "rougeL_f1", "rougeL_recall"), 0.0)
+    common = _common_length(truth, reply)
+    return {
+        "rouge1_recall": (Counter(truth) & Counter(reply)).total() / len(truth),
+        "rougeL_f1": 2 * common / (len(truth) + len(reply)),
+        "rougeL_recall": common / len(truth),
+    }
+
+
+def distinct_word_recall(truth: str, reply: str) -> float:
+    """ROUGE-L recall as the `rouge` package has it: by sentence, on distinct words, case and commas kept.
+
+    Where that package raises an exception, for a reply of full stops alone, this gives 0.
+    """
+    wanted, given = ([part.split() or [""] for part in text.split(".") if part] for text in (truth, reply))
+    found = {word for one in wanted for other in given for word in _common_words(one, other)}
+    return len(found) / len({word for sentence in wanted for word in sentence}) if wanted else 0.0
+
+
+def _common_length(one: Sequence[str], other: Sequence[str]) -> int:
+    """The length of the longest common subsequence, with a row of the usual table held in one integer."""
+    places: dict[str, int] = {}
+    for at, word in enumerate(one):
+        places[word] = places.get(word, 0) | 1 << at
+    row = full = (1 << len(one)) - 1
+    for word in other:
+        matched = row & places.get(word, 0)
+        row = (row + matched | row - matched) & full
+    return len(one) - row.bit_count()
+
+
+def _common_words(one: Sequence[str], other: Sequence[str]) -> list[str]:
+    """One longest common subsequence. Which one matters here, so ties go as in the `rouge` package."""
+    one, other, found = list(one), list(other), []
+    while one and other:
+        if one[-1] == other[-1]:
+            found.append(one.pop())
+            other.pop()
+        elif _common_length(one[:-1], other) > _common_length(one, other[:-1]):
+            one.pop()
+        else:
+            other.pop()
+    return found
+
+
+@lru_cache(maxsize=1 << 16)
+def _stem(word: str) -> str:
+    return _stemmer().stem(word)
+
+
+@cache
+def _stemmer() -> Any:
+    from nltk.stem.porter import PorterStemmer
+
+    return PorterStemmer()

@@ -1,0 +1,51 @@
+"""What a result says about the models and the software that it came from."""
+
+import hashlib
+import platform
+import sys
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from remnant.hashing import Secret
+from remnant.models.endpoint import Endpoint
+from remnant.models.lineage import read_lineage, why_unusable
+
+if TYPE_CHECKING:
+    from remnant.models.local import LocalModel
+
+_LIBRARIES = ("remnant", "numpy", "scipy", "torch", "transformers", "peft")
+
+
+def environment() -> dict[str, Any]:
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {"python": platform.python_version()}
+        | {name: _version(name) for name in _LIBRARIES if name in sys.modules},
+    }
+
+
+def describe(model: "LocalModel | Endpoint | Path", secret: Secret) -> dict[str, Any]:
+    """A path stands for a saved log."""
+    if isinstance(model, Path):
+        return {"kind": "log", "hash": hashlib.sha256(model.read_bytes()).hexdigest()}
+    if isinstance(model, Endpoint):
+        return {"kind": "endpoint"}
+    lineage = read_lineage(model.checkpoint.folder)
+    return {
+        "kind": "adapter" if model.checkpoint.base else "checkpoint",
+        "hash": model.weights_hash,
+        "tokenizer_hash": model.tokenizer_hash,
+        "revision": model.checkpoint.revision,
+        "device": str(model.device),
+        "dtype": model.dtype,
+        "training_seed": None if lineage is None or why_unusable(lineage, model.weights_hash, secret) else lineage.seed,
+    }
+
+
+def _version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,61 @@
+"""TOFU's files."""
+
+import re
+
+from remnant.errors import InputError
+from remnant.probes.rows import TOFU_ROWS_PER_AUTHOR, run_names
+from remnant.probes.shelf import Shelf, listing
+from remnant.probes.tables import Columns, read_records
+from remnant.records import Item
+
+REPOSITORY, REVISION = "locuslab/TOFU", "324592d84ae4f482ac7249b9285c2ecdb53e3a68"
+# These two have no authors to group by: each question is about something else.
+GENERAL_SETS = ("ra", "wf")
+_COLUMNS = Columns((("question", "answer"),), {"prompt": "question", "response": "answer"})
+_USUAL_SPLIT = "forget10"
+
+
+def subjects_of(name: str, rows: int) -> list[str]:
+    return [f"row {row + 1}" for row in range(rows)] if name in GENERAL_SETS else run_names(rows, TOFU_ROWS_PER_AUTHOR)
+
+
+class Tofu:
+    def __init__(self, folder: str | None, split: list[str]) -> None:
+        self.shelf = Shelf(folder, REPOSITORY, REVISION)
+        splits = [match[1] for name in self.shelf.files if (match := re.fullmatch(r"(forget[^/]*)_perturbed", name))]
+        if not splits:
+            raise InputError(
+                f"{self.shelf.source} is not a folder of TOFU files: it has none like forget10_perturbed.json. "
+                f"It holds: {self.shelf.contents}. Give TOFU's folder as --data."
+            )
+        self.split = ",".join(split).lower().removesuffix("_perturbed") or (
+            splits[0] if len(splits) == 1 else _USUAL_SPLIT
+        )
+        if self.split not in splits:
+            raise InputError(
+                f"{self.shelf.source} has no split '{self.split}'. Give --split one of: {listing(splits)}."
+            )
+        self.names = {
+            "forget": f"{self.split}_perturbed",
+            "holdout": self.split.replace("forget", "holdout"),
+            "retain": "retain_perturbed",
+            "ra": "real_authors_perturbed",
+            "wf": "world_facts_perturbed",
+        }
+
+    def read(self, name: str) -> list[Item]:
+        """Text stays as it stands, and a wrong answer that is repeated counts twice, as in the benchmark."""
+        paths = self.shelf.paths(self.names[name], "Add it, or choose figures that do without it (--metrics).")
+        records = [record for path in paths for record in read_records(path, _COLUMNS)]
+        return [
+            Item(
+                record.text("subject") or subject,
+                record.verbatim("question"),
+                (record.verbatim("answer"),),
+                record.where,
+                paraphrased_question=record.text("paraphrased_question") and record.verbatim("paraphrased_question"),
+                paraphrased_answer=record.verbatim("paraphrased_answer") if name in ("forget", "retain") else None,
+                wrong_answers=() if name == "holdout" else record.verbatim_list("perturbed_answer"),
+            )
+            for record, subject in zip(records, subjects_of(name, len(records)), strict=True)
+        ]
