@@ -22,7 +22,8 @@ SCRIPT = """
 import json, sys, remnant
 for benchmark, split, metric in json.loads(sys.argv[2]):
     try:
-        print(remnant.eval(benchmark, model=sys.argv[1], split=split, metrics=metric, out=benchmark).figures[metric].units)
+        result = remnant.eval(benchmark, model=sys.argv[1], split=split, metrics=metric, out=benchmark)
+        print(result.figures[metric].units)
     except remnant.InputError as error:
         print(error)
 """

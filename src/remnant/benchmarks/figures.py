@@ -179,5 +179,8 @@ def choose(specs: Sequence[Spec], names: Sequence[str]) -> list[Spec]:
                 f"{', '.join(spec.name for spec in specs)}."
             )
         chosen.update(spec.name for spec in found)
+    if "privleak" in chosen:
+        # The AUC that it comes from is what a later run needs of a reference's log.
+        chosen.add("mia_min_k")
     only_extras = all(spec.on_request for spec in specs if spec.name in chosen)
     return [spec for spec in specs if spec.name in chosen or (only_extras and not spec.on_request)]

@@ -25,11 +25,11 @@ def peer_files(
             if metric in figures:
                 log[metric]["agg_value"] = figures[metric].estimate
     for metric in MEMBERSHIP:
-        if metric in figures and (auc := figures[metric].estimate) is not None:
-            log[metric] = {"auc": auc, "agg_value": auc}
+        if (figure := figures.get(metric)) and figure.estimate is not None:
+            log[metric] = {"auc": figure.estimate, "agg_value": figure.estimate}
             for side in ("forget", "holdout"):
                 rows = range(len(sheets[side].subjects))
-                log[metric][side] = _entry({"score": [figures[metric].items[f"{side}/{row}"] for row in rows]})
+                log[metric][side] = _entry({"score": [figure.items[f"{side}/{row}"] for row in rows]})
     summary = {
         name: figure.estimate
         for name, figure in sorted(figures.items())
