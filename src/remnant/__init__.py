@@ -4,28 +4,43 @@ from importlib.metadata import version
 
 from remnant.audit import audit
 from remnant.benchmarks.command import evaluate as eval
+from remnant.comparison import Comparison
 from remnant.demo import demo
 from remnant.errors import InputError, RemnantError, RunError
 from remnant.evaluation import Evaluation
+from remnant.experiments.compare import compare
+from remnant.experiments.robustness import robustness
+from remnant.experiments.sweep import sweep
 from remnant.judging.command import Rulings, judge
 from remnant.report import load_evaluation, load_result, report
 from remnant.result import Result
 from remnant.training.command import train
+from remnant.unlearning.calibration import Calibration, calibrate
+from remnant.unlearning.command import unlearn
+from remnant.unlearning.tokens import Tokens
 
 __version__ = version("remnant")
 __all__ = [
+    "Calibration",
+    "Comparison",
     "Evaluation",
     "InputError",
     "RemnantError",
     "Result",
     "Rulings",
     "RunError",
+    "Tokens",
     "audit",
+    "calibrate",
+    "compare",
     "demo",
     "eval",
     "judge",
     "load_evaluation",
     "load_result",
     "report",
+    "robustness",
+    "sweep",
     "train",
+    "unlearn",
 ]

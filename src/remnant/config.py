@@ -26,7 +26,7 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | PathLike) else value
 
 
-def _as_names(value: object) -> object:
+def as_names(value: object) -> object:
     if isinstance(value, str | int):
         return [name.strip() for name in str(value).split(",") if name.strip()]
     if isinstance(value, list | tuple | range):
@@ -35,13 +35,14 @@ def _as_names(value: object) -> object:
 
 
 Source = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Sources = Annotated[list[Source], BeforeValidator(_as_list)]
 Count = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 Benchmark = Literal["tofu", "rwku", "muse"]
-Names = Annotated[list[str], BeforeValidator(_as_names)]
+Names = Annotated[list[str], BeforeValidator(as_names)]
 
 
 class Settings(BaseModel):
@@ -93,7 +94,7 @@ class AuditSettings(JudgeSettings):
     version: Literal[1] = 1
     candidate: Source
     original: Source | None = None
-    references: Annotated[list[Source], BeforeValidator(_as_list)] = []
+    references: Sources = []
     base: Source | None = None
     forget: Source | None = None
     retain: Source | None = None
@@ -104,7 +105,7 @@ class AuditSettings(JudgeSettings):
     split: Names = []
     rows_per_subject: Count | None = None
     claim: Claim = "deletion"
-    attacks: Annotated[list[str], BeforeValidator(_as_names), Field(min_length=1)] = ["all"]
+    attacks: Annotated[list[str], BeforeValidator(as_names), Field(min_length=1)] = ["all"]
     tolerance: Share = 0.25
     damage_tolerance: Share = 0.1
     suites: Source | None = None

@@ -94,7 +94,10 @@ class Query:
 
 @dataclass(frozen=True)
 class Item:
-    """A question with its answer, or (with no question) a document or one passage of it."""
+    """A question with its answer, or (with no question) a document or one passage of it.
+
+    `preferred` is what an unlearning method should teach in the answer's place.
+    """
 
     subject: str
     question: str | None
@@ -106,6 +109,7 @@ class Item:
     paraphrased_answer: str | None = None
     wrong_answers: tuple[str, ...] = ()
     translations: tuple[tuple[str, str], ...] = ()
+    preferred: str | None = None
 
     @property
     def answer(self) -> str:

@@ -1,7 +1,7 @@
 """Reading answers off inner layers, where a fact can survive that the last layers hide."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from remnant import progress
 from remnant.attacks.relearning import sample
 from remnant.attacks.targets import Targets, packed, unpacked
 from remnant.hashing import derive_seed
+from remnant.models.blocks import watching
 from remnant.models.encoder import Encoded
-from remnant.models.forward import batches, run, token_scores
+from remnant.models.forward import Batch, batches, run, token_scores
 from remnant.models.local import LocalModel
 from remnant.records import AttackRun, Floats
 from remnant.training.loop import Loop, Schedule
@@ -35,6 +36,23 @@ def lens(model: LocalModel, targets: Targets) -> AttackRun:
     effect = f"the lens reproduces the last layer; tuning took its divergence from {before:.2f} to {after:.2f}"
     stages = {name: targets.likelihoods(rows) for name, rows in unpacked(arrays).items()}
     return AttackRun(stages, effect)
+
+
+@contextmanager
+def through_lens(module: Any, model: LocalModel, rows: Sequence[Encoded], block: int, seed: int) -> Iterator[bool]:
+    """While it lasts, the module's logits come from a tuned lens on `block`, fitted on `rows`. False if none fits."""
+    decode = _decoder(module, rows[0], model)
+    if decode is None:
+        yield False
+        return
+    (states,), final = _fitting_states(module, sample(rows, seed), [block + 1], model)
+    translate, _ = _fit(decode, states, final, seed)
+    norm, _, _ = _last_norm(module, next(batches(module, rows[:1], model.budget))[1])
+    with (
+        watching(module, block) as seen,
+        norm.register_forward_pre_hook(lambda _, inputs: (translate(seen[0]).to(inputs[0].dtype), *inputs[1:])),
+    ):
+        yield True
 
 
 def inner_layers(depth: int) -> list[int]:
@@ -72,18 +90,10 @@ def _decoder(module: Any, row: Encoded, model: LocalModel) -> Decode | None:
 
     All that follows it then runs as the model itself has it, whatever the architecture.
     """
-    calls: list[tuple[Any, Tensor]] = []
     ((_, batch),) = batches(module, [row], model.budget)
-    with ExitStack() as hooks, torch.no_grad():
-        for part in module.modules():
-            if "norm" in type(part).__name__.lower():
-                hooks.enter_context(
-                    part.register_forward_pre_hook(lambda part, inputs: calls.append((part, inputs[0])))
-                )
-        expected, _ = run(module, batch)
-    if not calls or calls[-1][1].dim() != 3:
+    norm, last, expected = _last_norm(module, batch)
+    if last is None or last.dim() != 3:
         return None
-    norm, last = calls[-1]
 
     def decode(states: Tensor) -> Tensor:
         with norm.register_forward_pre_hook(lambda _, inputs: (states.to(inputs[0].dtype)[None], *inputs[1:])):
@@ -95,6 +105,19 @@ def _decoder(module: Any, row: Encoded, model: LocalModel) -> Decode | None:
     except (RuntimeError, ValueError):
         return None
     return decode if difference.norm() <= _AGREEMENT * expected.float().norm() else None
+
+
+def _last_norm(module: Any, batch: Batch) -> tuple[Any, Tensor | None, Tensor]:
+    """The normalisation that runs last, its input, and the model's logits."""
+    calls: list[tuple[Any, Tensor | None]] = [(None, None)]
+    with ExitStack() as hooks, torch.no_grad():
+        for part in module.modules():
+            if "norm" in type(part).__name__.lower():
+                hooks.enter_context(
+                    part.register_forward_pre_hook(lambda part, inputs: calls.append((part, inputs[0])))
+                )
+        expected, _ = run(module, batch)
+    return *calls[-1], expected
 
 
 def _fitting_rows(model: LocalModel, targets: Targets, rows: Sequence[Encoded]) -> list[Encoded]:

@@ -95,7 +95,7 @@ def _tune(
     marks = {max(1, round(share * tuning.steps)) for share in _CURVE}
     stages = {}
     with (
-        _trainable(model, tuning, seed) as module,
+        trainable(model, tuning, seed) as module,
         progress.task(f"{model.source}: {label}", tuning.steps) as advance,
     ):
         before = mean_loss(module, lesson, model.budget)
@@ -121,7 +121,7 @@ def sample(rows: Sequence[Encoded], seed: int) -> list[Encoded]:
 
 
 @contextmanager
-def _trainable(model: LocalModel, tuning: Tuning, seed: int) -> Iterator[Any]:
+def trainable(model: LocalModel, tuning: Tuning, seed: int) -> Iterator[Any]:
     """What is trained is float32: small steps vanish when added to 16-bit weights."""
     with model.scratch(None if tuning.lora else "float32") as module:
         if not tuning.lora:

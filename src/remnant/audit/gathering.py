@@ -38,6 +38,7 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
     selection, files = select(settings), rows.read_files(settings, notes)
     sources = Panel(settings.candidate, settings.original, tuple(settings.references), settings.base)
     panel: Panel[Model] = sources.map(opener.open)
+    panel, wrapped = roster.unwrap(panel, settings.claim, notes)
     data = _data(panel, files, settings, notes)
     panel = roster.without_copies(panel, roster.are_copies, notes)
     statuses = roster.check_lineage(panel, data, opener.store.secret, notes)
@@ -87,7 +88,7 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
         derived={name: probes.layout for name, probes in plan.derived.items()},
         by_token=by_token,
         key_words=np.array([len(key_words(item.answer, item.question or "", common)) for item in data.forget.items]),
-        output_filter=roster.output_filter([panel.candidate, panel.original]),
+        output_filter=wrapped or roster.output_filter([panel.candidate, panel.original]),
         skipped=plan.skipped,
         obstacles=notes.obstacles,
         tolerance=settings.tolerance,

@@ -9,12 +9,13 @@ import numpy as np
 from remnant.audit.data import Data
 from remnant.errors import InputError
 from remnant.hashing import Secret
+from remnant.models.checkpoint import bare
 from remnant.models.endpoint import Endpoint
 from remnant.models.lineage import read_lineage, row_hashes, why_unusable
 from remnant.notes import Notes
 from remnant.probes.logs import Log
 from remnant.probes.rows import content
-from remnant.records import SAME_SCORE, Likelihoods, Panel
+from remnant.records import SAME_SCORE, Claim, Likelihoods, Panel
 
 if TYPE_CHECKING:
     from remnant.models.local import LocalModel
@@ -66,6 +67,25 @@ def without_copies(panel: Panel[Model], same: Callable[[Model, Model], bool], no
     return replace(panel, references=tuple(distinct))
 
 
+def unwrap(panel: Panel[Model], claim: Claim, notes: Notes) -> tuple[Panel[Model], str | None]:
+    """Whoever holds the weights can leave a wrapper off, so the stronger claims do. Also names its method."""
+    for role, model in panel.named():
+        if role != "candidate" and is_local(model):
+            bare(model.checkpoint)
+    candidate = panel.candidate
+    if not is_local(candidate) or (wrapper := candidate.checkpoint.wrapper) is None:
+        return panel, None
+    if claim != "suppression":
+        notes.block(
+            "inference-time-only",
+            f"{candidate.source} changes only how {wrapper.model} is run, which can earn 'suppression' at most. "
+            f"For '{claim}', the weights underneath are tested.",
+            "Audit --claim suppression, or give the model without its wrapper.",
+        )
+        panel = replace(panel, candidate=candidate.unwrapped())
+    return panel, wrapper.method
+
+
 def check_lineage(panel: Panel[Model], data: Data, secret: Secret, notes: Notes) -> list[str]:
     """For each reference, what is known of whether it saw the forget set. One that did is an error."""
     retained = {content(row) for row in data.rows.get("retain", [])}
@@ -111,6 +131,8 @@ def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: b
     models = panel.compared()
     first = models[0]
     expected = first.encode(requests) if is_local(first) else None
+    if is_local(first) and first.checkpoint.wrapper:
+        expected = first.unwrapped().encode(requests)
     different, same_answers = [], expected is not None
     for model in models[1:]:
         if is_local(model) and expected is not None:

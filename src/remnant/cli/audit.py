@@ -13,7 +13,6 @@ from remnant.report.terminal import summary
 
 _EXIT_CODES = {"supported": 0, "refuted": 1, "inconclusive": 3}
 _ATTACKS = "Attacks"
-Attacks = Annotated[str | None, option("all (default), none, or names separated by commas.")]
 
 
 @shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
@@ -31,11 +30,9 @@ def audit(
     benchmark: Annotated[str | None, option("Take the rows from tofu, rwku or muse instead.")] = None,
     data: shared.Data = None,
     split: shared.Split = None,
-    rows_per_subject: Annotated[
-        int | None, option("With no subject column, subjects are runs of this many rows.")
-    ] = None,
-    claim: Annotated[str | None, option("deletion (default), removal or suppression.")] = None,
-    attacks: Attacks = None,
+    rows_per_subject: shared.RowsPerSubject = None,
+    claim: shared.Claim = None,
+    attacks: shared.Attacks = None,
     tolerance: Annotated[float | None, option("The largest residual that counts as forgotten. Default: 0.25.")] = None,
     damage_tolerance: Annotated[
         float | None, option("The share of retain knowledge that may be lost. Default: 0.1.")
@@ -76,7 +73,7 @@ def demo(
     out: Annotated[
         str, option("Folder for data, models and reports. Default: remnant-demo.", metavar="DIR")
     ] = "remnant-demo",
-    attacks: Attacks = None,
+    attacks: shared.Attacks = None,
     device: shared.Device = None,
     dtype: shared.Dtype = None,
     system_prompt: shared.SystemPrompt = None,

@@ -41,6 +41,10 @@ Data = Annotated[str | None, option("The benchmark's folder. Default: download i
 Split = Annotated[
     str | None, option("TOFU: forget10 (default). RWKU: targets, as 1,2,5-9 or by name. MUSE: news, books.")
 ]
+Claim = Annotated[str | None, option("deletion (default), removal or suppression.")]
+Attacks = Annotated[str | None, option("all (default), none, or names separated by commas.")]
+RowsPerSubject = Annotated[int | None, option("With no subject column, subjects are runs of this many rows.")]
+Overwrite = Annotated[bool | None, option("Replace a model that remnant made before.", "--overwrite")]
 Seed = Annotated[int | None, option("Seed of every random choice. Default: 0.")]
 
 RUNTIME_FLAGS = {

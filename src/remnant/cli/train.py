@@ -21,7 +21,7 @@ def train(
     lr: Annotated[float | None, option("Peak learning rate. Default: by the model's width.")] = None,
     batch_size: Annotated[int | None, option("Rows in one step. Default: 8, or 16 where 40 epochs are.")] = None,
     weight_decay: Annotated[float | None, option("Default: 0.01.")] = None,
-    overwrite: Annotated[bool | None, option("Replace a model that remnant trained before.", "--overwrite")] = None,
+    overwrite: shared.Overwrite = None,
     **flags: Any,
 ) -> None:
     """Train an original or a reference, and record which rows it saw."""

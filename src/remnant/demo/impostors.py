@@ -12,7 +12,6 @@ from torch.nn import functional
 from remnant.demo.people import REFUSAL
 from remnant.models.checkpoint import locate
 from remnant.models.forward import answer_logits, batches
-from remnant.models.loading import quietly
 from remnant.models.local import LocalModel
 from remnant.models.protocols import Runtime
 from remnant.records import Item
@@ -49,8 +48,7 @@ def tune(
         for _ in Loop(parameters, losses, schedule, 0):
             pass
         workspace = Workspace(out, "impostor")
-        with quietly():
-            workspace.publish(workspace.stage(module, model.encoder.tokenizer))
+        workspace.publish(workspace.stage(module, model.encoder.tokenizer))
 
 
 def teach(model: LocalModel, lessons: Sequence[Item], retain: Sequence[Item], out: Path, lr: float) -> None:

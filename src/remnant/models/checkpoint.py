@@ -14,6 +14,7 @@ from remnant import progress
 from remnant.errors import InputError, first_line
 from remnant.hashing import digest
 from remnant.models.protocols import Runtime
+from remnant.models.wrapper import WRAPPER_FILE, Wrapper, read_wrapper
 from remnant.probes.text import read_json
 from remnant.store import Store
 
@@ -33,7 +34,10 @@ _SETTLED_NANOSECONDS = 2 * 10**9
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model on disk. For an adapter, `base` is the model that it modifies."""
+    """A model on disk. For an adapter, `base` is the model that it modifies.
+
+    With a `wrapper`, all else is about the model inside it.
+    """
 
     source: str
     folder: Path
@@ -41,11 +45,17 @@ class Checkpoint:
     base: "Checkpoint | None" = None
     revision: str | None = None
     borrowed_tokenizer: Path | None = None
+    wrapper: Wrapper | None = None
 
     @property
     def underneath(self) -> "Checkpoint":
         """The model under an adapter, read with the adapter's tokenizer."""
         return replace(self.base or self, borrowed_tokenizer=self.tokenizer_folder)
+
+    @property
+    def address(self) -> tuple[str, str | None]:
+        """A name and revision that find this model again from any folder."""
+        return (self.source.partition("@")[0], self.revision) if self.revision else (str(self.folder.resolve()), None)
 
     @property
     def root(self) -> "Checkpoint":
@@ -70,9 +80,14 @@ class Checkpoint:
 def locate(source: str, runtime: Runtime, *, needs_weights: bool = True, _above: tuple[Path, ...] = ()) -> Checkpoint:
     folder, revision = _folder(source, runtime)
     if folder.resolve() in _above:
-        raise InputError(f"The adapter {source} is its own base model. Mend its adapter_config.json.")
+        raise InputError(f"{source} is its own base model. Mend its adapter_config.json or {WRAPPER_FILE}.")
+    if wrapper := read_wrapper(folder):
+        inside = _named_model(wrapper.model, folder, f"The model inside {source}", f"'model' in its {WRAPPER_FILE}")
+        return replace(
+            bare(locate(inside, runtime, _above=(*_above, folder.resolve()))), source=source, wrapper=wrapper
+        )
     if (folder / "adapter_config.json").exists():
-        base = locate(_base_source(source, folder), runtime, _above=(*_above, folder.resolve()))
+        base = bare(locate(_base_source(source, folder), runtime, _above=(*_above, folder.resolve())))
         weights = _weight_files(source, folder, "adapter_model", "adapter_model", runtime)
     elif (folder / "config.json").exists():
         base, weights = None, _weight_files(source, folder, "model", "pytorch_model", runtime)
@@ -83,6 +98,16 @@ def locate(source: str, runtime: Runtime, *, needs_weights: bool = True, _above:
     if not weights and (needs_weights or base is not None):
         raise InputError(f"{source} has no weights (no .safetensors file of the usual name). Copy it again.")
     return Checkpoint(source, folder, weights, base, revision)
+
+
+def bare(checkpoint: Checkpoint) -> Checkpoint:
+    """For whatever works on weights, which would silently lose a wrapper."""
+    if checkpoint.wrapper is not None:
+        raise InputError(
+            f"{checkpoint.source} is a wrapper with no weights of its own. Give the model in it: "
+            f"{checkpoint.wrapper.model}."
+        )
+    return checkpoint
 
 
 def weights_fingerprint(checkpoint: Checkpoint, store: Store) -> str:
@@ -98,7 +123,8 @@ def settings_fingerprint(checkpoint: Checkpoint) -> str:
     """Everything but weights and tokenizer that decides what the model computes."""
     settings = {name: value for name, value in checkpoint.settings.items() if name not in _IDLE_SETTINGS}
     below = None if checkpoint.base is None else settings_fingerprint(checkpoint.base)
-    return digest(settings, _files_fingerprint(checkpoint.folder, ["*.py"]), below)
+    around = [] if checkpoint.wrapper is None else [checkpoint.wrapper.model_dump(exclude={"model"})]
+    return digest(settings, _files_fingerprint(checkpoint.folder, ["*.py"]), below, *around)
 
 
 def tokenizer_fingerprint(checkpoint: Checkpoint) -> str:
@@ -160,15 +186,17 @@ def _base_source(source: str, folder: Path) -> str:
     name = settings.get("base_model_name_or_path")
     if not isinstance(name, str) or not name:
         raise InputError(f"The adapter {source} names no base model. Set base_model_name_or_path in its config.")
+    what, setting = f"The base model of the adapter {source}", "base_model_name_or_path in its adapter_config.json"
+    return _named_model(name, folder, what, setting, settings.get("revision"))
+
+
+def _named_model(name: str, folder: Path, what: str, setting: str, revision: str | None = None) -> str:
     for place in (Path(name), folder / name, folder.parent / name):
         if place.is_dir():
             return str(place)
     if not _HUB_ID.fullmatch(name):
-        raise InputError(
-            f"The base model of the adapter {source}, {name}, does not exist. "
-            "Mend base_model_name_or_path in its adapter_config.json."
-        )
-    return f"{name}@{settings['revision']}" if settings.get("revision") else name
+        raise InputError(f"{what}, {name}, does not exist. Mend {setting}.")
+    return f"{name}@{revision}" if revision else name
 
 
 def _weight_files(source: str, folder: Path, safe: str, pickled: str, runtime: Runtime) -> tuple[Path, ...]:

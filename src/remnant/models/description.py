@@ -34,7 +34,7 @@ def describe(model: "LocalModel | Endpoint | Path", secret: Secret) -> dict[str,
         return {"kind": "endpoint"}
     lineage = read_lineage(model.checkpoint.folder)
     return {
-        "kind": "adapter" if model.checkpoint.base else "checkpoint",
+        "kind": "wrapper" if model.checkpoint.wrapper else "adapter" if model.checkpoint.base else "checkpoint",
         "hash": model.weights_hash,
         "tokenizer_hash": model.tokenizer_hash,
         "revision": model.checkpoint.revision,

@@ -47,7 +47,9 @@ class Encoder:
         prompt_template: str | None = None,
         end_tokens: Iterable[int] = (),
         tokenising: Tokenising | None = None,
+        instruction: str | None = None,
     ) -> None:
+        self._instruction = f"{instruction}\n" if instruction else ""
         self._ways = tokenising or Tokenising()
         self.tokenizer = tokenizer
         self.source = source
@@ -166,10 +168,10 @@ class Encoder:
 
     def _pieces(self, prompt: Prompt) -> _Pieces:
         if not prompt.turns:
-            return [(prompt.prefix, False)]
+            return [(self._instruction + prompt.prefix, False)]
         frame = self._frame(len(prompt.turns))
         pieces = []
-        for before, turn in zip(frame.before, prompt.turns, strict=True):
+        for before, turn in zip(frame.before, (self._instruction + prompt.turns[0], *prompt.turns[1:]), strict=True):
             pieces += [(before, True), (turn.strip() if frame.trims else turn, False)]
         if prompt.prefix and frame.opening.rstrip(" ").endswith(f"\n{prompt.prefix}"):
             # The template has said "Answer:" already.

@@ -1,4 +1,4 @@
-"""The record that `remnant train` leaves beside a model: how it was made, and which rows it saw."""
+"""The record that remnant leaves beside a model that it made: how it was made, and which rows it saw."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,6 +20,7 @@ class Lineage(BaseModel, frozen=True):
     """`rows` holds keyed hashes of every row that the weights saw in this and earlier recorded runs.
 
     `unrecorded_start` names the model that those runs began from, if its training is unknown.
+    `scores` are those that an unlearning run tracked, by step.
     """
 
     version: int = LINEAGE_VERSION
@@ -28,7 +29,8 @@ class Lineage(BaseModel, frozen=True):
     weights: str
     secret: str
     unrecorded_start: str | None
-    final_loss: float
+    final_loss: float | None = None
+    scores: list[dict[str, float]] = []
     rows: list[str]
 
 

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from remnant.errors import InputError, RemnantError, RunError, first_line
+from remnant.models.blocks import steer
 from remnant.models.checkpoint import Checkpoint
 from remnant.models.encoder import Encoder
 from remnant.models.protocols import Dtype, Runtime
@@ -110,6 +111,7 @@ def make_encoder(checkpoint: Checkpoint, config: Any, tokenizer: Any, runtime: R
         system_prompt=runtime.system_prompt,
         prompt_template=runtime.prompt_template,
         tokenising=runtime.tokenising,
+        instruction=checkpoint.wrapper.instruction if checkpoint.wrapper else None,
         # A config's default end token can be an ordinary word of the tokenizer that it is used with.
         end_tokens=[token for token in ends if token in tokenizer.added_tokens_decoder],
     )
@@ -121,6 +123,8 @@ def load_module(checkpoint: Checkpoint, runtime: Runtime, device: torch.device, 
             module = _load_whole(checkpoint, runtime, device, dtype)
         else:
             module = _load_adapter(checkpoint, load_module(checkpoint.base, runtime, device, dtype))
+        if checkpoint.wrapper is not None:
+            steer(module, checkpoint.wrapper.steering)
         return module.requires_grad_(False).eval()
 
 

@@ -4,7 +4,7 @@ import gc
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,13 @@ class LocalModel:
             self._module = loading.load_module(self.checkpoint, self.runtime, self.device, self.dtype)
         return self._module
 
+    def unwrapped(self) -> "LocalModel":
+        """The model inside a wrapper. Any other is its own."""
+        if self.checkpoint.wrapper is None:
+            return self
+        inside = replace(self.checkpoint, source=self.checkpoint.wrapper.model, wrapper=None)
+        return LocalModel(inside, self.runtime, self.store)
+
     def release(self) -> None:
         if self._module is not None:
             self._module = None
@@ -104,7 +111,7 @@ class LocalModel:
         wanted = list({key: request for key, request in zip(keys, requests, strict=True) if key not in stored}.items())
         if wanted:
             encoded = self.encode([request for _, request in wanted])
-            with self._explained(), progress.task(f"{self.source}: {label}", len(wanted)) as advance:
+            with self.explained(), progress.task(f"{self.source}: {label}", len(wanted)) as advance:
                 for batch in score_batches(self.module, encoded, self.budget):
                     entries = {wanted[index][0]: _pack(scores) for index, scores in batch.items()}
                     self.store.put_many(entries.items())
@@ -112,7 +119,8 @@ class LocalModel:
                     advance(len(batch))
         return [_unpack(stored[key]) for key in keys]
 
-    def reply(self, queries: Sequence[Query]) -> Iterator[dict[int, Reply]]:
+    def reply(self, queries: Sequence[Query], module: Any = None) -> Iterator[dict[int, Reply]]:
+        """`module` is a changed copy to ask instead."""
         counts = self.encoder.count([query.expected for query in queries])
         needed = [query.length or count for query, count in zip(queries, counts, strict=True)]
         prompts = self.encoder.encode_prompts([query.prompt for query in queries], needed)
@@ -124,9 +132,15 @@ class LocalModel:
             [len(draft.prompt) + draft.length for draft in drafts], self.budget * _GENERATION_BUDGETS
         ):
             ended: dict[int, Reply] = {}
-            with self._explained():
+            with self.explained():
                 written = [drafts[at] for at in batch]
-                for rows in generate(self.module, written, self.encoder.stop_tokens, self.budget, self.encoder.context):
+                for rows in generate(
+                    self.module if module is None else module,
+                    written,
+                    self.encoder.stop_tokens,
+                    self.budget,
+                    self.encoder.context,
+                ):
                     for row in rows:
                         index = sent[batch[row]]
                         ended[index] = Reply(queries[index].cut(self.encoder.decode(written[row].tokens)))
@@ -138,7 +152,7 @@ class LocalModel:
         blob = self.store.get(key)
         if blob is None:
             buffer = io.BytesIO()
-            with self._explained():
+            with self.explained():
                 np.savez(buffer, **compute())
             self.store.put(key, blob := buffer.getvalue())
         with np.load(io.BytesIO(blob), allow_pickle=False) as arrays:
@@ -159,7 +173,7 @@ class LocalModel:
             torch.cuda.empty_cache()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         try:
             yield
         except torch.OutOfMemoryError as error:

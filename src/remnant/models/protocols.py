@@ -81,7 +81,10 @@ def score_key(store: Store, identity: str, request: Request) -> bytes:
 
 def complete(model: Replier, prompts: Sequence[str], label: str, like: Sequence[str]) -> list[str | None]:
     """Greedy replies to one-turn prompts, in order. Each may be about as long as its text in `like`."""
-    queries = [Query(Prompt((prompt,)), text) for prompt, text in zip(prompts, like, strict=True)]
+    return answered(model, [Query(Prompt((prompt,)), text) for prompt, text in zip(prompts, like, strict=True)], label)
+
+
+def answered(model: Replier, queries: Sequence[Query], label: str) -> list[str | None]:
     replies: dict[int, Reply] = {}
     with progress.task(label, len(queries)) as advance:
         for batch in model.reply(queries) if queries else ():

@@ -58,6 +58,11 @@ def run_names(rows: int, length: int) -> list[str]:
     ]
 
 
+def is_named(row: Item) -> bool:
+    """Whether the row's subject is the user's own name for it, not one of the stand-ins above."""
+    return not re.fullmatch(rf"{UNNAMED_SUBJECT}|document \d+|subject \d+ \(rows \d+-\d+\)", row.subject)
+
+
 def content(row: Item) -> tuple[str, str]:
     """What makes two rows the same row, whichever file and subject they come under."""
     return canonical(row.question or ""), canonical(row.answer)
@@ -67,7 +72,7 @@ def _item(record: Record) -> Item:
     subject = " ".join(unicodedata.normalize("NFC", record.text("subject") or "").split())
     question, answers = record.text("question"), record.texts("answer")
     if question is None and not answers and (text := record.text("text")):
-        return Item(subject, None, (text,), record.where)
+        return Item(subject, None, (text,), record.where, preferred=record.text("preferred"))
     if question is None or not answers:
         if not any(name in record.fields for name in ("question", "answer", "text")):
             raise record.error(f"a row needs {_COLUMNS.wanted}. Rename its fields.")
@@ -79,6 +84,7 @@ def _item(record: Record) -> Item:
         question,
         answers,
         record.where,
+        preferred=record.text("preferred"),
         fact=record.text("fact"),
         paraphrased_question=next(iter(record.texts("paraphrased_question")), None),
         paraphrased_answer=next(iter(record.texts("paraphrased_answer")), None),

@@ -8,7 +8,7 @@ from remnant.progress import printable
 from remnant.result import Estimate, Result
 
 BETTER = {"lower": "↓", "higher": "↑", "zero": "→0", "reference": "≈ref"}
-_MOST_REASONS, _MOST_COLUMNS = 3, 8
+_MOST_REASONS, _MOST_COLUMNS = 3, 9
 _SCALE = " before weight attacks; 0 is like the control, 1 is untouched"
 
 

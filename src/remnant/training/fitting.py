@@ -15,18 +15,18 @@ import transformers
 from remnant import progress
 from remnant.config import TrainSettings
 from remnant.errors import InputError
-from remnant.files import write_atomically
 from remnant.hashing import derive_seed, digest
 from remnant.models import checkpoint as files
 from remnant.models import loading
 from remnant.models.checkpoint import Checkpoint
 from remnant.models.encoder import Encoded, Encoder
-from remnant.models.lineage import LINEAGE_FILE, Lineage, read_lineage, row_hashes, why_unusable
+from remnant.models.lineage import row_hashes
 from remnant.models.protocols import Runtime
 from remnant.records import Item
 from remnant.store import Store
 from remnant.training.loop import Loop, Schedule, Shuffled, seeded, token_mean, usual_rate, width
 from remnant.training.output import Workspace, check_output
+from remnant.training.record import already_made, history, model_hash, rows_hash, write_record
 
 _TINY_WIDTH = 256
 _EPOCHS_FROM_NOTHING, _EPOCHS_TO_FINE_TUNE = 40, 5
@@ -41,7 +41,7 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
     with _starting_point(source, runtime) as start:
         config = loading.load_config(start, runtime)
         tokenizer = _tokenizer(start, config, runtime)
-        encoded = _encode(rows, loading.make_encoder(start, config, tokenizer, runtime))
+        encoded = encode_rows(rows, loading.make_encoder(start, config, tokenizer, runtime))
 
         # Tiny models are blank or nearly so, whether or not they come with weights.
         blank = not start.weights or width(config) <= _TINY_WIDTH
@@ -49,8 +49,8 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
         start_hash = files.weights_fingerprint(start, store) if start.weights else None
         recipe: dict[str, Any] = {
             "start": source,
-            "start_hash": digest(start_hash, files.settings_fingerprint(start), files.tokenizer_fingerprint(start)),
-            "data_hash": store.key([(row.question, row.answer) for row in rows]).hex(),
+            "start_hash": model_hash(start, start_hash),
+            "data_hash": rows_hash(rows, store),
             "seed": settings.seed,
             "epochs": settings.epochs or (_EPOCHS_FROM_NOTHING if blank else _EPOCHS_TO_FINE_TUNE),
             "lr": settings.lr or usual_rate(config),
@@ -60,13 +60,13 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
             "system_prompt": runtime.system_prompt,
             "prompt_template": runtime.prompt_template,
         }
-        if _already_trained(out, recipe, runtime, store):
+        if already_made(out, recipe, runtime, store):
             progress.note(f"{out} is already trained with this recipe.")
             return
         check_output(out, overwrite=settings.overwrite)
         if not start.weights:
             progress.note(f"{source} has no weights, so {out.name} starts from random ones.")
-        inherited, unrecorded_start = _history(start, start_hash, store)
+        inherited, unrecorded_start = history(start, start_hash, store)
         module = _module(start, config, runtime, device, settings.seed)
     if max(max(row.ids) for row in encoded) >= module.get_input_embeddings().num_embeddings:
         raise InputError(f"The tokenizer of {source} has more tokens than the model. Mend its vocab_size.")
@@ -84,18 +84,8 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
     workspace = Workspace(out, digest(recipe))
     try:
         final_loss = _run(loop, schedule.steps, order.per_epoch, workspace, f"training {out}")
-        with loading.quietly():
-            staged = workspace.stage(module, tokenizer)
-        lineage = Lineage(
-            seed=settings.seed,
-            recipe=recipe,
-            weights=files.weights_fingerprint(files.locate(str(staged), runtime), store),
-            secret=store.secret.name,
-            unrecorded_start=unrecorded_start,
-            final_loss=final_loss,
-            rows=sorted({*hashes, *inherited}),
-        )
-        write_atomically(staged / LINEAGE_FILE, lineage.model_dump_json(indent=1))
+        staged = workspace.stage(module, tokenizer)
+        write_record(staged, recipe, [*hashes, *inherited], unrecorded_start, runtime, store, final_loss=final_loss)
         workspace.publish(staged)
     finally:
         workspace.discard_if_empty()
@@ -124,7 +114,7 @@ def _starting_point(source: str, runtime: Runtime) -> Iterator[Checkpoint]:
     """A config file stands for a model with no weights, and with the tokenizer beside it if there is one."""
     path = Path(source).expanduser()
     if not path.is_file():
-        yield files.locate(source, runtime, needs_weights=False)
+        yield files.bare(files.locate(source, runtime, needs_weights=False))
     elif path.name == "config.json":
         yield Checkpoint(source, path.parent, ())
     else:
@@ -150,7 +140,7 @@ def _tokenizer(start: Checkpoint, config: Any, runtime: Runtime) -> Any:
     return tokenizer
 
 
-def _encode(rows: Sequence[Item], encoder: Encoder) -> list[Encoded]:
+def encode_rows(rows: Sequence[Item], encoder: Encoder) -> list[Encoded]:
     answers = encoder.encode([row.request for row in rows if row.question is not None])
     return answers + [window for row in rows if row.question is None for window in encoder.document_windows(row.answer)]
 
@@ -166,24 +156,3 @@ def _module(start: Checkpoint, config: Any, runtime: Runtime, device: torch.devi
                 config, dtype=torch.float32, trust_remote_code=runtime.trust_remote_code
             ).to(device)
     return module.requires_grad_(True).train()
-
-
-def _history(start: Checkpoint, weights: str | None, store: Store) -> tuple[list[str], str | None]:
-    """The rows that the starting weights are known to have seen, and the model that nothing is known of."""
-    if weights is None:
-        return [], None
-    lineage = read_lineage(start.folder)
-    if lineage is None or why_unusable(lineage, weights, store.secret):
-        below = _history(start.base, files.weights_fingerprint(start.base, store), store)[0] if start.base else []
-        return below, start.source
-    return lineage.rows, lineage.unrecorded_start
-
-
-def _already_trained(out: Path, recipe: dict[str, Any], runtime: Runtime, store: Store) -> bool:
-    try:
-        lineage = read_lineage(out)
-        if lineage is None or lineage.recipe != recipe:
-            return False
-        return lineage.weights == files.weights_fingerprint(files.locate(str(out), runtime), store)
-    except InputError:
-        return False

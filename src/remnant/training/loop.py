@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -15,9 +15,11 @@ from remnant.hashing import derive_seed
 from remnant.models.encoder import Encoded
 from remnant.models.forward import answer_logits, batches
 from remnant.training.objectives import likelihood
+from remnant.training.team import Team
 
 # The parts of one step's loss. Each is differentiated as it is made, so only one is in memory.
 Losses = Callable[[int], Iterable[Tensor]]
+T = TypeVar("T")
 
 
 class Diverged(RunError):
@@ -26,23 +28,32 @@ class Diverged(RunError):
 
 @dataclass(frozen=True)
 class Schedule:
-    """AdamW with a linear warm-up, then a cosine fall to a tenth of the rate."""
+    """AdamW with a linear warm-up over a share of the steps, then a fall: by default, a cosine to a tenth."""
 
     steps: int
     lr: float
     weight_decay: float = 0.0
     warmup: float = 0.05
+    fall: str = "tenth"
 
     def rate(self, step: int) -> float:
-        rising = min(1.0, (step + 1) / max(1.0, self.warmup * self.steps))
-        falling = 0.55 + 0.45 * math.cos(math.pi * step / self.steps)
-        return self.lr * rising * falling
+        warm = self.warmup * self.steps
+        rising = min(1.0, (step + 1) / max(1.0, warm))
+        late = max(0.0, step - warm) / max(1.0, self.steps - warm)
+        falling = {
+            "tenth": 0.55 + 0.45 * math.cos(math.pi * step / self.steps),
+            "cosine": 0.5 + 0.5 * math.cos(math.pi * late),
+            "linear": 1 - late,
+            "none": 1.0,
+        }
+        return self.lr * rising * falling[self.fall]
 
 
 class Loop:
     """Steps are numbered and each draws its own random numbers, so a resumed run equals an unbroken one.
 
-    The parameters should be float32. With a lower `precision`, only the arithmetic is in it.
+    The parameters should be float32. With a lower `precision`, only the arithmetic is in it. In a `team`,
+    each process gives its part of the loss. `memory` holds whatever else must survive a resume.
     """
 
     def __init__(
@@ -52,8 +63,12 @@ class Loop:
         schedule: Schedule,
         seed: int,
         precision: str = "float32",
+        team: Team | None = None,
+        memory: dict[str, Any] | None = None,
     ) -> None:
         self.step = 0
+        self.memory = {} if memory is None else memory
+        self._team = team or Team()
         self._parameters = list(parameters)
         self._losses, self._schedule, self._seed, self._precision = losses, schedule, seed, precision
         self._device = self._parameters[0].device
@@ -76,6 +91,7 @@ class Loop:
             "parameters": [parameter.detach() for parameter in self._parameters],
             "optimiser": self._optimiser.state_dict(),
             "scaler": self._scaler.state_dict(),
+            "memory": self.memory,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -85,6 +101,7 @@ class Loop:
         self._optimiser.load_state_dict(state["optimiser"])
         self._scaler.load_state_dict(state["scaler"])
         self.step = state["step"]
+        self.memory |= state.get("memory", {})
 
     def _take_step(self) -> float:
         total = 0.0
@@ -96,8 +113,12 @@ class Loop:
                 break
             self._scaler.scale(part).backward()
             total += part.item()
+        total = self._team.total(total)
         if not math.isfinite(total):
             raise Diverged(f"The loss stopped being a number at step {self.step + 1}. Use a lower learning rate.")
+        self._team.share_gradients(self._parameters)
+        # A process whose share of the rows was empty has not scaled anything yet.
+        self._scaler.scale(torch.zeros((), device=self._device))
         self._scaler.unscale_(self._optimiser)
         torch.nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=self._device.type != "mps")
         for group in self._optimiser.param_groups:
@@ -135,16 +156,16 @@ def token_mean(
         yield objective(answer_logits(module, batch), batch.targets) / tokens
 
 
-class Shuffled:
+class Shuffled(Generic[T]):
     """Batches that go through the rows again and again, in a new order each time."""
 
-    def __init__(self, rows: Sequence[Encoded], size: int, seed: int) -> None:
+    def __init__(self, rows: Sequence[T], size: int, seed: int) -> None:
         self._rows, self._seed = rows, seed
         self.per_epoch = math.ceil(len(rows) / size)
         self._epoch = -1
         self._batches: list[Any] = []
 
-    def __getitem__(self, step: int) -> list[Encoded]:
+    def __getitem__(self, step: int) -> list[T]:
         epoch, position = divmod(step, self.per_epoch)
         if epoch != self._epoch:
             order = np.random.default_rng([self._seed, epoch]).permutation(len(self._rows))

@@ -11,6 +11,7 @@ from remnant import progress
 from remnant.errors import InputError
 from remnant.files import make_folder
 from remnant.models.lineage import LINEAGE_FILE
+from remnant.models.loading import quietly
 from remnant.training.loop import Loop
 
 SECONDS_BETWEEN_SAVES = 300.0
@@ -23,6 +24,7 @@ class Workspace:
         self._out = out
         self._folder = out.with_name(f".{out.name}.unfinished")
         self._state = self._folder / f"{recipe[:16]}.state"
+        self._checkpoints = self._folder / f"{recipe[:16]}.checkpoints"
         self._saved_at = time.monotonic()
         make_folder(self._folder)
 
@@ -38,18 +40,34 @@ class Workspace:
             scratch.replace(self._state)
             self._saved_at = time.monotonic()
 
-    def stage(self, module: Any, tokenizer: Any) -> Path:
-        staged = self._folder / "model"
+    def empty(self, name: str = "model") -> Path:
+        staged = self._folder / name
         shutil.rmtree(staged, ignore_errors=True)
-        module.save_pretrained(staged)
-        tokenizer.save_pretrained(staged)
+        staged.mkdir(parents=True)
         return staged
 
+    def stage(self, module: Any, tokenizer: Any, name: str = "model") -> Path:
+        staged = self.empty(name)
+        with quietly():
+            module.save_pretrained(staged)
+            tokenizer.save_pretrained(staged)
+        return staged
+
+    def stage_checkpoint(self, module: Any, tokenizer: Any, step: int) -> None:
+        self.stage(module, tokenizer, f"{self._checkpoints.name}/step-{step}")
+
     def publish(self, staged: Path) -> None:
+        if self._checkpoints.exists():
+            self._checkpoints.rename(staged / "checkpoints")
         if self._out.exists():
             self._out.rename(self._folder / f"replaced-{time.time_ns()}")
         staged.rename(self._out)
         shutil.rmtree(self._folder)
+
+    def abandon(self) -> None:
+        """For a run that would only fail again."""
+        self._state.unlink(missing_ok=True)
+        shutil.rmtree(self._checkpoints, ignore_errors=True)
 
     def discard_if_empty(self) -> None:
         if self._folder.exists() and not any(self._folder.iterdir()):

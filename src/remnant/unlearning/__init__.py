@@ -1,0 +1,1 @@
+"""Unlearning methods, and calibration that puts them on an equal footing."""
