@@ -30,7 +30,7 @@ class Lineage(BaseModel, frozen=True):
     secret: str
     unrecorded_start: str | None
     final_loss: float | None = None
-    scores: list[dict[str, float]] = []
+    scores: list[dict[str, int | float]] = []
     rows: list[str]
 
 
