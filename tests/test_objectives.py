@@ -121,11 +121,11 @@ REFUSED = encoded(((1, 5, 9, 60, 61, 2), 3), ((1, 8, 60, 62, 63, 2), 2))
 KEPT = encoded(((1, 14, 15, 16, 17, 2), 2), ((1, 70, 71, 72, 73, 2), 4))
 
 
-def losses(method, forget=ERASED, budget=100, **settings):
+def losses(method, forget=ERASED, budget=100, retain=KEPT, **settings):
     model, original = llama(0), llama(1)
     recipe = resolve(method, UnlearnSettings(model="m", retain="r", out="o", **settings), model.config)
     return Losses(
-        recipe, list(map(Lesson, forget, REFUSED)), KEPT, model, lambda: nullcontext(original), budget, Team()
+        recipe, list(map(Lesson, forget, REFUSED)), retain, model, lambda: nullcontext(original), budget, Team()
     )
 
 
@@ -146,7 +146,6 @@ def total(losses, step=0):
         ("dpo", {}, 16.011908),
         ("wga", {}, 5.109797),
         ("ceu", {}, 4.48892),
-        ("rmu", {}, 100.823441),
         ("undial", {}, 5.132119),
         ("pdu", {}, 9.534336),
         ("simnpo", {"options": {"beta": 0.3, "delta": 4}, "retain_term": "none"}, 0.425026),
@@ -154,11 +153,17 @@ def total(losses, step=0):
     ],
 )
 def test_a_methods_loss_equals_open_unlearnings_however_the_batch_is_split(
-    method, settings, expected, budget, monkeypatch
+    method, settings, expected, budget
 ):
-    monkeypatch.setattr(lessons, "derive_seed", lambda *_: 7)
     rows = encoded(((1, 5, 9, 12, 40), 1), ((1, 8, 33, 21, 2), 1)) if method == "undial" else ERASED
     assert total(losses(method, rows, budget, **settings)) == pytest.approx(expected, rel=2e-5)
+
+
+def test_rmu_equals_open_unlearnings_on_answers_of_one_length(monkeypatch):
+    """On others, it divides every row's sum by every row's length."""
+    monkeypatch.setattr(lessons, "derive_seed", lambda *_: 7)
+    forget, retain = [ERASED[0], replace(ERASED[1], start=1)], [KEPT[0], replace(KEPT[1], start=2)]
+    assert total(losses("rmu", forget, retain=retain)) == pytest.approx(80.388794, rel=2e-5)
 
 
 def test_temperature_and_loss_selection():

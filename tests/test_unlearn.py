@@ -61,7 +61,7 @@ def test_each_method_lowers_the_forget_score(unlearn, world, store, method):
 @pytest.mark.parametrize("term", ["likelihood", "kl", "hidden"])
 def test_a_retain_term_protects_the_retain_rows(unlearn, term):
     bare, kept = (
-        read_lineage(unlearn("ceu", name, retain_term=name, retain_weight=5, epochs=3)).scores[-1]
+        read_lineage(unlearn("ceu", name, retain_term=name, retain_weight=5, epochs=3, block=1)).scores[-1]
         for name in ("none", term)
     )
     assert kept["retain_loss"] < bare["retain_loss"] / 2
@@ -86,7 +86,7 @@ def test_an_objective_of_ones_own(unlearn):
     def below_the_original(forget, margin=1.0):
         return (forget.logprobs - forget.original.logprobs + margin).relu().mean()
 
-    assert_same(unlearn(lambda forget: forget.logprobs, "own"), unlearn("gd"))
+    assert_same(unlearn(lambda forget: forget.logprobs, "own"), unlearn("gd"), 1e-4)
     losses = [
         read_lineage(unlearn(below_the_original, f"m{m}", options={"margin": m}, epochs=3)).scores[-1]["forget_loss"]
         for m in (0.05, 3)

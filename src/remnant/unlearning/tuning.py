@@ -29,7 +29,9 @@ class Student:
         if settings.gradient_checkpointing:
             if not module.supports_gradient_checkpointing:
                 raise InputError(f"{start.source} does not support --gradient-checkpointing. Leave it out.")
-            module.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
+            # transformers is renaming this method.
+            enable = getattr(module, "activation_checkpointing_enable", None) or module.gradient_checkpointing_enable
+            enable({"use_reentrant": False})
         parts = [blocks(module)[number] for number in settings.layers] or [module]
         if settings.lora:
             module = self._adapted(module, parts)
