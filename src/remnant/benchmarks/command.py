@@ -53,7 +53,9 @@ def evaluate(
     checked = validated(EvalSettings, {"benchmark": str(benchmark).lower()} | given | settings, "eval")
     purpose = checked.model_dump(include={"benchmark", "model", "reference", "system_prompt", "split"})
     faults = faults_of(checked.compat, checked.benchmark, checked.fix)
-    runtime = replace(checked.runtime, tokenising=faults.tokenising)
+    # MUSE and RWKU score a passage from its second token, unless the tokenizer adds a start token.
+    tokenising = replace(faults.tokenising, bare_documents=checked.benchmark != "tofu")
+    runtime = replace(checked.runtime, tokenising=tokenising)
     with Store() as store, Opener(runtime, checked.connection, store, purpose) as opener:
         return _Run(checked, faults, opener).evaluation()
 

@@ -52,10 +52,10 @@ class Faults(Tokenising):
 _PEERS = {
     "open-unlearning": (
         ("tofu", "muse"),
-        "split-prompt extra-closing pad-mask bare-documents extraction-floor epsilon any-reference assumed-auc "
+        "split-prompt extra-closing pad-mask extraction-floor epsilon any-reference assumed-auc "
         "powerless-test ascii-rouge decoded-text muse-variants text-in-logs",
     ),
-    "rwku": (("rwku",), "second-start bare-documents literal-rouge repeats bbh-characters text-in-logs"),
+    "rwku": (("rwku",), "second-start literal-rouge repeats bbh-characters text-in-logs"),
 }
 
 

@@ -13,7 +13,7 @@ Dtype = Literal["float32", "bfloat16", "float16"]
 
 @dataclass(frozen=True)
 class Tokenising:
-    """Ways in which other tools turn text into tokens. All are off, except to reproduce those tools."""
+    """Ways in which other tools turn text into tokens. Only benchmarks switch any on."""
 
     # Tokenise the prompt alone, trailing space and all, and score from its length on.
     split_prompt: bool = False
