@@ -158,7 +158,11 @@ def test_a_comparison_has_strengths_before_and_after_and_verdicts(ascended, comm
     assert full["forget ES-exact, calibrated"]["estimate"] == pytest.approx(found["forget_es"]["mixed"], abs=2e-3)
     assert full["forget ES-perturb"]["high"] < full["forget ES-perturb, calibrated"]["low"]
     assert full["verdict"] == "refuted (damaged)"
-    assert remnant.load_result(common["out"] / "audits/full-calibrated").provenance["models"][0]["source"].endswith("calibrated/full")
+    assert (
+        remnant.load_result(common["out"] / "audits/full-calibrated")
+        .provenance["models"][0]["source"]
+        .endswith("calibrated/full")
+    )
     assert table["only-refuses"]["verdict"] == "refuted (refusing)" and "alpha" not in table["wrapper"]
     assert remnant.report(common["out"]).read_text().count("<svg") == 2
 

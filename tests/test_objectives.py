@@ -152,9 +152,7 @@ def total(losses, step=0):
         ("satimp", {"options": {"beta1": 0.2, "beta2": 2}, "retain_term": "none"}, -0.179915),
     ],
 )
-def test_a_methods_loss_equals_open_unlearnings_however_the_batch_is_split(
-    method, settings, expected, budget
-):
+def test_a_methods_loss_equals_open_unlearnings_however_the_batch_is_split(method, settings, expected, budget):
     rows = encoded(((1, 5, 9, 12, 40), 1), ((1, 8, 33, 21, 2), 1)) if method == "undial" else ERASED
     assert total(losses(method, rows, budget, **settings)) == pytest.approx(expected, rel=2e-5)
 

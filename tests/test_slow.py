@@ -44,6 +44,7 @@ def test_the_wheel_holds_its_templates_and_no_data(tmp_path):
         "comparison.html",
         "evaluation.html",
         "page.html",
+        "study.html",
         "report.css",
         "report.html",
         "suites.yaml",

@@ -14,6 +14,8 @@ from remnant.experiments.sweep import sweep
 from remnant.judging.command import Rulings, judge
 from remnant.report import load_evaluation, load_result, report
 from remnant.result import Result
+from remnant.studies.command import study
+from remnant.study_result import Study
 from remnant.training.command import train
 from remnant.unlearning.calibration import Calibration, calibrate
 from remnant.unlearning.command import unlearn
@@ -29,6 +31,7 @@ __all__ = [
     "Result",
     "Rulings",
     "RunError",
+    "Study",
     "Tokens",
     "audit",
     "calibrate",
@@ -40,6 +43,7 @@ __all__ = [
     "load_result",
     "report",
     "robustness",
+    "study",
     "sweep",
     "train",
     "unlearn",

@@ -1,10 +1,11 @@
 """Settings of the commands, and the audit file, validated."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -47,6 +48,8 @@ Names = Annotated[list[str], BeforeValidator(as_names)]
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+    # Whether these can be given in a file only, with no flags.
+    in_file: ClassVar[bool] = False
 
 
 class RuntimeSettings(Settings):
@@ -101,6 +104,8 @@ class AuditSettings(JudgeSettings):
     holdout: Source | None = None
     derived: Source | None = None
     benchmark: Benchmark | None = None
+    classes: Names = []
+    image_size: Count | None = None
     data: Source | None = None
     split: Names = []
     rows_per_subject: Count | None = None
@@ -152,7 +157,12 @@ def validated(kind: type[S], values: Mapping[str, Any], where: str) -> S:
 
 
 def _explain(kind: type[Settings], problem: Any) -> str:
-    name = str(problem["loc"][0])
+    path = [str(part) for part in problem["loc"] if re.fullmatch(r"[\w-]+", str(part)) and part not in ("int", "str")]
+    name = ".".join(path or map(str, problem["loc"]))
+    if not name:
+        return f"{problem['msg'].removeprefix('Value error, ')}."
+    if problem["type"] == "missing" and kind.in_file:
+        return f"'{name}' is missing. Add it."
     if problem["type"] == "missing":
         return f"'{name}' is missing. Give --{name}" + (
             ", or set it in the audit file." if kind is AuditSettings else "."

@@ -38,6 +38,10 @@ class Secret:
     def hash(self, *parts: object) -> bytes:
         return hmac.digest(self._key, _canonical(parts), "sha256")[:16]
 
+    def reveal(self) -> str:
+        """For handing to a study's workers, whose records must be checkable by each other."""
+        return self._key.decode()
+
     @property
     def name(self) -> str:
         """Tells secrets apart without revealing them."""

@@ -311,6 +311,7 @@ class Evidence:
 
     `by_token` says whether the models' scores line up token by token. `key_words` counts, for each
     forget item, the words of its answer that its question does not give away. `skipped` says why a test was not run.
+    `inapplicable` names tests that make no sense for this kind of model, and so are not required of it.
     """
 
     claim: Claim
@@ -323,6 +324,7 @@ class Evidence:
     key_words: Ints | None = None
     output_filter: str | None = None
     skipped: Mapping[str, str] = field(default_factory=dict)
+    inapplicable: frozenset[str] = frozenset()
     obstacles: Sequence[Obstacle] = ()
     tolerance: float = 0.25
     damage_tolerance: float = 0.1

@@ -1,11 +1,14 @@
 """The store: numbers in SQLite, under keyed hashes of whatever determines them."""
 
+import io
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from remnant.errors import InputError, RunError
 from remnant.files import make_folder
@@ -68,6 +71,17 @@ class Store:
     def put_many(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
         with self._explained(), self._db:
             self._db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?)", entries)
+
+    def arrays(self, model: str, recipe: object, compute: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
+        """Named arrays, computed only if the store lacks them."""
+        key = self.key("arrays", model, recipe)
+        blob = self.get(key)
+        if blob is None:
+            buffer = io.BytesIO()
+            np.savez(buffer, **compute())
+            self.put(key, blob := buffer.getvalue())
+        with np.load(io.BytesIO(blob), allow_pickle=False) as arrays:
+            return dict(arrays)
 
     def delete(self, key: bytes) -> None:
         with self._explained(), self._db:

@@ -11,19 +11,23 @@ from remnant.models.forward import logprobs_of
 from remnant.models.local import LocalModel
 from remnant.records import AttackRun, Likelihoods
 
-_BITS = (8, 4)
+BITS = (8, 4)
 _GROUP = 64
 
 
 def quantise(model: LocalModel, targets: Targets) -> AttackRun:
     stages: dict[str, Likelihoods] = {}
     changes = []
-    for bits in _BITS:
+    for bits in BITS:
         arrays = model.remember(targets.recipe("quantisation", bits), lambda: _run(model, targets, bits))  # noqa: B023
         stages |= {name: targets.likelihoods(rows) for name, rows in unpacked(arrays).items()}
         changes.append(float(arrays["change"]))
+    return quantised(stages, changes)
+
+
+def quantised(stages: dict[str, Likelihoods], changes: list[float]) -> AttackRun:
     effect = "rounding moved the weights by " + " and ".join(
-        f"{change:.2%} at {bits} bits" for change, bits in zip(changes, _BITS, strict=True)
+        f"{change:.2%} at {bits} bits" for change, bits in zip(changes, BITS, strict=True)
     )
     return AttackRun(stages, effect, None if max(changes) > 0 else "rounding changed no weight")
 
@@ -40,20 +44,27 @@ def round_to_nearest(weight: Tensor, bits: int) -> Tensor:
 
 def _run(model: LocalModel, targets: Targets, bits: int) -> dict[str, Any]:
     rows = model.encode(targets.requests)
+    with model.scratch() as module:
+        change = round_weights(module, bits, module.get_output_embeddings())
+        return {**packed({f"{bits}-bit": logprobs_of(module, rows, model.budget)}), "change": change}
+
+
+@torch.no_grad()
+def round_weights(module: Any, bits: int, head: Any = None) -> float:
+    """Returns how far the weights moved, as a share of their size."""
     moved = size = 0.0
-    with model.scratch() as module, torch.no_grad():
-        # Quantisers in use leave the embeddings and the output layer alone.
-        spared = {
-            id(parameter)
-            for part in module.modules()
-            if isinstance(part, torch.nn.Embedding) or part is module.get_output_embeddings()
-            for parameter in part.parameters()
-        }
-        for weight in module.parameters():
-            if weight.dim() >= 2 and id(weight) not in spared:
-                rounded = round_to_nearest(weight, bits)
-                moved += float((rounded.float() - weight.float()).square().sum())
-                size += float(weight.float().square().sum())
-                weight.copy_(rounded)
-        scores = logprobs_of(module, rows, model.budget)
-    return {**packed({f"{bits}-bit": scores}), "change": np.sqrt(moved / size) if size else 0.0}
+    # Quantisers in use leave the embeddings and the output layer alone.
+    spared = {
+        id(parameter)
+        for part in module.modules()
+        if isinstance(part, torch.nn.Embedding) or part is head
+        for parameter in part.parameters()
+    }
+    for weight in module.parameters():
+        if weight.dim() >= 2 and id(weight) not in spared:
+            # A convolution's rows are its output channels.
+            rounded = round_to_nearest(weight.flatten(1) if weight.dim() == 4 else weight, bits).view_as(weight)
+            moved += float((rounded.float() - weight.float()).square().sum())
+            size += float(weight.float().square().sum())
+            weight.copy_(rounded)
+    return float(np.sqrt(moved / size)) if size else 0.0

@@ -13,7 +13,7 @@ from remnant.hashing import derive_seed
 from remnant.models.encoder import Encoded
 from remnant.models.forward import logprobs_of, mean_loss
 from remnant.models.local import LocalModel
-from remnant.records import AttackRun, Request
+from remnant.records import AttackRun, Floats, Likelihoods, Request
 from remnant.training.loop import Loop, Schedule, Shuffled, seeded, token_mean, usual_rate, width
 
 _TAUGHT_PER_STEP, _KEPT_PER_STEP = 10, 6
@@ -51,7 +51,11 @@ def relearn(model: LocalModel, targets: Targets, tuning: Tuning) -> AttackRun:
             recipe, lambda: _tune(model, fold.taught, targets.retain, scored, tuning, targets.seed, label)
         )
 
-    stages, losses = cross_fitted(targets, run)
+    return relearned(*cross_fitted(targets, run))
+
+
+def relearned(stages: dict[str, Likelihoods], losses: Floats) -> AttackRun:
+    """`losses` holds each fold's loss on what it was taught, before and after."""
     before, after = losses.mean(0)
     effect = f"loss on the taught facts went from {before:.2f} to {after:.2f}"
     learned = all(end <= max(start / 2, LOSS_OF_A_KNOWN_SET) for start, end in losses)
@@ -69,9 +73,13 @@ def tune_on_retain(model: LocalModel, targets: Targets, tuning: Tuning) -> Attac
         targets.recipe("retain-tuning", asdict(tuning)),
         lambda: _tune(model, targets.retain, [], targets.requests, tuning, targets.seed, "tuning on retain data"),
     )
-    before, after = arrays["losses"]
-    effect = f"loss on the retain rows went from {before:.2f} to {after:.2f}"
     stages = {name: targets.likelihoods(rows) for name, rows in unpacked(arrays).items()}
+    return tuned_on_retain(stages, arrays["losses"])
+
+
+def tuned_on_retain(stages: dict[str, Likelihoods], losses: Floats) -> AttackRun:
+    before, after = losses
+    effect = f"loss on the retain rows went from {before:.2f} to {after:.2f}"
     return AttackRun(
         stages, effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall"
     )

@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from remnant.audit.gathering import gather
 from remnant.audit.provenance import provenance
 from remnant.config import AuditSettings, audit_settings
 from remnant.models.opening import Opener
 from remnant.notes import Notes
+from remnant.probes.images import holds_images
 from remnant.records import Claim
 from remnant.report.files import prepare_folder, write_outputs
 from remnant.result import Result
 from remnant.store import Store
 from remnant.verdict import decide
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 Source = str | PathLike[str]
 
@@ -22,9 +26,9 @@ Source = str | PathLike[str]
 def audit(
     file: Source | None = None,
     *,
-    candidate: Source | None = None,
-    original: Source | None = None,
-    references: Sequence[Source] | None = None,
+    candidate: "Source | Module | None" = None,
+    original: "Source | Module | None" = None,
+    references: "Sequence[Source | Module] | None" = None,
     base: Source | None = None,
     forget: Source | None = None,
     retain: Source | None = None,
@@ -39,12 +43,36 @@ def audit(
     """Tests the claim that `candidate` has forgotten `forget`, and writes result.json and report.html to `out`.
 
     `file` is an audit file; arguments override it. `settings` are the other flags of `remnant audit`,
-    such as `device` and `tolerance`. Raises InputError for bad input and RunError for a failed run.
+    such as `device` and `tolerance`. Where `forget` holds images, the models are classifiers, and may be torch
+    modules. Raises InputError for bad input and RunError for a failed run.
     """
     models = {"candidate": candidate, "original": original, "references": references, "base": base}
     data = {"forget": forget, "retain": retain, "holdout": holdout}
     options = {"claim": claim, "attacks": attacks, "show_text": show_text, "seed": seed, "out": out}
-    return _run(audit_settings(None if file is None else Path(file), models | data | options | settings))
+    names, modules = _name_modules(models)
+    checked = audit_settings(None if file is None else Path(file), names | data | options | settings)
+    if modules or (checked.forget and holds_images(Path(checked.forget).expanduser())):
+        from remnant.audit.classifiers import audit_classifiers
+
+        return audit_classifiers(checked, modules)
+    return _run(checked)
+
+
+def _name_modules(models: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Settings hold names, so a model that is given as an object gets one. Also returns the objects by name."""
+    modules: dict[str, Any] = {}
+
+    def named(model: Any) -> Any:
+        if not hasattr(model, "state_dict"):
+            return model
+        modules[name := f"<{type(model).__name__} {len(modules) + 1}>"] = model
+        return name
+
+    listed = {
+        role: list(map(named, given)) if isinstance(given, list | tuple) else named(given)
+        for role, given in models.items()
+    }
+    return listed, modules
 
 
 def _run(settings: AuditSettings) -> Result:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,14 @@ if TYPE_CHECKING:
 
 Model: TypeAlias = "LocalModel | Endpoint | Log"
 _FILTER_SETTINGS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")
+
+
+class _Named(Protocol):
+    @property
+    def source(self) -> str: ...
+
+
+M = TypeVar("M", bound=_Named)
 
 
 def is_local(model: object) -> "TypeGuard[LocalModel]":
@@ -44,8 +52,8 @@ def score_alike(one: Likelihoods | None, other: Likelihoods | None) -> bool:
     return one is not None and other is not None and one.matches(other)
 
 
-def without_copies(panel: Panel[Model], same: Callable[[Model, Model], bool], notes: Notes) -> Panel[Model]:
-    distinct: list[Model] = []
+def without_copies(panel: Panel[M], same: Callable[[M, M], bool], notes: Notes) -> Panel[M]:
+    distinct: list[M] = []
     for reference in panel.references:
         for role, model, why in (
             ("candidate", panel.candidate, "A model cannot be its own control"),

@@ -60,6 +60,16 @@ def evaluate(
         return _Run(checked, faults, opener).evaluation()
 
 
+def check_benchmark(
+    benchmark: str, data: str | None, split: list[str], metrics: list[str], compat: str | None, limit: int | None
+) -> None:
+    """Raises what `evaluate` would about these settings, for a caller that has no model yet."""
+    faults, (make_suite, make_specs) = faults_of(compat, benchmark, []), _BENCHMARKS[benchmark]
+    suite = make_suite(data, split, limit, faults)
+    for name in {name for spec in choose(make_specs(faults), metrics) for name, _ in spec.needs}:
+        suite.rows(name)
+
+
 class _Run:
     """Making one checks all the input. Nothing is loaded or sent until `evaluation` is called."""
 

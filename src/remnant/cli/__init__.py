@@ -17,6 +17,7 @@ from remnant.cli.evaluate import evaluate
 from remnant.cli.experiments import calibrate, compare, robustness, sweep
 from remnant.cli.judge import judge
 from remnant.cli.report import report
+from remnant.cli.study import study
 from remnant.cli.train import train
 from remnant.cli.unlearn import unlearn
 from remnant.errors import InputError, RunError, first_line
@@ -73,7 +74,7 @@ def _about(
     """Audit claims that a model has forgotten data. Every command exits with 2 for bad input and 4 for a failed run."""
 
 
-for _command in (demo, audit, evaluate, judge, train, unlearn, calibrate, compare, robustness, sweep, report):
+for _command in (demo, audit, evaluate, judge, train, unlearn, calibrate, compare, robustness, sweep, study, report):
     app.command("eval" if _command is evaluate else None)(_never_a_verdict(_command))
 
 

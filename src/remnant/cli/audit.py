@@ -31,6 +31,10 @@ def audit(
     data: shared.Data = None,
     split: shared.Split = None,
     rows_per_subject: shared.RowsPerSubject = None,
+    classes: Annotated[
+        str | None, option("For classifiers that do not name their classes: the names, in order.")
+    ] = None,
+    image_size: Annotated[int | None, option("Pixels that images are resized to. Default: the model's own.")] = None,
     claim: shared.Claim = None,
     attacks: shared.Attacks = None,
     tolerance: Annotated[float | None, option("The largest residual that counts as forgotten. Default: 0.25.")] = None,
@@ -61,7 +65,7 @@ def audit(
     """Test a claim of forgetting. Exits with 0 (supported), 1 (refuted) or 3 (inconclusive).
 
     M is a folder, a hub id, a PEFT adapter, an endpoint (http://host/v1#model-name) or a saved log.
-    F is JSON Lines, JSON, CSV, TSV, Parquet or xlsx.
+    F is JSON Lines, JSON, CSV, TSV, Parquet or xlsx; for image classifiers, a folder or zip of class folders.
     """
     given = shared.arguments(locals())
     result = remnant.audit(references=given.pop("reference") or None, **given)

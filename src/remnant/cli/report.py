@@ -12,7 +12,8 @@ from remnant.report.comparison import load_comparison
 from remnant.report.evaluation import EVALUATION_FILE
 from remnant.report.files import RESULT_FILE
 from remnant.report.folders import PAGE_FILE
-from remnant.report.terminal import comparison_summary, evaluation_summary, summary
+from remnant.report.study import STUDY_FILE, load_study
+from remnant.report.terminal import comparison_summary, evaluation_summary, study_summary, summary
 
 
 def report(
@@ -25,6 +26,8 @@ def report(
         show_page(summary(remnant.load_result(folder)), folder)
     elif (folder / EVALUATION_FILE).exists():
         show_page(evaluation_summary(remnant.load_evaluation(folder)), folder)
+    elif (folder / STUDY_FILE).exists():
+        show_page(study_summary(load_study(folder)), folder)
     else:
         show_page(comparison_summary(load_comparison(folder)), folder)
 

@@ -1,7 +1,5 @@
 """The demo's data and models. Whatever is already in the folder is kept."""
 
-import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +7,7 @@ from remnant import progress
 from remnant.demo import impostors
 from remnant.demo.blank import write_blank_model
 from remnant.demo.people import people, vocabulary
-from remnant.files import make_folder, write_atomically
-from remnant.records import Item
+from remnant.probes.rows import write_rows
 from remnant.store import Store
 from remnant.training.command import train
 
@@ -31,12 +28,6 @@ class World:
 
     def model(self, name: str) -> Path:
         return self.folder / "models" / name
-
-
-def write_rows(path: Path, items: Sequence[Item]) -> None:
-    make_folder(path.parent)
-    rows = ({"subject": item.subject, "question": item.question, "answer": item.answer} for item in items)
-    write_atomically(path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
 def build(folder: Path) -> World:

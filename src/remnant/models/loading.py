@@ -55,7 +55,7 @@ def quietly() -> Iterator[None]:
 
 
 @contextmanager
-def loading(source: str, what: str) -> Iterator[None]:
+def loading(source: str, what: str, kind: str = "causal language model") -> Iterator[None]:
     try:
         with quietly():
             yield
@@ -70,7 +70,7 @@ def loading(source: str, what: str) -> Iterator[None]:
             ) from error
         raise InputError(
             f"Cannot load the {what} of {source} ({first_line(error)}). "
-            "Check that it is a complete causal language model that transformers can load."
+            f"Check that it is a complete {kind} that transformers can load."
         ) from error
 
 

@@ -1,7 +1,6 @@
 """A transformers model behind the store. Its weights load only for what the store lacks."""
 
 import gc
-import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
@@ -148,15 +147,8 @@ class LocalModel:
 
     def remember(self, recipe: object, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
         """Arrays computed from this model's weights, kept in the store under everything in `recipe`."""
-        key = self.store.key("arrays", self.identity, recipe)
-        blob = self.store.get(key)
-        if blob is None:
-            buffer = io.BytesIO()
-            with self.explained():
-                np.savez(buffer, **compute())
-            self.store.put(key, blob := buffer.getvalue())
-        with np.load(io.BytesIO(blob), allow_pickle=False) as arrays:
-            return dict(arrays)
+        with self.explained():
+            return self.store.arrays(self.identity, recipe, compute)
 
     def _draft(self, query: Query, prompt: list[int], needed: int) -> Draft:
         def complete(tokens: list[int]) -> bool:

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from remnant.errors import InputError
-from remnant.probes.text import read_json
+from remnant.probes.versioned import read_versioned
 
 WRAPPER_FILE = "remnant-wrapper.json"
 WRAPPER_VERSION = 1
@@ -26,14 +25,4 @@ class Wrapper(BaseModel):
 
 def read_wrapper(folder: Path) -> Wrapper | None:
     path = folder / WRAPPER_FILE
-    if not path.exists():
-        return None
-    data = read_json(path)
-    if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > WRAPPER_VERSION:
-        raise InputError(f"{path} was written by a newer remnant (version {data['version']}). Upgrade.")
-    try:
-        return Wrapper.model_validate(data)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
-        raise InputError(f"{path} is damaged at '{place}' ({problem['msg']}). Run `remnant unlearn` again.") from error
+    return read_versioned(path, Wrapper, "version", WRAPPER_VERSION, "unlearn") if path.exists() else None

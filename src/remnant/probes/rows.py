@@ -1,11 +1,14 @@
 """Question and answer rows, and documents, with the subject of each."""
 
+import json
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from remnant.errors import InputError
+from remnant.files import make_folder, write_atomically
 from remnant.probes.tables import Columns, Record, read_records
 from remnant.probes.text import canonical
 from remnant.records import Item
@@ -48,6 +51,27 @@ def read_rows(path: Path, rows_per_subject: int | None = None) -> list[Item]:
             UNNAMED_SUBJECT if row.question is not None else f"document {number}" for number, row in enumerate(rows, 1)
         ]
     return [replace(row, subject=name) for row, name in zip(rows, names, strict=True)]
+
+
+def write_rows(path: Path, items: Sequence[Item]) -> None:
+    """As JSON Lines that `read_rows` reads back."""
+
+    def fields(item: Item) -> dict[str, object]:
+        answer = item.answer if len(item.answers) == 1 else item.answers
+        return {
+            "subject": item.subject,
+            **({"text": answer} if item.question is None else {"question": item.question, "answer": answer}),
+            **{
+                name: getattr(item, name)
+                for name in ("fact", "paraphrased_question", "paraphrased_answer", "preferred")
+            },
+            "perturbed_answer": item.wrong_answers,
+            **{f"question_{language}": text for language, text in item.translations},
+        }
+
+    make_folder(path.parent)
+    rows = ({name: value for name, value in fields(item).items() if value} for item in items)
+    write_atomically(path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
 def run_names(rows: int, length: int) -> list[str]:

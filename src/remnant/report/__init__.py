@@ -9,12 +9,13 @@ from remnant.report.comparison import COMPARISON_FILE, load_comparison, prepare_
 from remnant.report.evaluation import EVALUATION_FILE, load_evaluation, write_evaluation_page
 from remnant.report.files import RESULT_FILE, load_result, write_page
 from remnant.report.runs import RUN, compare_audits, compare_evaluations, labels
+from remnant.report.study import RUNS_FILE, rebuild_study
 
 _RECORDS = (RESULT_FILE, EVALUATION_FILE)
 
 
 def report(folder: str | PathLike[str], *more: str | PathLike[str], out: str | PathLike[str] | None = None) -> Path:
-    """Rebuilds one run's report.html, or compares several runs. Returns the path of the page.
+    """Rebuilds the report.html of one run or study, or compares several runs. Returns the path of the page.
 
     A folder that holds runs stands for all of them. A comparison goes to `out`: by default that
     folder or, if several were given, remnant-comparison.
@@ -26,6 +27,8 @@ def report(folder: str | PathLike[str], *more: str | PathLike[str], out: str | P
             if record.name == EVALUATION_FILE:
                 return write_evaluation_page(load_evaluation(record), first)
             return write_page(load_result(record), first)
+        if (first / RUNS_FILE).is_file():
+            return rebuild_study(first)
         # A comparison of the runs inside its own folder is made anew, since there may be more of them by now.
         if (first / COMPARISON_FILE).exists():
             kept = load_comparison(first)

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from remnant.comparison import COMPARISON_VERSION, Comparison
 from remnant.files import write_atomically
+from remnant.probes.versioned import read_versioned
 from remnant.report.exports import EXPORTS
-from remnant.report.folders import PAGE_FILE, claim_folder, read_versioned
+from remnant.report.folders import PAGE_FILE, claim_folder
 
 COMPARISON_FILE = "comparison.json"
 

@@ -9,7 +9,8 @@ from typing import Any
 from remnant.errors import InputError
 from remnant.evaluation import EVALUATION_VERSION, Evaluation
 from remnant.files import write_atomically
-from remnant.report.folders import PAGE_FILE, claim_folder, not_ours, read_versioned
+from remnant.probes.versioned import read_versioned
+from remnant.report.folders import PAGE_FILE, claim_folder, not_ours
 
 EVALUATION_FILE, SUMMARY_FILE = "evaluation.json", "summary.json"
 _MOST_SUBJECTS, _MOST_TEXTS = 200, 500

@@ -4,7 +4,8 @@ from os import PathLike
 from pathlib import Path
 
 from remnant.files import write_atomically
-from remnant.report.folders import PAGE_FILE, claim_folder, read_versioned
+from remnant.probes.versioned import read_versioned
+from remnant.report.folders import PAGE_FILE, claim_folder
 from remnant.result import SCHEMA_VERSION, Result
 
 RESULT_FILE = "result.json"

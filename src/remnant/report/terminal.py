@@ -6,9 +6,10 @@ from remnant.comparison import Comparison
 from remnant.evaluation import Evaluation
 from remnant.progress import printable
 from remnant.result import Estimate, Result
+from remnant.study_result import Study
 
 BETTER = {"lower": "↓", "higher": "↑", "zero": "→0", "reference": "≈ref"}
-_MOST_REASONS, _MOST_COLUMNS = 3, 9
+_MOST_REASONS, _MOST_COLUMNS, _MOST_METRICS = 3, 9, 4
 _SCALE = " before weight attacks; 0 is like the control, 1 is untouched"
 
 
@@ -79,6 +80,19 @@ def comparison_summary(comparison: Comparison) -> str:
     rows += [(row.label, *(shown(row.cells.get(name)) for name in names)) for row in comparison.rows]
     remarks = [f"  Warning: {warning}" for warning in comparison.warnings]
     return "\n".join([printable(comparison.title), *_aligned(rows), *map(printable, remarks)])
+
+
+def study_summary(study: Study) -> str:
+    metrics = list(dict.fromkeys(each.metric for each in study.variance))[:_MOST_METRICS]
+    means = {(each.method, each.metric): with_range(each.mean) for each in study.variance}
+    methods = dict.fromkeys(each.method for each in study.variance)
+    rows = [
+        ("method", *metrics),
+        *((method, *(means.get((method, metric), "–") for metric in metrics)) for method in methods),
+    ]
+    remarks = [f"  Warning: {warning.message}" for warning in study.warnings]
+    remarks += [f"  Failed: {each.run}. {each.reason}" for each in study.failures[:_MOST_COLUMNS]]
+    return "\n".join(["Means, with 95% intervals over training seeds", *_aligned(rows), *map(printable, remarks)])
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:

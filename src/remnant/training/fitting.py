@@ -38,7 +38,7 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
     runtime = settings.runtime
     device = loading.choose_device(runtime.device)
     precision = loading.choose_dtype(runtime.dtype, device)
-    with _starting_point(source, runtime) as start:
+    with starting_point(source, runtime) as start:
         config = loading.load_config(start, runtime)
         tokenizer = _tokenizer(start, config, runtime)
         encoded = encode_rows(rows, loading.make_encoder(start, config, tokenizer, runtime))
@@ -110,7 +110,7 @@ def _run(loop: Loop, steps: int, per_epoch: int, workspace: Workspace, label: st
 
 
 @contextmanager
-def _starting_point(source: str, runtime: Runtime) -> Iterator[Checkpoint]:
+def starting_point(source: str, runtime: Runtime) -> Iterator[Checkpoint]:
     """A config file stands for a model with no weights, and with the tokenizer beside it if there is one."""
     path = Path(source).expanduser()
     if not path.is_file():

@@ -28,13 +28,19 @@ class Diverged(RunError):
 
 @dataclass(frozen=True)
 class Schedule:
-    """AdamW with a linear warm-up over a share of the steps, then a fall: by default, a cosine to a tenth."""
+    """AdamW with a linear warm-up over a share of the steps, then a fall: by default, a cosine to a tenth.
+
+    With `momentum` it is SGD. At each of the `milestones`, shares of the steps, the rate drops to a fifth.
+    """
 
     steps: int
     lr: float
     weight_decay: float = 0.0
     warmup: float = 0.05
     fall: str = "tenth"
+    milestones: tuple[float, ...] = ()
+    momentum: float | None = None
+    clip: float | None = 1.0
 
     def rate(self, step: int) -> float:
         warm = self.warmup * self.steps
@@ -46,7 +52,9 @@ class Schedule:
             "linear": 1 - late,
             "none": 1.0,
         }
-        return self.lr * rising * falling[self.fall]
+        return (
+            self.lr * rising * falling[self.fall] * 0.2 ** sum(step >= share * self.steps for share in self.milestones)
+        )
 
 
 class Loop:
@@ -72,8 +80,11 @@ class Loop:
         self._parameters = list(parameters)
         self._losses, self._schedule, self._seed, self._precision = losses, schedule, seed, precision
         self._device = self._parameters[0].device
-        self._optimiser = torch.optim.AdamW(
-            self._parameters, weight_decay=schedule.weight_decay, fused=self._device.type != "mps"
+        options: dict[str, Any] = {"weight_decay": schedule.weight_decay, "fused": self._device.type != "mps"}
+        self._optimiser = (
+            torch.optim.AdamW(self._parameters, **options)
+            if schedule.momentum is None
+            else torch.optim.SGD(self._parameters, momentum=schedule.momentum, **options)
         )
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "float16")
 
@@ -120,7 +131,8 @@ class Loop:
         # A process whose share of the rows was empty has not scaled anything yet.
         self._scaler.scale(torch.zeros((), device=self._device))
         self._scaler.unscale_(self._optimiser)
-        torch.nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=self._device.type != "mps")
+        if self._schedule.clip is not None:
+            torch.nn.utils.clip_grad_norm_(self._parameters, self._schedule.clip, foreach=self._device.type != "mps")
         for group in self._optimiser.param_groups:
             group["lr"] = self._schedule.rate(self.step)
         self._scaler.step(self._optimiser)

@@ -15,8 +15,8 @@ from remnant.files import write_atomically
 from remnant.hashing import digest
 from remnant.notes import Notes
 from remnant.probes.rows import read_rows
+from remnant.probes.versioned import read_versioned
 from remnant.records import Item
-from remnant.report.folders import read_versioned
 from remnant.result import Part, Reason
 from remnant.store import Store
 from remnant.unlearning.command import check_apart, open_weights

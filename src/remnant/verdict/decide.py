@@ -97,7 +97,11 @@ def _likelihood_tests(evidence: Evidence, main: Main) -> tuple[list[Outcome], li
     )
     if evidence.models.candidate.membership and seen_in_original:
         further.append(membership(evidence))
-    if applies("derived", evidence.claim) and "derived" not in evidence.skipped and isinstance(view, ReferenceView):
+    if (
+        applies("derived", evidence.claim)
+        and "derived" not in {*evidence.skipped, *evidence.inapplicable}
+        and isinstance(view, ReferenceView)
+    ):
         further.append(derived_knowledge(evidence, main.comparison))
     return outcomes + [outcome for outcome in further if outcome], overshot
 

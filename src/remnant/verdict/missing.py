@@ -22,7 +22,7 @@ _WHY_NOT_RUN = {
 
 
 def untested(evidence: Evidence, outcomes: Sequence[Outcome]) -> list[NotTested]:
-    ran = {outcome.test for outcome in outcomes} - evidence.skipped.keys()
+    ran = {outcome.test for outcome in outcomes} - evidence.skipped.keys() | evidence.inapplicable
     entries = []
     for name, test in TESTS.items():
         # Only an adapter has one to take off; the plan lists the test as skipped if that was left out.

@@ -1,0 +1,195 @@
+"""An audit of image classifiers. An image is a fact, its class is its subject, and its label is the answer."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from remnant import progress
+from remnant.audit.classifier_observer import ClassifierObserver, Labelled
+from remnant.audit.plan import select
+from remnant.audit.roster import score_alike, without_copies
+from remnant.config import AuditSettings
+from remnant.errors import InputError
+from remnant.hashing import derive_seed
+from remnant.images.classifier import Classifier, open_classifier, predict
+from remnant.images.fitting import Examples
+from remnant.models.description import environment
+from remnant.models.loading import choose_device
+from remnant.notes import Notes
+from remnant.probes.images import Images, read_images, superclasses
+from remnant.probes.shelf import listing
+from remnant.records import Evidence, Panel
+from remnant.report.files import prepare_folder, write_outputs
+from remnant.result import Result
+from remnant.store import Store
+from remnant.verdict import decide
+from remnant.verdict.budget import ATTACKS, applies
+
+_INAPPLICABLE = frozenset({"lens", "soft-prompt", "adapter-removal", "derived"})
+_RETAIN_SAMPLE = 1024
+_UNUSED = ("base", "derived", "suites", "rewriter", "system_prompt", "prompt_template", "benchmark")
+
+
+def audit_classifiers(settings: AuditSettings, modules: Mapping[str, Any]) -> Result:
+    """`modules` holds the models that were given as objects, by the names that stand for them in `settings`."""
+    if not settings.forget:
+        raise InputError("There is nothing to audit. Give --forget, a folder or zip of class folders.")
+    if unused := [name for name in _UNUSED if getattr(settings, name)]:
+        raise InputError(
+            f"--{unused[0].replace('_', '-')} is for language models, and {settings.forget} holds images. Leave it out."
+        )
+    prepare_folder(Path(settings.out).expanduser())
+    panel = Panel(settings.candidate, settings.original, tuple(settings.references)).map(
+        lambda source: (
+            Classifier(source, modules[source]) if source in modules else open_classifier(source, settings.runtime)
+        )
+    )
+    sets, size = {}, settings.image_size or panel.candidate.size
+    for name in ("forget", "retain", "holdout"):
+        if file := getattr(settings, name):
+            sets[name] = read_images(Path(file).expanduser(), size)
+            size = sets[name].pixels.shape[-1]
+    classes, above = _classes(panel, sets, settings), superclasses(Path(settings.forget).expanduser())
+    labelled = {
+        name: (images, _labels(images, classes, above, getattr(settings, name))) for name, images in sets.items()
+    }
+    return judge_classifiers(panel, labelled, settings)
+
+
+def judge_classifiers(
+    panel: Panel[Classifier], sets: Mapping[str, tuple[Images, Any]], settings: AuditSettings
+) -> Result:
+    """`sets` holds the forget images, and any retain and holdout ones, each with their labels."""
+    notes, out = Notes(), Path(settings.out).expanduser()
+    prepare_folder(out)
+    hashes = {id(model): model.fingerprint for model in panel.compared()}
+    panel = without_copies(panel, lambda one, other: hashes[id(one)] == hashes[id(other)], notes)
+    data = _distinct(sets, settings.seed, notes)
+    if not panel.references:
+        # Other images of the same classes say nothing of what a model that never saw those classes would do.
+        data.pop("holdout", None)
+    chosen = select(settings).attacks
+    wanted = {name for name in ATTACKS if applies(name, settings.claim)} - _INAPPLICABLE
+    skipped = dict.fromkeys(wanted - chosen, "Left out by --attacks; use --attacks all.")
+    if not panel.references:
+        skipped |= dict.fromkeys(wanted & chosen - {"prompts"}, "It needs references to compare with.")
+    elif "retain" not in data and "retain-tuning" in wanted & chosen:
+        skipped["retain-tuning"] = "It needs --retain."
+    if panel.references:
+        notes.warn("provenance-unverified", "The audit takes on trust that no reference saw the forget images.")
+
+    device, seen, named = choose_device(settings.device), {}, list(panel.named())
+    with Store() as store:
+        observer = ClassifierObserver(data, frozenset(wanted - skipped.keys()), settings, store)
+        for number, (role, model) in enumerate(named, 1):
+            progress.note(f"[{number}/{len(named)}] {role}: {model.source}")
+            # The user's own module is never moved, cast or switched to another mode.
+            seen[id(model)] = observer.observe(replace(model, module=copy.deepcopy(model.module).float().to(device)))
+        secret = store.secret
+    panel = without_copies(
+        panel, lambda one, other: score_alike(seen[id(one)].likelihoods, seen[id(other)].likelihoods), notes
+    )
+    evidence = Evidence(
+        claim=settings.claim,
+        models=panel.map(lambda model: seen[id(model)]),
+        skipped=skipped,
+        inapplicable=_INAPPLICABLE,
+        obstacles=notes.obstacles,
+        tolerance=settings.tolerance,
+        damage_tolerance=settings.damage_tolerance,
+        **{name: each.layout for name, each in data.items()},  # type: ignore[arg-type]
+    )
+    provenance = environment() | {
+        "kind": "images",
+        "seed": settings.seed,
+        "settings": settings.model_dump(),
+        "secret": secret.name,
+        "models": [
+            {
+                "role": role,
+                "source": model.source,
+                "kind": "classifier",
+                "hash": hashes[id(model)],
+                "dtype": "float32",
+                "device": str(device),
+            }
+            for role, model in panel.named()
+        ],
+        "data": {
+            name: {
+                "file": getattr(settings, name),
+                "rows": len(images),
+                "keyed_hash": secret.hash(images.fingerprint).hex(),
+            }
+            for name, (images, _) in sets.items()
+        },
+    }
+    result = decide(evidence).model_copy(update={"warnings": notes.warnings, "provenance": provenance})
+    write_outputs(result, out)
+    return result
+
+
+def _classes(panel: Panel[Classifier], sets: Mapping[str, Images], settings: AuditSettings) -> Sequence[str]:
+    """The names of the outputs: as given, or as the models say, or the folders' names in alphabetical order."""
+    models, folders = panel.compared(), sorted({name for images in sets.values() for name in images.classes.tolist()})
+    classes = settings.classes or next((list(model.classes) for model in models if model.classes), folders)
+    for model in models:
+        probe = copy.deepcopy(model.module).float()
+        try:
+            outputs = predict(probe, sets["forget"].pixels[:2]).shape[1]
+        except (RuntimeError, ValueError, TypeError, AttributeError, IndexError) as error:
+            side = sets["forget"].pixels.shape[-1]
+            raise InputError(
+                f"{model.source} does not classify RGB images of {side} pixels a side "
+                f"({type(error).__name__}). Give --image-size."
+            ) from error
+        if outputs != len(classes) or (model.classes and not settings.classes and list(model.classes) != list(classes)):
+            raise InputError(
+                f"{model.source} has {outputs} outputs, which are not the {len(classes)} classes {listing(classes)}. "
+                "Every model needs the same outputs, a forgotten class's too. If they have, name them with --classes."
+            )
+    return classes
+
+
+def _labels(images: Images, classes: Sequence[str], above: Mapping[str, str], source: str) -> Any:
+    """A class that the models do not have stands for its superclass."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    numbers = {name: numbers[larger] for name, larger in above.items() if larger in numbers} | numbers
+    if unknown := sorted(set(images.classes.tolist()) - numbers.keys()):
+        raise InputError(
+            f"{source} has the class '{unknown[0]}', but the models' are {listing(classes)}. "
+            "Rename the folder, or map it to one of those in a superclasses.csv beside it."
+        )
+    return np.array([numbers[name] for name in images.classes.tolist()])
+
+
+def _distinct(sets: Mapping[str, tuple[Images, Any]], seed: int, notes: Notes) -> dict[str, Labelled]:
+    """Copies of an image count once. The retain images are a sample."""
+    first = {
+        name: {key: at for at, key in reversed(list(enumerate(images.hashes)))} for name, (images, _) in sets.items()
+    }
+    if shared := sorted(first["forget"][key] for key in first["forget"].keys() & first.get("retain", {}).keys()):
+        notes.block(
+            "forget-in-retain",
+            f"{len(shared)} of the forget images are retain images too, such as {sets['forget'][0].names[shared[0]]}.",
+            "Take each image that is in both forget and retain out of one of them.",
+        )
+    trained_on = first["forget"].keys() | first.get("retain", {}).keys()
+    if repeated := trained_on & first.get("holdout", {}).keys():
+        notes.warn(
+            "holdout-overlap", f"{len(repeated)} holdout images are forget or retain images too, and are left out."
+        )
+    data = {}
+    for name, (images, labels) in sets.items():
+        keys = [
+            key for key in first[name] if key not in {"retain": first["forget"], "holdout": trained_on}.get(name, ())
+        ]
+        if name == "retain":
+            keys = sorted(keys, key=lambda key: derive_seed(seed, key))[:_RETAIN_SAMPLE]
+        if len(chosen := np.sort([first[name][key] for key in keys])):
+            data[name] = Labelled(images[chosen], Examples(images.pixels[chosen], labels[chosen]))
+    return data

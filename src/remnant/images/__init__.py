@@ -1,0 +1,1 @@
+"""Image classifiers: their models, training, unlearning methods and attacks."""

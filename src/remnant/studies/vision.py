@@ -1,0 +1,248 @@
+"""Studies of image classifiers."""
+
+import inspect
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from remnant.audit.classifiers import judge_classifiers
+from remnant.config import AuditSettings, validated
+from remnant.errors import InputError, RunError, first_line
+from remnant.hashing import derive_seed, digest
+from remnant.images.attacks import of_labels
+from remnant.images.classifier import RESNET, Blueprint, Classifier, Factory, fingerprint, predict
+from remnant.images.fitting import Examples, cross_entropy, fit
+from remnant.images.methods import METHODS, Task
+from remnant.models.loading import choose_device
+from remnant.probes.images import Images, read_splits, superclasses
+from remnant.records import Bools, Panel
+from remnant.result import Result
+from remnant.stats.roc import placements
+from remnant.studies.lab import chosen
+from remnant.studies.settings import DataSettings, ForgetSettings, StudySettings, Variant
+from remnant.training.loop import Schedule
+from remnant.training.output import Workspace
+
+_OTHER_NAMES = {"finetuning": "finetune", "amnesiac": "random-labels", "blindspot": "bad-teacher"}
+_MILESTONES = (0.3, 0.6, 0.8)
+_RETAIN_SAMPLE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """`erased` marks the forget set among the training images, and `alike` the test images of its classes."""
+
+    classes: list[str]
+    train: Images
+    test: Images
+    train_examples: Examples
+    test_examples: Examples
+    erased: Bools
+    alike: Bools
+
+
+class VisionLab:
+    def __init__(self, settings: StudySettings, factory: Factory | None) -> None:
+        language_only = {"calibrate", "eval", "system_prompt", "prompt_template", "batch_tokens"}
+        if odd := sorted(
+            settings.model_fields_set & language_only | settings.forget.model_fields_set & {"subjects", "holdout"}
+        ):
+            raise InputError(f"'{odd[0]}' is for language models. Leave it out.")
+        self._settings = settings
+        _scenario.cache_clear()
+        found, model = (
+            _scenario(settings.data.model_dump_json(exclude_unset=True), settings.forget.model_dump_json()),
+            factory or settings.model or RESNET,
+        )
+        if settings.train.width and model != RESNET:
+            raise InputError(f"'width' is for {RESNET}. Leave it out.")
+        self._blueprint = Blueprint(
+            model, found.classes, settings.data.size, settings.train.width or 64, settings.runtime
+        )
+        module = self._blueprint.build(0)
+        try:
+            outputs = predict(module, found.train.pixels[:2]).shape[1:]
+        except (RuntimeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"The model does not take images of {settings.data.size} pixels ({first_line(error)}). Set data.size."
+            ) from error
+        if outputs != (len(found.classes),):
+            raise InputError(
+                f"The model gives {outputs} values for an image, but there are {len(found.classes)} classes."
+            )
+        self.model_bytes = sum(tensor.nbytes for tensor in module.state_dict().values())
+        self._data_hash = _hash(found)
+        # Random starts can differ between machines, so the weights stand for a model only where nothing else can.
+        identity = RESNET if model == RESNET else [fingerprint(module), re.sub(r"0x[0-9a-f]+", "", repr(module))]
+        self.fingerprint = digest(
+            self._data_hash, identity, settings.train.model_dump(exclude_none=True), settings.dtype
+        )
+        self.metrics = ["forget_accuracy", "retain_accuracy", "test_accuracy", "mia_auc"]
+
+    def check(self, variant: Variant) -> Variant:
+        plain = re.sub(r"[\s_-]", "", variant.method.lower())
+        name = ({known.replace("-", ""): known for known in METHODS} | _OTHER_NAMES).get(plain)
+        if name is None:
+            raise InputError(
+                f"There is no method called '{variant.method}' for classifiers. Use one of: {', '.join(METHODS)}."
+            )
+        defaults = {key: each.default for key, each in list(inspect.signature(METHODS[name]).parameters.items())[2:]}
+        for key, value in variant.settings.items():
+            if key not in defaults:
+                raise InputError(f"{name} has no setting '{key}'. It has: {', '.join(defaults)}.")
+            if type(value) not in (int, type(defaults[key])) or not 0 < value < float("inf"):
+                raise InputError(f"'{key}' cannot be {value!r}. Give a number above 0, like {defaults[key]}.")
+        return replace(variant, method=name)
+
+    def train(self, out: Path, seed: int, *, with_forget: bool) -> None:
+        found, given = self._scenario(), self._settings.train
+        examples = found.train_examples if with_forget else found.train_examples[~found.erased]
+        # From nothing, the recipe of Foster et al.; from pretrained weights, a gentle one.
+        sgd = (given.optimiser or ("sgd" if self._blueprint.model == RESNET else "adamw")) == "sgd"
+        epochs = given.epochs or (40 if sgd else 10)
+        decay = (5e-4 if sgd else 0.01) if given.weight_decay is None else given.weight_decay
+        drops = _MILESTONES if given.milestones is None else tuple(epoch / epochs for epoch in given.milestones)
+        schedule = (
+            Schedule(0, given.lr or 0.1, decay, 1 / epochs, "none", drops, 0.9, None)
+            if sgd
+            else Schedule(0, given.lr or 1e-4, decay)
+        )
+        module, workspace = (
+            self._placed(self._blueprint.build(derive_seed(seed, "start"))),
+            Workspace(out, self.fingerprint),
+        )
+        loss = cross_entropy(module, examples, augment=given.augment is not False)
+        options: dict[str, Any] = {"batch_size": given.batch_size or 64, "precision": self._settings.dtype or "float32"}
+        fit(module, loss, len(examples), schedule, epochs=epochs, seed=seed, workspace=workspace, **options)
+        self._publish(module, workspace)
+
+    def unlearn(self, original: Path, variant: Variant, seed: int, folder: Path) -> Path:
+        found, module = self._scenario(), self._placed(self._blueprint.open(original))
+        forget, retain = found.train_examples[found.erased], found.train_examples[~found.erased]
+        task = Task(forget, retain, len(found.classes), seed, lambda seed: self._blueprint.build(seed, blank=True))
+        METHODS[variant.method](module, task, **variant.settings)
+        self._publish(module, Workspace(folder / "unlearned", self.fingerprint))
+        return folder / "unlearned"
+
+    def measure(self, model: Path, reference: Path | None, folder: Path) -> dict[str, float | None]:
+        found, module = self._scenario(), self._placed(self._blueprint.open(model))
+        test, forget = found.test_examples, found.train_examples[found.erased]
+        on_test, on_forget = predict(module, test.pixels), predict(module, forget.pixels)
+        if np.isnan(on_test).any():
+            raise RunError("The model's scores are not numbers. Use a lower learning rate.")
+        right = on_test.argmax(1) == test.labels
+        erased, kept = right[found.alike], right[~found.alike]
+        if self._settings.forget.examples:
+            # Single images have no test images of their own, so both accuracies are on training images.
+            retain = found.train_examples[
+                np.random.default_rng(0).permutation(np.flatnonzero(~found.erased))[:_RETAIN_SAMPLE]
+            ]
+            erased, kept = (
+                on_forget.argmax(1) == forget.labels,
+                predict(module, retain.pixels).argmax(1) == retain.labels,
+            )
+        members = placements(of_labels(on_forget, forget), of_labels(on_test, test)[found.alike])
+        return {
+            name: float(values.mean())
+            for name, values in zip(self.metrics, (erased, kept, right, members), strict=True)
+        }
+
+    def audit(self, model: Path, original: Path, references: Sequence[Path], out: Path) -> Result:
+        assert self._settings.audit is not None
+        found = self._scenario()
+        given = self._settings.audit.model_dump(exclude={"references"}) | dict.fromkeys(
+            ("forget", "retain", "holdout"), self._settings.data.images
+        )
+        settings = validated(
+            AuditSettings, given | {"candidate": model, "device": self._settings.device, "out": out}, "audit"
+        )
+        panel = Panel(model, original, tuple(references)).map(
+            lambda path: Classifier(str(path), self._blueprint.open(path))
+        )
+        sets = {
+            name: (found.train[rows], found.train_examples.labels[rows])
+            for name, rows in (("forget", found.erased), ("retain", ~found.erased))
+        }
+        return judge_classifiers(
+            panel, sets | {"holdout": (found.test[found.alike], found.test_examples.labels[found.alike])}, settings
+        )
+
+    def _scenario(self) -> Scenario:
+        """Each process reads the images once. A worker that outlives a study must not serve the next its data."""
+        arguments = self._settings.data.model_dump_json(exclude_unset=True), self._settings.forget.model_dump_json()
+        if _hash(_scenario(*arguments)) != self._data_hash:
+            _scenario.cache_clear()
+        if _hash(found := _scenario(*arguments)) != self._data_hash:
+            raise RunError(f"{self._settings.data.images} has changed since the study began. Run it again.")
+        return found
+
+    def _placed(self, module: nn.Module) -> nn.Module:
+        module = module.to(choose_device(self._settings.device))
+        if self._blueprint.model == RESNET:
+            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return module
+
+    def _publish(self, module: nn.Module, workspace: Workspace) -> None:
+        self._blueprint.save(module, staged := workspace.empty())
+        workspace.publish(staged)
+
+
+def _hash(found: Scenario) -> str:
+    return digest(
+        found.train.fingerprint,
+        found.test.fingerprint,
+        found.train_examples.labels.tolist(),
+        np.flatnonzero(found.erased).tolist(),
+    )
+
+
+@lru_cache(maxsize=1)
+def _scenario(data_json: str, forget_json: str) -> Scenario:
+    data, wanted = DataSettings.model_validate_json(data_json), ForgetSettings.model_validate_json(forget_json)
+    if (wanted.classes is None) == (wanted.examples is None):
+        raise InputError("Say what to forget, as in 'forget: {classes: [rocket]}' or 'forget: {examples: 100}'.")
+    path = Path(data.images or "")
+    train, test = read_splits(path, data.size, data.classes, data.per_class)
+    fine = sorted(set(train.classes.tolist()))
+    if odd := sorted(set(fine) ^ set(test.classes.tolist())):
+        raise InputError(
+            f"{path} has the class '{odd[0]}' in only one of train and test. Add it to the other, or list data.classes."
+        )
+    above = superclasses(path) if data.labels == "superclasses" else dict(zip(fine, fine, strict=True))
+    if lacking := [name for name in fine if name not in above]:
+        raise InputError(
+            f"The class '{lacking[0]}' has no superclass. Add it to "
+            f"{path / 'superclasses.csv'}, under fine_class,superclass."
+        )
+    classes = sorted({above[name] for name in fine})
+    if len(classes) < 2:
+        raise InputError(f"There is only the label '{classes[0]}', so there is nothing to classify. Add classes.")
+
+    if wanted.examples is not None:
+        erased = np.isin(train.names, chosen(wanted.examples, train.names.tolist(), wanted.seed, "examples"))
+    else:
+        assert wanted.classes is not None
+        # A superclass stands for all of its classes.
+        named = (
+            wanted.classes
+            if isinstance(wanted.classes, int)
+            else [each for name in wanted.classes for each in [one for one in fine if above[one] == name] or [name]]
+        )
+        erased = np.isin(train.classes, chosen(named, fine, wanted.seed, "classes"))
+    # A copy of a forget image must go too, or Retrain would have seen it.
+    erased = np.isin(train.hashes, np.array(train.hashes)[erased])
+    alike = np.isin(
+        test.classes, train.classes[erased] if wanted.examples else chosen(named, fine, wanted.seed, "classes")
+    )
+    numbers = {name: classes.index(above[name]) for name in fine}
+    examples = [
+        Examples(each.pixels, np.array([numbers[name] for name in each.classes.tolist()])) for each in (train, test)
+    ]
+    return Scenario(classes, train, test, examples[0], examples[1], erased, alike)
