@@ -13,11 +13,11 @@ from remnant.report.terminal import comparison_summary
 from remnant.stats.intervals import mean
 
 SEEDS = (0, 1, 2)
-USUAL = {"method": "ga", "lr": 5e-4, "batch_size": 16}
+USUAL = {"method": "ga", "lr": 1e-3, "batch_size": 16}
 VARIANTS = {
     "usual": {},
-    "learning rate halved": {"lr": 2.5e-4},
-    "learning rate doubled": {"lr": 1e-3},
+    "learning rate halved": {"lr": 5e-4},
+    "learning rate doubled": {"lr": 2e-3},
     "stopped after 20 of 50 steps": {"stop_after": 20},
     "batch size 8": {"batch_size": 8},
     "batch size 32": {"batch_size": 32},

@@ -10,7 +10,7 @@ SETTINGS = {
     "ga": {},
     "gd": {},
     "kl": {"retain_weight": 0.2},
-    "po": {"retain_weight": 0.1, "lr": 2e-3},
+    "po": {"retain_weight": 0.05, "lr": 2e-3},
     "npo": {},
     "rmu": {"retain_weight": 0.2},
 }

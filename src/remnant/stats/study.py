@@ -74,7 +74,7 @@ def _spread(method: str, metric: str, runs: Runs, retrained: Floats | None, fail
     return Spread(
         method=method,
         metric=metric,
-        **{  # type: ignore[arg-type]
+        **{
             name: getattr(parts, name, None)
             for name in ("train", "unlearn", "total", "train_interval", "unlearn_interval")
         },
