@@ -102,3 +102,30 @@ def untrained(tmp_path_factory):
         return folder
 
     return make
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    from helpers import shape_images
+
+    return shape_images(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture
+def small_study(shapes):
+    """The settings of a study of classifiers that takes seconds."""
+    return {
+        "data": {"images": str(shapes), "size": 16},
+        "forget": {"classes": ["ring"]},
+        "train": {"width": 4, "epochs": 8, "batch_size": 32},
+        "train_seeds": 2,
+        "methods": ["ssd"],
+        "workers": 1,
+    }
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test` runs two processes. One takes every test that needs the demo, so that the demo runs once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("demo" if "demo_run" in item.fixturenames else "rest"))

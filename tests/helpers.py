@@ -1,9 +1,13 @@
+import csv
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
+import yaml
+from PIL import Image
 from typer.testing import CliRunner
 
 import remnant
@@ -110,3 +114,47 @@ def tofu_folder(folder, world=None):
     for file, name in (files | dict.fromkeys(("real_authors_perturbed", "world_facts_perturbed"), "retain")).items():
         write_jsonl(folder / f"{file}.json", perturbed(sets[name]))
     return folder
+
+
+SHAPES = {"bar": "lines", "column": "lines", "dot": "spots", "ring": "spots", "cross": "marks", "corner": "marks"}
+
+
+def shape_images(folder, train=40, test=20, size=16):
+    """Noisy drawings in class folders, with their superclasses. Small networks learn them in seconds."""
+    generator, (rows, columns) = np.random.default_rng(0), np.indices((size, size))
+    for split, count in (("train", train), ("test", test)):
+        for name in SHAPES:
+            (folder / split / name).mkdir(parents=True)
+            for number in range(count):
+                y, x = (
+                    axis - centre
+                    for axis, centre in zip((rows, columns), generator.integers(5, size - 5, 2), strict=True)
+                )
+                ink = {
+                    "bar": abs(y) < 2,
+                    "column": abs(x) < 2,
+                    "dot": np.hypot(x, y) < 3,
+                    "ring": abs(np.hypot(x, y) - 5) < 1,
+                    "cross": abs(x) == abs(y),
+                    "corner": (x > 0) & (y > 0),
+                }[name]
+                pixels = ink[..., None] * generator.integers(120, 200, 3) + generator.integers(0, 55, (size, size, 3))
+                Image.fromarray(pixels.astype(np.uint8)).save(folder / split / name / f"{number:03}.png")
+    (folder / "superclasses.csv").write_text(
+        "fine_class,superclass\n" + "".join(f"{a},{b}\n" for a, b in SHAPES.items())
+    )
+    return folder
+
+
+def write_study(path, **settings):
+    path.write_text(yaml.safe_dump(settings))
+    return path
+
+
+def runs_of(folder):
+    """The values of a study's runs.csv, by method, training seed, unlearning seed and metric."""
+    rows = list(csv.reader((folder / "runs.csv").read_text().splitlines()))
+    assert rows[0] == ["method", "train_seed", "unlearn_seed", "metric", "value"]
+    return {
+        (method, int(i), int(j), metric): float(value) if value else None for method, i, j, metric, value in rows[1:]
+    }
