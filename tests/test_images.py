@@ -33,7 +33,7 @@ CLASSES = sorted(SHAPES)
 
 def test_a_zip_reads_as_its_folder_does_whatever_else_is_in_it(shapes, tmp_path):
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
-        for file in reversed(sorted((shapes / "test").rglob("*.png"))):
+        for file in sorted((shapes / "test").rglob("*.png"), reverse=True):
             archive.write(file, f"export/{file.parent.name}/{file.name}")
             archive.writestr(f"__MACOSX/export/{file.parent.name}/._{file.name}", b"junk")
         archive.writestr("export/notes.txt", "hello")

@@ -218,7 +218,8 @@ def test_a_ray_cluster_that_loses_a_node_gives_the_local_results(small_study, tm
                 busy = [log for log in out.glob("runs/[rb]a*/*.log") if not (log.with_suffix("") / "run.json").exists()]
                 if len(busy) == 2:
                     interrupted.extend(busy)
-                    return cluster.remove_node(doomed, allow_graceful=False)
+                    cluster.remove_node(doomed, allow_graceful=False)
+                    break
                 time.sleep(0.02)
 
         killer = threading.Thread(target=kill_while_both_nodes_are_busy, daemon=True)

@@ -87,6 +87,6 @@ def _shifted_and_mirrored(pixels: Tensor) -> Tensor:
     rows, columns = torch.randint(2 * margin + 1, (2, count, 1), device=device) + torch.arange(side, device=device)
     columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
     padded = functional.pad(pixels, (margin,) * 4, value=0.5)
-    return padded[torch.arange(count, device=device)[:, None, None], :, rows[:, :, None], columns[:, None, :]].permute(
-        0, 3, 1, 2
-    )
+    moved = padded[torch.arange(count, device=device)[:, None, None], :, rows[:, :, None], columns[:, None, :]]
+    # Left with channels last, narrow convolutions corrupt memory in torch's backward pass on some CPUs.
+    return moved.permute(0, 3, 1, 2).contiguous()

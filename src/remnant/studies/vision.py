@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from remnant.audit.classifiers import judge_classifiers
@@ -184,10 +183,7 @@ class VisionLab:
         return found
 
     def _placed(self, module: nn.Module) -> nn.Module:
-        module = module.to(choose_device(self._settings.device))
-        if self._blueprint.model == RESNET:
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return module
+        return module.to(choose_device(self._settings.device))
 
     def _publish(self, module: nn.Module, workspace: Workspace) -> None:
         self._blueprint.save(module, staged := workspace.empty())
