@@ -191,5 +191,9 @@ def _distinct(sets: Mapping[str, tuple[Images, Any]], seed: int, notes: Notes) -
         if name == "retain":
             keys = sorted(keys, key=lambda key: derive_seed(seed, key))[:_RETAIN_SAMPLE]
         if len(chosen := np.sort([first[name][key] for key in keys])):
-            data[name] = Labelled(images[chosen], Examples(images.pixels[chosen], labels[chosen]))
+            kept = images[chosen]
+            if name == "retain":
+                # The retained classes are all that there are, not a sample, so damage is measured over images.
+                kept = replace(kept, classes=np.full(len(kept), name))
+            data[name] = Labelled(kept, Examples(kept.pixels, labels[chosen]))
     return data
