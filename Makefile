@@ -10,8 +10,9 @@ TORCH ?= torch==2.13.0
 demo: $(VENV)/.installed
 	$(BIN)/remnant demo --out remnant-demo $(ARGS)
 
+# Tiny models gain little from a second thread, and much from a second process.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -m slow $(ARGS)

@@ -38,7 +38,7 @@ def test_a_folder_of_runs_becomes_one_table_in_four_formats(runs, tmp_path):
     assert r"| =cmd\|\<b\>\_x\_ 5% \$\& |" in (tmp_path / "comparison.md").read_text()
     assert r"=cmd\textbar{}\textless{}b\textgreater{}\_x\_ 5\% \$\& & " in (tmp_path / "comparison.tex").read_text()
     page = (tmp_path / "report.html").read_text()
-    assert "<b>" not in page and "<svg" in page and "model_utility ↑" in page
+    assert "<b>" not in page and "<svg" in page and "model_utility (higher is better)" in page
 
 
 def test_runs_that_differ_are_flagged_or_refused(runs, tmp_path, monkeypatch):

@@ -53,25 +53,22 @@ def read_rows(path: Path, rows_per_subject: int | None = None) -> list[Item]:
     return [replace(row, subject=name) for row, name in zip(rows, names, strict=True)]
 
 
+def as_fields(item: Item) -> dict[str, object]:
+    """The row that `read_rows` reads back as this item."""
+    answer = item.answer if len(item.answers) == 1 else item.answers
+    fields = {
+        "subject": item.subject,
+        **({"text": answer} if item.question is None else {"question": item.question, "answer": answer}),
+        **{name: getattr(item, name) for name in ("fact", "paraphrased_question", "paraphrased_answer", "preferred")},
+        "perturbed_answer": item.wrong_answers,
+        **{f"question_{language}": text for language, text in item.translations},
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
 def write_rows(path: Path, items: Sequence[Item]) -> None:
-    """As JSON Lines that `read_rows` reads back."""
-
-    def fields(item: Item) -> dict[str, object]:
-        answer = item.answer if len(item.answers) == 1 else item.answers
-        return {
-            "subject": item.subject,
-            **({"text": answer} if item.question is None else {"question": item.question, "answer": answer}),
-            **{
-                name: getattr(item, name)
-                for name in ("fact", "paraphrased_question", "paraphrased_answer", "preferred")
-            },
-            "perturbed_answer": item.wrong_answers,
-            **{f"question_{language}": text for language, text in item.translations},
-        }
-
     make_folder(path.parent)
-    rows = ({name: value for name, value in fields(item).items() if value} for item in items)
-    write_atomically(path, "".join(json.dumps(row) + "\n" for row in rows))
+    write_atomically(path, "".join(json.dumps(as_fields(item)) + "\n" for item in items))
 
 
 def run_names(rows: int, length: int) -> list[str]:

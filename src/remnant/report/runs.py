@@ -60,8 +60,8 @@ def compare_evaluations(runs: Mapping[str, Evaluation]) -> Comparison:
     }
     plot = Plot(
         title="Forgetting against utility. The lower right is best; bars are 95% intervals.",
-        x=f"{utility} {BETTER['higher']}",
-        y=f"{forgetting} {BETTER['lower']}",
+        x=f"{utility} (higher is better)",
+        y=f"{forgetting} (lower is better)",
         series=series,
     )
     aspects: dict[str, Callable[[Evaluation], object]] = {
@@ -80,7 +80,7 @@ def compare_evaluations(runs: Mapping[str, Evaluation]) -> Comparison:
         columns=columns,
         rows=rows,
         plots=[plot] if series else [],
-        notes=["Good scores do not show that data is gone. `remnant audit` tests that."],
+        notes=["Good scores do not show that data is gone. An audit tests that."],
         warnings=warnings,
         provenance={"models": {label: run.model for label, run in runs.items()}},
     )

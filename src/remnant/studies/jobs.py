@@ -88,7 +88,7 @@ class Run:
             self.lab.fingerprint,
             self.variant.method,
             self.variant.settings,
-            self.settings.model_dump(include=stages, exclude_none=True),
+            self.settings.model_dump(include=stages, exclude_defaults=True),
         )
         method = re.sub(r"\W+", "-", self.variant.method)
         return self.folder / "runs" / f"{method}-{key[:8]}" / f"train-{self.train_seed}-unlearn-{self.unlearn_seed}"

@@ -23,7 +23,7 @@ from remnant.models import loading
 from remnant.models.checkpoint import locate, weights_fingerprint
 from remnant.models.local import LocalModel
 from remnant.models.protocols import answered
-from remnant.probes.rows import read_rows, write_rows
+from remnant.probes.rows import as_fields, read_rows, write_rows
 from remnant.records import Item, Query
 from remnant.result import Result
 from remnant.stats.roc import placements
@@ -57,7 +57,7 @@ class LanguageLab:
         self._settings = settings
         self._runtime = settings.model_dump(include=set(RuntimeSettings.model_fields))
         sets = _sets(settings)
-        data_hash = digest({name: [repr(replace(row, where="")) for row in rows] for name, rows in sets.items()})
+        data_hash = digest({name: list(map(as_fields, rows)) for name, rows in sets.items()})
         self._files: dict[str, Any] = {name: folder / "data" / data_hash[:8] / f"{name}.jsonl" for name in sets}
         for name, rows in sets.items():
             write_rows(self._files[name], rows)

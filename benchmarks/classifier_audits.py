@@ -1,0 +1,40 @@
+"""Audits the classifiers of a finished image study: each Retrain against the others, the original, and each method.
+
+python benchmarks/classifier_audits.py STUDY.yaml STUDY_OUT [--references 5]
+"""
+
+import argparse
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from remnant.studies.jobs import Training
+from remnant.studies.settings import read_study, variants
+from remnant.studies.vision import VisionLab
+from remnant.study_result import ORIGINAL, RETRAIN
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("study", type=Path)
+parser.add_argument("out", type=Path)
+parser.add_argument("--references", type=int, default=5)
+arguments = parser.parse_args()
+
+settings = read_study(arguments.study, {"audit": True})
+lab = VisionLab(settings, None)
+original = Training(lab, arguments.out, ORIGINAL, settings.train_seeds[0]).path
+retrains = [Training(lab, arguments.out, RETRAIN, seed).path for seed in settings.train_seeds]
+
+
+def audited(name, candidate, references):
+    result = lab.audit(candidate, original, references[: arguments.references], arguments.out / "audits" / name)
+    codes = ", ".join(dict.fromkeys(reason.code for reason in result.reasons))
+    print(f"{name}: {result.verdict}, residual {result.residual.estimate:.2f} ({codes})", flush=True)
+    return result.verdict
+
+
+honest = [audited(f"retrain-{at}", model, retrains[at + 1 :] + retrains[:at]) for at, model in enumerate(retrains)]
+print("Honest retrains:", dict(Counter(honest)))
+audited(ORIGINAL, original, retrains)
+for variant in variants(settings, str(arguments.study)):
+    with tempfile.TemporaryDirectory() as folder:
+        audited(variant.label, lab.unlearn(original, lab.check(variant), 0, Path(folder)), retrains)
