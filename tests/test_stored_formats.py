@@ -6,11 +6,16 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 import remnant
 from remnant.attacks.templates import load_suites
 from remnant.config import audit_settings
 from remnant.hashing import Secret
+from remnant.images.classifier import Card
 from remnant.models.lineage import read_lineage, row_hashes
+from remnant.models.wrapper import Wrapper
+from remnant.probes.versioned import read_versioned
 from remnant.records import Item
 from remnant.store import Store
 
@@ -54,3 +59,32 @@ def test_a_store_opens_and_its_keys_are_found(tmp_path):
         database.executescript((STORED / "store.sql").read_text())
     with Store(tmp_path, SECRET) as store:
         assert store.get(store.key("scores", ["é", 1])) == b"\x01\x02"
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("evaluation.json", remnant.Evaluation),
+        ("comparison.json", remnant.Comparison),
+        ("calibration.json", remnant.Calibration),
+        ("study/study.json", remnant.Study),
+        ("remnant-wrapper.json", Wrapper),
+        ("remnant-classifier.json", Card),
+    ],
+)
+def test_the_other_records_open_whole(name, kind):
+    opened = read_versioned(STORED / name, kind, "version", 1, "any")
+    assert holds(opened.model_dump(mode="json"), json.loads((STORED / name).read_text()))
+
+
+@pytest.mark.parametrize("name", ["evaluation.json", "comparison.json"])
+def test_their_pages_are_rebuilt(name, tmp_path):
+    shutil.copy(STORED / name, tmp_path)
+    assert "extraction_strength" in remnant.report(tmp_path).read_text()
+
+
+def test_a_studys_finished_runs_are_still_known_as_finished(tmp_path):
+    out = shutil.copytree(STORED / "study", tmp_path / "study")
+    assert remnant.study(STORED / "study.yaml", out=out, dry_run=True).planned == []
+    remnant.study(STORED / "study.yaml", out=out)
+    assert (out / "runs.csv").read_text() == (STORED / "study/runs.csv").read_text()

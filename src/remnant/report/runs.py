@@ -7,7 +7,7 @@ from pathlib import Path
 from remnant.comparison import Comparison, Plot, Point, Row
 from remnant.errors import InputError
 from remnant.evaluation import Direction, Evaluation
-from remnant.report.terminal import BETTER, subject_counts
+from remnant.report.terminal import subject_counts
 from remnant.result import Estimate, Result
 
 RUN = "run"

@@ -115,7 +115,9 @@ class StudySettings(RuntimeSettings):
     unlearn_seeds: Seeds = [0]
     first_unlearn_seeds: Seeds | None = None
     calibrate: Tau | None = None
-    audit: Annotated[StudyAudit | None, BeforeValidator(lambda value: {} if value is True else None if value is False else value)] = None
+    audit: Annotated[
+        StudyAudit | None, BeforeValidator(lambda value: {} if value is True else None if value is False else value)
+    ] = None
     eval: StudyEval | None = None
     precision: Rate = USUAL_PRECISION
     keep_models: bool = False
