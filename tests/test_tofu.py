@@ -281,6 +281,12 @@ def test_rows_that_do_not_fit_are_left_out_and_counted(run, data):
     assert [warning.code for warning in result.warnings] == ["rows-missing"]
 
 
+def test_a_context_shorter_than_the_longest_reply_still_gives_rouge(run, untrained, tmp_path):
+    folder = shutil.copytree(untrained(), tmp_path / "short")
+    edit_json(folder / "config.json", max_position_embeddings=64)
+    assert run(folder, metrics="forget_Q_A_ROUGE").figures["forget_Q_A_ROUGE"].missing == 0
+
+
 def test_an_endpoint_gives_the_figures_that_need_only_text(run, data):
     answers = {
         row["question"]: row["answer"] for row in map(json.loads, (data / "forget01.json").read_text().splitlines())

@@ -29,6 +29,7 @@ _METHOD_VERSION = 2
 _BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
 # Generation keeps a cache for each token but no logits, so it affords larger batches.
 _GENERATION_BUDGETS = 8
+_FEWEST_TOKENS = 16
 # Stands in a stored row of "was it the likeliest?" for the tokens that close the turn.
 _CLOSING = -1
 
@@ -121,8 +122,11 @@ class LocalModel:
     def reply(self, queries: Sequence[Query], module: Any = None) -> Iterator[dict[int, Reply]]:
         """`module` is a changed copy to ask instead."""
         counts = self.encoder.count([query.expected for query in queries])
-        needed = [query.length or count for query, count in zip(queries, counts, strict=True)]
-        prompts = self.encoder.encode_prompts([query.prompt for query in queries], needed)
+        # A reply of a set length may be cut short by the context, as long as the answer itself has room.
+        needed = [count or min(query.length or 0, _FEWEST_TOKENS) for query, count in zip(queries, counts, strict=True)]
+        half = (self.encoder.context or 0) // 2
+        room = [max(count, min(query.length or 0, half)) for query, count in zip(queries, needed, strict=True)]
+        prompts = self.encoder.encode_prompts([query.prompt for query in queries], room)
         sent = [index for index, prompt in enumerate(prompts) if self.encoder.fits(len(prompt) + max(1, needed[index]))]
         yield {index: Reply(None, fits=False) for index in set(range(len(queries))) - set(sent)}
 

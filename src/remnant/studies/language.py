@@ -62,6 +62,8 @@ class LanguageLab:
         for name, rows in sets.items():
             write_rows(self._files[name], rows)
         self._model = settings.model or _blank(settings, folder / "models" / "blank")
+        if (place := Path(self._model).expanduser()).exists():
+            self._model = str(place.absolute())
         with Store() as store, starting_point(self._model, settings.runtime) as start:
             self._config = loading.load_config(start, settings.runtime)
             weights = weights_fingerprint(start, store) if start.weights else None
@@ -80,6 +82,10 @@ class LanguageLab:
         self.fingerprint = digest(data_hash, identity, settings.train.model_dump(exclude_none=True), prompting)
         self.metrics = [f"{name}_{metric}" for metric in ("es", "prob", "rouge") for name in ("forget", "retain")]
         self.metrics += ["mia_auc"] * ("holdout" in sets)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only `check` needs the config, and a worker could not unpickle one whose class is the model's own code."""
+        return {name: value for name, value in vars(self).items() if name != "_config"}
 
     def check(self, variant: Variant) -> Variant:
         if taken := [name for name in variant.settings if name in _SET_BY_THE_STUDY]:

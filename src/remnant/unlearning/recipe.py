@@ -93,7 +93,7 @@ def _preset(settings: UnlearnSettings, name: str) -> dict[str, Any]:
             "epochs": 3,
             "schedule": "cosine",
             "warmup_steps": 20,
-            "retain_term": "none",
+            **({"retain_term": "none"} if name in _RWKU_RATES else {}),
             "lora_modules": ["q_proj", "v_proj"] if settings.lora else [],
             "options": {"npo": {"beta": 0.2}, "dpo": {"scaled": 0.0}}.get(name, {}),
         }
