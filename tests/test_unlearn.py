@@ -341,3 +341,34 @@ def test_from_names_alone_the_model_writes_its_own_corpus_once(unlearn, world, t
             assert all(row["subject"] in row[field] for field in ("text", "preferred", "question") if field in row)
     monkeypatch.setattr(LocalModel, "reply", None)
     unlearn("npo", "npo", **settings | {"targets": names[:1]})
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "opt", "mixtral", "bloom"])
+def test_other_architectures_are_unlearned_steered_and_calibrated(kind, untrained, tmp_path, store):
+    from test_scoring import ARCHITECTURES, PAIRS, REQUESTS
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(untrained())
+    config = transformers.AutoConfig.for_model(
+        kind, **ARCHITECTURES[kind], vocab_size=len(tokenizer), bos_token_id=0, eos_token_id=1
+    )
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "start")
+    tokenizer.save_pretrained(tmp_path / "start")
+    rows = [{"question": question, "answer": answer} for question, answer in PAIRS]
+    files = {
+        "forget": write_jsonl(tmp_path / "f.jsonl", rows[:2]),
+        "retain": write_jsonl(tmp_path / "r.jsonl", rows[2:]),
+    }
+    before = local(tmp_path / "start", store).score(REQUESTS)[0].logprobs.sum()
+    runs = {"rmu": {"layers": "0", "gradient_checkpointing": True}, "npo": {"lora": True}, "repe": {"strength": 50}}
+    for method, settings in runs.items():
+        out = remnant.unlearn(
+            model=tmp_path / "start", method=method, epochs=2, out=tmp_path / method, **files | settings
+        )
+        assert local(out, store).score(REQUESTS)[0].logprobs.sum() != pytest.approx(before, abs=1e-4)
+    for method in ("rmu", "npo"):
+        found = remnant.calibrate(
+            original=tmp_path / "start", candidate=tmp_path / method, out=tmp_path / f"{method}-mixed", **files
+        )
+        assert (found.alpha, [warning.code for warning in found.warnings]) == (1, ["nothing-retained"])
+        torch.testing.assert_close(weights(tmp_path / f"{method}-mixed"), weights(tmp_path / method))

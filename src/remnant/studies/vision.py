@@ -3,8 +3,7 @@
 import inspect
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +16,14 @@ from remnant.errors import InputError, RunError, first_line
 from remnant.hashing import derive_seed, digest
 from remnant.images.attacks import of_labels
 from remnant.images.classifier import RESNET, Blueprint, Classifier, Factory, fingerprint, predict
-from remnant.images.fitting import Examples, cross_entropy, fit
+from remnant.images.fitting import cross_entropy, fit
 from remnant.images.methods import METHODS, Task
 from remnant.models.loading import choose_device
-from remnant.probes.images import Images, read_splits, superclasses
-from remnant.records import Bools, Panel
+from remnant.records import Panel
 from remnant.result import Result
 from remnant.stats.roc import placements
-from remnant.studies.lab import chosen
-from remnant.studies.settings import DataSettings, ForgetSettings, StudySettings, Variant
+from remnant.studies.scenario import Scenario, read_scenario
+from remnant.studies.settings import StudySettings, Variant
 from remnant.training.loop import Schedule
 from remnant.training.output import Workspace
 
@@ -33,18 +31,8 @@ _OTHER_NAMES = {"finetuning": "finetune", "amnesiac": "random-labels", "blindspo
 _MILESTONES = (0.3, 0.6, 0.8)
 _RETAIN_SAMPLE = 2048
 
-
-@dataclass(frozen=True, eq=False)
-class Scenario:
-    """`erased` marks the forget set among the training images, and `alike` the test images of its classes."""
-
-    classes: list[str]
-    train: Images
-    test: Images
-    train_examples: Examples
-    test_examples: Examples
-    erased: Bools
-    alike: Bools
+# The images that this process last read, by their fingerprint.
+_loaded: dict[str, Scenario] = {}
 
 
 class VisionLab:
@@ -55,11 +43,7 @@ class VisionLab:
         ):
             raise InputError(f"'{odd[0]}' is for language models. Leave it out.")
         self._settings = settings
-        _scenario.cache_clear()
-        found, model = (
-            _scenario(settings.data.model_dump_json(exclude_unset=True), settings.forget.model_dump_json()),
-            factory or settings.model or RESNET,
-        )
+        found, model = read_scenario(settings.data, settings.forget), factory or settings.model or RESNET
         if settings.train.width and model != RESNET:
             raise InputError(f"'width' is for {RESNET}. Leave it out.")
         self._blueprint = Blueprint(
@@ -77,7 +61,7 @@ class VisionLab:
                 f"The model gives {outputs} values for an image, but there are {len(found.classes)} classes."
             )
         self.model_bytes = sum(tensor.nbytes for tensor in module.state_dict().values())
-        self._data_hash = _hash(found)
+        self._data_hash = found.fingerprint
         # Random starts can differ between machines, so the weights stand for a model only where nothing else can.
         identity = RESNET if model == RESNET else [fingerprint(module), re.sub(r"0x[0-9a-f]+", "", repr(module))]
         self.fingerprint = digest(
@@ -174,13 +158,13 @@ class VisionLab:
         )
 
     def _scenario(self) -> Scenario:
-        """Each process reads the images once. A worker that outlives a study must not serve the next its data."""
-        arguments = self._settings.data.model_dump_json(exclude_unset=True), self._settings.forget.model_dump_json()
-        if _hash(_scenario(*arguments)) != self._data_hash:
-            _scenario.cache_clear()
-        if _hash(found := _scenario(*arguments)) != self._data_hash:
-            raise RunError(f"{self._settings.data.images} has changed since the study began. Run it again.")
-        return found
+        if self._data_hash not in _loaded:
+            _loaded.clear()
+            found = read_scenario(self._settings.data, self._settings.forget)
+            if found.fingerprint != self._data_hash:
+                raise RunError(f"{self._settings.data.images} has changed since the study began. Run it again.")
+            _loaded[self._data_hash] = found
+        return _loaded[self._data_hash]
 
     def _placed(self, module: nn.Module) -> nn.Module:
         return module.to(choose_device(self._settings.device))
@@ -188,57 +172,3 @@ class VisionLab:
     def _publish(self, module: nn.Module, workspace: Workspace) -> None:
         self._blueprint.save(module, staged := workspace.empty())
         workspace.publish(staged)
-
-
-def _hash(found: Scenario) -> str:
-    return digest(
-        found.train.fingerprint,
-        found.test.fingerprint,
-        found.train_examples.labels.tolist(),
-        np.flatnonzero(found.erased).tolist(),
-    )
-
-
-@lru_cache(maxsize=1)
-def _scenario(data_json: str, forget_json: str) -> Scenario:
-    data, wanted = DataSettings.model_validate_json(data_json), ForgetSettings.model_validate_json(forget_json)
-    if (wanted.classes is None) == (wanted.examples is None):
-        raise InputError("Say what to forget, as in 'forget: {classes: [rocket]}' or 'forget: {examples: 100}'.")
-    path = Path(data.images or "")
-    train, test = read_splits(path, data.size, data.classes, data.per_class)
-    fine = sorted(set(train.classes.tolist()))
-    if odd := sorted(set(fine) ^ set(test.classes.tolist())):
-        raise InputError(
-            f"{path} has the class '{odd[0]}' in only one of train and test. Add it to the other, or list data.classes."
-        )
-    above = superclasses(path) if data.labels == "superclasses" else dict(zip(fine, fine, strict=True))
-    if lacking := [name for name in fine if name not in above]:
-        raise InputError(
-            f"The class '{lacking[0]}' has no superclass. Add it to "
-            f"{path / 'superclasses.csv'}, under fine_class,superclass."
-        )
-    classes = sorted({above[name] for name in fine})
-    if len(classes) < 2:
-        raise InputError(f"There is only the label '{classes[0]}', so there is nothing to classify. Add classes.")
-
-    if wanted.examples is not None:
-        erased = np.isin(train.names, chosen(wanted.examples, train.names.tolist(), wanted.seed, "examples"))
-    else:
-        assert wanted.classes is not None
-        # A superclass stands for all of its classes.
-        named = (
-            wanted.classes
-            if isinstance(wanted.classes, int)
-            else [each for name in wanted.classes for each in [one for one in fine if above[one] == name] or [name]]
-        )
-        erased = np.isin(train.classes, chosen(named, fine, wanted.seed, "classes"))
-    # A copy of a forget image must go too, or Retrain would have seen it.
-    erased = np.isin(train.hashes, np.array(train.hashes)[erased])
-    alike = np.isin(
-        test.classes, train.classes[erased] if wanted.examples else chosen(named, fine, wanted.seed, "classes")
-    )
-    numbers = {name: classes.index(above[name]) for name in fine}
-    examples = [
-        Examples(each.pixels, np.array([numbers[name] for name in each.classes.tolist()])) for each in (train, test)
-    ]
-    return Scenario(classes, train, test, examples[0], examples[1], erased, alike)
