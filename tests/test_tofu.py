@@ -94,6 +94,10 @@ def test_g5_a_log_of_another_split_is_refused(shared, tmp_path, untrained):
     with pytest.raises(InputError, match=r"different splits.*differ at row 1"):
         remnant.eval("tofu", **arguments)
     assert [warning.code for warning in remnant.eval("tofu", **arguments | PEER).warnings] == ["rows-differ"]
+    logged = {"model": logs / "phi_full_wd0", "data": shared / "tofu", "out": tmp_path}
+    assert remnant.eval("tofu", split="forget10", **logged).split == "forget10"
+    with pytest.raises(InputError, match="different splits"):
+        remnant.eval("tofu", split="forget05", **logged)
     with pytest.raises(InputError, match=r"300 and 400 rows.*--limit 300"):
         remnant.eval("tofu", model=untrained(), data=shared / "tofu", reference=logs / "phi_retain90_wd0", out=tmp_path)
 

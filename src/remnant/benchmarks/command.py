@@ -85,7 +85,9 @@ class _Run:
             role: logged.read_logged(path, settings.benchmark, settings.limit, faults) for role, path in paths.items()
         }
         self._suite: Suite | None = None
-        if len(paths) < len(sources):
+        self._only_logs = len(paths) == len(sources)
+        # Logs need no data. If a split of some is named all the same, they must be about it.
+        if not self._only_logs or (settings.data and settings.split):
             self._suite = make_suite(settings.data, settings.split, settings.limit, faults)
         self._check_logs()
         needs = {
@@ -186,14 +188,19 @@ class _Run:
         if self._suite is not None:
             used = {name for spec in self._specs for name, _ in spec.needs} | {names[0]}
             expected = {name: [item.answer for item in self._suite.rows(name)] for name in names if name in used}
+            if self._only_logs:
+                # The original TOFU logged only the first rows.
+                expected = {
+                    name: rows[: len(logged.logged_answers(log, name) or ())] for name, rows in expected.items()
+                }
             logged.check_rows(log, f"{self._suite.source} ({self._suite.split})", expected, self._faults, self._notes)
-            if self._settings.compat is None:
+            if self._settings.compat is None and not self._only_logs:
                 self._notes.warn(
                     "log-conventions",
                     f"{log.source} may have been scored with another tool's prompts and tokens. "
                     "To compare like with like, give its --prompt-template and --compat open-unlearning.",
                 )
-        elif len(self._logs) == 2:
+        if len(self._logs) == 2:
             own = self._logs["model"]
             expected = {name: answers for name in names if (answers := logged.logged_answers(own, name))}
             logged.check_rows(log, own.source, expected, self._faults, self._notes)
