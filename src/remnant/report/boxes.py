@@ -16,6 +16,8 @@ _LONGEST_LABEL = 34
 
 def seed_boxes(metric: str, methods: Mapping[str, Runs], baseline: str | None) -> str:
     with drawing(8.4, 1.1 + 0.42 * len(methods)) as axes:
+        # Otherwise the axis starts exactly at a box's end, and hides the runs there.
+        axes.use_sticky_edges = False
         for row, runs in enumerate(methods.values()):
             boxes = {_ONE: within_one_seed(runs), _MANY: over_seeds(runs)} if runs else {}
             # Without several runs from one seed, or several seeds, that box would only repeat the other.
@@ -42,7 +44,6 @@ def seed_boxes(metric: str, methods: Mapping[str, Runs], baseline: str | None) -
             range(len(names)),
             [name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…" for name in names],
         )
-        axes.use_sticky_edges = False
         axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=printable(metric))
         axes.tick_params(axis="y", length=0)
         axes.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
