@@ -1,6 +1,6 @@
 """The five tricks, early against late layers, and forgetting 1%, 5% and 10%: gradient ascent, calibrated.
 
-On tiny models; offline; about ten minutes. Each variant runs with three unlearning seeds.
+On tiny models; offline; about five minutes. Each variant runs with three unlearning seeds.
 """
 
 import numpy as np

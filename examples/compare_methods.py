@@ -1,4 +1,4 @@
-"""GA, GD, KL, PO, NPO and RMU at equal retention, on tiny models. Offline; a quarter of an hour on one core."""
+"""GA, GD, KL, PO, NPO and RMU at equal retention, on tiny models. Offline; about ten minutes."""
 
 from world import World
 
