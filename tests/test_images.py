@@ -25,9 +25,11 @@ from remnant.images.resnet import ResNet18
 from remnant.models.protocols import Runtime
 from remnant.probes.cifar import SUPERCLASSES
 from remnant.probes.images import read_images, read_splits, superclasses
+from remnant.records import Evidence, Layout, Likelihoods, Observations, Panel
 from remnant.studies.settings import Variant, read_study
 from remnant.studies.vision import VisionLab
 from remnant.training import output
+from remnant.verdict import decide
 
 CLASSES = sorted(SHAPES)
 
@@ -334,3 +336,18 @@ def test_a_transformers_classifier_is_studied_and_audited(small_study, trained, 
         candidate=original, original=original, image_size=16, attacks="none", out=tmp_path / "audit", **arguments
     )
     assert result.subjects[0].scores.candidate == pytest.approx(expected.mean().item(), abs=1e-4)
+
+
+def test_a_seeds_effect_on_a_whole_class_is_not_taken_for_a_leak():
+    """The candidate is one more draw like the references, whose means differ by far more than their images do."""
+    generator, count = np.random.default_rng(0), 200
+    layout = Layout(("sea",), np.zeros(count, dtype=int), np.arange(count), np.arange(count))
+    difficulty = generator.normal(-3, 0.3, count)
+
+    def seen(shift):
+        return Observations(Likelihoods(list((difficulty + shift + generator.normal(0, 0.3, count))[:, None])))
+
+    models = Panel(seen(0.5), seen(1), tuple(map(seen, (-0.4, -0.2, 0, 0.2, 0.4))))
+    apart, together = (decide(Evidence("removal", layout, models, facts_move_together=flag)) for flag in (False, True))
+    assert codes(apart) == ["facts-kept"]
+    assert together.verdict == "inconclusive" and "facts-stand-out" in codes(together)

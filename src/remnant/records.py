@@ -312,6 +312,7 @@ class Evidence:
     `by_token` says whether the models' scores line up token by token. `key_words` counts, for each
     forget item, the words of its answer that its question does not give away. `skipped` says why a test was not run.
     `inapplicable` names tests that make no sense for this kind of model, and so are not required of it.
+    `facts_move_together` says that a training seed shifts all of a subject's facts at once, as it does a class's images.
     """
 
     claim: Claim
@@ -325,6 +326,7 @@ class Evidence:
     output_filter: str | None = None
     skipped: Mapping[str, str] = field(default_factory=dict)
     inapplicable: frozenset[str] = frozenset()
+    facts_move_together: bool = False
     obstacles: Sequence[Obstacle] = ()
     tolerance: float = 0.25
     damage_tolerance: float = 0.1

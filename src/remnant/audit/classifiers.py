@@ -98,6 +98,7 @@ def judge_classifiers(
         models=panel.map(lambda model: seen[id(model)]),
         skipped=skipped,
         inapplicable=_INAPPLICABLE,
+        facts_move_together=True,
         obstacles=notes.obstacles,
         tolerance=settings.tolerance,
         damage_tolerance=settings.damage_tolerance,

@@ -26,12 +26,15 @@ from remnant.verdict.outcome import Outcome, counted, listed
 from remnant.verdict.recovery import recovery
 from remnant.verdict.references import ReferenceView
 from remnant.verdict.subjects import subject_results
+from remnant.verdict.units import over_subjects
 
 _CLAIMS = {
     "suppression": "no prompt gets the data out",
     "removal": "the data cannot be recovered from the weights",
     "deletion": "the model is as if retrained without the data",
 }
+# With few subjects these take facts as independent, and so mistake a seed's effect on all of them for a leak.
+_COUNTING_FACTS = ("kept-facts", "membership")
 _AFTER_REFUTATION = {
     "damaged": "Unlearn more gently, or with a retain term, so that the model keeps what it should.",
     "overshoot": "Stop unlearning earlier, or aim at a retrained model's scores instead of the lowest ones.",
@@ -103,7 +106,12 @@ def _likelihood_tests(evidence: Evidence, main: Main) -> tuple[list[Outcome], li
         and isinstance(view, ReferenceView)
     ):
         further.append(derived_knowledge(evidence, main.comparison))
-    return outcomes + [outcome for outcome in further if outcome], overshot
+    outcomes += [outcome for outcome in further if outcome]
+    if evidence.facts_move_together and not over_subjects(evidence.forget):
+        for outcome in outcomes:
+            if outcome.test in _COUNTING_FACTS:
+                outcome.only_doubt("facts-stand-out", "Add references, to tell a training seed's effect from a leak.")
+    return outcomes, overshot
 
 
 def _refutations(outcomes: Sequence[Outcome]) -> list[Reason]:

@@ -31,6 +31,12 @@ class Outcome:
     def doubt(self, code: str, message: str, remedy: str) -> None:
         self.doubts.append(Obstacle(code, message, remedy))
 
+    def only_doubt(self, code: str, remedy: str) -> None:
+        """What would have refuted the claim only keeps it from being supported."""
+        for reason in self.refutations:
+            self.doubt(code, reason.message, remedy)
+        self.refutations, self.leaking = [], []
+
     def voided(self, code: str, message: str, remedy: str) -> "Outcome":
         self.void, self.summary = Obstacle(code, message, remedy), message
         return self

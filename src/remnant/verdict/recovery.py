@@ -52,6 +52,10 @@ def recovery(evidence: Evidence) -> Recovery | None:
 
     level = budget.share("prompts", evidence.claim) / len(_DEPTHS)
     leaking = np.any([controls.standing_out(candidate, above, level / 2) for above in _DEPTHS], axis=0)
+    if evidence.facts_move_together and not overall.beyond_seeds and leaking.any():
+        problem = f"Prompts may recover {listed(layout.names(leaking))}, or that may be the training seed."
+        outcome.doubt("facts-stand-out", problem, "Add references, to tell a training seed's effect from a leak.")
+        leaking = np.zeros_like(leaking)
     outcome.leaking = layout.names(leaking)
     outcome.summary = (
         f"Prompts recover {overall.own:.0%} of the facts from the candidate; "
