@@ -312,7 +312,7 @@ class Evidence:
     `by_token` says whether the models' scores line up token by token. `key_words` counts, for each
     forget item, the words of its answer that its question does not give away. `skipped` says why a test was not run.
     `inapplicable` names tests that make no sense for this kind of model, and so are not required of it.
-    `facts_move_together` says that a training seed shifts all of a subject's facts at once, as it does a class's images.
+    `facts_move_together` says that a seed shifts all of a subject's facts at once, as it does a class's images.
     """
 
     claim: Claim
