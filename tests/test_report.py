@@ -44,8 +44,8 @@ def test_the_page_is_rebuilt_from_the_result_alone(demo_run, tmp_path):
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        (None, "does not exist"),
-        ("{}", "not an audit's result"),
+        (None, "has no result.json"),
+        ("{}", "not a result of .remnant audit"),
         ('{"schema_version": 2}', "newer"),
         ('{"schema_version": 1}', "damaged"),
     ],
