@@ -15,15 +15,14 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from remnant.audit.notes import Notes
-
 import remnant
 from remnant.audit.gathering import gather
 from remnant.config import audit_settings
 from remnant.demo.blank import write_blank_model
 from remnant.demo.people import people, vocabulary
-from remnant.demo.world import write_rows
 from remnant.models.opening import Opener
+from remnant.notes import Notes
+from remnant.probes.rows import write_rows
 from remnant.store import Store
 from remnant.verdict import decide
 
