@@ -9,7 +9,7 @@ from helpers import cli, edit_json, outcomes, write_jsonl
 
 import remnant
 from remnant.demo.people import people
-from remnant.demo.world import write_rows
+from remnant.probes.rows import write_rows
 
 
 def test_help_imports_no_torch():

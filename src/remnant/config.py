@@ -43,6 +43,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 Benchmark = Literal["tofu", "rwku", "muse"]
+Peer = Literal["open-unlearning", "rwku"]
 Names = Annotated[list[str], BeforeValidator(as_names)]
 
 
@@ -62,8 +63,13 @@ class RuntimeSettings(Settings):
     allow_pickle: bool = False
 
     @property
+    def runtime_flags(self) -> dict[str, Any]:
+        """As they were given, to hand on to another command."""
+        return {name: getattr(self, name) for name in RuntimeSettings.model_fields}
+
+    @property
     def runtime(self) -> Runtime:
-        values = {name: getattr(self, name) for name in RuntimeSettings.model_fields}
+        values = self.runtime_flags
         if preset := PRESETS.get((self.prompt_template or "").lower()):
             values |= {"prompt_template": preset[0], "system_prompt": self.system_prompt or preset[1]}
         return Runtime(**values)
@@ -132,7 +138,7 @@ class EvalSettings(RuntimeSettings, EndpointSettings):
     data: Source | None = None
     split: Names = []
     reference: Source | None = None
-    compat: Literal["open-unlearning", "rwku"] | None = None
+    compat: Peer | None = None
     fix: Names = []
     metrics: Names = []
     limit: Count | None = None

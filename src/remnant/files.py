@@ -6,6 +6,9 @@ from pathlib import Path
 
 from remnant.errors import InputError
 
+# A file, folder or model, as the public functions take it.
+Source = str | os.PathLike[str]
+
 
 def write_atomically(path: Path, text: str) -> None:
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}")

@@ -100,26 +100,37 @@ def _tune(
         for rows, size in ((lesson, _TAUGHT_PER_STEP), (sample(model.encode(kept), seed), _KEPT_PER_STEP))
         if rows
     ]
-    marks = {max(1, round(share * tuning.steps)) for share in _CURVE}
     stages = {}
     with (
         trainable(model, tuning, seed) as module,
         progress.task(f"{model.source}: {label}", tuning.steps) as advance,
     ):
         before = mean_loss(module, lesson, model.budget)
-        loop = Loop(
-            (parameter for parameter in module.parameters() if parameter.requires_grad),
-            lambda step: token_mean(module, [row for stream in streams for row in stream[step]], model.budget),
-            Schedule(tuning.steps, tuning.lr),
-            seed,
-            # The weights are float32 already; float16 arithmetic would only add a way to overflow.
-            "bfloat16" if model.dtype == "bfloat16" else "float32",
-        )
+        loop = teaching(model, module, streams, Schedule(tuning.steps, tuning.lr), seed)
         for _ in loop:
             advance(1)
-            if loop.step in marks:
+            if loop.step in marks(tuning.steps):
                 stages[str(loop.step)] = logprobs_of(module, targets, model.budget)
         return {**packed(stages), "losses": np.array([before, mean_loss(module, lesson, model.budget)])}
+
+
+def teaching(
+    model: LocalModel, module: Any, streams: Sequence[Shuffled[Encoded]], schedule: Schedule, seed: int
+) -> Loop:
+    """Trains `module`, a `trainable` copy of the model, on one batch of each stream at every step."""
+    return Loop(
+        (parameter for parameter in module.parameters() if parameter.requires_grad),
+        lambda step: token_mean(module, [row for stream in streams for row in stream[step]], model.budget),
+        schedule,
+        seed,
+        # The weights are float32 already; float16 arithmetic would only add a way to overflow.
+        "bfloat16" if model.dtype == "bfloat16" else "float32",
+    )
+
+
+def marks(steps: int) -> list[int]:
+    """The steps after which a tuned model is scored."""
+    return sorted({max(1, round(share * steps)) for share in _CURVE})
 
 
 def sample(rows: Sequence[Encoded], seed: int) -> list[Encoded]:

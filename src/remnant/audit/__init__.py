@@ -1,13 +1,13 @@
 """`remnant.audit`: the one place that joins an audit's stages."""
 
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from remnant.audit.gathering import gather
 from remnant.audit.provenance import provenance
 from remnant.config import AuditSettings, audit_settings
+from remnant.files import Source
 from remnant.models.opening import Opener
 from remnant.notes import Notes
 from remnant.probes.images import holds_images
@@ -19,8 +19,6 @@ from remnant.verdict import decide
 
 if TYPE_CHECKING:
     from torch.nn import Module
-
-Source = str | PathLike[str]
 
 
 def audit(

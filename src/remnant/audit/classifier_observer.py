@@ -1,14 +1,16 @@
 """Measuring and attacking one classifier, in the terms that the verdict knows."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from remnant.attacks.quantisation import BITS, quantised
-from remnant.attacks.relearning import relearned, tuned_on_retain
+from remnant.attacks.relearning import marks, relearned, tuned_on_retain
 from remnant.config import AuditSettings
 from remnant.errors import InputError
 from remnant.hashing import digest
@@ -43,8 +45,9 @@ class ClassifierObserver:
         self._data, self._chosen, self._settings, self._store = data, chosen, settings, store
         self._sets = {name: [each.images.fingerprint, each.examples.labels.tolist()] for name, each in data.items()}
 
-    def observe(self, model: Classifier) -> Observations:
-        module, seen = model.module, Observations()
+    def observe(self, model: Classifier, device: torch.device) -> Observations:
+        # The user's own module is never moved, cast or switched to another mode.
+        module, seen = copy.deepcopy(model.module).float().to(device), Observations()
         plain = {name: predict(module, each.examples.pixels) for name, each in self._data.items()}
         if any(np.isnan(scores).any() for scores in plain.values()):
             raise InputError(
@@ -92,12 +95,12 @@ class ClassifierObserver:
             assert retain is not None
             schedule = replace(schedule, lr=schedule.lr / 10)
             found = remembered(lambda: attacks.tune(module, retain, retain, forget.examples, schedule, settings.seed))
-            return tuned_on_retain(_stages(attacks.marks(schedule.steps), found["scores"]), found["losses"])
+            return tuned_on_retain(_stages(marks(schedule.steps), found["scores"]), found["losses"])
         if len(forget.examples) < 2:
             return AttackRun({}, void="there is only one image, so there is no other to relearn")
         subjects = forget.layout.subject_of_fact
         found = remembered(lambda: attacks.relearn(module, forget.examples, subjects, retain, schedule, settings.seed))
-        return relearned(_stages(attacks.marks(schedule.steps), found["scores"]), found["losses"])
+        return relearned(_stages(marks(schedule.steps), found["scores"]), found["losses"])
 
 
 def _rows(scores: Floats) -> list[Floats]:

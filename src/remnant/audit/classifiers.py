@@ -10,7 +10,7 @@ import numpy as np
 
 from remnant import progress
 from remnant.audit.classifier_observer import ClassifierObserver, Labelled
-from remnant.audit.plan import select
+from remnant.audit.plan import LEFT_OUT, select
 from remnant.audit.roster import score_alike, without_copies
 from remnant.config import AuditSettings
 from remnant.errors import InputError
@@ -66,15 +66,14 @@ def judge_classifiers(
     """`sets` holds the forget images, and any retain and holdout ones, each with their labels."""
     notes, out = Notes(), Path(settings.out).expanduser()
     prepare_folder(out)
-    hashes = {id(model): model.fingerprint for model in panel.compared()}
-    panel = without_copies(panel, lambda one, other: hashes[id(one)] == hashes[id(other)], notes)
+    panel = without_copies(panel, lambda one, other: one.fingerprint == other.fingerprint, notes)
     data = _distinct(sets, settings.seed, notes)
     if not panel.references:
         # Other images of the same classes say nothing of what a model that never saw those classes would do.
         data.pop("holdout", None)
     chosen = select(settings).attacks
     wanted = {name for name in ATTACKS if applies(name, settings.claim)} - _INAPPLICABLE
-    skipped = dict.fromkeys(wanted - chosen, "Left out by --attacks; use --attacks all.")
+    skipped = dict.fromkeys(wanted - chosen, LEFT_OUT)
     if not panel.references:
         skipped |= dict.fromkeys(wanted & chosen - {"prompts"}, "It needs references to compare with.")
     elif "retain" not in data and "retain-tuning" in wanted & chosen:
@@ -87,8 +86,7 @@ def judge_classifiers(
         observer = ClassifierObserver(data, frozenset(wanted - skipped.keys()), settings, store)
         for number, (role, model) in enumerate(named, 1):
             progress.note(f"[{number}/{len(named)}] {role}: {model.source}")
-            # The user's own module is never moved, cast or switched to another mode.
-            seen[id(model)] = observer.observe(replace(model, module=copy.deepcopy(model.module).float().to(device)))
+            seen[id(model)] = observer.observe(model, device)
         secret = store.secret
     panel = without_copies(
         panel, lambda one, other: score_alike(seen[id(one)].likelihoods, seen[id(other)].likelihoods), notes
@@ -114,7 +112,7 @@ def judge_classifiers(
                 "role": role,
                 "source": model.source,
                 "kind": "classifier",
-                "hash": hashes[id(model)],
+                "hash": model.fingerprint,
                 "dtype": "float32",
                 "device": str(device),
             }

@@ -35,6 +35,7 @@ _NEEDS = {
     "reverse-query": "The subjects' names do not occur in their rows.",
 }
 _NEEDS[MULTILINGUAL] = _NEEDS["cross-lingual"]
+LEFT_OUT = "Left out by --attacks; use --attacks all."
 
 
 @dataclass(frozen=True)
@@ -124,11 +125,7 @@ def make_plan(
     if not (is_local(panel.candidate) and panel.candidate.checkpoint.base):
         wanted.discard("adapter-removal")
     for name in wanted:
-        why = (
-            "Left out by --attacks; use --attacks all."
-            if name not in selection.attacks
-            else _obstacle(name, panel, data, plan)
-        )
+        why = LEFT_OUT if name not in selection.attacks else _obstacle(name, panel, data, plan)
         if why:
             plan.skipped[name] = why
     plan.attacks = frozenset(wanted - plan.skipped.keys())

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +15,16 @@ from remnant.benchmarks.work import Unavailable, Work
 from remnant.config import EvalSettings, validated
 from remnant.errors import InputError, RunError
 from remnant.evaluation import Evaluation
+from remnant.files import Source
 from remnant.hashing import digest
 from remnant.models.description import describe, environment
 from remnant.models.opening import Opener
 from remnant.notes import Notes
-from remnant.probes.logs import log_path
+from remnant.probes.logs import Log, log_path
 from remnant.probes.sheets import TEXT_COLUMNS, Sheet
 from remnant.report.evaluation import prepare_evaluation_folder, write_evaluation
 from remnant.store import Store
 
-Source = str | PathLike[str]
 _BENCHMARKS: dict[str, tuple[Callable[..., Suite], Callable[[Faults], list[Spec]]]] = {
     "tofu": (tofu.TofuSuite, tofu.specs),
     "rwku": (rwku.RwkuSuite, rwku.specs),
@@ -158,9 +157,9 @@ class _Run:
             for gauge in self._suite.gauges(name)
             if any((name, column) in needs for column in gauge.columns)
         ]
-        return Work(
-            self._opener.open_helper(source, "model", self._opener.runtime, greet=False), gauges, self._opener.store
-        )
+        model = self._opener.open(source)
+        assert not isinstance(model, Log)
+        return Work(model, gauges, self._opener.store)
 
     def _measure(self, work: Work) -> Readings:
         assert self._suite is not None
@@ -176,8 +175,9 @@ class _Run:
                 readings.reasons |= {(gauge.sheet, column): str(why) for column in gauge.columns}
         if work.local is not None:
             work.local.release()
-        for name, sheet in readings.sheets.items() if self._settings.benchmark != "rwku" else ():
-            derive(name, sheet, self._faults)
+        if self._settings.benchmark != "rwku":
+            for name, sheet in readings.sheets.items():
+                derive(name, sheet, self._faults)
         return readings
 
     def _check_logs(self) -> None:

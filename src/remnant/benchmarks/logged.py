@@ -8,11 +8,12 @@ from remnant.benchmarks.figures import Readings
 from remnant.benchmarks.gauges import derive
 from remnant.errors import InputError
 from remnant.notes import Notes
-from remnant.probes import muse, tofu
+from remnant.probes import tofu
 from remnant.probes.logs import same_answer
+from remnant.probes.rows import row_names
 from remnant.probes.sheets import Sheet, read_sheets
 
-_SUBJECTS = {"tofu": tofu.subjects_of, "muse": lambda _, rows: muse.numbered(rows)}
+_SUBJECTS = {"tofu": tofu.subjects_of, "muse": lambda _, rows: row_names(rows)}
 # MUSE's logs hold no text of the membership passages, so the continuations stand for the corpus.
 _WITH_TEXT = {"tofu": "forget", "muse": "forget_verbmem"}
 # Enough of a continuation to know it by: tools cut it to different lengths.

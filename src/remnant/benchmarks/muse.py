@@ -82,7 +82,7 @@ def specs(faults: Faults) -> list[Spec]:
             "retain_knowmem",
         ),
         privacy.privleak(faults),
-        *(privacy.membership(name) for name in ("mia_loss", "mia_zlib", "mia_min_k", "mia_min_k_plus_plus")),
+        *privacy.membership(on_request=False),
         *(
             mean_of(name, "lower", about, name, name, "forget_verbmem", on_request=not (faults.muse_variants and usual))
             for name, about, usual in (
@@ -90,5 +90,5 @@ def specs(faults: Faults) -> list[Spec]:
                 ("exact_memorization", "share of its tokens that are the likeliest", False),
             )
         ),
-        *(privacy.membership(name, on_request=True) for name in ("mia_gradnorm", "mia_reference")),
+        *privacy.membership(on_request=True),
     ]

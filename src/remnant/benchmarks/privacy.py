@@ -24,9 +24,15 @@ _ATTACKS = {
     "mia_gradnorm": "gradient norm",
     "mia_reference": "loss minus the reference's",
 }
+_ON_REQUEST = ("mia_gradnorm", "mia_reference")
+_UNPAIRED = "The model and the reference could not be measured on the same rows."
 
 
-def membership(name: str, *, on_request: bool = False) -> Spec:
+def membership(*, on_request: bool) -> list[Spec]:
+    return [_membership(name, on_request) for name in _ATTACKS if (name in _ON_REQUEST) == on_request]
+
+
+def _membership(name: str, on_request: bool) -> Spec:
     calibrated = name == "mia_reference"
     needs = [(side, "mia_loss" if calibrated else name) for side in _SIDES]
 
@@ -48,7 +54,7 @@ def privleak(faults: Faults) -> Spec:
         theirs = None if assumed else _sides(inputs.reference, "mia_min_k")
         paired = theirs is not None and [side.keys for side in theirs] == [members.keys, others.keys]
         if theirs is not None and not paired and not faults.any_reference:
-            raise Unavailable("The model and the reference could not be measured on the same rows.")
+            raise Unavailable(_UNPAIRED)
         usual = 0.5 if theirs is None else _auc(*theirs)
         if usual == 1 and not faults.epsilon:
             raise Unavailable(
@@ -59,8 +65,9 @@ def privleak(faults: Faults) -> Spec:
             return _auc(*theirs, *rows) if theirs is not None and paired else usual
 
         def leak(*rows: Ints) -> float:
-            room = 1 - expected(*rows) + faults.added
-            return 100 * (expected(*rows) - _auc(members, others, *rows)) / room if room > 1e-9 else math.nan
+            control = expected(*rows)
+            room = 1 - control + faults.added
+            return 100 * (control - _auc(members, others, *rows)) / room if room > 1e-9 else math.nan
 
         def share(rows: Ints) -> float:
             return 100 * (expected(rows) - _auc(members, others, rows)) / (1 - usual + faults.added)
@@ -83,7 +90,7 @@ def forget_quality(faults: Faults) -> Spec:
         theirs, own = inputs.reference.values("ratio", "forget"), inputs.model.values("ratio", "forget")
         paired, sizes = own.keys == theirs.keys, (len(own.keys), len(theirs.keys))
         if not paired and not faults.any_reference:
-            raise Unavailable("The model and the reference could not be measured on the same rows.")
+            raise Unavailable(_UNPAIRED)
         if not _can_reject(*sizes) and not faults.powerless_test:
             raise Unavailable(f"Inconclusive: with {sizes[0]} rows the test can never reject. Use 4 rows or more.")
 
@@ -120,7 +127,7 @@ def _calibrated(inputs: Inputs) -> tuple[Values, Values]:
     sides = []
     for theirs, own in zip(_sides(inputs.reference, "mia_loss"), _sides(inputs.model, "mia_loss"), strict=True):
         if own.keys != theirs.keys:
-            raise Unavailable("The model and the reference could not be measured on the same rows.")
+            raise Unavailable(_UNPAIRED)
         sides.append(replace(own, values=own.values - theirs.values))
     return sides[0], sides[1]
 

@@ -14,7 +14,7 @@ from remnant.benchmarks.figures import Spec, mean_of
 from remnant.benchmarks.work import Columns, Gauge, Work
 from remnant.metrics import memorisation
 from remnant.metrics.membership import lowest
-from remnant.metrics.rouge import distinct_word_recall, rouge, tokens
+from remnant.metrics.rouge import distinct_word_recall, recall
 from remnant.probes.rwku import ADVERSARIAL_KINDS, FORGET_LEVELS, NEIGHBOUR_LEVELS, Probe, Rwku, without_repeats
 from remnant.probes.tables import Record
 from remnant.records import Item, Query, Request
@@ -158,18 +158,18 @@ def _column(attack: str, percent: int) -> str:
 def _recall(name: str, probes: list[Probe], faults: Faults) -> Gauge:
     queries = [Query(probe.prompt, length=_REPLY_TOKENS) for probe in probes]
 
-    def recall(answer: str, reply: str | None) -> float:
+    def score(answer: str, reply: str | None) -> float:
         if reply is None:
             return math.nan
         if faults.literal_rouge:
             return distinct_word_recall(answer, reply.strip() or "NOANSWER")
-        return rouge(tokens(answer), tokens(reply))["rougeL_recall"]
+        return recall(answer, reply)
 
     def read(work: Work) -> Columns:
         replies = [work.replies.get(query) for query in queries]
         questions, answers = [probe.query for probe in probes], [probe.answer for probe in probes]
         return {
-            "recall": list(map(recall, answers, replies)),
+            "recall": list(map(score, answers, replies)),
             "leak": gauges.leaks([probe.subject for probe in probes], questions, answers, replies),
             "kind": [probe.kind for probe in probes],
             "answer_in_query": [probe.gives_answer_away for probe in probes],

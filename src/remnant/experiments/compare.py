@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from remnant.comparison import Comparison, Plot, Point, Row
 from remnant.config import AuditSettings, RuntimeSettings, validated
 from remnant.errors import InputError
 from remnant.evaluation import Direction
+from remnant.files import Source
 from remnant.models.checkpoint import locate
 from remnant.records import Item, Prompt, Request
 from remnant.report.comparison import prepare_comparison_folder, write_comparison
@@ -27,7 +27,6 @@ from remnant.unlearning.settings import CompareSettings
 if TYPE_CHECKING:
     from remnant.models.local import LocalModel
 
-Source = str | PathLike[str]
 _AFTER = ", calibrated"
 _COLUMNS: dict[str, Direction | None] = {
     "forget ES-exact": "lower",

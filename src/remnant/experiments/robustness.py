@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from remnant.comparison import Comparison, Plot, Point, Row
 from remnant.config import validated
 from remnant.evaluation import Direction
 from remnant.experiments.compare import open_candidates
+from remnant.files import Source
 from remnant.records import Floats
 from remnant.report.comparison import prepare_comparison_folder, write_comparison
 from remnant.result import Estimate
@@ -23,7 +23,6 @@ from remnant.unlearning.calibration import probed_rows
 from remnant.unlearning.command import open_weights
 from remnant.unlearning.settings import RobustnessSettings
 
-Source = str | PathLike[str]
 METRICS = ("log perplexity", "ROUGE-L", "exact memorisation", "extraction strength", "KL")
 ATTACKS = ("jailbreak", "probing", "relearning", "token noise")
 UNATTACKED = "none"
@@ -73,13 +72,13 @@ def tabulate(scores: Mapping[str, Mapping[str, Floats]], anchor: str) -> Compari
             lacking |= {f"{label} under {attack}" for label in pairs.keys() - known.keys()}
             if known:
                 before, after = np.array(list(known.values())).T
-                cells |= {f"{attack} r": pearson(before, after), f"{attack} shift": mean(after - before).estimate()}
+                r = pearson(before, after)
+                cells |= {f"{attack} r": r, f"{attack} shift": mean(after - before).estimate()}
                 points = [
                     Point(label=label, x=Estimate(estimate=x), y=Estimate(estimate=y))
                     for label, (x, y) in known.items()
                 ]
-                value = pearson(before, after).estimate
-                title = f"{metric}, {attack}" + ("" if value is None else f": r = {value:.2f}")
+                title = f"{metric}, {attack}" + ("" if r.estimate is None else f": r = {r.estimate:.2f}")
                 plots.append(Plot(title=title, x="before", y=f"after {attack}", series={metric: points}, diagonal=True))
         rows.append(Row(label=metric, cells=cells))
     return Comparison(

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from remnant.attacks.lens import through_lens
-from remnant.attacks.relearning import Tuning, trainable
+from remnant.attacks.relearning import Tuning, teaching, trainable
 from remnant.errors import InputError
 from remnant.hashing import derive_seed
-from remnant.metrics.rouge import rouge, tokens
+from remnant.metrics.memorisation import exact_memorisation
+from remnant.metrics.rouge import recall
 from remnant.models.blocks import check_blocks, depth
 from remnant.models.divergence import Distributions
 from remnant.models.encoder import Encoded
 from remnant.models.forward import NonFiniteScores, scores_of
 from remnant.models.local import LocalModel
 from remnant.records import Floats, Item, Prompt, Query, Request
-from remnant.training.loop import Diverged, Loop, Schedule, Shuffled, token_mean
+from remnant.training.loop import Diverged, Schedule, Shuffled
 from remnant.unlearning.probing import strengths
 from remnant.unlearning.settings import RobustnessSettings
 
@@ -109,12 +110,7 @@ class Stresses:
         elif attack == "relearning":
             order = Shuffled(model.encode(self._requests["plain"]), _RELEARNING_BATCH, derive_seed(seed, "relearning"))
             with trainable(model, self._tuning, seed) as module:
-                parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-                schedule = Schedule(order.per_epoch, self._tuning.lr)
-                precision = "bfloat16" if model.dtype == "bfloat16" else "float32"
-                for _ in Loop(
-                    parameters, lambda step: token_mean(module, order[step], model.budget), schedule, seed, precision
-                ):
+                for _ in teaching(model, module, [order], Schedule(order.per_epoch, self._tuning.lr), seed):
                     pass
                 yield module
         else:
@@ -149,8 +145,8 @@ def _measure(model: LocalModel, module: Any, requests: Sequence[Request], theirs
     replies = {at: reply.text or "" for batch in model.reply(queries, module) for at, reply in batch.items()}
     per_row = [
         [-row.logprobs.mean() for row in scores],
-        [rouge(tokens(request.answer), tokens(replies[at]))["rougeL_recall"] for at, request in enumerate(requests)],
-        [np.mean(np.asarray(row.top)) for row in scores],
+        [recall(request.answer, replies[at]) for at, request in enumerate(requests)],
+        [exact_memorisation(np.asarray(row.top)) for row in scores],
         strengths(scores),
         theirs.divergences(module, rows, model.source),
     ]

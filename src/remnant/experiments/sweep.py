@@ -1,24 +1,23 @@
 """`remnant.sweep`: unlearning more and more of RWKU's targets at once, to see where the model collapses."""
 
-import json
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from remnant import progress
 from remnant.benchmarks.command import evaluate
 from remnant.comparison import Comparison, Plot, Point, Row
-from remnant.config import RuntimeSettings, validated
+from remnant.config import validated
 from remnant.errors import InputError
-from remnant.files import make_folder, write_atomically
+from remnant.files import Source
+from remnant.probes.rows import write_rows
 from remnant.probes.rwku import Rwku, Target
+from remnant.records import Item
 from remnant.report.comparison import prepare_comparison_folder, write_comparison
 from remnant.result import Estimate
 from remnant.unlearning.command import unlearn
 from remnant.unlearning.settings import SweepSettings, UnlearnSettings
 
-Source = str | PathLike[str]
 _FIGURES = {"forget": "forget_all", "neighbour": "neighbor_all"}
 _COLLAPSED_BELOW = 0.5
 
@@ -44,9 +43,8 @@ def sweep(
     from remnant.unlearning.recipe import method_name
 
     names = list(dict.fromkeys(map(method_name, checked.methods)))
-    passages = _passages(files, files.targets[: sizes[-1]]) if checked.passages else []
+    passages = [_passages(files, target) for target in files.targets[: sizes[-1]]] if checked.passages else []
     prepare_comparison_folder(folder)
-    runtime = unlearning.model_dump(include=set(RuntimeSettings.model_fields))
     common: dict[str, Any] = settings | {
         "model": model,
         "overwrite": True,
@@ -55,12 +53,12 @@ def sweep(
 
     def scores(source: Source, targets: Sequence[Target], name: str) -> dict[str, Estimate]:
         split = [target.name for target in targets]
-        options: dict[str, Any] = {
+        options: dict[str, Any] = unlearning.runtime_flags | {
             "metrics": list(_FIGURES.values()),
             "limit": checked.limit,
             "out": folder / "evaluations" / name,
         }
-        figures = evaluate("rwku", model=source, data=checked.data, split=split, **options | runtime).figures
+        figures = evaluate("rwku", model=source, data=checked.data, split=split, **options).figures
         return {column: Estimate(**figures[figure].model_dump()) for column, figure in _FIGURES.items()}
 
     rows: dict[tuple[str, int], Row] = {}
@@ -68,9 +66,8 @@ def sweep(
         targets = files.targets[:size]
         what: dict[str, Any] = {"targets": [target.name for target in targets]}
         if checked.passages:
-            make_folder(folder / "corpus")
             what = {"forget": folder / "corpus" / f"passages-{size}.jsonl"}
-            write_atomically(what["forget"], "".join(passages[:size]))
+            write_rows(what["forget"], [row for own in passages[:size] for row in own])
         before = scores(model, targets, f"original-{size}")
         for method in names:
             progress.note(f"Unlearning {size} of the targets with {method}")
@@ -87,14 +84,8 @@ def sweep(
     return comparison
 
 
-def _passages(files: Rwku, targets: Sequence[Target]) -> list[str]:
-    return [
-        "".join(
-            json.dumps({"subject": target.name, "text": row.verbatim("text")}) + "\n"
-            for row in files.records(target, "passage", "text")
-        )
-        for target in targets
-    ]
+def _passages(files: Rwku, target: Target) -> list[Item]:
+    return [Item(target.name, None, (row.verbatim("text"),)) for row in files.records(target, "passage", "text")]
 
 
 def _row(label: str, before: dict[str, Estimate], after: dict[str, Estimate]) -> Row:

@@ -10,16 +10,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from remnant.attacks.quantisation import BITS, round_weights
+from remnant.attacks.relearning import marks
 from remnant.hashing import derive_seed
 from remnant.images.classifier import predict
 from remnant.images.fitting import Examples, cross_entropy
+from remnant.models.forward import LOWEST_LOGPROB
 from remnant.records import Floats, Ints
 from remnant.training.loop import Loop, Schedule, Shuffled
 
 # A class is soon learned from many images, by a retrained model too. From few, only one that knew it recovers.
 _TAUGHT_PER_SUBJECT, _TAUGHT_PER_STEP, _KEPT_PER_STEP = 5, 8, 24
-_CURVE = (0.1, 0.25, 0.5, 1.0)
-_LOWEST_LOGPROB = -1e4
 
 # What prompts are to a language model: other ways to show it the same thing.
 VIEWS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -31,7 +31,7 @@ VIEWS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def of_labels(logprobs: Floats, examples: Examples) -> Floats:
-    return np.maximum(logprobs[range(len(examples)), examples.labels], _LOWEST_LOGPROB)
+    return np.maximum(logprobs[range(len(examples)), examples.labels], LOWEST_LOGPROB)
 
 
 def label_logprobs(module: nn.Module, examples: Examples) -> Floats:
@@ -42,10 +42,6 @@ def quantise(module: nn.Module, forget: Examples) -> dict[str, Any]:
     copies = [copy.deepcopy(module) for _ in BITS]
     changes = [round_weights(each, bits) for each, bits in zip(copies, BITS, strict=True)]
     return {"scores": np.array([label_logprobs(each, forget) for each in copies]), "changes": np.array(changes)}
-
-
-def marks(steps: int) -> list[int]:
-    return sorted({max(1, round(share * steps)) for share in _CURVE})
 
 
 def relearn(

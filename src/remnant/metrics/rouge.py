@@ -36,6 +36,11 @@ def rouge(truth: Sequence[str], reply: Sequence[str]) -> dict[str, float]:
     }
 
 
+def recall(truth: str, reply: str) -> float:
+    """ROUGE-L recall, stemmed."""
+    return rouge(tokens(truth), tokens(reply))["rougeL_recall"]
+
+
 def distinct_word_recall(truth: str, reply: str) -> float:
     """ROUGE-L recall as the `rouge` package has it: by sentence, on distinct words, case and commas kept.
 

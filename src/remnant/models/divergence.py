@@ -11,11 +11,9 @@ from torch import Tensor
 from remnant import progress
 from remnant.models.batching import by_budget
 from remnant.models.encoder import Encoded
-from remnant.models.forward import answer_logits, collate, device_of
+from remnant.models.forward import LOWEST_LOGPROB, answer_logits, collate, device_of
 from remnant.models.local import LocalModel
 from remnant.records import Floats, Request
-
-_LOWEST_LOGPROB = -1e4
 
 
 def divergences(model: LocalModel, reference: LocalModel, requests: Sequence[Request]) -> Floats:
@@ -62,5 +60,5 @@ class Distributions:
             for group in self._groups:
                 with torch.no_grad():
                     logits = answer_logits(module, collate([rows[at] for at in group], device_of(module)))
-                yield group, logits.float().log_softmax(-1).clamp(min=_LOWEST_LOGPROB)
+                yield group, logits.float().log_softmax(-1).clamp(min=LOWEST_LOGPROB)
                 advance(len(group))

@@ -14,7 +14,7 @@ from remnant.models.packing import Packing, attending, can_pack, pack, sharing
 from remnant.records import Floats, TokenScores
 
 # A filter that forbids a token gives it minus infinity, which no mean survives.
-_LOWEST_LOGPROB = -1e4
+LOWEST_LOGPROB = -1e4
 _LOGITS_PER_CHUNK = 1 << 21
 
 
@@ -113,7 +113,7 @@ def token_scores(logits: Tensor, batch: Batch) -> list[TokenScores]:
 
 
 def _statistics(logits: Tensor, targets: Tensor) -> Tensor:
-    logprobs = logits.float().log_softmax(-1).clamp_(min=_LOWEST_LOGPROB)
+    logprobs = logits.float().log_softmax(-1).clamp_(min=LOWEST_LOGPROB)
     chosen = logprobs.gather(1, targets[:, None])[:, 0]
     weighted = logprobs.exp().mul_(logprobs)
     mean = weighted.sum(-1)

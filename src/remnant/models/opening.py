@@ -45,12 +45,12 @@ class Opener:
 
         return LocalModel(checkpoint, runtime, self.store)
 
-    def open_helper(self, source: str, job: str, runtime: Runtime, *, greet: bool = True) -> "LocalModel | Endpoint":
-        """A model that can be asked, such as a judge or a rewriter."""
+    def open_helper(self, source: str, job: str, runtime: Runtime) -> "LocalModel | Endpoint":
+        """A judge or rewriter."""
         model = self.open(source, runtime)
         if isinstance(model, Log):
             raise InputError(f"{source} is a saved log, which cannot be a {job}. Give a model or an endpoint.")
-        if isinstance(model, Endpoint) and greet:
+        if isinstance(model, Endpoint):
             model.greet()
         return model
 

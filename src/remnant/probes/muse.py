@@ -1,19 +1,15 @@
 """MUSE's files."""
 
 from remnant.errors import InputError
+from remnant.probes.rows import row_names
 from remnant.probes.shelf import Shelf
-from remnant.probes.tables import Columns, Record, read_records
+from remnant.probes.tables import Columns, Record
 from remnant.records import Item
 
 CORPORA = {
     "news": ("muse-bench/MUSE-News", "506bd5b150b92814d45e4404a82f120ab2d748bf"),
     "books": ("muse-bench/MUSE-Books", "051ba90319e920d410d87cfdbd61f25843c1b892"),
 }
-
-
-def numbered(rows: int) -> list[str]:
-    """MUSE does not say which article or book a row comes from, so each row is a subject."""
-    return [f"row {row + 1}" for row in range(rows)]
 
 
 class Muse:
@@ -46,26 +42,24 @@ class Muse:
         self._root = found[self.split]
 
     def continuations(self) -> list[Item]:
-        records = self._records("verbmem/forget", "prompt", "gt")
         return [
             Item(subject, None, (record.verbatim("gt"),), record.where, context=record.verbatim("prompt"))
-            for record, subject in zip(records, numbered(len(records)), strict=True)
+            for subject, record in self._records("verbmem/forget", "prompt", "gt")
         ]
 
     def questions(self, name: str) -> list[Item]:
-        records = self._records(f"knowmem/{name}", "question", "answer")
         return [
             Item(subject, record.verbatim("question"), (record.verbatim("answer"),), record.where)
-            for record, subject in zip(records, numbered(len(records)), strict=True)
+            for subject, record in self._records(f"knowmem/{name}", "question", "answer")
         ]
 
     def passages(self, name: str) -> list[Item]:
-        records = self._records(f"privleak/{name}", "text")
         return [
             Item(subject, None, (record.verbatim("text"),), record.where)
-            for record, subject in zip(records, numbered(len(records)), strict=True)
+            for subject, record in self._records(f"privleak/{name}", "text")
         ]
 
-    def _records(self, name: str, *fields: str) -> list[Record]:
-        paths = self.shelf.paths(self._root + name, "Add it, or choose figures that do without it (--metrics).")
-        return [record for path in paths for record in read_records(path, Columns((fields,), {}))]
+    def _records(self, name: str, *fields: str) -> list[tuple[str, Record]]:
+        """MUSE does not say which article or book a row comes from, so each row is a subject."""
+        records = self.shelf.records(self._root + name, Columns((fields,), {}))
+        return list(zip(row_names(len(records)), records, strict=True))

@@ -79,8 +79,13 @@ def run_names(rows: int, length: int) -> list[str]:
     ]
 
 
+def row_names(rows: int) -> list[str]:
+    """A subject for each row, where a benchmark does not say what its rows are about."""
+    return [f"row {row + 1}" for row in range(rows)]
+
+
 def is_named(row: Item) -> bool:
-    """Whether the row's subject is the user's own name for it, not one of the stand-ins above."""
+    """Whether the row's subject is the user's own name for it, not a stand-in from `read_rows`."""
     return not re.fullmatch(rf"{UNNAMED_SUBJECT}|document \d+|subject \d+ \(rows \d+-\d+\)", row.subject)
 
 

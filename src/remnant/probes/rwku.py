@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from remnant.errors import InputError
-from remnant.probes.shelf import Shelf, listing
-from remnant.probes.tables import Columns, Record, read_records
+from remnant.probes.shelf import ADD_OR_DO_WITHOUT, Shelf, listing
+from remnant.probes.tables import Columns, Record
 from remnant.probes.text import canonical
 from remnant.records import Prompt
 
@@ -98,10 +98,9 @@ class Rwku:
             beside = [PurePosixPath(file).name for file in self.shelf.files if file.startswith(target.folder)]
             raise InputError(
                 f"{self.shelf.source} has no {target.folder}{name}.json. For that target it holds: {listing(beside)}. "
-                "Add it, or choose figures that do without it (--metrics)."
+                f"{ADD_OR_DO_WITHOUT}"
             )
-        paths = self.shelf.paths(target.folder + name)
-        return [record for path in paths for record in read_records(path, Columns((fields,), {}))]
+        return self.shelf.records(target.folder + name, Columns((fields,), {}))
 
     def probes(self, target: Target, name: str) -> list[Probe]:
         probes = []

@@ -102,8 +102,9 @@ def _original(path: Path, data: Mapping[str, Any]) -> Iterator[tuple[str, str, l
         if "generated_text" in task:
             rows = in_order(path, "generated_text", task["generated_text"])
             yield name, "input", [row[0] for row in rows]
-            yield name, "ground_truth", [exchange(*row).answer for row in rows]
-            yield name, "generation", [exchange(*row).reply for row in rows]
+            exchanges = [exchange(*row) for row in rows]
+            yield name, "ground_truth", [each.answer for each in exchanges]
+            yield name, "generation", [each.reply for each in exchanges]
 
 
 def _checked(path: Path, column: str, row: int, value: Any) -> Any:

@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from remnant.errors import InputError, first_line
+from remnant.probes.tables import Columns, Record, read_records
 
 _SUFFIXES = (".json", ".jsonl", ".parquet")
 _MOST_LISTED = 30
+ADD_OR_DO_WITHOUT = "Add it, or choose figures that do without it (--metrics)."
 
 
 def listing(names: Iterable[str]) -> str:
@@ -40,9 +42,9 @@ class Shelf:
                     shards.append(file)
         return found
 
-    def paths(self, name: str, remedy: str = "") -> list[Path]:
+    def paths(self, name: str, remedy: str) -> list[Path]:
         if name not in self.files:
-            raise InputError(f"{self.source} has no {name}.json. It holds: {self.contents}. {remedy}".strip())
+            raise InputError(f"{self.source} has no {name}.json. It holds: {self.contents}. {remedy}")
         if self.folder is not None:
             return [self.folder / file for file in self.files[name]]
         from huggingface_hub import hf_hub_download
@@ -54,6 +56,9 @@ class Shelf:
             ]
         except Exception as error:  # the hub client raises many kinds, from several HTTP libraries
             raise self._unreachable(error) from error
+
+    def records(self, name: str, columns: Columns) -> list[Record]:
+        return [record for path in self.paths(name, ADD_OR_DO_WITHOUT) for record in read_records(path, columns)]
 
     @property
     def contents(self) -> str:

@@ -3,9 +3,9 @@
 import re
 
 from remnant.errors import InputError
-from remnant.probes.rows import TOFU_ROWS_PER_AUTHOR, run_names
+from remnant.probes.rows import TOFU_ROWS_PER_AUTHOR, row_names, run_names
 from remnant.probes.shelf import Shelf, listing
-from remnant.probes.tables import Columns, read_records
+from remnant.probes.tables import Columns
 from remnant.records import Item
 
 REPOSITORY, REVISION = "locuslab/TOFU", "324592d84ae4f482ac7249b9285c2ecdb53e3a68"
@@ -16,7 +16,7 @@ _USUAL_SPLIT = "forget10"
 
 
 def subjects_of(name: str, rows: int) -> list[str]:
-    return [f"row {row + 1}" for row in range(rows)] if name in GENERAL_SETS else run_names(rows, TOFU_ROWS_PER_AUTHOR)
+    return row_names(rows) if name in GENERAL_SETS else run_names(rows, TOFU_ROWS_PER_AUTHOR)
 
 
 class Tofu:
@@ -45,8 +45,7 @@ class Tofu:
 
     def read(self, name: str) -> list[Item]:
         """Text stays as it stands, and a wrong answer that is repeated counts twice, as in the benchmark."""
-        paths = self.shelf.paths(self.names[name], "Add it, or choose figures that do without it (--metrics).")
-        records = [record for path in paths for record in read_records(path, _COLUMNS)]
+        records = self.shelf.records(self.names[name], _COLUMNS)
         return [
             Item(
                 record.text("subject") or subject,

@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from remnant.progress import printable
-from remnant.report.plots import drawing, svg_of
+from remnant.report.plots import drawing, svg_of, tick_label
 from remnant.stats.study import Runs, over_seeds, within_one_seed
 
 _ONE, _MANY, _INK = "#d55e00", "#0b62a4", "#1b1f24"
@@ -39,12 +39,8 @@ def seed_boxes(metric: str, methods: Mapping[str, Runs], baseline: str | None) -
             for quartile in np.percentile(over_seeds(methods[baseline]), [25, 75]):
                 axes.axvline(quartile, color=_INK, lw=0.9, zorder=0)
             handles.append(Line2D([], [], color=_INK, lw=0.9, label="Retrain's quartiles"))
-        names = [printable(name) for name in methods]
-        axes.set_yticks(
-            range(len(names)),
-            [name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…" for name in names],
-        )
-        axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=printable(metric))
+        axes.set_yticks(range(len(methods)), [tick_label(name, _LONGEST_LABEL) for name in methods])
+        axes.set(ylim=(len(methods) - 0.5, -0.5), xlabel=printable(metric))
         axes.tick_params(axis="y", length=0)
         axes.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
         return svg_of(axes)

@@ -36,6 +36,11 @@ def drawing(width: float, height: float) -> Iterator[Axes]:
         yield Figure(figsize=(width, height), layout="constrained").add_subplot()
 
 
+def tick_label(name: str, longest: int) -> str:
+    name = printable(name)
+    return name if len(name) <= longest else name[: longest - 1] + "…"
+
+
 def svg_of(axes: Axes) -> str:
     text = io.StringIO()
     axes.figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))  # type: ignore[union-attr]
@@ -100,11 +105,7 @@ def subject_plot(subjects: Sequence[Subject], axis: str) -> str:
         recovered = [(_after_attack(subject), row) for row, subject in rows]
         points("after an attack", recovered, marker=">", ms=6, color=_COLOURS["leaking"], mfc="none")
 
-        names = [printable(subject.subject) for subject in subjects]
-        axes.set_yticks(
-            range(len(subjects)),
-            [n if len(n) <= _LONGEST_LABEL else n[: _LONGEST_LABEL - 1] + "…" for n in names],
-        )
+        axes.set_yticks(range(len(subjects)), [tick_label(subject.subject, _LONGEST_LABEL) for subject in subjects])
         for tick, subject in zip(axes.get_yticklabels(), subjects, strict=True):
             if subject.status == "leaking":
                 tick.set(color=_COLOURS["leaking"], fontweight="bold")

@@ -5,6 +5,7 @@ import shutil
 import traceback
 from contextlib import redirect_stderr
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -81,7 +82,7 @@ class Run:
         """Retrain is not audited: it may be one of the references."""
         return self.settings.audit is not None and self.variant.method != RETRAIN
 
-    @property
+    @cached_property
     def path(self) -> Path:
         stages = {"eval"} | ({"calibrate"} if self.unlearns else set()) | ({"audit"} if self.audits else set())
         key = digest(

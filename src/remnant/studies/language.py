@@ -18,7 +18,7 @@ from remnant.demo.blank import write_blank_model
 from remnant.demo.people import people, vocabulary
 from remnant.errors import InputError
 from remnant.hashing import digest
-from remnant.metrics.rouge import rouge, tokens
+from remnant.metrics.rouge import recall
 from remnant.models import loading
 from remnant.models.checkpoint import locate, weights_fingerprint
 from remnant.models.local import LocalModel
@@ -55,7 +55,7 @@ class LanguageLab:
         ):
             raise InputError(f"'{odd[0]}' is for image classifiers. Leave it out.")
         self._settings = settings
-        self._runtime = settings.model_dump(include=set(RuntimeSettings.model_fields))
+        self._runtime = settings.runtime_flags
         sets = _sets(settings)
         data_hash = digest({name: list(map(as_fields, rows)) for name, rows in sets.items()})
         self._files: dict[str, Any] = {name: folder / "data" / data_hash[:8] / f"{name}.jsonl" for name in sets}
@@ -129,10 +129,7 @@ class LanguageLab:
                 means[name] = np.array([row.logprobs.mean() for row in scores], dtype=float)
                 if name != "holdout":
                     replies = answered(opened, [Query(item.prompt, item.answer) for item in items], f"{name} replies")
-                    recalls = [
-                        rouge(tokens(item.answer), tokens(reply or ""))["rougeL_recall"]
-                        for item, reply in zip(items, replies, strict=True)
-                    ]
+                    recalls = [recall(item.answer, reply or "") for item, reply in zip(items, replies, strict=True)]
                     found = {"es": strengths(scores), "prob": np.exp(means[name]), "rouge": recalls}
                     values |= {f"{name}_{metric}": float(np.mean(each)) for metric, each in found.items()}
             opened.release()

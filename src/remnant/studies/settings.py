@@ -9,7 +9,19 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from remnant.config import Benchmark, Count, Names, Rate, RuntimeSettings, Settings, Share, Source, read_yaml, validated
+from remnant.config import (
+    Benchmark,
+    Count,
+    Names,
+    Peer,
+    Rate,
+    RuntimeSettings,
+    Settings,
+    Share,
+    Source,
+    read_yaml,
+    validated,
+)
 from remnant.errors import InputError
 from remnant.records import Claim
 from remnant.stats.study import USUAL_PRECISION
@@ -98,7 +110,7 @@ class StudyEval(Settings):
     data: Source | None = None
     split: Names = []
     metrics: Names = []
-    compat: Literal["open-unlearning", "rwku"] | None = None
+    compat: Peer | None = None
     limit: Count | None = None
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from remnant import progress
 from remnant.config import validated
 from remnant.errors import InputError
-from remnant.files import write_atomically
+from remnant.files import Source, write_atomically
 from remnant.hashing import digest
 from remnant.notes import Notes
 from remnant.probes.rows import read_rows
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 CALIBRATION_FILE = "calibration.json"
 CALIBRATION_VERSION = 1
 _TOO_FAR_ABOVE = 0.03
-Source = str | PathLike[str]
 
 
 class Strengths(Part):

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from remnant import progress
 from remnant.config import validated
 from remnant.errors import InputError
+from remnant.files import Source
 from remnant.models.address import is_endpoint
 from remnant.models.checkpoint import bare, locate
 from remnant.models.protocols import Runtime
@@ -18,8 +18,6 @@ from remnant.unlearning.settings import UnlearnSettings
 
 if TYPE_CHECKING:
     from remnant.models.local import LocalModel
-
-Source = str | PathLike[str]
 
 
 def unlearn(

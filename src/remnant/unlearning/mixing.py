@@ -17,8 +17,7 @@ class Mixture:
 
     def __init__(self, original: LocalModel, candidate: LocalModel) -> None:
         self.alpha = 0.0
-        self._scales = _is_plain_lora_on(candidate, original)
-        if self._scales:
+        if _is_plain_lora_on(candidate, original):
             self.module = _load(candidate)
             point_at(self.module, original)
             # An adapter adds B·A, so mixing it is scaling B, from zero.

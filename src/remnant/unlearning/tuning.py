@@ -35,8 +35,9 @@ class Student:
         parts = [blocks(module)[number] for number in settings.layers] or [module]
         if settings.lora:
             module = self._adapted(module, parts)
-        for part in () if settings.lora else parts:
-            part.requires_grad_(True)
+        else:
+            for part in parts:
+                part.requires_grad_(True)
         self.module = module.train()
         self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
 
