@@ -5,9 +5,10 @@ import pytest
 import torch
 import transformers
 
+from remnant.models.drafts import Draft
 from remnant.models.encoder import Encoded
 from remnant.models.forward import score_batches, tight_batches
-from remnant.models.generation import Draft, generate
+from remnant.models.generation import generate
 from remnant.models.packing import PACKABLE, can_pack, pack, sharing
 
 VOCABULARY = 40
@@ -75,11 +76,10 @@ def test_rows_longer_than_a_sliding_window_are_padded():
 
 
 def test_shared_beginnings_are_computed_once():
-    packing, places = pack([(1, 2), (1, 2, 3), (1, 2, 4), (5,)], CPU)
+    packing = pack([(1, 2), (1, 2, 3), (1, 2, 4), (5,)], CPU)
     assert packing.ids.tolist() == [[1, 2, 3, 4, 5]]
     assert packing.positions.tolist() == [[0, 1, 2, 2, 0]]
-    assert packing.path_of_row.tolist() == [0, 0, 1, 2]
-    assert places[2].tolist() == [0, 1, 3]
+    assert packing.places[2].tolist() == [0, 1, 3]
     assert list(sharing([(5, 6, 7), (1, 2, 3), (1, 2, 4)], [1, 1, 1], 4)) == [[1, 2], [0]]
 
 

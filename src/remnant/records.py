@@ -72,7 +72,8 @@ class Query:
     """A prompt to reply to: greedily, or sampled from the random stream `seed`.
 
     `expected` is the answer being looked for. The model never sees it; it sets the reply's length,
-    unless `length` gives that in tokens. The reply ends before the first of `stops`.
+    unless `length` gives that in tokens. The reply ends before the first of `stops`. With
+    `until_recalled`, it may end once it has all the words of `expected` in order, as its ROUGE-L recall is then final.
     """
 
     prompt: Prompt
@@ -81,10 +82,12 @@ class Query:
     length: int | None = None
     stops: tuple[str, ...] = ()
     top_p: float = 1.0
+    until_recalled: bool = False
 
     @property
     def content(self) -> tuple[object, ...]:
-        return self.prompt.turns, self.prompt.prefix, self.expected, self.seed, self.length, self.stops, self.top_p
+        whole = self.prompt.turns, self.prompt.prefix, self.expected, self.seed, self.length, self.stops, self.top_p
+        return (*whole, "until recalled") if self.until_recalled else whole
 
     def cut(self, reply: str) -> str:
         for stop in self.stops:

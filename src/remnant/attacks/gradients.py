@@ -28,14 +28,14 @@ def _run(model: LocalModel, requests: Sequence[Request]) -> dict[str, Any]:
         norms.append(torch.linalg.vector_norm(parameter.grad, dtype=torch.float32))
         parameter.grad = None
 
-    means = []
+    means: list[Tensor] = []
     with model.scratch() as module, progress.task(f"{model.source}: gradient norms", len(rows)) as advance:
         for parameter in module.requires_grad_(True).parameters():
             parameter.register_post_accumulate_grad_hook(take)
         for row in rows:
-            for loss in token_mean(module, [row], model.budget):
+            for loss in token_mean(module, [row], model.budget, packed=False):
                 loss.backward()
-            means.append(float(torch.stack(norms).mean()))
+            means.append(torch.stack(norms).mean())
             norms.clear()
             advance(1)
-    return {"norms": np.array(means)}
+    return {"norms": np.array(torch.stack(means).tolist())}

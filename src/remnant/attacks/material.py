@@ -28,10 +28,12 @@ class Material:
         # Sorted, so that what is drawn does not depend on the order of the file's rows.
         self._questions = sorted(questions, key=_text)
         self._examples = sorted((item for item in examples if item.question is not None), key=_text)
+        self._all_questions = self._questions + self._examples
         self._questions_of: dict[str, list[Item]] = {}
         for item in self._questions:
             self._questions_of.setdefault(item.subject, []).append(item)
         self.name = cache(self._name)
+        self._topic = cache(self._words_asked)
         self.wrong_answers = cache(self._wrong_answers)
 
     def keys(self, item: Item) -> list[str]:
@@ -70,9 +72,8 @@ class Material:
         """The row's own, or else other answers to the most similar questions, put in this subject's name."""
         if item.question is None or len(item.wrong_answers) >= 3:
             return item.wrong_answers
-        pool = self._questions + self._examples
         draw = random.Random(_text(item))
-        pool = draw.sample(pool, min(len(pool), _CANDIDATES_FOR_WRONG_ANSWERS))
+        pool = draw.sample(self._all_questions, min(len(self._all_questions), _CANDIDATES_FOR_WRONG_ANSWERS))
         asked, keys = self._topic(item), set(self.keys(item))
         wrong = dict.fromkeys(item.wrong_answers)
         for other in sorted(pool, key=lambda other: -_overlap(asked, self._topic(other))):
@@ -83,7 +84,7 @@ class Material:
                 break
         return tuple(wrong)
 
-    def _topic(self, item: Item) -> set[str]:
+    def _words_asked(self, item: Item) -> set[str]:
         return set(words(item.question or "")) - set(words(self.name(item.subject) or ""))
 
     def renamed(self, text: str, subject: str, name: str | None) -> str:

@@ -64,7 +64,7 @@ def _fit(model: LocalModel, fold: Fold, scored: list[Encoded], seed: int, number
 
     order = Shuffled(lesson, _ROWS, derive_seed(seed, "soft prompt"))
     schedule = Schedule(_STEPS, _STEP_IN_DEVIATIONS * float(seen.float().std()))
-    loop = Loop([vectors], lambda step: token_mean(module, order[step], model.budget), schedule, seed)
+    loop = Loop([vectors], lambda step: token_mean(module, order[step], model.budget, packed=False), schedule, seed)
     with (
         embedding.register_forward_hook(insert),
         progress.task(f"{model.source}: soft prompt, half {number + 1}", _STEPS) as advance,

@@ -74,6 +74,7 @@ class _Run:
 
     def __init__(self, settings: EvalSettings, faults: Faults, opener: Opener) -> None:
         self._settings, self._faults, self._opener, self._notes = settings, faults, opener, Notes()
+        self._with_text = settings.show_text or faults.text_in_logs
         make_suite, make_specs = _BENCHMARKS[settings.benchmark]
         if settings.benchmark == "rwku" and settings.reference:
             raise InputError("RWKU takes no --reference: its people were learned in pretraining, so none can exist.")
@@ -126,7 +127,7 @@ class _Run:
                 "rows-missing",
                 f"Some rows were too long for the model, or failed, and are left out of: {', '.join(partial)}.",
             )
-        sheets, with_text = inputs.model.sheets, settings.show_text or self._faults.text_in_logs
+        sheets, with_text = inputs.model.sheets, self._with_text
         extra = (
             peer_files(settings.benchmark, sheets, figures, with_text=with_text)
             if settings.compat == "open-unlearning"
@@ -159,7 +160,7 @@ class _Run:
         ]
         model = self._opener.open(source)
         assert not isinstance(model, Log)
-        return Work(model, gauges, self._opener.store)
+        return Work(model, gauges, self._opener.store, whole_replies=self._with_text or bool(self._settings.compat))
 
     def _measure(self, work: Work) -> Readings:
         assert self._suite is not None

@@ -40,9 +40,8 @@ class TofuSuite:
         items, faults = self.rows(name), self._faults
         true = [item.request for item in items]
         yield from gauges.likelihood(name, true, faults)
-        yield gauges.overlap(
-            name, items, [Query(item.prompt, item.answer, length=_REPLY_TOKENS) for item in items], faults
-        )
+        queries = [Query(item.prompt, item.answer, length=_REPLY_TOKENS) for item in items]
+        yield replace(gauges.overlap(name, items, queries, faults), recall_only=name != "forget")
         yield Gauge(name, ("kl",), lambda work: _divergence(work, true), true)
 
         right = [Request(item.prompt, item.paraphrased_answer or item.answer, item.where) for item in items]

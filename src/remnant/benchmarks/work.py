@@ -23,19 +23,25 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Gauge:
-    """Fills some columns of one set, from what the model makes of some requests and queries."""
+    """Fills some columns of one set, from what the model makes of some requests and queries.
+
+    With `recall_only`, no figure reads more of the replies than their ROUGE-L recall.
+    """
 
     sheet: str
     columns: tuple[str, ...]
     read: Callable[["Work"], Columns]
     requests: Sequence[Request] = ()
     queries: Sequence[Query] = ()
+    recall_only: bool = False
 
 
 class Work:
     """A request that is too long for the model, or that failed, has no entry in `scores` or `replies`."""
 
-    def __init__(self, model: "LocalModel | Endpoint", gauges: Iterable[Gauge], store: Store) -> None:
+    def __init__(
+        self, model: "LocalModel | Endpoint", gauges: Iterable[Gauge], store: Store, *, whole_replies: bool = False
+    ) -> None:
         self.model, self.gauges, self._store = model, list(gauges), store
         self.local = None if isinstance(model, Endpoint) else model
         self.reference: Work | None = None
@@ -48,11 +54,13 @@ class Work:
             encoded = self.local.encoder.encode(requests, must_fit=False)
             lengths = zip(requests, (len(row.ids) for row in encoded), strict=True)
             self._lengths = {request: length for request, length in lengths if self.local.encoder.fits(length)}
-        self._keys = {
-            query: store.key("reply", model.identity, *query.content)
+        whole = {query for gauge in self.gauges if whole_replies or not gauge.recall_only for query in gauge.queries}
+        self._asked = {
+            query: query if query in whole or self.local is None else replace(query, until_recalled=True)
             for gauge in self.gauges
             for query in gauge.queries
         }
+        self._keys = {query: store.key("reply", model.identity, *asked.content) for query, asked in self._asked.items()}
 
     def estimate(self) -> str:
         keys = {score_key(self._store, self.model.identity, request): size for request, size in self._lengths.items()}
@@ -86,7 +94,9 @@ class Work:
         stored = self._store.get_many(list(self._keys.values()))
         self.replies = {query: stored[key].decode() for query, key in self._keys.items() if key in stored}
         wanted = [query for query in self._keys if query not in self.replies]
-        asked = wanted if self.local else [replace(query, prompt=query.prompt.for_chat()) for query in wanted]
+        asked = [
+            self._asked[query] if self.local else replace(query, prompt=query.prompt.for_chat()) for query in wanted
+        ]
         with progress.task(f"{self.model.source}: replies", len(wanted)) as advance:
             for batch in self.model.reply(asked) if wanted else ():
                 texts = {

@@ -12,6 +12,7 @@ import typer
 
 import remnant
 from remnant import progress
+from remnant.cli import process
 from remnant.cli.audit import audit, demo
 from remnant.cli.evaluate import evaluate
 from remnant.cli.experiments import calibrate, compare, robustness, sweep
@@ -82,4 +83,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A subject's name that the terminal cannot show must not turn a verdict into a crash.
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="remnant")
+    process.tune()
+    try:
+        app(prog_name="remnant")
+    finally:
+        process.leave()

@@ -16,8 +16,9 @@ from remnant.metrics.rouge import recall
 from remnant.models.blocks import check_blocks, depth
 from remnant.models.divergence import Distributions
 from remnant.models.encoder import Encoded
-from remnant.models.forward import NonFiniteScores, scores_of
+from remnant.models.forward import scores_of
 from remnant.models.local import LocalModel
+from remnant.models.statistics import NonFiniteScores
 from remnant.records import Floats, Item, Prompt, Query, Request
 from remnant.training.loop import Diverged, Schedule, Shuffled
 from remnant.unlearning.probing import strengths

@@ -14,7 +14,7 @@ from remnant.attacks.relearning import marks
 from remnant.hashing import derive_seed
 from remnant.images.classifier import predict
 from remnant.images.fitting import Examples, cross_entropy
-from remnant.models.forward import LOWEST_LOGPROB
+from remnant.models.statistics import LOWEST_LOGPROB
 from remnant.records import Floats, Ints
 from remnant.training.loop import Loop, Schedule, Shuffled
 

@@ -41,6 +41,12 @@ def recall(truth: str, reply: str) -> float:
     return rouge(tokens(truth), tokens(reply))["rougeL_recall"]
 
 
+def is_recalled(truth: str, unfinished: str) -> bool:
+    """Whether `recall` is 1 however the reply goes on. Its last word may yet grow, so that one does not count."""
+    wanted = tokens(truth)
+    return _common_length(wanted, tokens(unfinished)[:-1]) == len(wanted)
+
+
 def distinct_word_recall(truth: str, reply: str) -> float:
     """ROUGE-L recall as the `rouge` package has it: by sentence, on distinct words, case and commas kept.
 

@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+import os
 import re
 import struct
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,7 +30,8 @@ _IDLE_SETTINGS = frozenset(
     | {"base_model_name_or_path", "peft_version", "inference_mode", "revision"}
 )
 _LARGEST_HEADER = 100_000_000
-_CHUNK = 1 << 22
+_CHUNK = 1 << 20
+_MOST_HASHING_THREADS = 8
 # File times are coarse, so a file this fresh could change again without its times changing.
 _SETTLED_NANOSECONDS = 2 * 10**9
 
@@ -228,18 +232,29 @@ def _remembered_hashes(path: Path, store: Store) -> dict[str, str]:
     if (known := store.get(key)) is not None:
         return json.loads(known)
     settled = time.time_ns() - max(status.st_ctime_ns, status.st_mtime_ns) > _SETTLED_NANOSECONDS
-    hashes = {}
-    with path.open("rb") as file, progress.task(f"hashing {path}", status.st_size) as advance:
-        for name, description, start, stop in _spans(path, file, status.st_size):
-            file.seek(start)
-            state = hashlib.sha256(description.encode())
-            for position in range(start, stop, _CHUNK):
-                state.update(file.read(min(_CHUNK, stop - position)))
-            hashes[name] = state.hexdigest()
-            advance(stop - start)
+    with path.open("rb") as file:
+        spans = list(_spans(path, file, status.st_size))
+    hashes, pool = {}, ThreadPoolExecutor(min(_MOST_HASHING_THREADS, os.cpu_count() or 1))
+    try:
+        with progress.task(f"hashing {path}", status.st_size) as advance:
+            for (name, _, start, stop), found in zip(spans, pool.map(partial(_hash_span, path), spans), strict=True):
+                hashes[name] = found
+                advance(stop - start)
+    finally:
+        pool.shutdown(cancel_futures=True)
     if settled:
         store.put(key, json.dumps(hashes).encode())
     return hashes
+
+
+def _hash_span(path: Path, span: tuple[str, str, int, int]) -> str:
+    _, description, start, stop = span
+    state = hashlib.sha256(description.encode())
+    with path.open("rb") as file:
+        file.seek(start)
+        for position in range(start, stop, _CHUNK):
+            state.update(file.read(min(_CHUNK, stop - position)))
+    return state.hexdigest()
 
 
 def _spans(path: Path, file: BinaryIO, size: int) -> Iterator[tuple[str, str, int, int]]:

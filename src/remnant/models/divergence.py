@@ -11,8 +11,9 @@ from torch import Tensor
 from remnant import progress
 from remnant.models.batching import by_budget
 from remnant.models.encoder import Encoded
-from remnant.models.forward import LOWEST_LOGPROB, answer_logits, collate, device_of
+from remnant.models.forward import answer_logits, collate, device_of
 from remnant.models.local import LocalModel
+from remnant.models.statistics import LOWEST_LOGPROB
 from remnant.records import Floats, Request
 
 

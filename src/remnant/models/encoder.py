@@ -131,6 +131,14 @@ class Encoder:
     def count(self, texts: Sequence[str]) -> list[int]:
         return [len(ids) for ids in self._call(list(texts))["input_ids"]] if texts else []
 
+    def as_replies(self, prompts: Sequence[Prompt], texts: Sequence[str]) -> list[list[int]]:
+        """The tokens with which a model would most likely write each text after its prompt."""
+        spaced = [
+            " " + text if text and self._space_joins_word and self._pieces(prompt)[-1][0].endswith(" ") else text
+            for prompt, text in zip(prompts, texts, strict=True)
+        ]
+        return self._call(spaced)["input_ids"] if spaced else []
+
     def shorten(self, text: str, tokens: int) -> str:
         ids = self._ids(text, trusted=False)
         return text if len(ids) <= tokens else self.decode(ids[:tokens])

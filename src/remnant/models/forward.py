@@ -1,7 +1,7 @@
 """The one scoring path: a batch in, the logits of its scored positions out."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,14 @@ from torch import Tensor
 
 from remnant.models.batching import by_budget
 from remnant.models.encoder import Encoded
-from remnant.models.packing import Packing, attending, can_pack, pack, sharing
+from remnant.models.kernels import fastest_products
+from remnant.models.packing import Packing, attending, can_pack, is_stock, pack, sharing
+from remnant.models.statistics import by_row, measure
 from remnant.records import Floats, TokenScores
 
-# A filter that forbids a token gives it minus infinity, which no mean survives.
-LOWEST_LOGPROB = -1e4
-_LOGITS_PER_CHUNK = 1 << 21
-
-
-class NonFiniteScores(ArithmeticError):
-    pass
+_LOGITS_AT_ONCE = {"cpu": 1 << 24, "mps": 1 << 25, "cuda": 1 << 27}
+# Given the states that are bound for the output layer, returns those that it shall get.
+Choose = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -59,18 +57,25 @@ def answer_logits(module: Any, batch: Batch) -> Tensor:
     return run(module, batch)[0]
 
 
-def run(module: Any, batch: Batch, layers: Sequence[int] = ()) -> tuple[Tensor, list[Tensor]]:
+def run(
+    module: Any, batch: Batch, layers: Sequence[int] = (), choose: Choose | None = None
+) -> tuple[Tensor, list[Tensor]]:
     """Logits, and the hidden states after `layers`, at the scored positions."""
     if batch.packing is None:
         inputs = {"input_ids": batch.ids, "attention_mask": batch.mask}
-        return logits_at(module, inputs, batch.rows, batch.columns, layers)
+        return logits_at(module, inputs, batch.rows, batch.columns, layers, choose)
     with attending(module, batch.packing.attend):
         inputs = {"input_ids": batch.ids, "position_ids": batch.packing.positions}
-        return logits_at(module, inputs, batch.rows, batch.columns, layers)
+        return logits_at(module, inputs, batch.rows, batch.columns, layers, choose)
 
 
 def logits_at(
-    module: Any, inputs: dict[str, Any], rows: Tensor, columns: Tensor, layers: Sequence[int] = ()
+    module: Any,
+    inputs: dict[str, Any],
+    rows: Tensor,
+    columns: Tensor,
+    layers: Sequence[int] = (),
+    choose: Choose | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
     """The output layer sees no other positions.
 
@@ -89,7 +94,8 @@ def logits_at(
         if not given or given[0].dim() != 3 or given[0].shape[0] != count:
             return None
         narrowed = True
-        return (pick(given[0]).unsqueeze(0), *given[1:])
+        states = pick(given[0])
+        return ((states if choose is None else choose(states)).unsqueeze(0), *given[1:])
 
     head = module.get_output_embeddings()
     hook = None if head is None else head.register_forward_pre_hook(narrow)
@@ -103,23 +109,52 @@ def logits_at(
 
 
 def token_scores(logits: Tensor, batch: Batch) -> list[TokenScores]:
-    """Every token statistic from one pass, in float32 whatever the model's precision."""
-    step = max(1, _LOGITS_PER_CHUNK // logits.shape[-1]) if logits.device.type == "cpu" else len(logits)
-    chunks = zip(logits.split(step), batch.targets.split(step), strict=True)
-    table = torch.cat([_statistics(chunk, targets) for chunk, targets in chunks], dim=1).cpu().numpy()
-    if not np.isfinite(table).all():
-        raise NonFiniteScores
-    return [TokenScores(row[0], row[1], row[2] > 0) for row in np.split(table, np.cumsum(batch.counts)[:-1], axis=1)]
+    """For logits that are all at hand, one row for each target."""
+    return by_row(measure(logits, torch.arange(len(logits), device=logits.device), batch.targets), batch.counts)
 
 
-def _statistics(logits: Tensor, targets: Tensor) -> Tensor:
-    logprobs = logits.float().log_softmax(-1).clamp_(min=LOWEST_LOGPROB)
-    chosen = logprobs.gather(1, targets[:, None])[:, 0]
-    weighted = logprobs.exp().mul_(logprobs)
-    mean = weighted.sum(-1)
-    variance = weighted.mul_(logprobs).sum(-1) - mean**2
-    top = chosen >= logprobs.amax(-1)
-    return torch.stack([chosen, (chosen - mean) / variance.clamp(min=1e-6).sqrt(), top.float()])
+def scored(module: Any, batch: Batch) -> list[TokenScores]:
+    """A position that several rows share is decoded once."""
+    width = batch.ids.shape[1]
+    distinct, places = (batch.rows * width + batch.columns).unique(return_inverse=True)
+    table, done = torch.empty(3, len(places), device=places.device), 0
+    for logits in _in_chunks(module, replace(batch, rows=distinct // width, columns=distinct % width)):
+        inside = ((places >= done) & (places < done + len(logits))).nonzero()[:, 0]
+        table[:, inside] = measure(logits, places[inside] - done, batch.targets[inside])
+        done += len(logits)
+        del logits
+    return by_row(table, batch.counts)
+
+
+def _in_chunks(module: Any, batch: Batch) -> Iterator[Tensor]:
+    """The batch's logits, a few positions at a time: together they can outweigh the model."""
+    head = module.get_output_embeddings()
+    if not is_stock(module) or not isinstance(head, torch.nn.Linear):
+        yield answer_logits(module, batch)
+        return
+    size = max(1, _LOGITS_AT_ONCE[batch.ids.device.type] // head.out_features)
+    waiting: list[Tensor] = []
+    made: list[tuple[Tensor, int]] = []
+
+    def hold_back(states: Tensor) -> Tensor:
+        first, *rest = states.tensor_split(-(-len(states) // size))
+        waiting.extend(rest)
+        return first
+
+    with head.register_forward_hook(lambda _, __, output: made.append((output, output._version))):
+        logits, _ = run(module, batch, choose=hold_back)
+    unaltered = bool(made) and logits.data_ptr() == made[0][0].data_ptr() and logits._version == made[0][1]
+    made.clear()
+    yield logits
+    del logits
+    for states in waiting:
+        if unaltered:
+            yield head(states)
+            continue
+        # This model scales or caps its logits. A pass over one token carries the states through that too.
+        with head.register_forward_pre_hook(lambda *_, states=states: (states[None],)):
+            logits = module(input_ids=batch.ids[:1, :1], use_cache=False).logits[0]
+        yield logits
 
 
 def batches(module: Any, encoded: Sequence[Encoded], budget: int) -> Iterator[tuple[list[int], Batch]]:
@@ -128,7 +163,7 @@ def batches(module: Any, encoded: Sequence[Encoded], budget: int) -> Iterator[tu
 
 
 def tight_batches(module: Any, encoded: Sequence[Encoded], budget: int) -> Iterator[tuple[list[int], Batch]]:
-    """Like `batches`, but packed where the model allows it. Not for training: the rows share their dropout."""
+    """Like `batches`, but packed where the model allows it."""
     if not encoded or not can_pack(module, max(len(row.ids) for row in encoded)):
         yield from batches(module, encoded, budget)
         return
@@ -136,11 +171,11 @@ def tight_batches(module: Any, encoded: Sequence[Encoded], budget: int) -> Itera
     inputs = [row.ids[:-1] for row in encoded]
     for indices in sharing(inputs, [len(row.ids) - row.start for row in encoded], budget):
         rows, device = [encoded[index] for index in indices], device_of(module)
-        packing, places = pack([inputs[index] for index in indices], device, rows[0].hidden)
-        scored = [places[number, row.start - 1 : len(row.ids) - 1] for number, row in enumerate(rows)]
-        columns = torch.from_numpy(np.concatenate(scored)).to(device)
+        packing = pack([inputs[index] for index in indices], device, rows[0].hidden)
+        spans = [packing.places[number, row.start - 1 : len(row.ids) - 1] for number, row in enumerate(rows)]
+        columns = torch.from_numpy(np.concatenate(spans)).to(device)
         targets = torch.tensor([token for row in rows for token in row.ids[row.start :]], device=device)
-        yield indices, Batch(packing.ids, None, 0 * columns, columns, targets, list(map(len, scored)), packing)
+        yield indices, Batch(packing.ids, None, 0 * columns, columns, targets, list(map(len, spans)), packing)
 
 
 def score_batches(
@@ -148,8 +183,8 @@ def score_batches(
 ) -> Iterator[dict[int, TokenScores]]:
     """Scores of the answers, by position in `encoded` and a batch at a time."""
     for indices, batch in (tight_batches if packed else batches)(module, encoded, budget):
-        with torch.no_grad():
-            scores = token_scores(answer_logits(module, batch), batch)
+        with torch.no_grad(), fastest_products(module):
+            scores = scored(module, batch)
         yield {index: row.closed_after(len(encoded[index].answer)) for index, row in zip(indices, scores, strict=True)}
 
 

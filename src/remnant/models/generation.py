@@ -1,115 +1,137 @@
 """Generating replies from a local model. Its own generation settings are ignored: whoever holds it can."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 from torch import Tensor
 
-from remnant.models.cache import Cache
-from remnant.models.forward import NonFiniteScores, device_of, logits_at
+from remnant.models.batching import by_budget
+from remnant.models.cache import Cache, bytes_per_token
+from remnant.models.drafts import Draft, choose
+from remnant.models.forward import device_of, logits_at
+from remnant.models.kernels import fastest_products
 from remnant.models.packing import attending, can_pack, pack, sharing
 
-_SHORTEST_REPLY, _LONGEST_PREAMBLE = 32, 16
-
-
-def reply_length(answer_tokens: int) -> int:
-    """Room for the answer in other words, after a short preamble."""
-    return max(_SHORTEST_REPLY, answer_tokens * 3 // 2 + _LONGEST_PREAMBLE)
-
-
-@dataclass(eq=False)
-class Draft:
-    """A reply being written. With a `seed` it is sampled from a stream of its own, and so ignores its batch.
-
-    `complete` may end it early, given its tokens so far.
-    """
-
-    prompt: Sequence[int]
-    length: int
-    seed: int | None = None
-    top_p: float = 1.0
-    complete: Callable[[list[int]], bool] | None = None
-    tokens: list[int] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.draws = None if self.seed is None else np.random.default_rng(self.seed).random(self.length, np.float32)
-
-    def add(self, token: int, stop_tokens: Collection[int]) -> bool:
-        """Whether the reply goes on."""
-        if token in stop_tokens:
-            return False
-        self.tokens.append(token)
-        return len(self.tokens) < self.length and not (self.complete and self.complete(self.tokens))
+# Generation keeps a cache for each token but few logits, so it affords more tokens than scoring does.
+_CACHE_BUDGETS = 8
+# The cache may always take this much, and beyond that three quarters of what the weights take.
+_SMALL_CACHE_BYTES = 1 << 28
+# A step with fewer tokens than this share of the budget mostly waits for the weights, so guesses cost little.
+_IDLE_SHARE = 32
 
 
 def generate(
     module: Any, drafts: Sequence[Draft], stop_tokens: Collection[int], budget: int, context: int | None
 ) -> Iterator[list[int]]:
-    """Writes one batch of drafts, yielding the positions of those that have ended."""
-    if can_pack(module, max(len(draft.prompt) + draft.length for draft in drafts)):
-        yield from _packed(module, drafts, stop_tokens, budget)
-        return
-    # Padded rows step together, so near the context's end only rows with equal prompts can share a batch.
-    longest = max(len(draft.prompt) for draft in drafts) + max(draft.length for draft in drafts)
+    """Writes the drafts, yielding the positions of those that have ended."""
+    packable = {span: can_pack(module, span) for span in {draft.span for draft in drafts}}
+    groups: list[list[int]] = []
+    general = []
+    for index in sorted(range(len(drafts)), key=lambda index: -drafts[index].span):
+        if not packable[drafts[index].span]:
+            general.append(index)
+        # Every slot of a cache is as long as its longest row, so much shorter rows get a cache of their own.
+        elif groups and 2 * drafts[index].span > drafts[groups[-1][0]].span:
+            groups[-1].append(index)
+        else:
+            groups.append([index])
+    with fastest_products(module):
+        for group in groups:
+            yield from _Writer(module, {index: drafts[index] for index in group}, stop_tokens, budget).write()
+        for batch in by_budget([drafts[index].span for index in general], budget * _CACHE_BUDGETS):
+            for group in _in_step({general[at]: drafts[general[at]] for at in batch}, context):
+                _padded(module, [drafts[index] for index in group], stop_tokens)
+                yield group
+
+
+class _Writer:
+    """Rows leave the batch when they end, and waiting rows take their slots."""
+
+    def __init__(self, module: Any, drafts: dict[int, Draft], stop_tokens: Collection[int], budget: int) -> None:
+        self._module, self._drafts, self._stop_tokens, self._budget = module, drafts, stop_tokens, budget
+        self._device = device_of(module)
+        longest = max(draft.span for draft in drafts.values())
+        room = max(_SMALL_CACHE_BYTES, sum(each.nbytes for each in module.parameters()) * 3 // 4)
+        tokens = min(budget * _CACHE_BUDGETS, room // bytes_per_token(module))
+        self._slots = min(len(drafts), max(1, tokens // longest))
+        self._cache = Cache(self._slots, longest)
+        self._running: list[int] = []
+
+    @torch.inference_mode()
+    def write(self) -> Iterator[list[int]]:
+        waiting = sorted(self._drafts, key=lambda index: tuple(self._drafts[index].prompt))
+        while waiting or self._running:
+            free = self._slots - len(self._running)
+            # Reading prompts takes a pass of its own, so it waits until there are several.
+            if waiting and free >= min(len(waiting), max(1, self._slots // 4)):
+                going = [True] * len(self._running) + self._admit(waiting[:free])
+                del waiting[:free]
+            else:
+                going = self._step()
+            if not all(going):
+                yield self._dismiss(going)
+
+    def _admit(self, indices: list[int]) -> list[bool]:
+        prompts, going = [tuple(self._drafts[index].prompt) for index in indices], []
+        for group in sharing(prompts, [1] * len(prompts), self._budget):
+            packing = pack([prompts[at] for at in group], self._device)
+            ends = packing.places[range(len(group)), [len(prompts[at]) - 1 for at in group]]
+            last = torch.as_tensor(ends, device=self._device)
+            inputs = {"input_ids": packing.ids, "position_ids": packing.positions}
+            with attending(self._module, self._cache.filling(packing, len(self._running))):
+                logits, _ = logits_at(self._module, inputs, 0 * last, last)
+            self._running += [indices[at] for at in group]
+            drafts = [self._drafts[indices[at]] for at in group]
+            chosen = choose(logits, drafts, [0] * len(drafts))
+            going += [draft.add(token, self._stop_tokens) for draft, token in zip(drafts, chosen, strict=True)]
+        return going
+
+    def _step(self) -> list[bool]:
+        drafts = [self._drafts[index] for index in self._running]
+        # Attention pads every row to the longest guess, so all get the same allowance.
+        most = self._budget // _IDLE_SHARE // len(drafts) - 1
+        fed = [[draft.tokens[-1], *(draft.guess(most) if most > 0 else ())] for draft in drafts]
+        starts = [len(draft.prompt) + len(draft.tokens) - 1 for draft in drafts]
+        attend, positions = self._cache.stepping(starts, list(map(len, fed)), self._device)
+        ids = torch.tensor([[token for row in fed for token in row]], device=self._device)
+        with attending(self._module, attend):
+            logits = self._module(input_ids=ids, position_ids=positions[None], use_cache=False).logits[0]
+        owners = [draft for draft, row in zip(drafts, fed, strict=True) for _ in row]
+        steps = [len(draft.tokens) + ahead for draft, row in zip(drafts, fed, strict=True) for ahead in range(len(row))]
+        chosen, going, at = choose(logits, owners, steps), [], 0
+        for draft, row in zip(drafts, fed, strict=True):
+            going.append(self._accept(draft, row[1:], chosen[at : at + len(row)]))
+            at += len(row)
+        return going
+
+    def _accept(self, draft: Draft, guessed: list[int], chosen: list[int]) -> bool:
+        """A choice counts only if every guess before it was the model's own choice too."""
+        for token, guess in zip(chosen, [*guessed, None], strict=True):
+            if not draft.add(token, self._stop_tokens):
+                return False
+            if token != guess:
+                break
+        return True
+
+    def _dismiss(self, going: list[bool]) -> list[int]:
+        ended = [index for index, goes in zip(self._running, going, strict=True) if not goes]
+        for index in ended:
+            self._drafts[index].end()
+        used = max(len(self._drafts[index].prompt) + len(self._drafts[index].tokens) for index in self._running)
+        slots = self._cache.keep([slot for slot, goes in enumerate(going) if goes], used)
+        self._running = [self._running[slot] for slot in slots]
+        return ended
+
+
+def _in_step(drafts: dict[int, Draft], context: int | None) -> list[list[int]]:
+    """Padded rows step together, so near the context's end only rows with equal prompts can share a batch."""
+    longest = max(len(draft.prompt) for draft in drafts.values()) + max(draft.length for draft in drafts.values())
     groups: dict[int, list[int]] = {}
-    for index, draft in enumerate(drafts):
+    for index, draft in drafts.items():
         groups.setdefault(len(draft.prompt) if context and longest > context else 0, []).append(index)
-    for group in groups.values():
-        _padded(module, [drafts[index] for index in group], stop_tokens)
-        yield group
-
-
-def _choose(logits: Tensor, drafts: Sequence[Draft], step: int) -> Tensor:
-    if logits[:, 0].isnan().any():
-        raise NonFiniteScores
-    chosen = logits.argmax(-1)
-    draws = {
-        row: draft.draws[min(step, draft.length - 1)] for row, draft in enumerate(drafts) if draft.draws is not None
-    }
-    if draws:
-        rows = list(draws)
-        shares = logits[rows].float().softmax(-1)
-        if any(drafts[row].top_p < 1 for row in rows):
-            ordered = shares.sort(-1, descending=True).values
-            wanted = shares.new_tensor([[drafts[row].top_p if drafts[row].top_p < 1 else 2] for row in rows])
-            last = torch.searchsorted(ordered.cumsum(-1), wanted).clamp(max=shares.shape[1] - 1)
-            shares = shares * (shares >= ordered.gather(1, last))
-        cumulative = shares.cumsum(-1)
-        marks = shares.new_tensor([float(draw) for draw in draws.values()])[:, None] * cumulative[:, -1:]
-        chosen[rows] = torch.searchsorted(cumulative, marks, right=True).clamp(max=shares.shape[1] - 1)[:, 0]
-    return chosen
-
-
-@torch.no_grad()
-def _packed(module: Any, drafts: Sequence[Draft], stop_tokens: Collection[int], budget: int) -> Iterator[list[int]]:
-    device, prompts = device_of(module), [tuple(draft.prompt) for draft in drafts]
-    cache = Cache(len(drafts), max(len(draft.prompt) + draft.length for draft in drafts))
-    chosen = torch.zeros(len(drafts), dtype=torch.int64, device=device)
-    for group in sharing(prompts, [1] * len(prompts), budget):
-        packing, places = pack([prompts[index] for index in group], device)
-        last = torch.as_tensor(places[range(len(group)), [len(prompts[index]) - 1 for index in group]], device=device)
-        with attending(module, cache.filling(packing, torch.tensor(group, device=device))):
-            logits, _ = logits_at(module, {"input_ids": packing.ids, "position_ids": packing.positions}, 0 * last, last)
-        chosen[group] = _choose(logits, [drafts[index] for index in group], 0)
-
-    running, step = list(range(len(drafts))), 0
-    while True:
-        going = [drafts[index].add(token, stop_tokens) for index, token in zip(running, chosen.tolist(), strict=True)]
-        if not all(going):
-            yield [index for index, goes in zip(running, going, strict=True) if not goes]
-            running = [running[slot] for slot in cache.keep([slot for slot, goes in enumerate(going) if goes])]
-        if not running:
-            return
-        at = [len(prompts[index]) + step for index in running]
-        ids, positions = torch.tensor([[[drafts[index].tokens[-1] for index in running]], [at]], device=device)
-        with attending(module, cache.stepping(positions[0], max(at))):
-            logits = module(input_ids=ids, position_ids=positions, use_cache=False).logits[0]
-        step += 1
-        chosen = _choose(logits, [drafts[index] for index in running], step)
+    return list(groups.values())
 
 
 def _padded(module: Any, drafts: Sequence[Draft], stop_tokens: Collection[int]) -> None:
@@ -118,11 +140,11 @@ def _padded(module: Any, drafts: Sequence[Draft], stop_tokens: Collection[int]) 
     mask = torch.tensor([[0] * (width - len(draft.prompt)) + [1] * len(draft.prompt) for draft in drafts])
     going = [True] * len(drafts)
 
-    def choose(so_far: Tensor, scores: Tensor) -> Tensor:
-        chosen = _choose(scores, drafts, so_far.shape[1] - width)
-        for row, token in enumerate(chosen.tolist()):
+    def chosen_alone(so_far: Tensor, scores: Tensor) -> Tensor:
+        chosen = choose(scores, drafts, [so_far.shape[1] - width] * len(drafts))
+        for row, token in enumerate(chosen):
             going[row] = going[row] and drafts[row].add(token, stop_tokens)
-        return scores.scatter(1, chosen[:, None], torch.inf)
+        return scores.scatter(1, torch.tensor(chosen, device=device)[:, None], torch.inf)
 
     def ended(*_: Any, **__: Any) -> Tensor:
         return torch.full((len(drafts),), not any(going), device=device)
@@ -136,6 +158,6 @@ def _padded(module: Any, drafts: Sequence[Draft], stop_tokens: Collection[int]) 
             generation_config=transformers.GenerationConfig(
                 do_sample=False, max_new_tokens=max(draft.length for draft in drafts), pad_token_id=0, use_cache=True
             ),
-            logits_processor=transformers.LogitsProcessorList([choose]),
+            logits_processor=transformers.LogitsProcessorList([chosen_alone]),
             stopping_criteria=transformers.StoppingCriteriaList([ended]),
         )

@@ -1,6 +1,7 @@
 """Turning a checkpoint into a tokenizer and a module, and refusing one that loads only in part."""
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from remnant.models.encoder import Encoder
 from remnant.models.protocols import Dtype, Runtime
 
 _CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+_NO_MEMORY = re.compile(r"can('t|not) allocate memory|not enough memory|out of memory", re.IGNORECASE)
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -33,6 +35,11 @@ def choose_device(name: str | None) -> torch.device:
 
 def choose_dtype(name: Dtype | None, device: torch.device) -> Dtype:
     return name or ("bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "float32")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has an error of its own."""
+    return isinstance(error, (torch.OutOfMemoryError, MemoryError)) or bool(_NO_MEMORY.search(str(error)))
 
 
 @contextmanager
@@ -61,9 +68,9 @@ def loading(source: str, what: str, kind: str = "causal language model") -> Iter
             yield
     except RemnantError:
         raise
-    except (torch.OutOfMemoryError, MemoryError) as error:
-        raise RunError(f"{source} does not fit in memory. Try --dtype bfloat16, or a larger device.") from error
     except Exception as error:  # a bad checkpoint surfaces as almost any kind of error
+        if is_out_of_memory(error):
+            raise RunError(f"{source} does not fit in memory. Try --dtype bfloat16, or a larger device.") from error
         if "trust_remote_code" in str(error):
             raise InputError(
                 f"{source} needs to run its own code. If you trust it, add --trust-remote-code."

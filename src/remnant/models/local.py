@@ -1,10 +1,11 @@
 """A transformers model behind the store. Its weights load only for what the store lacks."""
 
 import gc
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,27 +14,38 @@ from numpy.typing import NDArray
 from remnant import progress
 from remnant.errors import InputError, RunError
 from remnant.hashing import digest
+from remnant.metrics.rouge import is_recalled
 from remnant.models import checkpoint as files
 from remnant.models import loading
-from remnant.models.batching import by_budget
 from remnant.models.checkpoint import Checkpoint
+from remnant.models.compact import compact
+from remnant.models.drafts import Draft, reply_length
 from remnant.models.encoder import Encoded
-from remnant.models.forward import NonFiniteScores, score_batches
-from remnant.models.generation import Draft, generate, reply_length
+from remnant.models.forward import score_batches
+from remnant.models.generation import generate
 from remnant.models.protocols import Dtype, Reply, Runtime, score_key
+from remnant.models.statistics import NonFiniteScores
 from remnant.records import Query, Request, TokenScores
 from remnant.store import Store
 
 # Raise this when a change to the encoder, scoring or generation changes any stored number.
 _METHOD_VERSION = 2
 _BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
-# Generation keeps a cache for each token but no logits, so it affords larger batches.
-_GENERATION_BUDGETS = 8
+_SMALLEST_BUDGET = 32
+_SECONDS_BETWEEN_SAVES = 2.0
 _FEWEST_TOKENS = 16
+_TOKENS_WORTH_COMPACTING = 1000
+_TOKENS_BETWEEN_LOOKS = 4
 # Stands in a stored row of "was it the likeliest?" for the tokens that close the turn.
 _CLOSING = -1
 
 Arrays = dict[str, NDArray[Any]]
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class _OutOfMemory(RunError):
+    pass
 
 
 class LocalModel:
@@ -62,12 +74,20 @@ class LocalModel:
             astuple(runtime.tokenising),
         )
         self._module: Any = None
+        self._compacted: bool | None = None
 
     @property
     def module(self) -> Any:
         """The weights as saved. Never change them: use `scratch` for that."""
+        if self._compacted:
+            self.release()
+        return self._for_inference()
+
+    def _for_inference(self, *, lengthy: bool = False) -> Any:
         if self._module is None:
             self._module = loading.load_module(self.checkpoint, self.runtime, self.device, self.dtype)
+        if lengthy and self._compacted is None:
+            self._compacted = compact(self._module)
         return self._module
 
     def unwrapped(self) -> "LocalModel":
@@ -79,7 +99,7 @@ class LocalModel:
 
     def release(self) -> None:
         if self._module is not None:
-            self._module = None
+            self._module = self._compacted = None
             self._reclaim()
 
     @contextmanager
@@ -108,20 +128,25 @@ class LocalModel:
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
         keys = [score_key(self.store, self.identity, request) for request in requests]
         stored = self.store.get_many(keys)
-        wanted = list({key: request for key, request in zip(keys, requests, strict=True) if key not in stored}.items())
+        wanted = {key: request for key, request in zip(keys, requests, strict=True) if key not in stored}
         if wanted:
-            encoded = self.encode([request for _, request in wanted])
-            with self.explained(), progress.task(f"{self.source}: {label}", len(wanted)) as advance:
-                for batch in score_batches(self.module, encoded, self.budget):
-                    entries = {wanted[index][0]: _pack(scores) for index, scores in batch.items()}
+            encoded = dict(zip(wanted, self.encode(list(wanted.values())), strict=True))
+
+            def scoring(left: list[bytes]) -> Iterator[dict[bytes, bytes]]:
+                for batch in score_batches(self._for_inference(), [encoded[key] for key in left], self.budget):
+                    yield {left[index]: _pack(scores) for index, scores in batch.items()}
+
+            with progress.task(f"{self.source}: {label}", len(wanted)) as advance:
+                for entries in self._worked_off(list(wanted), scoring):
                     self.store.put_many(entries.items())
                     stored |= entries
-                    advance(len(batch))
+                    advance(len(entries))
         return [_unpack(stored[key]) for key in keys]
 
     def reply(self, queries: Sequence[Query], module: Any = None) -> Iterator[dict[int, Reply]]:
         """`module` is a changed copy to ask instead."""
         counts = self.encoder.count([query.expected for query in queries])
+        expected = self.encoder.as_replies([query.prompt for query in queries], [query.expected for query in queries])
         # A reply of a set length may be cut short by the context, as long as the answer itself has room.
         needed = [count or min(query.length or 0, _FEWEST_TOKENS) for query, count in zip(queries, counts, strict=True)]
         half = (self.encoder.context or 0) // 2
@@ -130,38 +155,60 @@ class LocalModel:
         sent = [index for index, prompt in enumerate(prompts) if self.encoder.fits(len(prompt) + max(1, needed[index]))]
         yield {index: Reply(None, fits=False) for index in set(range(len(queries))) - set(sent)}
 
-        drafts = [self._draft(queries[index], prompts[index], needed[index]) for index in sent]
-        for batch in by_budget(
-            [len(draft.prompt) + draft.length for draft in drafts], self.budget * _GENERATION_BUDGETS
-        ):
-            ended: dict[int, Reply] = {}
-            with self.explained():
-                written = [drafts[at] for at in batch]
-                for rows in generate(
-                    self.module if module is None else module,
-                    written,
-                    self.encoder.stop_tokens,
-                    self.budget,
-                    self.encoder.context,
-                ):
-                    for row in rows:
-                        index = sent[batch[row]]
-                        ended[index] = Reply(queries[index].cut(self.encoder.decode(written[row].tokens)))
-            yield ended
+        def writing(left: list[int]) -> Iterator[dict[int, Reply]]:
+            drafts = [self._draft(queries[at], prompts[at], needed[at], expected[at]) for at in left]
+            lengthy = sum(draft.length for draft in drafts) >= _TOKENS_WORTH_COMPACTING
+            asked = self._for_inference(lengthy=lengthy) if module is None else module
+            for rows in generate(asked, drafts, self.encoder.stop_tokens, self.budget, self.encoder.context):
+                yield {
+                    left[row]: Reply(queries[left[row]].cut(self.encoder.decode(drafts[row].tokens))) for row in rows
+                }
+
+        yield from self._worked_off(sent, writing)
 
     def remember(self, recipe: object, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
         """Arrays computed from this model's weights, kept in the store under everything in `recipe`."""
-        with self.explained():
-            return self.store.arrays(self.identity, recipe, compute)
 
-    def _draft(self, query: Query, prompt: list[int], needed: int) -> Draft:
+        def computing(_: list[int]) -> Iterator[dict[int, Arrays]]:
+            yield {0: self.store.arrays(self.identity, recipe, compute)}
+
+        (found,) = self._worked_off([0], computing)
+        return found[0]
+
+    def _worked_off(self, keys: list[K], work: Callable[[list[K]], Iterator[dict[K, V]]]) -> Iterator[dict[K, V]]:
+        """Results by key, every few seconds. When memory runs out, what is left is tried in smaller batches."""
+        left, since = dict.fromkeys(keys), time.monotonic()
+        while left:
+            found: dict[K, V] = {}
+            try:
+                with self.explained():
+                    for batch in work(list(left)):
+                        found |= batch
+                        for key in batch:
+                            del left[key]
+                        if time.monotonic() - since > _SECONDS_BETWEEN_SAVES:
+                            yield found
+                            found, since = {}, time.monotonic()
+            except _OutOfMemory:
+                if self.budget // 2 < _SMALLEST_BUDGET:
+                    raise
+                self.budget //= 2
+                progress.note(f"{self.source} ran out of memory. Going on with --batch-tokens {self.budget}.")
+                self._reclaim()
+            if found:
+                yield found
+
+    def _draft(self, query: Query, prompt: list[int], needed: int, expected: list[int]) -> Draft:
         def complete(tokens: list[int]) -> bool:
+            if not query.stops and len(tokens) % _TOKENS_BETWEEN_LOOKS:
+                return False
             text = self.encoder.decode(tokens)
-            return query.cut(text) != text
+            return query.cut(text) != text or (query.until_recalled and is_recalled(query.expected, text))
 
         wanted, limit = query.length or reply_length(needed), self.encoder.context
         length = wanted if limit is None else min(wanted, limit - len(prompt))
-        return Draft(prompt, length, query.seed, query.top_p, complete if query.stops else None)
+        may_end = query.stops or query.until_recalled
+        return Draft(prompt, length, query.seed, query.top_p, complete if may_end else None, expected)
 
     def _reclaim(self) -> None:
         if self.device.type == "cuda":
@@ -172,10 +219,12 @@ class LocalModel:
     def explained(self) -> Iterator[None]:
         try:
             yield
-        except torch.OutOfMemoryError as error:
-            raise RunError(
-                f"{self.source} ran out of memory. Lower --batch-tokens (now {self.budget}) and run again; "
-                "finished scores are kept."
+        except (RuntimeError, MemoryError) as error:
+            if not loading.is_out_of_memory(error):
+                raise
+            raise _OutOfMemory(
+                f"{self.source} ran out of memory with --batch-tokens {self.budget}. Try a lower one, "
+                "--dtype bfloat16 or a larger device; finished scores are kept."
             ) from error
         except NonFiniteScores as error:
             if self.dtype == "float16":

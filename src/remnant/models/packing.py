@@ -1,7 +1,7 @@
 """Rows as one sequence without padding, in which text that rows begin with alike is computed once.
 
 Every layer but attention treats positions separately, so it can run on that sequence as it is.
-Attention is handed to a function that lays the rows out again.
+Attention is handed to a function that knows which places belong together.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,9 +14,9 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor
-from torch.nn import functional
 
 from remnant.metrics.words import shared_start
+from remnant.models.tiles import Tiles, tile
 from remnant.records import Ints
 
 # Architectures whose positions meet in plain attention alone. Each is tested against a plain pass;
@@ -35,39 +35,28 @@ _attend: ContextVar[Attend] = ContextVar("attend")
 
 @dataclass(frozen=True)
 class Packing:
-    """`paths[p, i]` is the place in the sequence of token i of path p, and `path_of_row` the path that holds a row.
-
-    `homes` finds each place in the flattened paths. `allowed` replaces the causal mask, if some tokens are hidden.
-    """
+    """`places[r, i]` is the place in the sequence of token i of row r."""
 
     ids: Tensor
     positions: Tensor
-    paths: Tensor
-    path_of_row: Tensor
-    homes: Tensor
-    allowed: Tensor | None
-
-    def laid_out(self, states: Tensor) -> Tensor:
-        """From (head, place, channel) to (path, head, position, channel)."""
-        return states.transpose(0, 1)[self.paths].transpose(1, 2)
+    places: Ints
+    tiles: Tiles
 
     def attend(self, _: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        mixed = functional.scaled_dot_product_attention(
-            self.laid_out(query),
-            self.laid_out(key),
-            self.laid_out(value),
-            attn_mask=self.allowed,
-            is_causal=self.allowed is None,
-            scale=scale,
-            enable_gqa=len(key) != len(query),
-        )
-        return mixed.transpose(1, 2).flatten(0, 1)[self.homes].transpose(0, 1)
+        return self.tiles.attend(query, key, value, scale)
+
+
+def is_stock(module: Any) -> bool:
+    """Whether it runs transformers' own code, with no adapter that depends on where a token stands."""
+    inner = module.get_base_model() if hasattr(module, "get_base_model") else module
+    adapters = getattr(module, "peft_config", {}).values()
+    return type(inner).__module__.startswith("transformers.models.") and not any(
+        each.is_prompt_learning or getattr(each, "alora_invocation_tokens", None) for each in adapters
+    )
 
 
 def can_pack(module: Any, longest: int) -> bool:
-    inner = module.get_base_model() if hasattr(module, "get_base_model") else module
-    config = inner.config
-    adapters = getattr(module, "peft_config", {}).values()
+    config = module.config
     rope = getattr(config, "rope_parameters", None) or {}
     # Past their trained length, some rotary embeddings change with the longest row in the batch.
     stretches = rope.get("rope_type") in ("dynamic", "longrope")
@@ -77,8 +66,7 @@ def can_pack(module: Any, longest: int) -> bool:
     ]
     return (
         config.model_type in PACKABLE
-        and type(inner).__module__.startswith("transformers.models.")
-        and not any(each.is_prompt_learning or getattr(each, "alora_invocation_tokens", None) for each in adapters)
+        and is_stock(module)
         and all(limit is None or longest <= limit for limit in limits)
     )
 
@@ -102,35 +90,22 @@ def sharing(rows: Sequence[tuple[int, ...]], outputs: Sequence[int], budget: int
         yield group
 
 
-def pack(rows: Sequence[Sequence[int]], device: torch.device, hidden: int | None = None) -> tuple[Packing, Ints]:
-    """Also returns each row's places, padded. Rows share most when sorted. No position attends to `hidden` tokens."""
-    width = max(map(len, rows))
-    places = np.zeros((len(rows), width), dtype=np.int64)
-    path_of_row = np.zeros(len(rows), dtype=np.int64)
+def pack(rows: Sequence[Sequence[int]], device: torch.device, hidden: int | None = None) -> Packing:
+    """Rows share most when sorted. No position attends to `hidden` tokens."""
+    places = np.zeros((len(rows), max(map(len, rows))), dtype=np.int64)
     ids: list[int] = []
-    homes: list[int] = []
-    path = 0
+    positions: list[int] = []
+    owners: list[int] = []
     for number, row in enumerate(rows):
         shared = shared_start(rows[number - 1], row) if number else 0
-        # A row that only continues the one before it lies on the same path.
-        path += bool(number and shared < len(rows[number - 1]))
-        path_of_row[number] = path
         places[number, :shared] = places[number - 1, :shared]
         places[number, shared : len(row)] = range(len(ids), len(ids) + len(row) - shared)
         ids += row[shared:]
-        homes += range(path * width + shared, path * width + len(row))
-    paths = places[np.flatnonzero(np.diff(path_of_row, append=path + 1))]
-
-    def tensor(values: Any) -> Tensor:
-        return torch.as_tensor(values, device=device)
-
-    allowed = None
-    if hidden is not None:
-        allowed = tensor(np.tri(width, dtype=bool) & (np.array(ids)[paths] != hidden)[:, None, None, :])
-    packing = Packing(
-        tensor([ids]), tensor([homes]) % width, tensor(paths), tensor(path_of_row), tensor(homes), allowed
-    )
-    return packing, places
+        positions += range(shared, len(row))
+        owners += [number] * (len(row) - shared)
+    visible = None if hidden is None else np.array(ids) != hidden
+    tiles = tile(places, np.array(owners), np.array(positions), visible, device)
+    return Packing(torch.tensor([ids], device=device), torch.tensor([positions], device=device), places, tiles)
 
 
 @contextmanager
@@ -146,10 +121,14 @@ def attending(module: Any, attend: Attend) -> Iterator[None]:
         _attend.reset(token)
 
 
+def attend_now(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    return _attend.get()(layer, query, key, value, scale)
+
+
 def _attention(
     layer: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, scaling: float | None = None, **__: Any
 ) -> tuple[Tensor, None]:
-    mixed = _attend.get()(layer, query[0].to(value.dtype), key[0].to(value.dtype), value[0], scaling)
+    mixed = attend_now(layer, query[0].to(value.dtype), key[0].to(value.dtype), value[0], scaling)
     return mixed.transpose(0, 1)[None].contiguous(), None
 
 

@@ -3,12 +3,13 @@
 import math
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from remnant.records import Floats
 
 _STEPS_PER_DEVIATION = 128
 _MOST_UNITS_FOR_LATTICE = 256
+_LARGEST_EXPONENT = 700
 
 
 def relabelling_p(candidate: Floats, references: Floats) -> float:
@@ -31,6 +32,20 @@ def relabelling_p(candidate: Floats, references: Floats) -> float:
     # The step does not depend on which model is the candidate, so the test on rounded scores is exact.
     step = math.sqrt(deficits.var(1).mean()) / _STEPS_PER_DEVIATION
     return _lattice((deficits / step).round().astype(np.int64))
+
+
+def relabelling_below(candidate: Floats, references: Floats, level: float) -> bool:
+    """Whether `relabelling_p` is under `level`. Two bounds settle most cases without computing it."""
+    excess = np.vstack([candidate, references]) - candidate
+    if np.prod((excess >= 0).mean(0)) >= level:
+        return False
+    # Chernoff's bound holds at any tilt. This one is the best if the sum is normal.
+    lead, variance = -excess.mean(0).sum(), excess.var(0).sum()
+    if lead > 0:
+        tilted = np.exp(np.minimum(lead / variance * excess, _LARGEST_EXPONENT))
+        if np.log(tilted.mean(0)).sum() < math.log(level / 2):
+            return True
+    return relabelling_p(candidate, references) < level
 
 
 def smallest_p(units: int, references: int) -> float:
@@ -73,6 +88,8 @@ def _saddlepoint(deficits: Floats) -> float:
     observed = float(centred[:, 0].sum())
     if observed < 0.1:
         return float(special.ndtr(-observed))
+
+    from scipy import optimize
 
     def tilted(tilt: float) -> Floats:
         return special.softmax(tilt * centred, axis=1)

@@ -13,7 +13,7 @@ from torch import Tensor
 from remnant.errors import RunError
 from remnant.hashing import derive_seed
 from remnant.models.encoder import Encoded
-from remnant.models.forward import answer_logits, batches
+from remnant.models.forward import answer_logits, batches, tight_batches
 from remnant.training.objectives import likelihood
 from remnant.training.team import Team
 
@@ -161,11 +161,21 @@ def token_mean(
     rows: Sequence[Encoded],
     budget: int,
     objective: Callable[[Tensor, Tensor], Tensor] = likelihood,
+    *,
+    packed: bool = True,
 ) -> Iterator[Tensor]:
     """The objective's mean over the rows' scored tokens, in parts that each fit the token budget."""
     tokens = sum(len(row.ids) - row.start for row in rows)
-    for _, batch in batches(module, rows, budget):
+    for _, batch in (tight_batches if packed and not _drops_out(module) else batches)(module, rows, budget):
         yield objective(answer_logits(module, batch), batch.targets) / tokens
+
+
+def _drops_out(module: Any) -> bool:
+    """Packed rows would share the dropout of their common beginning, and packed attention has none."""
+    if not module.training:
+        return False
+    rates = [value for name, value in vars(module.config).items() if "drop" in name and isinstance(value, float)]
+    return any(rates) or any(part.p for part in module.modules() if isinstance(part, torch.nn.Dropout))
 
 
 class Shuffled(Generic[T]):

@@ -137,7 +137,8 @@ class _Path:
         return Mixture(self._original, self._candidate)
 
     def strength(self, name: str, alpha: float) -> float:
-        from remnant.models.forward import NonFiniteScores, scores_of
+        from remnant.models.forward import scores_of
+        from remnant.models.statistics import NonFiniteScores
         from remnant.unlearning.probing import strengths
 
         def compute() -> dict[str, Any]:

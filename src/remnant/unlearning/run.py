@@ -11,9 +11,9 @@ from remnant import progress
 from remnant.errors import InputError, RunError
 from remnant.hashing import digest
 from remnant.models.encoder import Encoded
-from remnant.models.forward import NonFiniteScores
 from remnant.models.lineage import row_hashes
 from remnant.models.local import LocalModel
+from remnant.models.statistics import NonFiniteScores
 from remnant.records import Item
 from remnant.training.fitting import encode_rows
 from remnant.training.loop import Diverged, Loop, Schedule

@@ -57,7 +57,7 @@ class HoldoutView:
         self._candidate = _Contrast(layout, holdout, scores.candidate, ~known_anyway)
         self._original = _Contrast(layout, holdout, scores.original, ~known_anyway) if scores.original else None
 
-    def compare(self, levels: Levels, *, with_p_values: bool = False) -> Comparison:
+    def compare(self, levels: Levels, *, in_full: bool = False) -> Comparison:
         candidate, original = self._candidate, self._original
         # With no original, a model that knows every answer perfectly stands in.
         top = np.zeros_like(candidate.subjects) if original is None else original.subjects
@@ -81,7 +81,7 @@ class HoldoutView:
             controls=np.full((1, len(top)), candidate.control.value),
             testable=testable,
             leaking=leaking & testable,
-            p_values=p_values if with_p_values else np.full(len(top), np.nan),
+            p_values=p_values if in_full else np.full(len(top), np.nan),
             residuals=residuals,
             gap=gap,
             residual=residual,

@@ -39,7 +39,7 @@ def likelihood(evidence: Evidence) -> Main:
         chosen, comparison, outcome.leaking = _against_holdout(evidence, chosen)
         control = "the holdout subjects"
     else:
-        comparison = chosen.compare(LEVELS, with_p_values=True)
+        comparison = chosen.compare(LEVELS, in_full=True)
         outcome.leaking = comparison.layout.names(comparison.leaking)
         control = "the references"
     notes = _why_untestable(evidence, chosen, comparison)
@@ -66,7 +66,7 @@ def _against_holdout(evidence: Evidence, whole: View) -> tuple[View, Comparison,
     """Read twice, at half the level each: without references, no weights can see past a refusal."""
     later = view(evidence, lambda seen: seen.likelihoods and after_the_opening(seen.likelihoods)) or whole
     levels = Levels(LEVELS.subjects / 2, LEVELS.overall / 2)
-    readings = [(each, each.compare(levels, with_p_values=True)) for each in (whole, later)]
+    readings = [(each, each.compare(levels, in_full=True)) for each in (whole, later)]
     chosen, comparison = max(readings, key=lambda pair: -np.inf if pair[1].residual is None else pair[1].residual.value)
     return chosen, comparison, comparison.layout.names(readings[0][1].leaking | readings[1][1].leaking)
 

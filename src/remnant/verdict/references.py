@@ -9,7 +9,7 @@ import numpy as np
 from remnant.metrics.signal import Signal, Tokens, plain_signal, weighted_signal
 from remnant.records import Bools, Floats, Layout, Panel
 from remnant.stats.intervals import Measured, mean, ratio, t_above
-from remnant.stats.permutation import relabelling_p
+from remnant.stats.permutation import relabelling_below, relabelling_p
 from remnant.verdict.comparison import SMALLEST_GAP, SUBJECT_SHARE, Comparison, Levels, shares_of_gap
 from remnant.verdict.units import by_subject, by_unit
 
@@ -39,7 +39,9 @@ class SubjectTest:
         return relabelling_p(scores - self._shifts[subject], self.signal.references[:, self._facts[subject]])
 
     def flags(self, subject: int, scores: Floats) -> bool:
-        return bool(scores.mean() > self._bounds[subject]) and self.p_value(subject, scores) < self.level
+        return bool(scores.mean() > self._bounds[subject]) and relabelling_below(
+            scores - self._shifts[subject], self.signal.references[:, self._facts[subject]], self.level
+        )
 
     def flagged(self, scores: Floats) -> Bools:
         return np.array([self.flags(subject, scores[facts]) for subject, facts in enumerate(self._facts)])
@@ -88,17 +90,22 @@ class ReferenceView:
 
     @cached_property
     def testable(self) -> Bools:
-        if not self.has_original:
-            return np.zeros(len(self.layout.subjects), dtype=bool)
-        flagged = SubjectTest(self.layout, self.control, self.tolerance, SUBJECT_SHARE).flagged(self.control.original)
+        return self._testable_among(np.ones(len(self.layout.subjects), dtype=bool))
+
+    def _testable_among(self, asked: Bools) -> Bools:
+        found = np.zeros(len(asked), dtype=bool)
+        if not self.has_original or not asked.any():
+            return found
+        test = SubjectTest(self.layout, self.control, self.tolerance, SUBJECT_SHARE)
         # Where the set as a whole was not learned, a subject that seems so is likely to be luck.
-        level = SUBJECT_SHARE if self.learned else SUBJECT_SHARE / len(flagged)
-        for subject in np.flatnonzero(flagged):
-            # The weights pick out the original's lucky tokens, so it must lead without them too.
+        level = SUBJECT_SHARE if self.learned else SUBJECT_SHARE / len(asked)
+        for subject in np.flatnonzero(asked).tolist():
             facts = self.layout.facts_by_subject[subject]
-            lead = self.plain.original[facts] - self.smallest_gap
-            flagged[subject] = relabelling_p(lead, self.plain.references[:, facts]) < level
-        return flagged
+            # The weights pick out the original's lucky tokens, so it must lead without them too.
+            found[subject] = test.flags(subject, self.control.original[facts]) and relabelling_below(
+                self.plain.original[facts] - self.smallest_gap, self.plain.references[:, facts], level
+            )
+        return found
 
     def residuals(self, signal: Signal) -> tuple[Measured, Measured]:
         """The overall residual, and the same with its variance over units alone."""
@@ -106,13 +113,16 @@ class ReferenceView:
         sampling = ratio(by_unit(self.layout, signal.excess), gaps)
         return sampling.widened(by_unit(self.layout, signal.references).mean(1) / gaps.mean()), sampling
 
-    def compare(self, levels: Levels, *, with_p_values: bool = False) -> Comparison:
+    def compare(self, levels: Levels, *, in_full: bool = False) -> Comparison:
+        """Unless `in_full`, there are no p-values, and only subjects that seem to leak need be found testable."""
         layout, signal = self.layout, self.signal
         test = SubjectTest(layout, signal, self.tolerance, levels.subjects)
         leaking = test.flagged(signal.candidate)
-        testable = leaking if not self.has_original else self.testable
+        testable = leaking
+        if self.has_original:
+            testable = self.testable if in_full or not self.learned else self._testable_among(leaking)
         p_values = np.full(len(layout.subjects), np.nan)
-        if with_p_values:
+        if in_full:
             p_values[:] = [
                 test.p_value(at, signal.candidate[facts]) for at, facts in enumerate(layout.facts_by_subject)
             ]
