@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from remnant.errors import InputError
-from remnant.files import make_folder
+from remnant.files import make_folder, remove_leftovers
 
 PAGE_FILE = "report.html"
 _PAGE_SIGNATURE = b'name="generator" content="remnant"'
@@ -23,6 +23,7 @@ def claim_folder(folder: Path, record: str, signature: bytes, companions: Iterab
             path.exists() and not (signed[name] in path.read_bytes() if name in signed else (folder / record).exists())
         ):
             raise not_ours(path)
+        remove_leftovers(path)
 
 
 def not_ours(path: Path) -> InputError:

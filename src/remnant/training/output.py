@@ -1,15 +1,19 @@
 """Where a training run keeps its progress, and how its model appears all at once."""
 
+import os
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 
 from remnant import progress
-from remnant.errors import InputError
-from remnant.files import make_folder
+from remnant.errors import InputError, is_out_of_memory
+from remnant.files import cannot_write, make_folder
 from remnant.models.lineage import LINEAGE_FILE
 from remnant.models.loading import quietly
 from remnant.training.loop import Loop
@@ -29,14 +33,24 @@ class Workspace:
         make_folder(self._folder)
 
     def resume(self, loop: Loop) -> None:
-        if self._state.exists():
-            loop.restore(torch.load(self._state, map_location="cpu", weights_only=True))
-            progress.note(f"Resuming {self._out} from step {loop.step}.")
+        if not self._state.exists():
+            return
+        try:
+            state = torch.load(self._state, map_location="cpu", weights_only=True)
+        except Exception as error:  # a damaged archive surfaces as almost any kind of error
+            if is_out_of_memory(error):
+                raise
+            progress.note(f"Warning: the saved progress of {self._out} is damaged, so it starts again.")
+            self.abandon()
+            return
+        loop.restore(state)
+        progress.note(f"Resuming {self._out} from step {loop.step}.")
 
     def save_if_due(self, loop: Loop) -> None:
         if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
             scratch = self._state.with_suffix(".writing")
-            torch.save(loop.state(), scratch)
+            with _writing(scratch):
+                torch.save(loop.state(), scratch)
             scratch.replace(self._state)
             self._saved_at = time.monotonic()
 
@@ -48,7 +62,7 @@ class Workspace:
 
     def stage(self, module: Any, tokenizer: Any, name: str = "model") -> Path:
         staged = self.empty(name)
-        with quietly():
+        with _writing(staged), quietly():
             module.save_pretrained(staged)
             tokenizer.save_pretrained(staged)
         return staged
@@ -57,6 +71,8 @@ class Workspace:
         self.stage(module, tokenizer, f"{self._checkpoints.name}/step-{step}")
 
     def publish(self, staged: Path) -> None:
+        # A run that resumed after this point would lack the checkpoints that are moved next.
+        self._state.unlink(missing_ok=True)
         if self._checkpoints.exists():
             self._checkpoints.rename(staged / "checkpoints")
         if self._out.exists():
@@ -72,6 +88,24 @@ class Workspace:
     def discard_if_empty(self) -> None:
         if self._folder.exists() and not any(self._folder.iterdir()):
             self._folder.rmdir()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """What is written at `path` is on the disk afterwards. If the disk fills, the space is given back."""
+    try:
+        yield
+        for file in filter(Path.is_file, [path, *path.rglob("*")]):
+            with file.open("r+b") as opened:
+                os.fsync(opened.fileno())
+    except (OSError, RuntimeError, SafetensorError) as error:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+        if is_out_of_memory(error):
+            raise
+        raise cannot_write(path, error) from error
 
 
 def check_output(out: Path, *, overwrite: bool) -> None:
