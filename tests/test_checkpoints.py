@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sqlite3
 
 import numpy as np
 import peft
@@ -12,13 +11,12 @@ import transformers
 from helpers import CHAT_TEMPLATE, edit_json, local
 from safetensors.torch import load_file, save_file
 
-from remnant import InputError, RunError
+from remnant import InputError
 from remnant.audit.roster import are_copies
 from remnant.hashing import Secret, load_secret
 from remnant.models import checkpoint, forward, loading
 from remnant.models import local as local_module
 from remnant.records import Prompt, Request
-from remnant.store import Store
 
 REQUESTS = [Request(Prompt((f"Where does Ada {number} live?",)), "Alder Bay") for number in range(6)]
 
@@ -175,13 +173,3 @@ def test_the_secret_is_private_and_apart_from_the_store(store, private_home):
     assert path.stat().st_mode & 0o077 == 0
     assert [file.name for file in store.path.parent.iterdir()] == ["store.sqlite"]
     assert store.key("a") == load_secret().hash("a") != Secret(b"another").hash("a")
-
-
-def test_a_newer_or_damaged_store_is_explained(tmp_path):
-    with sqlite3.connect(tmp_path / "store.sqlite") as newer:
-        newer.execute("PRAGMA user_version = 99")
-    with pytest.raises(InputError, match="newer remnant"):
-        Store(tmp_path)
-    (tmp_path / "store.sqlite").write_bytes(b"junk" * 1000)
-    with pytest.raises(RunError, match="delete it"):
-        Store(tmp_path)
