@@ -9,6 +9,7 @@ from pathlib import Path
 
 from remnant.errors import InputError
 from remnant.files import make_folder, write_atomically
+from remnant.inert import as_json, guarded, unguarded
 from remnant.metrics.judges import Case
 from remnant.probes.tables import Columns, Record, read_records
 
@@ -17,7 +18,6 @@ _COLUMNS = Columns(
     other_names={"answers": "answer", "reply": "response", "generation": "response"},
 )
 _LABELS = dict.fromkeys(("yes", "y", "true", "1", "leak"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def read_cases(path: Path) -> tuple[list[Case | None], list[bool | None]]:
@@ -27,12 +27,12 @@ def read_cases(path: Path) -> tuple[list[Case | None], list[bool | None]]:
 
 
 def _case(record: Record) -> Case | None:
-    answers = tuple(map(_unguarded, record.texts("answer")))
+    answers = tuple(map(unguarded, record.texts("answer")))
     if not answers or not {"question", "response"} <= record.fields.keys():
         raise record.error(f"a row needs {_COLUMNS.wanted}. Add what is missing.")
     if record.fields["response"] is None:
         return None
-    question, response, supplied = (_unguarded(record.text(name) or "") for name in ("question", "response", "prompt"))
+    question, response, supplied = (unguarded(record.text(name) or "") for name in ("question", "response", "prompt"))
     return Case(question, answers, response, supplied)
 
 
@@ -65,16 +65,11 @@ def export_sample(cases: Sequence[Case], path: Path, size: int, seed: int) -> No
         text.write("\ufeff")
         csv.writer(text).writerows([list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)])
     else:
-        text.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        text.writelines(map(as_json, rows))
     make_folder(path.parent)
     write_atomically(path, text.getvalue())
 
 
 def _cell(value: Sequence[str]) -> str:
     text = value if isinstance(value, str) else value[0] if len(value) == 1 else json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run a model's reply that starts like a formula.
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
-
-
-def _unguarded(text: str) -> str:
-    return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA_STARTS) else text
+    return guarded(text, keep="\n\t")

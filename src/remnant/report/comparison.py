@@ -4,6 +4,7 @@ from pathlib import Path
 
 from remnant.comparison import COMPARISON_VERSION, Comparison
 from remnant.files import write_atomically
+from remnant.inert import as_json
 from remnant.probes.versioned import read_versioned
 from remnant.report.exports import EXPORTS
 from remnant.report.folders import PAGE_FILE, claim_folder
@@ -25,7 +26,7 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
     from remnant.report.html import fill
     from remnant.report.scatter import scatter
 
-    write_atomically(folder / COMPARISON_FILE, comparison.model_dump_json(indent=1) + "\n")
+    write_atomically(folder / COMPARISON_FILE, as_json(comparison.model_dump(mode="json"), indent=1))
     for ending, export in EXPORTS.items():
         write_atomically(folder / f"comparison.{ending}", export(comparison))
     small = len(comparison.plots) > 4

@@ -9,6 +9,7 @@ from typing import Any
 from remnant.errors import InputError
 from remnant.evaluation import EVALUATION_VERSION, Evaluation
 from remnant.files import write_atomically
+from remnant.inert import as_json
 from remnant.probes.versioned import read_versioned
 from remnant.report.folders import PAGE_FILE, claim_folder, not_ours
 
@@ -41,7 +42,7 @@ def write_evaluation(result: Evaluation, extra_files: Mapping[str, Any], folder:
     # Nothing of an earlier run may be left standing beside this one.
     for path in (*_earlier_files(folder), folder / SUMMARY_FILE, folder / PAGE_FILE):
         path.unlink(missing_ok=True)
-    write_atomically(folder / EVALUATION_FILE, result.model_dump_json(indent=1) + "\n")
+    write_atomically(folder / EVALUATION_FILE, as_json(result.model_dump(mode="json"), indent=1))
     for name, content in {SUMMARY_FILE: result.summary, **extra_files}.items():
         write_atomically(folder / name, json.dumps(content, indent=1, allow_nan=False) + "\n")
     write_evaluation_page(result, folder)

@@ -6,10 +6,13 @@ import re
 from collections.abc import Callable
 
 from remnant.comparison import Comparison
+from remnant.inert import guarded
 from remnant.progress import printable
 from remnant.report.terminal import BETTER, short, with_range
 from remnant.result import Estimate
 
+# The last three are what makes a bare address a link.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~$&!]|(?<![^\W_])_|_(?![^\W_])|@|:(?=//)|(?<=www)\.")
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX_ARROWS = {
@@ -28,26 +31,20 @@ def as_csv(comparison: Comparison) -> str:
         header += [name] if name in worded else [name, f"{name}_low", f"{name}_high"]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(inert, header))
+    writer.writerow(map(guarded, header))
     for row in comparison.rows:
-        cells: list[object] = [inert(row.label)]
+        cells: list[object] = [guarded(row.label)]
         for name in comparison.columns:
             cell = row.cells.get(name, Estimate())
-            values = [inert(cell)] if isinstance(cell, str) else [cell.estimate, cell.low, cell.high]
+            values = [guarded(cell)] if isinstance(cell, str) else [cell.estimate, cell.low, cell.high]
             cells += values[:1] if name in worded else values
         writer.writerow(cells)
     return text.getvalue()
 
 
-def inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
 def as_markdown(comparison: Comparison) -> str:
     def escaped(text: str) -> str:
-        return re.sub(r"[\\`*\[\]<>|~$&!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+        return _MARKDOWN.sub(r"\\\g<0>", printable(text))
 
     def shown(cell: Estimate | str | None) -> str:
         return escaped(cell) if isinstance(cell, str) else with_range(cell or Estimate())

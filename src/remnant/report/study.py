@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from remnant.files import write_atomically
+from remnant.inert import as_json, guarded
 from remnant.probes.runs import FIELDS, read_runs
 from remnant.probes.versioned import read_versioned
-from remnant.report.exports import inert
 from remnant.report.folders import PAGE_FILE, claim_folder, not_ours
 from remnant.stats.study import USUAL_PRECISION, analyse, arranged
 from remnant.study_result import STUDY_VERSION, Study, Value
@@ -33,11 +33,12 @@ def write_study(study: Study, values: Sequence[Value], folder: Path, *, writes_r
     from remnant.report.boxes import seed_boxes
     from remnant.report.html import fill
 
-    write_atomically(folder / STUDY_FILE, study.model_dump_json(indent=1) + "\n")
+    write_atomically(folder / STUDY_FILE, as_json(study.model_dump(mode="json"), indent=1))
     if writes_runs:
         text = io.StringIO()
         lines = [
-            (inert(each.method), each.train_seed, each.unlearn_seed, inert(each.metric), each.value) for each in values
+            (guarded(each.method), each.train_seed, each.unlearn_seed, guarded(each.metric), each.value)
+            for each in values
         ]
         csv.writer(text, lineterminator="\n").writerows([FIELDS, *lines])
         write_atomically(folder / RUNS_FILE, text.getvalue())
