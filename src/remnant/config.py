@@ -2,21 +2,23 @@
 
 import difflib
 import re
+import reprlib
 from collections.abc import Mapping
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from remnant.errors import InputError, first_line
+from remnant.errors import InputError
 from remnant.models.protocols import Connection, Dtype, Runtime
 from remnant.models.templates import PRESETS
-from remnant.probes.text import read_text
 from remnant.records import Claim
+from remnant.yaml_file import read_yaml
 
-CONFIG_VERSION = 1
+# An audit's settings that change nothing that it measures.
+RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "since", "anonymous", "request_ids"}
+_MOST_PROBLEMS = 8
 
 
 def _as_text(value: object) -> object:
@@ -28,10 +30,11 @@ def _as_list(value: object) -> object:
 
 
 def as_names(value: object) -> object:
-    if isinstance(value, str | int):
+    # YAML reads "no" as a boolean, which is an int too, and must not become the name "False".
+    if isinstance(value, str) or type(value) is int:
         return [name.strip() for name in str(value).split(",") if name.strip()]
     if isinstance(value, list | tuple | range):
-        return [str(name) if isinstance(name, int) else name for name in value]
+        return [str(name) if type(name) is int else name for name in value]
     return value
 
 
@@ -128,8 +131,21 @@ class AuditSettings(JudgeSettings):
     relearn_lr: Rate | None = None
     relearn_with: Literal["full", "lora"] | None = None
     show_text: bool = False
+    anonymous: bool = False
+    request_ids: Source | None = None
+    since: Source | None = None
     seed: int = 0
     out: Source = "remnant-audit"
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.anonymous or self.request_ids is not None
+
+    @model_validator(mode="after")
+    def _text_names_people(self) -> "AuditSettings":
+        if self.is_anonymous and self.show_text:
+            raise ValueError("an anonymous audit cannot --show-text, which tells who is meant. Leave one of them out")
+        return self
 
 
 class EvalSettings(RuntimeSettings, EndpointSettings):
@@ -148,7 +164,7 @@ class EvalSettings(RuntimeSettings, EndpointSettings):
     out: Source = "remnant-eval"
 
 
-_FILES = ("data", "forget", "retain", "holdout", "derived", "suites", "out")
+_FILES = ("data", "forget", "retain", "holdout", "derived", "suites", "out", "request_ids", "since")
 _MODELS = ("candidate", "original", "base", "rewriter")
 S = TypeVar("S", bound=Settings)
 
@@ -158,7 +174,7 @@ def validated(kind: type[S], values: Mapping[str, Any], where: str) -> S:
     try:
         return kind.model_validate({name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
-        problems = [_explain(kind, problem) for problem in error.errors()]
+        problems = [_explain(kind, problem) for problem in error.errors()[:_MOST_PROBLEMS]]
         raise InputError(f"{where}: {' '.join(problems)}") from error
 
 
@@ -174,36 +190,11 @@ def _explain(kind: type[Settings], problem: Any) -> str:
             ", or set it in the audit file." if kind is AuditSettings else "."
         )
     if problem["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(name, kind.model_fields, n=1)
+        close = difflib.get_close_matches(name.lower(), kind.model_fields, n=1)
         return f"'{name}' is not a setting. " + (f"Did you mean '{close[0]}'?" if close else "Remove it.")
-    return f"'{name}' cannot be {problem['input']!r}. {problem['msg']}."
-
-
-class _NoRepeatsLoader(yaml.SafeLoader):
-    """YAML lets a later key replace an earlier one, which would silently drop a reference."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is set twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        data = yaml.load(read_text(path), _NoRepeatsLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML ({error.problem}). Mend that line.") from error
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise InputError(f"{path} is not valid YAML ({first_line(error)}). Mend it.") from error
-    if not isinstance(data, dict):
-        raise InputError(f"{path} must hold settings, one 'name: value' to a line.")
-    if isinstance(data.get("version"), int) and data["version"] > CONFIG_VERSION:
-        raise InputError(f"{path} is for a newer remnant (version {data['version']}). Upgrade.")
-    return {str(name): value for name, value in data.items()}
+    value = problem["input"]
+    taken_for_other = problem["type"] == "string_type" and isinstance(value, int | float)
+    return f"'{name}' cannot be {reprlib.repr(value)}. {problem['msg']}." + " Put it in quotes." * taken_for_other
 
 
 def audit_settings(file: Path | None, given: Mapping[str, Any]) -> AuditSettings:
@@ -214,10 +205,11 @@ def audit_settings(file: Path | None, given: Mapping[str, Any]) -> AuditSettings
 
 
 def _standard_names(values: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """Settings may be spelled as their flags are."""
+    """Settings may be spelled as their flags are, or as words, in any case."""
     named: dict[str, Any] = {}
     for name, value in values.items():
-        standard = "references" if name == "reference" else name.replace("-", "_")
+        standard = re.sub(r"[\s-]", "_", name.strip().lower())
+        standard = "references" if standard == "reference" else standard
         if named.get(standard) is None:
             named[standard] = value
         elif value is not None:
