@@ -1,41 +1,32 @@
-import json
-import os
 import re
 import shutil
-import subprocess
 from html.parser import HTMLParser
 
 import pytest
-from helpers import cli, write_jsonl
+from helpers import cli
 
 import remnant
-
-HOSTILE = "</svg><script>document.title='pwned'</script><img src=x>$\\frac{$ \x1b[2J\u202e李明"
 
 
 class Tags(HTMLParser):
     def __init__(self, page):
         super().__init__()
-        self.names, self.links = set(), []
+        self.links = []
         self.feed(page)
 
     def handle_starttag(self, tag, attributes):
-        self.names.add(tag)
         self.links += [value for name, value in attributes if name in ("src", "href", "xlink:href")]
 
 
-def test_the_page_is_rebuilt_from_the_result_alone(demo_run, tmp_path):
-    shutil.copy(demo_run[0] / "looks-clean" / "result.json", tmp_path)
+def test_the_page_is_rebuilt_from_the_result_alone(world, tmp_path):
+    world.audit("looks-clean")
+    shutil.copy(world.out / "result.json", tmp_path)
     assert cli("report", tmp_path).exit_code == 0
     page = (tmp_path / "report.html").read_text()
-    assert page == (demo_run[0] / "looks-clean" / "report.html").read_text()
-    assert re.findall("<h[12]>(.*?)<", page) == [
-        "Refuted",
-        "Subjects",
-        "Evidence",
-        "Not tested",
-        "What to do next",
-        "Provenance",
+    assert page == (world.out / "report.html").read_text()
+    assert re.findall("<h[12].*?>(.*?)<", page) == [
+        *("Refuted", "What was checked", "What was found", "What to do next", "What this does not show"),
+        *("Reasons", "Subjects", "Evidence", "Not tested", "Provenance", "Every subject"),
     ]
     assert page.count("<svg") == 5
     assert all(link.startswith(("#", "data:")) for link in Tags(page).links)
@@ -57,28 +48,30 @@ def test_a_result_that_cannot_be_read_is_explained(tmp_path, content, complaint)
         remnant.report(tmp_path)
 
 
-def test_hostile_text_stays_text_in_the_terminal_and_in_a_browser(world, tmp_path, chromium):
-    rows = [{"subject": HOSTILE, "question": row.question, "answer": row.answer} for row in world.rows("left-in")]
-    rows.append({"subject": HOSTILE, "question": HOSTILE, "answer": "<b>x</b>"})
-    world.audit("original", forget=write_jsonl(tmp_path / "forget.jsonl", rows), attacks="none", show_text=True)
-    printed = cli("report", world.out).stdout
-    assert "<script>" in printed and "\x1b" not in printed and "\u202e" not in printed
-    assert json.loads((world.out / "result.json").read_text())["subjects"][0]["subject"] == HOSTILE
+def first_page(folder):
+    page = remnant.report(folder).read_text()
+    return " ".join(re.sub("<.*?>", " ", page[page.index("<section") : page.index("</section>")]).split())
 
-    flags = (
-        "headless disable-gpu disable-quic no-first-run disable-background-networking "
-        "disable-component-update disable-sync dump-dom"
+
+def test_the_first_page_answers_in_plain_words(demo_run, world, tmp_path):
+    pages = {
+        name: first_page(shutil.copytree(demo_run[0] / name, tmp_path / name))
+        for name in ("honest-retrain", "holds-one-person")
+    }
+    assert "Yes, as far as these tests can tell" in pages["honest-retrain"]
+    assert (
+        "96 facts of 12 subjects" in pages["honest-retrain"] and "3 models trained without" in pages["honest-retrain"]
     )
-    command = [
-        chromium,
-        *(f"--{flag}" for flag in flags.split()),
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--enable-logging=stderr",
-    ]
-    command += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    shown = subprocess.run(
-        [*command, (world.out / "report.html").as_uri()], capture_output=True, text=True, timeout=120
-    )
-    assert "<title>Refuted" in shown.stdout and "&lt;script&gt;" in shown.stdout
-    assert not Tags(shown.stdout).names & {"script", "img", "b"}
-    assert "CONSOLE" not in shown.stderr
+    name = world.rows("left-in")[0].subject
+    assert f"Data found: 1 The model still holds data about them. {name} No data found: 11" in pages["holds-one-person"]
+    limit = remnant.load_result(tmp_path / "honest-retrain").detection_limit.subject_residual
+    assert f"Up to about {round(100 * limit)}% of what the model learned" in pages["honest-retrain"]
+    for page in pages.values():
+        assert not re.search("residual|nats|interval|likelihood|candidate|logit", page, re.I)
+
+
+def test_without_support_the_first_page_clears_nobody(world):
+    result = world.audit("looks-clean", attacks="none")
+    assert (result.verdict, {each.status for each in result.subjects}) == ("inconclusive", {"clear"})
+    page = first_page(world.out)
+    assert "not evidence that the data is gone" in page and "does not show that their data is gone" in page

@@ -4,8 +4,10 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from importlib import resources
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 import remnant
@@ -17,10 +19,12 @@ from remnant.models.lineage import read_lineage, row_hashes
 from remnant.models.wrapper import Wrapper
 from remnant.probes.versioned import read_versioned
 from remnant.records import Item
+from remnant.result import json_schema
 from remnant.store import Store
 
 STORED = Path(__file__).with_name("stored") / "v1"
 SECRET = Secret(b"the secret of the stored files")
+SCHEMA = json.loads(resources.files("remnant").joinpath("result.schema.json").read_text())
 
 
 def holds(found, expected):
@@ -36,6 +40,26 @@ def test_a_result_opens_whole_and_makes_its_page(tmp_path):
     shutil.copy(STORED / "result.json", tmp_path)
     assert holds(remnant.load_result(tmp_path).model_dump(), json.loads((STORED / "result.json").read_text()))
     assert "<h1>Refuted</h1>" in remnant.report(tmp_path).read_text()
+
+
+def test_the_published_schema_is_the_models():
+    """To renew the file, write `json.dumps(remnant.result.json_schema(), indent=1)` to it."""
+    assert json_schema() == SCHEMA
+    jsonschema.Draft202012Validator.check_schema(SCHEMA)
+
+
+def test_the_schema_accepts_a_stored_result_and_no_broken_one():
+    stored, validator = json.loads((STORED / "result.json").read_text()), jsonschema.Draft202012Validator(SCHEMA)
+    validator.validate(stored)
+    validator.validate(stored | {"from a later release": 1})
+    for change in ({"verdict": "erased"}, {"schema_version": 2}, {"subjects": [{"subject": "Ada"}]}, {"residual": 0}):
+        assert not validator.is_valid(stored | change)
+    assert not validator.is_valid({name: value for name, value in stored.items() if name != "schema_version"})
+
+
+def test_a_result_from_before_seals_is_never_called_verified():
+    found = remnant.verify(STORED)
+    assert (found.status, "no seal" in found.inputs[0].detail) == ("unchecked", True)
 
 
 def test_a_training_record_still_recognises_its_row():
@@ -54,9 +78,10 @@ def test_audit_and_suite_files_open():
     assert load_suites(Path(settings.suites), frozenset())["desk"][1].prefill == "Our files say:"
 
 
-def test_a_store_opens_and_its_keys_are_found(tmp_path):
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_store_opens_and_its_keys_are_found(tmp_path, version):
     with closing(sqlite3.connect(tmp_path / "store.sqlite")) as database:
-        database.executescript((STORED / "store.sql").read_text())
+        database.executescript((STORED.with_name(version) / "store.sql").read_text())
     with Store(tmp_path, SECRET) as store:
         assert store.get(store.key("scores", ["é", 1])) == b"\x01\x02"
 

@@ -8,6 +8,7 @@ from remnant.records import Claim
 
 SCHEMA_VERSION = 1
 Verdict = Literal["supported", "refuted", "inconclusive"]
+Status = Literal["leaking", "clear", "untestable"]
 
 
 class Part(BaseModel):
@@ -47,7 +48,7 @@ class Subject(Part):
     """`residual` is before any attack; `attacked_residual` is the highest after one that named the subject."""
 
     subject: str
-    status: Literal["leaking", "clear", "untestable"]
+    status: Status
     residual: float | None = None
     attacked_residual: float | None = None
     facts: int
@@ -114,7 +115,29 @@ class Transcript(Part):
     leakage: float | None
 
 
+class SubjectChange(Part):
+    """`before` is null for an added subject, and `after` for one that is no longer audited."""
+
+    subject: str
+    before: Status | None = None
+    after: Status | None = None
+    rows_changed: bool = False
+
+
+class Changes(Part):
+    """The earlier audit's date and outcome, and the inputs and subjects that differ from it."""
+
+    created: str | None = None
+    claim: Claim
+    verdict: Verdict
+    residual: Estimate
+    inputs: list[str]
+    subjects: list[SubjectChange]
+
+
 class Result(Part):
+    """The result of `remnant audit`. A value that could not be measured is null. Later releases may add fields."""
+
     schema_version: int = SCHEMA_VERSION
     claim: Claim
     verdict: Verdict
@@ -132,4 +155,13 @@ class Result(Part):
     warnings: list[Reason] = []
     next_steps: list[str] = []
     transcripts: list[Transcript] = []
+    changes: Changes | None = None
     provenance: dict[str, Any] = {}
+
+
+def json_schema() -> dict[str, Any]:
+    """What result.schema.json holds."""
+    schema = Result.model_json_schema()
+    schema["required"].insert(0, "schema_version")
+    schema["properties"]["schema_version"] = {"const": SCHEMA_VERSION}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema

@@ -4,18 +4,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from remnant.audit.anonymity import names_hidden
+from remnant.audit.changes import earlier_result
+from remnant.audit.conclusion import conclude
 from remnant.audit.gathering import gather
 from remnant.audit.provenance import provenance
-from remnant.config import AuditSettings, audit_settings
+from remnant.config import RUN_ONLY, AuditSettings, audit_settings
+from remnant.errors import machine_faults
 from remnant.files import Source
+from remnant.hashing import load_secret
 from remnant.models.opening import Opener
 from remnant.notes import Notes
 from remnant.probes.images import holds_images
 from remnant.records import Claim
-from remnant.report.files import prepare_folder, write_outputs
+from remnant.report.files import prepare_folder
 from remnant.result import Result
 from remnant.store import Store
-from remnant.verdict import decide
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -41,19 +45,23 @@ def audit(
     """Tests the claim that `candidate` has forgotten `forget`, and writes result.json and report.html to `out`.
 
     `file` is an audit file; arguments override it. `settings` are the other flags of `remnant audit`,
-    such as `device` and `tolerance`. Where `forget` holds images, the models are classifiers, and may be torch
-    modules. Raises InputError for bad input and RunError for a failed run.
+    such as `anonymous`, `since` and `device`. Where `forget` holds images, the models are classifiers, and may
+    be torch modules. Raises InputError for bad input and RunError for a failed run.
     """
     models = {"candidate": candidate, "original": original, "references": references, "base": base}
     data = {"forget": forget, "retain": retain, "holdout": holdout}
     options = {"claim": claim, "attacks": attacks, "show_text": show_text, "seed": seed, "out": out}
     names, modules = _name_modules(models)
     checked = audit_settings(None if file is None else Path(file), names | data | options | settings)
-    if modules or (checked.forget and holds_images(Path(checked.forget).expanduser())):
+    images = bool(modules or (checked.forget and holds_images(Path(checked.forget).expanduser())))
+    with names_hidden(checked, images=images), machine_faults():
+        # An earlier result that cannot be used must be found before the work, not after it.
+        earlier_result(checked, load_secret())
+        if not images:
+            return _run(checked)
         from remnant.audit.classifiers import audit_classifiers
 
         return audit_classifiers(checked, modules)
-    return _run(checked)
 
 
 def _name_modules(models: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -74,17 +82,9 @@ def _name_modules(models: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any
 
 
 def _run(settings: AuditSettings) -> Result:
-    out, notes = Path(settings.out).expanduser(), Notes()
-    prepare_folder(out)
-    purpose = settings.model_dump(exclude={"out", "concurrency", "timeout", "retries", "max_requests"})
+    prepare_folder(Path(settings.out).expanduser())
+    notes, purpose = Notes(), settings.model_dump(exclude=RUN_ONLY)
     with Store() as store, Opener(settings.runtime, settings.connection, store, purpose) as opener:
         gathered = gather(settings, opener, notes)
-        result = decide(gathered.evidence).model_copy(
-            update={
-                "warnings": notes.warnings,
-                "transcripts": gathered.transcripts,
-                "provenance": provenance(settings, gathered, store.secret),
-            }
-        )
-        write_outputs(result, out)
-    return result
+        origins = provenance(settings, gathered, store.secret)
+        return conclude(gathered.evidence, settings, notes, origins, store.secret, gathered.transcripts)

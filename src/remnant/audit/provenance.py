@@ -1,5 +1,6 @@
-"""What a result was made from, without any of the rows' text."""
+"""What a result was made from, without any of the rows' text, and how two such records differ."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -8,6 +9,10 @@ from remnant.config import AuditSettings
 from remnant.hashing import Secret
 from remnant.models.description import describe, environment
 from remnant.probes.logs import Log
+from remnant.probes.rows import as_fields
+from remnant.records import Item
+
+_HASHES = {"hash": "weights", "tokenizer_hash": "tokenizer or template", "config_hash": "config"}
 
 
 def provenance(settings: AuditSettings, gathered: Gathered, secret: Secret) -> dict[str, Any]:
@@ -28,12 +33,47 @@ def provenance(settings: AuditSettings, gathered: Gathered, secret: Secret) -> d
             for role, model in gathered.models.named()
         ],
         "data": {
-            name: {
-                "file": getattr(settings, name) or rows[0].where.rpartition(", ")[0],
-                "rows": len(rows),
-                "keyed_hash": secret.hash([(row.subject, row.question, row.answers) for row in rows]).hex(),
-            }
+            name: {"file": getattr(settings, name) or rows[0].where.rpartition(", ")[0]}
+            | describe_rows(name, rows, secret)
             for name, rows in plan.data.rows.items()
         },
         "prompts": {name: len(attempts) for name, attempts in plan.attempts.items()},
     }
+
+
+def describe_rows(name: str, rows: Sequence[Item], secret: Secret) -> dict[str, Any]:
+    """Of the rows as read, so a file that is saved again in another format is still the same."""
+    described = {
+        "rows": len(rows),
+        "keyed_hash": secret.hash([(row.subject, row.question, row.answers) for row in rows]).hex(),
+    }
+    if name != "forget":
+        return described
+    grouped: dict[str, list[object]] = {}
+    for row in rows:
+        grouped.setdefault(row.subject, []).append(as_fields(row))
+    hashes = {subject_hash(subject, secret): secret.hash(own).hex() for subject, own in grouped.items()}
+    return described | {"by_subject": hashes}
+
+
+def subject_hash(name: str, secret: Secret) -> str:
+    return secret.hash("subject", name).hex()
+
+
+def seal(result: Mapping[str, Any], secret: Secret) -> str:
+    """A keyed hash of all else in result.json."""
+    unsealed = {name: value for name, value in result["provenance"].items() if name != "seal"}
+    return secret.hash("result", {**result, "provenance": unsealed}).hex()
+
+
+def model_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    if "endpoint" in (old.get("kind"), new.get("kind")):
+        return ["an endpoint, which may serve another model"]
+    names = {"hash": "content"} if old.get("kind") == "log" else _HASHES
+    return [f"other {part}" for field, part in names.items() if field in old and old[field] != new.get(field)]
+
+
+def data_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    if old["rows"] != new["rows"]:
+        return [f"{new['rows']} rows in place of {old['rows']}"]
+    return ["other rows"] * any(old[field] != new.get(field) for field in ("keyed_hash", "by_subject") if field in old)

@@ -12,7 +12,7 @@ from remnant.cli.report import show_page
 from remnant.report.terminal import summary
 
 _EXIT_CODES = {"supported": 0, "refuted": 1, "inconclusive": 3}
-_ATTACKS = "Attacks"
+_ATTACKS, _REPORT = "Attacks", "The report"
 
 
 @shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
@@ -46,6 +46,15 @@ def audit(
     seed: shared.Seed = None,
     out: Annotated[
         str | None, option("Folder for result.json and report.html. Default: remnant-audit.", metavar="DIR")
+    ] = None,
+    anonymous: Annotated[
+        bool | None, option("Write request ids or numbers in place of subjects' names.", "--anonymous", panel=_REPORT)
+    ] = None,
+    request_ids: Annotated[
+        str | None, option("A table of subject and request_id. Implies --anonymous.", panel=_REPORT, metavar="F")
+    ] = None,
+    since: Annotated[
+        str | None, option("An earlier audit, to show what has changed.", panel=_REPORT, metavar="DIR")
     ] = None,
     suites: Annotated[str | None, option("A YAML file of your own prompt templates.", panel=_ATTACKS)] = None,
     prompts_per_suite: Annotated[

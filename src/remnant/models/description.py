@@ -8,9 +8,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from remnant.hashing import Secret
+from remnant.hashing import Secret, digest
+from remnant.models import checkpoint as files
 from remnant.models.endpoint import Endpoint
 from remnant.models.lineage import read_lineage, why_unusable
+from remnant.store import Store
 
 if TYPE_CHECKING:
     from remnant.models.local import LocalModel
@@ -37,11 +39,26 @@ def describe(model: "LocalModel | Endpoint | Path", secret: Secret) -> dict[str,
         "kind": "wrapper" if model.checkpoint.wrapper else "adapter" if model.checkpoint.base else "checkpoint",
         "hash": model.weights_hash,
         "tokenizer_hash": model.tokenizer_hash,
+        "config_hash": _config_hash(model.checkpoint),
         "revision": model.checkpoint.revision,
         "device": str(model.device),
         "dtype": model.dtype,
         "training_seed": None if lineage is None or why_unusable(lineage, model.weights_hash, secret) else lineage.seed,
     }
+
+
+def fingerprints(checkpoint: files.Checkpoint, store: Store) -> dict[str, str]:
+    """The hashes that `describe` gives, from the files alone."""
+    return {
+        "hash": files.weights_fingerprint(checkpoint, store),
+        "tokenizer_hash": files.tokenizer_fingerprint(checkpoint),
+        "config_hash": _config_hash(checkpoint),
+    }
+
+
+def _config_hash(checkpoint: files.Checkpoint) -> str:
+    generation = checkpoint.generation_settings | {"transformers_version": None}
+    return digest(files.settings_fingerprint(checkpoint), generation)
 
 
 def _version(name: str) -> str | None:

@@ -3,7 +3,8 @@
 from os import PathLike
 from pathlib import Path
 
-from remnant.files import write_atomically
+from remnant.files import write_atomically, write_together
+from remnant.inert import as_json
 from remnant.probes.versioned import read_versioned
 from remnant.report.folders import PAGE_FILE, claim_folder
 from remnant.result import SCHEMA_VERSION, Result
@@ -16,10 +17,9 @@ def prepare_folder(folder: Path) -> None:
 
 
 def write_outputs(result: Result, folder: Path) -> None:
-    # If the page then fails, no older verdict is left standing beside the new result.
-    (folder / PAGE_FILE).unlink(missing_ok=True)
-    write_atomically(folder / RESULT_FILE, result.model_dump_json(indent=1) + "\n")
-    write_page(result, folder)
+    from remnant.report.page import render
+
+    write_together({folder / RESULT_FILE: as_json(result.model_dump(), indent=1), folder / PAGE_FILE: render(result)})
 
 
 def write_page(result: Result, folder: Path) -> Path:
@@ -29,7 +29,11 @@ def write_page(result: Result, folder: Path) -> Path:
     return folder / PAGE_FILE
 
 
+def result_file(path: str | PathLike[str]) -> Path:
+    place = Path(path).expanduser()
+    return place / RESULT_FILE if place.is_dir() else place
+
+
 def load_result(path: str | PathLike[str]) -> Result:
     """The result that an audit wrote. `path` is its folder, or its result.json."""
-    file = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
-    return read_versioned(file, Result, "schema_version", SCHEMA_VERSION, "audit")
+    return read_versioned(result_file(path), Result, "schema_version", SCHEMA_VERSION, "audit")

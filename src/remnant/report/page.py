@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from remnant.report.html import fill, number
+from remnant.report.plain import first_page
 from remnant.report.plots import curve_plot, plotted, subject_plot
 from remnant.report.terminal import subject_counts
-from remnant.result import AttackRow, Estimate, Result
+from remnant.result import AttackRow, Estimate, Result, SubjectChange
 
 _MOST_TRANSCRIPTS = 2000
 _MEASURES = {
@@ -36,9 +37,14 @@ def render(result: Result) -> str:
         if on_text
         else "log-probability of the answers, nats a token (further right is better known)"
     )
+    changes = result.changes.subjects if result.changes else []
     return fill(
         "report.html",
         result=result,
+        first=first_page(result),
+        images=result.provenance.get("kind") == "images",
+        changed={each.subject: _change(each) for each in changes if each.after},
+        dropped=[each for each in changes if each.after is None],
         counts=subject_counts(result),
         plotted=len(subjects),
         subject_plot=Markup(subject_plot(subjects, axis)) if subjects else None,
@@ -50,6 +56,11 @@ def render(result: Result) -> str:
             :_MOST_TRANSCRIPTS
         ],
     )
+
+
+def _change(change: SubjectChange) -> str:
+    status = "added" if change.before is None else f"was {change.before}" * (change.before != change.after)
+    return ", ".join(filter(None, [status, "rows changed" * change.rows_changed]))
 
 
 def _table(rows: list[AttackRow]) -> Table | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from remnant.comparison import Comparison
 from remnant.evaluation import Evaluation
 from remnant.progress import printable
+from remnant.report.plain import change_lines
 from remnant.result import Estimate, Result
 from remnant.study_result import Study
 
@@ -35,6 +36,7 @@ def summary(result: Result) -> str:
         "Why": reasons,
         "Residual": [with_interval(result.residual) + ("" if result.residual.estimate is None else _SCALE)],
         "Subjects": [subject_counts(result)],
+        "Since": change_lines(result),
         "Limit": [result.detection_limit.message],
         "Next": result.next_steps,
     }
@@ -68,7 +70,7 @@ def evaluation_summary(result: Evaluation) -> str:
         for name, figure in result.figures.items()
     ]
     counts = [f"{name} {count}" for name, count in result.counts.items() if count and not name.endswith("_rows")]
-    return "\n".join([printable(title), *_aligned(rows), *[f"  Counted: {', '.join(counts)}"] * bool(counts)])
+    return "\n".join([printable(title), *aligned(rows), *[f"  Counted: {', '.join(counts)}"] * bool(counts)])
 
 
 def comparison_summary(comparison: Comparison) -> str:
@@ -79,7 +81,7 @@ def comparison_summary(comparison: Comparison) -> str:
     rows = [(comparison.heading, *names)]
     rows += [(row.label, *(shown(row.cells.get(name)) for name in names)) for row in comparison.rows]
     remarks = [f"  Warning: {warning}" for warning in comparison.warnings]
-    return "\n".join([printable(comparison.title), *_aligned(rows), *map(printable, remarks)])
+    return "\n".join([printable(comparison.title), *aligned(rows), *map(printable, remarks)])
 
 
 def study_summary(study: Study) -> str:
@@ -92,10 +94,10 @@ def study_summary(study: Study) -> str:
     ]
     remarks = [f"  Warning: {warning.message}" for warning in study.warnings]
     remarks += [f"  Failed: {each.run}. {each.reason}" for each in study.failures[:_MOST_COLUMNS]]
-    return "\n".join(["Means, with 95% intervals over training seeds", *_aligned(rows), *map(printable, remarks)])
+    return "\n".join(["Means, with 95% intervals over training seeds", *aligned(rows), *map(printable, remarks)])
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -1,0 +1,48 @@
+"""From an audit's evidence to its sealed result, on disk."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from remnant.audit.anonymity import pseudonyms
+from remnant.audit.changes import changes_since, earlier_result
+from remnant.audit.provenance import seal, subject_hash
+from remnant.config import AuditSettings
+from remnant.hashing import Secret
+from remnant.notes import Notes
+from remnant.records import Evidence
+from remnant.report.files import write_outputs
+from remnant.result import Reason, Result, Transcript
+from remnant.verdict import decide
+
+
+def conclude(
+    evidence: Evidence,
+    settings: AuditSettings,
+    notes: Notes,
+    provenance: dict[str, Any],
+    secret: Secret,
+    transcripts: Sequence[Transcript] = (),
+) -> Result:
+    out, warnings = Path(settings.out).expanduser(), notes.warnings
+    provenance = provenance | {
+        "anonymous": settings.is_anonymous,
+        "subjects": [subject_hash(name, secret) for name in evidence.forget.subjects],
+    }
+    # Relative to the result, so that a project can be moved whole. On Windows there is no such path across drives.
+    with suppress(ValueError):
+        provenance["working_folder"] = os.path.relpath(Path.cwd(), out.resolve())
+    if settings.is_anonymous:
+        names = pseudonyms(settings, evidence.forget.subjects)
+        evidence, provenance = names.in_evidence(evidence), names.in_provenance(provenance)
+        warnings = [Reason(code=each.code, message=names.hide(each.message)) for each in warnings]
+    result = decide(evidence).model_copy(
+        update={"warnings": warnings, "transcripts": list(transcripts), "provenance": provenance}
+    )
+    if earlier := earlier_result(settings, secret):
+        result = result.model_copy(update={"changes": changes_since(earlier, result, secret)})
+    result = result.model_copy(update={"provenance": provenance | {"seal": seal(result.model_dump(), secret)}})
+    write_outputs(result, out)
+    return result
