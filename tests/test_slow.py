@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -32,24 +31,64 @@ def test_the_readmes_commands_name_two_real_authors(shared, hub, tmp_path):
     assert not result.warnings
 
 
-def test_the_wheel_holds_its_templates_and_no_data(tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(ROOT / "src" / "remnant", source / "src" / "remnant", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, source], check=True)
-    (wheel,) = tmp_path.glob("*.whl")
-    names = [name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("remnant/")]
-    assert {Path(name).name for name in names if not name.endswith(".py")} == {
-        "py.typed",
-        "comparison.html",
-        "evaluation.html",
-        "page.html",
-        "study.html",
-        "report.css",
-        "report.html",
-        "suites.yaml",
-    }
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", *arguments], check=True)
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A git repository of the files that this one tracks, as they stand."""
+    source = tmp_path / "checkout"
+    tracked = subprocess.run(["git", "ls-files", "-z"], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    for name in filter(lambda name: (ROOT / name).is_file(), tracked.split("\0")):
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, source / name)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for command in (["init", "--quiet"], ["add", "--force", "."], [*identity, "commit", "--quiet", "-m", "All"]):
+        subprocess.run(["git", *command], cwd=source, check=True)
+    return source
+
+
+@pytest.fixture(params=["wheel", "git"])
+def installed(request, checkout, tmp_path):
+    """The folder that pip installed remnant into, with the checkout gone. Its dependencies are this environment's."""
+    source = f"git+{checkout.as_uri()}"
+    if request.param == "wheel":
+        pip("wheel", "--no-deps", "--wheel-dir", tmp_path, checkout)
+        (source,) = tmp_path.glob("*.whl")
+    pip("install", "--no-deps", "--no-compile", "--target", tmp_path / "site", source)
+    shutil.rmtree(checkout)
+    return tmp_path / "site"
+
+
+def run_installed(site, *command):
+    (site.parent / "work").mkdir(exist_ok=True)
+    environment = os.environ | {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1", "REMNANT_CACHE": "cache"}
+    return subprocess.run(command, cwd=site.parent / "work", env=environment, capture_output=True, text=True)
+
+
+def test_the_package_ships_its_templates_schema_and_types_and_no_data(installed):
+    files = [path.relative_to(installed / "remnant") for path in (installed / "remnant").rglob("*") if path.is_file()]
+    templates = {f"report/templates/{path.name}" for path in (ROOT / "src/remnant/report/templates").iterdir()}
+    own = {"py.typed", "result.schema.json", "attacks/suites.yaml"}
+    assert {path.as_posix() for path in files if path.suffix != ".py"} == own | templates
+    assert {path.name.partition("-")[0] for path in installed.iterdir()} == {"remnant", "bin"}
+
+    found = run_installed(installed, sys.executable, "-c", "import remnant; print(remnant.__file__)").stdout
+    assert Path(found.strip()).parent == installed / "remnant"
+    shutil.copy(ROOT / "tests/stored/v1/result.json", installed.parent / "work")
+    assert "REFUTED" in run_installed(installed, installed / "bin/remnant", "report", ".").stdout
+
+
+def test_the_installed_package_runs_the_demo_and_an_audit(installed):
+    command = installed / "bin/remnant"
+    demo = run_installed(installed, command, "demo", "--out", ".")
+    assert (demo.returncode, demo.stdout.count("SUPPORTED"), demo.stdout.count("REFUTED")) == (0, 1, 3), demo.stderr
+    models = "--candidate models/holds-one-person --original models/original --reference models/reference-1"
+    audit = run_installed(installed, command, "audit", *models.split(), "--forget", "data/forget.jsonl", "--anonymous")
+    assert audit.returncode == 1, audit.stderr
+    assert "subject 5" in leaking(remnant.load_result(installed.parent / "work/remnant-audit"))
+    assert run_installed(installed, command, "verify", "remnant-audit").returncode == 0
 
 
 def test_the_three_examples_run(tmp_path):

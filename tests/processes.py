@@ -1,0 +1,109 @@
+"""Commands in real processes. They are forked from a server that has imported torch once, to save the wait."""
+
+import multiprocessing
+import os
+import resource
+import sqlite3
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        *("remnant.cli", "remnant.models.local", "remnant.training.fitting", "remnant.report.page", "scipy.stats"),
+        *("transformers.models.llama.modeling_llama", "transformers.models.auto.tokenization_auto", "torch._dynamo"),
+    ]
+)
+
+
+@dataclass
+class Command:
+    process: multiprocessing.Process
+    log: Path
+
+    def wait(self):
+        """The exit code, which is minus the signal that killed it, and all that it printed."""
+        self.process.join(300)
+        code = self.process.exitcode
+        self.process.kill()
+        return code, self.log.read_text()
+
+
+def start(log, arguments, fault=None):
+    """`fault` is a function of this module, with its arguments, that the process calls first."""
+    log.write_text("")
+    process = _CONTEXT.Process(target=_main, args=(log, list(map(str, arguments)), dict(os.environ), fault))
+    process.start()
+    return Command(process, log)
+
+
+def _main(log, arguments, environment, fault):
+    from remnant.cli import main
+
+    os.environ.clear()
+    os.environ.update(environment)
+    with log.open("a") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    sys.argv[1:] = arguments
+    if fault:
+        fault()
+    main()
+
+
+def signal_before_commit(number, count):
+    """Strikes inside the store's `count`th transaction, with its rows written and not yet committed."""
+    left = [count]
+
+    class Connection(sqlite3.Connection):
+        def executemany(self, *given):
+            super().executemany(*given)
+            left[0] -= 1
+            if not left[0]:
+                os.kill(os.getpid(), number)
+
+    connect = sqlite3.connect
+    sqlite3.connect = lambda *given, **options: connect(*given, **options, factory=Connection)
+
+
+def signal_before_rename(number, name, count=1):
+    """Strikes when something is about to take a name that ends in `name`, for the `count`th time."""
+    left = [count]
+
+    def hook(event, given):
+        if event == "os.rename" and str(given[1]).endswith(name):
+            left[0] -= 1
+            if not left[0]:
+                os.kill(os.getpid(), number)
+
+    sys.addaudithook(hook)
+
+
+def saving_at_every_step(then=None):
+    from remnant.training import output
+
+    output.SECONDS_BETWEEN_SAVES = 0
+    if then:
+        then()
+
+
+def disk_with_room_for(size):
+    """The kernel fails any write past that size, as it does on a full disk."""
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def memory_with_room_for(size, *, loaded):
+    """The kernel refuses more memory than that, from just before the first weights load, or just after."""
+    from remnant.models import loading
+
+    load = loading.load_module
+
+    def limited(*given):
+        loading.load_module = load
+        module = load(*given) if loaded else None
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + size, used + size))
+        return module or load(*given)
+
+    loading.load_module = limited
