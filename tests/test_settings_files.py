@@ -26,6 +26,7 @@ def settings_from(folder, content):
         CLEAN.replace("\n", "  \r"),
         f"# Mine\n---\n\n{CLEAN}...\n",
         CLEAN.replace("show_text: true", "Show Text: Yes").replace("candidate", "CANDIDATE"),
+        CLEAN.replace(" ", "\xa0"),
         CLEAN.replace("0.001", "1e-3"),
         CLEAN.replace("10", "010"),
     ],

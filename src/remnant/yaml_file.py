@@ -16,6 +16,8 @@ _MOST_VALUES = 20_000
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d*([eE][-+]\d+)?)?|-?\.\d+")
 _TYPOGRAPHIC_QUOTES = re.compile("[“„‘«].*[”“’»]", re.S)
+# Indentation, dashes and a key. Text that is copied from a web page has no-break spaces there.
+_LINE_START = re.compile(r"^[ \xa0-]*([\w-]+:[ \xa0]+)?", re.M)
 
 
 class _Loader(yaml.SafeLoader):
@@ -76,8 +78,9 @@ def _refusal(problem: str, place: Any) -> yaml.MarkedYAMLError:
 def read_yaml(path: Path) -> dict[str, Any]:
     if path.is_file() and path.stat().st_size > _LARGEST_FILE:
         raise InputError(f"{path} is over {_LARGEST_FILE:,} bytes, too large for settings. Check that it is the file.")
+    text = _LINE_START.sub(lambda found: found[0].replace("\xa0", " "), read_text(path))
     try:
-        data = yaml.load(read_text(path), _Loader)
+        data = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: not valid YAML ({error.problem}). {_remedy(error.problem or '')}") from error
