@@ -1,6 +1,7 @@
 import re
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 from helpers import cli
@@ -46,6 +47,13 @@ def test_a_result_that_cannot_be_read_is_explained(tmp_path, content, complaint)
         (tmp_path / "result.json").write_text(content)
     with pytest.raises(remnant.InputError, match=complaint):
         remnant.report(tmp_path)
+
+
+@pytest.mark.parametrize("record", ["result.json", "evaluation.json", "comparison.json"])
+def test_a_page_of_the_users_own_is_not_replaced(tmp_path, record):
+    shutil.copy(Path(__file__).with_name("stored") / "v1" / record, tmp_path)
+    (tmp_path / "report.html").write_text("mine")
+    assert (cli("report", tmp_path).exit_code, (tmp_path / "report.html").read_text()) == (2, "mine")
 
 
 def first_page(folder):

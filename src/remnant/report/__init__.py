@@ -8,6 +8,7 @@ from remnant.probes.shelf import listing
 from remnant.report.comparison import COMPARISON_FILE, load_comparison, prepare_comparison_folder, write_comparison
 from remnant.report.evaluation import EVALUATION_FILE, load_evaluation, write_evaluation_page
 from remnant.report.files import RESULT_FILE, load_result, write_page
+from remnant.report.folders import claim_page
 from remnant.report.runs import RUN, compare_audits, compare_evaluations, labels
 from remnant.report.study import RUNS_FILE, rebuild_study
 
@@ -24,6 +25,7 @@ def report(folder: str | PathLike[str], *more: str | PathLike[str], out: str | P
     first = given[0].parent if given[0].is_file() else given[0]
     if not more and out is None:
         if record := _record_in(given[0]):
+            claim_page(first)
             if record.name == EVALUATION_FILE:
                 return write_evaluation_page(load_evaluation(record), first)
             return write_page(load_result(record), first)
@@ -33,6 +35,7 @@ def report(folder: str | PathLike[str], *more: str | PathLike[str], out: str | P
         if (first / COMPARISON_FILE).exists():
             kept = load_comparison(first)
             if kept.heading != RUN or not any(map(_record_in, filter(Path.is_dir, first.iterdir()))):
+                prepare_comparison_folder(first)
                 return write_comparison(kept, first)
     records = list(dict.fromkeys(record.resolve() for path in given for record in _records_under(path)))
     named = dict(zip(labels([record.parent for record in records]), records, strict=True))

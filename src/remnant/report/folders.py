@@ -26,5 +26,9 @@ def claim_folder(folder: Path, record: str, signature: bytes, companions: Iterab
         remove_leftovers(path)
 
 
+def claim_page(folder: Path) -> None:
+    claim_folder(folder, PAGE_FILE, _PAGE_SIGNATURE)
+
+
 def not_ours(path: Path) -> InputError:
     return InputError(f"{path} exists and was not written by remnant. Choose another --out, or move it.")
