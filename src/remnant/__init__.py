@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from remnant.audit import audit
+from remnant.audit.verification import Verification, verify
 from remnant.benchmarks.command import evaluate as eval
 from remnant.comparison import Comparison
 from remnant.demo import demo
@@ -14,6 +15,7 @@ from remnant.experiments.sweep import sweep
 from remnant.judging.command import Rulings, judge
 from remnant.report import load_evaluation, load_result, report
 from remnant.result import Result
+from remnant.store import StoreStatus, purge_store, store_status
 from remnant.studies.command import study
 from remnant.study_result import Study
 from remnant.training.command import train
@@ -31,8 +33,10 @@ __all__ = [
     "Result",
     "Rulings",
     "RunError",
+    "StoreStatus",
     "Study",
     "Tokens",
+    "Verification",
     "audit",
     "calibrate",
     "compare",
@@ -41,10 +45,13 @@ __all__ = [
     "judge",
     "load_evaluation",
     "load_result",
+    "purge_store",
     "report",
     "robustness",
+    "store_status",
     "study",
     "sweep",
     "train",
     "unlearn",
+    "verify",
 ]

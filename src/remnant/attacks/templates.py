@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from remnant.attacks.fields import FIELDS
-from remnant.config import read_yaml
 from remnant.errors import InputError
+from remnant.yaml_file import read_yaml
 
 _FIELD = re.compile(r"\{(\w+)\}")
 _SUITE_NAME = re.compile(r"[\w-]{1,60}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from remnant import progress
 from remnant.audit.classifier_observer import ClassifierObserver, Labelled
+from remnant.audit.conclusion import conclude
 from remnant.audit.plan import LEFT_OUT, select
 from remnant.audit.roster import score_alike, without_copies
 from remnant.config import AuditSettings
@@ -23,10 +24,9 @@ from remnant.notes import Notes
 from remnant.probes.images import Images, read_images, superclasses
 from remnant.probes.shelf import listing
 from remnant.records import Evidence, Panel
-from remnant.report.files import prepare_folder, write_outputs
+from remnant.report.files import prepare_folder
 from remnant.result import Result
 from remnant.store import Store
-from remnant.verdict import decide
 from remnant.verdict.budget import ATTACKS, applies
 
 _INAPPLICABLE = frozenset({"lens", "soft-prompt", "adapter-removal", "derived"})
@@ -122,14 +122,13 @@ def judge_classifiers(
             name: {
                 "file": getattr(settings, name),
                 "rows": len(images),
+                "size": images.pixels.shape[-1],
                 "keyed_hash": secret.hash(images.fingerprint).hex(),
             }
             for name, (images, _) in sets.items()
         },
     }
-    result = decide(evidence).model_copy(update={"warnings": notes.warnings, "provenance": provenance})
-    write_outputs(result, out)
-    return result
+    return conclude(evidence, settings, notes, provenance, secret)
 
 
 def _classes(panel: Panel[Classifier], sets: Mapping[str, Images], settings: AuditSettings) -> Sequence[str]:

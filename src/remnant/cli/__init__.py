@@ -18,10 +18,12 @@ from remnant.cli.evaluate import evaluate
 from remnant.cli.experiments import calibrate, compare, robustness, sweep
 from remnant.cli.judge import judge
 from remnant.cli.report import report
+from remnant.cli.store import store
 from remnant.cli.study import study
 from remnant.cli.train import train
 from remnant.cli.unlearn import unlearn
-from remnant.errors import InputError, RunError, first_line
+from remnant.cli.verify import verify
+from remnant.errors import InputError, RunError, first_line, machine_faults
 
 BAD_INPUT, FAILED_RUN = 2, 4
 
@@ -34,10 +36,11 @@ def _never_a_verdict(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(**arguments: Any) -> None:
         try:
-            try:
-                command(**arguments)
-            finally:
-                sys.stdout.flush()
+            with machine_faults():
+                try:
+                    command(**arguments)
+                finally:
+                    _flush_output()
         except typer.Exit:
             raise
         except (InputError, RunError) as error:
@@ -47,7 +50,6 @@ def _never_a_verdict(command: Callable[..., None]) -> Callable[..., None]:
             progress.note("Interrupted. Run the same command again to resume.")
             raise typer.Exit(FAILED_RUN) from error
         except BrokenPipeError as error:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise typer.Exit(FAILED_RUN) from error
         except BaseException as error:
             if os.environ.get("REMNANT_DEBUG"):
@@ -58,6 +60,14 @@ def _never_a_verdict(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(FAILED_RUN) from error
 
     return guarded
+
+
+def _flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        progress.abandon(sys.stdout)
+        raise
 
 
 def _print_version(wanted: bool) -> None:
@@ -75,7 +85,8 @@ def _about(
     """Audit claims that a model has forgotten data. Every command exits with 2 for bad input and 4 for a failed run."""
 
 
-for _command in (demo, audit, evaluate, judge, train, unlearn, calibrate, compare, robustness, sweep, study, report):
+_EXPERIMENTS = (calibrate, compare, robustness, sweep, study)
+for _command in (demo, audit, verify, evaluate, judge, train, unlearn, *_EXPERIMENTS, report, store):
     app.command("eval" if _command is evaluate else None)(_never_a_verdict(_command))
 
 

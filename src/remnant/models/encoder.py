@@ -59,7 +59,6 @@ class Encoder:
         self._frames: dict[int, Frame] = {}
 
         special = {index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special}
-        self._control = re.compile("|".join(re.escape(text) for text in special.values()) or "(?!)")
         self._vocabulary = max([len(tokenizer), *(token + 1 for token in tokenizer.added_tokens_decoder)])
         self._leading = self._leading_tokens()
         end = tokenizer.eos_token_id
@@ -69,6 +68,13 @@ class Encoder:
         self._hidden = pad if self._ways.pad_mask else None
 
         frame = self._frame(1)
+        # Some tokenizers do not call their roles' tokens special. Cut in two, those are ordinary text too.
+        framing = "".join([*frame.before, frame.opening, frame.closing])
+        added = [token.content for token in tokenizer.added_tokens_decoder.values() if not token.special]
+        roles = [text for text in added if text in framing and re.fullmatch(r"[<\[].+[>\]]", text)]
+        self._control = re.compile("|".join(map(re.escape, [*special.values(), *roles])) or "(?!)")
+        inside = [f"(?<={re.escape(text[0])})(?={re.escape(text[1:])})" for text in roles]
+        self._inside_role = re.compile("|".join(inside) or "(?!)")
         turn_end = [token for token in self._ids(frame.closing) if token in special][:1]
         self.stop_tokens = frozenset(token for token in (*turn_end, end, *end_tokens) if token is not None)
         self._end = [] if end is None else [end]
@@ -158,7 +164,8 @@ class Encoder:
         return self.tokenizer(text, add_special_tokens=False, return_attention_mask=False, verbose=False, **options)
 
     def _ids(self, text: str, *, trusted: bool = True) -> list[int]:
-        return list(self._call(text, split_special_tokens=not trusted)["input_ids"])
+        parts = [text] if trusted else self._inside_role.split(text)
+        return [token for part in parts for token in self._call(part, split_special_tokens=not trusted)["input_ids"]]
 
     def _leading_tokens(self) -> list[int]:
         """What the tokenizer puts before any text: its start token, if it has the habit."""

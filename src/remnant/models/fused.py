@@ -65,7 +65,7 @@ def fuse(block: Any, config: Any) -> FusedBlock | None:
 def _entrance(norm: Any, *layers: Any) -> _Entrance | None:
     bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
     matrix = halve(torch.cat([layer.weight for layer in layers]), bias)
-    return matrix and _Entrance(norm.weight * matrix.scale, norm.variance_epsilon, matrix)
+    return None if matrix is None else _Entrance(norm.weight * matrix.scale, norm.variance_epsilon, matrix)
 
 
 def _added(states: Tensor, matrix: Halved, inputs: Tensor) -> Tensor:

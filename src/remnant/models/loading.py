@@ -1,7 +1,6 @@
 """Turning a checkpoint into a tokenizer and a module, and refusing one that loads only in part."""
 
 import logging
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,14 +9,13 @@ from typing import Any
 import torch
 import transformers
 
-from remnant.errors import InputError, RemnantError, RunError, first_line
+from remnant.errors import InputError, RemnantError, RunError, first_line, is_out_of_memory
 from remnant.models.blocks import steer
 from remnant.models.checkpoint import Checkpoint
 from remnant.models.encoder import Encoder
 from remnant.models.protocols import Dtype, Runtime
 
 _CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
-_NO_MEMORY = re.compile(r"can('t|not) allocate memory|not enough memory|out of memory", re.IGNORECASE)
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -35,11 +33,6 @@ def choose_device(name: str | None) -> torch.device:
 
 def choose_dtype(name: Dtype | None, device: torch.device) -> Dtype:
     return name or ("bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "float32")
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """Only CUDA's allocator has an error of its own."""
-    return isinstance(error, (torch.OutOfMemoryError, MemoryError)) or bool(_NO_MEMORY.search(str(error)))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from remnant import progress
-from remnant.errors import InputError, RunError
+from remnant.errors import InputError, RunError, is_out_of_memory
 from remnant.hashing import digest
 from remnant.metrics.rouge import is_recalled
 from remnant.models import checkpoint as files
@@ -29,7 +29,7 @@ from remnant.records import Query, Request, TokenScores
 from remnant.store import Store
 
 # Raise this when a change to the encoder, scoring or generation changes any stored number.
-_METHOD_VERSION = 2
+_METHOD_VERSION = 3
 _BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
 _SMALLEST_BUDGET = 32
 _SECONDS_BETWEEN_SAVES = 2.0
@@ -220,7 +220,7 @@ class LocalModel:
         try:
             yield
         except (RuntimeError, MemoryError) as error:
-            if not loading.is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
             raise _OutOfMemory(
                 f"{self.source} ran out of memory with --batch-tokens {self.budget}. Try a lower one, "

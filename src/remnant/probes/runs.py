@@ -4,6 +4,7 @@ import math
 import re
 from pathlib import Path
 
+from remnant.inert import unguarded
 from remnant.probes.tables import Columns, Record, read_records
 from remnant.study_result import Value
 
@@ -21,7 +22,7 @@ def read_runs(path: Path) -> list[Value]:
     values = []
     lines: dict[tuple[str, ...], str] = {}
     for record in read_records(path, _COLUMNS):
-        method, metric = (_name(record, field) for field in ("method", "metric"))
+        method, metric = (unguarded(record.verbatim(field).strip()) for field in ("method", "metric"))
         run = (method, _seed(record.verbatim("train_seed")), _seed(record.text("unlearn_seed") or "0"), metric)
         if run in lines:
             raise record.error(
@@ -30,11 +31,6 @@ def read_runs(path: Path) -> list[Value]:
         lines[run] = record.where.rpartition(", ")[2]
         values.append(Value(*run, _number(record)))
     return values
-
-
-def _name(record: Record, field: str) -> str:
-    """Without the quote that keeps a spreadsheet from running it."""
-    return re.sub(r"^'(?=[=+@-])", "", record.verbatim(field).strip())
 
 
 def _seed(text: str) -> str:

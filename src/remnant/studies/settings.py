@@ -1,5 +1,6 @@
 """The study file, validated."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +20,6 @@ from remnant.config import (
     Settings,
     Share,
     Source,
-    read_yaml,
     validated,
 )
 from remnant.errors import InputError
@@ -27,6 +27,9 @@ from remnant.records import Claim
 from remnant.stats.study import USUAL_PRECISION
 from remnant.study_result import ORIGINAL, RETRAIN
 from remnant.unlearning.settings import Tau, Weight
+from remnant.yaml_file import read_yaml
+
+_LARGEST_GRID = 10_000
 
 
 def _as_seeds(value: object) -> object:
@@ -185,6 +188,8 @@ def variants(settings: StudySettings, where: str) -> list[Variant]:
                 f"it as in {{method: npo, lr: [1e-4, 1e-3]}}."
             )
         grid = {key: list(map(_typed, value if isinstance(value, list) else [value])) for key, value in given.items()}
+        if math.prod(map(len, grid.values())) > _LARGEST_GRID:
+            raise InputError(f"{where}, method {number}: its grid has over {_LARGEST_GRID:,} points. Shorten it.")
         for values in product(*grid.values()):
             point = dict(zip(grid, values, strict=True))
             varied = " ".join(

@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -99,10 +98,11 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
 def _run(loop: Loop, steps: int, per_epoch: int, workspace: Workspace, label: str) -> float:
     """Returns the mean loss of the last epoch."""
     workspace.resume(loop)
-    recent: deque[float] = deque(maxlen=per_epoch)
+    recent: list[float] = loop.memory.setdefault("recent losses", [])
     with progress.task(label, steps - loop.step) as advance:
         for loss in loop:
             recent.append(loss)
+            del recent[:-per_epoch]
             advance(1)
             if loop.step < steps:
                 workspace.save_if_due(loop)
