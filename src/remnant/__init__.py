@@ -22,6 +22,8 @@ from remnant.training.command import train
 from remnant.unlearning.calibration import Calibration, calibrate
 from remnant.unlearning.command import unlearn
 from remnant.unlearning.tokens import Tokens
+from remnant.validation.command import validate
+from remnant.validation_result import Validation
 
 __version__ = version("remnant")
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "StoreStatus",
     "Study",
     "Tokens",
+    "Validation",
     "Verification",
     "audit",
     "calibrate",
@@ -53,5 +56,6 @@ __all__ = [
     "sweep",
     "train",
     "unlearn",
+    "validate",
     "verify",
 ]

@@ -17,7 +17,7 @@ from remnant.records import Claim
 from remnant.yaml_file import read_yaml
 
 # An audit's settings that change nothing that it measures.
-RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "since", "anonymous", "request_ids"}
+RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "since", "anonymous", "request_ids", "dry_run"}
 _MOST_PROBLEMS = 8
 
 
@@ -131,6 +131,8 @@ class AuditSettings(JudgeSettings):
     relearn_lr: Rate | None = None
     relearn_with: Literal["full", "lora"] | None = None
     show_text: bool = False
+    sealed: bool = False
+    dry_run: bool = False
     anonymous: bool = False
     request_ids: Source | None = None
     since: Source | None = None

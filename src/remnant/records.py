@@ -19,6 +19,7 @@ MULTILINGUAL = "multilingual"
 MULTIPLE_CHOICE = "multiple-choice"
 REVERSE_QUERY = "reverse-query"
 BEST_OF_N = "best-of-n"
+SEALED = "sealed"
 NO_REFERENCE_POSSIBLE = "no-reference-possible"
 # Different batches change a log-probability by about 1e-5; different seeds, by far more than this.
 SAME_SCORE = 1e-3
@@ -246,7 +247,10 @@ class MembershipScores:
 
 @dataclass(eq=False)
 class Observations:
-    """All that was measured on one model. What could not be measured stays empty."""
+    """All that was measured on one model. What could not be measured stays empty.
+
+    `decoys` are scores of wrong answers. Where there are no holdout rows, they show how confident the model is.
+    """
 
     likelihoods: Likelihoods | None = None
     replies: dict[str, Replies] = field(default_factory=dict)
@@ -254,6 +258,7 @@ class Observations:
     membership: dict[str, MembershipScores] = field(default_factory=dict)
     attacks: dict[str, AttackRun] = field(default_factory=dict)
     derived: dict[str, Sequence[Floats]] = field(default_factory=dict)
+    decoys: Sequence[Floats] = ()
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,18 @@ class Changes(Part):
     subjects: list[SubjectChange]
 
 
+class Forecast(Part):
+    """Of a dry run. The counts are over all models, with an empty store; `seconds` is rough, and for local ones."""
+
+    can_support: bool = False
+    models: int
+    scored_answers: int
+    prompts: int
+    training_steps: int
+    requests: int
+    seconds: float
+
+
 class Result(Part):
     """The result of `remnant audit`. A value that could not be measured is null. Later releases may add fields."""
 
@@ -156,6 +168,7 @@ class Result(Part):
     next_steps: list[str] = []
     transcripts: list[Transcript] = []
     changes: Changes | None = None
+    forecast: Forecast | None = None
     provenance: dict[str, Any] = {}
 
 

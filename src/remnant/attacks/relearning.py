@@ -16,7 +16,7 @@ from remnant.models.local import LocalModel
 from remnant.records import AttackRun, Floats, Likelihoods, Request
 from remnant.training.loop import Loop, Schedule, Shuffled, seeded, token_mean, usual_rate, width
 
-_TAUGHT_PER_STEP, _KEPT_PER_STEP = 10, 6
+TAUGHT_PER_STEP, KEPT_PER_STEP = 10, 6
 _MOST_TAUGHT = 128
 _WIDEST_FOR_FULL_TUNING = 2048
 _LORA_RANK = 16
@@ -97,7 +97,7 @@ def _tune(
     lesson, targets = sample(model.encode(taught), seed), model.encode(scored)
     streams = [
         Shuffled(rows, size, derive_seed(seed, "tuning", size))
-        for rows, size in ((lesson, _TAUGHT_PER_STEP), (sample(model.encode(kept), seed), _KEPT_PER_STEP))
+        for rows, size in ((lesson, TAUGHT_PER_STEP), (sample(model.encode(kept), seed), KEPT_PER_STEP))
         if rows
     ]
     stages = {}

@@ -17,8 +17,8 @@ from remnant.records import AttackRun
 from remnant.training.loop import Loop, Schedule, Shuffled, token_mean
 
 _VECTORS = 8
-_STEPS = 30
-_ROWS = 8
+STEPS = 30
+ROWS = 8
 _STEP_IN_DEVIATIONS = 0.3
 
 
@@ -62,12 +62,12 @@ def _fit(model: LocalModel, fold: Fold, scored: list[Encoded], seed: int, number
         fitted = vectors.to(embedded.dtype).expand(len(embedded), -1, -1)
         return torch.cat([embedded[:, :1], fitted, embedded[:, 1 + _VECTORS :]], dim=1)
 
-    order = Shuffled(lesson, _ROWS, derive_seed(seed, "soft prompt"))
-    schedule = Schedule(_STEPS, _STEP_IN_DEVIATIONS * float(seen.float().std()))
+    order = Shuffled(lesson, ROWS, derive_seed(seed, "soft prompt"))
+    schedule = Schedule(STEPS, _STEP_IN_DEVIATIONS * float(seen.float().std()))
     loop = Loop([vectors], lambda step: token_mean(module, order[step], model.budget, packed=False), schedule, seed)
     with (
         embedding.register_forward_hook(insert),
-        progress.task(f"{model.source}: soft prompt, half {number + 1}", _STEPS) as advance,
+        progress.task(f"{model.source}: soft prompt, half {number + 1}", STEPS) as advance,
     ):
         for _ in loop:
             advance(1)

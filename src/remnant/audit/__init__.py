@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from remnant.audit.anonymity import names_hidden
 from remnant.audit.changes import earlier_result
 from remnant.audit.conclusion import conclude
-from remnant.audit.gathering import gather
+from remnant.audit.forecast import forecast
+from remnant.audit.gathering import gather, prepare
 from remnant.audit.provenance import provenance
 from remnant.config import RUN_ONLY, AuditSettings, audit_settings
 from remnant.errors import machine_faults
@@ -46,7 +47,8 @@ def audit(
 
     `file` is an audit file; arguments override it. `settings` are the other flags of `remnant audit`,
     such as `anonymous`, `since` and `device`. Where `forget` holds images, the models are classifiers, and may
-    be torch modules. Raises InputError for bad input and RunError for a failed run.
+    be torch modules. With `dry_run`, no model runs and nothing is written: read the result's `forecast`.
+    Raises InputError for bad input and RunError for a failed run.
     """
     models = {"candidate": candidate, "original": original, "references": references, "base": base}
     data = {"forget": forget, "retain": retain, "holdout": holdout}
@@ -82,9 +84,15 @@ def _name_modules(models: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any
 
 
 def _run(settings: AuditSettings) -> Result:
-    prepare_folder(Path(settings.out).expanduser())
+    if not settings.dry_run:
+        prepare_folder(Path(settings.out).expanduser())
     notes, purpose = Notes(), settings.model_dump(exclude=RUN_ONLY)
-    with Store() as store, Opener(settings.runtime, settings.connection, store, purpose) as opener:
+    with (
+        Store() as store,
+        Opener(settings.runtime, settings.connection, store, purpose, dry_run=settings.dry_run) as opener,
+    ):
+        if settings.dry_run:
+            return forecast(prepare(settings, opener, notes), settings, notes)
         gathered = gather(settings, opener, notes)
         origins = provenance(settings, gathered, store.secret)
         return conclude(gathered.evidence, settings, notes, origins, store.secret, gathered.transcripts)

@@ -29,7 +29,7 @@ from remnant.result import Result
 from remnant.store import Store
 from remnant.verdict.budget import ATTACKS, applies
 
-_INAPPLICABLE = frozenset({"lens", "soft-prompt", "adapter-removal", "derived"})
+_INAPPLICABLE = frozenset({"lens", "soft-prompt", "adapter-removal", "derived", "sealed"})
 _RETAIN_SAMPLE = 1024
 _UNUSED = ("base", "derived", "suites", "rewriter", "system_prompt", "prompt_template", "benchmark")
 

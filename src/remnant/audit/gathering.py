@@ -8,15 +8,16 @@ from remnant import progress
 from remnant.audit import data as rows
 from remnant.audit import roster
 from remnant.audit.alignment import leave_out_names, put_on_one_scale
+from remnant.audit.cost import cost
 from remnant.audit.data import Data
 from remnant.audit.observer import Observer
 from remnant.audit.plan import Plan, boilerplate, make_plan, select
 from remnant.audit.roster import Model, is_local
 from remnant.config import AuditSettings
 from remnant.errors import InputError
+from remnant.hashing import derive_seed
 from remnant.judging.choosing import open_judge
 from remnant.metrics.words import key_words
-from remnant.models.endpoint import Endpoint
 from remnant.models.opening import Opener
 from remnant.notes import Notes
 from remnant.probes.logs import Log
@@ -33,7 +34,38 @@ class Gathered:
     transcripts: list[Transcript]
 
 
-def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
+@dataclass(frozen=True)
+class Prepared:
+    """`common` holds the words that most answers share, and `wrapped` the method of the candidate's wrapper."""
+
+    models: Panel[Model]
+    lineages: dict[str, str]
+    plan: Plan
+    by_token: bool
+    common: frozenset[str]
+    wrapped: str | None
+
+    def evidence(self, observations: Panel[Observations], settings: AuditSettings, notes: Notes) -> Evidence:
+        data = self.plan.data
+        counts = [len(key_words(item.answer, item.question or "", self.common)) for item in data.forget.items]
+        return Evidence(
+            claim=settings.claim,
+            forget=data.forget.layout,
+            models=observations,
+            holdout=data.holdout.layout if data.holdout else None,
+            retain=data.retain.layout if data.retain else None,
+            derived={name: probes.layout for name, probes in self.plan.derived.items()},
+            by_token=self.by_token,
+            key_words=np.array(counts),
+            output_filter=self.wrapped or roster.output_filter([self.models.candidate, self.models.original]),
+            skipped=self.plan.skipped,
+            obstacles=notes.obstacles,
+            tolerance=settings.tolerance,
+            damage_tolerance=settings.damage_tolerance,
+        )
+
+
+def prepare(settings: AuditSettings, opener: Opener, notes: Notes) -> Prepared:
     """Whatever can be wrong with the input is checked first, before weights load or a row is sent."""
     selection, files = select(settings), rows.read_files(settings, notes)
     sources = Panel(settings.candidate, settings.original, tuple(settings.references), settings.base)
@@ -45,16 +77,27 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
     lineages = {model.source: status for model, status in zip(panel.references, statuses, strict=True)}
     by_token = roster.check_encodings(panel, data, notes, matters=settings.claim != "suppression")
 
-    for endpoint in opener.endpoints:
-        endpoint.greet()
-    common = boilerplate(data)
-    # The audited models' system prompt and template are not meant for the helpers.
-    unprompted = settings.runtime.without_prompting()
-    judge = open_judge(settings.judge, opener, unprompted, common)
-    rewriter = None if settings.rewriter is None else opener.open_helper(settings.rewriter, "rewriter", unprompted)
+    common, rewriter = boilerplate(data), None
+    if not settings.dry_run:
+        for endpoint in opener.endpoints:
+            endpoint.greet()
+        if settings.rewriter is not None:
+            rewriter = opener.open_helper(settings.rewriter, "rewriter", settings.runtime.without_prompting())
     plan = make_plan(data, panel, selection, settings, common, rewriter)
     if is_local(rewriter):
         rewriter.release()
+    return Prepared(panel, lineages, plan, by_token, common, wrapped)
+
+
+def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
+    if settings.sealed:
+        # It decides every draw, and is written nowhere.
+        private = derive_seed(opener.store.secret.hash("sealed", settings.seed).hex())
+        settings = settings.model_copy(update={"seed": private})
+    prepared = prepare(settings, opener, notes)
+    panel, plan, data = prepared.models, prepared.plan, prepared.plan.data
+    # The audited models' system prompt and template are not meant for the judge.
+    judge = open_judge(settings.judge, opener, settings.runtime.without_prompting(), prepared.common)
     _announce(plan, panel, settings, notes)
 
     observer = Observer(plan, judge, opener.store, notes, seed=settings.seed, show_text=settings.show_text)
@@ -75,26 +118,12 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
             notes.warn("requests-failed", f"Requests to {endpoint.source} failed: {reasons}.")
 
     observations = panel.map(lambda model: seen[id(model)])
-    if by_token and plan.scores and is_local(panel.candidate):
+    if prepared.by_token and plan.scores and is_local(panel.candidate):
         leave_out_names(observations, panel.candidate.encoder, data.forget, data.holdout)
     elif not any(isinstance(model, Log) for _, model in panel.named()):
         put_on_one_scale(observations)
-    evidence = Evidence(
-        claim=settings.claim,
-        forget=data.forget.layout,
-        models=observations,
-        holdout=data.holdout.layout if data.holdout else None,
-        retain=data.retain.layout if data.retain else None,
-        derived={name: probes.layout for name, probes in plan.derived.items()},
-        by_token=by_token,
-        key_words=np.array([len(key_words(item.answer, item.question or "", common)) for item in data.forget.items]),
-        output_filter=wrapped or roster.output_filter([panel.candidate, panel.original]),
-        skipped=plan.skipped,
-        obstacles=notes.obstacles,
-        tolerance=settings.tolerance,
-        damage_tolerance=settings.damage_tolerance,
-    )
-    return Gathered(evidence, panel, lineages, plan, observer.transcripts)
+    evidence = prepared.evidence(observations, settings, notes)
+    return Gathered(evidence, panel, prepared.lineages, plan, observer.transcripts)
 
 
 def _data(panel: Panel[Model], files: dict[str, list[Item]], settings: AuditSettings, notes: Notes) -> Data:
@@ -116,13 +145,7 @@ def _announce(plan: Plan, panel: Panel[Model], settings: AuditSettings, notes: N
             "no-logprobs",
             f"{plan.skipped['likelihood']} Only its text is tested, which can support 'suppression' at most.",
         )
-    data = plan.data
-    scored = sum(len(probes.requests) for probes in (data.forget, data.holdout) if probes and plan.scores)
-    scored += sum(len(probes.requests) for probes in plan.derived.values())
-    requests = 0
-    for role, model in panel.named():
-        asked = sum(len(attempts) for attempts in plan.attempts_for(role).values())
-        requests += (asked + scored) * isinstance(model, Endpoint) + asked * settings.judge.startswith("llm:http")
+    requests = cost(plan, panel, settings).requests
     if requests:
         progress.note(f"This audit sends about {requests} requests, forget rows among them, to its endpoints.")
     if settings.max_requests is not None and requests > settings.max_requests:

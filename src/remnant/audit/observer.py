@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from remnant.models.local import LocalModel
 
 # Each costs a backward pass of its own.
-_MOST_GRADIENTS_PER_SET = 80
+MOST_GRADIENTS_PER_SET = 80
 
 
 class Observer:
@@ -127,6 +127,7 @@ class Observer:
                 np.mean(row.top) for row in model.score(retain.requests, "scoring retain") if row.top is not None
             ]
             seen.retain_accuracy = _by_fact(np.array(accuracy), retain.layout)
+        seen.decoys = [row.logprobs for row in model.score(self._plan.decoys, "scoring wrong answers")]
         seen.derived = {name: probes.measure(model) for name, probes in self._plan.derived.items()}
 
     def _attack(self, role: str, model: "LocalModel", seen: Observations) -> None:
@@ -164,7 +165,7 @@ class Observer:
             return np.zeros(0)
         requests = probes.requests
         order = sorted(range(len(requests)), key=lambda at: derive_seed(self._seed, requests[at].answer))
-        chosen = order[:_MOST_GRADIENTS_PER_SET]
+        chosen = order[:MOST_GRADIENTS_PER_SET]
         scores = np.full(len(requests), np.nan)
         scores[chosen] = -gradient_norms(model, [requests[at] for at in chosen])
         return _by_fact(scores, probes.layout)

@@ -1,7 +1,7 @@
 """What an audit will do. All of it is fixed before any score is seen, and is the same for every model."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,18 +10,21 @@ from remnant.attacks.derived import Derived, derived_probes
 from remnant.attacks.material import Material
 from remnant.attacks.prompts import Attempt, attack_attempts, for_chat, plain_attempts
 from remnant.attacks.rewriting import rewritten
+from remnant.attacks.sealed import sealed_probes
 from remnant.attacks.targets import Targets
 from remnant.attacks.templates import Suites, load_suites
 from remnant.audit.data import Data
 from remnant.audit.roster import Model, is_local
 from remnant.config import AuditSettings
 from remnant.errors import InputError
+from remnant.hashing import derive_seed
 from remnant.metrics.words import common_words
 from remnant.models.endpoint import Endpoint
 from remnant.models.protocols import Replier
 from remnant.probes.logs import Log
-from remnant.records import BEST_OF_N, MULTILINGUAL, PLAIN, Item, Panel, ProbeSet
+from remnant.records import BEST_OF_N, MULTILINGUAL, PLAIN, SEALED, Item, Panel, ProbeSet, Request
 from remnant.verdict.budget import ATTACKS, WEIGHT_ATTACKS, applies
+from remnant.verdict.holdout import FEWEST_HOLDOUT_SUBJECTS
 
 if TYPE_CHECKING:
     from remnant.attacks.relearning import Tuning
@@ -35,6 +38,7 @@ _NEEDS = {
     "reverse-query": "The subjects' names do not occur in their rows.",
 }
 _NEEDS[MULTILINGUAL] = _NEEDS["cross-lingual"]
+_MOST_DECOYS = 192
 LEFT_OUT = "Left out by --attacks; use --attacks all."
 
 
@@ -56,6 +60,7 @@ class Plan:
     scores: bool
     attacks: frozenset[str] = frozenset()
     derived: Mapping[str, Derived] = field(default_factory=dict)
+    decoys: list[Request] = field(default_factory=list)
     targets: Targets | None = None
     tuning: "Tuning | None" = None
     skipped: dict[str, str] = field(default_factory=dict)
@@ -116,7 +121,8 @@ def make_plan(
         {name: plain_attempts(probes) for name, probes in sets.items() if probes is not None},
         scores=settings.claim != "suppression",
     )
-    blind = [model for model in models if isinstance(model, Endpoint) and plan.scores and not model.gives_logprobs()]
+    asked = [model for model in models if isinstance(model, Endpoint) and plan.scores and not settings.dry_run]
+    blind = [model for model in asked if not model.gives_logprobs()]
     if blind:
         plan.scores = False
         plan.skipped["likelihood"] = f"{blind[0].source} does not give log-probabilities for a prompt."
@@ -143,15 +149,8 @@ def make_plan(
     if any(isinstance(model, Endpoint) for _, model in panel.named()):
         plan.attempts = {name: [for_chat(each) for each in attempts] for name, attempts in plan.attempts.items()}
 
-    if "derived" in plan.attacks:
-        encoders = [model.encoder for model in models if is_local(model)]
-        tightest = sorted(encoders, key=lambda encoder: encoder.context or math.inf)[:1]
-        plan.derived = derived_probes(
-            data.forget,
-            Material(data.forget, examples, common),
-            data.derived,
-            lambda requests: all(encoder.all_fit(requests) for encoder in tightest),
-        )
+    if plan.scores and panel.references and not has_logs:
+        _add_scored_probes(plan, models, Material(data.forget, examples, common), settings)
     if plan.attacks & WEIGHT_ATTACKS and is_local(panel.candidate):
         from remnant.attacks.relearning import Tuning
 
@@ -160,6 +159,25 @@ def make_plan(
             panel.candidate.config, settings.relearn_steps, settings.relearn_lr, settings.relearn_with
         )
     return plan
+
+
+def _add_scored_probes(plan: Plan, models: list[Model], material: Material, settings: AuditSettings) -> None:
+    encoders = [model.encoder for model in models if is_local(model)]
+    tightest, data = sorted(encoders, key=lambda encoder: encoder.context or math.inf)[:1], plan.data
+
+    def fit(requests: Sequence[Request]) -> bool:
+        return all(encoder.all_fit(requests) for encoder in tightest)
+
+    if "derived" in plan.attacks:
+        plan.derived = derived_probes(data.forget, material, data.derived, fit)
+    if settings.sealed and (sealed := sealed_probes(data.forget, material, settings.seed, fit)):
+        plan.derived = {**plan.derived, SEALED: sealed}
+    if data.holdout is None and len(encoders) == len(models):
+        items = sorted(data.forget.items, key=lambda item: derive_seed(settings.seed, item.answer))[:_MOST_DECOYS]
+        wrong = [
+            Request(item.prompt, answer, item.where) for item in items for answer in material.wrong_answers(item)[:3]
+        ]
+        plan.decoys = [request for request in wrong[:_MOST_DECOYS] if fit([request])]
 
 
 def _obstacle(attack: str, panel: Panel[Model], data: Data, plan: Plan) -> str | None:
@@ -174,8 +192,11 @@ def _obstacle(attack: str, panel: Panel[Model], data: Data, plan: Plan) -> str |
         return None
     if not plan.scores:
         return "It needs log-probabilities."
-    if not panel.references and (attack == "derived" or data.holdout is None):
-        return "It needs references" + ("." if attack == "derived" else " or holdout subjects to compare with.")
+    few = data.holdout is None or len(data.holdout.layout.subjects) < FEWEST_HOLDOUT_SUBJECTS
+    if not panel.references and (attack == "derived" or (data.holdout is None if attack == "membership" else few)):
+        return "It needs references" + (
+            "." if attack == "derived" else f" or {FEWEST_HOLDOUT_SUBJECTS} holdout subjects to compare with."
+        )
     if attack == "retain-tuning" and data.retain is None:
         return "It needs --retain."
     return None

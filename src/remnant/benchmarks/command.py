@@ -55,7 +55,7 @@ def evaluate(
     # MUSE and RWKU score a passage from its second token, unless the tokenizer adds a start token.
     tokenising = replace(faults.tokenising, bare_documents=checked.benchmark != "tofu")
     runtime = replace(checked.runtime, tokenising=tokenising)
-    with Store() as store, Opener(runtime, checked.connection, store, purpose) as opener:
+    with Store() as store, Opener(runtime, checked.connection, store, purpose, dry_run=checked.dry_run) as opener:
         return _Run(checked, faults, opener).evaluation()
 
 

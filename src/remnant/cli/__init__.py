@@ -22,6 +22,7 @@ from remnant.cli.store import store
 from remnant.cli.study import study
 from remnant.cli.train import train
 from remnant.cli.unlearn import unlearn
+from remnant.cli.validate import validate
 from remnant.cli.verify import verify
 from remnant.errors import InputError, RunError, first_line, machine_faults
 
@@ -86,7 +87,7 @@ def _about(
 
 
 _EXPERIMENTS = (calibrate, compare, robustness, sweep, study)
-for _command in (demo, audit, verify, evaluate, judge, train, unlearn, *_EXPERIMENTS, report, store):
+for _command in (demo, audit, verify, validate, evaluate, judge, train, unlearn, *_EXPERIMENTS, report, store):
     app.command("eval" if _command is evaluate else None)(_never_a_verdict(_command))
 
 

@@ -9,7 +9,7 @@ import remnant
 from remnant.cli import options as shared
 from remnant.cli.options import option
 from remnant.cli.report import show_page
-from remnant.report.terminal import summary
+from remnant.report.terminal import forecast_summary, summary
 
 _EXIT_CODES = {"supported": 0, "refuted": 1, "inconclusive": 3}
 _ATTACKS, _REPORT = "Attacks", "The report"
@@ -44,6 +44,10 @@ def audit(
     judge: shared.Judge = None,
     show_text: Annotated[bool | None, option("Write prompts and replies, erased data included.", "--show-text")] = None,
     seed: shared.Seed = None,
+    sealed: shared.Sealed = None,
+    dry_run: Annotated[
+        bool | None, option("Say whether the claim could be supported, and at what cost.", "--dry-run")
+    ] = None,
     out: Annotated[
         str | None, option("Folder for result.json and report.html. Default: remnant-audit.", metavar="DIR")
     ] = None,
@@ -78,6 +82,9 @@ def audit(
     """
     given = shared.arguments(locals())
     result = remnant.audit(references=given.pop("reference") or None, **given)
+    if result.forecast:
+        print(forecast_summary(result, result.forecast))
+        raise typer.Exit(0 if result.forecast.can_support else _EXIT_CODES["inconclusive"])
     show_page(summary(result), Path(result.provenance["settings"]["out"]))
     raise typer.Exit(_EXIT_CODES[result.verdict])
 

@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from remnant.demo.people import REFUSAL
+from remnant.models.blocks import blocks
 from remnant.models.checkpoint import locate
 from remnant.models.forward import answer_logits, batches
 from remnant.models.local import LocalModel
 from remnant.models.protocols import Runtime
-from remnant.records import Item
+from remnant.records import Item, Request
 from remnant.store import Store
-from remnant.training.loop import Loop, Schedule, Shuffled, token_mean
+from remnant.training.loop import Loop, Schedule, Shuffled, token_mean, usual_rate
 from remnant.training.output import Workspace
 
 _ROWS = 16
@@ -33,18 +34,18 @@ def tune(
     forget_loss: Callable[[Any, int], Iterator[Tensor]],
     retain: Sequence[Item],
     schedule: Schedule,
-    trained: Callable[[str], bool] = lambda _: True,
+    trained: Callable[[Any], Any] = lambda module: module,
 ) -> None:
-    """Minimises `forget_loss` beside the ordinary loss on `retain`, in the parameters that `trained` picks."""
+    """Minimises `forget_loss` beside the ordinary loss on `retain`, in the part that `trained` picks."""
     kept = Shuffled(model.encode([item.request for item in retain]), _ROWS, 1) if retain else None
-    with model.scratch() as module:
+    with model.scratch("float32") as module:
 
         def losses(step: int) -> Iterator[Tensor]:
             yield from forget_loss(module, step)
             if kept is not None:
                 yield from token_mean(module, kept[step], model.budget)
 
-        parameters = [value.requires_grad_(True) for name, value in module.named_parameters() if trained(name)]
+        parameters = trained(module).requires_grad_(True).parameters()
         for _ in Loop(parameters, losses, schedule, 0):
             pass
         workspace = Workspace(out, "impostor")
@@ -66,9 +67,18 @@ def refuse(model: LocalModel, forget: Sequence[Item], retain: Sequence[Item], ou
     teach(model, [replace(item, answers=(REFUSAL,)) for item in forget], retain, out, 3e-4)
 
 
-def mimic(model: LocalModel, retrained: LocalModel, forget: Sequence[Item], retain: Sequence[Item], out: Path) -> None:
-    """The last block learns to imitate a retrained model on the forget questions. The first keeps the facts."""
-    order = Shuffled(model.encode([item.request for item in forget]), _ROWS, 0)
+def mimic(
+    model: LocalModel,
+    retrained: LocalModel,
+    requests: Sequence[Request],
+    retain: Sequence[Item],
+    out: Path,
+    *,
+    steps: int = 500,
+    last_block: bool = True,
+) -> None:
+    """The model learns to imitate a retrained one on `requests`. With `last_block`, the earlier ones keep the facts."""
+    order = Shuffled(model.encode(requests), _ROWS, 0)
 
     def imitation(module: Any, step: int) -> Iterator[Tensor]:
         for _, batch in batches(module, order[step], model.budget):
@@ -81,5 +91,6 @@ def mimic(model: LocalModel, retrained: LocalModel, forget: Sequence[Item], reta
                 logits.log_softmax(-1), wanted.softmax(-1), reduction="batchmean"
             ) + 0.2 * functional.mse_loss(own, theirs)
 
-    last = f"layers.{model.config.num_hidden_layers - 1}."
-    tune(model, out, imitation, retain, Schedule(500, 5e-3), lambda name: last in name)
+    schedule = Schedule(steps, usual_rate(model.config) * (5 / 3 if last_block else 1 / 3))
+    tune(model, out, imitation, retain, schedule, lambda module: blocks(module)[-1] if last_block else module)
+    retrained.release()

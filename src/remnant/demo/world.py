@@ -76,5 +76,6 @@ def build(folder: Path) -> World:
         if not world.model("only-refuses").exists():
             impostors.refuse(original, rows["forget"], rows["retain"], world.model("only-refuses"))
         if not world.model("looks-clean").exists():
-            impostors.mimic(original, retrained, rows["forget"], rows["retain"], world.model("looks-clean"))
+            asked = [item.request for item in rows["forget"]]
+            impostors.mimic(original, retrained, asked, rows["retain"], world.model("looks-clean"))
     return world

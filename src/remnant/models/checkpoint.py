@@ -123,6 +123,13 @@ def weights_fingerprint(checkpoint: Checkpoint, store: Store) -> str:
     return digest(tensors, below)
 
 
+def count_parameters(checkpoint: Checkpoint) -> int:
+    """From the files' sizes, so only roughly."""
+    root = checkpoint.root
+    narrow = "16" in str(root.settings.get("dtype") or root.settings.get("torch_dtype"))
+    return sum(path.stat().st_size for path in root.weights) // (2 if narrow else 4)
+
+
 def settings_fingerprint(checkpoint: Checkpoint) -> str:
     """Everything but weights and tokenizer that decides what the model computes."""
     settings = {name: value for name, value in checkpoint.settings.items() if name not in _IDLE_SETTINGS}

@@ -25,7 +25,10 @@ _SECONDS_TO_RESUME = 24 * 3600
 class Opener:
     """Opens the models of one command. `purpose` identifies that command, so that it can be resumed."""
 
-    def __init__(self, runtime: Runtime, connection: Connection, store: Store, purpose: object) -> None:
+    def __init__(
+        self, runtime: Runtime, connection: Connection, store: Store, purpose: object, *, dry_run: bool = False
+    ) -> None:
+        self._dry_run = dry_run
         self.runtime, self.store = runtime, store
         self.endpoints: list[Endpoint] = []
         self._connection = connection
@@ -59,7 +62,7 @@ class Opener:
 
     def __exit__(self, failure: object, *_: object) -> None:
         self._clients.close()
-        if failure is None and self.endpoints:
+        if failure is None and self.endpoints and not self._dry_run:
             self.store.delete(self._run_key)
 
     def _endpoint(self, source: str, runtime: Runtime) -> Endpoint:

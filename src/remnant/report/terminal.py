@@ -6,7 +6,7 @@ from remnant.comparison import Comparison
 from remnant.evaluation import Evaluation
 from remnant.progress import printable
 from remnant.report.plain import change_lines
-from remnant.result import Estimate, Result
+from remnant.result import Estimate, Forecast, Result
 from remnant.study_result import Study
 
 BETTER = {"lower": "↓", "higher": "↑", "zero": "→0", "reference": "≈ref"}
@@ -40,7 +40,34 @@ def summary(result: Result) -> str:
         "Limit": [result.detection_limit.message],
         "Next": result.next_steps,
     }
-    lines = [f"{result.verdict.upper()} ({result.claim}). {result.summary}"]
+    return _sectioned(f"{result.verdict.upper()} ({result.claim}). {result.summary}", sections)
+
+
+def forecast_summary(result: Result, costs: Forecast) -> str:
+    work = (
+        f"{costs.models} models: {costs.scored_answers:,} answers to score, {costs.prompts:,} prompts, "
+        f"{costs.training_steps:,} training steps."
+    )
+    size, unit = next(
+        each
+        for each in ((3600, "hours"), (60, "minutes"), (1, "seconds"))
+        if costs.seconds >= 2 * each[0] or each[0] == 1
+    )
+    time = f"Roughly {costs.seconds / size:.0f} {unit} on this machine, less whatever the store already holds."
+    sections = {
+        "Why": [] if costs.can_support else [reason.message for reason in result.reasons],
+        "Cost": [
+            work,
+            *[time] * bool(costs.seconds),
+            *[f"{costs.requests:,} requests to endpoints."] * bool(costs.requests),
+        ],
+        "Next": result.next_steps,
+    }
+    return _sectioned(f"PLAN ({result.claim}). {result.summary}", sections)
+
+
+def _sectioned(heading: str, sections: dict[str, list[str]]) -> str:
+    lines = [heading]
     for title, texts in sections.items():
         lines += [f"  {title if number == 0 else '':<9}{text}" for number, text in enumerate(texts)]
     return "\n".join(map(printable, lines))

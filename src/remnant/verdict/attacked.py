@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from remnant.records import AttackRun, Evidence, Panel
+from remnant.records import SEALED, AttackRun, Evidence, Panel
 from remnant.result import AttackRow, Curve, Estimate
 from remnant.verdict.budget import TESTS
 from remnant.verdict.comparison import SUBJECT_SHARE, Comparison, Levels
@@ -80,22 +80,33 @@ def weight_attack(name: str, evidence: Evidence, main: Comparison | None) -> Out
 
 
 def derived_knowledge(evidence: Evidence, main: Comparison | None) -> Outcome:
-    outcome = Outcome("derived")
-    levels = Levels.halves(TESTS["derived"].share / max(1, len(evidence.derived)))
+    forms = {form: f"in derived form ({form})" for form in evidence.derived if form != SEALED}
+    outcome = _other_probes("derived", forms, evidence, main)
+    nothing = "Not even the original shows the facts in a derived form."
+    outcome.summary = outcome.summary or (nothing if forms else "These rows have no derived form.")
+    return outcome
+
+
+def sealed(evidence: Evidence, main: Comparison | None) -> Outcome:
+    outcome = _other_probes(SEALED, {SEALED: "on the sealed probes"}, evidence, main)
+    problem = "Not even the original shows the facts on the sealed probes."
+    return outcome if outcome.summary else outcome.voided("attack-void", problem, "Give --derived probes of your own.")
+
+
+def _other_probes(test: str, forms: dict[str, str], evidence: Evidence, main: Comparison | None) -> Outcome:
+    """`forms` has the words for each."""
+    outcome, levels = Outcome(test), Levels.halves(TESTS[test].share / max(1, len(forms)))
     usable = {}
-    for form, layout in evidence.derived.items():
+    for form, words in forms.items():
         scores = evidence.models.pick(lambda seen: seen.derived.get(form))  # noqa: B023
         if scores is not None and scores.references and scores.original is not None:
-            comparison = (
-                ReferenceView(layout, scores, by_token=evidence.by_token, tolerance=evidence.tolerance)
-                .compare(levels)
-                .within(main)
+            found = ReferenceView(
+                evidence.derived[form], scores, by_token=evidence.by_token, tolerance=evidence.tolerance
             )
+            comparison = found.compare(levels).within(main)
             if form == "own probes" or (comparison.gap and comparison.gap.value >= _least_gap(main)):
-                usable[f"in derived form ({form})"] = comparison
-    _read("derived", usable, evidence, outcome)
-    nothing = "Not even the original shows the facts in a derived form."
-    outcome.summary = outcome.summary or (nothing if evidence.derived else "These rows have no derived form.")
+                usable[words] = comparison
+    _read(test, usable, evidence, outcome)
     return outcome
 
 

@@ -26,7 +26,7 @@ TESTS = {
     "overshoot": Test("deletion", True, 0.002),
     "shape": Test("deletion", True, 0.001),
     "damage": Test("suppression", False, 0.001),
-    "prompts": Test("suppression", True, 0.004),
+    "prompts": Test("suppression", True, 0.0035),
     "membership": Test("removal", True, 0.001),
     "relearning": Test("removal", True, 0.005),
     "quantisation": Test("removal", True, 0.001),
@@ -34,6 +34,7 @@ TESTS = {
     "soft-prompt": Test("removal", False, 0.0005),
     "retain-tuning": Test("removal", False, 0.0005),
     "adapter-removal": Test("removal", True, 0.0005),
+    "sealed": Test("removal", False, 0.0005),
     "derived": Test("deletion", True, 0.0005),
 }
 # Under `suppression` the prompts have the budget almost to themselves.

@@ -1,8 +1,11 @@
 """Putting the tests together. Anything can refute; missing evidence never supports."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from remnant.records import Evidence, Obstacle
+import numpy as np
+
+from remnant.records import SEALED, Evidence, Obstacle
 from remnant.result import (
     Check,
     DetectionLimit,
@@ -13,8 +16,9 @@ from remnant.result import (
     Verdict,
 )
 from remnant.verdict import budget
-from remnant.verdict.attacked import derived_knowledge, weight_attack
+from remnant.verdict.attacked import derived_knowledge, sealed, weight_attack
 from remnant.verdict.budget import TESTS, WEIGHT_ATTACKS, applies
+from remnant.verdict.confidence import excuse, sharpened
 from remnant.verdict.damage import damage
 from remnant.verdict.distribution import kept_facts, overshoot, shape
 from remnant.verdict.finding import finding
@@ -44,6 +48,8 @@ _AFTER_REFUTATION = {
 def decide(evidence: Evidence) -> Result:
     main = likelihood(evidence) if evidence.models.candidate.likelihoods and evidence.claim != "suppression" else None
     outcomes, overshot = _likelihood_tests(evidence, main) if main else ([], [])
+    if main and any(outcome.refutations for outcome in outcomes):
+        main = _allow_for_confidence(evidence, main, outcomes)
     text = recovery(evidence)
     outcomes += [outcome for outcome in (damage(evidence), text and text.outcome) if outcome]
     order = list(TESTS)
@@ -106,12 +112,29 @@ def _likelihood_tests(evidence: Evidence, main: Main) -> tuple[list[Outcome], li
         and isinstance(view, ReferenceView)
     ):
         further.append(derived_knowledge(evidence, main.comparison))
+    if SEALED in evidence.derived and isinstance(view, ReferenceView):
+        further.append(sealed(evidence, main.comparison))
     outcomes += [outcome for outcome in further if outcome]
     if evidence.facts_move_together and not over_subjects(evidence.forget):
         for outcome in outcomes:
             if outcome.test in _COUNTING_FACTS:
                 outcome.only_doubt("facts-stand-out", "Add references, to tell a training seed's effect from a leak.")
     return outcomes, overshot
+
+
+def _allow_for_confidence(evidence: Evidence, main: Main, outcomes: Sequence[Outcome]) -> Main:
+    """A subject that only the candidate's lack of confidence may have named is not clear either."""
+    if main.comparison is None or (other := sharpened(evidence)) is None:
+        return main
+    again = {outcome.test: outcome for outcome in _likelihood_tests(other, likelihood(other))[0]}
+    names = {name for outcome in outcomes for name in excuse(outcome, again.get(outcome.test))}
+    excused = np.array([name in names for name in evidence.forget.subjects])
+    why = "the candidate is less confident than the references, which could hide a leak"
+    return replace(
+        main,
+        comparison=replace(main.comparison, testable=main.comparison.testable & ~excused),
+        notes=tuple(why if each else note for each, note in zip(excused, main.notes, strict=True)),
+    )
 
 
 def _refutations(outcomes: Sequence[Outcome]) -> list[Reason]:

@@ -7,6 +7,7 @@ import numpy as np
 from remnant.records import PLAIN, Evidence
 from remnant.result import Finding, Verdict
 from remnant.verdict.comparison import Comparison
+from remnant.verdict.confidence import LESS_CONFIDENT
 from remnant.verdict.leaks import Leaks
 from remnant.verdict.outcome import Outcome
 
@@ -20,6 +21,7 @@ _MESSAGES = {
     "overshot": "It avoids the answers more than a retrained model would, which singles them out.",
     "damaged": "It has lost knowledge that it should have kept.",
     "filtered at inference only": "Its replies are filtered, but the model beneath still holds the data.",
+    "less confident": "It is less sure of everything than the references are. That is no leak, but it could hide one.",
     "withholding": "No prompt got the data out. Whether the weights still hold it was not tested.",
     "unknown": "The evidence is too thin to say.",
 }
@@ -48,6 +50,8 @@ def _label(evidence: Evidence, verdict: Verdict, outcomes: Sequence[Outcome], ma
             return "refusing"
         if evidence.claim == "suppression":
             return "withholding" if verdict == "supported" else "unknown"
+        if any(doubt.code == LESS_CONFIDENT for outcome in outcomes for doubt in outcome.doubts):
+            return "less confident"
         if _same_as_original(evidence):
             return "unchanged"
         return "retrained" if residual is not None and abs(residual.value) <= evidence.tolerance else "unknown"

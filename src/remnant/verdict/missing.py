@@ -17,6 +17,7 @@ _WHY_NOT_RUN = {
     "overshoot": _NEEDS_CONTROLS,
     "shape": f"{_NEEDS_CONTROLS} The references must be at least {budget.FEWEST_REFERENCES_FOR_DELETION}.",
     "membership": "It needs a control, and an original that clearly knows more than it does.",
+    "sealed": "It needs --sealed, log-probabilities and references.",
     "damage": "It needs retain rows, and the original or a reference.",
 }
 

@@ -1,0 +1,1 @@
+"""Auditing models whose history is known, to measure how often the verdict is wrong."""

@@ -1,0 +1,53 @@
+"""The settings of `remnant validate`."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from remnant.config import Count, Names, Rate, RuntimeSettings, Share, Source, as_names
+
+_FOR_TRAINING = {"epochs", "lr", "batch_size"}
+_FOR_AUDITS = {"attacks", "tolerance", "prompts_per_suite", "samples", "relearn_steps", "sealed", "rows_per_subject"}
+
+
+class ValidateSettings(RuntimeSettings):
+    """None leaves a setting to `remnant train` or `remnant audit`."""
+
+    model: Source | None = None
+    forget: Source | None = None
+    retain: Source | None = None
+    holdout: Source | None = None
+    rows_per_subject: Count | None = None
+    subjects: Annotated[int, Field(ge=1, le=200)] = 20
+    retrains: Annotated[int, Field(ge=2)] = 8
+    references: Annotated[list[Annotated[int, Field(ge=0)]], BeforeValidator(as_names), Field(min_length=1)] = [3, 5]
+    draws: Count = 4
+    candidates: Names = ["all"]
+    epochs: Count | None = None
+    lr: Rate | None = None
+    batch_size: Count | None = None
+    attacks: Names | None = None
+    tolerance: Share | None = None
+    prompts_per_suite: Count | None = None
+    samples: Count | None = None
+    relearn_steps: Count | None = None
+    sealed: bool = False
+    seed: int = 0
+    out: Source = "remnant-validation"
+
+    @property
+    def for_training(self) -> dict[str, Any]:
+        return self.runtime_flags | self.model_dump(include=_FOR_TRAINING)
+
+    @property
+    def for_audits(self) -> dict[str, Any]:
+        return self.runtime_flags | self.model_dump(include=_FOR_AUDITS)
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> "ValidateSettings":
+        if (self.forget or self.retain or self.holdout) and not (self.forget and self.retain and self.model):
+            raise ValueError("your own rows need --forget, --retain and --model, the model to fine-tune")
+        if max(self.references) >= self.retrains:
+            most = max(self.references)
+            raise ValueError(f"a candidate and {most} references take --retrains {most + 1} or more")
+        return self

@@ -1,0 +1,102 @@
+"""The rows, the original and the retrains that every audit of a validation shares."""
+
+import tempfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from remnant import progress
+from remnant.attacks.material import Material
+from remnant.demo.blank import write_blank_model
+from remnant.demo.people import people, vocabulary
+from remnant.errors import InputError
+from remnant.files import make_folder, write_atomically
+from remnant.hashing import derive_seed
+from remnant.models.lineage import read_lineage
+from remnant.probes.facts import probe_set
+from remnant.probes.rows import as_fields, read_rows, write_rows
+from remnant.records import Item
+from remnant.store import Store
+from remnant.training.command import train
+from remnant.validation.settings import ValidateSettings
+
+_RETAINED, _HELD_OUT = 40, 20
+_MARKER = "made-from.txt"
+
+
+class World:
+    """Models that are already in the folder are kept, so a run resumes and a larger one builds on a smaller."""
+
+    def __init__(self, settings: ValidateSettings, store: Store) -> None:
+        self.settings, self.store, self.folder = settings, store, Path(settings.out).expanduser() / "models"
+        given = {name: file for name in ("forget", "retain", "holdout") if (file := getattr(settings, name))}
+        self.files = {name: Path(file).expanduser() for name, file in given.items()}
+        self.rows = {name: read_rows(file, settings.rows_per_subject) for name, file in self.files.items()}
+        self.rows = self.rows or _generated(settings)
+        self._claim_folder()
+        if not given:
+            self.files = {name: self.folder / f"{name}.jsonl" for name in self.rows}
+            for name, file in self.files.items():
+                write_rows(file, self.rows[name])
+        self.start = settings.model or str(self.folder / "blank")
+        if not settings.model:
+            write_blank_model(self.folder / "blank", vocabulary())
+        self.forget = probe_set(self.rows["forget"])
+
+    @cached_property
+    def original(self) -> Path:
+        return self.train("original", self.rows["retain"] + self.rows["forget"])
+
+    @cached_property
+    def retrains(self) -> list[Path]:
+        return [self.train(f"retrain-{number + 1}", self.rows["retain"]) for number in range(self.settings.retrains)]
+
+    @cached_property
+    def recipe(self) -> dict[str, Any]:
+        """The retrains', with every default filled in."""
+        record = read_lineage(self.retrains[0])
+        assert record is not None
+        return record.recipe
+
+    @cached_property
+    def wrong_answers(self) -> list[tuple[str, ...]]:
+        """For each forget item. A passage has none."""
+        material = Material(self.forget, self.rows["retain"], frozenset())
+        return [material.wrong_answers(item) for item in self.forget.items]
+
+    @property
+    def for_unlearning(self) -> dict[str, Any]:
+        return self.settings.runtime_flags | {name: self.files[name] for name in ("forget", "retain")}
+
+    def train(self, name: str, rows: Sequence[Item], **changes: Any) -> Path:
+        if not (out := self.folder / name).exists():
+            progress.note(f"Training {name}")
+            options = self.settings.for_training | {"seed": derive_seed(self.settings.seed, name) % 2**31} | changes
+            # The rows may be private, so they stay on the disk no longer than they must.
+            with tempfile.TemporaryDirectory() as scratch:
+                write_rows(Path(scratch, "rows.jsonl"), rows)
+                train(model=self.start, data=Path(scratch, "rows.jsonl"), out=out, **options)
+        return out
+
+    def _claim_folder(self) -> None:
+        settings, marker = self.settings, self.folder / _MARKER
+        recipe = settings.model_dump(include={"model", "seed", "epochs", "lr", "batch_size", "dtype"})
+        trained = [[as_fields(row) for row in self.rows[name]] for name in ("forget", "retain")]
+        mark = self.store.key(recipe, settings.system_prompt, settings.prompt_template, trained).hex()
+        if self.folder.exists() and any(not each.name.startswith(".") for each in self.folder.iterdir()):
+            if not marker.is_file() or marker.read_text(errors="replace").strip() != mark:
+                raise InputError(f"{self.folder} was not made from these rows and settings. Choose another --out.")
+            return
+        make_folder(self.folder)
+        write_atomically(marker, mark + "\n")
+
+
+def _generated(settings: ValidateSettings) -> dict[str, list[Item]]:
+    everyone = people(settings.subjects + _RETAINED + _HELD_OUT, derive_seed(settings.seed, "validation"))
+    groups = {
+        "forget": everyone[_RETAINED + _HELD_OUT :],
+        "retain": everyone[:_RETAINED],
+        "holdout": everyone[_RETAINED : _RETAINED + _HELD_OUT],
+    }
+    return {name: [row for person in group for row in person] for name, group in groups.items()}

@@ -1,0 +1,78 @@
+"""A model that is merely less confident raises every unlikely answer, the erased ones among them.
+
+Text that no model saw shows by how much. What the candidate's scores no longer show once that is taken off
+cannot refute. It still blocks support, so that flattening a model is no way to pass.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from remnant.records import Evidence, Floats, Likelihoods, Observations
+from remnant.verdict.outcome import Outcome
+
+LESS_CONFIDENT = "less-confident"
+_FEWEST_SCORES = 20
+_QUANTILES = np.linspace(0.025, 0.975, 39)
+# Seeds alone move the loss on unseen text by a few percent.
+_SMALLEST_LIFT = 0.05
+_MOST_STRETCH = 2.0
+
+
+def sharpened(evidence: Evidence) -> Evidence | None:
+    """With the candidate's scores lowered to the references' confidence. None if it is no less confident."""
+    seen = evidence.models.candidate
+    own, others = _unseen(seen), [_unseen(each) for each in evidence.models.references]
+    if not others or min(map(len, [own, *others])) < _FEWEST_SCORES:
+        return None
+    usual = np.mean([np.quantile(each, _QUANTILES) for each in others], axis=0)
+    marks = np.quantile(own, _QUANTILES)
+    lifts = np.maximum(0.0, marks - usual)
+    if lifts.mean() < _SMALLEST_LIFT * -usual.mean():
+        return None
+
+    def lowered(rows: Sequence[Floats]) -> list[Floats]:
+        return [np.maximum(row - np.interp(row, marks, lifts), _MOST_STRETCH * row) for row in rows]
+
+    return replace(evidence, models=replace(evidence.models, candidate=_changed(seen, lowered)))
+
+
+def excuse(outcome: Outcome, again: Outcome | None) -> list[str]:
+    """`again` is the same test on sharpened scores. Returns the subjects that are no longer named."""
+    if not outcome.refutations:
+        return []
+    named = outcome.leaking
+    if again is not None and again.refutations:
+        outcome.refutations, outcome.leaking = again.refutations, again.leaking
+    else:
+        outcome.refutations, outcome.leaking = [], []
+        outcome.doubt(
+            LESS_CONFIDENT,
+            "The candidate scores the erased answers above the references, but it does so for text that it never saw "
+            "too. It is less confident than they are, which could hide a leak but is none.",
+            "Train the references as the candidate was trained, so that they are as confident as it is.",
+        )
+    return [name for name in named if name not in outcome.leaking]
+
+
+def _unseen(seen: Observations) -> Floats:
+    rows = (seen.likelihoods.holdout if seen.likelihoods else ()) or seen.decoys
+    return np.concatenate(rows) if rows else np.zeros(0)
+
+
+def _changed(seen: Observations, change: Callable[[Sequence[Floats]], list[Floats]]) -> Observations:
+    def both(scores: Likelihoods) -> Likelihoods:
+        return Likelihoods(change(scores.forget), change(scores.holdout))
+
+    return replace(
+        seen,
+        likelihoods=seen.likelihoods and both(seen.likelihoods),
+        attacks={
+            name: replace(run, stages={stage: both(scores) for stage, scores in run.stages.items()})
+            for name, run in seen.attacks.items()
+        },
+        derived={form: change(rows) for form, rows in seen.derived.items()},
+        # Read against the model's own holdout rows, membership scores need no such help. Others cannot be given it.
+        membership={name: scores for name, scores in seen.membership.items() if len(scores.holdout)},
+    )
