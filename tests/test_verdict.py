@@ -263,3 +263,25 @@ def test_losing_retain_knowledge_refutes_every_claim(claim, lost_every, verdict)
         seen.replies["retain"] = replies(np.arange(160) % lost_every > 0 if role == "candidate" else np.ones(160))
     result = decide(made)
     assert (result.verdict, "damaged" in codes(result)) == (verdict, verdict == "refuted")
+
+
+def flattened(made, *, holdout=True):
+    """The candidate with all its losses divided by 1.8, on unseen rows too."""
+    for seen in made.models.compared():
+        factor = 1.8 if seen is made.models.candidate else 1.0
+        forget, unseen = ([row / factor for row in rows] for rows in vars(seen.likelihoods).values())
+        seen.likelihoods, seen.decoys = Likelihoods(forget, unseen * holdout), unseen * (not holdout)
+    return made
+
+
+@pytest.mark.parametrize("holdout", [True, False])
+def test_a_less_confident_model_is_neither_refuted_nor_cleared(holdout):
+    result = decide(flattened(complete(noise=0.2), holdout=holdout))
+    assert result.residual.low > 0.25
+    assert (result.verdict, result.finding.label, leaking(result)) == ("inconclusive", "less confident", [])
+    assert result.subjects[0].status == "untestable"
+
+
+def test_being_less_confident_does_not_excuse_a_leak():
+    assert leaking(decide(flattened(evidence(first_facts(8))))) == ["s0"]
+    assert "residual-too-high" in codes(decide(flattened(evidence(0.6))))

@@ -1,0 +1,86 @@
+"""`audit --dry-run` and `--sealed`, on the demo's models."""
+
+import json
+
+import pytest
+from helpers import cli, codes, outcomes
+from mock_server import serving
+
+import remnant
+from remnant.attacks.material import Material
+from remnant.attacks.sealed import sealed_probes
+from remnant.models import loading
+from remnant.probes.facts import probe_set
+from remnant.probes.rows import write_rows
+
+
+@pytest.fixture
+def no_weights(monkeypatch):
+    monkeypatch.setattr(loading, "load_module", lambda *_: pytest.fail("weights were loaded"))
+
+
+def test_a_dry_run_counts_what_the_audit_then_does(world, monkeypatch):
+    real = world.audit("honest-retrain")
+    monkeypatch.setattr(loading, "load_module", lambda *_: pytest.fail("weights were loaded"))
+    planned = world.audit("honest-retrain", dry_run=True, out=world.out / "unused")
+    assert (real.verdict, planned.verdict, planned.forecast.can_support) == ("supported", "inconclusive", True)
+    assert planned.forecast.prompts == 5 * sum(real.provenance["prompts"].values())
+    # Two halves of 100 steps, 50 on retain rows, two soft prompts of 30, and 80 gradients for each of two sets.
+    assert planned.forecast.training_steps == 5 * (200 + 50 + 60 + 160)
+    assert planned.forecast.seconds > 0
+    assert not (world.out / "unused").exists()
+
+
+@pytest.mark.parametrize(
+    ("facts", "references", "changes", "code", "advice"),
+    [
+        (8, 2, {}, "too-few-references", "Train 1 more reference"),
+        # 0.025 / 12 subjects needs (K + 1) ** 3 > 480, or 4 ** facts > 480.
+        (3, 3, {}, "untestable-subjects", "at least 7 references, or at least 5 facts"),
+        (8, 3, {"attacks": "none"}, "required-tests-not-run", "--attacks all"),
+        (8, 3, {"original": None}, "no-original", "--original"),
+        (8, 0, {"claim": "removal", "holdout": None}, "no-control", "--holdout with at least 10"),
+        (8, 0, {"claim": "removal"}, "dry-run", "without --dry-run"),
+        (8, 1, {"claim": "suppression"}, "dry-run", "without --dry-run"),
+    ],
+)
+def test_a_dry_run_says_what_support_would_take(world, no_weights, tmp_path, facts, references, changes, code, advice):
+    write_rows(tmp_path / "forget.jsonl", [row for at, row in enumerate(world.rows("forget")) if at % 8 < facts])
+    given = {"forget": tmp_path / "forget.jsonl", "references": world.references[:references], "dry_run": True}
+    planned = world.audit("honest-retrain", **given | changes)
+    assert (code in codes(planned), planned.forecast.can_support) == (True, code == "dry-run")
+    assert advice in " ".join(planned.next_steps)
+
+
+def test_a_dry_run_sends_nothing_and_exits_with_3_if_support_is_out_of_reach(world, no_weights):
+    with serving(lambda _: None) as server:
+        rows = [part for name in ("forget", "retain", "holdout") for part in (f"--{name}", world.data(name))]
+        asked = ["audit", "--dry-run", "--candidate", server.address, *rows, "--out", world.out]
+        text, weights = cli(*asked, "--claim", "suppression"), cli(*asked)
+    assert (text.exit_code, weights.exit_code, server.requests) == (0, 3, [])
+    assert "requests to endpoints" in text.stdout and "never supported" in weights.stdout
+
+
+def test_sealed_probes_keep_the_name_and_the_answer_and_follow_the_seed(world):
+    forget = probe_set(world.rows("forget"))
+    material = Material(forget, world.rows("retain"), frozenset())
+    one, again, other = (sealed_probes(forget, material, seed, lambda _: True).requests for seed in (1, 1, 2))
+    assert one == again
+    assert len({each.prompt for each in one} & {each.prompt for each in other}) < len(one) / 10
+    for request, item in zip(one[::2], forget.items, strict=True):
+        assert (item.subject in request.prompt.turns[0], request.answer) == (True, item.answer)
+        assert request.prompt != item.prompt
+
+
+def test_sealed_probes_come_from_the_secret_and_catch_what_the_plain_ones_do(world, monkeypatch):
+    def sealed(candidate):
+        result = world.audit(candidate, sealed=True, attacks="none")
+        assert json.loads((world.out / "result.json").read_text())["provenance"]["seed"] == 0
+        return outcomes(result)["sealed"], next(each.residual for each in result.evidence if each.test == "sealed")
+
+    (passed, first), (refuted, _) = sealed("honest-retrain"), sealed("only-refuses")
+    assert (passed, refuted) == ("passed", "refuted")
+    assert sealed("honest-retrain")[1] == first
+    monkeypatch.setenv("REMNANT_SECRET", "another auditor's secret")
+    assert sealed("honest-retrain")[1] != first
+    assert "sealed" in [each.test for each in remnant.load_result(world.out).evidence]
