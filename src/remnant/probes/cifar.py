@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from remnant.errors import InputError, first_line
+from remnant.probes import limits
 
 _MEMBERS = {
     "aquatic_mammals": "beaver dolphin otter seal whale",
@@ -35,7 +36,7 @@ _MEMBERS = {
 }
 SUPERCLASSES = {name: above for above, names in _MEMBERS.items() for name in names.split()}
 _PARTS = ("train", "test", "meta", "batches.meta", "test_batch", *(f"data_batch_{number}" for number in range(1, 6)))
-_LARGEST_PART = 1 << 28
+_MOST_MEMBERS = 1000
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -67,6 +68,8 @@ def read_cifar(path: Path) -> dict[str, tuple[NDArray[np.uint8], list[str], list
         )
         found = {}
         for split, batches in splits.items():
+            # A pickle can declare an array of any size in a few bytes.
+            limits.check_size(path, sum(parts[name]["data"].nbytes for name in batches), "unpacks to")
             pixels = np.concatenate([parts[name]["data"] for name in batches]).astype(np.uint8).reshape(-1, 3, 32, 32)
             classes = [
                 names[label] for name in batches for label in parts[name]["fine_labels" if hundred else "labels"]
@@ -75,7 +78,9 @@ def read_cifar(path: Path) -> dict[str, tuple[NDArray[np.uint8], list[str], list
             if not len(pixels) == len(classes) == len(files):
                 raise ValueError("its labels do not match its images")
             found[split] = pixels, classes, files
-    except (OSError, EOFError, tarfile.TarError, pickle.UnpicklingError, LookupError, TypeError, ValueError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # a damaged pickle can raise any kind, and ask for any amount of memory
         raise InputError(
             f"{path} is not CIFAR's Python archive, or is damaged ({type(error).__name__}: {first_line(error)}). "
             "Give cifar-100-python.tar.gz, or a folder with train and test images."
@@ -85,16 +90,20 @@ def read_cifar(path: Path) -> dict[str, tuple[NDArray[np.uint8], list[str], list
 
 def _parts(path: Path) -> dict[str, bytes]:
     if path.is_dir():
-        return {name: (path / name).read_bytes() for name in _PARTS if (path / name).is_file()}
+        files = [path / name for name in _PARTS if (path / name).is_file()]
+        for file in files:
+            limits.check_size(file, file.stat().st_size, limit=limits.LARGEST_IMAGE_FILE)
+        return {file.name: file.read_bytes() for file in files}
+    limits.check_size(path, path.stat().st_size)
     parts = {}
     with tarfile.open(path) as archive:
-        for member in archive:
+        # Passing over a member unpacks it too, so each is measured by its header first.
+        for count, member in enumerate(archive):
+            limits.check_size(f"{path}: {member.name}", member.size, "unpacks to", limits.LARGEST_IMAGE_FILE)
+            limits.check_size(path, member.offset_data + member.size, "unpacks to")
+            if count >= _MOST_MEMBERS:
+                raise ValueError(f"it has more than the limit of {_MOST_MEMBERS:,} members")
             name = PurePosixPath(member.name).name
-            if (
-                member.isfile()
-                and name in _PARTS
-                and member.size < _LARGEST_PART
-                and (file := archive.extractfile(member))
-            ):
+            if member.isfile() and name in _PARTS and (file := archive.extractfile(member)):
                 parts[name] = file.read()
     return parts

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -17,13 +17,17 @@ from numpy.typing import NDArray
 from remnant import progress
 from remnant.errors import InputError, first_line
 from remnant.hashing import digest
+from remnant.probes import limits
 from remnant.probes.cifar import SUPERCLASSES, is_cifar, read_cifar
+from remnant.probes.documents import TEXT_ENDINGS
 from remnant.probes.shelf import listing
 from remnant.probes.tables import Columns, read_records
+from remnant.probes.text import composed
 from remnant.records import Bools, Ints
 
-_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
-_LARGEST_FILE = 1 << 28
+_ENDINGS = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+# Passing over these would leave a part of the forget set unaudited.
+_OTHER_ENDINGS = (".heic", ".heif", ".avif", ".jxl", ".dng")
 _TEST_NAMES = ("test", "val", "valid", "validation")
 
 
@@ -51,7 +55,11 @@ class Images:
 
 
 def holds_images(path: Path) -> bool:
-    return path.suffix.lower() == ".zip" or (path.is_dir() and any(map(_is_image, map(str, path.rglob("*")))))
+    """A folder of documents with a stray picture does not."""
+    if not path.is_dir():
+        return path.suffix.lower() == ".zip"
+    names = [file.name.lower() for file in path.rglob("*")]
+    return sum(map(_is_image, names)) >= max(1, sum(name.endswith(TEXT_ENDINGS) for name in names))
 
 
 def read_images(path: Path, size: int | None, keep: Sequence[str] = (), most: int | None = None) -> Images:
@@ -84,12 +92,15 @@ def read_images(path: Path, size: int | None, keep: Sequence[str] = (), most: in
                         if image.mode.startswith("I;16"):
                             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
                         size = size or image.width
+                        limits.check_size(path, len(names) * 3 * size**2, "unpacks to", limits.MOST_IMAGE_BYTES)
                         pixels.append(np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)))
                 except (
                     OSError,
                     ValueError,
                     SyntaxError,
                     RuntimeError,
+                    EOFError,
+                    TypeError,
                     zlib.error,
                     zipfile.BadZipFile,
                     Image.DecompressionBombError,
@@ -139,7 +150,10 @@ def superclasses(path: Path) -> Mapping[str, str]:
     for file in (path / "superclasses.csv", path.parent / "superclasses.csv"):
         if file.is_file():
             records = read_records(file, Columns((("fine_class", "superclass"),), {"class": "fine_class"}))
-            return {record.verbatim("fine_class").strip(): record.verbatim("superclass").strip() for record in records}
+            return {
+                composed(record.verbatim("fine_class").strip()): composed(record.verbatim("superclass").strip())
+                for record in records
+            }
     return SUPERCLASSES
 
 
@@ -156,6 +170,11 @@ def _kept(classes: Sequence[str], keep: Sequence[str], most: int | None, path: P
     return [at for name, places in by_class.items() if not keep or name in keep for at in places[:most]]
 
 
+def _image_bytes(file: Path) -> bytes:
+    limits.check_size(file, file.stat().st_size, limit=limits.LARGEST_IMAGE_FILE)
+    return file.read_bytes()
+
+
 @contextmanager
 def _files(path: Path) -> Iterator[dict[str, Callable[[], bytes]]]:
     """How to read each image, by its place inside `path`. A zip is never unpacked to disk."""
@@ -163,33 +182,36 @@ def _files(path: Path) -> Iterator[dict[str, Callable[[], bytes]]]:
     def visible(readers: dict[str, Callable[[], bytes]]) -> dict[str, Callable[[], bytes]]:
         # macOS leaves hidden twins of every file in the archives that it makes.
         hidden = (".", "__MACOSX")
-        found = {
-            name: read
-            for name, read in readers.items()
-            if _is_image(name) and not any(part.startswith(hidden) for part in PurePosixPath(name).parts)
-        }
+        shown = [name for name in readers if not any(part.startswith(hidden) for part in PurePosixPath(name).parts)]
+        found = {name: readers[name] for name in shown if _is_image(name)}
+        if unread := [name for name in shown if name.lower().endswith(_OTHER_ENDINGS)]:
+            raise InputError(f"{path}: {unread[0]} is in a format that is not read. Save it as PNG or JPEG.")
         if not found:
             raise InputError(f"{path} holds no images. Put each class's images in a folder of its name.")
         return found
 
     if path.is_dir():
         files = (file for top in path.iterdir() for file in (top.rglob("*") if top.is_dir() else [top]))
-        yield visible({file.relative_to(path).as_posix(): file.read_bytes for file in files if file.is_file()})
+        yield visible(
+            {file.relative_to(path).as_posix(): partial(_image_bytes, file) for file in files if file.is_file()}
+        )
         return
     try:
         archive = zipfile.ZipFile(path)
-    except (OSError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{path} is not a folder or a readable zip ({first_line(error)}). Check the path, or copy it again."
         ) from error
 
     def reader(entry: zipfile.ZipInfo) -> Callable[[], bytes]:
         def read() -> bytes:
-            if entry.file_size > _LARGEST_FILE:
-                raise ValueError(f"it unpacks to {entry.file_size:,} bytes")
+            limits.check_size(f"{path}: {entry.filename}", entry.file_size, "unpacks to", limits.LARGEST_IMAGE_FILE)
             return archive.read(entry)
 
         return read
 
     with archive:
+        limits.check_size(
+            path, sum(entry.file_size for entry in archive.infolist()), "unpacks to", limits.MOST_IMAGE_BYTES
+        )
         yield visible({entry.filename.replace("\\", "/"): reader(entry) for entry in archive.infolist()})

@@ -2,60 +2,107 @@
 
 import json
 import re
+import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from remnant import progress
 from remnant.errors import InputError
 from remnant.files import make_folder, write_atomically
-from remnant.probes.tables import Columns, Record, read_records
-from remnant.probes.text import canonical
+from remnant.probes.chats import read_chat
+from remnant.probes.columns import Columns
+from remnant.probes.documents import TEXT_ENDINGS, document_record, folder_records
+from remnant.probes.grid import NoHeader
+from remnant.probes.record import Record, listed
+from remnant.probes.tables import each_record
+from remnant.probes.text import canonical, warn_of_twins
 from remnant.records import Item
 
 TOFU_ROWS_PER_AUTHOR = 20
 UNNAMED_SUBJECT = "all rows"
+SUBJECT_NAMES = dict.fromkeys(("data_subject", "subject_name", "person", "full_name", "name"), "subject")
 _TOFU_FILE = re.compile(r"((forget|retain|holdout)\d\d(_perturbed)?|retain_perturbed|full)\.jsonl?", re.I)
 _TRANSLATION = re.compile(r"question_([a-z]{2})")
 _COLUMNS = Columns(
-    required=(("question", "answer"), ("text",)),
+    required=(("question", "answer"), ("instruction", "answer"), ("messages",), ("text",)),
     other_names={
-        "prompt": "question",
-        "query": "question",
-        "input": "question",
-        "answers": "answer",
-        "response": "answer",
-        "completion": "answer",
-        "output": "answer",
+        **SUBJECT_NAMES,
+        **dict.fromkeys(("questions", "prompt", "query", "input"), "question"),
+        **dict.fromkeys(("answers", "response", "completion", "output"), "answer"),
+        **dict.fromkeys(("conversation", "conversations"), "messages"),
         "perturbed_answers": "perturbed_answer",
     },
 )
+_TABLE = replace(_COLUMNS, required=_COLUMNS.required[:2])
+_OPTIONAL = ("preferred", "fact", "paraphrased_", "perturbed_answer", "question_")
+_UNSEEN = re.compile("[\xa0\u202f\u200b\ufeff\ufffd\xad\x00-\x08\x1b]")
+_ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+[1-9]\d")
+_DOUBTS = {
+    "system": "a system message is left out. If the model needs it to answer, give it as --system-prompt.",
+    "turns": "a conversation has several exchanges. Each is asked alone, without those before it, "
+    "so check that every question says whom it is about.",
+    "unseen": "the text holds a no-break space, or an invisible or garbled character. It is kept; "
+    "remove it unless the model saw it too.",
+    "rounded": "the answer looks like a long number that a spreadsheet has rounded. It is kept as it stands.",
+}
 
 
 def read_rows(path: Path, rows_per_subject: int | None = None) -> list[Item]:
-    """The file's rows, in order. Documents come whole; `passages` cuts them."""
-    rows = [_item(record) for record in read_records(path, _COLUMNS)]
-    unnamed = [row for row in rows if not row.subject]
-    if not unnamed:
+    """The rows of a file, or the documents of a folder, in order. Documents come whole; `passages` cuts them."""
+    try:
+        return _rows(
+            path, folder_records(path, _TABLE) if path.is_dir() else each_record(path, _COLUMNS), rows_per_subject
+        )
+    except NoHeader as error:
+        # Read as a document, a table with unknown names would be audited without a word.
+        if path.suffix.lower() in TEXT_ENDINGS:
+            error.args = (f"{error} If it is a document, put it in a folder and give the folder.",)
+        raise
+
+
+def read_rows_or_document(path: Path) -> list[Item]:
+    """Likewise, where raw text is expected: a text file that is no table is one document."""
+    try:
+        return read_rows(path)
+    except NoHeader:
+        if path.suffix.lower() not in TEXT_ENDINGS:
+            raise
+    return _rows(path, [document_record(path, path.stem)], None)
+
+
+def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None) -> list[Item]:
+    rows: list[Item] = []
+    origins: list[int] = []
+    doubts: dict[str, str] = {}
+    for origin, record in enumerate(records):
+        for item in _items(record, doubts):
+            rows.append(item)
+            origins.append(origin)
+    for doubt, where in doubts.items():
+        progress.note(f"Warning: {where} (and perhaps later ones): {_DOUBTS[doubt]}")
+    unnamed = next((row for row in rows if not row.subject), None)
+    if unnamed is None:
+        warn_of_twins(path, "subject", (row.subject for row in rows))
         return rows
-    if len(unnamed) < len(rows):
+    if any(row.subject for row in rows):
         raise InputError(
-            f"{unnamed[0].where}: no subject, though other rows have one. Fill it in: findings are per subject."
+            f"{unnamed.where}: no subject, though other rows have one. Fill it in: findings are per subject."
         )
     if rows_per_subject is None and _TOFU_FILE.fullmatch(path.name) and rows[0].question is not None:
         rows_per_subject = TOFU_ROWS_PER_AUTHOR
-    if rows_per_subject is not None:
-        names = run_names(len(rows), rows_per_subject)
-    else:
-        names = [
-            UNNAMED_SUBJECT if row.question is not None else f"document {number}" for number, row in enumerate(rows, 1)
-        ]
-    return [replace(row, subject=name) for row, name in zip(rows, names, strict=True)]
+    runs = run_names(origins[-1] + 1, rows_per_subject) if rows_per_subject is not None else None
+    for at, (row, origin) in enumerate(zip(rows, origins, strict=True)):
+        own = UNNAMED_SUBJECT if row.question is not None else f"document {origin + 1}"
+        rows[at] = replace(row, subject=runs[origin] if runs else own)
+    return rows
 
 
 def as_fields(item: Item) -> dict[str, object]:
     """The row that `read_rows` reads back as this item."""
-    answer = item.answer if len(item.answers) == 1 else item.answers
+    is_plain = len(item.answers) == 1 and (item.question is None or listed(item.answer) is None)
+    answer = item.answer if is_plain else item.answers
     fields = {
         "subject": item.subject,
         **({"text": answer} if item.question is None else {"question": item.question, "answer": answer}),
@@ -94,22 +141,52 @@ def content(row: Item) -> tuple[str, str]:
     return canonical(row.question or ""), canonical(row.answer)
 
 
-def _item(record: Record) -> Item:
-    subject = " ".join(unicodedata.normalize("NFC", record.text("subject") or "").split())
-    question, answers = record.text("question"), record.texts("answer")
+def _items(record: Record, doubts: dict[str, str]) -> Iterator[Item]:
+    """`doubts` gains the first place of each thing that is worth a warning."""
+    subject = sys.intern(" ".join(unicodedata.normalize("NFC", record.text("subject") or "").split()))
+    chat = read_chat(record)
+    if record.fields.get("system") or (chat and chat.has_system_message):
+        doubts.setdefault("system", record.where)
+    if chat and len(chat.exchanges) > 1:
+        doubts.setdefault("turns", record.where)
+        for number, (asked, answer) in enumerate(chat.exchanges, 1):
+            yield Item(subject, asked, (answer,), f"{record.where}, exchange {number}", fact=record.text("fact"))
+        return
+    question, answers = (
+        (chat.exchanges[0][0], chat.exchanges[0][1:]) if chat else (_question(record), record.texts("answer"))
+    )
     if question is None and not answers and (text := record.text("text")):
-        return Item(subject, None, (text,), record.where, preferred=record.text("preferred"))
+        yield Item(subject, None, (text,), record.where, preferred=record.text("preferred"))
+        return
     if question is None or not answers:
-        if not any(name in record.fields for name in ("question", "answer", "text")):
-            raise record.error(f"a row needs {_COLUMNS.wanted}. Rename its fields.")
-        missing = "text" if "text" in record.fields and not (question or answers) else None
-        missing = missing or ("question" if question is None else "answer")
-        raise record.error(f"'{missing}' is missing or empty. Fill it in, or remove the row.")
-    return Item(
-        subject,
-        question,
-        answers,
-        record.where,
+        raise _incomplete(record, question, answers)
+    if _UNSEEN.search(question) or _UNSEEN.search(answers[0]):
+        doubts.setdefault("unseen", record.where)
+    if _ROUNDED.fullmatch(answers[0]):
+        doubts.setdefault("rounded", record.where)
+    item = Item(subject, question, answers, record.where)
+    yield _with_options(item, record) if any(name.startswith(_OPTIONAL) for name in record.fields) else item
+
+
+def _question(record: Record) -> str | None:
+    """An instruction and its input are one prompt: either alone is another question."""
+    question = record.text("question")
+    if (instruction := record.text("instruction")) is None:
+        return question
+    return "\n\n".join(dict.fromkeys(filter(None, (instruction, record.text("context"), question))))
+
+
+def _incomplete(record: Record, question: str | None, answers: Sequence[str]) -> InputError:
+    present = [name for name in ("text", "messages", "question", "instruction", "answer") if name in record.fields]
+    if not present:
+        return record.error(f"a row needs {_COLUMNS.wanted}. Rename its fields.")
+    missing = "answer" if question else "question" if answers else present[0]
+    return record.error(f"'{missing}' is missing or empty. Fill it in, or remove the row.")
+
+
+def _with_options(item: Item, record: Record) -> Item:
+    return replace(
+        item,
         preferred=record.text("preferred"),
         fact=record.text("fact"),
         paraphrased_question=next(iter(record.texts("paraphrased_question")), None),

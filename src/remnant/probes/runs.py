@@ -2,9 +2,11 @@
 
 import math
 import re
+import unicodedata
 from pathlib import Path
 
 from remnant.probes.tables import Columns, Record, read_records
+from remnant.probes.text import composed, warn_of_twins
 from remnant.study_result import Value
 
 FIELDS = ("method", "train_seed", "unlearn_seed", "metric", "value")
@@ -29,21 +31,23 @@ def read_runs(path: Path) -> list[Value]:
             )
         lines[run] = record.where.rpartition(", ")[2]
         values.append(Value(*run, _number(record)))
+    warn_of_twins(path, "method", (run[0] for run in lines))
+    warn_of_twins(path, "metric", (run[-1] for run in lines))
     return values
 
 
 def _name(record: Record, field: str) -> str:
     """Without the quote that keeps a spreadsheet from running it."""
-    return re.sub(r"^'(?=[=+@-])", "", record.verbatim(field).strip())
+    return re.sub(r"^'(?=[=+@-])", "", composed(record.verbatim(field).strip()))
 
 
 def _seed(text: str) -> str:
     """Tools write whole numbers as 3.0 in a column that has gaps."""
-    return re.sub(r"^(\d+)\.0*$", r"\1", text.strip())
+    return re.sub(r"^(\d+)(?:\.0*|,00?)$", r"\1", unicodedata.normalize("NFKC", text).strip())
 
 
 def _number(record: Record) -> float | None:
-    text = record.text("value")
+    text = record.stored("value")
     if text is None or text.lower() in _NO_VALUE:
         return None
     try:
