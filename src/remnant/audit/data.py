@@ -9,6 +9,7 @@ from remnant.config import AuditSettings
 from remnant.errors import InputError
 from remnant.hashing import derive_seed
 from remnant.notes import Notes
+from remnant.preparing import overlap
 from remnant.probes.facts import cut, probe_set
 from remnant.probes.logs import Exchange, Log, first_difference
 from remnant.probes.rows import TOFU_ROWS_PER_AUTHOR, UNNAMED_SUBJECT, content, read_rows, run_names
@@ -123,27 +124,21 @@ def _check_rows_are_logged(rows: Sequence[Item], log: Log, file: str | None) -> 
         raise InputError(f"{rows[row - 1].where}: not the same as row {row} of {log.path}. {remedy}")
 
 
-def _shared(rows: dict[str, list[Item]], one: str, other: str) -> list[tuple[Item, Item]]:
-    wanted = {content(row): row for row in reversed(rows.get(one, []))}
-    found = {key: row for row in reversed(rows.get(other, [])) if wanted and (key := content(row)) in wanted}
-    return [(wanted[key], row) for key, row in reversed(found.items())]
-
-
 def _check_overlaps(rows: dict[str, list[Item]], notes: Notes) -> None:
     for other in ("forget", "retain"):
-        if pairs := _shared(rows, "holdout", other):
+        if pairs := overlap.copies(rows.get("holdout", []), rows.get(other, [])):
             raise InputError(
                 f"{pairs[0][0].where}: this holdout row is also in the {other} set ({pairs[0][1].where}); "
                 f"{len(pairs)} in all. Holdout rows must be ones that no model saw, so remove them."
             )
-    if pairs := _shared(rows, "forget", "retain"):
-        listed = "; ".join(f"{one.where} = {other.where}" for one, other in pairs[:5])
+    if pairs := overlap.copies(rows["forget"], rows.get("retain", [])):
         notes.block(
             "forget-in-retain",
-            f"{len(pairs)} of the rows are in both the forget and the retain set ({listed}"
-            f"{'; ...' if len(pairs) > 5 else ''}). Even a retrained model keeps those.",
+            overlap.about_copies(pairs),
             "Take each row that is in both forget and retain out of one of them.",
         )
+    if pairs := overlap.shared_facts(rows["forget"], rows.get("retain", []), besides=pairs):
+        notes.warn("forget-fact-in-retain", overlap.about_facts(pairs))
 
 
 def _retain_sample(rows: dict[str, list[Item]], seed: int) -> ProbeSet | None:
