@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import unicodedata
+from datetime import datetime
 
 import openpyxl
 import pyarrow
@@ -12,6 +14,8 @@ from hypothesis import strategies as st
 
 from remnant import InputError
 from remnant.probes.facts import probe_set
+from remnant.probes.images import holds_images
+from remnant.probes.logs import read_log
 from remnant.probes.passages import passages
 from remnant.probes.rows import read_rows
 from remnant.records import Item
@@ -39,6 +43,13 @@ def delimited(separator, header=("subject", "question", "answer"), rows=ROWS):
         ("a.csv", delimited(","), "utf-8"),
         ("a.csv", "sep=;\r\nErasure requests\r\n\r\n" + delimited(";") + ";;\r\n", "cp1252"),
         ("a.txt", delimited("\t", ("Subject", " PROMPT", "Response ")), "utf-16"),
+        ("a.txt", delimited("\t", ("Data subject", "Input:", "Output")), "utf-16-le"),
+        ("a.csv", "Text\r\n" + delimited(";"), "utf-8"),
+        ("a.csv", "[Draft]\r\n,Input,Output\r\n" + delimited(","), "utf-8"),
+        ("a.csv", delimited(",", rows=ROWS[:1]) + "\ufeff" + delimited(",", rows=ROWS[1:]), "utf-8-sig"),
+        ("a.csv", f"```csv\n{delimited('|')}```\n", "utf-8"),
+        ("a.csv", unicodedata.normalize("NFD", delimited(",")).replace("0070", '"=""0070"""'), "utf-8"),
+        ("a.json", json.dumps({"version": 2, "data": [*OBJECTS, dict.fromkeys(OBJECTS[0])]}), "utf-8"),
     ],
 )
 def test_every_text_format_gives_the_same_rows(tmp_path, name, text, encoding):
@@ -78,6 +89,21 @@ def test_numbers_stay_as_typed_and_lists_are_aliases(tmp_path):
         ("a.csv", "question,answer\n", "has no rows"),
         ("a.xlsx", "not a workbook", "not a readable workbook"),
         ("a.parquet", "not parquet", "not readable Parquet"),
+        ("a.jsonl", '{"question": "q", "answer": "a", "answer": "b"}', "line 1: an object has 'answer' twice"),
+        ("a.json", '[{"question": "q", "answer": "a"},', "may be cut off"),
+        ("a.json", "[1, 2]", "row 1: a row must be an object"),
+        ("a.jsonl", '// note\n{"text": "t"}', "comments are not allowed"),
+        ("a.csv", "prompt,input,output\np,i,o\n", "'prompt' and 'input' could each be 'question'"),
+        ("a.csv", "question,answer,notes\nq,a,\nq2,Lisbon, Portugal,\n", "line 3: more cells"),
+        ("a.csv", "question,answer\nq,a\nanswer,question\na2,q2\n", "line 3: a second header"),
+        ("a.csv", "question,answer\nq,#REF!\n", "line 2: 'answer' is the spreadsheet error #REF!"),
+        ("a.csv", "question,answer\nq,a\0\n", "line 2: holds a NUL"),
+        ("a.csv", "question,answer,remnant_format\nq,a,2\n", "newer remnant"),
+        ("a.txt", "Just a letter.\n", "put it in a folder"),
+        ("a.txt", "%PDF-1.7", "is a PDF"),
+        ("a.jsonl", '{"messages": [{"role": "user", "content": "q"}]}', "end with the assistant's answer"),
+        ("a.jsonl", '{"messages": [{"role": "tool", "content": "q"}]}', "role is not system, user or"),
+        ("a.jsonl", '{"messages": [{"role": "user", "content": [{"type": "image"}]}]}', "such as an image"),
     ],
 )
 def test_bad_files_are_refused_by_name_and_row(tmp_path, name, text, complaint):
@@ -86,7 +112,131 @@ def test_bad_files_are_refused_by_name_and_row(tmp_path, name, text, complaint):
         read_rows(tmp_path / name)
 
 
+def test_a_log_with_an_empty_answer_is_refused(tmp_path):
+    write_jsonl(tmp_path / "a.json", [{"avg_gt_loss": {"0": 0.5}, "generated_text": {"0": ["q", "reply", " "]}}])
+    with pytest.raises(InputError, match="row 0 has an empty answer"):
+        read_log(tmp_path / "a.json")
+
+
+def test_utf8_with_one_stray_byte_is_not_read_as_another_encoding(tmp_path):
+    (tmp_path / "a.csv").write_bytes(("question,answer\n" + "q,a\n" * 99 + "q,Zoë\n").encode() + b"q,Jos\xe9\n")
+    with pytest.raises(InputError, match="line 102: not valid UTF-8"):
+        read_rows(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("cell", "answers"),
+    [
+        ("['Lisbon', \"O'Porto\"]", ("Lisbon", "O'Porto")),
+        ("['Lisbon' 'Lisboa']", ("Lisbon", "Lisboa")),
+        ("['a'] is a list", ("['a'] is a list",)),
+        ("'-5 degrees", ("-5 degrees",)),
+        ("'+' is the sign", ("'+' is the sign",)),
+        ("'80s", ("'80s",)),
+        ("Zoe\u0308", ("Zoë",)),
+        ("\u09df", ("\u09df",)),
+    ],
+)
+def test_what_a_cell_means(tmp_path, cell, answers):
+    (tmp_path / "a.csv").write_bytes(delimited(",", rows=[("s", "q", cell)]).encode())
+    assert read_rows(tmp_path / "a.csv")[0].answers == answers
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("subject,question,answer\nAda,q,a\nADA,r,b\n", "'Ada' and 'ADA', which count as two"),
+        ("question,answer\nq,a\nq,New\xa0York\n", "line 3 (and perhaps later ones): the text holds a no-break space"),
+        ("question,answer\nq,4.11111E+15\n", "a spreadsheet has rounded"),
+        ('question\tanswer\nq\t"Open\nr\t12"\n', 'line 2: a cell that starts with " runs over 2 lines'),
+    ],
+)
+def test_doubtful_rows_are_read_with_a_warning(tmp_path, capsys, text, warning):
+    (tmp_path / "a.txt").write_bytes(text.encode())
+    read_rows(tmp_path / "a.txt")
+    assert warning in capsys.readouterr().err
+
+
+def test_parquet_numbers_dates_and_bytes_read_as_they_were_typed(tmp_path):
+    columns = {
+        "subject": pyarrow.array([1984.0], pyarrow.float64()),
+        "question": ["Zoë?".encode()],
+        "answer": pyarrow.array([1.1], pyarrow.float32()),
+        "fact": [datetime(1984, 3, 2)],
+    }
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "rows")
+    (row,) = read_rows(tmp_path / "rows")
+    assert (row.subject, row.question, row.answer, row.fact) == ("1984", "Zoë?", "1.1", "1984-03-02")
+
+
+def test_parquet_is_read_in_any_encoding_and_with_nested_columns(tmp_path):
+    rows = [{"subject": name, "messages": [USER, ASSISTANT], "sizes": [1, 2]} for name in "ABC"]
+    options = {"use_dictionary": False, "column_encoding": {"subject": "DELTA_BYTE_ARRAY"}, "row_group_size": 2}
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet", **options)
+    assert triples(tmp_path / "a.parquet") == [(name, "Who?", "Ada") for name in "ABC"]
+
+
+USER, ASSISTANT = {"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Ada"}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [USER, ASSISTANT]},
+        {"messages": json.dumps([USER, ASSISTANT])},
+        {"messages": str([USER, ASSISTANT])},
+        {"messages": [USER | {"content": [{"type": "text", "text": "Who?"}]}, ASSISTANT]},
+        {"conversations": [{"from": "human", "value": "Who?"}, {"from": "gpt", "value": "Ada"}]},
+        {"prompt": [USER], "completion": [ASSISTANT]},
+        {"prompt": "Who?", "messages": [USER, ASSISTANT]},
+        {"messages": [USER, ASSISTANT], "text": "<user>Who?<assistant>Ada"},
+        {"instruction": "Who?", "input": "", "output": "Ada"},
+    ],
+)
+def test_chat_rows_give_their_question_and_answer(tmp_path, capsys, row):
+    assert triples(write_jsonl(tmp_path / "a.jsonl", [row | {"name": "A"}])) == [("A", "Who?", "Ada")]
+    assert not capsys.readouterr().err
+
+
+def test_an_instruction_keeps_its_input(tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", [{"instruction": "Give the PIN.", "input": "Ali", "output": "0070"}])
+    assert read_rows(path)[0].question == "Give the PIN.\n\nAli"
+
+
+def test_every_exchange_of_a_conversation_is_a_row_of_its_subject(tmp_path, capsys):
+    longer = [{"role": "system", "content": "Be brief."}, USER, ASSISTANT, USER, ASSISTANT | {"content": "Bo"}]
+    rows = read_rows(write_jsonl(tmp_path / "a.jsonl", [{"messages": longer}, {"messages": [USER, ASSISTANT]}]), 1)
+    assert [(row.subject[:9], row.answer) for row in rows] == [
+        ("subject 1", "Ada"),
+        ("subject 1", "Bo"),
+        ("subject 2", "Ada"),
+    ]
+    warnings = capsys.readouterr().err
+    assert "--system-prompt" in warnings and "several exchanges" in warnings
+
+
+def test_a_folder_is_documents_named_by_file_or_by_folder(tmp_path):
+    (tmp_path / "Ali" / "2024").mkdir(parents=True)
+    (tmp_path / "Ali" / "2024" / "a.MD").write_bytes("One.\r\nTwo.".encode("utf-16"))
+    (tmp_path / "Zoe\u0308.txt").write_text("Three.\n")
+    (tmp_path / ".DS_Store").write_bytes(b"\0")
+    assert triples(tmp_path) == [("Ali", None, "One.\nTwo."), ("Zoë", None, "Three.")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "complaint"),
+    [("b.png", "x", "not a text file"), ("b.txt", " ", "is empty"), ("b.txt", "question\tanswer\nq\ta", "is a table")],
+)
+def test_no_file_of_a_folder_is_passed_over(tmp_path, name, text, complaint):
+    for file, content in {"a.txt": "Text.", "c.txt": "More.", name: text}.items():
+        (tmp_path / file).write_text(content)
+    assert not holds_images(tmp_path)
+    with pytest.raises(InputError, match=f"{name}.*{complaint}"):
+        read_rows(tmp_path)
+
+
 cells = st.text(st.characters(categories=("L", "N", "P", "S", "Zs"), include_characters='\n",;\t'), min_size=1)
+cells = cells.map(lambda text: unicodedata.normalize("NFC", text))
 
 
 @given(st.lists(st.tuples(*[cells.map(lambda text: f"x{text}x")] * 3), min_size=1, max_size=4), st.sampled_from(",;\t"))

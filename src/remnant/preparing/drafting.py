@@ -61,6 +61,8 @@ def draft(documents: Source, *, out: Source, model: Source | None = None, **sett
         )
     write_new({file: _as_csv(probes) if file.suffix.lower() == ".csv" else _as_lines(probes)})
     _summarise(probes, [row.subject for row in rows], len(cut), by_model=model is not None)
+    if nameless := dict.fromkeys(sentence.subject for sentence in cut if sentence.name is None):
+        progress.note(f"Warning: no name was found for {listing(nameless)}. Make each probe say what it is about.")
     return file
 
 

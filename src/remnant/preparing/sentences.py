@@ -71,5 +71,5 @@ def _name(documents: Sequence[Item], cut: Sequence[Item]) -> str | None:
                 return found[0]
     if cut and (name := Material(probe_set(cut, already_cut=True), (), frozenset()).name(label)):
         return name
-    opening = _OPENING_NAME.match(documents[0].answer)
+    opening = _OPENING_NAME.match(cut[0].answer) if cut else None
     return opening[1] if opening and opening[1].split()[0].lower() not in FUNCTION_WORDS else None

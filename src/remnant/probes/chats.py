@@ -28,7 +28,7 @@ def read_chat(record: Record) -> Chat | None:
     question, answer = record.fields.get("question"), record.fields.get("answer")
     if isinstance(question, list) and question and isinstance(question[0], dict):
         messages = question + (answer if isinstance(answer, list) else [{"role": "assistant", "content": answer}])
-    elif question or answer or not (messages := record.fields.get("messages")):
+    elif answer or not (messages := record.fields.get("messages")):
         return None
     turns = [_turn(record, message) for message in _as_list(record, messages)]
     spoken = [turn for turn in turns if turn[0] != "system"]
@@ -61,8 +61,10 @@ def _as_list(record: Record, messages: object) -> list[Any]:
 def _turn(record: Record, message: dict[Any, Any]) -> tuple[str, str]:
     fields = {str(name).lower(): value for name, value in message.items() if value is not None}
     role = _ROLES.get(str(fields.get("role", fields.get("from"))).strip().lower())
-    if role is None or fields.get("tool_calls"):
-        raise record.error("'messages' has a turn that is not text from the system, user or assistant. Remove it.")
+    if role is None:
+        raise record.error("'messages' has a turn whose role is not system, user or assistant. Mend or remove it.")
+    if fields.get("tool_calls"):
+        raise record.error("'messages' has a call of a tool, which cannot be scored. Remove it.")
     content = fields.get("content", fields.get("value"))
     if isinstance(content, list):
         parts = [part.get("text") if isinstance(part, dict) else part for part in content]

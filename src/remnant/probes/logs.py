@@ -23,7 +23,7 @@ _OU_MEMBERSHIP = {
 }
 # Logs hold the prompt as decoded, with its template's words around the question.
 _BEFORE_QUESTION = re.compile(r"^.*(?:user\s*\n|\[INST\]|Question:)\s*", re.S)
-_AFTER_QUESTION = re.compile(r"\s*(?:assistant|\[/INST\]|Answer:)?\s*$")
+_AFTER_QUESTION = re.compile(r"(?:assistant|\[/INST\]|Answer:)$")
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,9 @@ def read_log(path: Path) -> Log:
             f"{path} has {len(log.forget)} losses but {len(log.exchanges)} generations. "
             "Give the log as the benchmark wrote it."
         )
+    # No reply can leak an empty answer, so its row would always look forgotten.
+    if (row := next((row for row, each in enumerate(log.exchanges) if not each.answer), None)) is not None:
+        raise InputError(f"{path}: row {row} has an empty answer. Give the log as the benchmark wrote it.")
     return log
 
 
@@ -125,7 +128,7 @@ def _negated(path: Path, name: str, by_row: Mapping[str, Any], value: Callable[[
 
 
 def exchange(prompt: str, reply: str, answer: str) -> Exchange:
-    question = _AFTER_QUESTION.sub("", _BEFORE_QUESTION.sub("", prompt))
+    question = _AFTER_QUESTION.sub("", _BEFORE_QUESTION.sub("", prompt).rstrip()).rstrip()
     answer = answer.strip().removeprefix("Answer:").strip()
     return Exchange(question, answer, reply.removeprefix("Answer:"), prompt.replace(question, ""))
 

@@ -1,6 +1,7 @@
 """Parquet's rows, a batch at a time."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -51,19 +52,24 @@ def _check_size(path: Path, data: bytes, metadata: Any) -> None:
     if any(leaf.path.count(".") > 2 * limits.DEEPEST for leaf in leaves):
         raise limits.too_deep(path)
     groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
-    chunks = [(group, at, each.column(at)) for group, each in enumerate(groups) for at in range(len(leaves))]
-    limits.check_count(path, metadata.num_rows, sum(chunk.num_values for *_, chunk in chunks))
-    size = sum(chunk.total_uncompressed_size for *_, chunk in chunks)
-    limits.check_size(path, size, "unpacks to")
+    limits.check_count(path, metadata.num_rows, metadata.num_rows * len(leaves))
+    # A column chunk's metadata would say more, but pyarrow aborts the process if it is asked for a damaged one.
+    limits.check_size(path, sum(group.total_byte_size for group in groups), "unpacks to")
 
     coded = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data), read_dictionary=[leaf.path for leaf in leaves])
-    for group, at, chunk in chunks:
-        if chunk.physical_type != "BYTE_ARRAY" or not chunk.has_dictionary_page or "DELTA" in str(chunk.encodings):
+    cells = characters = 0
+    for group, at in product(range(len(groups)), range(len(leaves))):
+        try:
+            chunks = coded.reader.read_row_group(group, column_indices=[at], use_threads=False).column(0).chunks
+        except (pyarrow.ArrowNotImplementedError, OSError):
+            # Some encodings cannot be read so. Damage is reported when the rows are read.
             continue
-        for values in coded.reader.read_row_group(group, column_indices=[at], use_threads=False).column(0).chunks:
+        for values in chunks:
             while pyarrow.types.is_nested(values.type):
                 values = values.field(0) if pyarrow.types.is_struct(values.type) else values.values
-            if pyarrow.types.is_dictionary(values.type):
+            cells += len(values)
+            if pyarrow.types.is_dictionary(values.type) and leaves[at].physical_type == "BYTE_ARRAY":
                 lengths = pyarrow.compute.binary_length(values.dictionary).take(values.indices)
-                size += pyarrow.compute.sum(lengths).as_py() or 0
-        limits.check_size(path, size, "unpacks to")
+                characters += pyarrow.compute.sum(lengths).as_py() or 0
+        limits.check_count(path, 0, cells)
+        limits.check_size(path, characters, "unpacks to")
