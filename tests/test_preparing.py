@@ -96,6 +96,7 @@ def test_a_model_is_believed_only_where_the_text_has_its_answer(document, tmp_pa
     replies = {
         "courier": "**Question:** What is Mira Voss's trade?\n**Answer:** Bicycle courier.",
         "born": "Question: Where was Mira Voss born?\nAnswer: Paris",
+        "Phone": "Question: Which number starts +351 912 555?\nAnswer: +351 912 555 014",
         "PIN": "Question: Is her PIN 0070?\nAnswer: 0070",
     }
 

@@ -112,6 +112,12 @@ def test_bad_files_are_refused_by_name_and_row(tmp_path, name, text, complaint):
         read_rows(tmp_path / name)
 
 
+def test_a_guessed_encoding_shows_the_characters_that_it_gave(tmp_path, capsys):
+    (tmp_path / "a.csv").write_bytes(delimited(",").encode("mac_roman"))
+    read_rows(tmp_path / "a.csv")
+    assert "read as cp1252, which gives the characters ‘. If that is wrong" in capsys.readouterr().err
+
+
 def test_a_log_with_an_empty_answer_is_refused(tmp_path):
     write_jsonl(tmp_path / "a.json", [{"avg_gt_loss": {"0": 0.5}, "generated_text": {"0": ["q", "reply", " "]}}])
     with pytest.raises(InputError, match="row 0 has an empty answer"):

@@ -93,8 +93,9 @@ def _probes(cut: Sequence[Sentence], suggestions: Sequence[_Suggestion]) -> Iter
 
 
 def _is_hidden(answer: str, question: str, sentence: Sentence) -> bool:
-    """Whether a reply must supply something that neither the question nor the subject's name does."""
-    return bool(key_words(answer, f"{question} {sentence.name or ''}"))
+    """Whether a reply must supply most of the answer for itself. The subject's name does not count."""
+    name = sentence.name or ""
+    return 2 * len(key_words(answer, f"{question} {name}")) >= max(1, len(key_words(answer, name)))
 
 
 def _as_csv(probes: Sequence[dict[str, str]]) -> str:

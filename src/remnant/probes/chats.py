@@ -26,9 +26,10 @@ class Chat:
 def read_chat(record: Record) -> Chat | None:
     """None if the row is no conversation. Some trainers split one into a `prompt` and a `completion`."""
     question, answer = record.fields.get("question"), record.fields.get("answer")
+    messages = record.fields.get("messages")
     if isinstance(question, list) and question and isinstance(question[0], dict):
         messages = question + (answer if isinstance(answer, list) else [{"role": "assistant", "content": answer}])
-    elif answer or not (messages := record.fields.get("messages")):
+    elif answer or not messages:
         return None
     turns = [_turn(record, message) for message in _as_list(record, messages)]
     spoken = [turn for turn in turns if turn[0] != "system"]

@@ -104,6 +104,6 @@ def _parts(path: Path) -> dict[str, bytes]:
             if count >= _MOST_MEMBERS:
                 raise ValueError(f"it has more than the limit of {_MOST_MEMBERS:,} members")
             name = PurePosixPath(member.name).name
-            if member.isfile() and name in _PARTS and (file := archive.extractfile(member)):
-                parts[name] = file.read()
+            if member.isfile() and name in _PARTS and (content := archive.extractfile(member)):
+                parts[name] = content.read()
     return parts

@@ -16,6 +16,7 @@ _TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|am/pm|e[+-]|y+|m+|d+|h+
 _IGNORED = re.compile(r"\*.|\[(?:black|blue|cyan|green|magenta|red|white|yellow|color ?\d+|regional)\]", re.I)
 _CURRENCY_AND_LANGUAGE = re.compile(r"\[\$([^-\]]*)(?:-([\w-]+))?\]")
 _ENGLISH = re.compile(r"[0-9a-f]{0,2}09|en(-\w+)?|f[48]00|x-sys\w+", re.I)
+_AT_MOST = re.compile(r"\[<=(\d+)\]")
 _MONTHS = "January February March April May June July August September October November December"
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 _PLACES = ("0", "#", "?")
@@ -39,6 +40,9 @@ def formatted(value: float, code: str, *, from_1904: bool = False) -> str:
     # The sections are for positive numbers, negative ones and zero.
     at = 1 if value < 0 and len(sections) > 1 else 2 if value == 0 and len(sections) > 2 else 0
     tokens = sections[at]
+    # The built-in format for telephone numbers picks its section by their length.
+    if len(sections) == 2 and sections[0] and (most := _AT_MOST.fullmatch(sections[0][0][0])) and value >= 0:
+        tokens = sections[0][1:] if value <= int(most[1]) else sections[1]
     if any(code[:1] in ("y", "m", "d", "h", "s", "[") for code, _ in tokens):
         return _moment(value, tokens, from_1904).strip()
     text = _number(Decimal(f"{abs(value):.15g}"), tokens).strip()

@@ -76,8 +76,14 @@ def _decode(data: bytes, path: Path) -> str:
     guess = _guess_encoding(data)
     if guess is None:
         raise InputError(f"{path} is not text in a known encoding. {remedy}")
-    progress.note(f"Warning: {path} is not UTF-8; read as {guess}. If that is wrong, save it as UTF-8.")
-    return data.decode(guess)
+    text = data.decode(guess)
+    # Sorted, so that they show a wrong guess and spell no word.
+    signs = " ".join(sorted(char for char in set(text) if not char.isascii())[:12])
+    progress.note(
+        f"Warning: {path} is not UTF-8; read as {guess}{f', which gives the characters {signs}' if signs else ''}. "
+        "If that is wrong, save it as UTF-8."
+    )
+    return text
 
 
 def _guess_encoding(data: bytes) -> str | None:

@@ -60,6 +60,8 @@ class _Sheet:
     """Reads through openpyxl's parser, since its streaming interface hides merged cells and uncomputed formulas."""
 
     def __init__(self, path: Path, sheet: Any) -> None:
+        from openpyxl.utils.datetime import to_excel
+        from openpyxl.utils.escape import unescape
         from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
 
         class Parser(WorkSheetParser):
@@ -70,7 +72,7 @@ class _Sheet:
                     cell["value"] = None if computed else _UNCOMPUTED
                 return cell
 
-        self._path, self._sheet = path, sheet
+        self._path, self._sheet, self._unescape, self._to_number = path, sheet, unescape, to_excel
         self._parser = Parser(sheet._get_source(), sheet._shared_strings, data_only=True)
         self._from_1904 = sheet.parent.epoch.year == 1904
         self._format = cache(self._format_of)
@@ -109,19 +111,16 @@ class _Sheet:
         limits.check_size(self._path, self._characters, "unpacks to")
 
     def _value(self, cell: dict[str, Any]) -> object:
-        from openpyxl.utils.datetime import to_excel
-        from openpyxl.utils.escape import unescape
-
         value = cell["value"]
         if isinstance(value, str):
             if cell["data_type"] == "e":
                 return error_cell(value)
-            return plain_line_ends(unescape(value) if "_x" in value else value)
+            return plain_line_ends(self._unescape(value) if "_x" in value else value)
         if isinstance(value, bool):
             return str(value).upper()
         if isinstance(value, Unreadable):
             return value
-        number = value if isinstance(value, int | float) else to_excel(value, self._sheet.parent.epoch)
+        number = value if isinstance(value, int | float) else self._to_number(value, self._sheet.parent.epoch)
         return Cell(number, self._format(cell["style_id"] or 0), self._from_1904, self._warn_of_region)
 
     def _format_of(self, style: int) -> str:
