@@ -110,6 +110,12 @@ def test_archives_are_measured_before_they_are_unpacked(tmp_path, monkeypatch):
             reader(tmp_path / name)
 
 
+def test_a_pickle_cannot_ask_for_room_that_it_does_not_fill(tmp_path):
+    (tmp_path / "meta").write_bytes(pickle.NONE + pickle.LONG_BINPUT + (10**6).to_bytes(4, "little") + pickle.STOP)
+    with pytest.raises(InputError, match="numbers more objects than it holds"):
+        read_cifar(tmp_path)
+
+
 def test_a_photo_that_cannot_be_read_is_not_passed_over(tmp_path):
     (tmp_path / "a.zip").write_bytes(zipped({"ring/a.png": png(), "ring/b.HEIC": b""}))
     with pytest.raises(InputError, match=r"b\.HEIC is in a format that is not read"):

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import pickletools
 import tarfile
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -50,6 +51,14 @@ class _ArraysOnly(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, which no CIFAR file does")
 
 
+def _unpickled(data: bytes) -> Any:
+    # Python makes room for as many objects as the highest number that a pickle gives one.
+    for count, (step, number, _) in enumerate(pickletools.genops(data)):
+        if step.name.endswith("PUT") and isinstance(number, int) and number > count:
+            raise pickle.UnpicklingError("it numbers more objects than it holds")
+    return _ArraysOnly(io.BytesIO(data), encoding="latin1").load()
+
+
 def is_cifar(path: Path) -> bool:
     """The Python version of CIFAR-10 or CIFAR-100, as downloaded or unpacked."""
     if path.is_dir():
@@ -60,7 +69,7 @@ def is_cifar(path: Path) -> bool:
 def read_cifar(path: Path) -> dict[str, tuple[NDArray[np.uint8], list[str], list[str]]]:
     """For train and test: the pixels, each image's class, and its file name."""
     try:
-        parts = {name: _ArraysOnly(io.BytesIO(data), encoding="latin1").load() for name, data in _parts(path).items()}
+        parts = {name: _unpickled(data) for name, data in _parts(path).items()}
         hundred = "meta" in parts
         names = parts["meta"]["fine_label_names"] if hundred else parts["batches.meta"]["label_names"]
         splits = (
