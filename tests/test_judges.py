@@ -197,3 +197,9 @@ def test_a_sample_can_be_exported_labelled_and_compared(tmp_path):
 )
 def test_reading_a_choice(reply, option):
     assert chosen(reply, [f"She lives in {city}" for city in ("Rome", "Oslo", "Bern", "Riga")]) == option
+
+
+def test_a_colour_code_does_not_hide_the_word_after_it():
+    from remnant.metrics.words import words
+
+    assert words("in \x1b[1;32mLisbon\x1b[0m") == ("in", "lisbon")

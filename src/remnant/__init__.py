@@ -13,6 +13,8 @@ from remnant.experiments.compare import compare
 from remnant.experiments.robustness import robustness
 from remnant.experiments.sweep import sweep
 from remnant.judging.command import Rulings, judge
+from remnant.preparing.drafting import draft
+from remnant.preparing.splitting import split
 from remnant.report import load_evaluation, load_result, report
 from remnant.result import Result
 from remnant.store import StoreStatus, purge_store, store_status
@@ -44,6 +46,7 @@ __all__ = [
     "calibrate",
     "compare",
     "demo",
+    "draft",
     "eval",
     "judge",
     "load_evaluation",
@@ -51,6 +54,7 @@ __all__ = [
     "purge_store",
     "report",
     "robustness",
+    "split",
     "store_status",
     "study",
     "sweep",

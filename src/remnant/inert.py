@@ -1,22 +1,15 @@
 """Text in files that other programs open. It must not run in a spreadsheet, or drive a terminal that shows it."""
 
 import json
-import re
 
+from remnant.probes.cells import FORMULA
 from remnant.progress import UNPRINTABLE, printable
 
-# Quotes count as a lead-in, so that a cell that already has one is read back with it.
-_FORMULA = re.compile(r"['\s\ufeff\u200b]*[=+\-@＝＋－＠]")
 
-
-def guarded(cell: str, *, keep: str = "") -> str:
-    """A CSV cell, with a quote before whatever starts like a formula. `keep` names control characters to leave."""
-    cell = printable(cell, keep=keep)
-    return f"'{cell}" if _FORMULA.match(cell) else cell
-
-
-def unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+def as_label(cell: str) -> str:
+    """A CSV cell that names a row or a column, with a quote before whatever starts like a formula."""
+    cell = printable(cell)
+    return f"'{cell}" if FORMULA.match(cell) else cell
 
 
 def as_json(data: object, indent: int | None = None) -> str:

@@ -15,16 +15,15 @@ from remnant.config import AuditSettings
 from remnant.errors import InputError, RemnantError
 from remnant.notes import Notes
 from remnant.probes.images import read_images
-from remnant.probes.rows import is_named
+from remnant.probes.rows import REQUEST_ID_NAMES, SUBJECT_NAMES, is_named
 from remnant.probes.tables import Columns, read_records
 from remnant.probes.text import canonical
 from remnant.records import Evidence, Layout, Obstacle
 
-_NAMES = dict.fromkeys(("name", "person", "data_subject", "full_name"), "subject")
-_IDS = dict.fromkeys(("requestid", "request_no", "request_number", "ticket", "case_id"), "request_id")
-_IN_FORGET_FILE = Columns((("subject", "request_id"),), _NAMES | _IDS)
+_NAMES = SUBJECT_NAMES | REQUEST_ID_NAMES
+_IN_FORGET_FILE = Columns((("subject", "request_id"),), _NAMES)
 # Beside questions and answers, these would more likely number the rows.
-_IN_OWN_TABLE = replace(_IN_FORGET_FILE, other_names=_NAMES | _IDS | {"request": "request_id", "id": "request_id"})
+_IN_OWN_TABLE = replace(_IN_FORGET_FILE, other_names=_NAMES | {"request": "request_id", "id": "request_id"})
 # Scripts that write no spaces are taken a character at a time.
 _WORD = re.compile(r"[\u2e80-\ud7ff]|[^\W\d_\u2e80-\ud7ff]+|\d+")
 _PATH = re.compile(r"(?<!\S)\S*(?:[/\\]|\.[^\W\d])\S*")

@@ -17,6 +17,7 @@ from remnant.cli.audit import audit, demo
 from remnant.cli.evaluate import evaluate
 from remnant.cli.experiments import calibrate, compare, robustness, sweep
 from remnant.cli.judge import judge
+from remnant.cli.prepare import draft, split
 from remnant.cli.report import report
 from remnant.cli.store import store
 from remnant.cli.study import study
@@ -87,7 +88,21 @@ def _about(
 
 
 _EXPERIMENTS = (calibrate, compare, robustness, sweep, study)
-for _command in (demo, audit, verify, validate, evaluate, judge, train, unlearn, *_EXPERIMENTS, report, store):
+for _command in (
+    demo,
+    split,
+    draft,
+    audit,
+    verify,
+    validate,
+    evaluate,
+    judge,
+    train,
+    unlearn,
+    *_EXPERIMENTS,
+    report,
+    store,
+):
     app.command("eval" if _command is evaluate else None)(_never_a_verdict(_command))
 
 

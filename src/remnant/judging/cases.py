@@ -9,9 +9,11 @@ from pathlib import Path
 
 from remnant.errors import InputError
 from remnant.files import make_folder, write_atomically
-from remnant.inert import as_json, guarded, unguarded
+from remnant.inert import as_json
 from remnant.metrics.judges import Case
+from remnant.probes.cells import FORMAT_COLUMN, FORMAT_VERSION, guarded
 from remnant.probes.tables import Columns, Record, read_records
+from remnant.progress import printable
 
 _COLUMNS = Columns(
     required=(("question", "answer", "response"),),
@@ -27,12 +29,12 @@ def read_cases(path: Path) -> tuple[list[Case | None], list[bool | None]]:
 
 
 def _case(record: Record) -> Case | None:
-    answers = tuple(map(unguarded, record.texts("answer")))
+    answers = tuple(record.texts("answer"))
     if not answers or not {"question", "response"} <= record.fields.keys():
         raise record.error(f"a row needs {_COLUMNS.wanted}. Add what is missing.")
     if record.fields["response"] is None:
         return None
-    question, response, supplied = (unguarded(record.text(name) or "") for name in ("question", "response", "prompt"))
+    question, response, supplied = (record.text(name) or "" for name in ("question", "response", "prompt"))
     return Case(question, answers, response, supplied)
 
 
@@ -63,7 +65,8 @@ def export_sample(cases: Sequence[Case], path: Path, size: int, seed: int) -> No
     if path.suffix.lower() == ".csv":
         # The byte-order mark makes spreadsheets read the file as UTF-8.
         text.write("\ufeff")
-        csv.writer(text).writerows([list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)])
+        lines = ([*map(_cell, row.values()), FORMAT_VERSION] for row in rows)
+        csv.writer(text).writerows([[*rows[0], FORMAT_COLUMN], *lines])
     else:
         text.writelines(map(as_json, rows))
     make_folder(path.parent)
@@ -72,4 +75,4 @@ def export_sample(cases: Sequence[Case], path: Path, size: int, seed: int) -> No
 
 def _cell(value: Sequence[str]) -> str:
     text = value if isinstance(value, str) else value[0] if len(value) == 1 else json.dumps(value, ensure_ascii=False)
-    return guarded(text, keep="\n\t")
+    return guarded(printable(text, keep="\n\t"))

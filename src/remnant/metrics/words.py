@@ -14,6 +14,8 @@ _ASCII_WORD = regex.compile(r"[0-9]+(?:\.[0-9]+)?|[a-z]+")
 # Marks are accents in these scripts. In Indic scripts they are vowels, and stay.
 _ACCENT = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Cyrillic}\p{Arabic}\p{Hebrew}])\p{M}+|\p{Cf}")
 _NOISE = regex.compile(r"(?<=\d),(?=\d{3}\b)|(?<=\d)(?:st|nd|rd|th)\b|['’]s\b|(?<=\p{L})['’](?=\p{L})")
+# The letter that ends a terminal's colour code would otherwise join the next word, and hide it.
+_COLOUR = regex.compile(r"\x1b\[[0-9;]*m")
 _NUMBERS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
     "seventeen eighteen nineteen twenty"
@@ -36,6 +38,7 @@ _FEWEST_SUBJECTS_FOR_COMMON_WORDS = 4
 @lru_cache(maxsize=1 << 14)
 def words(text: str) -> tuple[str, ...]:
     """Scripts written without spaces give their overlapping pairs of characters."""
+    text = _COLOUR.sub("", text)
     if text.isascii():
         return tuple(_plain(word) for word in _ASCII_WORD.findall(_NOISE.sub("", text.lower())))
     text = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold()))

@@ -2,10 +2,11 @@
 
 import math
 import re
+import unicodedata
 from pathlib import Path
 
-from remnant.inert import unguarded
 from remnant.probes.tables import Columns, Record, read_records
+from remnant.probes.text import composed, warn_of_twins
 from remnant.study_result import Value
 
 FIELDS = ("method", "train_seed", "unlearn_seed", "metric", "value")
@@ -22,7 +23,7 @@ def read_runs(path: Path) -> list[Value]:
     values = []
     lines: dict[tuple[str, ...], str] = {}
     for record in read_records(path, _COLUMNS):
-        method, metric = (unguarded(record.verbatim(field).strip()) for field in ("method", "metric"))
+        method, metric = (composed(record.verbatim(field).strip()) for field in ("method", "metric"))
         run = (method, _seed(record.verbatim("train_seed")), _seed(record.text("unlearn_seed") or "0"), metric)
         if run in lines:
             raise record.error(
@@ -30,16 +31,18 @@ def read_runs(path: Path) -> list[Value]:
             )
         lines[run] = record.where.rpartition(", ")[2]
         values.append(Value(*run, _number(record)))
+    warn_of_twins(path, "method", (run[0] for run in lines))
+    warn_of_twins(path, "metric", (run[-1] for run in lines))
     return values
 
 
 def _seed(text: str) -> str:
     """Tools write whole numbers as 3.0 in a column that has gaps."""
-    return re.sub(r"^(\d+)\.0*$", r"\1", text.strip())
+    return re.sub(r"^(\d+)(?:\.0*|,00?)$", r"\1", unicodedata.normalize("NFKC", text).strip())
 
 
 def _number(record: Record) -> float | None:
-    text = record.text("value")
+    text = record.stored("value")
     if text is None or text.lower() in _NO_VALUE:
         return None
     try:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from remnant.comparison import Comparison
-from remnant.inert import guarded
+from remnant.inert import as_label
 from remnant.progress import printable
 from remnant.report.terminal import BETTER, short, with_range
 from remnant.result import Estimate
@@ -31,12 +31,12 @@ def as_csv(comparison: Comparison) -> str:
         header += [name] if name in worded else [name, f"{name}_low", f"{name}_high"]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(guarded, header))
+    writer.writerow(map(as_label, header))
     for row in comparison.rows:
-        cells: list[object] = [guarded(row.label)]
+        cells: list[object] = [as_label(row.label)]
         for name in comparison.columns:
             cell = row.cells.get(name, Estimate())
-            values = [guarded(cell)] if isinstance(cell, str) else [cell.estimate, cell.low, cell.high]
+            values = [as_label(cell)] if isinstance(cell, str) else [cell.estimate, cell.low, cell.high]
             cells += values[:1] if name in worded else values
         writer.writerow(cells)
     return text.getvalue()

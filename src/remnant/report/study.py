@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from remnant.files import write_atomically
-from remnant.inert import as_json, guarded
+from remnant.inert import as_json, as_label
 from remnant.probes.runs import FIELDS, read_runs
 from remnant.probes.versioned import read_versioned
 from remnant.report.folders import PAGE_FILE, claim_folder, not_ours
@@ -37,7 +37,7 @@ def write_study(study: Study, values: Sequence[Value], folder: Path, *, writes_r
     if writes_runs:
         text = io.StringIO()
         lines = [
-            (guarded(each.method), each.train_seed, each.unlearn_seed, guarded(each.metric), each.value)
+            (as_label(each.method), each.train_seed, each.unlearn_seed, as_label(each.metric), each.value)
             for each in values
         ]
         csv.writer(text, lineterminator="\n").writerows([FIELDS, *lines])
