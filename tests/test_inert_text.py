@@ -15,10 +15,11 @@ from mock_server import chat, serving
 
 import remnant
 from remnant.comparison import Comparison, Row
-from remnant.inert import as_json, guarded, unguarded
+from remnant.inert import as_json, as_label
 from remnant.judging.cases import read_cases
 from remnant.metrics.judges import Case, ModelJudge
 from remnant.models.encoder import Encoder
+from remnant.probes.cells import unguarded
 from remnant.records import Prompt, Request
 from remnant.report.exports import as_csv, as_latex, as_markdown
 
@@ -58,11 +59,11 @@ def test_formulas_in_a_sample_for_labelling_are_guarded_and_read_back(tmp_path):
     assert replies >= {text.strip() for text in FORMULAS[:-1]}
 
 
-@given(st.text("'=+-@ \t\na1"))
-def test_a_guarded_cell_is_no_formula_and_is_read_back(text):
-    cell = guarded(text, keep="\t\n")
+@given(st.text("'=+-@ a1"))
+def test_a_guarded_label_is_no_formula_and_is_read_back(text):
+    cell = as_label(text)
     assert not cell.lstrip().startswith(tuple("=+-@"))
-    assert unguarded(cell) == text
+    assert cell in (text, f"'{text}") and (cell == text or unguarded(cell, ours=True) == text)
 
 
 @given(st.text(st.characters(max_codepoint=0x2100)))

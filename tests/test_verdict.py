@@ -285,3 +285,11 @@ def test_a_less_confident_model_is_neither_refuted_nor_cleared(holdout):
 def test_being_less_confident_does_not_excuse_a_leak():
     assert leaking(decide(flattened(evidence(first_facts(8))))) == ["s0"]
     assert "residual-too-high" in codes(decide(flattened(evidence(0.6))))
+
+
+def test_a_trace_that_relearning_brings_back_prevents_support():
+    made = complete(noise=0.2)
+    made.models.candidate.attacks["relearning"] = AttackRun(
+        {"100": evidence(0.15, noise=0.2).models.candidate.likelihoods}
+    )
+    assert (decide(made).verdict, codes(decide(made))) == ("inconclusive", ["relearning-uncertain"])

@@ -87,22 +87,9 @@ def _about(
     """Audit claims that a model has forgotten data. Every command exits with 2 for bad input and 4 for a failed run."""
 
 
-_EXPERIMENTS = (calibrate, compare, robustness, sweep, study)
-for _command in (
-    demo,
-    split,
-    draft,
-    audit,
-    verify,
-    validate,
-    evaluate,
-    judge,
-    train,
-    unlearn,
-    *_EXPERIMENTS,
-    report,
-    store,
-):
+_AUDITING = (demo, split, draft, train, audit, verify, validate, judge)
+_RESEARCH = (evaluate, unlearn, calibrate, compare, robustness, sweep, study)
+for _command in (*_AUDITING, *_RESEARCH, report, store):
     app.command("eval" if _command is evaluate else None)(_never_a_verdict(_command))
 
 

@@ -2,7 +2,7 @@
 
 import yaml
 
-from remnant.config import CONFIG_VERSION
+from remnant.yaml_file import CONFIG_VERSION
 
 REFERENCES = 3
 _SCRIPT = """\

@@ -15,6 +15,7 @@ from remnant.verdict.views import view
 # A layer, or a derived form, in which the original shows less of its lead than this holds too
 # little to tell from the ways in which honest models differ.
 _SMALLEST_SHARE_OF_GAP = 0.25
+_TRACE = 0.25
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,18 @@ def _read(name: str, comparisons: dict[str, Comparison], evidence: Evidence, out
             "residual-uncertain",
             f"{outcome.summary} That does not rule out more than the tolerance of {evidence.tolerance:g}.",
             "Add references or facts, to narrow the interval.",
+        )
+    # A short attack only bounds from below what is left. With one reference the residual leans upward by itself.
+    elif (
+        worst is not None
+        and name == "relearning"
+        and len(evidence.models.references) > 1
+        and residuals[worst].low > _TRACE * evidence.tolerance
+    ):
+        outcome.doubt(
+            "relearning-uncertain",
+            f"{outcome.summary} That is within the tolerance, but retraining leaves nothing to come back.",
+            "Raise --relearn-steps, to see whether more comes back.",
         )
 
 

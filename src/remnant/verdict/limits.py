@@ -13,8 +13,9 @@ from remnant.verdict.holdout import HoldoutView
 from remnant.verdict.likelihood import Main
 from remnant.verdict.references import ReferenceView, SubjectTest
 
-# A leak this many deviations above the threshold is caught four times in five.
-_FOUR_IN_FIVE = 0.84
+# Were the noise known, a leak this many deviations above the threshold would be caught nine times in ten.
+# It is only estimated, so the promise is four in five.
+_ALLOWANCE = 1.28
 _STEPS = 32
 
 
@@ -25,7 +26,7 @@ def detection_limits(main: Main) -> tuple[DetectionLimit, Floats | None]:
         return DetectionLimit(
             message="Without an original and a control, a leak of any size could have been missed."
         ), None
-    limits = view.smallest_caught(_FOUR_IN_FIVE) if isinstance(view, HoldoutView) else _planted(view)
+    limits = view.smallest_caught(_ALLOWANCE) if isinstance(view, HoldoutView) else _planted(view)
     limits = np.where(comparison.testable, limits, np.nan)
 
     parts, worst, overall, share = [], None, None, None
@@ -79,7 +80,7 @@ def _planted(view: ReferenceView) -> Floats:
         step = _first(lambda step: test.flags(subject, honest + step / _STEPS * gaps), _STEPS)  # noqa: B023
         deviation = test.deviation if count > 1 else noise[facts].std() / np.sqrt(len(facts))
         if step is not None:
-            limits[subject] = min(1.0, step / _STEPS + _FOUR_IN_FIVE * deviation / gaps.mean())
+            limits[subject] = min(1.0, step / _STEPS + _ALLOWANCE * deviation / gaps.mean())
     return limits
 
 
