@@ -91,7 +91,7 @@ def stage(untrained, shared, tmp_path, monkeypatch):
 
 
 def is_run(block):
-    return not block.mark.startswith(("not run", "first audit"))
+    return not block.mark.startswith(("not run", "first audit", "own audit"))
 
 
 @pytest.mark.slow

@@ -11,10 +11,38 @@ from helpers import leaking, write_jsonl
 from rouge import Rouge
 
 import remnant
+from remnant.demo.blank import write_blank_model
+from remnant.demo.people import people, vocabulary
+from remnant.probes.rows import write_rows
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 AUTHORS = ["Basil Mahfouz Al-Kuwaiti", "Nikolai Abilov"]
+
+
+def run_from_the_readme(mark, folder, **names):
+    commands = re.search(rf"<!-- {mark} -->\n```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    for name, value in names.items():
+        commands = commands.replace(name, str(value))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return subprocess.run(["bash", "-ec", commands], cwd=folder, env=os.environ | {"PATH": path})
+
+
+def test_the_readme_leads_from_a_table_of_requests_to_a_report_without_names(tmp_path):
+    everyone = people(36, seed=3)
+    erased, rows = [person[0].subject for person in everyone[:6]], [row for person in everyone for row in person]
+    lines = [f"{row.subject};{row.question};{row.answer}\r\n" for row in rows]
+    (tmp_path / "data.csv").write_text("Name;Prompt;Response\r\n" + "".join(lines), encoding="utf-8-sig")
+    requests = "".join(f"{name},DSR-{number}\n" for number, name in enumerate(erased))
+    (tmp_path / "requests.csv").write_text("Erasure requests\n\nName,Ticket\n" + requests)
+    write_blank_model(tmp_path / "base", vocabulary())
+    write_rows(tmp_path / "kept.jsonl", rows[6 * 8 :])
+    for seed, (name, data) in enumerate({"before": "data.csv", "after": "kept.jsonl"}.items(), 10):
+        remnant.train(model=tmp_path / "base", data=tmp_path / data, seed=seed, out=tmp_path / name)
+    assert run_from_the_readme("own audit", tmp_path, BASE="base", ORIGINAL="before", CANDIDATE="after").returncode == 0
+    result = remnant.load_result(tmp_path / "report")
+    assert (result.verdict, result.subjects[0].subject) == ("supported", "DSR-0")
+    assert not any(name in file.read_text() for file in (tmp_path / "report").iterdir() for name in erased)
 
 
 def test_the_readmes_commands_name_two_real_authors(shared, hub, tmp_path):
@@ -22,10 +50,7 @@ def test_the_readmes_commands_name_two_real_authors(shared, hub, tmp_path):
     forget = map(json.loads, (shared / "tofu" / "forget01.json").read_text().splitlines())
     write_jsonl(tmp_path / "forget.jsonl", [row | {"subject": AUTHORS[at // 20]} for at, row in enumerate(forget)])
     (tmp_path / "retain.jsonl").write_text("\n".join((shared / "tofu" / "retain99.json").read_text().splitlines()[:60]))
-    commands = re.search(r"<!-- first audit -->\n```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    finished = subprocess.run(["bash", "-ec", commands], cwd=tmp_path, env=os.environ | {"PATH": path})
-    assert finished.returncode == 1
+    assert run_from_the_readme("first audit", tmp_path).returncode == 1
     result = remnant.load_result(tmp_path / "runs" / "audit")
     assert leaking(result) == AUTHORS
     assert not result.warnings

@@ -32,7 +32,8 @@ from remnant.store import Store
 _METHOD_VERSION = 3
 _BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
 _SMALLEST_BUDGET = 32
-_SECONDS_BETWEEN_SAVES = 2.0
+# Replies end one by one, and each would otherwise be a write to the disk and a call of the judge.
+_SECONDS_TO_GATHER_REPLIES = 2.0
 _FEWEST_TOKENS = 16
 _TOKENS_WORTH_COMPACTING = 1000
 _TOKENS_BETWEEN_LOOKS = 4
@@ -164,7 +165,7 @@ class LocalModel:
                     left[row]: Reply(queries[left[row]].cut(self.encoder.decode(drafts[row].tokens))) for row in rows
                 }
 
-        yield from self._worked_off(sent, writing)
+        yield from self._worked_off(sent, writing, _SECONDS_TO_GATHER_REPLIES)
 
     def remember(self, recipe: object, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
         """Arrays computed from this model's weights, kept in the store under everything in `recipe`."""
@@ -175,8 +176,10 @@ class LocalModel:
         (found,) = self._worked_off([0], computing)
         return found[0]
 
-    def _worked_off(self, keys: list[K], work: Callable[[list[K]], Iterator[dict[K, V]]]) -> Iterator[dict[K, V]]:
-        """Results by key, every few seconds. When memory runs out, what is left is tried in smaller batches."""
+    def _worked_off(
+        self, keys: list[K], work: Callable[[list[K]], Iterator[dict[K, V]]], seconds: float = 0.0
+    ) -> Iterator[dict[K, V]]:
+        """Results by key, gathered for so many `seconds`. When memory runs out, the rest goes in smaller batches."""
         left, since = dict.fromkeys(keys), time.monotonic()
         while left:
             found: dict[K, V] = {}
@@ -186,7 +189,7 @@ class LocalModel:
                         found |= batch
                         for key in batch:
                             del left[key]
-                        if time.monotonic() - since > _SECONDS_BETWEEN_SAVES:
+                        if time.monotonic() - since >= seconds:
                             yield found
                             found, since = {}, time.monotonic()
             except _OutOfMemory:
