@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import signal
 import sqlite3
 import sys
 from dataclasses import dataclass
@@ -41,6 +42,8 @@ def start(log, arguments, fault=None):
 def _main(log, arguments, environment, fault):
     from remnant.cli import main
 
+    # A shell has its background jobs ignore Ctrl-C, and the tests may be one.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.clear()
     os.environ.update(environment)
     with log.open("a") as file:

@@ -130,7 +130,7 @@ def test_added_requests_alone_are_scored_and_subjects_are_followed_without_names
     people = [rows[at : at + 8] for at in range(0, 32, 8)]
     write_rows(tmp_path / "before.jsonl", [*people[0], *people[1], *people[2]])
     write_rows(tmp_path / "after.jsonl", [*people[3], *people[2], *people[1][:7]])
-    settings = {"retain": None, "holdout": None, "attacks": "none"}
+    settings = {"retain": None, "attacks": "none"}
     earlier = tmp_path / "earlier"
     world.audit("original", forget=tmp_path / "before.jsonl", out=earlier, anonymous=anonymous_before, **settings)
 

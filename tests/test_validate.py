@@ -65,7 +65,7 @@ def test_the_rates_count_the_trials(quick):
 
 def test_a_second_run_trains_nothing_anew_and_other_settings_need_another_folder(quick, capsys):
     out, first, _ = quick
-    remnant.validate(out=out, **QUICK | {"candidates": "one-subject", "draws": 1})
+    remnant.validate(out=out, **QUICK | {"candidates": "one-subject"})
     assert "Training" not in capsys.readouterr().err
     assert json.loads((out / "validation.json").read_text())["trials"][0] == first.trials[0].model_dump()
     with pytest.raises(InputError, match="was not made from these rows and settings"):
