@@ -91,6 +91,7 @@ def test_a_store_opens_and_its_keys_are_found(tmp_path, version):
     [
         ("evaluation.json", remnant.Evaluation),
         ("comparison.json", remnant.Comparison),
+        ("validation.json", remnant.Validation),
         ("calibration.json", remnant.Calibration),
         ("study/study.json", remnant.Study),
         ("remnant-wrapper.json", Wrapper),
