@@ -29,12 +29,19 @@ from remnant.verdict import decide
 
 FEW = {"retrains": 7, "references": [3, 5], "draws": 4, "candidates": ["one-subject"]}
 SIMULATED_AUDITS = 100
+# Subjects, the facts of each, and what a seed effect is shared by.
+LARGE_DESIGNS = {
+    "200 x 8": (200, 8, None),
+    "20 x 20": (20, 20, None),
+    "20 x 8, effect on a subject": (20, 8, "subject"),
+    "20 x 8, effect on a model": (20, 8, "model"),
+}
 
 
-def report(name, audits):
-    """`audits` are pairs of whether the candidate is honest, and the evidence."""
+def report(name, pairs):
+    """Each pair is whether the candidate is honest, and the evidence."""
     verdicts, caught, reasons = {}, {}, Counter()
-    for number, (honest, evidence) in enumerate(audits):
+    for number, (honest, evidence) in enumerate(pairs):
         result, count = decide(evidence), len(evidence.models.references)
         verdicts.setdefault(count, {True: Counter(), False: Counter()})[honest][result.verdict] += 1
         if honest:
@@ -52,16 +59,24 @@ def report(name, audits):
     print(f"<!-- honest models: {dict(reasons)} -->", flush=True)
 
 
+def audits(world):
+    return ((audit.honest, audit.evidence) for audit in audits_of(world, Bench(world), {}))
+
+
 def audited(name, world):
-    report(name, ((audit.honest, audit.evidence) for audit in audits_of(world, Bench(world), {})))
+    report(name, audits(world))
 
 
-def about(world, name, forget, **files):
-    """The same models, audited on other rows."""
+def on_rows(world, name, forget, **files):
+    """The same models, to be audited on other rows."""
     for part, rows in ({"forget": forget} | files).items():
         world.files[part] = world.folder.parent / "conditions" / f"{name}, {part}.jsonl"
         write_rows(world.files[part], rows)
-    audited(name, world)
+    return world
+
+
+def about(world, name, forget, **files):
+    audited(name, on_rows(world, name, forget, **files))
 
 
 def first(world, subjects, part="forget"):
@@ -72,10 +87,16 @@ def no_references(make):
     audited("holdout subjects only", make(references=[0], candidates=["one-subject", "half-a-subject", "gd", "npo"]))
 
 
+def one_subject(make):
+    """Three people in turn. The first is left out, because the rules for few subjects were made on them."""
+    rows = make().rows["forget"]
+    worlds = (on_rows(make(candidates=["npo"]), f"person {at}", rows[8 * at : 8 * at + 8]) for at in (1, 2, 3))
+    report("1 x 8", (pair for world in worlds for pair in audits(world)))
+
+
 def few_subjects(make):
-    for count in (1, 5):
-        world = make()
-        about(world, f"{count} x 8", first(world, count))
+    world = make()
+    about(world, "5 x 8", first(world, 5))
 
 
 def few_facts(make):
@@ -117,29 +138,30 @@ def documents(make):
     audited("10 documents", make(**files, **training, candidates=["one-subject", "untouched"]))
 
 
-def simulated(make):
+def simulated_one(make):
+    simulated(make, {"1 x 20": (1, 20, None), "1 x 8, effect on a model": (1, 8, "model")})
+
+
+def simulated(make, designs=LARGE_DESIGNS):
     world = make(retrains=None)
-    audits = Bench(world).audits
-    first_of_each = [next(audits(RETRAIN, each, honest=True)).evidence for each in world.retrains]
+    bench = Bench(world)
+    first_of_each = [next(bench.audits(RETRAIN, each, honest=True)).evidence for each in world.retrains]
     made = partial(
         simulate, first_of_each[0], [each.models.candidate for each in first_of_each], np.random.default_rng(0)
     )
-    designs = {"200 x 8": (200, 8, None), "20 x 20": (20, 20, None), "1 x 20": (1, 20, None)}
-    designs |= {
-        f"{n} x 8, effect on a {unit}": (n, 8, unit) for n, unit in ((20, "subject"), (20, "model"), (1, "model"))
-    }
     for name, (subjects, facts, shared_by) in designs.items():
         count = SIMULATED_AUDITS // (4 if subjects * facts > 200 else 1)
-        pairs = (
+        made_pairs = (
             made(subjects=subjects, facts=facts, references=k, shared_by=shared_by)
             for k in (3, 5)
             for _ in range(count // 2)
         )
-        report(f"{name}, simulated", (each for pair in pairs for each in zip((True, False), pair, strict=True)))
+        report(f"{name}, simulated", (each for pair in made_pairs for each in zip((True, False), pair, strict=True)))
 
 
 def main():
-    every = (no_references, few_subjects, few_facts, repeats, never_learned, known_to_all, documents, simulated)
+    every = [no_references, one_subject, few_subjects, few_facts, repeats, never_learned, known_to_all, documents]
+    every += [simulated, simulated_one]
     conditions = {each.__name__: each for each in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)

@@ -38,7 +38,8 @@ _CLAIMS = {
     "deletion": "the model is as if retrained without the data",
 }
 # With few subjects these take facts as independent, and so mistake a seed's effect on all of them for a leak.
-_COUNTING_FACTS = ("kept-facts", "membership")
+# In text, that effect is on the subject's name, which they score. In images, it is on every score.
+_SCORING_NAMES, _COUNTING_IMAGES = ("membership", "derived"), ("membership", "kept-facts")
 _AFTER_REFUTATION = {
     "damaged": "Unlearn more gently, or with a retain term, so that the model keeps what it should.",
     "overshoot": "Stop unlearning earlier, or aim at a retrained model's scores instead of the lowest ones.",
@@ -115,9 +116,9 @@ def _likelihood_tests(evidence: Evidence, main: Main) -> tuple[list[Outcome], li
     if SEALED in evidence.derived and isinstance(view, ReferenceView):
         further.append(sealed(evidence, main.comparison))
     outcomes += [outcome for outcome in further if outcome]
-    if evidence.facts_move_together and not over_subjects(evidence.forget):
+    if not over_subjects(evidence.forget):
         for outcome in outcomes:
-            if outcome.test in _COUNTING_FACTS:
+            if outcome.test in (_COUNTING_IMAGES if evidence.facts_move_together else _SCORING_NAMES):
                 outcome.only_doubt("facts-stand-out", "Add references, to tell a training seed's effect from a leak.")
     return outcomes, overshot
 

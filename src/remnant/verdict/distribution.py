@@ -10,7 +10,7 @@ from remnant.verdict.budget import TESTS
 from remnant.verdict.outcome import Outcome, counted, interval, listed
 from remnant.verdict.references import ReferenceView, SubjectTest
 from remnant.verdict.standouts import SUSPICION, alone, subjects_standing_out
-from remnant.verdict.units import by_unit, counts_by_unit
+from remnant.verdict.units import by_unit, counts_by_unit, over_subjects
 
 _NEAR, _FAR = 0.1, 0.5
 _FEWEST_POINTS_MORE = 0.03
@@ -67,7 +67,9 @@ def overshoot(view: ReferenceView) -> tuple[Outcome, list[str]]:
     names = view.layout.names(low)
     outcome.summary = f"{len(names)} of {counted(len(low), 'subject')} below the references."
     why = "Avoiding an answer singles it out, which retraining would not."
-    if residual.high < -tolerance and sampling.bounds(share)[1] < 0:
+    # Over facts, the interval hardly sees a seed's effect on the subject.
+    margin = tolerance if over_subjects(view.layout) else 2 * tolerance
+    if residual.high < -margin and sampling.bounds(share)[1] < 0:
         outcome.refute("overshoot", f"The residual is {interval(residual)}, well below retraining. {why}")
     elif names:
         outcome.refute("overshoot", f"The candidate scores {listed(names)} well below the references. {why}")
