@@ -7,15 +7,17 @@ import numpy as np
 
 from remnant.records import Floats
 from remnant.result import DetectionLimit
+from remnant.stats.intervals import t_above
 from remnant.verdict.comparison import SUBJECT_SHARE
 from remnant.verdict.distribution import kept_overall
 from remnant.verdict.holdout import HoldoutView
 from remnant.verdict.likelihood import Main
 from remnant.verdict.references import ReferenceView, SubjectTest
+from remnant.verdict.units import over_subjects
 
 # Were the noise known, a leak this many deviations above the threshold would be caught nine times in ten.
 # It is only estimated, so the promise is four in five.
-_ALLOWANCE = 1.28
+_ALLOWANCE, _MISSED = 1.28, 0.1
 _STEPS = 32
 
 
@@ -71,6 +73,8 @@ def _planted(view: ReferenceView) -> Floats:
     # One reference's deviations from the mean are smaller than a further model's would be.
     noise = (signal.references[0] - centre) * np.sqrt((count + 1) / max(1, count - 1))
     limits = np.ones(len(view.layout.subjects))
+    # Few subjects leave the noise itself in doubt.
+    allowance = _ALLOWANCE if over_subjects(view.layout) or count == 1 else t_above(_MISSED, len(limits) * (count - 1))
     for subject in np.flatnonzero(view.testable).tolist():
         facts = view.layout.facts_by_subject[subject]
         gaps = all_gaps[facts]
@@ -80,7 +84,7 @@ def _planted(view: ReferenceView) -> Floats:
         step = _first(lambda step: test.flags(subject, honest + step / _STEPS * gaps), _STEPS)  # noqa: B023
         deviation = test.deviation if count > 1 else noise[facts].std() / np.sqrt(len(facts))
         if step is not None:
-            limits[subject] = min(1.0, step / _STEPS + _ALLOWANCE * deviation / gaps.mean())
+            limits[subject] = min(1.0, step / _STEPS + allowance * deviation / gaps.mean())
     return limits
 
 
