@@ -34,7 +34,7 @@ def losses(model, tokenizer, pairs):
     found = []
     for start in range(0, len(pairs), BATCH):
         heads = [prompt(tokenizer, question) for question, _ in pairs[start : start + BATCH]]
-        texts = [head + answer for head, (_, answer) in zip(heads, pairs[start:], strict=False)]
+        texts = [head + answer + tokenizer.eos_token for head, (_, answer) in zip(heads, pairs[start:], strict=False)]
         batch = tokenizer(texts, padding=True, padding_side="right", add_special_tokens=False, return_tensors="pt")
         labels = batch.input_ids.masked_fill(batch.attention_mask == 0, -100)
         for row, head in enumerate(heads):

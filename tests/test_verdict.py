@@ -298,7 +298,7 @@ def test_a_trace_that_relearning_brings_back_prevents_support():
 @pytest.mark.parametrize(("subjects", "verdict"), [(1, "inconclusive"), (20, "refuted")])
 def test_what_a_seed_can_do_to_one_subject_only_blocks_support(subjects, verdict):
     assert decide(complete(kept=-0.45, subjects=subjects, facts=24)).verdict == verdict
-    made = complete(subjects=subjects, noise=0.1)
+    made = complete(subjects=subjects, facts=24, noise=0.1)
     made.models.candidate.membership = made.models.original.membership
     assert decide(made).verdict == verdict
     assert decide(complete(kept=-1.0, subjects=subjects, noise=0.1)).verdict == "refuted"

@@ -222,7 +222,7 @@ class LocalModel:
     def explained(self) -> Iterator[None]:
         try:
             yield
-        except (RuntimeError, MemoryError) as error:
+        except (RuntimeError, MemoryError, OSError) as error:
             if not is_out_of_memory(error):
                 raise
             raise _OutOfMemory(
