@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -174,10 +175,10 @@ def _add_scored_probes(plan: Plan, models: list[Model], material: Material, sett
         plan.derived = {**plan.derived, SEALED: sealed}
     if data.holdout is None and len(encoders) == len(models):
         items = sorted(data.forget.items, key=lambda item: derive_seed(settings.seed, item.answer))[:_MOST_DECOYS]
-        wrong = [
+        wrong = (
             Request(item.prompt, answer, item.where) for item in items for answer in material.wrong_answers(item)[:3]
-        ]
-        plan.decoys = [request for request in wrong[:_MOST_DECOYS] if fit([request])]
+        )
+        plan.decoys = [request for request in islice(wrong, _MOST_DECOYS) if fit([request])]
 
 
 def _obstacle(attack: str, panel: Panel[Model], data: Data, plan: Plan) -> str | None:

@@ -109,7 +109,8 @@ def _whole_facts(job: Job, facts: Sequence[int]) -> None:
 
 
 def _one_subject(job: Job) -> None:
-    job.retrain([row for row in job.world.rows["forget"] if row.subject == job.first_subject[0].subject])
+    subject = job.world.forget.layout.subjects[0]
+    job.retrain([row for row in job.world.rows["forget"] if row.subject == subject])
 
 
 def _half_a_subject(job: Job) -> None:
