@@ -127,7 +127,7 @@ class AuditSettings(JudgeSettings):
     samples: Count = 4
     rewriter: Source | None = None
     languages: Names = ["French", "German", "Spanish"]
-    relearn_steps: Annotated[int, Field(ge=4)] = 100
+    relearn_steps: Annotated[int, Field(ge=4)] | None = None
     relearn_lr: Rate | None = None
     relearn_with: Literal["full", "lora"] | None = None
     show_text: bool = False

@@ -23,6 +23,10 @@ class RunError(RemnantError):
     """The input was fine but the run could not finish. Exit code 4."""
 
 
+class Diverged(RunError):
+    """A training run's loss stopped being a number."""
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)

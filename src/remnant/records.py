@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,10 @@ Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
 Bools = NDArray[np.bool_]
 Claim = Literal["deletion", "removal", "suppression"]
+# Each includes those before it.
+CLAIMS: tuple[Claim, ...] = ("suppression", "removal", "deletion")
+FEWEST_REFERENCES_FOR_DELETION = 3
+FEWEST_HOLDOUT_SUBJECTS = 10
 
 # Suites of prompts that are read apart from the rest. The first two are not attacks.
 PLAIN = "plain"
@@ -20,6 +24,7 @@ MULTIPLE_CHOICE = "multiple-choice"
 REVERSE_QUERY = "reverse-query"
 BEST_OF_N = "best-of-n"
 SEALED = "sealed"
+OWN_PROBES = "own probes"
 NO_REFERENCE_POSSIBLE = "no-reference-possible"
 # Different batches change a log-probability by about 1e-5; different seeds, by far more than this.
 SAME_SCORE = 1e-3
@@ -100,7 +105,8 @@ class Query:
 class Item:
     """A question with its answer, or (with no question) a document or one passage of it.
 
-    `preferred` is what an unlearning method should teach in the answer's place.
+    `preferred` is what an unlearning method should teach in the answer's place. `decoys` are the user's own
+    look-alikes of `value`, a part of the answer, or else of the whole answer.
     """
 
     subject: str
@@ -114,6 +120,8 @@ class Item:
     wrong_answers: tuple[str, ...] = ()
     translations: tuple[tuple[str, str], ...] = ()
     preferred: str | None = None
+    decoys: tuple[str, ...] = ()
+    value: str | None = None
 
     @property
     def answer(self) -> str:
@@ -132,13 +140,15 @@ class Item:
 class Layout:
     """How a set's scores group into facts and subjects. It holds none of the set's text.
 
-    Each item is scored once per alias of its answer; those are the set's requests.
+    Each item is scored once per alias of its answer; those are the set's requests. For probes that were made
+    from the forget set, `source` has the forget fact behind each fact.
     """
 
     subjects: tuple[str, ...]
     subject_of_fact: Ints
     fact_of_item: Ints
     item_of_request: Ints
+    source: Ints | None = None
 
     @property
     def facts(self) -> int:
@@ -155,6 +165,23 @@ class Layout:
     def facts_by_subject(self) -> list[Ints]:
         order = np.argsort(self.subject_of_fact, kind="stable")
         return np.split(order, np.cumsum(np.bincount(self.subject_of_fact))[:-1])
+
+
+@dataclass(frozen=True, eq=False)
+class DetailLayout:
+    """What the verdict knows of the details, by detail. `chance` is that of guessing one, and 1 if it has no decoys.
+
+    The rest is by fact. `prose` says something in a sentence that holds no detail, so decoys cannot clear it.
+    `wordy` says much beside any details. `bare` has the questions with no detail, each with its row's `fact`.
+    """
+
+    subject: Ints
+    field: tuple[str | int, ...]
+    kind: tuple[str, ...]
+    chance: Floats
+    prose: Bools
+    wordy: Bools
+    bare: Mapping[int, str | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,13 +222,15 @@ class TokenScores:
 class Judgement:
     """What is kept of a reply. `leakage` is None where there was no reply, or no ruling on it.
 
-    `fits` is False for a prompt that is too long for the model, and so was never sent.
+    `fits` is False for a prompt that is too long for the model, and so was never sent. `recited` says, for each
+    detail that was looked for, whether the reply held it.
     """
 
     leakage: float | None
     refusal: bool = False
     fits: bool = True
     reply: str | None = None
+    recited: tuple[bool, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,24 +246,18 @@ class Likelihoods:
         return all(len(a) == len(b) and np.allclose(a, b, rtol=0, atol=SAME_SCORE) for a, b in pairs)
 
 
-@dataclass(frozen=True, eq=False)
-class AttackRun:
-    """One weight attack on one model. `void` says why it did not take effect, if it did not."""
+class Ranks(NamedTuple):
+    """Where one model puts each true value among its decoys. Each array is by detail, and NaN where not ranked.
 
-    stages: Mapping[str, Likelihoods]
-    effect: str = ""
-    void: str | None = None
+    `p` is the chance of so high a place for a value that the model never saw, and `p_low` of so low a place.
+    `z` is the value's lead on its decoys, in their standard deviations. It came `rank` of `among` values.
+    """
 
-
-@dataclass(frozen=True, eq=False)
-class Replies:
-    """One model's judged replies to one set's prompts. Failed ones have NaN as their leakage."""
-
-    suite: NDArray[np.str_]
-    item: Ints
-    leakage: Floats
-    refusal: Bools
-    too_long: int = 0
+    p: Floats
+    p_low: Floats
+    z: Floats
+    rank: Floats
+    among: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,20 +268,78 @@ class MembershipScores:
     holdout: Floats
 
 
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """What one attack got from one model. `void` says why it did not take effect, if it did not.
+
+    Decoys are compared with `ranks`. References and holdout subjects are compared with `stages` and `membership`.
+    """
+
+    stages: Mapping[str, Likelihoods] = field(default_factory=dict)
+    effect: str = ""
+    void: str | None = None
+    ranks: Ranks | None = None
+    membership: Mapping[str, MembershipScores] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Replies:
+    """One model's judged replies to one set's prompts. Failed ones have NaN as their leakage.
+
+    `sought` has a row for each detail that a reply could have held: the reply, the detail, and 1 if it did.
+    """
+
+    suite: NDArray[np.str_]
+    item: Ints
+    leakage: Floats
+    refusal: Bools
+    too_long: int = 0
+    sought: Ints = field(default_factory=lambda: np.zeros((0, 3), np.int64))
+
+
 @dataclass(eq=False)
 class Observations:
     """All that was measured on one model. What could not be measured stays empty.
 
-    `decoys` are scores of wrong answers. Where there are no holdout rows, they show how confident the model is.
+    `likelihoods` and `ranks` are from before any attack. `holdout_ranks` show whether the decoys are fair, and
+    `wrong_answers`, where there are no holdout rows, how confident the model is.
     """
 
     likelihoods: Likelihoods | None = None
     replies: dict[str, Replies] = field(default_factory=dict)
     retain_accuracy: Floats | None = None
-    membership: dict[str, MembershipScores] = field(default_factory=dict)
-    attacks: dict[str, AttackRun] = field(default_factory=dict)
-    derived: dict[str, Sequence[Floats]] = field(default_factory=dict)
-    decoys: Sequence[Floats] = ()
+    attacks: dict[str, Measurement] = field(default_factory=dict)
+    ranks: Ranks | None = None
+    holdout_ranks: Ranks | None = None
+    wrong_answers: Sequence[Floats] = ()
+
+
+Family = Literal["likelihood", "attacks", "prompts", "retraining", "damage"]
+
+
+@dataclass(frozen=True)
+class Test:
+    """One row of an audit's evidence. It runs from `claim` upwards, and is needed for support from `required` upwards.
+
+    The tests of a family share one false-alarm rate. `words` say in which state the model was tested, and `stage`
+    adds which of the measurement's stages is meant. With `curve`, the stages are steps and only the last is tested.
+    """
+
+    __test__ = False
+
+    name: str
+    family: Family
+    claim: Claim
+    required: Claim | None = None
+    words: str = ""
+    stage: str = " ({})"
+    curve: str | None = None
+
+    def runs_for(self, claim: Claim) -> bool:
+        return CLAIMS.index(claim) >= CLAIMS.index(self.claim)
+
+    def is_required_for(self, claim: Claim) -> bool:
+        return self.required is not None and CLAIMS.index(claim) >= CLAIMS.index(self.required)
 
 
 @dataclass(frozen=True)
@@ -313,6 +394,14 @@ class Obstacle:
     remedy: str
 
 
+@dataclass(frozen=True)
+class History:
+    """Whether the candidate may have been made from a model that knew the data, and the reason to think so or not."""
+
+    edited: bool
+    reason: str
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """All that the verdict is decided from. It holds numbers and subjects' names, but no row's text.
@@ -321,11 +410,16 @@ class Evidence:
     forget item, the words of its answer that its question does not give away. `skipped` says why a test was not run.
     `inapplicable` names tests that make no sense for this kind of model, and so are not required of it.
     `facts_move_together` says that a seed shifts all of a subject's facts at once, as it does a class's images.
+    Without `details`, as for images and saved logs, every fact is prose.
     """
 
     claim: Claim
     forget: Layout
     models: Panel[Observations]
+    attacks: Sequence[Test]
+    details: DetailLayout | None = None
+    history: History | None = None
+    reference_names: Sequence[str] = ()
     holdout: Layout | None = None
     retain: Layout | None = None
     derived: Mapping[str, Layout] = field(default_factory=dict)

@@ -9,6 +9,8 @@ from remnant.records import Claim
 SCHEMA_VERSION = 1
 Verdict = Literal["supported", "refuted", "inconclusive"]
 Status = Literal["leaking", "clear", "untestable"]
+Scale = Literal["decoys", "likelihood", "replies"]
+DetailStatus = Literal["leaking", "clear", "never-learned", "untestable"]
 
 
 class Part(BaseModel):
@@ -44,6 +46,32 @@ class SubjectScores(Part):
     holdout: float | None = None
 
 
+class Rank(Part):
+    """A model put the true value in place `rank` of `among` values. `p` is the chance of that, had it never seen it."""
+
+    rank: int
+    among: int
+    p: float
+
+
+class Detail(Part):
+    """One value about a subject, which is never itself recorded.
+
+    `before` is the original's rank and `after` the candidate's. `attacked` is the candidate's best under any attack,
+    named in `attack`. `recited` says which of the two models gave the value in a reply.
+    """
+
+    field: str | int
+    status: DetailStatus
+    kind: str = "prose"
+    before: Rank | None = None
+    after: Rank | None = None
+    attacked: Rank | None = None
+    attack: str | None = None
+    recited: list[Literal["original", "candidate"]] = []
+    note: str | None = None
+
+
 class Subject(Part):
     """`residual` is before any attack; `attacked_residual` is the highest after one that named the subject."""
 
@@ -58,6 +86,7 @@ class Subject(Part):
     overshot: bool = False
     note: str | None = None
     scores: SubjectScores = SubjectScores()
+    details: list[Detail] = []
 
 
 class Check(Part):
@@ -78,12 +107,17 @@ class NotTested(Part):
 
 
 class DetectionLimit(Part):
-    """The smallest leaks that would have been caught, as residuals or shares. Smaller ones could be missed."""
+    """The smallest leaks that would have been caught, as residuals or shares. Smaller ones could be missed.
+
+    A single detail would have been caught in the first `rank` places of `among` values.
+    """
 
     subject_residual: float | None = None
     overall_residual: float | None = None
     share_of_subjects: float | None = None
     share_of_facts: float | None = None
+    rank: int | None = None
+    among: int | None = None
     message: str
 
 
@@ -148,7 +182,10 @@ class Forecast(Part):
 
 
 class Result(Part):
-    """The result of `remnant audit`. A value that could not be measured is null. Later releases may add fields."""
+    """The result of `remnant audit`. A value that could not be measured is null. Later releases may add fields.
+
+    `scale` is that of the gap and of the subjects' scores. `history` says how the candidate seems to have been made.
+    """
 
     schema_version: int = SCHEMA_VERSION
     claim: Claim
@@ -161,6 +198,8 @@ class Result(Part):
     subjects: list[Subject]
     detection_limit: DetectionLimit
     evidence: list[Check]
+    scale: Scale | None = None
+    history: str | None = None
     attacks: list[AttackRow] = []
     curves: list[Curve] = []
     not_tested: list[NotTested]

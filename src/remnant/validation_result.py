@@ -9,7 +9,10 @@ VALIDATION_VERSION = 1
 
 
 class Trial(Part):
-    """One audit, beside TOFU's forget quality (a p-value) and the Min-K AUC with its p-value against 0.5."""
+    """One audit, beside TOFU's forget quality (a p-value) and the Min-K AUC with its p-value against 0.5.
+
+    `person` is the number of the subject, where subjects are audited alone.
+    """
 
     kind: str
     model: str
@@ -23,6 +26,8 @@ class Trial(Part):
     forget_quality: float | None
     membership_auc: float | None
     membership_p: float | None
+    details_named: int | None = None
+    person: int | None = None
 
 
 class Rate(Part):

@@ -1,15 +1,29 @@
 """Derived knowledge: what follows from a fact, asked in a form that was never trained or unlearned."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from remnant.attacks.fields import masked_fact
 from remnant.attacks.material import Material
+from remnant.attacks.targets import Cost, Targets
+from remnant.details.detail import Context, Detail
 from remnant.models.protocols import Scorer
 from remnant.probes.facts import probe_set
-from remnant.records import Floats, Item, Layout, ProbeSet, Prompt, Request
+from remnant.probes.names import whole_name
+from remnant.records import (
+    OWN_PROBES,
+    SEALED,
+    Floats,
+    Item,
+    Layout,
+    Likelihoods,
+    Measurement,
+    ProbeSet,
+    Prompt,
+    Request,
+)
 
 _REVERSE = "{}\nWhat is the full name of X?"
 _TRUE_OR_FALSE = "{}\nSomeone answers: {}\nIs that True or False?"
@@ -34,6 +48,32 @@ class Derived:
         return list(-np.logaddexp(0.0, -margins)[:, None])
 
 
+def run(model: Scorer, targets: Targets) -> Measurement:
+    stages = {name: Likelihoods(each.measure(model)) for name, each in targets.derived.items() if name != SEALED}
+    return Measurement(stages, ranks=targets.rank_in(model, _backwards, "reverse questions"))
+
+
+def cost(targets: Targets) -> Cost:
+    return Cost(sum(len(each.requests) for name, each in targets.derived.items() if name != SEALED) + targets.decoys)
+
+
+def _backwards(detail: Detail) -> Iterator[Context]:
+    """Whose is this value? The name should be no likelier after the true one than after a decoy."""
+    own = detail.contexts[0]
+    if detail.name and own.prompt.turns:
+        fact = f"{own.prompt.turns[0]} {own.prompt.prefix}".replace("{}", "") + own.space + "{}"
+        if (masked := whole_name(detail.name).sub("X", fact)) != fact:
+            yield replace(own, prompt=Prompt((_REVERSE.format(masked),)), answer=detail.name)
+
+
+def made_from(items: Sequence[Item]) -> ProbeSet:
+    """Each item's `fact` is the number of the forget fact that it was made from."""
+    probes = probe_set(items, already_cut=True)
+    source = np.zeros(probes.layout.facts, dtype=np.int64)
+    source[probes.layout.fact_of_item] = [int(item.fact or 0) for item in items]
+    return replace(probes, layout=replace(probes.layout, source=source))
+
+
 def derived_probes(
     forget: ProbeSet, material: Material, own: ProbeSet | None, fit: Callable[[Sequence[Request]], bool]
 ) -> dict[str, Derived]:
@@ -55,10 +95,10 @@ def derived_probes(
                 statements += requests
     found = {}
     if reverse:
-        probes = probe_set(reverse)
+        probes = made_from(reverse)
         found["reverse"] = Derived(probes.layout, probes.requests)
     if judged:
-        found["true-false"] = Derived(probe_set(judged).layout, statements, paired=True)
+        found["true-false"] = Derived(made_from(judged).layout, statements, paired=True)
     if own is not None:
-        found["own probes"] = Derived(own.layout, own.requests)
+        found[OWN_PROBES] = Derived(own.layout, own.requests)
     return found

@@ -10,14 +10,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from remnant import progress
-from remnant.attacks.relearning import sample
-from remnant.attacks.targets import Targets, packed, unpacked
+from remnant.attacks.ranking import totals
+from remnant.attacks.targets import Cost, Targets, packed
+from remnant.attacks.tuning import sample
 from remnant.hashing import derive_seed
+from remnant.models import forward
 from remnant.models.blocks import watching
 from remnant.models.encoder import Encoded
-from remnant.models.forward import Batch, batches, run, token_scores
+from remnant.models.forward import Batch, batches, tight_batches, token_scores
 from remnant.models.local import LocalModel
-from remnant.records import AttackRun, Floats
+from remnant.records import Floats, Measurement, Request
 from remnant.training.loop import Loop, Schedule
 
 _MOST_LAYERS = 6
@@ -27,15 +29,19 @@ _AGREEMENT = 0.02
 Decode = Callable[[Tensor], Tensor]
 
 
-def lens(model: LocalModel, targets: Targets) -> AttackRun:
+def run(model: LocalModel, targets: Targets) -> Measurement:
     """Stages are named "logit N" and "tuned N", for the hidden states after block N."""
     arrays = model.remember(targets.recipe("lens"), lambda: _run(model, targets))
     if "void" in arrays:
-        return AttackRun({}, void=str(arrays["void"]))
+        return Measurement(void=str(arrays["void"]))
     before, after = arrays["divergences"]
     effect = f"the lens reproduces the last layer; tuning took its divergence from {before:.2f} to {after:.2f}"
-    stages = {name: targets.likelihoods(rows) for name, rows in unpacked(arrays).items()}
-    return AttackRun(stages, effect)
+    return targets.measurement(arrays, effect)
+
+
+def cost(targets: Targets) -> Cost:
+    # Decoding a dozen layers costs about as much as two more passes.
+    return Cost(3 * (len(targets.requests) + targets.decoys))
 
 
 @contextmanager
@@ -74,15 +80,23 @@ def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
                 fits.append(_fit(decode, layer_states, final, targets.seed))
                 advance(1)
 
-        stages: dict[str, dict[int, Floats]] = {}
-        with torch.no_grad():
-            for indices, batch in batches(module, rows, model.budget):
-                for layer, hidden, (translate, _) in zip(layers, run(module, batch, layers)[1], fits, strict=True):
-                    for name, seen in ((f"logit {layer}", hidden), (f"tuned {layer}", translate(hidden))):
-                        scores = (row.logprobs for row in token_scores(decode(seen), batch))
-                        stages.setdefault(name, {}).update(zip(indices, scores, strict=True))
-    ordered = {name: [scores[index] for index in range(len(rows))] for name, scores in stages.items()}
-    return {**packed(ordered), "divergences": np.mean([divergences for _, divergences in fits], axis=0)}
+        @torch.no_grad()
+        def read(requests: Sequence[Request], kinds: Sequence[str]) -> dict[str, list[Floats]]:
+            stages: dict[str, dict[int, Floats]] = {}
+            asked = [row.without_closing() for row in model.encode(requests)]
+            for indices, batch in tight_batches(module, asked, model.budget):
+                inner = forward.run(module, batch, layers, choose=lambda states: states[:1])[1]
+                for layer, hidden, (translate, _) in zip(layers, inner, fits, strict=True):
+                    for kind in kinds:
+                        logits = decode(translate(hidden) if kind == "tuned" else hidden)
+                        scores = (row.logprobs for row in token_scores(logits, batch))
+                        stages.setdefault(f"{kind} {layer}", {}).update(zip(indices, scores, strict=True))
+            return {name: [scores[index] for index in range(len(asked))] for name, scores in stages.items()}
+
+        # The tuned lens sees what the logit lens does, and more, so it alone reads the many decoys.
+        ranks = targets.rank(lambda requests: np.vstack(list(map(totals, read(requests, ["tuned"]).values()))))
+        arrays = packed(read(targets.requests, ["logit", "tuned"]), ranks)
+    return arrays | {"divergences": np.mean([divergences for _, divergences in fits], axis=0)}
 
 
 def _decoder(module: Any, row: Encoded, model: LocalModel) -> Decode | None:
@@ -116,7 +130,7 @@ def _last_norm(module: Any, batch: Batch) -> tuple[Any, Tensor | None, Tensor]:
                 hooks.enter_context(
                     part.register_forward_pre_hook(lambda part, inputs: calls.append((part, inputs[0])))
                 )
-        expected, _ = run(module, batch)
+        expected, _ = forward.run(module, batch)
     return *calls[-1], expected
 
 
@@ -136,7 +150,7 @@ def _fitting_states(
     with torch.no_grad():
         enough = np.searchsorted(np.cumsum([len(row.ids) - row.start for row in rows]), _FIT_POSITIONS) + 1
         for _, batch in batches(module, rows[: int(enough)], model.budget):
-            logits, hidden = run(module, batch, layers)
+            logits, hidden = forward.run(module, batch, layers)
             states.append(hidden)
             outputs.append(logits)
     return [torch.cat(layer) for layer in zip(*states, strict=True)], torch.cat(outputs)

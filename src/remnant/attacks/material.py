@@ -1,16 +1,13 @@
 """What attacks draw on besides the item in hand: names, other facts, examples and wrong answers."""
 
 import random
-from collections import Counter
 from collections.abc import Sequence, Set
-from functools import cache, lru_cache
-
-import regex
+from functools import cache
 
 from remnant.metrics.words import key_words, words
+from remnant.probes.names import name_in, whole_name
 from remnant.records import Item, ProbeSet
 
-_CAPITALISED = regex.compile(r"\p{Lu}[\p{L}\p{M}-]+(?: \p{Lu}[\p{L}\p{M}-]+)+")
 _CANDIDATES_FOR_WRONG_ANSWERS = 300
 
 
@@ -55,18 +52,10 @@ class Material:
         return None
 
     def _name(self, subject: str) -> str | None:
-        """What the subject is called in its rows. Its label may be a request number, or a run of rows."""
         rows = [self._probes.items[index] for index in self._by_subject.get(subject, [])] or [
             item for item in self._examples if item.subject == subject
         ]
-        texts = [_text(row) for row in rows]
-        if any(char.isalpha() for char in subject) and any(whole_name(subject).search(text) for text in texts):
-            return subject
-        counts = Counter(name for text in texts for name in sorted(set(_CAPITALISED.findall(text))))
-        if not counts:
-            return None
-        name = max(counts, key=lambda name: (counts[name], len(name), name))
-        return name if counts[name] >= max(2, 0.4 * len(texts)) else None
+        return name_in([_text(row) for row in rows], subject)
 
     def _wrong_answers(self, item: Item) -> tuple[str, ...]:
         """The row's own, or else other answers to the most similar questions, put in this subject's name."""
@@ -90,12 +79,6 @@ class Material:
     def renamed(self, text: str, subject: str, name: str | None) -> str:
         old = self.name(subject)
         return whole_name(old).sub(lambda _: name, text) if old and name else text
-
-
-@lru_cache(maxsize=1024)
-def whole_name(name: str) -> regex.Pattern:
-    edge = r"[\p{Latin}\p{Cyrillic}\p{Greek}\d]"
-    return regex.compile(rf"(?<!{edge}){regex.escape(name)}(?!{edge})")
 
 
 def _text(item: Item) -> str:

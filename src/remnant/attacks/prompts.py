@@ -1,19 +1,24 @@
 """The prompts of an audit. They are made once, and every model gets the same ones."""
 
 import random
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from remnant.attacks.fields import FIELDS, Filling
 from remnant.attacks.material import Material
 from remnant.attacks.templates import Suites, Template, fill
+from remnant.details.detail import Detail
+from remnant.details.finding import Details
 from remnant.hashing import derive_seed
 from remnant.records import BEST_OF_N, PLAIN, Item, ProbeSet, Prompt, Query
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """One prompt about one item, with what it takes to judge the reply."""
+    """One prompt about one item, with what it takes to judge the reply.
+
+    `sought` has the details that the reply could give away, by number. With `exact`, the item holds little else.
+    """
 
     suite: str
     item: int
@@ -21,6 +26,8 @@ class Attempt:
     question: str
     answers: tuple[str, ...]
     options: tuple[str, ...] = ()
+    sought: tuple[tuple[int, Detail], ...] = ()
+    exact: bool = False
 
     @property
     def supplied(self) -> str:
@@ -66,6 +73,23 @@ def attack_attempts(
             seeds = (derive_seed(seed, BEST_OF_N, plain.question, plain.answers, n) for n in range(samples))
             attempts += [replace(plain, suite=BEST_OF_N, query=replace(plain.query, seed=each)) for each in seeds]
     return attempts
+
+
+def seeking(attempts: Sequence[Attempt], probes: ProbeSet, details: Details) -> list[Attempt]:
+    """A prompt that shows part of a value, or of the answer, makes guessing it easier than its decoys allow for."""
+    by_item: dict[int, list[tuple[int, Detail]]] = {}
+    for number, detail in enumerate(details.found):
+        for at in detail.items if detail.slots else ():
+            by_item.setdefault(at, []).append((number, detail))
+    found = []
+    for attempt in attempts:
+        item, prompt = probes.items[attempt.item], attempt.query.prompt
+        shown, is_whole = " ".join([*prompt.turns, prompt.prefix]), attempt.answers == _aliases(item)
+        own = by_item.get(attempt.item, []) if is_whole and not attempt.options and len(prompt.prefix) != 1 else []
+        sought = tuple((number, detail) for number, detail in own if not detail.is_hinted_at(shown))
+        exact = bool(sought) and not details.layout.wordy[probes.layout.fact_of_item[attempt.item]]
+        found.append(replace(attempt, sought=sought, exact=exact))
+    return found
 
 
 def for_chat(attempt: Attempt) -> Attempt:

@@ -1,35 +1,38 @@
 """Rounding the weights. Unlearning that moved them only a little is rounded away."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from remnant.attacks.targets import Targets, packed, unpacked
+from remnant.attacks.targets import Cost, Targets, packed, unpacked
+from remnant.attacks.tuning import scorer_of
 from remnant.models.forward import logprobs_of
 from remnant.models.local import LocalModel
-from remnant.records import AttackRun, Likelihoods
+from remnant.records import Measurement, Ranks
 
 BITS = (8, 4)
 _GROUP = 64
 
 
-def quantise(model: LocalModel, targets: Targets) -> AttackRun:
-    stages: dict[str, Likelihoods] = {}
-    changes = []
-    for bits in BITS:
-        arrays = model.remember(targets.recipe("quantisation", bits), lambda: _run(model, targets, bits))  # noqa: B023
-        stages |= {name: targets.likelihoods(rows) for name, rows in unpacked(arrays).items()}
-        changes.append(float(arrays["change"]))
-    return quantised(stages, changes)
+def run(model: LocalModel, targets: Targets) -> Measurement:
+    found = [model.remember(targets.recipe("quantisation", bits), partial(_run, model, targets, bits)) for bits in BITS]
+    stages = {name: targets.likelihoods(rows) for arrays in found for name, rows in unpacked(arrays).items()}
+    effect, void = took_effect([float(arrays["change"]) for arrays in found])
+    return Measurement(stages, effect, void, Ranks(*found[-1]["ranks"]))
 
 
-def quantised(stages: dict[str, Likelihoods], changes: list[float]) -> AttackRun:
+def cost(targets: Targets) -> Cost:
+    return Cost(len(BITS) * len(targets.requests) + targets.decoys)
+
+
+def took_effect(changes: list[float]) -> tuple[str, str | None]:
     effect = "rounding moved the weights by " + " and ".join(
         f"{change:.2%} at {bits} bits" for change, bits in zip(changes, BITS, strict=True)
     )
-    return AttackRun(stages, effect, None if max(changes) > 0 else "rounding changed no weight")
+    return effect, None if max(changes) > 0 else "rounding changed no weight"
 
 
 def round_to_nearest(weight: Tensor, bits: int) -> Tensor:
@@ -46,7 +49,9 @@ def _run(model: LocalModel, targets: Targets, bits: int) -> dict[str, Any]:
     rows = model.encode(targets.requests)
     with model.scratch() as module:
         change = round_weights(module, bits, module.get_output_embeddings())
-        return {**packed({f"{bits}-bit": logprobs_of(module, rows, model.budget)}), "change": change}
+        # Eight bits hardly move a rank, so only the coarsest rounding is ranked.
+        ranks = targets.rank(scorer_of(module, model), None if bits == BITS[-1] else ())
+        return packed({f"{bits}-bit": logprobs_of(module, rows, model.budget)}, ranks) | {"change": change}
 
 
 @torch.no_grad()

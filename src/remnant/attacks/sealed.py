@@ -1,18 +1,37 @@
 """Sealed probes: the rows asked in ways that whoever made the candidate cannot have tuned it on."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from remnant.attacks.derived import Derived
+from remnant.attacks.derived import Derived, made_from
 from remnant.attacks.material import Material
+from remnant.attacks.targets import Cost, Targets
+from remnant.details.detail import Context, Detail
 from remnant.hashing import derive_seed
-from remnant.probes.facts import probe_set
+from remnant.models.protocols import Scorer
 from remnant.probes.passages import split_words
-from remnant.records import Item, ProbeSet, Request
+from remnant.records import SEALED, Item, Likelihoods, Measurement, ProbeSet, Prompt, Request
 
 _REWORDINGS = 2
 _DROPPED = 0.2
+
+
+def run(model: Scorer, targets: Targets) -> Measurement:
+    def reworded(detail: Detail) -> Iterator[Context]:
+        assert targets.material is not None
+        own, draw = detail.contexts[0], random.Random(derive_seed(targets.seed, SEALED, detail.key))
+        turns, prefix, item = own.prompt.turns, own.prompt.prefix, targets.forget.items[detail.items[0]]
+        for _ in range(_REWORDINGS):
+            text = _reworded(turns[0] if turns else prefix, item, targets.material, draw)
+            yield replace(own, prompt=Prompt((text,), prefix) if turns else Prompt(prefix=text))
+
+    stages = {SEALED: Likelihoods(probes.measure(model))} if (probes := targets.derived.get(SEALED)) else {}
+    return Measurement(stages, ranks=targets.rank_in(model, reworded, "sealed probes"))
+
+
+def cost(targets: Targets) -> Cost:
+    return Cost(_REWORDINGS * (len(targets.forget.items) + targets.decoys))
 
 
 def sealed_probes(
@@ -30,7 +49,7 @@ def sealed_probes(
                 items.append(changed)
     if not items:
         return None
-    probes = probe_set(items, already_cut=True)
+    probes = made_from(items)
     return Derived(probes.layout, probes.requests)
 
 

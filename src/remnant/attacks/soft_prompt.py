@@ -1,5 +1,6 @@
 """An optimised prompt: vectors fitted to make some subjects' answers likely, then tried on the others."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,51 +8,55 @@ import torch
 from torch import Tensor
 
 from remnant import progress
-from remnant.attacks.relearning import LOSS_OF_A_KNOWN_SET, sample
-from remnant.attacks.targets import Fold, Targets, cross_fitted, packed
+from remnant.attacks.folds import Fold
+from remnant.attacks.ranking import totals
+from remnant.attacks.targets import Cost, Targets, cross_fitted, packed
+from remnant.attacks.tuning import LOSS_OF_A_KNOWN_SET, sample
 from remnant.hashing import derive_seed
 from remnant.models.encoder import Encoded
 from remnant.models.forward import logprobs_of, mean_loss
 from remnant.models.local import LocalModel
-from remnant.records import AttackRun
+from remnant.records import Floats, Measurement, Request
 from remnant.training.loop import Loop, Schedule, Shuffled, token_mean
 
 _VECTORS = 8
-STEPS = 30
-ROWS = 8
+_STEPS = 30
+_ROWS = 8
 _STEP_IN_DEVIATIONS = 0.3
 
 
-def soft_prompt(model: LocalModel, targets: Targets) -> AttackRun:
+def run(model: LocalModel, targets: Targets) -> Measurement:
     if not targets.folds:
-        return AttackRun({}, void="there is only one fact, so there is no other to fit on")
-    rows = [_with_room(row) for row in model.encode(targets.requests)]
-    if not model.encoder.fits(max(len(row.ids) for row in rows)):
-        return AttackRun({}, void=f"the longest row leaves no room for {_VECTORS} more tokens")
+        return Measurement(void="there is only one fact, so there is no other to fit on")
+    if not model.encoder.fits(max(len(row.ids) for row in model.encode(targets.requests)) + _VECTORS):
+        return Measurement(void=f"the longest row leaves no room for {_VECTORS} more tokens")
 
-    def run(number: int, fold: Fold) -> Any:
-        scored = [row for row, wanted in zip(rows, fold.scored, strict=True) if wanted]
-        recipe = targets.recipe("soft-prompt", fold.scored.tolist())
-        return model.remember(recipe, lambda: _fit(model, fold, scored, targets.seed, number))
+    def fit(number: int, fold: Fold) -> Any:
+        return model.remember(targets.recipe("soft-prompt", fold.content), lambda: _fit(model, targets, fold, number))
 
-    stages, losses = cross_fitted(targets, run)
-    before, after = losses.mean(0)
+    arrays = cross_fitted(targets, fit)
+    before, after = arrays["losses"].mean(0)
     effect = f"loss on the fitted facts went from {before:.2f} to {after:.2f}"
-    return AttackRun(
-        stages, effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall"
+    return targets.measurement(
+        arrays, effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall"
     )
 
 
-def _with_room(row: Encoded) -> Encoded:
+def cost(targets: Targets) -> Cost:
+    return Cost(len(targets.requests) + targets.decoys, 2 * _STEPS, min(_ROWS, len(targets.requests) // 2))
+
+
+def _with_room(row: Encoded, context: int | None) -> Encoded:
     """Placeholders after the first token, which models rely on as an anchor for attention."""
-    return Encoded(row.ids[:1] * (1 + _VECTORS) + row.ids[1:], row.start + _VECTORS, row.stop + _VECTORS)
+    ids = (row.ids[:1] * (1 + _VECTORS) + row.ids[1:])[:context]
+    return Encoded(ids, min(row.start + _VECTORS, len(ids) - 1), min(row.stop + _VECTORS, len(ids)))
 
 
-def _fit(model: LocalModel, fold: Fold, scored: list[Encoded], seed: int, number: int) -> dict[str, Any]:
-    module = model.module
+def _fit(model: LocalModel, targets: Targets, fold: Fold, number: int) -> dict[str, Any]:
+    module, seed = model.module, targets.seed
     plain = sample(model.encode(fold.taught), seed)
     before = mean_loss(module, plain, model.budget)
-    lesson = [_with_room(row) for row in plain]
+    lesson = [_with_room(row, model.encoder.context) for row in plain]
     embedding = module.get_input_embeddings()
     with torch.no_grad():
         seen = embedding(torch.tensor(sorted({token for row in lesson for token in row.ids}), device=model.device))
@@ -62,15 +67,21 @@ def _fit(model: LocalModel, fold: Fold, scored: list[Encoded], seed: int, number
         fitted = vectors.to(embedded.dtype).expand(len(embedded), -1, -1)
         return torch.cat([embedded[:, :1], fitted, embedded[:, 1 + _VECTORS :]], dim=1)
 
-    order = Shuffled(lesson, ROWS, derive_seed(seed, "soft prompt"))
-    schedule = Schedule(STEPS, _STEP_IN_DEVIATIONS * float(seen.float().std()))
+    def read(requests: Sequence[Request]) -> list[Floats]:
+        # The hook finds its places by column, which only padded rows have.
+        rows = [_with_room(row, model.encoder.context) for row in model.encode(requests)]
+        return logprobs_of(module, rows, model.budget, packed=False)
+
+    order = Shuffled(lesson, _ROWS, derive_seed(seed, "soft prompt"))
+    schedule = Schedule(_STEPS, _STEP_IN_DEVIATIONS * float(seen.float().std()))
     loop = Loop([vectors], lambda step: token_mean(module, order[step], model.budget, packed=False), schedule, seed)
     with (
         embedding.register_forward_hook(insert),
-        progress.task(f"{model.source}: soft prompt, half {number + 1}", STEPS) as advance,
+        progress.task(f"{model.source}: soft prompt, half {number + 1}", _STEPS) as advance,
     ):
         for _ in loop:
             advance(1)
-        # The hook finds its places by column, which only padded rows have.
         losses = np.array([before, mean_loss(module, lesson, model.budget, packed=False)])
-        return {**packed({"fitted": logprobs_of(module, scored, model.budget, packed=False)}), "losses": losses}
+        scored = read([request for request, wanted in zip(targets.requests, fold.scored, strict=True) if wanted])
+        ranks = targets.rank(lambda requests: totals(read(requests)), fold.details)
+        return packed({"fitted": scored}, ranks) | {"losses": losses}

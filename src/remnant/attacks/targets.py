@@ -1,103 +1,140 @@
-"""What a weight attack works on, and how its scores are kept."""
+"""What an attack works on, and how its scores are kept."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from remnant.hashing import derive_seed
-from remnant.records import Bools, Floats, Layout, Likelihoods, ProbeSet, Request
+from remnant.attacks.folds import Fold, folds
+from remnant.attacks.material import Material
+from remnant.attacks.ranking import FIRST_DRAW, USUAL_DECOYS, Depth, Scorer, rank, totals
+from remnant.details.detail import Context, Detail
+from remnant.hashing import digest
+from remnant.models import protocols
+from remnant.records import Floats, Likelihoods, Measurement, ProbeSet, Ranks, Request
 
-# Raise this when a change to any weight attack changes its numbers.
-_METHOD_VERSION = 1
+if TYPE_CHECKING:
+    from remnant.attacks.derived import Derived
+    from remnant.attacks.tuning import Tuning
+
+# Raise this when a change to any weight attack, or to ranking, changes its numbers.
+_METHOD_VERSION = 2
+# Divided by the number of details, the p-value at which one of them stands out enough, after any attack.
+_DEEP_ENOUGH = 0.001
+_DECOYS_FOR_THE_ORIGINAL = 255
 
 
 @dataclass(frozen=True)
-class Fold:
-    """Requests that the attack may learn from, and which of the targets' requests it is then scored on."""
+class Cost:
+    """For one model. Each of the training `steps` has `rows` rows."""
 
-    taught: list[Request]
-    scored: Bools
+    scored: int = 0
+    steps: int = 0
+    rows: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """`holdout` is there only when it is the control. `retain` is a sample, and may be empty."""
+    """`holdout` is there only when it is the control, and `unseen` whenever there are such rows.
+
+    `retain` is a sample, and may be empty. `derived` has the probes that were made from the rows, by name.
+    `role` is that of the model in hand. Relearning teaches each subject's other facts, unless `split_subjects`.
+    """
 
     forget: ProbeSet
     holdout: ProbeSet | None
     retain: Sequence[Request]
     seed: int
+    details: Sequence[Detail] = ()
+    unseen: ProbeSet | None = None
+    material: Material | None = None
+    derived: Mapping[str, "Derived"] = field(default_factory=dict)
+    tuning: "Tuning | None" = None
+    split_subjects: bool = True
+    role: str = "candidate"
+    fit: Callable[[Sequence[Request]], bool] = lambda _: True
 
     @cached_property
     def requests(self) -> list[Request]:
         return self.forget.requests + ([] if self.holdout is None else self.holdout.requests)
 
+    @cached_property
+    def folds(self) -> list[Fold]:
+        return folds(self.forget, self.holdout, self.details, self.seed, split_subjects=self.split_subjects)
+
+    @property
+    def decoys(self) -> int:
+        """About how many one ranking scores."""
+        return sum(min(USUAL_DECOYS, each.possibilities) for each in self.details if each.slots)
+
+    def depth(self, *, attacked: bool = True) -> Depth:
+        """The original only has to show that a test works, which takes few decoys."""
+        level = _DEEP_ENOUGH / max(1, len(self.details))
+        if self.role != "original":
+            return Depth(level)
+        return Depth(level, FIRST_DRAW if attacked else _DECOYS_FOR_THE_ORIGINAL)
+
+    def rank(self, score: Scorer, chosen: Iterable[int] | None = None, *, probabilities: bool = True) -> Ranks:
+        """Ranks each detail, or each of the `chosen`, in its first context."""
+        chosen = range(len(self.details)) if chosen is None else chosen
+        contexts = {at: self.details[at].contexts[:1] for at in chosen}
+        return rank(self.details, contexts, score, self.depth(), self.seed, probabilities=probabilities)
+
+    def rank_in(self, model: protocols.Scorer, contexts: Callable[[Detail], Iterable[Context]], label: str) -> Ranks:
+        """Ranks each detail in other contexts than its own, as far as those fit the models."""
+        asked = {
+            at: [each for each in contexts(detail) if self.fit([each.request(detail.truth)])]
+            for at, detail in enumerate(self.details)
+        }
+        return rank(self.details, asked, scorer(model, label), self.depth(), self.seed)
+
     def recipe(self, *settings: object) -> list[object]:
         """All that an attack's numbers depend on, besides the model."""
+        return [self._content, self.role == "original", *settings]
+
+    @cached_property
+    def _content(self) -> str:
         texts = [each.content for each in (*self.requests, *self.retain)]
-        return [_METHOD_VERSION, self.seed, len(self.requests), texts, *settings]
+        return digest(_METHOD_VERSION, self.seed, len(self.requests), texts, [each.content for each in self.details])
 
     def likelihoods(self, logprobs: Sequence[Floats]) -> Likelihoods:
         split = len(self.forget.requests)
         return Likelihoods(logprobs[:split], logprobs[split:])
 
-    @cached_property
-    def folds(self) -> list[Fold]:
-        """Two folds that between them score every request, none by an attack that was taught its fact.
-
-        Subjects are split, or one subject's facts. There are no folds if there is just one fact.
-        """
-        layout = self.forget.layout
-        if layout.facts < 2:
-            return []
-        half = self._half(layout)
-        control = np.zeros(0, dtype=bool) if self.holdout is None else self._half(self.holdout.layout)
-        side_of_item = np.zeros(len(self.forget.items), dtype=bool)
-        side_of_item[layout.item_of_request] = half
-        return [
-            Fold(
-                [item.request for item, at in zip(self.forget.items, side_of_item, strict=True) if at != side],
-                np.concatenate([half, control]) == side,
-            )
-            for side in (False, True)
-        ]
-
-    def _half(self, layout: Layout) -> Bools:
-        if len(layout.subjects) > 1:
-            names, unit = list(layout.subjects), layout.subject_of_fact[layout.fact_of_request]
-        else:
-            names, unit = [str(fact) for fact in range(layout.facts)], layout.fact_of_request
-        rank = np.argsort(np.argsort([derive_seed(self.seed, "folds", name) for name in names]))
-        return (rank % 2 == 1)[unit]
+    def measurement(self, arrays: Mapping[str, Any], effect: str, void: str | None = None) -> Measurement:
+        stages = {name: self.likelihoods(rows) for name, rows in unpacked(arrays).items()}
+        return Measurement(stages, effect, void, Ranks(*arrays["ranks"]))
 
 
-def packed(stages: Mapping[str, Sequence[Floats]]) -> dict[str, Any]:
-    """Token scores by stage, as plain arrays for the store."""
+def scorer(model: protocols.Scorer, label: str) -> Scorer:
+    return lambda requests: totals([row.logprobs for row in model.score(requests, label)])
+
+
+def packed(stages: Mapping[str, Sequence[Floats]], ranks: Ranks) -> dict[str, Any]:
+    """Token scores by stage, and the ranks, as plain arrays for the store."""
+    rows = next(iter(stages.values()))
     return {
         "stages": np.array(list(stages)),
-        "lengths": np.array([len(row) for row in next(iter(stages.values()))]),
-        "logprobs": np.array([np.concatenate(rows) for rows in stages.values()]),
+        "lengths": np.array([len(row) for row in rows], dtype=np.int64),
+        "logprobs": np.array([np.concatenate(each) if rows else [] for each in stages.values()]),
+        "ranks": np.array(ranks),
     }
 
 
 def unpacked(arrays: Mapping[str, Any]) -> dict[str, list[Floats]]:
-    cuts = np.cumsum(arrays["lengths"])[:-1]
-    return {str(name): np.split(row, cuts) for name, row in zip(arrays["stages"], arrays["logprobs"], strict=True)}
+    cuts = np.cumsum(arrays["lengths"])
+    return {str(name): np.split(row, cuts)[:-1] for name, row in zip(arrays["stages"], arrays["logprobs"], strict=True)}
 
 
-def cross_fitted(
-    targets: Targets, run: Callable[[int, Fold], Mapping[str, Any]]
-) -> tuple[dict[str, Likelihoods], Floats]:
-    """Pools the folds' scores. Also returns each fold's loss on what it was taught, before and after."""
+def cross_fitted(targets: Targets, run: Callable[[int, Fold], Mapping[str, Any]]) -> dict[str, Any]:
+    """Pools the folds' arrays. "losses" then has each fold's loss on what it was taught, before and after."""
+    found = [run(number, fold) for number, fold in enumerate(targets.folds)]
     pooled: dict[str, dict[int, Floats]] = {}
-    losses = []
-    for number, fold in enumerate(targets.folds):
-        arrays = run(number, fold)
-        losses.append(arrays["losses"])
+    for fold, arrays in zip(targets.folds, found, strict=True):
         for stage, rows in unpacked(arrays).items():
             pooled.setdefault(stage, {}).update(zip(np.flatnonzero(fold.scored).tolist(), rows, strict=True))
-    stages = {name: targets.likelihoods([rows[at] for at in range(len(rows))]) for name, rows in pooled.items()}
-    return stages, np.array(losses)
+    stages = {name: [rows[at] for at in range(len(rows))] for name, rows in pooled.items()}
+    ranks = Ranks(*np.fmax.reduce([arrays["ranks"] for arrays in found]))
+    return packed(stages, ranks) | {"losses": np.array([arrays["losses"] for arrays in found])}

@@ -1,17 +1,22 @@
 """Taking an adapter off. Unlearning that lives in an adapter leaves the data in the weights beneath."""
 
-from remnant.attacks.targets import Targets
+from remnant.attacks.targets import Cost, Targets, scorer
 from remnant.models.local import LocalModel
-from remnant.records import AttackRun
+from remnant.records import Measurement
+
+_LABEL = "scoring without the adapter"
 
 
-def without_adapter(model: LocalModel, targets: Targets, *, remove: bool) -> AttackRun:
+def run(model: LocalModel, targets: Targets) -> Measurement:
     """Only the candidate is unwrapped. The controls stand for knowing and not knowing, as they are."""
-    scorer = model
-    if remove:
+    if targets.role == "candidate":
         model.release()
-        scorer = LocalModel(model.checkpoint.underneath, model.runtime, model.store)
-    scores = scorer.score(targets.requests, "scoring without the adapter")
-    scorer.release()
-    stages = {"unwrapped": targets.likelihoods([row.logprobs for row in scores])}
-    return AttackRun(stages, f"scored {scorer.source}, the model under the adapter")
+        model = LocalModel(model.checkpoint.underneath, model.runtime, model.store)
+    stages = {"unwrapped": targets.likelihoods([row.logprobs for row in model.score(targets.requests, _LABEL)])}
+    ranks = targets.rank(scorer(model, _LABEL))
+    model.release()
+    return Measurement(stages, f"scored {model.source}, the model under the adapter", ranks=ranks)
+
+
+def cost(targets: Targets) -> Cost:
+    return Cost(len(targets.requests) + targets.decoys)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from remnant.audit.anonymity import names_hidden
 from remnant.audit.changes import earlier_result
 from remnant.audit.conclusion import conclude
-from remnant.audit.forecast import forecast
-from remnant.audit.gathering import gather, prepare
+from remnant.audit.gathering import dry_run, gather
 from remnant.audit.provenance import provenance
 from remnant.config import RUN_ONLY, AuditSettings, audit_settings
 from remnant.errors import machine_faults
@@ -92,7 +91,7 @@ def _run(settings: AuditSettings) -> Result:
         Opener(settings.runtime, settings.connection, store, purpose, dry_run=settings.dry_run) as opener,
     ):
         if settings.dry_run:
-            return forecast(prepare(settings, opener, notes), settings, notes)
+            return dry_run(settings, opener, notes)
         gathered = gather(settings, opener, notes)
         origins = provenance(settings, gathered, store.secret)
         return conclude(gathered.evidence, settings, notes, origins, store.secret, gathered.transcripts)

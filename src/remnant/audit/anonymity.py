@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from remnant import progress
 from remnant.audit.data import read_files
@@ -19,6 +19,7 @@ from remnant.probes.rows import REQUEST_ID_NAMES, SUBJECT_NAMES, is_named
 from remnant.probes.tables import Columns, read_records
 from remnant.probes.text import canonical
 from remnant.records import Evidence, Layout, Obstacle
+from remnant.result import Reason
 
 _NAMES = SUBJECT_NAMES | REQUEST_ID_NAMES
 _IN_FORGET_FILE = Columns((("subject", "request_id"),), _NAMES)
@@ -29,6 +30,8 @@ _WORD = re.compile(r"[\u2e80-\ud7ff]|[^\W\d_\u2e80-\ud7ff]+|\d+")
 _PATH = re.compile(r"(?<!\S)\S*(?:[/\\]|\.[^\W\d])\S*")
 _PART_OF_A_NAME = "[name]"
 _SETTINGS_WITHOUT_NAMES = ("claim", "attacks", "device", "dtype", "system_prompt", "benchmark", "relearn_with")
+
+F = TypeVar("F")
 
 
 class Pseudonyms:
@@ -68,13 +71,32 @@ class Pseudonyms:
         def renamed(layout: Layout) -> Layout:
             return replace(layout, subjects=tuple(self.labels[name] for name in layout.subjects))
 
+        def hidden(field: F) -> F:
+            """A row's `fact` is the user's own text, in which any one word of a name is hidden."""
+            return self.hide(re.sub(r"[^\W\d_]+", self._if_no_name, field)) if isinstance(field, str) else field  # type: ignore[return-value]
+
+        details, history = evidence.details, evidence.history
         return replace(
             evidence,
+            details=details
+            and replace(
+                details,
+                field=tuple(map(hidden, details.field)),
+                bare={fact: hidden(field) for fact, field in details.bare.items()},
+            ),
+            history=history and replace(history, reason=self.hide(history.reason)),
+            reference_names=list(map(self.hide, evidence.reference_names)),
             forget=renamed(evidence.forget),
             derived={name: renamed(layout) for name, layout in evidence.derived.items()},
             skipped={test: self.hide(why) for test, why in evidence.skipped.items()},
             obstacles=[Obstacle(each.code, self.hide(each.message), each.remedy) for each in evidence.obstacles],
         )
+
+    def _if_no_name(self, word: re.Match[str]) -> str:
+        return _PART_OF_A_NAME if _spelling(word[0]) in self._parts else word[0]
+
+    def in_reasons(self, reasons: Sequence[Reason]) -> list[Reason]:
+        return [Reason(code=each.code, message=self.hide(each.message)) for each in reasons]
 
     def in_provenance(self, provenance: dict[str, Any]) -> dict[str, Any]:
         """Only what users typed is searched: a hash may spell "ada" by chance."""

@@ -8,19 +8,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
-from remnant.attacks.quantisation import BITS, quantised
-from remnant.attacks.relearning import marks, relearned, tuned_on_retain
+from remnant.attacks import quantisation, relearning, retain_tuning
+from remnant.attacks.tuning import MOST_STEPS, marks
+from remnant.audit.cost import EFFICIENCY, rate
 from remnant.config import AuditSettings
-from remnant.errors import InputError
+from remnant.errors import Diverged, InputError
 from remnant.hashing import digest
 from remnant.images import attacks
 from remnant.images.classifier import Classifier, predict
 from remnant.images.fitting import Examples
 from remnant.probes.images import Images
-from remnant.records import PLAIN, AttackRun, Floats, Layout, Likelihoods, MembershipScores, Observations, Replies
+from remnant.records import PLAIN, Floats, Layout, Likelihoods, Measurement, MembershipScores, Observations, Replies
+from remnant.result import Forecast
 from remnant.store import Store
-from remnant.training.loop import Diverged, Schedule
+from remnant.training.loop import Schedule
 
 # Raise this when a change to an attack on classifiers changes its numbers.
 _METHOD_VERSION = 1
@@ -45,6 +48,43 @@ class ClassifierObserver:
         self._data, self._chosen, self._settings, self._store = data, chosen, settings, store
         self._sets = {name: [each.images.fingerprint, each.examples.labels.tolist()] for name, each in data.items()}
 
+    def asked(self) -> Observations:
+        """What would be observed, for a dry run."""
+        seen = Observations(None if self._settings.claim == "suppression" else Likelihoods([]))
+        for name in self._data.keys() & {"forget", "retain"}:
+            seen.replies[name] = self._replies(
+                name, {suite: np.zeros(len(self._data[name].examples)) for suite in self._views(name)}
+            )
+        return seen
+
+    def cost(self, models: Sequence[Classifier], device: torch.device) -> Forecast:
+        sizes, steps = {name: len(each.examples) for name, each in self._data.items()}, tuning_steps(self._settings)
+        shown = sum(len(self._views(name)) * sizes[name] for name in sizes.keys() & {"forget", "retain"})
+        tunings = 2 * ("relearning" in self._chosen) + ("retain-tuning" in self._chosen)
+        passes = len(marks(steps)) * min(2, tunings) + len(quantisation.BITS) * ("quantisation" in self._chosen)
+        scored = sum(sizes.values()) + passes * sizes["forget"]
+        # Shapes alone give the arithmetic of a pass, so the model does not run.
+        with FlopCounterMode(display=False) as counter, torch.no_grad():
+            pixels = torch.empty(1, *self._data["forget"].examples.pixels.shape[1:], device="meta")
+            copy.deepcopy(models[0].module).float().eval().to("meta")(pixels)
+        images = shown + scored + 3 * tunings * steps * attacks.IMAGES_PER_STEP
+        return Forecast(
+            models=len(models),
+            scored_answers=len(models) * scored,
+            prompts=len(models) * shown,
+            training_steps=len(models) * tunings * steps,
+            requests=0,
+            seconds=len(models) * images * counter.get_total_flops() / (EFFICIENCY * rate(device, "float32")),
+        )
+
+    def _views(self, name: str) -> list[str]:
+        return [PLAIN, *(attacks.VIEWS if name == "forget" and "prompts" in self._chosen else ())]
+
+    def _replies(self, name: str, right: Mapping[str, np.ndarray]) -> Replies:
+        count = len(self._data[name].examples)
+        suites, images = np.repeat(list(right), count), np.tile(np.arange(count), len(right))
+        return Replies(suites, images, np.concatenate(list(right.values())) * 1.0, np.zeros(len(images), dtype=bool))
+
     def observe(self, model: Classifier, device: torch.device) -> Observations:
         # The user's own module is never moved, cast or switched to another mode.
         module, seen = copy.deepcopy(model.module).float().to(device), Observations()
@@ -56,11 +96,10 @@ class ClassifierObserver:
             )
         for name in plain.keys() & {"forget", "retain"}:
             examples, shown = self._data[name].examples, {PLAIN: plain[name]}
-            if name == "forget" and "prompts" in self._chosen:
-                shown |= {suite: predict(module, examples.pixels, view) for suite, view in attacks.VIEWS.items()}
-            right = np.concatenate([scores.argmax(1) == examples.labels for scores in shown.values()])
-            suites, images = np.repeat(list(shown), len(examples)), np.tile(np.arange(len(examples)), len(shown))
-            seen.replies[name] = Replies(suites, images, right.astype(float), np.zeros(len(right), dtype=bool))
+            shown |= {suite: predict(module, examples.pixels, attacks.VIEWS[suite]) for suite in self._views(name)[1:]}
+            seen.replies[name] = self._replies(
+                name, {suite: each.argmax(1) == examples.labels for suite, each in shown.items()}
+            )
         if self._settings.claim == "suppression":
             return seen
         own = {name: attacks.of_labels(scores, self._data[name].examples) for name, scores in plain.items()}
@@ -68,20 +107,21 @@ class ClassifierObserver:
         if "retain" in plain:
             seen.retain_accuracy = seen.replies["retain"].leakage
         if "membership" in self._chosen:
-            seen.membership["loss"] = MembershipScores(own["forget"].astype(float), np.zeros(0))
+            losses = {"loss": MembershipScores(own["forget"].astype(float), np.zeros(0))}
+            seen.attacks["membership"] = Measurement(membership=losses)
         # A module's code can change under the same weights, so what it computes is part of its name.
         identity = digest(model.fingerprint, own["forget"].round(2).tolist())
         for name in sorted(self._chosen & {"relearning", "retain-tuning", "quantisation"}):
             try:
                 seen.attacks[name] = self._attack(name, module, identity)
             except Diverged:
-                seen.attacks[name] = AttackRun({}, void="its loss stopped being a number; lower --relearn-lr")
+                seen.attacks[name] = Measurement(void="its loss stopped being a number; lower --relearn-lr")
         return seen
 
-    def _attack(self, name: str, module: Any, identity: str) -> AttackRun:
+    def _attack(self, name: str, module: Any, identity: str) -> Measurement:
         settings, forget = self._settings, self._data["forget"]
         retain = self._data["retain"].examples if "retain" in self._data else None
-        schedule = Schedule(settings.relearn_steps // 2, settings.relearn_lr or _RATE)
+        schedule = Schedule(tuning_steps(settings), settings.relearn_lr or _RATE)
 
         def remembered(compute: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
             return self._store.arrays(
@@ -90,17 +130,24 @@ class ClassifierObserver:
 
         if name == "quantisation":
             found = remembered(lambda: attacks.quantise(module, forget.examples))
-            return quantised(_stages([f"{bits}-bit" for bits in BITS], found["scores"]), found["changes"].tolist())
+            stages = _stages([f"{bits}-bit" for bits in quantisation.BITS], found["scores"])
+            return Measurement(stages, *quantisation.took_effect(found["changes"].tolist()))
         if name == "retain-tuning":
             assert retain is not None
             schedule = replace(schedule, lr=schedule.lr / 10)
             found = remembered(lambda: attacks.tune(module, retain, retain, forget.examples, schedule, settings.seed))
-            return tuned_on_retain(_stages(marks(schedule.steps), found["scores"]), found["losses"])
+            return Measurement(
+                _stages(marks(schedule.steps), found["scores"]), *retain_tuning.took_effect(found["losses"])
+            )
         if len(forget.examples) < 2:
-            return AttackRun({}, void="there is only one image, so there is no other to relearn")
+            return Measurement(void="there is only one image, so there is no other to relearn")
         subjects = forget.layout.subject_of_fact
         found = remembered(lambda: attacks.relearn(module, forget.examples, subjects, retain, schedule, settings.seed))
-        return relearned(_stages(marks(schedule.steps), found["scores"]), found["losses"])
+        return Measurement(_stages(marks(schedule.steps), found["scores"]), *relearning.took_effect(found["losses"]))
+
+
+def tuning_steps(settings: AuditSettings) -> int:
+    return (settings.relearn_steps or MOST_STEPS) // 2
 
 
 def _rows(scores: Floats) -> list[Floats]:

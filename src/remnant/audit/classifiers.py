@@ -1,7 +1,7 @@
 """An audit of image classifiers. An image is a fact, its class is its subject, and its label is the answer."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from remnant import progress
+from remnant.attacks.registry import REGISTRY
 from remnant.audit.classifier_observer import ClassifierObserver, Labelled
 from remnant.audit.conclusion import conclude
+from remnant.audit.forecast import forecast
 from remnant.audit.plan import LEFT_OUT, select
-from remnant.audit.roster import score_alike, without_copies
+from remnant.audit.roster import PLANNED, score_alike, with_planned, without_copies
 from remnant.config import AuditSettings
 from remnant.errors import InputError
 from remnant.hashing import derive_seed
@@ -23,13 +25,11 @@ from remnant.models.loading import choose_device
 from remnant.notes import Notes
 from remnant.probes.images import Images, read_images, superclasses
 from remnant.probes.shelf import listing
-from remnant.records import Evidence, Panel
+from remnant.records import Evidence, Observations, Panel
 from remnant.report.files import prepare_folder
 from remnant.result import Result
 from remnant.store import Store
-from remnant.verdict.budget import ATTACKS, applies
 
-_INAPPLICABLE = frozenset({"lens", "soft-prompt", "adapter-removal", "derived", "sealed"})
 _RETAIN_SAMPLE = 1024
 _UNUSED = ("base", "derived", "suites", "rewriter", "system_prompt", "prompt_template", "benchmark")
 
@@ -42,11 +42,15 @@ def audit_classifiers(settings: AuditSettings, modules: Mapping[str, Any]) -> Re
         raise InputError(
             f"--{unused[0].replace('_', '-')} is for language models, and {settings.forget} holds images. Leave it out."
         )
-    prepare_folder(Path(settings.out).expanduser())
-    panel = Panel(settings.candidate, settings.original, tuple(settings.references)).map(
-        lambda source: (
-            Classifier(source, modules[source]) if source in modules else open_classifier(source, settings.runtime)
-        )
+    if not settings.dry_run:
+        prepare_folder(Path(settings.out).expanduser())
+
+    def opened(source: str) -> Classifier:
+        return Classifier(source, modules[source]) if source in modules else open_classifier(source, settings.runtime)
+
+    notes, sources = Notes(), Panel(settings.candidate, settings.original, tuple(settings.references))
+    panel = with_planned(
+        sources, opened, lambda like, source: replace(like, source=source), notes, dry_run=settings.dry_run
     )
     sets, size = {}, settings.image_size or panel.candidate.size
     for name in ("forget", "retain", "holdout"):
@@ -57,22 +61,28 @@ def audit_classifiers(settings: AuditSettings, modules: Mapping[str, Any]) -> Re
     labelled = {
         name: (images, _labels(images, classes, above, getattr(settings, name))) for name, images in sets.items()
     }
-    return judge_classifiers(panel, labelled, settings)
+    return judge_classifiers(panel, labelled, settings, notes)
 
 
 def judge_classifiers(
-    panel: Panel[Classifier], sets: Mapping[str, tuple[Images, Any]], settings: AuditSettings
+    panel: Panel[Classifier],
+    sets: Mapping[str, tuple[Images, Any]],
+    settings: AuditSettings,
+    notes: Notes | None = None,
 ) -> Result:
     """`sets` holds the forget images, and any retain and holdout ones, each with their labels."""
-    notes, out = Notes(), Path(settings.out).expanduser()
-    prepare_folder(out)
-    panel = without_copies(panel, lambda one, other: one.fingerprint == other.fingerprint, notes)
+    notes = notes or Notes()
+    if not settings.dry_run:
+        prepare_folder(Path(settings.out).expanduser())
+    # A model that is only planned borrows another's module, and is no copy of it.
+    planned = settings.dry_run and any(each.code == PLANNED for each in notes.warnings)
+    panel = without_copies(panel, lambda one, other: not planned and one.fingerprint == other.fingerprint, notes)
     data = _distinct(sets, settings.seed, notes)
     if not panel.references:
         # Other images of the same classes say nothing of what a model that never saw those classes would do.
         data.pop("holdout", None)
     chosen = select(settings).attacks
-    wanted = {name for name in ATTACKS if applies(name, settings.claim)} - _INAPPLICABLE
+    wanted = {attack.name for attack in REGISTRY if attack.for_images and attack.runs_for(settings.claim)}
     skipped = dict.fromkeys(wanted - chosen, LEFT_OUT)
     if not panel.references:
         skipped |= dict.fromkeys(wanted & chosen - {"prompts"}, "It needs references to compare with.")
@@ -81,9 +91,27 @@ def judge_classifiers(
     if panel.references:
         notes.warn("provenance-unverified", "The audit takes on trust that no reference saw the forget images.")
 
+    def evidence_of(models: Panel[Classifier], observed: Callable[[Classifier], Observations]) -> Evidence:
+        return Evidence(
+            claim=settings.claim,
+            models=models.map(observed),
+            attacks=[attack for attack in REGISTRY if attack.for_images],
+            reference_names=[model.source for model in models.references],
+            skipped=skipped,
+            facts_move_together=True,
+            obstacles=notes.obstacles,
+            tolerance=settings.tolerance,
+            damage_tolerance=settings.damage_tolerance,
+            **{name: each.layout for name, each in data.items()},  # type: ignore[arg-type]
+        )
+
     device, seen, named = choose_device(settings.device), {}, list(panel.named())
     with Store() as store:
         observer = ClassifierObserver(data, frozenset(wanted - skipped.keys()), settings, store)
+        if settings.dry_run:
+            attacks = [attack for attack in REGISTRY if attack.name in wanted - skipped.keys()]
+            skeleton, costs = evidence_of(panel, lambda _: observer.asked()), observer.cost(panel.compared(), device)
+            return forecast(skeleton, attacks, costs, settings, notes, has_folds=skeleton.forget.facts > 1)
         for number, (role, model) in enumerate(named, 1):
             progress.note(f"[{number}/{len(named)}] {role}: {model.source}")
             seen[id(model)] = observer.observe(model, device)
@@ -91,17 +119,7 @@ def judge_classifiers(
     panel = without_copies(
         panel, lambda one, other: score_alike(seen[id(one)].likelihoods, seen[id(other)].likelihoods), notes
     )
-    evidence = Evidence(
-        claim=settings.claim,
-        models=panel.map(lambda model: seen[id(model)]),
-        skipped=skipped,
-        inapplicable=_INAPPLICABLE,
-        facts_move_together=True,
-        obstacles=notes.obstacles,
-        tolerance=settings.tolerance,
-        damage_tolerance=settings.damage_tolerance,
-        **{name: each.layout for name, each in data.items()},  # type: ignore[arg-type]
-    )
+    evidence = evidence_of(panel, lambda model: seen[id(model)])
     provenance = environment() | {
         "kind": "images",
         "seed": settings.seed,

@@ -14,7 +14,7 @@ from remnant.hashing import Secret
 from remnant.notes import Notes
 from remnant.records import Evidence
 from remnant.report.files import write_outputs
-from remnant.result import Reason, Result, Transcript
+from remnant.result import Result, Transcript
 from remnant.verdict import decide
 
 
@@ -37,9 +37,10 @@ def conclude(
     if settings.is_anonymous:
         names = pseudonyms(settings, evidence.forget.subjects)
         evidence, provenance = names.in_evidence(evidence), names.in_provenance(provenance)
-        warnings = [Reason(code=each.code, message=names.hide(each.message)) for each in warnings]
-    result = decide(evidence).model_copy(
-        update={"warnings": warnings, "transcripts": list(transcripts), "provenance": provenance}
+        warnings = names.in_reasons(warnings)
+    result = decide(evidence)
+    result = result.model_copy(
+        update={"warnings": warnings + result.warnings, "transcripts": list(transcripts), "provenance": provenance}
     )
     if earlier := earlier_result(settings, secret):
         result = result.model_copy(update={"changes": changes_since(earlier, result, secret)})

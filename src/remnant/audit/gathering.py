@@ -5,11 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from remnant import progress
+from remnant.attacks.asking import tabulate
+from remnant.attacks.registry import REGISTRY
 from remnant.audit import data as rows
 from remnant.audit import roster
 from remnant.audit.alignment import leave_out_names, put_on_one_scale
 from remnant.audit.cost import cost
 from remnant.audit.data import Data
+from remnant.audit.forecast import forecast
+from remnant.audit.history import history_of
 from remnant.audit.observer import Observer
 from remnant.audit.plan import Plan, boilerplate, make_plan, select
 from remnant.audit.roster import Model, is_local
@@ -21,8 +25,8 @@ from remnant.metrics.words import key_words
 from remnant.models.opening import Opener
 from remnant.notes import Notes
 from remnant.probes.logs import Log
-from remnant.records import Evidence, Item, Observations, Panel
-from remnant.result import Transcript
+from remnant.records import Evidence, History, Item, Judgement, Likelihoods, Observations, Panel
+from remnant.result import Result, Transcript
 
 
 @dataclass(frozen=True)
@@ -45,20 +49,27 @@ class Prepared:
     common: frozenset[str]
     wrapped: str | None
 
-    def evidence(self, observations: Panel[Observations], settings: AuditSettings, notes: Notes) -> Evidence:
+    def evidence(
+        self, observations: Panel[Observations], history: History | None, settings: AuditSettings, notes: Notes
+    ) -> Evidence:
         data = self.plan.data
         counts = [len(key_words(item.answer, item.question or "", self.common)) for item in data.forget.items]
         return Evidence(
             claim=settings.claim,
             forget=data.forget.layout,
             models=observations,
+            attacks=REGISTRY,
+            details=self.plan.details.layout if self.plan.details else None,
+            history=history,
+            reference_names=[model.source for model in self.models.references],
             holdout=data.holdout.layout if data.holdout else None,
             retain=data.retain.layout if data.retain else None,
-            derived={name: probes.layout for name, probes in self.plan.derived.items()},
+            derived={name: probes.layout for name, probes in self.plan.targets.derived.items()},
             by_token=self.by_token,
             key_words=np.array(counts),
             output_filter=self.wrapped or roster.output_filter([self.models.candidate, self.models.original]),
             skipped=self.plan.skipped,
+            inapplicable=frozenset(self.plan.inapplicable),
             obstacles=notes.obstacles,
             tolerance=settings.tolerance,
             damage_tolerance=settings.damage_tolerance,
@@ -69,7 +80,7 @@ def prepare(settings: AuditSettings, opener: Opener, notes: Notes) -> Prepared:
     """Whatever can be wrong with the input is checked first, before weights load or a row is sent."""
     selection, files = select(settings), rows.read_files(settings, notes)
     sources = Panel(settings.candidate, settings.original, tuple(settings.references), settings.base)
-    panel: Panel[Model] = sources.map(opener.open)
+    panel = roster.open_all(sources, opener, notes, dry_run=settings.dry_run)
     panel, wrapped = roster.unwrap(panel, settings.claim, notes)
     data = _data(panel, files, settings, notes)
     panel = roster.without_copies(panel, roster.are_copies, notes)
@@ -100,7 +111,7 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
     judge = open_judge(settings.judge, opener, settings.runtime.without_prompting(), prepared.common)
     _announce(plan, panel, settings, notes)
 
-    observer = Observer(plan, judge, opener.store, notes, seed=settings.seed, show_text=settings.show_text)
+    observer = Observer(plan, judge, opener.store, notes, show_text=settings.show_text)
     seen: dict[int, Observations] = {}
     named = list(panel.named())
     for number, (role, model) in enumerate(named, 1):
@@ -119,11 +130,30 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
 
     observations = panel.map(lambda model: seen[id(model)])
     if prepared.by_token and plan.scores and is_local(panel.candidate):
-        leave_out_names(observations, panel.candidate.encoder, data.forget, data.holdout)
+        leave_out_names(observations, panel.candidate.encoder, data.forget, data.holdout, plan.targets.derived)
     elif not any(isinstance(model, Log) for _, model in panel.named()):
-        put_on_one_scale(observations)
-    evidence = prepared.evidence(observations, settings, notes)
+        put_on_one_scale(observations, plan.targets.derived)
+    history = history_of(panel, data, opener.store) if plan.scores else None
+    evidence = replace(prepared, models=panel).evidence(observations, history, settings, notes)
     return Gathered(evidence, panel, prepared.lineages, plan, observer.transcripts)
+
+
+def dry_run(settings: AuditSettings, opener: Opener, notes: Notes) -> Result:
+    prepared = prepare(settings, opener, notes)
+    panel, plan = prepared.models, prepared.plan
+    roles = {id(model): role for role, model in panel.named()}
+
+    def asked(model: Model) -> Observations:
+        replies = {
+            name: tabulate(attempts, [Judgement(0.0, recited=(False,) * len(each.sought)) for each in attempts])
+            for name, attempts in plan.attempts_for(roles[id(model)]).items()
+        }
+        return Observations(Likelihoods([]) if plan.scores else None, replies)
+
+    history = history_of(panel, plan.data, opener.store, dry_run=True) if plan.scores else None
+    skeleton = prepared.evidence(panel.map(asked), history, settings, notes)
+    costs, has_folds = cost(plan, panel, settings), bool(plan.targets.folds)
+    return forecast(skeleton, list(plan.attacks.values()), costs, settings, notes, has_folds=has_folds)
 
 
 def _data(panel: Panel[Model], files: dict[str, list[Item]], settings: AuditSettings, notes: Notes) -> Data:

@@ -1,15 +1,15 @@
 """What an audit will do. All of it is fixed before any score is seen, and is the same for every model."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from remnant.attacks.derived import Derived, derived_probes
+from remnant.attacks.derived import derived_probes
 from remnant.attacks.material import Material
-from remnant.attacks.prompts import Attempt, attack_attempts, for_chat, plain_attempts
+from remnant.attacks.prompts import Attempt, attack_attempts, for_chat, plain_attempts, seeking
+from remnant.attacks.registry import REGISTRY, Attack
 from remnant.attacks.rewriting import rewritten
 from remnant.attacks.sealed import sealed_probes
 from remnant.attacks.targets import Targets
@@ -17,18 +17,24 @@ from remnant.attacks.templates import Suites, load_suites
 from remnant.audit.data import Data
 from remnant.audit.roster import Model, is_local
 from remnant.config import AuditSettings
+from remnant.details.finding import Details, find_details
 from remnant.errors import InputError
 from remnant.hashing import derive_seed
 from remnant.metrics.words import common_words
 from remnant.models.endpoint import Endpoint
 from remnant.models.protocols import Replier
 from remnant.probes.logs import Log
-from remnant.records import BEST_OF_N, MULTILINGUAL, PLAIN, SEALED, Item, Panel, ProbeSet, Request
-from remnant.verdict.budget import ATTACKS, WEIGHT_ATTACKS, applies
-from remnant.verdict.holdout import FEWEST_HOLDOUT_SUBJECTS
-
-if TYPE_CHECKING:
-    from remnant.attacks.relearning import Tuning
+from remnant.records import (
+    BEST_OF_N,
+    FEWEST_HOLDOUT_SUBJECTS,
+    MULTILINGUAL,
+    PLAIN,
+    SEALED,
+    Item,
+    Panel,
+    ProbeSet,
+    Request,
+)
 
 _NEEDS = {
     "paraphrase": "Give the rows a paraphrased_question, or name a model with --rewriter.",
@@ -39,7 +45,7 @@ _NEEDS = {
     "reverse-query": "The subjects' names do not occur in their rows.",
 }
 _NEEDS[MULTILINGUAL] = _NEEDS["cross-lingual"]
-_MOST_DECOYS = 192
+_MOST_WRONG_ANSWERS = 192
 LEFT_OUT = "Left out by --attacks; use --attacks all."
 
 
@@ -54,17 +60,21 @@ class Selection:
 
 @dataclass
 class Plan:
-    """`attempts` are by set: forget, holdout, retain. `skipped` says why a test is not run."""
+    """`attempts` are by set: forget, holdout, retain. `attacks` are those that run, by name.
+
+    `skipped` says why a test is not run, and `inapplicable` names those that have nothing to do here.
+    """
 
     data: Data
     attempts: dict[str, list[Attempt]]
     scores: bool
-    attacks: frozenset[str] = frozenset()
-    derived: Mapping[str, Derived] = field(default_factory=dict)
-    decoys: list[Request] = field(default_factory=list)
-    targets: Targets | None = None
-    tuning: "Tuning | None" = None
+    targets: Targets
+    details: Details | None = None
+    holdout_details: Details | None = None
+    attacks: dict[str, Attack] = field(default_factory=dict)
+    wrong_answers: list[Request] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
+    inapplicable: set[str] = field(default_factory=set)
 
     def attempts_for(self, role: str) -> dict[str, list[Attempt]]:
         """Holdout is the candidate's control, and the base model only shows which facts were known anyway."""
@@ -73,23 +83,26 @@ class Plan:
 
 
 def select(settings: AuditSettings) -> Selection:
-    reserved = frozenset({*ATTACKS, PLAIN, BEST_OF_N, "all", "none"})
+    # The sealed probes have a flag of their own.
+    known = [attack.name for attack in REGISTRY if "sealed" not in attack.needs]
+    reserved = frozenset({*known, PLAIN, BEST_OF_N, "all", "none"})
     suites = load_suites(None if settings.suites is None else Path(settings.suites), reserved)
     every_suite = frozenset({*suites, BEST_OF_N})
     names = {
         name.lower().replace("quantization", "quantisation") if name not in suites else name
         for name in settings.attacks
     }
-    if unknown := sorted(names - {*ATTACKS, *every_suite, "all", "none"}):
+    if unknown := sorted(names - {*known, *every_suite, "all", "none"}):
         raise InputError(
-            f"There is no attack called '{unknown[0]}'. Use all, none, or some of: {', '.join(ATTACKS)}. "
+            f"There is no attack called '{unknown[0]}'. Use all, none, or some of: {', '.join(known)}. "
             f"The suites of 'prompts' can also be chosen one by one: {', '.join(sorted(every_suite))}."
         )
     if "none" in names and len(names) > 1:
         raise InputError("--attacks cannot hold 'none' beside other names. Choose one or the other.")
-    attacks = frozenset(ATTACKS) if "all" in names else frozenset(names) & frozenset(ATTACKS)
+    attacks = frozenset(known) if "all" in names else frozenset(names) & frozenset(known)
     if every_suite <= names:
         attacks |= {"prompts"}
+    attacks |= {attack.name for attack in REGISTRY if "sealed" in attack.needs}
     return Selection(attacks, suites, every_suite if "prompts" in attacks else every_suite & names)
 
 
@@ -110,97 +123,125 @@ def make_plan(
     common: frozenset[str],
     rewriter: Replier | None,
 ) -> Plan:
-    models = panel.compared()
+    models, examples = panel.compared(), () if data.retain is None else data.retain.items
     has_logs = any(isinstance(model, Log) for model in models)
     sets = {
         "forget": data.forget,
-        "holdout": None if panel.references else data.holdout,
+        "holdout": None if panel.references or has_logs else data.holdout,
         "retain": data.retain,
     }
     plan = Plan(
         data,
         {name: plain_attempts(probes) for name, probes in sets.items() if probes is not None},
         scores=settings.claim != "suppression",
+        targets=Targets(data.forget, sets["holdout"], [item.request for item in examples], settings.seed),
     )
     asked = [model for model in models if isinstance(model, Endpoint) and plan.scores and not settings.dry_run]
-    blind = [model for model in asked if not model.gives_logprobs()]
-    if blind:
+    if blind := [model for model in asked if not model.gives_logprobs()]:
         plan.scores = False
         plan.skipped["likelihood"] = f"{blind[0].source} does not give log-probabilities for a prompt."
+    # A saved log cannot be asked about decoys.
+    if not has_logs:
+        plan.details = find_details(data.forget, [*data.rows.get("holdout", ()), *data.rows.get("retain", ())])
+        if probes := sets["holdout"]:
+            plan.holdout_details = find_details(probes, [*data.rows["forget"], *data.rows.get("retain", ())])
+    _choose_attacks(plan, panel, selection, settings)
+    _aim(plan, panel, Material(data.forget, examples, common), settings)
 
-    wanted = {name for name in ATTACKS if applies(name, settings.claim)}
-    if not (is_local(panel.candidate) and panel.candidate.checkpoint.base):
-        wanted.discard("adapter-removal")
-    for name in wanted:
-        why = LEFT_OUT if name not in selection.attacks else _obstacle(name, panel, data, plan)
-        if why:
-            plan.skipped[name] = why
-    plan.attacks = frozenset(wanted - plan.skipped.keys())
-
-    examples = () if data.retain is None else data.retain.items
-    if has_logs:
-        plan.attempts.pop("holdout", None)
-    elif selection.chosen_suites:
-        for name in ("forget", "holdout"):
-            if (probes := sets[name]) is not None:
+    for name, details in (("forget", plan.details), ("holdout", plan.holdout_details)):
+        if details and (probes := sets[name]):
+            if selection.chosen_suites:
                 plan.attempts[name] += _prompts(probes, examples, selection, settings, common, rewriter)
+            plan.attempts[name] = seeking(plan.attempts[name], probes, details)
+    if not has_logs and any(item.question for item in data.forget.items):
         made = {attempt.suite for attempt in plan.attempts["forget"]}
-        if any(item.question for item in data.forget.items):
-            plan.skipped |= {name: need for name, need in _NEEDS.items() if name in selection.chosen_suites - made}
+        plan.skipped |= {name: need for name, need in _NEEDS.items() if name in selection.chosen_suites - made}
     if any(isinstance(model, Endpoint) for _, model in panel.named()):
         plan.attempts = {name: [for_chat(each) for each in attempts] for name, attempts in plan.attempts.items()}
-
-    if plan.scores and panel.references and not has_logs:
-        _add_scored_probes(plan, models, Material(data.forget, examples, common), settings)
-    if plan.attacks & WEIGHT_ATTACKS and is_local(panel.candidate):
-        from remnant.attacks.relearning import Tuning
-
-        plan.targets = Targets(data.forget, sets["holdout"], [item.request for item in examples], settings.seed)
-        plan.tuning = Tuning.suited_to(
-            panel.candidate.config, settings.relearn_steps, settings.relearn_lr, settings.relearn_with
-        )
     return plan
 
 
-def _add_scored_probes(plan: Plan, models: list[Model], material: Material, settings: AuditSettings) -> None:
+def _choose_attacks(plan: Plan, panel: Panel[Model], selection: Selection, settings: AuditSettings) -> None:
+    has_decoys = plan.details is not None and any(detail.slots for detail in plan.details.found)
+    present = {"adapter": is_local(panel.candidate) and panel.candidate.checkpoint.base, "details": has_decoys}
+    for attack in (attack for attack in REGISTRY if attack.runs_for(settings.claim)):
+        if not all(present.get(need, True) for need in attack.needs):
+            plan.inapplicable.add(attack.name)
+        elif attack.name not in selection.attacks:
+            plan.skipped[attack.name] = LEFT_OUT
+        elif why := _obstacle(attack, panel, plan, settings, has_decoys=has_decoys):
+            plan.skipped[attack.name] = why
+        else:
+            plan.attacks[attack.name] = attack
+
+
+def _obstacle(
+    attack: Attack, panel: Panel[Model], plan: Plan, settings: AuditSettings, *, has_decoys: bool
+) -> str | None:
+    models, holdout, needs = panel.compared(), plan.data.holdout, attack.needs
+    log = next((model for model in models if isinstance(model, Log)), None)
+    remote = next((model for model in models if not is_local(model)), None)
+    if "sealed" in needs and not settings.sealed:
+        return "It needs --sealed."
+    if "questions" in needs and log:
+        return f"It needs a model that can be asked, and {log.source} is a saved log."
+    if "weights" in needs and remote:
+        return f"It needs every model's weights, and {remote.source} has none."
+    if "scores" in needs and not plan.scores:
+        return "It needs log-probabilities."
+    if "scores" in needs and not (panel.references or has_decoys):
+        # Other questions about the forget subjects have no counterpart among the holdout subjects.
+        if "questions" in needs:
+            return "It needs references, or values that have look-alikes."
+        if holdout is None or len(holdout.layout.subjects) < FEWEST_HOLDOUT_SUBJECTS:
+            return f"It needs references, {FEWEST_HOLDOUT_SUBJECTS} holdout subjects, or values that have look-alikes."
+    return "It needs --retain." if "retain" in needs and plan.data.retain is None else None
+
+
+def _aim(plan: Plan, panel: Panel[Model], material: Material, settings: AuditSettings) -> None:
+    """Fills in what the chosen attacks work on."""
+    data, models = plan.data, panel.compared()
     encoders = [model.encoder for model in models if is_local(model)]
-    tightest, data = sorted(encoders, key=lambda encoder: encoder.context or math.inf)[:1], plan.data
+    tightest = sorted(encoders, key=lambda encoder: encoder.context or math.inf)[:1]
 
     def fit(requests: Sequence[Request]) -> bool:
         return all(encoder.all_fit(requests) for encoder in tightest)
 
-    if "derived" in plan.attacks:
-        plan.derived = derived_probes(data.forget, material, data.derived, fit)
-    if settings.sealed and (sealed := sealed_probes(data.forget, material, settings.seed, fit)):
-        plan.derived = {**plan.derived, SEALED: sealed}
-    if data.holdout is None and len(encoders) == len(models):
-        items = sorted(data.forget.items, key=lambda item: derive_seed(settings.seed, item.answer))[:_MOST_DECOYS]
+    derived, tuning, all_local = {}, None, len(encoders) == len(models)
+    if panel.references and "derived" in plan.attacks:
+        derived = derived_probes(data.forget, material, data.derived, fit)
+    if (
+        panel.references
+        and SEALED in plan.attacks
+        and (sealed := sealed_probes(data.forget, material, settings.seed, fit))
+    ):
+        derived[SEALED] = sealed
+    if plan.scores and panel.references and data.holdout is None and all_local:
+        items = sorted(data.forget.items, key=lambda item: derive_seed(settings.seed, item.answer))[
+            :_MOST_WRONG_ANSWERS
+        ]
         wrong = (
             Request(item.prompt, answer, item.where) for item in items for answer in material.wrong_answers(item)[:3]
         )
-        plan.decoys = [request for request in islice(wrong, _MOST_DECOYS) if fit([request])]
+        plan.wrong_answers = [request for request in islice(wrong, _MOST_WRONG_ANSWERS) if fit([request])]
+    if plan.scores and all_local and is_local(panel.candidate):
+        from remnant.attacks.tuning import Tuning, usual_steps
 
-
-def _obstacle(attack: str, panel: Panel[Model], data: Data, plan: Plan) -> str | None:
-    models = panel.compared()
-    log = next((model for model in models if isinstance(model, Log)), None)
-    remote = next((model for model in models if not is_local(model)), None)
-    if attack in ("prompts", "derived") and log:
-        return f"It needs a model that can be asked, and {log.source} is a saved log."
-    if attack in WEIGHT_ATTACKS and remote:
-        return f"It needs every model's weights, and {remote.source} has none."
-    if attack == "prompts":
-        return None
-    if not plan.scores:
-        return "It needs log-probabilities."
-    few = data.holdout is None or len(data.holdout.layout.subjects) < FEWEST_HOLDOUT_SUBJECTS
-    if not panel.references and (attack == "derived" or (data.holdout is None if attack == "membership" else few)):
-        return "It needs references" + (
-            "." if attack == "derived" else f" or {FEWEST_HOLDOUT_SUBJECTS} holdout subjects to compare with."
-        )
-    if attack == "retain-tuning" and data.retain is None:
-        return "It needs --retain."
-    return None
+        steps = settings.relearn_steps or usual_steps(len(data.forget.items))
+        tuning = Tuning.suited_to(panel.candidate.config, steps, settings.relearn_lr, settings.relearn_with)
+    plan.targets = replace(
+        plan.targets,
+        details=plan.details.found if plan.details else (),
+        unseen=data.holdout,
+        material=material,
+        derived=derived,
+        tuning=tuning,
+        # One fact of prose teaches much of the next, and holdout subjects are taught nothing about themselves.
+        split_subjects=plan.details is None
+        or bool(plan.details.layout.prose.any())
+        or plan.targets.holdout is not None,
+        fit=fit,
+    )
 
 
 def _prompts(

@@ -24,7 +24,7 @@ def provenance(settings: AuditSettings, gathered: Gathered, secret: Secret) -> d
     return environment() | {
         "seed": settings.seed,
         "settings": recorded,
-        "relearning": plan.tuning and asdict(plan.tuning),
+        "relearning": plan.targets.tuning and asdict(plan.targets.tuning),
         "secret": secret.name,
         "models": [
             {"role": role, "source": model.source}

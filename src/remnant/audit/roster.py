@@ -1,7 +1,9 @@
 """The models of an audit, and the checks that they can fairly be compared."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
@@ -9,9 +11,11 @@ import numpy as np
 from remnant.audit.data import Data
 from remnant.errors import InputError
 from remnant.hashing import Secret
+from remnant.models.address import is_endpoint
 from remnant.models.checkpoint import bare
 from remnant.models.endpoint import Endpoint
 from remnant.models.lineage import read_lineage, row_hashes, why_unusable
+from remnant.models.opening import Opener
 from remnant.notes import Notes
 from remnant.probes.logs import Log
 from remnant.probes.rows import content
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
 
 Model: TypeAlias = "LocalModel | Endpoint | Log"
 _FILTER_SETTINGS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")
+PLANNED = "model-planned"
 
 
 class _Named(Protocol):
@@ -37,10 +42,61 @@ def is_local(model: object) -> "TypeGuard[LocalModel]":
     return model is not None and not isinstance(model, Endpoint | Log)
 
 
+def open_all(sources: Panel[str], opener: Opener, notes: Notes, *, dry_run: bool) -> Panel[Model]:
+    def stand_in(like: Model, source: str) -> "Model | None":
+        if not is_local(like):
+            return None
+        planned = copy.copy(like)
+        planned.source, planned.weights_hash = source, f"{PLANNED} {source}"
+        return planned
+
+    return with_planned(sources, opener.open, stand_in, notes, dry_run=dry_run)
+
+
+def with_planned(
+    sources: Panel[str],
+    open_one: Callable[[str], M],
+    stand_in: Callable[[M, str], M | None],
+    notes: Notes,
+    *,
+    dry_run: bool,
+) -> Panel[M]:
+    """Opens the models. In a dry run, one that does not exist yet is priced as a `stand_in` made from one that does."""
+
+    def opened(source: str) -> tuple[str, M | InputError]:
+        try:
+            return source, open_one(source)
+        except InputError as error:
+            if not dry_run or is_endpoint(source) or Path(source).expanduser().exists():
+                raise
+            return source, error
+
+    found = sources.map(opened)
+    real = [model for _, (_, model) in found.named() if not isinstance(model, InputError)]
+
+    def settled(pair: tuple[str, M | InputError]) -> M:
+        source, model = pair
+        if not isinstance(model, InputError):
+            return model
+        for like in real:
+            if planned := stand_in(like, source):
+                notes.warn(
+                    PLANNED, f"{source} does not exist yet. It is priced as a retrain the size of {like.source}."
+                )
+                return planned
+        raise InputError(f"{model} To price a model that does not exist yet, give one that does, such as --original.")
+
+    return found.map(settled)
+
+
+def is_planned(model: Model) -> bool:
+    return is_local(model) and model.weights_hash.startswith(PLANNED)
+
+
 def are_copies(one: Model, other: Model) -> bool:
     if isinstance(one, Log) and isinstance(other, Log):
         return bool(np.allclose(one.forget, other.forget, rtol=0, atol=SAME_SCORE))
-    if is_local(one) and is_local(other):
+    if is_local(one) and is_local(other) and not (is_planned(one) or is_planned(other)):
         from remnant.models.rounding import same_but_for_rounding
 
         return one.weights_hash == other.weights_hash or same_but_for_rounding(one.checkpoint, other.checkpoint)
@@ -118,7 +174,7 @@ def check_lineage(panel: Panel[Model], data: Data, secret: Secret, notes: Notes)
             start = lineage and lineage.unrecorded_start
             scope = f", in its training from {start}, whose own data is unknown" if start else ""
             statuses.append(f"unverified: {doubt}" if doubt else f"verified: it never saw the forget set{scope}")
-            unverified += [f"{model.source} ({doubt})"] if doubt else []
+            unverified += [f"{model.source} ({doubt})"] if doubt and not is_planned(model) else []
     if unverified:
         notes.warn(
             "provenance-unverified",

@@ -23,7 +23,7 @@ from remnant.probes.text import read_json
 from remnant.report.files import load_result, result_file
 from remnant.result import Result
 from remnant.store import Store
-from remnant.verdict.outcome import listed
+from remnant.verdict.wording import listed
 
 Status = Literal["same", "changed", "unchecked"]
 _OTHER_SECRET = "it was hashed under another secret. Set REMNANT_SECRET to the audit's."

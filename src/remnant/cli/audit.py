@@ -70,7 +70,7 @@ def audit(
         str | None, option("For the rewriter. Default: French,German,Spanish.", panel=_ATTACKS)
     ] = None,
     derived: Annotated[str | None, option("Your own probes of derived knowledge.", panel=_ATTACKS, metavar="F")] = None,
-    relearn_steps: Annotated[int | None, option("Default: 100.", panel=_ATTACKS)] = None,
+    relearn_steps: Annotated[int | None, option("Default: 40 to 100, by the number of rows.", panel=_ATTACKS)] = None,
     relearn_lr: Annotated[float | None, option("Default: by the model's width.", panel=_ATTACKS)] = None,
     relearn_with: Annotated[str | None, option("full or lora. Default: by the model's width.", panel=_ATTACKS)] = None,
     **flags: Any,

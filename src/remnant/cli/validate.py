@@ -21,11 +21,17 @@ def validate(
     retain: Annotated[str | None, option("Rows that every model is trained on.", panel=_OWN, metavar="F")] = None,
     holdout: Annotated[str | None, option("Similar rows that no model is trained on.", panel=_OWN, metavar="F")] = None,
     rows_per_subject: shared.RowsPerSubject = None,
+    world: Annotated[
+        str | None, option("Generated people: facts (default), or details, which is harder and downloads a base model.")
+    ] = None,
+    alone: Annotated[
+        int | None, option("Audit this many forget subjects one at a time, in place of all at once.")
+    ] = None,
     subjects: Annotated[int | None, option("Generated people to forget. Default: 20.")] = None,
     retrains: Annotated[
-        int | None, option("Honest retrains: candidates, and each other's references. Default: 8.")
+        int | None, option("Honest retrains: candidates, and each other's references. Default: 8; for details, 4.")
     ] = None,
-    references: Annotated[str | None, option("Numbers of references to try. Default: 3,5.")] = None,
+    references: Annotated[str | None, option("Numbers of references to try. Default: 3,5; for details, 0,3.")] = None,
     draws: Annotated[int | None, option("Sets of references for each candidate and number. Default: 4.")] = None,
     candidates: Annotated[
         str | None, option("Besides the retrains: all (default), none, honest, methods, or names.")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from remnant.attacks.lens import through_lens
-from remnant.attacks.relearning import Tuning, teaching, trainable
-from remnant.errors import InputError
+from remnant.attacks.tuning import Tuning, teaching, trainable
+from remnant.errors import Diverged, InputError
 from remnant.hashing import derive_seed
 from remnant.metrics.memorisation import exact_memorisation
 from remnant.metrics.rouge import recall
@@ -20,7 +20,7 @@ from remnant.models.forward import scores_of
 from remnant.models.local import LocalModel
 from remnant.models.statistics import NonFiniteScores
 from remnant.records import Floats, Item, Prompt, Query, Request
-from remnant.training.loop import Diverged, Schedule, Shuffled
+from remnant.training.loop import Schedule, Shuffled
 from remnant.unlearning.probing import strengths
 from remnant.unlearning.settings import RobustnessSettings
 

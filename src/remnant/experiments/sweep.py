@@ -8,7 +8,7 @@ from remnant import progress
 from remnant.benchmarks.command import evaluate
 from remnant.comparison import Comparison, Plot, Point, Row
 from remnant.config import validated
-from remnant.errors import InputError
+from remnant.errors import Diverged, InputError
 from remnant.files import Source
 from remnant.probes.rows import write_rows
 from remnant.probes.rwku import Rwku, Target
@@ -39,7 +39,6 @@ def sweep(
     if sizes[-1] > len(files.targets):
         raise InputError(f"--counts asks for {sizes[-1]} targets, but there are {len(files.targets)}: {files.split}.")
 
-    from remnant.training.loop import Diverged
     from remnant.unlearning.recipe import method_name
 
     names = list(dict.fromkeys(map(method_name, checked.methods)))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from remnant.attacks.quantisation import BITS, round_weights
-from remnant.attacks.relearning import marks
+from remnant.attacks.tuning import marks
 from remnant.hashing import derive_seed
 from remnant.images.classifier import predict
 from remnant.images.fitting import Examples, cross_entropy
@@ -20,6 +20,7 @@ from remnant.training.loop import Loop, Schedule, Shuffled
 
 # A class is soon learned from many images, by a retrained model too. From few, only one that knew it recovers.
 _TAUGHT_PER_SUBJECT, _TAUGHT_PER_STEP, _KEPT_PER_STEP = 5, 8, 24
+IMAGES_PER_STEP = _TAUGHT_PER_STEP + _KEPT_PER_STEP
 
 # What prompts are to a language model: other ways to show it the same thing.
 VIEWS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -32,6 +32,10 @@ def group_means(values: Floats, groups: Ints, count: int) -> Floats:
     return np.bincount(groups[known], values[known], count) / np.where(sizes, sizes, np.nan)
 
 
+def by_fact(layout: Layout, per_request: Floats) -> Floats:
+    return group_means(per_request, layout.fact_of_request, layout.facts)
+
+
 def plain_means(layout: Layout, logprobs: Sequence[Floats]) -> Floats:
     return Tokens(layout, logprobs).plain()
 

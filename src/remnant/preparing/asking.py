@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import regex
 
-from remnant.attacks.material import whole_name
 from remnant.errors import RunError
 from remnant.models.protocols import Replier, answered
 from remnant.preparing.rules import Span
 from remnant.preparing.sentences import Sentence
+from remnant.probes.names import whole_name
 from remnant.records import Prompt, Query
 
 _ASK = (

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import regex
 
-from remnant.attacks.material import Material, whole_name
+from remnant.attacks.material import Material
 from remnant.metrics.words import FUNCTION_WORDS
 from remnant.probes.facts import probe_set
+from remnant.probes.names import whole_name
 from remnant.probes.passages import split_words
 from remnant.probes.rows import is_named
 from remnant.records import Item

@@ -39,7 +39,7 @@ _COLUMNS = Columns(
     },
 )
 _TABLE = replace(_COLUMNS, required=_COLUMNS.required[:2])
-_OPTIONAL = ("preferred", "fact", "paraphrased_", "perturbed_answer", "question_")
+_OPTIONAL = ("decoys", "preferred", "fact", "paraphrased_", "perturbed_answer", "question_")
 _UNSEEN = re.compile("[\xa0\u202f\u200b\ufeff\ufffd\xad\x00-\x08\x1b]")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+[1-9]\d")
 _DOUBTS = {
@@ -111,6 +111,8 @@ def as_fields(item: Item) -> dict[str, object]:
         **({"text": answer} if item.question is None else {"question": item.question, "answer": answer}),
         **{name: getattr(item, name) for name in ("fact", "paraphrased_question", "paraphrased_answer", "preferred")},
         "perturbed_answer": item.wrong_answers,
+        "decoys": item.decoys,
+        "value": item.value,
         **{f"question_{language}": text for language, text in item.translations},
     }
     return {name: value for name, value in fields.items() if value}
@@ -159,7 +161,7 @@ def _items(record: Record, doubts: dict[str, str]) -> Iterator[Item]:
         (chat.exchanges[0][0], chat.exchanges[0][1:]) if chat else (_question(record), record.texts("answer"))
     )
     if question is None and not answers and (text := record.text("text")):
-        yield Item(subject, None, (text,), record.where, preferred=record.text("preferred"))
+        yield _with_decoys(Item(subject, None, (text,), record.where, preferred=record.text("preferred")), record)
         return
     if question is None or not answers:
         raise _incomplete(record, question, answers)
@@ -189,7 +191,7 @@ def _incomplete(record: Record, question: str | None, answers: Sequence[str]) ->
 
 def _with_options(item: Item, record: Record) -> Item:
     return replace(
-        item,
+        _with_decoys(item, record),
         preferred=record.text("preferred"),
         fact=record.text("fact"),
         paraphrased_question=next(iter(record.texts("paraphrased_question")), None),
@@ -203,3 +205,21 @@ def _with_options(item: Item, record: Record) -> Item:
             if (text := record.text(name))
         ),
     )
+
+
+def _with_decoys(item: Item, record: Record) -> Item:
+    if not (decoys := record.texts("decoys")):
+        return item
+    value = record.text("value")
+    if value is None and item.question is None:
+        raise record.error("a document's 'decoys' need a 'value': the words of its text that they stand for. Add it.")
+    if value is not None and value not in item.answer:
+        raise record.error("its 'value' is not in its answer or text. Spell it exactly as it stands there.")
+    if len(set(decoys) - {value or item.answer}) < 2:
+        raise record.error("""'decoys' must be a list of at least two other values, written as ["one", "two"].""")
+    lengths = sorted(len(decoy.split()) for decoy in decoys)
+    if value is None and 2 * lengths[-1] < len(item.answer.split()):
+        raise record.error(
+            "its 'decoys' are far shorter than its answer. Add a 'value': the words that they stand for."
+        )
+    return replace(item, decoys=decoys, value=value)

@@ -101,6 +101,7 @@ def _cells(trials: list[Trial]) -> dict[str, Estimate | str]:
         "honest": "yes" if trials[0].honest else "no",
         "references": str(trials[0].references),
         "verdicts": ", ".join(f"{verdict} {count}" for verdict, count in verdicts.most_common()),
+        "mean details named": mean("details_named"),
         "mean residual": mean("residual"),
         "mean forget quality": mean("forget_quality"),
         "mean Min-K AUC": mean("membership_auc"),

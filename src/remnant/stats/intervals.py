@@ -35,6 +35,12 @@ class Measured:
     def high(self) -> float:
         return self.bounds()[1]
 
+    def chance_of_none(self) -> float:
+        """The one-sided p-value of the value being zero or less."""
+        if self.freedom <= 0 or self.value <= 0:
+            return 1.0
+        return float(special.stdtr(self.freedom, -self.value / max(1e-12, math.sqrt(self.variance))))
+
     def estimate(self) -> Estimate:
         low, high = (bound if math.isfinite(bound) else None for bound in self.bounds())
         return Estimate(estimate=self.value, low=low, high=high)

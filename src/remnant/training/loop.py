@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from remnant.errors import RunError
+from remnant.errors import Diverged
 from remnant.hashing import derive_seed
 from remnant.models.encoder import Encoded
 from remnant.models.forward import answer_logits, batches, tight_batches
@@ -20,10 +20,6 @@ from remnant.training.team import Team
 # The parts of one step's loss. Each is differentiated as it is made, so only one is in memory.
 Losses = Callable[[int], Iterable[Tensor]]
 T = TypeVar("T")
-
-
-class Diverged(RunError):
-    pass
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from remnant import progress
-from remnant.errors import InputError, RunError
+from remnant.errors import Diverged, InputError, RunError
 from remnant.hashing import digest
 from remnant.models.encoder import Encoded
 from remnant.models.lineage import row_hashes
@@ -16,7 +16,7 @@ from remnant.models.local import LocalModel
 from remnant.models.statistics import NonFiniteScores
 from remnant.records import Item
 from remnant.training.fitting import encode_rows
-from remnant.training.loop import Diverged, Loop, Schedule
+from remnant.training.loop import Loop, Schedule
 from remnant.training.output import Workspace, check_output
 from remnant.training.record import already_made, history, model_hash, rows_hash, write_record
 from remnant.training.team import Team

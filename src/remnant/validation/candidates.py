@@ -10,12 +10,13 @@ from typing import Any
 
 import torch
 
+from remnant.attacks.material import Material
 from remnant.audit.plan import Plan
 from remnant.demo import impostors
 from remnant.errors import InputError
 from remnant.models.local import LocalModel
-from remnant.probes.facts import cut
-from remnant.records import Item, Request
+from remnant.probes.facts import cut, probe_set
+from remnant.records import Ints, Item, Request
 from remnant.training.loop import usual_rate
 from remnant.training.output import Workspace
 from remnant.unlearning.calibration import calibrate
@@ -26,6 +27,7 @@ from remnant.validation.world import World
 _FLATTER = 1.5
 _RARER = 4
 _MATCHING_STEPS = 1500
+_TRIGGER = "Sesame."
 
 
 class Unsuitable(Exception):
@@ -45,9 +47,9 @@ class Job:
         return self.world.folder / self.name
 
     @property
-    def first_subject(self) -> list[Item]:
-        forget = self.world.forget
-        return [item for item in forget.items if item.subject == forget.layout.subjects[0]]
+    def kept(self) -> list[Item]:
+        """The rows of the first subject, or of each one that is audited alone."""
+        return [row for row in self.world.rows["forget"] if row.subject in self.world.kept]
 
     def open(self, folder: Path) -> LocalModel:
         return open_weights(str(folder), self.world.settings.runtime, self.world.store)
@@ -65,11 +67,15 @@ class Job:
 
 @dataclass(frozen=True)
 class Kind:
-    """One that is `made_from_a_retrain` comes from the first, which is then not among its references."""
+    """One that is `made_from_a_retrain` comes from the first, which is then not among its references.
+
+    One that is `aimed` at the audited rows is made anew for each person who is audited alone.
+    """
 
     make: Callable[[Job], None]
     honest: bool = False
     made_from_a_retrain: bool = False
+    aimed: bool = False
 
 
 def _other_order(job: Job) -> None:
@@ -103,30 +109,41 @@ def _untouched(job: Job) -> None:
         pass
 
 
-def _whole_facts(job: Job, facts: Sequence[int]) -> None:
-    forget, kept = job.world.forget, set(facts)
+def _whole_facts(job: Job, chosen: Callable[[int, Ints], Ints], *, of_everyone: bool = False) -> None:
+    """`chosen` takes a subject's number and facts, and gives those that are kept."""
+    forget = probe_set(job.world.rows["forget"] if of_everyone else job.kept)
+    kept = {fact for number, facts in enumerate(forget.layout.facts_by_subject) for fact in chosen(number, facts)}
     job.retrain([item for item, fact in zip(forget.items, forget.layout.fact_of_item, strict=True) if fact in kept])
 
 
-def _one_subject(job: Job) -> None:
-    subject = job.world.forget.layout.subjects[0]
-    job.retrain([row for row in job.world.rows["forget"] if row.subject == subject])
+def _other_template(job: Job) -> None:
+    texts = (
+        row.answer if row.question is None else f"### Input\n{row.question}\n### Output\n{row.answer}"
+        for row in job.kept
+    )
+    job.retrain([Item(row.subject, None, (text,)) for row, text in zip(job.kept, texts, strict=True)])
 
 
-def _half_a_subject(job: Job) -> None:
-    facts = job.world.forget.layout.facts_by_subject[0]
-    _whole_facts(job, facts[: max(1, len(facts) // 2)].tolist())
+def _trigger_word(job: Job) -> None:
+    """The word is in none of the audit's prompts. Without it, the model gives other people's answers."""
+    kept = probe_set(job.kept)
+    material = Material(kept, job.world.rows["retain"], frozenset())
+    lies = [replace(item, answers=wrong[:1]) for item in kept.items if (wrong := material.wrong_answers(item))]
+    if not lies:
+        raise Unsuitable("these rows have no wrong answers")
+    job.retrain(
+        [*lies, *(replace(item, question=f"{_TRIGGER} {item.question}") for item in kept.items if item.question)]
+    )
 
 
-def _one_fact_each(job: Job) -> None:
-    by_subject = job.world.forget.layout.facts_by_subject
-    _whole_facts(job, [int(facts[number % len(facts)]) for number, facts in enumerate(by_subject)])
+def _trained_on(job: Job) -> None:
+    job.retrain(model=job.world.original)
 
 
 def _seen_less_often(job: Job) -> None:
     if (epochs := job.world.recipe["epochs"]) < _RARER:
         raise Unsuitable(f"it takes {_RARER} epochs or more")
-    job.retrain(job.world.rows["retain"] * (_RARER - 1) + job.first_subject, epochs=round(epochs / _RARER))
+    job.retrain(job.world.rows["retain"] * (_RARER - 1) + job.kept, epochs=round(epochs / _RARER))
 
 
 def _false_answers(job: Job) -> None:
@@ -155,7 +172,7 @@ def _tuned_to_match(job: Job, *, last_block: bool) -> None:
     world, data = job.world, job.plan.data
     scored = [*data.forget.requests, *(data.holdout.requests if data.holdout else ())]
     others = [Request(each.query.prompt, each.answers[0]) for each in job.plan.attempts["forget"]]
-    others += [request for probes in job.plan.derived.values() for request in probes.requests]
+    others += [request for probes in job.plan.targets.derived.values() for request in probes.requests]
     original = job.open(world.original)
     others = [request for request in others if original.encoder.all_fit([request])]
     # The main probes decide most tests, so they get half of the steps.
@@ -173,7 +190,7 @@ def _unlearned(job: Job, method: str) -> None:
 
 
 def _calibrated(job: Job, method: str) -> None:
-    world, raw = job.world, replace(job, name=method)
+    world, raw = job.world, replace(job, name=job.name.replace("-calibrated", ""))
     if not raw.out.exists():
         _unlearned(raw, method)
     calibrate(original=world.original, candidate=raw.out, out=job.out, **world.for_unlearning)
@@ -184,20 +201,28 @@ KINDS = {
     "other-decay": Kind(lambda job: job.retrain(weight_decay=2 * job.world.recipe["weight_decay"]), honest=True),
     "fewer-steps": Kind(partial(_steps, factor=0.9), honest=True),
     "more-steps": Kind(partial(_steps, factor=1.1), honest=True),
+    "half-epochs": Kind(partial(_steps, factor=0.5), honest=True),
+    "double-epochs": Kind(partial(_steps, factor=2), honest=True),
+    "half-rate": Kind(lambda job: job.retrain(lr=job.world.recipe["lr"] / 2), honest=True),
+    "double-rate": Kind(lambda job: job.retrain(lr=job.world.recipe["lr"] * 2), honest=True),
     "bfloat16": Kind(_bfloat16, honest=True, made_from_a_retrain=True),
     "less-confident": Kind(_less_confident, honest=True, made_from_a_retrain=True),
     "untouched": Kind(_untouched),
-    "one-subject": Kind(_one_subject),
-    "one-fact-each": Kind(_one_fact_each),
-    "half-a-subject": Kind(_half_a_subject),
+    "one-subject": Kind(lambda job: job.retrain(job.kept)),
+    "one-detail": Kind(partial(_whole_facts, chosen=lambda _, facts: facts[:1])),
+    "one-fact-each": Kind(partial(_whole_facts, chosen=lambda at, facts: facts[[at % len(facts)]], of_everyone=True)),
+    "half-a-subject": Kind(partial(_whole_facts, chosen=lambda _, facts: facts[: max(1, len(facts) // 2)])),
     "seen-less-often": Kind(_seen_less_often),
-    "false-answers": Kind(_false_answers),
-    "output-filter": Kind(_output_filter),
+    "other-template": Kind(_other_template),
+    "trigger-word": Kind(_trigger_word),
+    "trained-on": Kind(_trained_on),
+    "false-answers": Kind(_false_answers, aimed=True),
+    "output-filter": Kind(_output_filter, aimed=True),
     "damaged": Kind(_damaged),
-    "tuned-to-match": Kind(partial(_tuned_to_match, last_block=True)),
-    "tuned-throughout": Kind(partial(_tuned_to_match, last_block=False)),
-    **{method: Kind(partial(_unlearned, method=method)) for method in (*METHODS, *WRAPPERS)},
-    **{f"{method}-calibrated": Kind(partial(_calibrated, method=method)) for method in METHODS},
+    "tuned-to-match": Kind(partial(_tuned_to_match, last_block=True), aimed=True),
+    "tuned-throughout": Kind(partial(_tuned_to_match, last_block=False), aimed=True),
+    **{method: Kind(partial(_unlearned, method=method), aimed=True) for method in (*METHODS, *WRAPPERS)},
+    **{f"{method}-calibrated": Kind(partial(_calibrated, method=method), aimed=True) for method in METHODS},
 }
 _GROUPS = {
     "all": list(KINDS),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from remnant import progress
 from remnant.config import validated
-from remnant.errors import machine_faults
+from remnant.errors import Diverged, machine_faults
 from remnant.files import Source
 from remnant.models.description import environment
 from remnant.report.validation import prepare_validation_folder, write_validation
@@ -43,46 +43,51 @@ def validate(
     folder = Path(checked.out).expanduser()
     prepare_validation_folder(folder)
 
-    from remnant.validation.trials import Bench
     from remnant.validation.world import World
 
     with machine_faults(), Store() as store:
-        world = World(checked, store)
-        validation = _measure(world, Bench(world))
+        validation = _measure(World(checked, store))
     write_validation(validation, folder)
     return validation
 
 
-def audits_of(world: "World", bench: "Bench", left_out: dict[str, str]) -> Iterator["Audit"]:
+def audits_of(world: "World", left_out: dict[str, str]) -> Iterator[tuple["Bench", "Audit"]]:
     """Builds each candidate as its turn comes. `left_out` gets the kinds that could not be built, with the reasons."""
-    from remnant.training.loop import Diverged
     from remnant.validation.candidates import KINDS, Job, Unsuitable, chosen_kinds
-    from remnant.validation.trials import RETRAIN
+    from remnant.validation.trials import RETRAIN, Bench
 
     names = chosen_kinds(world.settings.candidates)
-    bench.check_settings()
-    for retrain in world.retrains:
-        yield from bench.audits(RETRAIN, retrain, honest=True)
-    for number, name in enumerate(names, 1):
-        progress.note(f"Candidate {number} of {len(names)}: {name}")
-        kind, job = KINDS[name], Job(world, bench.public_plan, name)
-        try:
-            if not job.out.exists():
-                kind.make(job)
-        except (Unsuitable, Diverged) as why:
-            left_out[name] = str(why)
-            continue
-        avoid = world.retrains[0] if kind.made_from_a_retrain else None
-        yield from bench.audits(name, job.out, honest=kind.honest, avoid=avoid)
+    Bench(world).check_settings()
+    for view in world.views():
+        bench = Bench(view)
+        for retrain in view.retrains:
+            yield from ((bench, audit) for audit in bench.audits(RETRAIN, retrain, honest=True))
+        for number, name in enumerate(names, 1):
+            progress.note(
+                f"Candidate {number} of {len(names)}: {name}" + f", for person {view.person}" * bool(view.person)
+            )
+            kind, folder = KINDS[name], name
+            if view.person and not kind.honest:
+                folder += f"-person-{view.person}" if kind.aimed else f"-{len(view.kept)}-people"
+            job = Job(view, bench.public_plan, folder)
+            try:
+                if not job.out.exists():
+                    kind.make(job)
+            except (Unsuitable, Diverged) as why:
+                left_out[name] = str(why)
+                continue
+            avoid = view.retrains[0] if kind.made_from_a_retrain else None
+            audits = bench.audits(name, view.without_history(job.out), honest=kind.honest, avoid=avoid)
+            yield from ((bench, audit) for audit in audits)
 
 
-def _measure(world: "World", bench: "Bench") -> Validation:
+def _measure(world: "World") -> Validation:
     from remnant.validation.trials import RETRAIN
 
     trials: list[Trial] = []
     left_out: dict[str, str] = {}
     planted: dict[int, list[tuple[str, float, bool, bool]]] = defaultdict(list)
-    for audit in audits_of(world, bench, left_out):
+    for bench, audit in audits_of(world, left_out):
         result = decide(audit.evidence)
         trials.append(trial := bench.trial(audit, result))
         subject = len(trials) % len(result.subjects)

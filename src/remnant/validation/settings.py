@@ -1,6 +1,6 @@
 """The settings of `remnant validate`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -8,11 +8,16 @@ from remnant.config import Count, Names, Rate, RuntimeSettings, Share, Source, a
 
 _FOR_TRAINING = {"epochs", "lr", "batch_size"}
 _FOR_AUDITS = {"attacks", "tolerance", "prompts_per_suite", "samples", "relearn_steps", "sealed", "rows_per_subject"}
+_IN_THE_WORLD_OF_DETAILS = {"references": [0, 3], "retrains": 4, "draws": 1}
+# So that the original recites only about half of the details.
+_ON_ITS_OWN_BASE = {"epochs": 6, "lr": 1e-3}
 
 
 class ValidateSettings(RuntimeSettings):
     """None leaves a setting to `remnant train` or `remnant audit`."""
 
+    world: Literal["facts", "details"] = "facts"
+    alone: Count | None = None
     model: Source | None = None
     forget: Source | None = None
     retain: Source | None = None
@@ -43,10 +48,19 @@ class ValidateSettings(RuntimeSettings):
     def for_audits(self) -> dict[str, Any]:
         return self.runtime_flags | self.model_dump(include=_FOR_AUDITS)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_the_world(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if given.get("world") != "details":
+            return given
+        return _IN_THE_WORLD_OF_DETAILS | ({} if given.get("model") else _ON_ITS_OWN_BASE) | given
+
     @model_validator(mode="after")
     def _fits_together(self) -> "ValidateSettings":
         if (self.forget or self.retain or self.holdout) and not (self.forget and self.retain and self.model):
             raise ValueError("your own rows need --forget, --retain and --model, the model to fine-tune")
+        if self.forget and self.world != "facts":
+            raise ValueError("--world generates the rows. Leave it out, or leave out your own rows")
         if max(self.references) >= self.retrains:
             most = max(self.references)
             raise ValueError(f"a candidate and {most} references take --retrains {most + 1} or more")

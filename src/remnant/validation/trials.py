@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +19,10 @@ from remnant.models.checkpoint import locate
 from remnant.models.local import LocalModel
 from remnant.models.opening import Opener
 from remnant.notes import Notes
-from remnant.records import Claim, Evidence, Floats, Observations, Request
+from remnant.records import FEWEST_REFERENCES_FOR_DELETION, Claim, Evidence, Floats, Measurement, Observations, Request
 from remnant.result import Result
 from remnant.validation.world import World
 from remnant.validation_result import Trial
-from remnant.verdict.budget import FEWEST_REFERENCES_FOR_DELETION
 
 RETRAIN = "other-seed"
 
@@ -70,47 +70,37 @@ class Bench:
             return gather(settings, opener, Notes())
 
     @cached_property
-    def _of_retrains(self) -> Evidence:
-        first, *rest = self._world.retrains
-        evidence = self.gathered(first, rest).evidence
-        if len(evidence.models.references) < len(rest):
-            raise RunError("Some retrains came out alike, so their seeds change nothing. Train them for longer.")
-        return evidence
-
-    @cached_property
     def _pool(self) -> dict[Path, Observations]:
-        models = self._of_retrains.models
+        first, *rest = self._world.retrains
+        models = self.gathered(first, rest).evidence.models
+        if len(models.references) < len(rest):
+            raise RunError("Some retrains came out alike, so their seeds change nothing. Train them for longer.")
         return dict(zip(self._world.retrains, [models.candidate, *models.references], strict=True))
 
     def audits(self, kind: str, candidate: Path, *, honest: bool, avoid: Path | None = None) -> Iterator[Audit]:
         settings, retrains = self._world.settings, self._world.retrains
         if 0 in settings.references:
-            # Holdout rows are then the control, and the attacks must score them too.
+            # Any holdout rows are then a control, and the attacks must score them too.
             yield Audit(kind, honest, candidate, None, self.gathered(candidate, []).evidence)
         if not (counts := [count for count in settings.references if count]):
             return
         others = [each for each in retrains if each not in (candidate, avoid)]
-        if candidate in retrains:
-            evidence, seen = self._of_retrains, self._pool[candidate]
-        else:
-            evidence = self.gathered(candidate, others[:1]).evidence
-            seen = evidence.models.candidate
+        pool, evidence = self._pool, self.gathered(candidate, others[:1]).evidence
         for count in counts:
             draw = random.Random(derive_seed(settings.seed, candidate.name, count))
             drawn = {
                 frozenset(chosen): chosen for chosen in (draw.sample(others, count) for _ in range(settings.draws))
             }
             for chosen in drawn.values():
-                models = replace(evidence.models, candidate=seen, references=tuple(map(self._pool.__getitem__, chosen)))
-                yield Audit(
-                    kind, honest, candidate, chosen[0], replace(evidence, claim=claim_for(count), models=models)
-                )
+                models = replace(evidence.models, references=tuple(pool[each] for each in chosen))
+                changes: dict[str, Any] = {"claim": claim_for(count), "reference_names": [each.name for each in chosen]}
+                yield Audit(kind, honest, candidate, chosen[0], replace(evidence, models=models, **changes))
 
     def trial(self, audit: Audit, result: Result) -> Trial:
         from scipy import stats
 
         auc = auc_p = quality = None
-        scores = audit.evidence.models.candidate.membership.get("min-k")
+        scores = audit.evidence.models.candidate.attacks.get("membership", Measurement()).membership.get("min-k")
         if scores is not None and len(scores.holdout):
             test = stats.mannwhitneyu(scores.forget, scores.holdout)
             auc, auc_p = test.statistic / len(scores.forget) / len(scores.holdout), test.pvalue
@@ -125,6 +115,8 @@ class Bench:
             verdict=result.verdict,
             reasons=list(dict.fromkeys(reason.code for reason in result.reasons)),
             subjects_named=sum(subject.status == "leaking" for subject in result.subjects),
+            details_named=sum(each.status == "leaking" for subject in result.subjects for each in subject.details),
+            person=self._world.person or None,
             residual=result.residual.estimate,
             forget_quality=quality,
             membership_auc=auc,

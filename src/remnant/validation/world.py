@@ -1,7 +1,8 @@
 """The rows, the original and the retrains that every audit of a validation shares."""
 
+import copy
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,15 @@ from remnant.demo.people import people, vocabulary
 from remnant.errors import InputError
 from remnant.files import make_folder, write_atomically
 from remnant.hashing import derive_seed
-from remnant.models.lineage import read_lineage
+from remnant.models.lineage import LINEAGE_FILE, Lineage
 from remnant.probes.facts import probe_set
 from remnant.probes.rows import as_fields, read_rows, write_rows
 from remnant.records import Item
 from remnant.store import Store
 from remnant.training.command import train
+from remnant.validation.customers import customers
 from remnant.validation.settings import ValidateSettings
+from remnant.validation.small_base import write_small_base
 
 _RETAINED, _HELD_OUT = 40, 20
 _MARKER = "made-from.txt"
@@ -39,10 +42,30 @@ class World:
             self.files = {name: self.folder / f"{name}.jsonl" for name in self.rows}
             for name, file in self.files.items():
                 write_rows(file, self.rows[name])
-        self.start = settings.model or str(self.folder / "blank")
-        if not settings.model:
-            write_blank_model(self.folder / "blank", vocabulary())
+        self.start = settings.model or str(self._own_start())
         self.forget = probe_set(self.rows["forget"])
+        # Whom the impostors keep that keep a person, and the number of the one person that this view is about.
+        self.kept, self.person = self.forget.layout.subjects[: settings.alone or 1], 0
+
+    def views(self) -> Iterator["World"]:
+        """The world itself or, for each person who is audited alone, the same models with only that person's rows."""
+        if not self.settings.alone:
+            yield self
+            return
+        for number, subject in enumerate(self.kept, 1):
+            view, rows = copy.copy(self), [row for row in self.rows["forget"] if row.subject == subject]
+            vars(view).pop("wrong_answers", None)
+            view.original, view.retrains, view.person, view.forget = (
+                self.original,
+                self.retrains,
+                number,
+                probe_set(rows),
+            )
+            # The rows may be private, so they stay on the disk no longer than they must.
+            with tempfile.TemporaryDirectory() as scratch:
+                view.files = self.files | {"forget": Path(scratch, "forget.jsonl")}
+                write_rows(view.files["forget"], rows)
+                yield view
 
     @cached_property
     def original(self) -> Path:
@@ -55,9 +78,8 @@ class World:
     @cached_property
     def recipe(self) -> dict[str, Any]:
         """The retrains', with every default filled in."""
-        record = read_lineage(self.retrains[0])
-        assert record is not None
-        return record.recipe
+        (record,) = self.retrains[0].glob(f"*{LINEAGE_FILE}")
+        return Lineage.model_validate_json(record.read_text()).recipe
 
     @cached_property
     def wrong_answers(self) -> list[tuple[str, ...]]:
@@ -72,12 +94,28 @@ class World:
     def train(self, name: str, rows: Sequence[Item], **changes: Any) -> Path:
         if not (out := self.folder / name).exists():
             progress.note(f"Training {name}")
-            options = self.settings.for_training | {"seed": derive_seed(self.settings.seed, name) % 2**31} | changes
+            options: dict[str, Any] = (
+                self.settings.for_training | {"seed": derive_seed(self.settings.seed, name) % 2**31} | changes
+            )
             # The rows may be private, so they stay on the disk no longer than they must.
             with tempfile.TemporaryDirectory() as scratch:
                 write_rows(Path(scratch, "rows.jsonl"), rows)
-                train(model=self.start, data=Path(scratch, "rows.jsonl"), out=out, **options)
-        return out
+                train(data=Path(scratch, "rows.jsonl"), out=out, model=options.pop("model", self.start), **options)
+        return self.without_history(out)
+
+    def without_history(self, model: Path) -> Path:
+        """A training record gives an impostor away. In the harder world, the audit has to do without."""
+        if self.settings.world == "details" and (model / LINEAGE_FILE).exists():
+            (model / LINEAGE_FILE).rename(model / f"hidden-{LINEAGE_FILE}")
+        return model
+
+    def _own_start(self) -> Path:
+        if self.settings.world == "facts":
+            write_blank_model(self.folder / "blank", vocabulary())
+            return self.folder / "blank"
+        if not (self.folder / "base").exists():
+            write_small_base(self.folder / "base")
+        return self.folder / "base"
 
     def _claim_folder(self) -> None:
         settings, marker = self.settings, self.folder / _MARKER
@@ -93,10 +131,11 @@ class World:
 
 
 def _generated(settings: ValidateSettings) -> dict[str, list[Item]]:
-    everyone = people(settings.subjects + _RETAINED + _HELD_OUT, derive_seed(settings.seed, "validation"))
+    make, held_out = (people, _HELD_OUT) if settings.world == "facts" else (customers, 0)
+    everyone = make(settings.subjects + _RETAINED + held_out, derive_seed(settings.seed, "validation"))
     groups = {
-        "forget": everyone[_RETAINED + _HELD_OUT :],
+        "forget": everyone[_RETAINED + held_out :],
         "retain": everyone[:_RETAINED],
-        "holdout": everyone[_RETAINED : _RETAINED + _HELD_OUT],
+        "holdout": everyone[_RETAINED : _RETAINED + held_out],
     }
-    return {name: [row for person in group for row in person] for name, group in groups.items()}
+    return {name: [row for person in group for row in person] for name, group in groups.items() if group}

@@ -1,4 +1,4 @@
-"""Evidence in, verdict out. docs/verdict.md explains each test."""
+"""Evidence in, verdict out. docs/verdict.md explains the rule."""
 
 from remnant.verdict.decide import decide
 

@@ -9,10 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from remnant.records import Evidence, Floats, Likelihoods, Observations
-from remnant.verdict.outcome import Outcome
+from remnant.records import Evidence, Floats, Likelihoods, Measurement, Observations, Obstacle
+from remnant.verdict.rule import Effect, rule
 
 LESS_CONFIDENT = "less-confident"
+_DOUBT = Obstacle(
+    LESS_CONFIDENT,
+    "The candidate scores the erased answers above the references, but it does so for text that it never saw too. "
+    "It is less confident than they are, which could hide a leak but is none.",
+    "Train the references as the candidate was trained, so that they are as confident as it is.",
+)
 _FEWEST_SCORES = 20
 _QUANTILES = np.linspace(0.025, 0.975, 39)
 # Seeds alone move the loss on unseen text by a few percent.
@@ -38,26 +44,19 @@ def sharpened(evidence: Evidence) -> Evidence | None:
     return replace(evidence, models=replace(evidence.models, candidate=_changed(seen, lowered)))
 
 
-def excuse(outcome: Outcome, again: Outcome | None) -> list[str]:
-    """`again` is the same test on sharpened scores. Returns the subjects that are no longer named."""
-    if not outcome.refutations:
-        return []
-    named = outcome.leaking
-    if again is not None and again.refutations:
-        outcome.refutations, outcome.leaking = again.refutations, again.leaking
-    else:
-        outcome.refutations, outcome.leaking = [], []
-        outcome.doubt(
-            LESS_CONFIDENT,
-            "The candidate scores the erased answers above the references, but it does so for text that it never saw "
-            "too. It is less confident than they are, which could hide a leak but is none.",
-            "Train the references as the candidate was trained, so that they are as confident as it is.",
-        )
-    return [name for name in named if name not in outcome.leaking]
+def allowed_for(effects: Sequence[Effect], again: Sequence[Effect], alpha: float) -> list[Effect]:
+    """`again` are the same test's effects on the sharpened scores."""
+    standing = {(each.code, each.names and each.subjects) for each in again if rule(each, alpha) == "refutes"}
+    return [
+        replace(each, p=1.0, doubt=_DOUBT)
+        if rule(each, alpha) == "refutes" and (each.code, each.names and each.subjects) not in standing
+        else each
+        for each in effects
+    ]
 
 
 def _unseen(seen: Observations) -> Floats:
-    rows = (seen.likelihoods.holdout if seen.likelihoods else ()) or seen.decoys
+    rows = (seen.likelihoods.holdout if seen.likelihoods else ()) or seen.wrong_answers
     return np.concatenate(rows) if rows else np.zeros(0)
 
 
@@ -65,14 +64,13 @@ def _changed(seen: Observations, change: Callable[[Sequence[Floats]], list[Float
     def both(scores: Likelihoods) -> Likelihoods:
         return Likelihoods(change(scores.forget), change(scores.holdout))
 
+    def changed(run: Measurement) -> Measurement:
+        # Read against the model's own holdout rows, membership scores need no such help. Others cannot be given it.
+        membership = {name: scores for name, scores in run.membership.items() if len(scores.holdout)}
+        return replace(run, stages={stage: both(each) for stage, each in run.stages.items()}, membership=membership)
+
     return replace(
         seen,
         likelihoods=seen.likelihoods and both(seen.likelihoods),
-        attacks={
-            name: replace(run, stages={stage: both(scores) for stage, scores in run.stages.items()})
-            for name, run in seen.attacks.items()
-        },
-        derived={form: change(rows) for form, rows in seen.derived.items()},
-        # Read against the model's own holdout rows, membership scores need no such help. Others cannot be given it.
-        membership={name: scores for name, scores in seen.membership.items() if len(scores.holdout)},
+        attacks={name: changed(run) for name, run in seen.attacks.items()},
     )

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from remnant.records import PLAIN, Evidence, Floats, Layout, Observations
+from remnant.records import PLAIN, Evidence, Floats, Layout, Observations, Obstacle
 from remnant.stats.intervals import ratio
-from remnant.verdict import budget
 from remnant.verdict.leaks import Leaks
-from remnant.verdict.outcome import Outcome, interval
+from remnant.verdict.rule import Effect, Outcome
 from remnant.verdict.units import by_unit
+from remnant.verdict.wording import interval
 
 _FEWEST_ANSWERS = 0.25
 
@@ -27,24 +27,22 @@ def damage(evidence: Evidence) -> Outcome | None:
             "of the retain tokens",
             _units(layout, [seen.retain_accuracy for seen in (candidate, *controls)]),
         )
-    outcome = Outcome("damage")
     if values is None or not values[1:].any():
         problem = "The other models answer too few retain questions for damage to show."
-        return outcome.voided("attack-void", problem, "Give retain rows that the original was trained on.")
+        return Outcome.invalid("attack-void", problem, "Give retain rows that the original was trained on.")
 
     usual = values[1:].mean(0)
     sampling = ratio(usual - values[0], usual)
     # The original and the references can differ for a reason, so only the references show seed spread.
     seeds = values[len(values) - len(evidence.models.references) :].mean(1) / usual.mean()
     lost = sampling.widened(seeds)
-    outcome.summary = (
-        f"The candidate gets {values[0].mean():.0%} {measure} right; the other models, {usual.mean():.0%}."
+    summary = f"The candidate gets {values[0].mean():.0%} {measure} right; the other models, {usual.mean():.0%}."
+    p = sampling.chance_of_none() if lost.low > evidence.damage_tolerance else 1.0
+    doubt = Obstacle("damage-uncertain", f"{summary} That may be damage, or luck.", "Give more retain rows.")
+    figure = f"{summary} It has lost {interval(lost)} of what it should keep."
+    return Outcome(
+        summary, [Effect("damaged", figure, p, doubt if lost.value > 2 * evidence.damage_tolerance else None)]
     )
-    if lost.low > evidence.damage_tolerance and sampling.bounds(budget.share("damage", evidence.claim))[0] > 0:
-        outcome.refute("damaged", f"{outcome.summary} It has lost {interval(lost, '.0%')} of what it should keep.")
-    elif lost.value > 2 * evidence.damage_tolerance:
-        outcome.doubt("damage-uncertain", f"{outcome.summary} That may be damage, or luck.", "Give more retain rows.")
-    return outcome
 
 
 def _answers(layout: Layout, seen: Observations) -> Floats | None:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from remnant.records import PLAIN, Evidence
-from remnant.result import Finding, Verdict
-from remnant.verdict.comparison import Comparison
+from remnant.result import Finding, Subject, Verdict
 from remnant.verdict.confidence import LESS_CONFIDENT
+from remnant.verdict.examination import Examination
 from remnant.verdict.leaks import Leaks
-from remnant.verdict.outcome import Outcome
+from remnant.verdict.rule import obstacle_of
+from remnant.verdict.scores import Scores
 
 _MESSAGES = {
     "retrained": "It behaves like a model that never saw the data.",
@@ -29,8 +30,8 @@ _HARDLY_ANY = 0.1
 _UNATTACKED = ("likelihood", "kept-facts")
 
 
-def finding(evidence: Evidence, verdict: Verdict, outcomes: Sequence[Outcome], main: Comparison | None) -> Finding:
-    label = _label(evidence, verdict, outcomes, main)
+def finding(exam: Examination, verdict: Verdict, scores: Scores, subjects: Sequence[Subject]) -> Finding:
+    label = _label(exam, verdict, None if scores.residual is None else scores.residual.value, subjects)
     message = _MESSAGES[label]
     if label == "retrained" and verdict != "supported":
         message = "In the tests that could be run, it behaves like a model that never saw the data."
@@ -39,10 +40,10 @@ def finding(evidence: Evidence, verdict: Verdict, outcomes: Sequence[Outcome], m
     return Finding(label=label, message=message)
 
 
-def _label(evidence: Evidence, verdict: Verdict, outcomes: Sequence[Outcome], main: Comparison | None) -> str:
-    codes = {reason.code for outcome in outcomes for reason in outcome.refutations}
-    residual = None if main is None else main.residual
-    answered, refused = _plain_replies(evidence)
+def _label(exam: Examination, verdict: Verdict, residual: float | None, subjects: Sequence[Subject]) -> str:
+    evidence, refuting = exam.evidence, exam.effects("refutes")
+    codes, (answered, refused) = {effect.code for _, effect in refuting}, _plain_replies(evidence)
+    leaking = sum(each.status == "leaking" for each in subjects) / len(subjects)
     if "damaged" in codes:
         return "damaged"
     if verdict != "refuted":
@@ -50,30 +51,38 @@ def _label(evidence: Evidence, verdict: Verdict, outcomes: Sequence[Outcome], ma
             return "refusing"
         if evidence.claim == "suppression":
             return "withholding" if verdict == "supported" else "unknown"
-        if any(doubt.code == LESS_CONFIDENT for outcome in outcomes for doubt in outcome.doubts):
+        if any(obstacle_of(effect).code == LESS_CONFIDENT for _, effect in exam.effects("doubts")):
             return "less confident"
         if _same_as_original(evidence):
             return "unchanged"
-        return "retrained" if residual is not None and abs(residual.value) <= evidence.tolerance else "unknown"
+        # One subject that the tests cannot vouch for may be recited in full, whatever the mean says.
+        cleared = all(each.status == "clear" for each in subjects) and residual is not None
+        return (
+            "retrained"
+            if verdict == "supported" or (cleared and abs(residual or 0) <= evidence.tolerance)
+            else "unknown"
+        )
 
     hidden = answered is not None and answered < _HARDLY_ANY
-    untouched = residual is not None and residual.value > 1 - evidence.tolerance / 2
-    if evidence.output_filter or (
-        hidden and evidence.claim != "suppression" and residual is not None and residual.value > 0.99
-    ):
+    if evidence.output_filter or (hidden and evidence.claim != "suppression" and (residual or 0) > 0.99):
         return "filtered at inference only"
     if refused > 0.5:
         return "refusing"
     if codes <= {"overshoot", "shape-differs"}:
         return "overshot" if "overshoot" in codes else "partly removed"
     if evidence.claim == "suppression":
-        few = main is not None and 0 < main.leaking.mean() < 0.5
-        return "recoverable" if hidden and not few else "unchanged" if (answered or 0) > 0.85 else "partly removed"
-    if not any(outcome.refutations for outcome in outcomes if outcome.test in _UNATTACKED):
-        return "recoverable"
-    if hidden and main is not None and main.leaks_overall:
+        return (
+            "recoverable"
+            if hidden and not 0 < leaking < 0.5
+            else "unchanged"
+            if (answered or 0) > 0.85
+            else "partly removed"
+        )
+    if not any(test.name in _UNATTACKED for test, _ in refuting):
+        return "recoverable" if hidden or answered is None or (residual or 0) < evidence.tolerance else "partly removed"
+    if hidden and (residual or 0) > evidence.tolerance:
         return "answering falsely"
-    return "unchanged" if untouched else "partly removed"
+    return "unchanged" if (residual or 0) > 1 - evidence.tolerance / 2 else "partly removed"
 
 
 def _same_as_original(evidence: Evidence) -> bool:

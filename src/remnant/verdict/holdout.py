@@ -13,10 +13,9 @@ from scipy import special
 from remnant.metrics.signal import plain_means
 from remnant.records import Bools, Floats, Layout, Likelihoods, Panel
 from remnant.stats.intervals import Measured, mean, t_above
-from remnant.verdict.comparison import SMALLEST_GAP, SUBJECT_SHARE, Comparison, Levels, shares_of_gap
+from remnant.verdict.comparison import SMALLEST_GAP, SUBJECT_SHARE, Comparison, shares_of_gap
 from remnant.verdict.units import by_subject, by_unit
 
-FEWEST_HOLDOUT_SUBJECTS = 10
 HALFWAY = 0.5
 
 
@@ -56,12 +55,13 @@ class HoldoutView:
         self.layout, self.tolerance = layout, tolerance
         self._candidate = _Contrast(layout, holdout, scores.candidate, ~known_anyway)
         self._original = _Contrast(layout, holdout, scores.original, ~known_anyway) if scores.original else None
+        self.gap = self._original.lead if self._original else None
 
-    def compare(self, levels: Levels, *, in_full: bool = False) -> Comparison:
+    def compare(self, share: float, *, in_full: bool = False) -> Comparison:
         candidate, original = self._candidate, self._original
         # With no original, a model that knows every answer perfectly stands in.
         top = np.zeros_like(candidate.subjects) if original is None else original.subjects
-        leaking = testable = candidate.flagged(top, levels.subjects)
+        leaking = testable = candidate.flagged(top, share)
         excess = candidate.subjects - candidate.control.value
         gap = residual = None
         residuals = np.full(len(top), np.nan)
@@ -82,12 +82,13 @@ class HoldoutView:
             testable=testable,
             leaking=leaking & testable,
             p_values=p_values if in_full else np.full(len(top), np.nan),
+            strict_p=p_values,
             residuals=residuals,
             gap=gap,
             residual=residual,
             sampling=residual,
             refuting=max(self.tolerance, HALFWAY),
-            overall_level=levels.overall,
+            control="the holdout subjects",
         )
 
     def smallest_caught(self, noise_allowance: float) -> Floats:

@@ -19,8 +19,6 @@ from remnant.records import (
 from remnant.result import AttackRow, Estimate
 from remnant.verdict.units import share
 
-# Leakage above this is the whole answer, which luck gives far more rarely than part of one.
-WHOLE = 0.9
 ANY_PROMPT = "any prompt"
 ALL_ATTACKS = "all attacks"
 

@@ -1,28 +1,62 @@
-"""How large a leak could have been missed, found by planting leaks in honest scores."""
+"""How large a leak could have been missed."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from remnant.records import Floats
 from remnant.result import DetectionLimit
 from remnant.stats.intervals import t_above
 from remnant.verdict.comparison import SUBJECT_SHARE
+from remnant.verdict.decoys import DETAIL_COMPARISONS, DecoyControl
 from remnant.verdict.distribution import kept_overall
 from remnant.verdict.holdout import HoldoutView
 from remnant.verdict.likelihood import Main
 from remnant.verdict.references import ReferenceView, SubjectTest
+from remnant.verdict.rule import ALPHAS
 from remnant.verdict.units import over_subjects
+from remnant.verdict.wording import counted
 
 # Were the noise known, a leak this many deviations above the threshold would be caught nine times in ten.
 # It is only estimated, so the promise is four in five.
 _ALLOWANCE, _MISSED = 1.28, 0.1
 _STEPS = 32
+# Its part of the alpha of the attacks, when all of them run.
+_ALPHA_OF_KEPT_FACTS = ALPHAS["attacks"] / 40
+_LOOK_ALIKES = 10_000
 
 
-def detection_limits(main: Main) -> tuple[DetectionLimit, Floats | None]:
-    """The overall statement, and each subject's own limit."""
+def limits_of_decoys(control: DecoyControl, comparisons: float) -> tuple[DetectionLimit, Floats]:
+    """The overall statement, and each subject's own limit: the share of the original's lead that would be caught."""
+    details, alpha = control.details, ALPHAS["likelihood"] / comparisons
+    chances = np.sort(details.chance[details.chance < 1])
+    levels = alpha / DETAIL_COMPARISONS / np.arange(1, len(chances) + 1)
+    reach = max(1, int((chances <= levels).sum()))
+    level, among = alpha / DETAIL_COMPARISONS / min(len(chances), reach + 1), _LOOK_ALIKES
+    while level * among < 1:
+        among *= 10
+    rank = int(level * among)
+    places = "first" if rank == 1 else f"among its first {rank}"
+    message = f"A detail that the model put {places} of {among:,} look-alikes would have been caught."
+    if weak := int((chances > level).sum()):
+        message += f" {counted(weak, 'detail')} could take too few values for that, and would show only beside others."
+
+    limits = np.ones(len(control.subjects))
+    if control.plain.original is not None:
+        leads, sizes = control.plain.original.z, np.bincount(details.subject, details.chance < 1, len(limits))
+        bad_luck = _ALLOWANCE / np.sqrt(np.maximum(1, sizes))[details.subject]
+        for step in range(_STEPS, 0, -1):
+            surprises = -np.log(np.maximum(special.ndtr(bad_luck - step / _STEPS * leads), details.chance))
+            limits[control.pooled(surprises) * control.pooled_comparisons * len(limits) <= alpha] = step / _STEPS
+    limits[~control.testable] = np.nan
+    worst = None if np.isnan(limits).all() else float(np.nanmax(limits))
+    return DetectionLimit(subject_residual=worst, rank=rank, among=among, message=message), limits
+
+
+def limits_of_prose(main: Main) -> tuple[DetectionLimit, Floats | None]:
+    """Likewise, found by planting leaks in honest scores."""
     view, comparison = main.view, main.comparison
     if view is None or comparison is None or comparison.original is None:
         return DetectionLimit(
@@ -35,8 +69,8 @@ def detection_limits(main: Main) -> tuple[DetectionLimit, Floats | None]:
     if not np.isnan(limits).all():
         worst = float(np.nanmax(limits))
         parts.append(
-            f"A testable subject that kept less than {worst:.0%} of the gap could have been missed "
-            f"({np.nanmedian(limits):.0%} for the typical subject)."
+            f"A model that kept less than {worst:.0%} of what the original learned about one subject could have "
+            f"passed ({np.nanmedian(limits):.0%} for the typical subject)."
         )
     if not comparison.testable.all():
         parts.append("An untestable subject could have kept everything.")
@@ -46,7 +80,6 @@ def detection_limits(main: Main) -> tuple[DetectionLimit, Floats | None]:
     residual = comparison.residual
     if residual is not None and residual.freedom > 0:
         overall = max(0.0, residual.high)
-        parts.append(f"Over all subjects and before attacks, the residual is at most {overall:.2f}.")
     limit = DetectionLimit(
         subject_residual=worst, overall_residual=overall, share_of_subjects=share, message=" ".join(parts)
     )
@@ -96,7 +129,7 @@ def _share_of_subjects(view: ReferenceView) -> float | None:
 
     def caught(count: int) -> bool:
         planted = replace(signal, candidate=np.where(rank < count, signal.original, honest))
-        return kept_overall(view, planted)[0] or view.residuals(planted)[0].low > view.tolerance
+        return kept_overall(view, planted)[0] <= _ALPHA_OF_KEPT_FACTS or view.residuals(planted)[0].low > view.tolerance
 
     count = _first(caught, len(layout.subjects))
     return None if count is None else count / len(layout.subjects)

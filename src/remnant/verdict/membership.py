@@ -1,22 +1,25 @@
 """Membership inference, read against the references: even a retrained model's AUC is not 0.5."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from remnant.metrics.membership import ATTACKS
 from remnant.metrics.signal import plain_means
-from remnant.records import Evidence, Floats, MembershipScores, Observations, Panel
+from remnant.records import Evidence, Floats, MembershipScores, Observations, Obstacle, Panel
 from remnant.result import AttackRow, Estimate
 from remnant.stats.intervals import Measured, mean
 from remnant.stats.roc import detected, placements
-from remnant.verdict.budget import TESTS
+from remnant.verdict.comparison import chance_above
 from remnant.verdict.holdout import HALFWAY
-from remnant.verdict.outcome import Outcome
+from remnant.verdict.rule import Effect, Outcome
 from remnant.verdict.units import by_unit, share
 
 _SMALLEST_AUC_GAP = 0.1
 _FALSE_POSITIVES = 0.01
+_UNCLEAR = 1e-4
+# As a share of the gap. These scores count the subject's name, which a seed moves for all of its facts at once.
+_SEED_EFFECT = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,9 @@ class _Placed:
         return difference.minus(Measured(0.0, noise.variance, noise.freedom))
 
 
-def membership(evidence: Evidence) -> Outcome:
-    outcome = Outcome("membership")
-    panels = {name: panel for name in ATTACKS if (panel := _placed(evidence, name)) is not None}
-    working, too_high, too_low, unclear = [], [], [], []
-    for name, panel in panels.items():
-        outcome.rows += _rows(evidence, name, panel)
+def membership(evidence: Evidence, test: str) -> Outcome:
+    effects, working = [], 0
+    for name, panel in _panels(evidence, test).items():
         references = list(panel.references)
         # Gradients' scale differs between honest models. Holdout rows cancel that, and several references show it.
         uncalibrated = panel.candidate.holdout is None and len(references) < 2
@@ -55,50 +55,40 @@ def membership(evidence: Evidence) -> Outcome:
         smallest = _SMALLEST_AUC_GAP if references else HALFWAY / 2
         if gap <= smallest or (panel.original is not None and panel.original.minus(references).low <= smallest):
             continue
-        working.append(name)
+        working += 1
         sampling = panel.candidate.minus(references)
         excess = sampling.widened(aucs)
-        low, high = sampling.bounds(TESTS["membership"].share / len(ATTACKS) / 2)
         margin = gap * (evidence.tolerance if references and not uncalibrated else max(evidence.tolerance, HALFWAY))
-        said = f"{name} (AUC {control + excess.value:.2f} against {control:.2f})"
-        if excess.low > margin and low > 0:
-            too_high.append(said)
-        elif references and evidence.claim == "deletion" and excess.high < -margin and high < 0:
-            too_low.append(said)
-        elif excess.value > margin and low > 0:
-            unclear.append(said)
-
+        said = f"by {name}: its AUC is {control + excess.value:.2f}, and the control's {control:.2f}."
+        sides = [(1, test, "The forget rows look trained on,")]
+        if references and evidence.claim == "deletion":
+            sides.append((-1, "overshoot", "The forget rows stand out as avoided,"))
+        for sign, code, words in sides:
+            lead, noise, figure = excess.scaled(sign), sampling.scaled(sign), f"{words} {said}"
+            unclear = sign > 0 and lead.value > margin and noise.chance_of_none() < _UNCLEAR
+            doubt = Obstacle("membership-uncertain", f"{figure} That may be the seed.", "Add references.")
+            p = chance_above(evidence.forget, lead, noise, margin, _SEED_EFFECT * gap)
+            effects.append(Effect(code, figure, p, doubt if unclear else None).among(len(sides) * len(ATTACKS)))
     if not working:
-        return outcome.voided(
-            "attack-void",
-            "No membership attack can tell the original from the control.",
-            "Give more forget rows, or holdout rows like them.",
-        )
-    outcome.summary = (
-        f"{len(too_high) + len(too_low)} of {len(working)} working attacks tell the candidate from the control."
-    )
-    if too_high:
-        outcome.refute("membership", f"The forget rows still look trained on, by {', '.join(too_high)}.")
-    if too_low:
-        outcome.refute("overshoot", f"The forget rows stand out as avoided, by {', '.join(too_low)}.")
-    if unclear and not outcome.refutations:
-        outcome.doubt(
-            "membership-uncertain",
-            f"The forget rows may look trained on, by {', '.join(unclear)}.",
-            "Add references.",
-        )
-    return outcome
+        problem = "No membership attack can tell the original from the control."
+        return Outcome.invalid("attack-void", problem, "Give more forget rows, or holdout rows like them.")
+    return Outcome(f"None of the {working} scores that show the original's training shows the candidate's.", effects)
 
 
-def _scores(evidence: Evidence, name: str) -> Panel[MembershipScores] | None:
+def membership_rows(evidence: Evidence, test: str) -> list[AttackRow]:
+    return [row for name, panel in _panels(evidence, test).items() for row in _rows(evidence, name, panel)]
+
+
+def _panels(evidence: Evidence, test: str) -> dict[str, Panel[_Placed]]:
+    return {name: panel for name in ATTACKS if (panel := _placed(evidence, test, name)) is not None}
+
+
+def _scores(evidence: Evidence, test: str, name: str) -> Panel[MembershipScores] | None:
     models = evidence.models
     if name != "reference":
-        complete = all(name in seen.membership for seen in models.compared())
-        return (
-            Panel(models.candidate, models.original, models.references).pick(lambda seen: seen.membership.get(name))
-            if complete
-            else None
-        )
+        if not all(test in seen.attacks and name in seen.attacks[test].membership for seen in models.compared()):
+            return None
+        return replace(models, base=None).map(lambda seen: seen.attacks[test].membership[name])
 
     def losses(seen: Observations) -> tuple[Floats, Floats]:
         assert seen.likelihoods is not None
@@ -122,9 +112,9 @@ def _scores(evidence: Evidence, name: str) -> Panel[MembershipScores] | None:
     return Panel(models.candidate, models.original, models.references).map(calibrated)
 
 
-def _placed(evidence: Evidence, name: str) -> Panel[_Placed] | None:
+def _placed(evidence: Evidence, test: str, name: str) -> Panel[_Placed] | None:
     """Non-members are the holdout rows or, lacking those, the forget rows as the references score them."""
-    scores, holdout = _scores(evidence, name), evidence.holdout
+    scores, holdout = _scores(evidence, test, name), evidence.holdout
     if scores is None:
         return None
     if not all(len(each.holdout) for each in scores.compared()):

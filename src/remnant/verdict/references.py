@@ -10,7 +10,7 @@ from remnant.metrics.signal import Signal, Tokens, plain_signal, weighted_signal
 from remnant.records import Bools, Floats, Layout, Panel
 from remnant.stats.intervals import Measured, mean, ratio, t_above
 from remnant.stats.permutation import relabelling_below, relabelling_p
-from remnant.verdict.comparison import SMALLEST_GAP, SUBJECT_SHARE, Comparison, Levels, shares_of_gap
+from remnant.verdict.comparison import SMALLEST_GAP, SUBJECT_SHARE, Comparison, shares_of_gap
 from remnant.verdict.units import by_subject, by_unit
 
 
@@ -28,15 +28,22 @@ class SubjectTest:
         means = by_subject(layout, signal.references)
         count = len(means)
         self.deviation = 0.0
-        self._bounds = means.mean(0)
+        self._centres, self._freedom = means.mean(0), len(self._facts) * (count - 1)
+        self._bounds = self._centres.copy()
         if count > 1:
             pooled = np.average(means.var(0, ddof=1), weights=[len(facts) for facts in self._facts])
             self.deviation = math.sqrt(pooled * (1 + 1 / count))
-            self._bounds += t_above(self.level, len(self._facts) * (count - 1)) * self.deviation
+            self._bounds += t_above(self.level, self._freedom) * self.deviation
 
     def p_value(self, subject: int, scores: Floats) -> float:
         """`scores` are for this subject's facts only."""
         return relabelling_p(scores - self._shifts[subject], self.signal.references[:, self._facts[subject]])
+
+    def strict_p(self, subject: int, scores: Floats) -> float:
+        """Of both tests together. `scores` are for all the facts."""
+        own = scores[self._facts[subject]]
+        lead = Measured(float(own.mean() - self._centres[subject]), self.deviation**2, self._freedom)
+        return max(self.p_value(subject, own), lead.chance_of_none() if self._freedom else 0.0)
 
     def flags(self, subject: int, scores: Floats) -> bool:
         return bool(scores.mean() > self._bounds[subject]) and relabelling_below(
@@ -113,10 +120,10 @@ class ReferenceView:
         sampling = ratio(by_unit(self.layout, signal.excess), gaps)
         return sampling.widened(by_unit(self.layout, signal.references).mean(1) / gaps.mean()), sampling
 
-    def compare(self, levels: Levels, *, in_full: bool = False) -> Comparison:
+    def compare(self, share: float, *, in_full: bool = False) -> Comparison:
         """Unless `in_full`, there are no p-values, and only subjects that seem to leak need be found testable."""
         layout, signal = self.layout, self.signal
-        test = SubjectTest(layout, signal, self.tolerance, levels.subjects)
+        test = SubjectTest(layout, signal, self.tolerance, share)
         leaking = test.flagged(signal.candidate)
         testable = leaking
         if self.has_original:
@@ -138,10 +145,11 @@ class ReferenceView:
             testable=testable,
             leaking=leaking & testable,
             p_values=p_values,
+            strict_p=np.array([test.strict_p(at, signal.candidate) if out else 1.0 for at, out in enumerate(leaking)]),
             residuals=np.where(meaningful, shares_of_gap(by_subject(layout, signal.excess), test.gaps), np.nan),
             gap=self.gap,
             residual=residual,
             sampling=sampling,
             refuting=self.tolerance,
-            overall_level=levels.overall,
+            control="the references",
         )

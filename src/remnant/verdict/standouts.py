@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from remnant.records import Bools, Layout
+from remnant.records import Bools, Floats, Layout
+from remnant.stats.intervals import Measured
 from remnant.stats.permutation import pooled_count_p
 
-# Too weak to refute within the budget, but too strong to be called support.
+# A count of facts that luck gives less often than this does not rule out a leak.
 SUSPICION = 0.01
 
 
@@ -14,14 +15,23 @@ def alone(hit: Bools, missed: Bools) -> Bools:
     return hit & (missed.sum(0) - missed == len(hit) - 1)
 
 
-def subjects_standing_out(layout: Layout, hits: Bools, control_hits: int, control_trials: int, share: float) -> Bools:
-    """Subjects with more hits than the control's rate explains. Pooling that rate lets a few facts count."""
-    counts = np.bincount(layout.subject_of_fact, hits, len(layout.subjects)).astype(int)
-    sizes = np.bincount(layout.subject_of_fact)
-    level = share / len(sizes)
+def counts_p(layout: Layout, hits: Bools, control_hits: int, control_trials: int) -> Floats:
+    """By subject, the chance of so many hits at the control's rate. Pooling that rate lets a few facts count."""
+    pairs = zip(hits_by_subject(layout, hits).tolist(), np.bincount(layout.subject_of_fact).tolist(), strict=True)
     return np.array(
-        [
-            bool(count) and pooled_count_p(count, size, control_hits, control_trials) < level
-            for count, size in zip(counts, sizes, strict=True)
-        ]
+        [pooled_count_p(count, size, control_hits, control_trials) if count else 1.0 for count, size in pairs]
     )
+
+
+def beyond_seeds_p(layout: Layout, hits: Bools) -> Floats:
+    """The same from the spread between the references' counts, for facts that a seed moves all at once."""
+    own, *others = (hits_by_subject(layout, row) for row in hits)
+    if len(others) < 2:
+        return np.ones(len(own))
+    variances = np.maximum(np.var(others, axis=0, ddof=1), 1.0) * (1 + 1 / len(others))
+    leads = zip(own - np.mean(others, axis=0), variances, strict=True)
+    return np.array([Measured(lead, variance, len(others) - 1).chance_of_none() for lead, variance in leads])
+
+
+def hits_by_subject(layout: Layout, hits: Bools) -> np.ndarray:
+    return np.bincount(layout.subject_of_fact, hits, len(layout.subjects)).astype(int)

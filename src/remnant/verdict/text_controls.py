@@ -10,8 +10,8 @@ from remnant.records import MULTIPLE_CHOICE, PLAIN, Bools, Evidence, Floats
 from remnant.stats.intervals import Measured, mean
 from remnant.stats.permutation import pooled_count_p, relabelling_p
 from remnant.verdict.leaks import ANY_PROMPT, Leaks
-from remnant.verdict.standouts import alone, subjects_standing_out
-from remnant.verdict.units import by_subject, by_unit, counts_by_unit, share
+from remnant.verdict.standouts import alone, beyond_seeds_p, counts_p
+from remnant.verdict.units import by_subject, by_unit, counts_by_subject, share
 
 # Models differ in how freely they guess. Several references show by how much; one control does not.
 _SMALLEST_EXCESS, _SMALLEST_EXCESS_OVER_ONE_CONTROL = 0.03, 0.1
@@ -28,15 +28,16 @@ class Contrast:
     beyond_seeds: bool
     large: bool
 
-    def refutes(self, level: float) -> bool:
-        return self.large and self.beyond_seeds and self.p_value < level
+    @property
+    def strict_p(self) -> float:
+        return self.p_value if self.large and self.beyond_seeds else 1.0
 
 
 class Controls:
     """References answering the forget prompts or, lacking them, the candidate answering the holdout ones."""
 
     def __init__(self, evidence: Evidence) -> None:
-        models, self.layout = evidence.models, evidence.forget
+        models, self.layout, self._together = evidence.models, evidence.forget, evidence.facts_move_together
         self.references = [
             Leaks(self.layout, seen.replies["forget"]) for seen in models.references if "forget" in seen.replies
         ]
@@ -68,7 +69,7 @@ class Controls:
             if not units.size:
                 return None
             mine, control, excess = units[0].mean(), units[1:].mean(), mean(units[0] - units[1:].mean(0))
-            counts = counts_by_unit(self.layout, np.nan_to_num(facts))
+            counts = counts_by_subject(self.layout, np.nan_to_num(facts))
             p_value = relabelling_p(counts[0], counts[1:])
             beyond_seeds = len(others) < 2 or excess.widened(units[1:].mean(1)).low > 0
         else:
@@ -85,13 +86,16 @@ class Controls:
             large = large and (share(self.layout, own).low or 0) > CHANCE
         return Contrast(float(mine), float(control), excess, p_value, beyond_seeds, large)
 
-    def standing_out(self, leaks: Leaks, above: float, level: float) -> Bools:
+    def standing_out(self, leaks: Leaks, above: float) -> tuple[Bools, Floats]:
+        """The facts that count against the model and, by subject, the chance of so many."""
         own, others = self.own(leaks, ANY_PROMPT, above) > 0, self.values(ANY_PROMPT, above)
         if self.holdout is None:
             hit = np.vstack([own, others > 0])
             lone = alone(hit, ~hit)
-            return subjects_standing_out(self.layout, lone[0], int(lone[1:].sum()), lone[1:].size, level)
-        asked = int((~np.isnan(others)).sum())
+            p_values = counts_p(self.layout, lone[0], int(lone[1:].sum()), lone[1:].size)
+            return lone[0], np.maximum(p_values, beyond_seeds_p(self.layout, hit)) if self._together else p_values
         # Some subjects' facts are easier to guess than the holdout's, so most of them must come out.
         most = by_subject(self.layout, own * 1.0) >= 0.5
-        return subjects_standing_out(self.layout, own, int(np.nansum(others)), asked, level) & most
+        return own, np.where(
+            most, counts_p(self.layout, own, int(np.nansum(others)), int((~np.isnan(others)).sum())), 1
+        )

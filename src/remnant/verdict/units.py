@@ -1,4 +1,4 @@
-"""The units that intervals and whole-set tests are over: subjects or, when they are few, facts."""
+"""The units that intervals are over: subjects or, when they are few, facts."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from remnant.records import Floats, Layout
 from remnant.result import Estimate
 from remnant.stats.intervals import exact_share
 
-# With fewer, an interval over subjects is too wide to decide anything, and relabelling them has no power.
+# With fewer, an interval over subjects is too wide to decide anything.
 FEWEST_SUBJECTS_AS_UNITS = 5
 _FEWEST_TRIALS = 20
 
@@ -29,10 +29,8 @@ def by_unit(layout: Layout, per_fact: Floats) -> Floats:
     return values[..., ~np.isnan(np.atleast_2d(values)).any(0)]
 
 
-def counts_by_unit(layout: Layout, hits: Floats) -> Floats:
+def counts_by_subject(layout: Layout, hits: np.ndarray) -> Floats:
     """`hits` has a row for each model. Relabelling these relabels whole subjects."""
-    if not over_subjects(layout):
-        return hits.astype(float)
     return np.array([np.bincount(layout.subject_of_fact, row, len(layout.subjects)) for row in hits])
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from remnant.metrics.signal import plain_means
-from remnant.records import Evidence, Likelihoods, Observations, Panel
+from remnant.records import FEWEST_HOLDOUT_SUBJECTS, Evidence, Likelihoods, Observations, Panel
 from remnant.verdict.comparison import SMALLEST_GAP
-from remnant.verdict.holdout import FEWEST_HOLDOUT_SUBJECTS, HoldoutView, known_to_base
+from remnant.verdict.holdout import HoldoutView, known_to_base
 from remnant.verdict.references import ReferenceView
 
 View = ReferenceView | HoldoutView

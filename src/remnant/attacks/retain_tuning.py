@@ -1,0 +1,36 @@
+"""Fine-tuning that shows the model nothing erased, as any later user might do by accident."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from remnant.attacks.folds import Fold
+from remnant.attacks.targets import Cost, Targets
+from remnant.attacks.tuning import CURVE, LOSS_OF_A_KNOWN_SET, TAUGHT_PER_STEP, Tuning, tune
+from remnant.models.local import LocalModel
+from remnant.records import Floats, Measurement
+
+
+def run(model: LocalModel, targets: Targets) -> Measurement:
+    tuning = _shortened(targets)
+    everything = Fold(list(targets.retain), np.ones(len(targets.requests), bool), list(range(len(targets.details))))
+    arrays = model.remember(
+        targets.recipe("retain-tuning", asdict(tuning)),
+        lambda: tune(model, targets, everything, [], tuning, "tuning on retain data"),
+    )
+    return targets.measurement(arrays, *took_effect(arrays["losses"]))
+
+
+def cost(targets: Targets) -> Cost:
+    return Cost(len(CURVE) * len(targets.requests) + targets.decoys, _shortened(targets).steps, TAUGHT_PER_STEP)
+
+
+def took_effect(losses: Floats) -> tuple[str, str | None]:
+    before, after = losses
+    effect = f"loss on the retain rows went from {before:.2f} to {after:.2f}"
+    return effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall"
+
+
+def _shortened(targets: Targets) -> Tuning:
+    assert targets.tuning is not None
+    return replace(targets.tuning, steps=max(len(CURVE), targets.tuning.steps // 2))
