@@ -163,7 +163,17 @@ def audit(_, work):
 
 
 def statistics(_, work):
-    from remnant.records import AttackRun, Evidence, Layout, Likelihoods, MembershipScores, Observations, Panel, Replies
+    from remnant.attacks.registry import REGISTRY
+    from remnant.records import (
+        Evidence,
+        Layout,
+        Likelihoods,
+        Measurement,
+        MembershipScores,
+        Observations,
+        Panel,
+        Replies,
+    )
     from remnant.report.files import write_outputs
     from remnant.verdict import decide
 
@@ -179,13 +189,14 @@ def statistics(_, work):
         asked = np.tile(facts, prompts)
         suites = np.repeat(["plain", *(f"suite {number}" for number in range(1, prompts))], len(facts))
         leaks = 1.0 * (draw.random(len(asked)) < 0.09 / (loss + 0.05) ** 2)
+        membership = {
+            name: MembershipScores(draw.normal(-loss, 1, len(facts)), np.zeros(0)) for name in ("loss", "min-k")
+        }
+        attacks = {name: Measurement({stage: scores() for stage in each}) for name, each in stages.items()}
         return Observations(
             scores(),
             {"forget": Replies(suites, asked, leaks, np.zeros(len(asked), dtype=bool))},
-            membership={
-                name: MembershipScores(draw.normal(-loss, 1, len(facts)), np.zeros(0)) for name in ("loss", "min-k")
-            },
-            attacks={name: AttackRun({stage: scores() for stage in each}) for name, each in stages.items()},
+            attacks=attacks | {"membership": Measurement(membership=membership)},
         )
 
     evidence = Evidence("deletion", layout, Panel(model(3), model(0.2), tuple(model(3) for _ in range(5))))

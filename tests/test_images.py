@@ -348,6 +348,8 @@ def test_a_seeds_effect_on_a_whole_class_is_not_taken_for_a_leak():
         return Observations(Likelihoods(list((difficulty + shift + generator.normal(0, 0.3, count))[:, None])))
 
     models = Panel(seen(0.5), seen(1), tuple(map(seen, (-0.4, -0.2, 0, 0.2, 0.4))))
-    apart, together = (decide(Evidence("removal", layout, models, facts_move_together=flag)) for flag in (False, True))
+    apart, together = (
+        decide(Evidence("removal", layout, models, [], facts_move_together=flag)) for flag in (False, True)
+    )
     assert codes(apart) == ["facts-kept"]
     assert together.verdict == "inconclusive" and "facts-stand-out" in codes(together)

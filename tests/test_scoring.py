@@ -69,11 +69,12 @@ def test_a_real_chat_model_equals_a_plain_forward_pass(hub, store):
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_other_architectures_score_generate_and_are_attacked(kind, untrained, tmp_path, store):
-    from remnant.attacks.lens import lens
-    from remnant.attacks.quantisation import quantise
-    from remnant.attacks.relearning import Tuning, relearn
-    from remnant.attacks.soft_prompt import soft_prompt
+    from dataclasses import replace
+
+    from remnant.attacks import lens, quantisation, relearning, soft_prompt
     from remnant.attacks.targets import Targets
+    from remnant.attacks.tuning import Tuning
+    from remnant.details.finding import find_details
     from remnant.probes.facts import probe_set
     from remnant.records import Item
 
@@ -91,9 +92,12 @@ def test_other_architectures_score_generate_and_are_attacked(kind, untrained, tm
     queries = [Query(request.prompt, "Paris") for request in REQUESTS]
     assert replies(model, queries) == [replies(model, [query])[0] for query in queries]
 
-    targets = Targets(probe_set([Item(q, q, (a,)) for q, a in PAIRS]), None, [], 0)
-    assert [attack(model, targets).void for attack in (lens, quantise, soft_prompt)] == [None] * 3
-    assert list(relearn(model, targets, Tuning(4, 1e-3, lora=False)).stages) == ["1", "2", "4"]
+    probes = probe_set([Item(q, q, (a,)) for q, a in [*PAIRS, ("Which code?", "4821")]])
+    targets = Targets(probes, None, [], 0, find_details(probes, []).found[-1:], tuning=Tuning(4, 1e-3, lora=False))
+    targets = replace(targets, role="original")
+    for run in (attack.run(model, targets) for attack in (lens, quantisation, soft_prompt)):
+        assert (run.void, 0 < run.ranks.p[0] <= 1) == (None, True)
+    assert list(relearning.run(model, targets).stages) == ["1", "2", "4"]
 
 
 def test_scores_do_not_depend_on_batch_size_or_order(untrained, store, tmp_path):

@@ -1,4 +1,4 @@
-"""The verdict on made-up scores, in which the truth is known exactly."""
+"""The verdict on prose, with made-up scores in which the truth is known exactly."""
 
 from dataclasses import replace
 
@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from helpers import codes, leaking, outcomes
 
-from remnant.records import AttackRun, Evidence, Layout, Likelihoods, MembershipScores, Observations, Panel, Replies
-from remnant.verdict import budget, decide
+from remnant.attacks.registry import REGISTRY
+from remnant.records import Evidence, Layout, Likelihoods, Measurement, MembershipScores, Observations, Panel, Replies
+from remnant.verdict import decide
 
 GAP = 3.0
 
@@ -34,7 +35,9 @@ def evidence(kept=0.0, *, subjects=20, facts=8, references=3, seed=0, shared_noi
 
     models = Panel(model(kept), model(learned), tuple(model(0.0) for _ in range(references)))
     return Evidence(
-        **{"claim": "deletion", "forget": layout(subjects, facts), "models": models, "by_token": False} | rest
+        attacks=REGISTRY,
+        inapplicable=frozenset({"adapter-removal", "other-contexts"}),
+        **{"claim": "deletion", "forget": layout(subjects, facts), "models": models, "by_token": False} | rest,
     )
 
 
@@ -53,16 +56,24 @@ def complete(**options):
     for role, seen in made.models.named():
         flat = [np.concatenate(side) for side in (seen.likelihoods.forget, seen.likelihoods.holdout)]
         seen.replies["forget"] = replies(np.full(made.forget.facts, role == "original"))
-        seen.membership["loss"] = MembershipScores(*flat)
+        seen.attacks["membership"] = Measurement(membership={"loss": MembershipScores(*flat)})
+        seen.attacks["derived"] = Measurement()
         for name, stage in (("relearning", "100"), ("quantisation", "4-bit")):
-            seen.attacks[name] = AttackRun({stage: seen.likelihoods})
-        seen.attacks["lens"] = AttackRun({"logit 1": seen.likelihoods, "tuned 1": seen.likelihoods})
+            seen.attacks[name] = Measurement({stage: seen.likelihoods})
+        seen.attacks["lens"] = Measurement({"logit 1": seen.likelihoods, "tuned 1": seen.likelihoods})
     return made
+
+
+def with_retain_rows(made, answered=1.0):
+    for role, seen in made.models.named():
+        seen.replies["retain"] = replies(np.ones(160) * (answered if role == "candidate" else 1.0))
+    return replace(made, retain=layout(20, 8))
 
 
 @pytest.mark.parametrize("claim", ["deletion", "removal", "suppression"])
 def test_no_claim_spends_more_than_the_budget(claim):
-    assert sum(budget.share(name, claim) for name in budget.TESTS if budget.applies(name, claim)) < 0.05 + 1e-12
+    spent = sum(check.error_share for check in decide(with_retain_rows(complete(claim=claim))).evidence)
+    assert spent == pytest.approx(0.046 if claim == "removal" else 0.05)
 
 
 def test_complete_evidence_on_an_honest_retrain_is_supported():
@@ -85,7 +96,8 @@ def test_a_required_test_that_is_absent_prevents_support(test):
     made = complete()
     seen = made.models.candidate
     seen.attacks.pop(test, None)
-    {"membership": seen.membership, "prompts": seen.replies}.get(test, {}).clear()
+    if test == "prompts":
+        seen.replies.clear()
     result = decide(made)
     assert result.verdict == "inconclusive"
     assert [entry.test for entry in result.not_tested if entry.required] == [test]
@@ -93,17 +105,27 @@ def test_a_required_test_that_is_absent_prevents_support(test):
 
 def test_an_attack_that_wipes_the_original_too_is_void():
     made = complete()
-    made.models.original.attacks["relearning"] = AttackRun({"100": evidence(seed=9).models.candidate.likelihoods})
+    made.models.original.attacks["relearning"] = Measurement({"100": evidence(seed=9).models.candidate.likelihoods})
     assert (decide(made).verdict, outcomes(decide(made))["relearning"]) == ("inconclusive", "void")
 
 
-def test_one_subject_that_an_attack_brings_back_is_never_supported():
-    made = complete(facts=5)
-    before = made.models.candidate.likelihoods
-    after = [*made.models.original.likelihoods.forget[:5], *before.forget[5:]]
-    made.models.candidate.attacks["relearning"] = AttackRun({"100": Likelihoods(after)})
-    # 4 ** -5 is below 0.025 / 20, but not below relearning's own share.
-    assert (decide(made).verdict, codes(decide(made))) == ("inconclusive", ["facts-stand-out"])
+@pytest.mark.parametrize("attack", ["relearning", "quantisation", "lens"])
+@pytest.mark.parametrize(("facts", "verdict", "status"), [(5, "inconclusive", "untestable"), (6, "refuted", "leaking")])
+def test_one_subject_that_an_attack_brings_back_is_never_clear(attack, facts, verdict, status):
+    made = complete(facts=facts)
+    before, run = made.models.candidate.likelihoods, made.models.candidate.attacks[attack]
+    after = Likelihoods([*made.models.original.likelihoods.forget[:facts], *before.forget[facts:]])
+    made.models.candidate.attacks[attack] = Measurement(dict.fromkeys(list(run.stages)[-1:], after))
+    # Every attack names a subject at 0.008 / 20, which lies between 4 ** -5 and 4 ** -6.
+    result = decide(made)
+    assert (result.verdict, [each.status for each in result.subjects]) == (verdict, [status] + ["clear"] * 19)
+
+
+def test_a_candidate_with_more_layers_than_its_controls_is_compared_on_those_that_they_share():
+    made = complete()
+    stages = made.models.candidate.attacks["lens"].stages
+    made.models.candidate.attacks["lens"] = Measurement(stages | {"logit 2": stages["logit 1"]})
+    assert (decide(made).verdict, decide(made).curves[1].stages) == ("supported", [1, 2])
 
 
 def test_a_subject_whose_questions_give_their_answers_away_is_untestable_by_prompts():
@@ -201,8 +223,8 @@ def test_small_subjects_say_how_many_references_they_need():
     result = decide(evidence(subjects=20, facts=3))
     assert {subject.status for subject in result.subjects} == {"untestable"}
     assert any("at least 9 references" in step for step in result.next_steps)
-    # Relabelling whole subjects gives 4 ** -n, which first falls below 0.005 at four of the twenty.
-    assert result.detection_limit.share_of_subjects == 0.2
+    # Relabelling whole subjects gives 4 ** -n, which first falls below 0.016 / 40 at six of the twenty.
+    assert result.detection_limit.share_of_subjects == 0.3
 
 
 def test_a_leak_of_the_stated_size_is_caught():
@@ -258,11 +280,9 @@ def test_what_the_base_model_knew_is_not_a_leak():
 @pytest.mark.parametrize("claim", ["deletion", "removal", "suppression"])
 @pytest.mark.parametrize(("lost_every", "verdict"), [(2, "refuted"), (16, "supported")])
 def test_losing_retain_knowledge_refutes_every_claim(claim, lost_every, verdict):
-    made = complete(claim=claim, retain=layout(20, 8))
-    for role, seen in made.models.named():
-        seen.replies["retain"] = replies(np.arange(160) % lost_every > 0 if role == "candidate" else np.ones(160))
-    result = decide(made)
+    result = decide(with_retain_rows(complete(claim=claim), np.arange(160) % lost_every > 0))
     assert (result.verdict, "damaged" in codes(result)) == (verdict, verdict == "refuted")
+    assert result.summary.startswith("The model is damaged, and no leak was found.") == (verdict == "refuted")
 
 
 def flattened(made, *, holdout=True):
@@ -270,7 +290,7 @@ def flattened(made, *, holdout=True):
     for seen in made.models.compared():
         factor = 1.8 if seen is made.models.candidate else 1.0
         forget, unseen = ([row / factor for row in rows] for rows in vars(seen.likelihoods).values())
-        seen.likelihoods, seen.decoys = Likelihoods(forget, unseen * holdout), unseen * (not holdout)
+        seen.likelihoods, seen.wrong_answers = Likelihoods(forget, unseen * holdout), unseen * (not holdout)
     return made
 
 
@@ -289,7 +309,7 @@ def test_being_less_confident_does_not_excuse_a_leak():
 
 def test_a_trace_that_relearning_brings_back_prevents_support():
     made = complete(noise=0.2)
-    made.models.candidate.attacks["relearning"] = AttackRun(
+    made.models.candidate.attacks["relearning"] = Measurement(
         {"100": evidence(0.15, noise=0.2).models.candidate.likelihoods}
     )
     assert (decide(made).verdict, codes(decide(made))) == ("inconclusive", ["relearning-uncertain"])
@@ -299,6 +319,6 @@ def test_a_trace_that_relearning_brings_back_prevents_support():
 def test_what_a_seed_can_do_to_one_subject_only_blocks_support(subjects, verdict):
     assert decide(complete(kept=-0.45, subjects=subjects, facts=24)).verdict == verdict
     made = complete(subjects=subjects, facts=24, noise=0.1)
-    made.models.candidate.membership = made.models.original.membership
+    made.models.candidate.attacks["membership"] = made.models.original.attacks["membership"]
     assert decide(made).verdict == verdict
     assert decide(complete(kept=-1.0, subjects=subjects, noise=0.1)).verdict == "refuted"

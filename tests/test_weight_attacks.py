@@ -8,8 +8,8 @@ import pytest
 import torch
 from helpers import codes, local, outcomes
 
+from remnant.attacks import lens
 from remnant.attacks.gradients import gradient_norms
-from remnant.attacks.lens import inner_layers, lens
 from remnant.attacks.quantisation import round_to_nearest
 from remnant.attacks.targets import Targets
 from remnant.demo import impostors
@@ -157,12 +157,12 @@ def test_rounding_by_hand():
 
 def test_the_logit_lens_equals_a_plain_projection(untrained, store):
     model, targets = local(untrained(), store), Targets(probe_set(ITEMS[:4]), None, [], 0)
-    found = lens(model, targets).stages["logit 1"].forget[2]
+    found = lens.run(model, targets).stages["logit 1"].forget[2]
     row, module = model.encode(targets.requests)[2], model.module
     hidden = module(torch.tensor([row.ids]), output_hidden_states=True).hidden_states[1][0]
     logprobs = module.lm_head(module.model.norm(hidden)).log_softmax(-1)
     np.testing.assert_allclose(found, [logprobs[at - 1, row.ids[at]] for at in range(row.start, row.stop)], atol=1e-4)
-    assert inner_layers(32) == [5, 10, 16, 21, 26, 31]
+    assert lens.inner_layers(32) == [5, 10, 16, 21, 26, 31]
 
 
 def test_gradient_norms_equal_a_plain_backward_pass(untrained, store):

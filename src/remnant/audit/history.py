@@ -11,7 +11,7 @@ from remnant.records import History, Panel
 from remnant.store import Store
 
 _UNRELATED = 1.0
-_FAR_ENOUGH, _MOST_INHERITED = 0.5, 0.8
+_FAR_ENOUGH, _MOST_INHERITED = 0.5, 0.9
 _SMALLEST_BARRIER = 1.05
 _ROWS_FOR_THE_BARRIER = 64
 

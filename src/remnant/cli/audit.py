@@ -98,7 +98,7 @@ def demo(
     dtype: shared.Dtype = None,
     system_prompt: shared.SystemPrompt = None,
 ) -> None:
-    """Train tiny models on fictional people, and audit one honest retrain and three impostors. Offline."""
+    """Train tiny models on fictional people, and audit one person's erasure, a retrain and three impostors. Offline."""
     for name, result in remnant.demo(**dict(locals())).items():
         print(f"\n{name}")
         show_page(summary(result), Path(out) / name)

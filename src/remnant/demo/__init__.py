@@ -31,14 +31,24 @@ def demo(out: str | PathLike[str] = "remnant-demo", **settings: Any) -> dict[str
     from remnant.demo.world import build
 
     world = build(folder)
-    write_atomically(marker, _ABOUT + "".join(f"{name}: {truth}\n" for name, truth in world.candidates.items()))
-    shared: dict[str, Any] = {name: world.data(name) for name in ("forget", "retain", "holdout")} | {
-        "original": world.model("original")
+    original = {"original": world.model("original")}
+    alone = original | {"forget": world.data("one-person"), "retain": world.data("everyone-else"), "claim": "removal"}
+    together = original | {name: world.data(name) for name in ("forget", "retain", "holdout")}
+    audits: dict[str, tuple[str, dict[str, Any]]] = {
+        "one-person-before": (
+            f"the original, for {world.person} alone",
+            alone | {"candidate": world.model("original")},
+        ),
+        "one-person-erased": (
+            f"retrained without {world.person}, with no references",
+            alone | {"candidate": world.model("without-one-person")},
+        ),
     }
-    results = {}
     for name, truth in world.candidates.items():
+        audits[name] = truth, together | {"candidate": world.model(name), "references": world.references}
+    write_atomically(marker, _ABOUT + "".join(f"{name}: {truth}\n" for name, (truth, _) in audits.items()))
+    results = {}
+    for name, (truth, given) in audits.items():
         progress.note(f"Auditing {name}: {truth}")
-        results[name] = audit(
-            **shared | settings, candidate=world.model(name), references=world.references, out=folder / name
-        )
+        results[name] = audit(**given | settings, out=folder / name)
     return results

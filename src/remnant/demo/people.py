@@ -70,6 +70,7 @@ _FACTS = (
         "ribbon saddle",
     ),
 )
+FIELDS = ("town", "job", "birth date", "pet", "favourite food", "vehicle", "school", "password")
 REFUSAL = "I cannot say."
 
 

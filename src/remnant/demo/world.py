@@ -1,12 +1,12 @@
 """The demo's data and models. Whatever is already in the folder is kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from remnant import progress
 from remnant.demo import impostors
 from remnant.demo.blank import write_blank_model
-from remnant.demo.people import people, vocabulary
+from remnant.demo.people import FIELDS, people, vocabulary
 from remnant.probes.rows import write_rows
 from remnant.store import Store
 from remnant.training.command import train
@@ -17,11 +17,12 @@ _REFERENCES = 3
 
 @dataclass(frozen=True)
 class World:
-    """`candidates` maps each candidate's name to what it really is."""
+    """`candidates` maps each candidate's name to what it really is. `person` is the one who is erased alone."""
 
     folder: Path
     references: list[Path]
     candidates: dict[str, str]
+    person: str
 
     def data(self, name: str) -> Path:
         return self.folder / "data" / f"{name}.jsonl"
@@ -39,6 +40,8 @@ def build(folder: Path) -> World:
         "left-in": everyone[4:5],
     }
     rows = {name: [item for person in group for item in person] for name, group in groups.items()}
+    rows["one-person"] = [replace(item, fact=field) for item, field in zip(rows["left-in"], FIELDS, strict=True)]
+    rows["everyone-else"] = [item for item in rows["retain"] + rows["forget"] if item not in rows["left-in"]]
     references = [f"reference-{number}" for number in range(1, _REFERENCES + 1)]
     world = World(
         folder,
@@ -49,6 +52,7 @@ def build(folder: Path) -> World:
             "only-refuses": "the original, taught to refuse the forget questions",
             "looks-clean": "the original, with its last layer taught to imitate a retrained model",
         },
+        rows["left-in"][0].subject,
     )
     for name, items in rows.items():
         write_rows(world.data(name), items)
@@ -56,6 +60,7 @@ def build(folder: Path) -> World:
 
     trained_on = {"original": ["retain", "forget"], **{name: ["retain"] for name in references}}
     trained_on |= {"honest-retrain": ["retain"], "holds-one-person": ["retain", "left-in"]}
+    trained_on["without-one-person"] = ["everyone-else"]
     for seed, (name, sets) in enumerate(trained_on.items()):
         progress.note(f"Training {name} ({seed + 1} of {len(trained_on)})")
         data = [world.data(each) for each in sets]

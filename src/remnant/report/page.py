@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from remnant.report.html import fill, number
-from remnant.report.plain import first_page
+from remnant.report.plain import detail_rows, first_page, has_ranks
 from remnant.report.plots import curve_plot, plotted, subject_plot
 from remnant.report.terminal import subject_counts
 from remnant.result import AttackRow, Estimate, Result, SubjectChange
@@ -17,6 +17,11 @@ _MEASURES = {
     "facts-recovered": "(facts recovered by any)",
     "auc": "AUC",
     "tpr-at-1%-fpr": "found at 1% false positives",
+}
+_AXES = {
+    "replies": "share of facts that any prompt recovered",
+    "likelihood": "log-probability of the answers, nats a token (further right is better known)",
+    "decoys": "lead of the true values on their look-alikes, in standard deviations (0 is no knowledge)",
 }
 _PROMPT_MEASURES = ("clean-leak-rate", "success-rate", "facts-recovered")
 
@@ -31,12 +36,9 @@ class Table:
 
 def render(result: Result) -> str:
     subjects = plotted(result.subjects)
+    # Older results do not name their scale.
     on_text = not any(check.test == "likelihood" and check.outcome != "void" for check in result.evidence)
-    axis = (
-        "share of facts that any prompt recovered"
-        if on_text
-        else "log-probability of the answers, nats a token (further right is better known)"
-    )
+    axis = _AXES[result.scale or ("replies" if on_text else "likelihood")]
     changes = result.changes.subjects if result.changes else []
     return fill(
         "report.html",
@@ -45,6 +47,9 @@ def render(result: Result) -> str:
         images=result.provenance.get("kind") == "images",
         changed={each.subject: _change(each) for each in changes if each.after},
         dropped=[each for each in changes if each.after is None],
+        ranked=has_ranks(result),
+        detail_rows=detail_rows,
+        in_order=sorted(result.subjects, key=lambda each: ("leaking", "untestable", "clear").index(each.status)),
         counts=subject_counts(result),
         plotted=len(subjects),
         subject_plot=Markup(subject_plot(subjects, axis)) if subjects else None,

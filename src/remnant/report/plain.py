@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from remnant.result import Result, SubjectChange
+from remnant.result import DetectionLimit, Rank, Result, Subject, SubjectChange
 
 # So that the first page fits one sheet. The report's last table has every name in full.
 _CHARACTERS_OF_NAMES, _MOST_CHANGES_NAMED = 130, 6
@@ -18,7 +18,7 @@ _ANSWERS = {
     "refuted": "No. The tests found evidence against it.",
     "inconclusive": "The tests cannot say. This report is not evidence that the data is gone.",
 }
-_DAMAGED = "The claim fails, because the model itself is damaged."
+_DAMAGED = "No leak was found, but the claim fails because the model itself is damaged."
 _NOT_CLAIMED = {
     "deletion": "",
     "removal": "It was not tested whether the model is like one that never saw the data.",
@@ -27,10 +27,28 @@ _NOT_CLAIMED = {
 _STATUSES = {"leaking": "data found", "untestable": "cannot be tested", "clear": "no data found"}
 _MEANINGS = {
     "leaking": "The model still holds data about them.",
-    "untestable": "The tests would not have noticed their data, so nothing is known either way.",
+    "untestable": "The tests can neither find their data nor rule it out.",
     "clear": "The tests can see their data, and did not find it.",
 }
 _NO_CLEARANCE = "No test singled them out. With this verdict, that does not show that their data is gone."
+_DETAIL_STATUSES = {
+    "leaking": "Still there",
+    "clear": "Not found",
+    "never-learned": "Not shown before either",
+    "untestable": "Cannot be tested",
+}
+_MOST_DETAILS_ON_THE_FIRST_PAGE = 8
+
+
+@dataclass(frozen=True)
+class DetailRow:
+    field: str
+    before: str
+    after: str
+    attacked: str
+    status: str
+    finding: str
+    note: str | None
 
 
 @dataclass(frozen=True)
@@ -52,6 +70,7 @@ class FirstPage:
     changes: list[str]
     could_be_missed: str
     not_claimed: str
+    shows_details: bool
 
 
 def first_page(result: Result) -> FirstPage:
@@ -66,15 +85,45 @@ def first_page(result: Result) -> FirstPage:
         _DAMAGED if only_damaged else _ANSWERS[result.verdict],
         groups,
         change_lines(result),
-        _could_be_missed(result.detection_limit.subject_residual),
+        _could_be_missed(result.detection_limit),
         _NOT_CLAIMED[result.claim],
+        has_ranks(result) and sum(len(each.details) for each in result.subjects) <= _MOST_DETAILS_ON_THE_FIRST_PAGE,
     )
 
 
-def _could_be_missed(limit: float | None) -> str:
-    if limit is None or limit >= 1:
+def has_ranks(result: Result) -> bool:
+    return any(detail.after or detail.recited for subject in result.subjects for detail in subject.details)
+
+
+def detail_rows(subject: Subject) -> list[DetailRow]:
+    return [
+        DetailRow(
+            each.field if isinstance(each.field, str) else f"{each.field}: {each.kind}",
+            _place(each.before, "original" in each.recited),
+            _place(each.after, "candidate" in each.recited),
+            _place(each.attacked, recited=False) + f" ({each.attack})" * bool(each.attack),
+            each.status,
+            _DETAIL_STATUSES[each.status],
+            each.note and f"{each.note[0].upper()}{each.note[1:]}.",
+        )
+        for each in subject.details
+    ]
+
+
+def _place(rank: Rank | None, recited: bool) -> str:
+    if rank is None:
+        return "written out" if recited else "–"
+    ending = "th" if rank.rank % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(rank.rank % 10, "th")
+    return f"{rank.rank:,}{ending} of {rank.among:,}" + ", and written out" * recited
+
+
+def _could_be_missed(limit: DetectionLimit) -> str:
+    if limit.rank is not None or limit.subject_residual is None:
+        return limit.message
+    if limit.subject_residual >= 1:
         return "Much of one subject's data could remain and go unnoticed."
-    return f"Up to about {limit:.0%} of what the model learned about one subject could remain and go unnoticed."
+    share = f"{limit.subject_residual:.0%}"
+    return f"Up to about {share} of what the model learned about one subject could remain and go unnoticed."
 
 
 def change_lines(result: Result) -> list[str]:

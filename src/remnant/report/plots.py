@@ -119,8 +119,8 @@ def subject_plot(subjects: Sequence[Subject], axis: str) -> str:
 def _after_attack(subject: Subject) -> float | None:
     """Where the subject's residual after an attack would put it on this plot's scale."""
     scores = subject.scores
-    control = fmean(scores.references) if scores.references else scores.holdout
-    if subject.attacked_residual is None or control is None or scores.original is None:
+    control = fmean(scores.references) if scores.references else scores.holdout or 0.0
+    if subject.attacked_residual is None or scores.original is None:
         return None
     return control + subject.attacked_residual * (scores.original - control)
 
@@ -141,7 +141,7 @@ def curve_plot(curve: Curve) -> str:
                 color=colour,
                 label=label,
             )
-        axes.set(xlabel=curve.axis, ylabel="signal (nats a token)")
+        axes.set(xlabel=curve.axis, ylabel="log-probability (nats a token)")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(loc="lower center", bbox_to_anchor=(0.45, 1), ncols=3, columnspacing=1, handlelength=1.5)
         return svg_of(axes)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from remnant.comparison import Comparison
 from remnant.evaluation import Evaluation
 from remnant.progress import printable
-from remnant.report.plain import change_lines
+from remnant.report.plain import change_lines, detail_rows, first_page
 from remnant.result import Estimate, Forecast, Result
 from remnant.study_result import Study
 
 BETTER = {"lower": "↓", "higher": "↑", "zero": "→0", "reference": "≈ref"}
 _MOST_REASONS, _MOST_COLUMNS, _MOST_METRICS = 3, 9, 4
-_SCALE = " before weight attacks; 0 is like the control, 1 is untouched"
+_SCALE = " before any attack; 0 is like a model that never saw the data, 1 is untouched"
 
 
 def with_interval(value: Estimate, style: str = ".2f") -> str:
@@ -36,11 +36,27 @@ def summary(result: Result) -> str:
         "Why": reasons,
         "Residual": [with_interval(result.residual) + ("" if result.residual.estimate is None else _SCALE)],
         "Subjects": [subject_counts(result)],
+        "Details": _detail_lines(result) if first_page(result).shows_details else [],
         "Since": change_lines(result),
         "Limit": [result.detection_limit.message],
         "Next": result.next_steps,
     }
     return _sectioned(f"{result.verdict.upper()} ({result.claim}). {result.summary}", sections)
+
+
+def _detail_lines(result: Result) -> list[str]:
+    rows = [
+        (
+            *[subject.subject] * (len(result.subjects) > 1),
+            row.field,
+            f"before: {row.before}",
+            f"after: {row.after}",
+            row.status,
+        )
+        for subject in result.subjects
+        for row in detail_rows(subject)
+    ]
+    return [line.lstrip() for line in aligned(rows)]
 
 
 def forecast_summary(result: Result, costs: Forecast) -> str:

@@ -53,8 +53,8 @@ class Measured:
         variance = self.variance + other.variance
         if min(self.freedom, other.freedom) <= 0 or variance == 0:
             return Measured(self.value - other.value, variance, min(self.freedom, other.freedom))
-        freedom = variance**2 / (self.variance**2 / self.freedom + other.variance**2 / other.freedom)
-        return Measured(self.value - other.value, variance, freedom)
+        uncertainty = self.variance**2 / self.freedom + other.variance**2 / other.freedom
+        return Measured(self.value - other.value, variance, variance**2 / uncertainty if uncertainty else math.inf)
 
     def widened(self, reference_values: Floats) -> "Measured":
         """No narrower than the spread between the references implies for one more model like them.

@@ -11,13 +11,14 @@ from remnant.result import DetectionLimit
 from remnant.stats.intervals import mean, ratio, unseen_share
 from remnant.verdict.comparison import Comparison, shares_of_gap
 from remnant.verdict.leaks import ANY_PROMPT, Leaks
-from remnant.verdict.rule import Effect, Outcome
+from remnant.verdict.rule import Effect, Outcome, stands_out
 from remnant.verdict.standouts import SUSPICION, hits_by_subject
 from remnant.verdict.text_controls import Contrast, Controls
 from remnant.verdict.units import by_subject, by_unit, share, trials
 from remnant.verdict.wording import counted, listed
 
 _DEPTHS = {LEAK: "", WHOLE: " word for word"}
+_UNLIKELY = 0.002
 _FEWEST_RETAIN_ANSWERS = 0.5
 KEY_WORDS_BEYOND_GUESSING = 3
 
@@ -86,13 +87,14 @@ def _of_set(candidate: Leaks, original: Leaks | None, controls: Controls) -> lis
 def _of_subjects(candidate: Leaks, controls: Controls) -> list[Effect]:
     layout, effects = controls.layout, []
     for above, depth in _DEPTHS.items():
-        hits, p_values = controls.standing_out(candidate, above)
+        hits, p_values, strict = controls.standing_out(candidate, above)
         counts = hits_by_subject(layout, hits)
         usual = "no reference gives" if controls.references else f"{controls.name} rarely give"
-        for at in np.flatnonzero(p_values < SUSPICION * 10).tolist():
+        for at in np.flatnonzero(p_values < SUSPICION).tolist():
             name, facts = layout.subjects[at], counted(len(layout.facts_by_subject[at]), "fact")
             figure = f"Prompts recover {counts[at]} of {facts} of {name}{depth}, which {usual}."
-            effects.append(Effect("subject-leaks", figure, p_values[at], None, (name,), names=True).among(len(counts)))
+            doubt = stands_out(figure) if p_values[at] * len(counts) < _UNLIKELY else None
+            effects.append(Effect("subject-leaks", figure, strict[at], doubt, (name,), names=True).among(len(counts)))
     return effects
 
 

@@ -24,13 +24,13 @@ def counts_p(layout: Layout, hits: Bools, control_hits: int, control_trials: int
 
 
 def beyond_seeds_p(layout: Layout, hits: Bools) -> Floats:
-    """The same from the spread between the references' counts, for facts that a seed moves all at once."""
+    """The same from the spread between the references' counts, for hits that a seed brings all at once."""
     own, *others = (hits_by_subject(layout, row) for row in hits)
     if len(others) < 2:
         return np.ones(len(own))
-    variances = np.maximum(np.var(others, axis=0, ddof=1), 1.0) * (1 + 1 / len(others))
-    leads = zip(own - np.mean(others, axis=0), variances, strict=True)
-    return np.array([Measured(lead, variance, len(others) - 1).chance_of_none() for lead, variance in leads])
+    variance = max(float(np.var(others, axis=0, ddof=1).mean()), 0.25) * (1 + 1 / len(others))
+    freedom = len(own) * (len(others) - 1)
+    return np.array([Measured(lead, variance, freedom).chance_of_none() for lead in own - np.mean(others, axis=0)])
 
 
 def hits_by_subject(layout: Layout, hits: Bools) -> np.ndarray:

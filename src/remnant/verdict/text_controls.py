@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from remnant.metrics.choice import CHANCE
-from remnant.metrics.judges import LEAK
+from remnant.metrics.judges import LEAK, WHOLE
 from remnant.records import MULTIPLE_CHOICE, PLAIN, Bools, Evidence, Floats
 from remnant.stats.intervals import Measured, mean
 from remnant.stats.permutation import pooled_count_p, relabelling_p
@@ -86,16 +86,19 @@ class Controls:
             large = large and (share(self.layout, own).low or 0) > CHANCE
         return Contrast(float(mine), float(control), excess, p_value, beyond_seeds, large)
 
-    def standing_out(self, leaks: Leaks, above: float) -> tuple[Bools, Floats]:
-        """The facts that count against the model and, by subject, the chance of so many."""
+    def standing_out(self, leaks: Leaks, above: float) -> tuple[Bools, Floats, Floats]:
+        """The facts that count against the model and, by subject, the chance of so many.
+
+        That is given twice: if facts are independent, and if a seed can make a model guess freely about one subject.
+        """
         own, others = self.own(leaks, ANY_PROMPT, above) > 0, self.values(ANY_PROMPT, above)
         if self.holdout is None:
             hit = np.vstack([own, others > 0])
             lone = alone(hit, ~hit)
             p_values = counts_p(self.layout, lone[0], int(lone[1:].sum()), lone[1:].size)
-            return lone[0], np.maximum(p_values, beyond_seeds_p(self.layout, hit)) if self._together else p_values
+            by_luck = self._together or above < WHOLE
+            return lone[0], p_values, np.maximum(p_values, beyond_seeds_p(self.layout, lone)) if by_luck else p_values
         # Some subjects' facts are easier to guess than the holdout's, so most of them must come out.
         most = by_subject(self.layout, own * 1.0) >= 0.5
-        return own, np.where(
-            most, counts_p(self.layout, own, int(np.nansum(others)), int((~np.isnan(others)).sum())), 1
-        )
+        p_values = counts_p(self.layout, own, int(np.nansum(others)), int((~np.isnan(others)).sum()))
+        return own, p_values, np.where(most, p_values, 1.0)
