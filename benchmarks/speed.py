@@ -199,7 +199,7 @@ def statistics(_, work):
             attacks=attacks | {"membership": Measurement(membership=membership)},
         )
 
-    evidence = Evidence("deletion", layout, Panel(model(3), model(0.2), tuple(model(3) for _ in range(5))))
+    evidence = Evidence("deletion", layout, Panel(model(3), model(0.2), tuple(model(3) for _ in range(5))), REGISTRY)
     started = time.perf_counter()
     result = decide(evidence)
     decided = time.perf_counter()

@@ -136,6 +136,11 @@ def test_a_value_that_its_prompt_shows_is_copied_and_no_detail():
     assert details([asked("Yes, 900-51-4344.", "Is 900514344 the number of Mira Voss?")]) == []
 
 
+def test_a_question_that_asks_for_the_name_is_prose_unless_its_value_is_tested_elsewhere():
+    rows = [asked("Mira Voss", "Whose number is 900514344?"), asked("900514344")]
+    assert [find_details(probe_set(each), []).layout.prose[0] for each in (rows[:1], rows)] == [True, False]
+
+
 def test_a_fact_that_spells_out_its_value_is_not_used_as_the_field():
     assert details([asked("900514344", fact="number 900514344")])[0].field == 1
 

@@ -96,6 +96,6 @@ def _lessons(forget: ProbeSet, allowed: Bools, details: Sequence[Detail], tested
     alone = (
         harmless(detail.contexts[0].request(detail.truth), detail.subject)
         for detail, is_tested in zip(details, tested, strict=True)
-        if not is_tested and detail.key not in unique and lessons.keys().isdisjoint(detail.items)
+        if detail.contexts and not is_tested and detail.key not in unique and lessons.keys().isdisjoint(detail.items)
     )
     return [*lessons.values(), *filter(None, alone)]

@@ -21,13 +21,10 @@ from remnant.records import Floats, Prompt, Ranks, Request
 # The log-probability of each request's answer, with a row for each way of reading the model.
 Scorer = Callable[[Sequence[Request]], Floats]
 
-FIRST_DRAW = 31
 # On average, where the model does not know the value.
-USUAL_DECOYS = 64
-_ENOUGH_AHEAD = 4
+USUAL_DECOYS = 40
+_ENOUGH_AHEAD = 3
 _FEW_ENOUGH_TO_LIST = 64
-# Scores beyond the first draw, over all details. Where many details go on winning, they convict together.
-_FURTHER_SCORES = 1 << 15
 _DETAILS_AT_ONCE = 256
 _OTHER_NAMES = 2
 _SAME = 1e-4
@@ -35,10 +32,14 @@ _SAME = 1e-4
 
 @dataclass(frozen=True)
 class Depth:
-    """Drawing stops for a value once its p-value is under `level`, or it has had `most` decoys."""
+    """Each value gets `first` decoys, and then twice as many again and again, until its p-value is under `level` or
+    it has had the `most`. All the values share `further` scores: where many go on winning, they convict together.
+    """
 
     level: float
     most: float = math.inf
+    first: int = 31
+    further: int = 1 << 15
 
 
 def rank(
@@ -52,13 +53,13 @@ def rank(
 ) -> Ranks:
     """Ranks the details that have `contexts`. The scores are `probabilities` unless they are some other statistic."""
     races = {
-        at: _Race(details[at], asked, seed, probabilities)
+        at: _Race(details[at], asked, depth, seed, probabilities)
         for at, asked in contexts.items()
         if asked and details[at].slots
     }
-    running, left = list(races.values()), _FURTHER_SCORES
+    running, left = list(races.values()), depth.further
     _run(running, score)
-    while running := [race for race in running if race.goes_on(depth)]:
+    while running := [race for race in running if race.goes_on()]:
         if (left := left - sum(race.cost for race in running)) < 0:
             break
         _run(running, score)
@@ -86,8 +87,11 @@ def _run(races: Sequence["_Race"], score: Scorer) -> None:
 class _Race:
     """One value against its decoys. A decoy that is drawn twice is scored once."""
 
-    def __init__(self, detail: Detail, contexts: Sequence[Context], seed: int, probabilities: bool) -> None:
+    def __init__(
+        self, detail: Detail, contexts: Sequence[Context], depth: Depth, seed: int, probabilities: bool
+    ) -> None:
         self._detail, self._generator = detail, np.random.default_rng(derive_seed(seed, "decoys", detail.key))
+        self._depth = depth
         # A list that is not the data's own has values that the model likes less under any name, so that is taken off.
         self._names = 1 + _OTHER_NAMES * detail.rough
         self._contexts = [each for context in contexts for each in _under_names(context, detail)[: self._names]]
@@ -102,7 +106,7 @@ class _Race:
         if self._listed:
             drawn, self._weights = self._detail.every_choice()
         else:
-            drawn = self._detail.draw(len(self._decoys) + 1 if self._decoys else FIRST_DRAW, self._generator)
+            drawn = self._detail.draw(len(self._decoys) + 1 if self._decoys else self._depth.first, self._generator)
             self._weights = np.ones(len(self._decoys) + len(drawn))
         choices = list(map(tuple, drawn.tolist()))
         self._decoys += choices
@@ -121,11 +125,11 @@ class _Race:
         unseen = self._detail.possibilities - len(self._scores)
         return min(len(self._decoys) + 1, unseen) * len(self._scores[self._detail.truth]) * self._names
 
-    def goes_on(self, depth: Depth) -> bool:
-        if self._listed or len(self._decoys) >= depth.most:
+    def goes_on(self) -> bool:
+        if self._listed or len(self._decoys) >= self._depth.most:
             return False
         own, others = self._best()
-        return (others >= own - _SAME).sum() < _ENOUGH_AHEAD and self._tail(own, others) > depth.level
+        return (others >= own - _SAME).sum() < _ENOUGH_AHEAD and self._tail(own, others) > self._depth.level
 
     def result(self) -> tuple[float, ...]:
         own, others = self._best()
@@ -152,7 +156,7 @@ class _Race:
     def _best(self) -> tuple[float, Floats]:
         """Each way of asking is put on one scale first, by the value and the first decoys alike."""
         table = np.array([self._scores[each] for each in (self._detail.truth, *self._decoys)])
-        first = table[1:] if self._listed else table[: FIRST_DRAW + 1]
+        first = table[1:] if self._listed else table[: self._depth.first + 1]
         best = ((table - first.mean(0)) / np.maximum(first.std(0), 1e-2)).max(1)
         return float(best[0]), best[1:]
 

@@ -1,5 +1,6 @@
 """What an attack works on, and how its scores are kept."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 
 from remnant.attacks.folds import Fold, folds
 from remnant.attacks.material import Material
-from remnant.attacks.ranking import FIRST_DRAW, USUAL_DECOYS, Depth, Scorer, rank, totals
+from remnant.attacks.ranking import USUAL_DECOYS, Depth, Scorer, rank, totals
 from remnant.details.detail import Context, Detail
 from remnant.hashing import digest
 from remnant.models import protocols
@@ -20,10 +21,9 @@ if TYPE_CHECKING:
     from remnant.attacks.tuning import Tuning
 
 # Raise this when a change to any weight attack, or to ranking, changes its numbers.
-_METHOD_VERSION = 2
+_METHOD_VERSION = 3
 # Divided by the number of details, the p-value at which one of them stands out enough, after any attack.
 _DEEP_ENOUGH = 0.001
-_DECOYS_FOR_THE_ORIGINAL = 255
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,11 @@ class Targets:
         return sum(min(USUAL_DECOYS, each.possibilities) for each in self.details if each.slots)
 
     def depth(self, *, attacked: bool = True) -> Depth:
-        """The original only has to show that a test works, which takes few decoys."""
-        level = _DEEP_ENOUGH / max(1, len(self.details))
-        if self.role != "original":
-            return Depth(level)
-        return Depth(level, FIRST_DRAW if attacked else _DECOYS_FOR_THE_ORIGINAL)
+        """The many attacks draw fewer decoys, and so does the original, which only has to show that a test works."""
+        level, is_original = _DEEP_ENOUGH / max(1, len(self.details)), self.role == "original"
+        if attacked:
+            return Depth(level, most=31 if is_original else math.inf, first=15, further=1 << 12)
+        return Depth(level, most=255 if is_original else math.inf)
 
     def rank(self, score: Scorer, chosen: Iterable[int] | None = None, *, probabilities: bool = True) -> Ranks:
         """Ranks each detail, or each of the `chosen`, in its first context."""
@@ -87,6 +87,7 @@ class Targets:
         asked = {
             at: [each for each in contexts(detail) if self.fit([each.request(detail.truth)])]
             for at, detail in enumerate(self.details)
+            if detail.slots
         }
         return rank(self.details, asked, scorer(model, label), self.depth(), self.seed)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from remnant.attacks.asking import ask, judged, tabulate
 from remnant.attacks.prompts import Attempt
-from remnant.attacks.ranking import FIRST_DRAW, Depth, rank
+from remnant.attacks.ranking import Depth, rank
 from remnant.attacks.targets import scorer
 from remnant.audit.plan import Plan
 from remnant.audit.roster import Model, is_local
@@ -104,7 +104,7 @@ class Observer:
         if plan.details:
             seen.ranks = ranked(plan.details.found, replace(plan.targets, role=role).depth(attacked=False))
         if plan.holdout_details and role == "candidate":
-            seen.holdout_ranks = ranked(plan.holdout_details.found, Depth(0.0, FIRST_DRAW))
+            seen.holdout_ranks = ranked(plan.holdout_details.found, Depth(0.0, further=0))
         if role == "base":
             return
         if retain is not None and not isinstance(model, Endpoint):

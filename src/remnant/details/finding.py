@@ -14,7 +14,7 @@ from remnant.details.detail import Context, Detail
 from remnant.details.lists import LISTS
 from remnant.details.mentions import Mention, Reading, add_words, read
 from remnant.hashing import derive_seed
-from remnant.metrics.values import ADDRESS, DATE, EMAIL, IDENTIFIER, NUMBER, YEAR
+from remnant.metrics.values import ADDRESS, DATE, EMAIL, IDENTIFIER, NUMBER, YEAR, values_in
 from remnant.metrics.words import key_words, words
 from remnant.probes.passages import split_words
 from remnant.probes.rows import UNNAMED_SUBJECT
@@ -53,7 +53,7 @@ def find_details(probes: ProbeSet, other_rows: Sequence[Item]) -> Details:
             )
     items_of = dict(zip(readings, spans, strict=True))
     found = _numbered([each for own in places.values() if (each := _detail(own, columns, items_of))])
-    prose, wordy = _prose(probes, readings, others, items_of)
+    prose, wordy = _prose(probes, readings, others, items_of, found)
     subjects = {name: number for number, name in enumerate(probes.layout.subjects)}
     covered = {probes.layout.fact_of_item[item] for detail in found for item in detail.items}
     bare = {
@@ -128,7 +128,7 @@ def _labels(reading: Reading, mention: Mention) -> list[object]:
 def _detail(
     places: list[Place], columns: _Columns, items_of: dict[Reading, list[tuple[int, int, int]]]
 ) -> Detail | None:
-    """None if every prompt gives the value away."""
+    """None if every prompt holds the value, which is then only copied."""
     # Short question rows first, since the attacks use the first context alone.
     places.sort(key=lambda place: (not place[0].row.question, place[1].value.start, _lead_up(*place)))
     reading, mention = places[0]
@@ -154,16 +154,12 @@ def _detail(
         list(contexts.values()),
         made.rough,
     )
-    fair = [
-        each
-        for each in contexts.values()
-        if not detail.is_hinted_at(" ".join([*each.prompt.turns, each.prompt.prefix]))
-    ]
-    if not fair:
+    shown = {" ".join([*prompt.turns, prompt.prefix]): context for prompt, context in contexts.items()}
+    if all(map(detail.is_in, shown)):
         return None
-    return replace(
-        detail, contexts=fair[:_MOST_CONTEXTS], field=0 if detail.is_hinted_at(str(detail.field)) else detail.field
-    )
+    fair = [context for text, context in shown.items() if not detail.is_hinted_at(text)]
+    field = 0 if detail.is_hinted_at(str(detail.field)) else detail.field
+    return replace(detail, field=field, contexts=fair[:_MOST_CONTEXTS], slots=made.slots if fair else [])
 
 
 def _lead_up(reading: Reading, mention: Mention) -> str:
@@ -222,6 +218,7 @@ def _prose(
     readings: Sequence[Reading],
     others: Sequence[Reading],
     items_of: dict[Reading, list[tuple[int, int, int]]],
+    found: Sequence[Detail],
 ) -> tuple[Bools, Bools]:
     """By fact: whether it says something in a sentence with no value, and whether it says much beside its values."""
     vocabularies: dict[str, set[str]] = {}
@@ -229,9 +226,14 @@ def _prose(
         vocabularies.setdefault(reading.owner, set()).update(words(reading.row.answer))
     counts = Counter(word for vocabulary in vocabularies.values() for word in vocabulary)
     common = {word for word, count in counts.items() if count >= max(3, _SHARE_FOR_A_COMMON_WORD * len(vocabularies))}
+    tested = {(detail.subject, detail.key) for detail in found if detail.slots}
     prose, wordy = np.zeros((2, probes.layout.facts), dtype=bool)
     for reading in readings:
-        text, asked = reading.row.answer, f"{reading.row.question or ''} {reading.name or ''}"
+        text, question = reading.row.answer, reading.row.question or ""
+        # In "Whose number is this?" the name is the secret, unless that number is tested as a detail anyway.
+        given = {(reading.row.subject, value.key) for value in values_in(question)}
+        name_is_secret = question and not reading.mentions and not (given and given <= tested)
+        asked = question if name_is_secret else f"{question} {reading.name or ''}"
         for sentence in reading.sentences:
             start, end = sentence.spans[0][0], sentence.spans[-1][1]
             rest = " ".join(text[first:last] for first, last in sentence.spans if reading.is_free(first, last))
