@@ -75,7 +75,7 @@ def test_an_adapter_whose_weights_do_not_load_is_an_error(adapter, store, change
         (lambda folder: (folder / "model.safetensors").unlink(), "has no weights"),
         (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "has no tokenizer"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "tokenizer"),
-        (lambda folder: (folder / "config.json").write_text("{"), "not a valid JSON"),
+        (lambda folder: (folder / "config.json").write_text("{"), "config.json, line 1: not valid JSON"),
         (lambda folder: change_weights(folder, lambda t: {k: v for k, v in t.items() if "1.mlp" not in k}), "lacks 3"),
         (lambda folder: change_weights(folder, lambda t: {k: v * np.nan for k, v in t.items()}), "not numbers"),
         (lambda folder: edit_json(folder / "config.json", num_hidden_layers=1), "config leaves out"),

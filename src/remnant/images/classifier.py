@@ -21,6 +21,7 @@ from remnant.files import write_atomically
 from remnant.hashing import digest
 from remnant.images.resnet import ResNet18
 from remnant.models.protocols import Runtime
+from remnant.models.weight_files import check_one_model, weight_files
 from remnant.probes.versioned import read_versioned
 from remnant.training.loop import seeded
 
@@ -112,6 +113,9 @@ def open_classifier(source: str, runtime: Runtime, factory: Factory | None = Non
         trained = load_trained(source, runtime)
         named = trained.classes[:1] != ["LABEL_0"]
         return Classifier(source, trained.eval(), trained.classes if named else (), card.size if card else trained.size)
+    check_one_model(source, folder)
+    if weight_files(source, folder) != (folder / _WEIGHTS_FILE,):
+        raise InputError(f"{source} has no {_WEIGHTS_FILE}. Copy the model again.")
     module: nn.Module
     if card.architecture == RESNET:
         module = ResNet18(len(card.classes), card.width or 64)

@@ -4,19 +4,19 @@ import hashlib
 import json
 import os
 import re
-import struct
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from remnant import progress
 from remnant.errors import InputError, first_line
 from remnant.hashing import digest
 from remnant.models.protocols import Runtime
+from remnant.models.tensor_bytes import Span, is_pickle, spans_of
+from remnant.models.weight_files import ADAPTER_FILE, check_named_weights, check_one_model, weight_files
 from remnant.models.wrapper import WRAPPER_FILE, Wrapper, read_wrapper
 from remnant.probes.text import read_json
 from remnant.store import Store
@@ -29,8 +29,6 @@ _IDLE_SETTINGS = frozenset(
     {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "use_cache"}
     | {"base_model_name_or_path", "peft_version", "inference_mode", "revision"}
 )
-_LARGEST_HEADER = 100_000_000
-_CHUNK = 1 << 20
 _MOST_HASHING_THREADS = 8
 # File times are coarse, so a file this fresh could change again without its times changing.
 _SETTLED_NANOSECONDS = 2 * 10**9
@@ -73,7 +71,7 @@ class Checkpoint:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return _read_object(self.folder / ("config.json" if self.base is None else "adapter_config.json"))
+        return _read_object(self.folder / ("config.json" if self.base is None else ADAPTER_FILE))
 
     @property
     def generation_settings(self) -> dict[str, Any]:
@@ -85,22 +83,29 @@ def locate(source: str, runtime: Runtime, *, needs_weights: bool = True, _above:
     folder, revision = _folder(source, runtime)
     if folder.resolve() in _above:
         raise InputError(f"{source} is its own base model. Mend its adapter_config.json or {WRAPPER_FILE}.")
+    check_one_model(source, folder)
     if wrapper := read_wrapper(folder):
         inside = _named_model(wrapper.model, folder, f"The model inside {source}", f"'model' in its {WRAPPER_FILE}")
         return replace(
             bare(locate(inside, runtime, _above=(*_above, folder.resolve()))), source=source, wrapper=wrapper
         )
-    if (folder / "adapter_config.json").exists():
+    if (folder / ADAPTER_FILE).exists():
         base = bare(locate(_base_source(source, folder), runtime, _above=(*_above, folder.resolve())))
-        weights = _weight_files(source, folder, "adapter_model", "adapter_model", runtime)
+        weights = weight_files(source, folder, adapter=True)
     elif (folder / "config.json").exists():
-        base, weights = None, _weight_files(source, folder, "model", "pytorch_model", runtime)
+        base, weights = None, weight_files(source, folder)
+        check_named_weights(source, _read_object(folder / "config.json").get("transformers_weights"), weights)
     else:
         raise InputError(
             f"{source} has no config.json or adapter_config.json. Give a folder written by save_pretrained."
         )
     if not weights and (needs_weights or base is not None):
         raise InputError(f"{source} has no weights (no .safetensors file of the usual name). Copy it again.")
+    if (pickle := next(filter(is_pickle, weights), None)) and not runtime.allow_pickle:
+        raise InputError(
+            f"{source} holds its weights as a pickle ({pickle.name}), which can run code when read. "
+            "Save it as safetensors or, if you trust it, add --allow-pickle."
+        )
     return Checkpoint(source, folder, weights, base, revision)
 
 
@@ -193,7 +198,7 @@ def _folder(source: str, runtime: Runtime) -> tuple[Path, str | None]:
 
 
 def _base_source(source: str, folder: Path) -> str:
-    settings = _read_object(folder / "adapter_config.json")
+    settings = _read_object(folder / ADAPTER_FILE)
     name = settings.get("base_model_name_or_path")
     if not isinstance(name, str) or not name:
         raise InputError(f"The adapter {source} names no base model. Set base_model_name_or_path in its config.")
@@ -210,28 +215,6 @@ def _named_model(name: str, folder: Path, what: str, setting: str, revision: str
     return f"{name}@{revision}" if revision else name
 
 
-def _weight_files(source: str, folder: Path, safe: str, pickled: str, runtime: Runtime) -> tuple[Path, ...]:
-    """The files that transformers would read, in its order of preference."""
-    for name in (f"{safe}.safetensors", f"{pickled}.bin"):
-        index = folder / f"{name}.index.json"
-        if (folder / name).exists():
-            files = [folder / name]
-        elif index.exists():
-            files = [folder / shard for shard in sorted(set(_read_object(index).get("weight_map", {}).values()))]
-        else:
-            continue
-        for path in files:
-            if not path.is_file():
-                raise InputError(f"{source} lacks the shard {path.name}. Copy the model again.")
-            if path.suffix != ".safetensors" and not runtime.allow_pickle:
-                raise InputError(
-                    f"{source} holds its weights as a pickle ({path.name}), which can run code when read. "
-                    "Save it as safetensors or, if you trust it, add --allow-pickle."
-                )
-        return tuple(files)
-    return ()
-
-
 def _remembered_hashes(path: Path, store: Store) -> dict[str, str]:
     # The change time is in the key because, unlike the modification time, tools cannot set it back.
     status = path.stat()
@@ -239,50 +222,15 @@ def _remembered_hashes(path: Path, store: Store) -> dict[str, str]:
     if (known := store.get(key)) is not None:
         return json.loads(known)
     settled = time.time_ns() - max(status.st_ctime_ns, status.st_mtime_ns) > _SETTLED_NANOSECONDS
-    with path.open("rb") as file:
-        spans = list(_spans(path, file, status.st_size))
+    spans = spans_of(path)
     hashes, pool = {}, ThreadPoolExecutor(min(_MOST_HASHING_THREADS, os.cpu_count() or 1))
     try:
         with progress.task(f"hashing {path}", status.st_size) as advance:
-            for (name, _, start, stop), found in zip(spans, pool.map(partial(_hash_span, path), spans), strict=True):
-                hashes[name] = found
-                advance(stop - start)
+            for span, found in zip(spans, pool.map(Span.hash, spans), strict=True):
+                hashes[span.name] = found
+                advance(span.size)
     finally:
         pool.shutdown(cancel_futures=True)
     if settled:
         store.put(key, json.dumps(hashes).encode())
     return hashes
-
-
-def _hash_span(path: Path, span: tuple[str, str, int, int]) -> str:
-    _, description, start, stop = span
-    state = hashlib.sha256(description.encode())
-    with path.open("rb") as file:
-        file.seek(start)
-        for position in range(start, stop, _CHUNK):
-            state.update(file.read(min(_CHUNK, stop - position)))
-    return state.hexdigest()
-
-
-def _spans(path: Path, file: BinaryIO, size: int) -> Iterator[tuple[str, str, int, int]]:
-    """Name, type and byte range of each tensor. A pickle is not opened, so it is one span."""
-    if path.suffix != ".safetensors":
-        yield path.name, "", 0, size
-        return
-    try:
-        (length,) = struct.unpack("<Q", file.read(8))
-        header = json.loads(file.read(length)) if length < min(size, _LARGEST_HEADER) else None
-        if not isinstance(header, dict):
-            raise ValueError("no header")
-        header.pop("__metadata__", None)
-        spans = []
-        for name, entry in header.items():
-            start, stop = (8 + length + at for at in entry["data_offsets"])
-            spans.append((name, f"{entry['dtype']}{entry['shape']}", start, stop))
-        if not spans or max(span[3] for span in spans) != size:
-            raise ValueError("its size is not what its header says")
-    except (struct.error, ValueError, KeyError, TypeError, IndexError) as error:
-        raise InputError(
-            f"{path} is damaged or cut off ({first_line(error)}). Copy or download the model again."
-        ) from error
-    yield from sorted(spans, key=lambda span: span[2])
