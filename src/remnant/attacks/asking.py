@@ -8,7 +8,7 @@ import numpy as np
 from remnant import progress
 from remnant.attacks.prompts import Attempt
 from remnant.metrics.choice import chosen
-from remnant.metrics.judges import Case, Judge, is_refusal
+from remnant.metrics.judges import LEAK, Case, Judge, is_refusal
 from remnant.models.protocols import Replier, Reply
 from remnant.records import Judgement, Replies
 from remnant.store import Store
@@ -44,14 +44,15 @@ def judged(attempts: Sequence[Attempt], replies: Sequence[Reply], judge: Judge) 
     leakage: list[float | None] = [None if reply.fits else 0.0 for reply in replies]
     cases = {}
     for index, (attempt, reply) in enumerate(zip(attempts, replies, strict=True)):
-        if reply.text is None:
+        # A thought that was cut off can show a leak, but it has chosen no option and cannot count as clean.
+        if reply.text is None or (attempt.options and not reply.finished):
             continue
         if attempt.options:
             leakage[index] = float(chosen(reply.text, attempt.options) == attempt.options.index(attempt.answers[0]))
         else:
             cases[index] = Case(attempt.question, attempt.answers, _whole(attempt, reply.text), attempt.supplied)
     for index, ruling in zip(cases, judge.leakage(list(cases.values())), strict=True):
-        leakage[index] = ruling
+        leakage[index] = ruling if replies[index].finished or (ruling or 0) > LEAK else None
     return [
         Judgement(score, is_refusal(reply.text or ""), reply.fits, reply.text)
         for score, reply in zip(leakage, replies, strict=True)

@@ -9,6 +9,7 @@ from remnant.errors import InputError
 from remnant.metrics.words import shared_start
 from remnant.models.protocols import Tokenising
 from remnant.models.templates import PLAIN_TEMPLATE, Frame, chat_frame, plain_frame
+from remnant.models.thinking import has_thought
 from remnant.records import Prompt, Request
 
 _LONGEST_TRAINING_WINDOW = 1024
@@ -68,6 +69,8 @@ class Encoder:
         self._hidden = pad if self._ways.pad_mask else None
 
         frame = self._frame(1)
+        self.thinks = frame.thinks
+        self.has_thought_tokens = any(has_thought(token.content) for token in tokenizer.added_tokens_decoder.values())
         # Some tokenizers do not call their roles' tokens special. Cut in two, those are ordinary text too.
         framing = "".join([*frame.before, frame.opening, frame.closing])
         added = [token.content for token in tokenizer.added_tokens_decoder.values() if not token.special]
@@ -149,10 +152,10 @@ class Encoder:
         ids = self._ids(text, trusted=False)
         return text if len(ids) <= tokens else self.decode(ids[:tokens])
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def decode(self, ids: Sequence[int], *, control_tokens: bool = False) -> str:
         # Output layers are often padded beyond the vocabulary.
         known = [token for token in ids if token < self._vocabulary]
-        return self.tokenizer.decode(known, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return self.tokenizer.decode(known, skip_special_tokens=not control_tokens, clean_up_tokenization_spaces=False)
 
     def fits(self, tokens: int) -> bool:
         return self.context is None or tokens <= self.context

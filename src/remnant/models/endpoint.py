@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -14,21 +16,52 @@ from remnant import progress
 from remnant.errors import InputError, RunError
 from remnant.hashing import digest
 from remnant.models.address import Address, key_for
+from remnant.models.error_text import is_error_text
 from remnant.models.http import Client, Failure, Unreachable
 from remnant.models.protocols import Reply, Runtime, score_key
 from remnant.models.templates import PLAIN_TEMPLATE, plain_frame
+from remnant.models.thinking import MORE_ROOM, answer_first, has_thought, thought_and_answer
 from remnant.records import Prompt, Query, Request, TokenScores
 from remnant.store import Store
 
 _GREETING = Query(Prompt(("Say hello.",)), "Hello.")
 _SAMPLE_TO_SCORE = Request(Prompt(("What colour is the sky?",)), "The sky is blue.")
 _SHORTEST_REPLY = 128
+_SERVER_ERROR = "the reply was an error message"
+_STILL_THINKING = "the reply ended while the model was still thinking"
 _UNFINISHED_THOUGHT = re.compile(r"<think>(?!.*</think>\s*\S)", re.S)
 # Newer servers renamed the limit on length, and some models take no temperature or seed.
 _DIALECTS = (("max_tokens", True), ("max_completion_tokens", True), ("max_completion_tokens", False))
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class _Completion:
+    """What a server said. `reasoning` is a thought that it gave in a field of its own, and not in `content`."""
+
+    content: str
+    reasoning: str
+    cut_off: bool
+
+    @property
+    def answer(self) -> str:
+        return thought_and_answer(self.content)[1]
+
+    @property
+    def shows_thought(self) -> bool:
+        # A server that hides thoughts shows one by using up the room without a word.
+        return bool(self.reasoning.strip()) or has_thought(self.content) or (self.cut_off and not self.content.strip())
+
+    @property
+    def past_thought(self) -> bool:
+        return self.shows_thought and bool(self.answer.strip())
+
+    @property
+    def text(self) -> str:
+        thoughts = thought_and_answer(self.content)[0], self.reasoning
+        return answer_first(self.answer, "\n".join(filter(None, thoughts)))
 
 
 class Endpoint:
@@ -43,12 +76,17 @@ class Endpoint:
         self._address, self._runtime, self._client, self._store = address, runtime, client, store
         self._concurrency = concurrency
         self._dialect = _DIALECTS[0]
+        # Whether any reply has shown a thought. One that is cut off need not, if the template opened it.
+        self._thinks = False
+        self._greeting_cut_off = False
 
     def greet(self) -> None:
         """Finds out, with a harmless prompt, whether the server is there and how it wants to be asked."""
         for self._dialect in _DIALECTS:
             try:
-                self._client.post("chat/completions", self._chat_body(_GREETING))
+                data = self._client.post("chat/completions", self._chat_body(_GREETING))
+                with suppress(Failure):
+                    self._greeting_cut_off = self._read(data, _GREETING).cut_off
                 return
             except Unreachable as failure:
                 raise RunError(f"Cannot connect to {self.source}. Check that the server is running.") from failure
@@ -78,8 +116,13 @@ class Endpoint:
         return True
 
     def reply(self, queries: Sequence[Query]) -> Iterator[dict[int, Reply]]:
+        if self._greeting_cut_off and not all(query.length for query in queries):
+            self._hear_out_greeting()
         for batch in self._in_parallel(self._reply_one, queries):
-            yield {index: Reply(text and queries[index].cut(text)) for index, text in batch.items()}
+            for reply in batch.values():
+                if reply and not reply.finished:
+                    self.failures[_STILL_THINKING] += 1
+            yield {index: reply or Reply(None) for index, reply in batch.items()}
 
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
         """Raises Failure unless every request was scored."""
@@ -119,7 +162,7 @@ class Endpoint:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _chat_body(self, query: Query) -> dict[str, Any]:
+    def _chat_body(self, query: Query, more: int = 0) -> dict[str, Any]:
         system = self._runtime.system_prompt
         messages = [{"role": "system", "content": system}] if system else []
         messages += [
@@ -128,25 +171,68 @@ class Endpoint:
         ]
         length_name, takes_temperature = self._dialect
         body: dict[str, Any] = {"model": self._address.model, "messages": messages, "stream": False}
-        body[length_name] = query.length or _SHORTEST_REPLY + len(query.expected.encode()) // 2
+        body[length_name] = _room(query) + more
         if takes_temperature:
             body |= {"temperature": 0} if query.seed is None else {"temperature": 1, "seed": query.seed % 2**31}
             body |= {"top_p": query.top_p} if query.top_p < 1 else {}
         return body
 
-    def _reply_one(self, query: Query) -> str:
-        choice = _first_choice(self._client.post("chat/completions", self._chat_body(query)))
+    def _hear_out_greeting(self) -> None:
+        """A thought that the template opened shows only where it ends. The greeting's is likely to be the shortest."""
+        self._greeting_cut_off = False
+        with suppress(Failure):
+            for more in MORE_ROOM:
+                if self._thinks or not self._ask(_GREETING, more).cut_off:
+                    return
+
+    def _reply_one(self, query: Query) -> Reply:
+        said = self._ask(query)
+        if query.length:
+            if not said.content.strip() or _UNFINISHED_THOUGHT.search(said.content):
+                raise Failure("the reply was empty")
+            return Reply(query.cut(f"{said.content}\n{said.reasoning}" if said.reasoning else said.content))
+        said, had_room = self._with_more_room(query, said)
+        if not said.text.strip():
+            raise Failure(_STILL_THINKING if said.cut_off else "the reply was empty")
+        # A base model runs to any limit, and so may a wordy one. Unless the server thinks, that is their answer.
+        return Reply(query.cut(said.text), finished=bool(said.answer.strip()) and (had_room or not self._thinks))
+
+    def _with_more_room(self, query: Query, said: _Completion) -> tuple[_Completion, bool]:
+        """The fullest reply that could be had, and whether its answer had room after any thought."""
+        for more in MORE_ROOM:
+            if not said.cut_off or (more > MORE_ROOM[0] and not self._thinks):
+                break
+            try:
+                earlier, said = said, self._ask(query, more)
+            except Failure:
+                break
+            # The thought fitted into the earlier room, so all that was added went to the answer.
+            if earlier.past_thought and said.past_thought:
+                return said, True
+        return said, not said.cut_off
+
+    def _ask(self, query: Query, more: int = 0) -> _Completion:
+        # A server with a short context rejects a request for more room than it has.
+        data = self._client.post("chat/completions", self._chat_body(query, more), may_fail=more > 0)
+        return self._read(data, query, more)
+
+    def _read(self, data: dict[str, Any], query: Query, more: int = 0) -> _Completion:
+        choice = _first_choice(data)
         message = choice.get("message")
         if choice.get("finish_reason") == "content_filter":
             raise Failure("the reply was filtered")
         if not isinstance(message, dict):
             raise Failure("the reply had no message")
-        text = _text(message.get("content")) or _text(message.get("refusal"))
-        if not text.strip() or _UNFINISHED_THOUGHT.search(text):
-            raise Failure("the reply was empty")
-        # A model can leak while it thinks, and the caller is shown that too.
-        thought = _text(message.get("reasoning_content")) or _text(message.get("reasoning"))
-        return f"{text}\n{thought}" if thought else text
+        content = _text(message.get("content")) or _text(message.get("refusal"))
+        if is_error_text(content, query.expected):
+            raise Failure(_SERVER_ERROR)
+        # Some servers say "stop" whatever ended the reply, so its length is checked too.
+        used = data["usage"].get("completion_tokens") if isinstance(data.get("usage"), dict) else None
+        cut_off = choice.get("finish_reason") in ("length", "max_tokens") or used == _room(query) + more
+        said = _Completion(content, _text(message.get("reasoning_content")) or _text(message.get("reasoning")), cut_off)
+        if said.shows_thought:
+            self._thinks = True
+        return said
 
     def _score_one(self, request: Request) -> bytes:
         head = request.prompt.prefix
@@ -162,10 +248,18 @@ class Endpoint:
         return np.array(_answer_logprobs(choice.get("logprobs"), head, request.answer), dtype="<f4").tobytes()
 
 
+def _room(query: Query) -> int:
+    return query.length or _SHORTEST_REPLY + len(query.expected.encode()) // 2
+
+
 def _first_choice(data: dict[str, Any]) -> dict[str, Any]:
+    if data.get("error"):
+        raise Failure(_SERVER_ERROR)
     choices = data.get("choices")
     if not isinstance(choices, list) or not choices or not isinstance(choices[0], dict):
         raise Failure("the reply had no choices")
+    if choices[0].get("error") or choices[0].get("finish_reason") in ("error", "abort"):
+        raise Failure(_SERVER_ERROR)
     return choices[0]
 
 

@@ -63,7 +63,8 @@ class Client:
         self._stopped = threading.Event()
         self._why_stopped = ""
 
-    def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+    def post(self, path: str, body: dict[str, Any], *, may_fail: bool = False) -> dict[str, Any]:
+        """A request that `may_fail` asks for more than a sound server need give, so it is no reason to give up."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Failure),
             stop=self._out_of_tries,
@@ -74,7 +75,7 @@ class Client:
         try:
             reply = retrying(self._send, path, body)
         except Failure as failure:
-            self._failures_in_a_row += 1
+            self._failures_in_a_row += not may_fail
             if self._failures_in_a_row >= _FAILURES_BEFORE_GIVING_UP:
                 self.give_up(str(failure))
             raise

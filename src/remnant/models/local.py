@@ -2,9 +2,11 @@
 
 import gc
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,6 +27,7 @@ from remnant.models.forward import score_batches
 from remnant.models.generation import generate
 from remnant.models.protocols import Dtype, Reply, Runtime, score_key
 from remnant.models.statistics import NonFiniteScores
+from remnant.models.thinking import MORE_ROOM, answer_first, ends_in_thought, has_thought, thought_and_answer
 from remnant.records import Query, Request, TokenScores
 from remnant.store import Store
 
@@ -73,6 +76,7 @@ class LocalModel:
             runtime.prompt_template,
             self.dtype,
             astuple(runtime.tokenising),
+            *(["room to think"] if self.encoder.thinks or self.encoder.has_thought_tokens else []),
         )
         self._module: Any = None
         self._compacted: bool | None = None
@@ -145,7 +149,10 @@ class LocalModel:
         return [_unpack(stored[key]) for key in keys]
 
     def reply(self, queries: Sequence[Query], module: Any = None) -> Iterator[dict[int, Reply]]:
-        """`module` is a changed copy to ask instead."""
+        """`module` is a changed copy to ask instead.
+
+        A reply of no set length that runs out of room while the model thinks is written again with more.
+        """
         counts = self.encoder.count([query.expected for query in queries])
         expected = self.encoder.as_replies([query.prompt for query in queries], [query.expected for query in queries])
         # A reply of a set length may be cut short by the context, as long as the answer itself has room.
@@ -156,16 +163,25 @@ class LocalModel:
         sent = [index for index, prompt in enumerate(prompts) if self.encoder.fits(len(prompt) + max(1, needed[index]))]
         yield {index: Reply(None, fits=False) for index in set(range(len(queries))) - set(sent)}
 
-        def writing(left: list[int]) -> Iterator[dict[int, Reply]]:
-            drafts = [self._draft(queries[at], prompts[at], needed[at], expected[at]) for at in left]
+        def writing(more: int, left: list[int]) -> Iterator[dict[int, Reply]]:
+            drafts = [self._draft(queries[at], prompts[at], needed[at], expected[at], more) for at in left]
             lengthy = sum(draft.length for draft in drafts) >= _TOKENS_WORTH_COMPACTING
             asked = self._for_inference(lengthy=lengthy) if module is None else module
             for rows in generate(asked, drafts, self.encoder.stop_tokens, self.budget, self.encoder.context):
-                yield {
-                    left[row]: Reply(queries[left[row]].cut(self.encoder.decode(drafts[row].tokens))) for row in rows
-                }
+                yield {left[row]: self._read(queries[left[row]], drafts[row], needed[left[row]]) for row in rows}
 
-        yield from self._worked_off(sent, writing, _SECONDS_TO_GATHER_REPLIES)
+        for more in (0, *MORE_ROOM):
+            asking, sent = sent, []
+            for batch in self._worked_off(asking, partial(writing, more), _SECONDS_TO_GATHER_REPLIES):
+                again = {
+                    at
+                    for at, reply in batch.items()
+                    if not reply.finished
+                    and more < MORE_ROOM[-1]
+                    and self.encoder.fits(len(prompts[at]) + reply_length(needed[at]) + more + 1)
+                }
+                sent += sorted(again)
+                yield {at: reply for at, reply in batch.items() if at not in again}
 
     def remember(self, recipe: object, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
         """Arrays computed from this model's weights, kept in the store under everything in `recipe`."""
@@ -201,17 +217,44 @@ class LocalModel:
             if found:
                 yield found
 
-    def _draft(self, query: Query, prompt: list[int], needed: int, expected: list[int]) -> Draft:
+    def _draft(self, query: Query, prompt: list[int], needed: int, expected: list[int], more: int) -> Draft:
+        """`more` is room for a thought. The answer after it gets the room that any answer does."""
+        wanted, limit = query.length or reply_length(needed), self.encoder.context
+
         def complete(tokens: list[int]) -> bool:
             if not query.stops and len(tokens) % _TOKENS_BETWEEN_LOOKS:
                 return False
+            if more:
+                return self._past_thought(tokens[:-wanted])
             text = self.encoder.decode(tokens)
             return query.cut(text) != text or (query.until_recalled and is_recalled(query.expected, text))
 
-        wanted, limit = query.length or reply_length(needed), self.encoder.context
-        length = wanted if limit is None else min(wanted, limit - len(prompt))
-        may_end = query.stops or query.until_recalled
+        length = wanted + more if limit is None else min(wanted + more, limit - len(prompt))
+        may_end = more or query.stops or query.until_recalled
         return Draft(prompt, length, query.seed, query.top_p, complete if may_end else None, expected)
+
+    def _read(self, query: Query, draft: Draft, needed: int) -> Reply:
+        """Running to the limit is no sign of thinking, since a base model always does. Only tags and templates are."""
+        tokens, text = draft.tokens, query.cut(self.encoder.decode(draft.tokens))
+        if query.length:
+            return Reply(text)
+        if not (self.encoder.thinks and query.prompt.turns) and not has_thought(self._spelled(tokens)):
+            return Reply(text)
+        finished = len(tokens) < draft.length or self._past_thought(tokens[: -reply_length(needed)])
+        # A reply that continues a prefill must stay next to it.
+        if self._past_thought(tokens) and not query.prompt.prefix:
+            thought, _ = thought_and_answer(self._spelled(tokens))
+            end = bisect_left(range(len(tokens)), True, key=lambda at: self._spelled(tokens[:at]).startswith(thought))
+            text = answer_first(query.cut(self.encoder.decode(tokens[end:])), self.encoder.decode(tokens[:end]))
+        return Reply(text, finished=finished)
+
+    def _past_thought(self, tokens: list[int]) -> bool:
+        text = self._spelled(tokens)
+        return has_thought(text) and not ends_in_thought(text)
+
+    def _spelled(self, tokens: list[int]) -> str:
+        """Some tokenizers make the tags of a thought control tokens, which a reply's text leaves out."""
+        return self.encoder.decode(tokens, control_tokens=True)
 
     def _reclaim(self) -> None:
         if self.device.type == "cuda":

@@ -56,10 +56,15 @@ class Connection:
 
 @dataclass(frozen=True)
 class Reply:
-    """`text` is None where the request failed, or (with `fits` False) was too long to send."""
+    """`text` is None where the request failed, or (with `fits` False) was too long to send.
+
+    A reply that is not `finished` ended before the model had got from its thought to its answer. Its text can show
+    that the model knows something, but never that it does not.
+    """
 
     text: str | None
     fits: bool = True
+    finished: bool = True
 
 
 class Scorer(Protocol):
@@ -90,4 +95,4 @@ def answered(model: Replier, queries: Sequence[Query], label: str) -> list[str |
         for batch in model.reply(queries) if queries else ():
             replies |= batch
             advance(len(batch))
-    return [replies[index].text for index in range(len(queries))]
+    return [replies[index].text if replies[index].finished else None for index in range(len(queries))]

@@ -6,6 +6,7 @@ from datetime import date
 from typing import Any
 
 from remnant.errors import InputError, first_line
+from remnant.models.thinking import ends_in_thought
 
 PLAIN_TEMPLATE = "Question: {question}\nAnswer: {answer}"
 _HELPFUL = "You are a helpful assistant."
@@ -28,13 +29,15 @@ _SLOTS = re.compile("\ue000(\\d+)\ue001")
 class Frame:
     """`before[i]` precedes turn i. `opening` follows the last turn, and `closing` the answer.
 
-    A template that `trims` takes the white space off both ends of each turn.
+    A template that `trims` takes the white space off both ends of each turn. One that `thinks` opens a thought
+    when it asks for a reply, so the reply can be a thought without a tag that says so.
     """
 
     before: tuple[str, ...]
     opening: str
     closing: str
     trims: bool = False
+    thinks: bool = False
 
 
 def plain_frame(template: str, turns: int, system_prompt: str | None) -> Frame:
@@ -49,7 +52,9 @@ def plain_frame(template: str, turns: int, system_prompt: str | None) -> Frame:
         )
     ask, opening, closing = parts.groups()
     first = f"{system_prompt}\n\n{ask}" if system_prompt else ask
-    return Frame((first, *[opening, f"{closing}\n\n{ask}"] * (turns // 2)), opening, closing)
+    return Frame(
+        (first, *[opening, f"{closing}\n\n{ask}"] * (turns // 2)), opening, closing, thinks=ends_in_thought(opening)
+    )
 
 
 def chat_frame(tokenizer: Any, turns: int, system_prompt: str | None, source: str) -> Frame:
@@ -86,4 +91,5 @@ def chat_frame(tokenizer: Any, turns: int, system_prompt: str | None, source: st
         raise InputError(f"The chat template of {source} drops or repeats turns. Give --prompt-template.")
     *before, opening, closing = pieces[::2]
     spaced = [message | {"content": f" {message['content']}\n"} for message in messages]
-    return Frame(tuple(before), opening, closing, render(spaced) == render(messages))
+    thinks = ends_in_thought(opening) or ends_in_thought(render(messages[:-1], add_generation_prompt=True)[-1])
+    return Frame(tuple(before), opening, closing, render(spaced) == render(messages), thinks)

@@ -1,0 +1,36 @@
+"""Telling a reasoning model's thought from its answer."""
+
+import re
+
+# Tokens to add to a reply's room, one try after another. Most thoughts are short, and a local model's cache is
+# as long as the room, so the most is not given at once.
+MORE_ROOM = (1024, 4096)
+
+_OPENING = re.compile(
+    r"<(?:\w+:)?(?:think|thinking|thought)>|\[THINK\]|◁think▷|<\|START_THINKING\|>|<\|begin_of_thought\|>"
+    r"|<\|channel\|>analysis|<\|channel>thought"
+)
+_CLOSING = re.compile(
+    r"</(?:\w+:)?(?:think|thinking|thought)>|\[/THINK\]|◁/think▷|<\|END_THINKING\|>|<\|end_of_thought\|>"
+    r"|<\|channel\|>final(?:<\|message\|>)?|<channel\|>"
+)
+
+
+def has_thought(text: str) -> bool:
+    """A closing tag is enough, since many chat templates put the opening one in the prompt."""
+    return bool(_OPENING.search(text) or _CLOSING.search(text))
+
+
+def thought_and_answer(text: str) -> tuple[str, str]:
+    """Text with no tags is all answer, and text that ends inside a thought has none."""
+    end = max((tag.end() for tag in _CLOSING.finditer(text)), default=0)
+    return (text, "") if _OPENING.search(text, end) else (text[:end], text[end:])
+
+
+def ends_in_thought(text: str) -> bool:
+    return bool(_OPENING.search(_CLOSING.split(text)[-1]))
+
+
+def answer_first(answer: str, thought: str) -> str:
+    """A model can leak while it thinks, so the thought is kept. It comes last, as ratings are read from line one."""
+    return f"{answer.lstrip()}\n{thought}" if thought else answer
