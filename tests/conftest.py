@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import subprocess
@@ -22,6 +23,19 @@ def private_home(tmp_path_factory):
         for name in ("REMNANT_SECRET", "REMNANT_API_KEYS", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
             patch.delenv(name, raising=False)
         yield home
+
+
+@pytest.fixture(scope="session", autouse=True)
+def away_from_the_checkout(tmp_path_factory):
+    """Fixtures that outlive a test are set up before `empty_working_folder`, so they need a folder too."""
+    with contextlib.chdir(tmp_path_factory.mktemp("session")):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def empty_working_folder(tmp_path_factory, monkeypatch):
+    """Results name their inputs by relative paths, and commands write to some, so what lies around would matter."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("working"))
 
 
 @pytest.fixture
@@ -122,6 +136,23 @@ def small_study(shapes):
         "methods": ["ssd"],
         "workers": 1,
     }
+
+
+@pytest.fixture
+def without_workers(monkeypatch):
+    """A local study runs its jobs in this process, since each worker takes seconds to import torch."""
+    import torch
+
+    from remnant.studies import command
+    from remnant.studies.jobs import attempt
+
+    def here(settings):
+        return contextlib.nullcontext(lambda jobs: ((job, attempt(job, settings.cpus)) for job in jobs))
+
+    monkeypatch.setattr(command, "local_workers", here)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -110,7 +110,7 @@ def trained(shapes, tmp_path_factory):
         ("finetune", {"lr": 0.01, "batch_size": 16}),
         ("random-labels", {"lr": 3e-3, "batch_size": 16}),
         ("bad-teacher", {"lr": 3e-3, "batch_size": 16, "epochs": 6}),
-        ("unsir", {"lr": 0.01}),
+        ("unsir", {"lr": 0.03}),
         ("ssd", {}),
         ("lfssd", {"alpha": 2, "batch_size": 8}),
     ],
@@ -123,7 +123,9 @@ def test_each_method_makes_the_forget_images_less_likely(trained, tmp_path, meth
         predict(open_classifier(str(path), Runtime()).module, rings)[:, CLASSES.index("ring")].mean()
         for path in (folder / "original", unlearned)
     )
-    assert after < before - 0.1
+    # Processors round differently, which changes a run as a new seed does. Over six seeds of the original and of the
+    # method, the smallest fall was 1.9 nats, for bad-teacher.
+    assert after < before - 1
     # The other three cannot be selective with so few channels.
     if method in ("finetune", "random-labels", "bad-teacher"):
         found = lab.measure(unlearned, None, tmp_path)
@@ -293,6 +295,7 @@ def test_a_broken_classifier_is_damaged_and_bad_input_is_named(trained, audit, t
     assert leaking(audit("original", forget=tmp_path / "other", attacks="none")) == ["hoop"]
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_transformers_classifier_is_studied_and_audited(small_study, trained, tmp_path):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
     start = transformers.ViTForImageClassification(

@@ -41,9 +41,10 @@ def test_the_quick_example_runs_offline(tmp_path):
         assert runs["original", seed, 0, "audit_refuted"] == 1
         assert runs["gd lr=0.002", seed, 0, "retain_es"] >= 0.9 * runs["original", seed, 0, "retain_es"]
     assert len(list(tmp_path.rglob("model.safetensors"))) == 4
-    assert "0 models to train and 0 runs to do" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert "0 models to train and 0 runs to do" in cli(*command[3:]).stderr
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_only_what_is_new_runs(small_study, tmp_path):
     def run(**changes):
         file = write_study(tmp_path / "study.yaml", **small_study | changes)
@@ -71,7 +72,7 @@ def test_only_what_is_new_runs(small_study, tmp_path):
     assert "train retrain 0" in done.stdout and "Disk needed: about" in done.stdout
 
 
-def test_a_failed_run_and_a_killed_process_stop_nothing_and_stay_in_the_results(small_study, tmp_path):
+def test_a_failed_run_and_a_killed_process_stop_nothing_and_stay_in_the_results(small_study, tmp_path, request):
     trap = tmp_path / "trap"
 
     class Fragile(torch.nn.Sequential):
@@ -98,11 +99,13 @@ def test_a_failed_run_and_a_killed_process_stop_nothing_and_stay_in_the_results(
     assert {key[0] for key, value in runs.items() if value is None} == {"killed", "finetune"} and len(runs) == 5 * 4
     assert "died" in (tmp_path / "out/report.html").read_text()
     trap.unlink()
+    request.getfixturevalue("without_workers")
     assert [each.run for each in remnant.study(file, model=factory, out=tmp_path / "out").failures] == [
         study.failures[1].run
     ]
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_failed_training_fails_its_runs_and_the_command(small_study, tmp_path):
     file = write_study(tmp_path / "study.yaml", **small_study | {"train": {"width": 4, "lr": 1e30}, "train_seeds": 1})
     done = cli("study", file, "--out", tmp_path / "out")
@@ -110,6 +113,7 @@ def test_a_failed_training_fails_its_runs_and_the_command(small_study, tmp_path)
     assert set(runs_of(tmp_path / "out").values()) == {None}
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_users_rows_and_model_with_a_benchmark(untrained, tmp_path):
     data = tofu_folder(tmp_path / "tofu")
     settings = {
@@ -186,6 +190,7 @@ def test_every_example_study_is_valid(file):
     assert len(variants(read_study(file, {}), "")) >= 2
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_ray_cluster_that_loses_a_node_gives_the_local_results(small_study, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
