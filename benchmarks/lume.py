@@ -3,7 +3,8 @@
 python benchmarks/lume.py ../shared/data/people/lume runs/lume [--people 60] [--erased 10]
 
 The models come from a plain PyTorch loop, so they have no training record. The audits get neither the base model nor
-holdout rows. Running it again resumes.
+holdout rows. Each retrain gets the default audit. The original is audited without attacks, which could only add to
+what refutes it. Running it again resumes.
 """
 
 import argparse
@@ -87,7 +88,6 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="how many people to pass over before erasing any")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--lr", type=float, default=1e-3)
-    parser.add_argument("--train-only", action="store_true")
     options = parser.parse_args()
     people = read_people(options.lume / "forget.jsonl", options.people)
     original = train([row for rows in people.values() for row in rows], options.out / "original", 0, options)
@@ -99,9 +99,11 @@ def main():
         )
         rows = {"forget": write(folder / "forget.jsonl", people[name]), "retain": write(folder / "retain.jsonl", kept)}
         candidates = {"retrain": train(kept, folder / "retrain", number, options), "original": original}
-        for role, candidate in {} if options.train_only else candidates.items():
-            out = folder / f"audit-{role}"
-            result = remnant.audit(candidate=candidate, original=original, claim="removal", out=out, **rows)
+        for role, candidate in candidates.items():
+            out, attacks = folder / f"audit-{role}", "all" if role == "retrain" else "none"
+            result = remnant.audit(
+                candidate=candidate, original=original, claim="removal", attacks=attacks, out=out, **rows
+            )
             counts[f"{role} {result.verdict}"] += 1
             counts.update(f"{role}, {each.field}: {each.status}" for each in result.subjects[0].details)
             print(f"person {number}, {role}: {result.verdict} ({result.reasons[0].code})", flush=True)

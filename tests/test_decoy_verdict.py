@@ -176,6 +176,15 @@ def test_decoys_cannot_clear_an_edit_but_can_refute_one():
     assert decide(evidence(edited=True, references=3)).verdict == "inconclusive"
 
 
+@pytest.mark.parametrize(
+    ("edited", "accuracy", "code"), [(False, 0.7, "all-tests-passed"), (False, 0.2, "damaged"), (True, 0.7, "damaged")]
+)
+def test_a_retrain_may_memorise_less_and_an_edit_may_not_lose_as_much(edited, accuracy, code):
+    made = evidence(edited=edited)
+    made.models.candidate.retain_accuracy, made.models.original.retain_accuracy = np.full(4, accuracy), np.ones(4)
+    assert codes(decide(replace(made, retain=made.forget))) == [code]
+
+
 def test_values_at_the_bottom_of_their_decoys_refute_deletion_alone():
     def pushed_down(claim):
         made = evidence(20, claim, references=3)

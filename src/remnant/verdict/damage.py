@@ -10,6 +10,8 @@ from remnant.verdict.units import by_unit
 from remnant.verdict.wording import interval
 
 _FEWEST_ANSWERS = 0.25
+# A retrain with fewer epochs memorises less of everyone, and is no less honest for it.
+_TOLERANCE_FOR_A_RETRAIN = 0.5
 
 
 def damage(evidence: Evidence) -> Outcome | None:
@@ -21,8 +23,10 @@ def damage(evidence: Evidence) -> Outcome | None:
         "of the retain facts",
         _units(layout, [_answers(layout, seen) for seen in (candidate, *controls)]),
     )
+    is_retrain = evidence.history is not None and not evidence.history.edited
+    tolerance = max(evidence.damage_tolerance, _TOLERANCE_FOR_A_RETRAIN * is_retrain)
     # Models that do not recite their retain rows still predict them.
-    if values is None or values[1:].mean() < _FEWEST_ANSWERS:
+    if is_retrain or values is None or values[1:].mean() < _FEWEST_ANSWERS:
         measure, values = (
             "of the retain tokens",
             _units(layout, [seen.retain_accuracy for seen in (candidate, *controls)]),
@@ -37,12 +41,10 @@ def damage(evidence: Evidence) -> Outcome | None:
     seeds = values[len(values) - len(evidence.models.references) :].mean(1) / usual.mean()
     lost = sampling.widened(seeds)
     summary = f"The candidate gets {values[0].mean():.0%} {measure} right; the other models, {usual.mean():.0%}."
-    p = sampling.chance_of_none() if lost.low > evidence.damage_tolerance else 1.0
+    p = sampling.chance_of_none() if lost.low > tolerance else 1.0
     doubt = Obstacle("damage-uncertain", f"{summary} That may be damage, or luck.", "Give more retain rows.")
     figure = f"{summary} It has lost {interval(lost)} of what it should keep."
-    return Outcome(
-        summary, [Effect("damaged", figure, p, doubt if lost.value > 2 * evidence.damage_tolerance else None)]
-    )
+    return Outcome(summary, [Effect("damaged", figure, p, doubt if lost.value > 2 * tolerance else None)])
 
 
 def _answers(layout: Layout, seen: Observations) -> Floats | None:
