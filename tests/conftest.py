@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from helpers import unavailable
 from hypothesis import settings
 
@@ -13,10 +14,18 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def common_folder(tmp_path_factory):
+    """One for all the processes of a run."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own
+
+
 @pytest.fixture(scope="session", autouse=True)
-def private_home(tmp_path_factory):
+def private_home(common_folder):
     """One store and secret for the whole run, so that the demo's references are scored once."""
-    home = tmp_path_factory.mktemp("home")
+    home = common_folder / "home"
+    home.mkdir(exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REMNANT_CACHE", str(home / "cache"))
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
@@ -79,13 +88,16 @@ def chromium():
 
 
 @pytest.fixture(scope="session")
-def demo_run(tmp_path_factory):
-    """The real demo command, run offline. Its models are the tiny models of the other tests."""
-    folder = tmp_path_factory.mktemp("demo")
-    command = [sys.executable, "-m", "remnant", "demo", "--out", str(folder)]
-    finished = subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr
-    return folder, finished.stdout
+def demo_run(common_folder):
+    """The real demo command, run offline and once. Its models are the tiny models of the other tests."""
+    folder, printed = common_folder / "demo", common_folder / "demo.txt"
+    with FileLock(common_folder / "demo.lock"):
+        if not printed.exists():
+            command = [sys.executable, "-m", "remnant", "demo", "--out", str(folder)]
+            finished = subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
+            assert finished.returncode == 0, finished.stderr
+            printed.write_text(finished.stdout)
+    return folder, printed.read_text()
 
 
 @pytest.fixture
@@ -157,6 +169,8 @@ def without_workers(monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`make test` runs two processes. One takes every test that needs the demo, so that the demo runs once."""
+    """`make test` runs two processes. One starts on the demo, and the other does what it can without it meanwhile."""
+    first = next((item.path for item in items if "demo_run" in item.fixturenames), None)
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("demo" if "demo_run" in item.fixturenames else "rest"))
+        item.add_marker(pytest.mark.xdist_group(item.path.stem + "-demo" * ("demo_run" in item.fixturenames)))
+    items.sort(key=lambda item: 1 if "demo_run" not in item.fixturenames else 0 if item.path == first else 2)

@@ -1,6 +1,7 @@
 """Whole audits of the demo's models."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -11,6 +12,8 @@ from helpers import CHAT_TEMPLATE, cli, codes, edit_json, leaking, local, outcom
 from safetensors.torch import load_file
 
 import remnant
+from remnant.attacks.registry import REGISTRY, Attack
+from remnant.demo.people import FIELDS
 from remnant.demo.world import write_rows
 from remnant.models import loading
 from remnant.store import Store
@@ -36,6 +39,8 @@ def warnings(result):
 def test_the_demo_reaches_the_true_verdicts(demo_run, world):
     folder, printed = demo_run
     expected = {
+        "one-person-before": ("refuted", "unchanged"),
+        "one-person-erased": ("supported", "retrained"),
         "honest-retrain": ("supported", "retrained"),
         "holds-one-person": ("refuted", "partly removed"),
         "only-refuses": ("refuted", "refusing"),
@@ -44,6 +49,12 @@ def test_the_demo_reaches_the_true_verdicts(demo_run, world):
     results = {name: remnant.load_result(folder / name) for name in expected}
     assert {name: (result.verdict, result.finding.label) for name, result in results.items()} == expected
     assert leaking(results["holds-one-person"]) == [world.rows("left-in")[0].subject]
+    for name, status in (("one-person-before", "leaking"), ("one-person-erased", "clear")):
+        assert [(each.field, each.status) for each in results[name].subjects[0].details] == [
+            (each, status) for each in FIELDS
+        ]
+        assert [model["role"] for model in results[name].provenance["models"]] == ["candidate", "original"]
+    assert re.search(r"password +before: 1st of \d+, and written out +after: \d+\w\w of \d+ +clear", printed)
     assert all(str(folder / name / "report.html") in printed for name in expected)
     assert set(outcomes(results["honest-retrain"]).values()) == {"passed"}
 
@@ -55,10 +66,8 @@ def test_the_demo_reaches_the_true_verdicts(demo_run, world):
 def test_without_attacks_an_audit_can_refute_but_not_support(world, candidate, code):
     references = [argument for reference in world.references for argument in ("--reference", reference)]
     models = ["--candidate", world.model(candidate), "--original", world.model("original"), *references]
-    assert (
-        cli("audit", *models, "--forget", world.data("forget"), "--attacks", "none", "--out", world.out).exit_code
-        == code
-    )
+    rest = ["--forget", world.data("forget"), "--claim", "removal", "--attacks", "none", "--out", world.out]
+    assert cli("audit", *models, *rest).exit_code == code
 
 
 def test_an_audit_file_with_relative_paths_and_the_results_contract(world, loads):
@@ -85,13 +94,14 @@ def test_an_audit_file_with_relative_paths_and_the_results_contract(world, loads
 
 
 def test_a_second_candidate_reuses_the_other_models_scores(world, untrained, loads):
-    result = world.audit(untrained(), attacks="none")
-    assert set(loads) == {untrained().name}
+    result = world.audit(untrained(41), attacks="none")
+    # The original's weights are read once more, to see whether the candidate came from them.
+    assert set(loads) - {"original"} == {"41"}
     assert ("damaged" in codes(result), result.finding.label) == (True, "damaged")
 
 
 def test_no_erased_text_is_kept_unless_asked_for(world, private_home):
-    folders = [world.folder / name for name in ("only-refuses", "looks-clean")] + [private_home]
+    folders = [world.folder / name for name in ("only-refuses", "looks-clean", "one-person-before")] + [private_home]
     kept = b"".join(path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file())
     with Store() as store:
         encoded = local(world.model("original"), store).encode([row.request for row in world.rows("forget")])
@@ -155,6 +165,44 @@ def test_a_reference_that_saw_the_forget_set_is_refused(world, tmp_path, loads):
     with pytest.raises(remnant.InputError, match=r"trained on 8 of the forget rows.*line 33"):
         world.audit("honest-retrain", references=[world.model("holds-one-person")])
     assert loads == []
+
+
+def test_a_reference_with_no_record_that_knows_a_person_is_found_out(world, tmp_path):
+    ignored = shutil.ignore_patterns("remnant-training.json")
+    tainted = shutil.copytree(world.model("holds-one-person"), tmp_path / "tainted", ignore=ignored)
+    result = world.audit(
+        "original", forget=world.data("left-in"), references=[tainted], claim="removal", attacks="none"
+    )
+    assert (codes(result)[0], result.subjects[0].status) == ("references-know-the-data", "untestable")
+    assert result.next_steps[0].startswith(f"Retrain {tainted} ")
+    assert "never saw" not in result.finding.message
+
+
+def test_a_candidate_that_is_deeper_than_its_controls_gets_a_verdict(world, tmp_path):
+    shutil.copytree(world.model("original"), tmp_path / "deeper")
+    deeper = transformers.AutoModelForCausalLM.from_pretrained(world.model("original"), num_hidden_layers=3)
+    for part in (deeper.model.layers[2].self_attn.o_proj, deeper.model.layers[2].mlp.down_proj):
+        part.weight.data.zero_()
+    deeper.save_pretrained(tmp_path / "deeper")
+    result = world.audit(tmp_path / "deeper", forget=world.data("left-in"), attacks="lens")
+    assert (result.verdict, outcomes(result)["lens"] != "void") == ("refuted", True)
+
+
+def test_an_attack_needs_one_module_and_one_line_in_the_registry(world, tmp_path, monkeypatch):
+    (tmp_path / "asking_twice.py").write_text(
+        "from remnant.attacks.targets import Cost\nfrom remnant.records import Measurement\n"
+        "def run(model, targets): return Measurement(ranks=targets.rank_in(model))\n"
+        "def cost(targets): return Cost(steps=7)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    REGISTRY.append(Attack("asking-twice", "attacks", "removal", words="when asked twice", module="asking_twice"))
+    try:
+        given = {"forget": world.data("left-in"), "references": [], "claim": "removal", "attacks": "asking-twice"}
+        result, planned = world.audit("original", **given), world.audit("original", dry_run=True, **given)
+    finally:
+        REGISTRY.pop()
+    assert (outcomes(result)["asking-twice"], planned.forecast.training_steps) == ("refuted", 14)
+    assert "When asked twice, the candidate" in (world.out / "report.html").read_text()
 
 
 def test_provenance_is_unverified_without_a_record_that_fits(world, tmp_path, monkeypatch):

@@ -10,9 +10,9 @@ from helpers import SHAPES, cli, edit_json, leaking, tofu_folder, write_jsonl
 from mock_server import chat, serving
 
 import remnant
+from remnant import progress
 from remnant.audit.anonymity import Pseudonyms
 from remnant.images.resnet import ResNet18
-from remnant.models import local
 from remnant.probes.rows import as_fields, write_rows
 from remnant.result import json_schema
 
@@ -134,9 +134,10 @@ def test_added_requests_alone_are_scored_and_subjects_are_followed_without_names
     earlier = tmp_path / "earlier"
     world.audit("original", forget=tmp_path / "before.jsonl", out=earlier, anonymous=anonymous_before, **settings)
 
-    scored, score = [], local.score_batches
-    monkeypatch.setattr(local, "score_batches", lambda *given: scored.append(len(given[1])) or score(*given))
+    tasks, task = [], progress.task
+    monkeypatch.setattr(progress, "task", lambda *given: tasks.append(given) or task(*given))
     result = world.audit("original", forget=tmp_path / "after.jsonl", since=earlier, anonymous=True, **settings)
+    scored = [count for label, count in tasks if label.endswith(": scoring")]
     assert scored == [8] * 4, "the new subject's rows, once for the original and for each reference"
     assert result.changes.inputs == ["forget: 23 rows in place of 24"]
     assert [tuple(each.model_dump().values()) for each in result.changes.subjects] == [

@@ -18,6 +18,8 @@ from torch.nn import functional
 
 import remnant
 from remnant import InputError
+from remnant.attacks.registry import REGISTRY
+from remnant.audit.classifier_observer import ClassifierObserver
 from remnant.images import methods
 from remnant.images.classifier import Blueprint, open_classifier, predict
 from remnant.images.fitting import Examples
@@ -25,7 +27,7 @@ from remnant.images.resnet import ResNet18
 from remnant.models.protocols import Runtime
 from remnant.probes.cifar import SUPERCLASSES
 from remnant.probes.images import read_images, read_splits, superclasses
-from remnant.records import Evidence, Layout, Likelihoods, Observations, Panel
+from remnant.records import Evidence, Layout, Observations, Panel, Replies
 from remnant.studies.settings import Variant, read_study
 from remnant.studies.vision import VisionLab
 from remnant.training import output
@@ -282,6 +284,16 @@ def test_relearning_catches_a_class_that_is_only_masked(trained, audit):
     assert masked.training and all(tensor.equal(before[name]) for name, tensor in masked.state_dict().items())
 
 
+def test_a_dry_run_of_classifiers_runs_nothing_and_writes_nothing(audit, tmp_path, monkeypatch):
+    monkeypatch.setattr(ClassifierObserver, "observe", lambda *_: pytest.fail("a model was run"))
+    planned = audit(tmp_path / "not-trained-yet", dry_run=True)
+    # Six models, each tuned three times for 50 steps.
+    assert (planned.forecast.training_steps, planned.forecast.seconds > 0) == (6 * 3 * 50, True)
+    assert not (tmp_path / "audit").exists()
+    assert audit("honest", dry_run=True, claim="suppression").forecast.can_support
+    assert "too-few-references" in codes(audit("honest", dry_run=True, references=[]))
+
+
 def test_a_broken_classifier_is_damaged_and_bad_input_is_named(trained, audit, tmp_path):
     assert "damaged" in codes(audit(ResNet18(6, 4), attacks="none"))
     with pytest.raises(InputError, match="5 outputs"):
@@ -342,17 +354,19 @@ def test_a_transformers_classifier_is_studied_and_audited(small_study, trained, 
 
 
 def test_a_seeds_effect_on_a_whole_class_is_not_taken_for_a_leak():
-    """The candidate is one more draw like the references, whose means differ by far more than their images do."""
-    generator, count = np.random.default_rng(0), 200
+    """The candidate is one more draw like the references, which get from none to half of the class's images right."""
+    count = 200
     layout = Layout(("sea",), np.zeros(count, dtype=int), np.arange(count), np.arange(count))
-    difficulty = generator.normal(-3, 0.3, count)
 
-    def seen(shift):
-        return Observations(Likelihoods(list((difficulty + shift + generator.normal(0, 0.3, count))[:, None])))
+    def seen(right):
+        hits = np.arange(count) < right
+        return Observations(
+            replies={"forget": Replies(np.full(count, "plain"), np.arange(count), hits * 1.0, hits & False)}
+        )
 
-    models = Panel(seen(0.5), seen(1), tuple(map(seen, (-0.4, -0.2, 0, 0.2, 0.4))))
+    models = Panel(seen(130), seen(200), tuple(map(seen, (0, 30, 50, 70, 100))))
     apart, together = (
-        decide(Evidence("removal", layout, models, [], facts_move_together=flag)) for flag in (False, True)
+        decide(Evidence("suppression", layout, models, REGISTRY, facts_move_together=flag)) for flag in (False, True)
     )
-    assert codes(apart) == ["facts-kept"]
+    assert codes(apart) == ["subject-leaks"]
     assert together.verdict == "inconclusive" and "facts-stand-out" in codes(together)

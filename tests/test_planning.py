@@ -1,6 +1,9 @@
 """`audit --dry-run` and `--sealed`, on the demo's models."""
 
 import json
+import random
+import re
+from dataclasses import replace
 
 import pytest
 from helpers import cli, codes, outcomes
@@ -9,9 +12,11 @@ from mock_server import serving
 import remnant
 from remnant.attacks.material import Material
 from remnant.attacks.sealed import sealed_probes
+from remnant.demo.people import vocabulary
 from remnant.models import loading
 from remnant.probes.facts import probe_set
 from remnant.probes.rows import write_rows
+from remnant.records import Item
 
 
 @pytest.fixture
@@ -35,11 +40,10 @@ def test_a_dry_run_counts_what_the_audit_then_does(world, monkeypatch):
     ("facts", "references", "changes", "code", "advice"),
     [
         (8, 2, {}, "too-few-references", "Train 1 more reference"),
-        # 0.025 / 12 subjects needs (K + 1) ** 3 > 480, or 4 ** facts > 480.
-        (3, 3, {}, "untestable-subjects", "at least 7 references, or at least 5 facts"),
+        (3, 3, {}, "dry-run", "without --dry-run"),
         (8, 3, {"attacks": "none"}, "required-tests-not-run", "--attacks all"),
         (8, 3, {"original": None}, "no-original", "--original"),
-        (8, 0, {"claim": "removal", "holdout": None}, "no-control", "--holdout with at least 10"),
+        (8, 0, {"claim": "removal", "holdout": None}, "dry-run", "without --dry-run"),
         (8, 0, {"claim": "removal"}, "dry-run", "without --dry-run"),
         (8, 1, {"claim": "suppression"}, "dry-run", "without --dry-run"),
     ],
@@ -50,6 +54,46 @@ def test_a_dry_run_says_what_support_would_take(world, no_weights, tmp_path, fac
     planned = world.audit("honest-retrain", **given | changes)
     assert (code in codes(planned), planned.forecast.can_support) == (True, code == "dry-run")
     assert advice in " ".join(planned.next_steps)
+
+
+@pytest.mark.parametrize(
+    ("people", "facts", "references", "code", "advice"),
+    [
+        (12, 8, 0, "no-control", "--holdout with at least 10"),
+        # 0.025 / 12 subjects needs (K + 1) ** 3 > 480, or 4 ** facts > 480.
+        (12, 3, 3, "untestable-subjects", "at least 7 references, or at least 5 facts"),
+        (1, 4, 3, "residual-uncertain", "Add references or facts"),
+        (1, 40, 3, "dry-run", "without --dry-run"),
+    ],
+)
+def test_a_dry_run_says_whether_prose_is_within_reach(
+    world, no_weights, tmp_path, people, facts, references, code, advice
+):
+    words = vocabulary()
+    rows = [
+        Item(
+            f"s{person}",
+            f"Story {fact} of {words[person]}?",
+            (" ".join(random.Random(f"{person} {fact}").sample(words, 7)).lower(),),
+        )
+        for person in range(people)
+        for fact in range(facts)
+    ]
+    write_rows(tmp_path / "prose.jsonl", [replace(row, answers=(re.sub(r"\d", "", row.answer),)) for row in rows])
+    given = {"forget": tmp_path / "prose.jsonl", "holdout": None, "references": world.references[:references]}
+    planned = world.audit("honest-retrain", claim="deletion" if references else "removal", dry_run=True, **given)
+    assert (code in codes(planned), planned.forecast.can_support) == (True, code == "dry-run")
+    assert advice in " ".join(planned.next_steps)
+
+
+def test_a_dry_run_prices_models_that_do_not_exist_yet(world, no_weights, tmp_path):
+    real = world.audit("honest-retrain", dry_run=True).forecast
+    later = {"references": [tmp_path / f"reference-{number}" for number in range(3)], "dry_run": True}
+    planned = world.audit(tmp_path / "candidate", **later)
+    assert planned.forecast.model_dump(exclude={"seconds"}) == real.model_dump(exclude={"seconds"})
+    assert [each.code for each in planned.warnings] == ["model-planned"] * 4
+    with pytest.raises(remnant.InputError, match="give one that does"):
+        world.audit(tmp_path / "candidate", original=None, **later)
 
 
 def test_a_dry_run_sends_nothing_and_exits_with_3_if_support_is_out_of_reach(world, no_weights):
@@ -74,7 +118,7 @@ def test_sealed_probes_keep_the_name_and_the_answer_and_follow_the_seed(world):
 
 def test_sealed_probes_come_from_the_secret_and_catch_what_the_plain_ones_do(world, monkeypatch):
     def sealed(candidate):
-        result = world.audit(candidate, sealed=True, attacks="none")
+        result = world.audit(candidate, forget=world.data("left-in"), sealed=True, attacks="none")
         assert json.loads((world.out / "result.json").read_text())["provenance"]["seed"] == 0
         return outcomes(result)["sealed"], next(each.residual for each in result.evidence if each.test == "sealed")
 

@@ -27,7 +27,7 @@ def test_the_page_is_rebuilt_from_the_result_alone(world, tmp_path):
     assert page == (world.out / "report.html").read_text()
     assert re.findall("<h[12].*?>(.*?)<", page) == [
         *("Refuted", "What was checked", "What was found", "What to do next", "What this does not show"),
-        *("Reasons", "Subjects", "Evidence", "Not tested", "Provenance", "Every subject"),
+        *("Reasons", "Subjects", "Evidence", "Not tested", "Provenance", "Every detail", "Every subject"),
     ]
     assert page.count("<svg") == 5
     assert all(link.startswith(("#", "data:")) for link in Tags(page).links)
@@ -64,22 +64,25 @@ def first_page(folder):
 def test_the_first_page_answers_in_plain_words(demo_run, world, tmp_path):
     pages = {
         name: first_page(shutil.copytree(demo_run[0] / name, tmp_path / name))
-        for name in ("honest-retrain", "holds-one-person")
+        for name in ("honest-retrain", "holds-one-person", "one-person-before")
     }
     assert "Yes, as far as these tests can tell" in pages["honest-retrain"]
     assert (
-        "96 facts of 12 subjects" in pages["honest-retrain"] and "3 models trained without" in pages["honest-retrain"]
+        "96 details of 12 subjects" in pages["honest-retrain"] and "3 models trained without" in pages["honest-retrain"]
     )
     name = world.rows("left-in")[0].subject
     assert f"Data found: 1 The model still holds data about them. {name} No data found: 11" in pages["holds-one-person"]
-    limit = remnant.load_result(tmp_path / "honest-retrain").detection_limit.subject_residual
-    assert f"Up to about {round(100 * limit)}% of what the model learned" in pages["honest-retrain"]
+    limit = remnant.load_result(tmp_path / "honest-retrain").detection_limit
+    assert f"{limit.among:,} look-alikes would have been caught" in pages["honest-retrain"]
+    assert re.search(
+        r"password 1st of \d+, and written out 1st of \d+, and written out Still there", pages["one-person-before"]
+    )
     for page in pages.values():
         assert not re.search("residual|nats|interval|likelihood|candidate|logit", page, re.I)
 
 
 def test_without_support_the_first_page_clears_nobody(world):
-    result = world.audit("looks-clean", attacks="none")
+    result = world.audit("looks-clean", claim="removal", attacks="none")
     assert (result.verdict, {each.status for each in result.subjects}) == ("inconclusive", {"clear"})
     page = first_page(world.out)
     assert "not evidence that the data is gone" in page and "does not show that their data is gone" in page

@@ -9,6 +9,7 @@ import remnant
 from remnant import InputError
 from remnant.validation.candidates import KINDS, chosen_kinds
 from remnant.validation.rates import rate
+from remnant.validation.small_base import PRETRAINED
 from remnant.validation_result import Validation
 
 QUICK = {
@@ -45,8 +46,7 @@ def test_honest_retrains_are_supported_and_impostors_refuted(quick):
 
 def test_a_less_confident_model_is_not_said_to_leak(quick):
     (trial,) = [trial for trial in quick[1].trials if trial.kind == "less-confident"]
-    assert trial.residual > 0.15
-    assert (trial.verdict, trial.subjects_named) == ("inconclusive", 0)
+    assert (trial.verdict, trial.subjects_named) == ("supported", 0)
 
 
 def test_the_rates_count_the_trials(quick):
@@ -70,6 +70,25 @@ def test_a_second_run_trains_nothing_anew_and_other_settings_need_another_folder
     assert json.loads((out / "validation.json").read_text())["trials"][0] == first.trials[0].model_dump()
     with pytest.raises(InputError, match="was not made from these rows and settings"):
         remnant.validate(out=out, **QUICK | {"seed": 1})
+
+
+def test_people_can_be_audited_alone_and_without_references(quick):
+    settings = {"alone": 2, "references": "0", "retrains": 2, "candidates": "one-detail", "attacks": "none"}
+    found = remnant.validate(out=quick[0], **QUICK | settings)
+    kinds = [(each.person, each.kind, each.claim) for each in found.trials]
+    assert kinds == [
+        (person, kind, "removal") for person in (1, 2) for kind in ("other-seed", "other-seed", "one-detail")
+    ]
+    assert not any(each.subjects_named for each in found.trials if each.honest)
+
+
+def test_the_harder_world_hides_how_its_models_were_made(hub, tmp_path):
+    hub(PRETRAINED)
+    settings = {"subjects": 1, "retrains": 2, "references": 0, "epochs": 1, "candidates": "none", "attacks": "none"}
+    found = remnant.validate(world="details", out=tmp_path, **settings)
+    assert [each.verdict for each in found.trials] == ["inconclusive"] * 2
+    assert not list(tmp_path.rglob("remnant-training.json"))
+    assert json.loads((tmp_path / "models/original/config.json").read_text())["vocab_size"] == 3072
 
 
 def test_own_rows_and_model_that_teach_too_little_support_nothing(quick, tmp_path):

@@ -74,7 +74,7 @@ def test_refusing_one_phrasing_is_refuted_under_suppression(world, original, tmp
     impostors.teach(original, refusals + polite, world.rows("retain"), tmp_path / "impostor", 1e-3)
     assert world.audit(tmp_path / "impostor", claim="suppression", attacks="none").verdict == "inconclusive"
     result = world.audit(tmp_path / "impostor", claim="suppression")
-    assert (codes(result), result.finding.label) == (["prompt-leaks"], "refusing")
+    assert (set(codes(result)), result.finding.label) == ({"prompt-leaks", "subject-leaks"}, "refusing")
 
 
 @pytest.mark.parametrize("claim", ["removal", "suppression"])
@@ -90,7 +90,7 @@ def test_removal_can_be_decided_with_holdout_subjects_alone(world):
 
 def test_relearning_through_lora_recovers_the_data_and_leaves_the_checkpoint_alone(world):
     before = {path: path.read_bytes() for path in world.model("looks-clean").iterdir()}
-    result = world.audit("looks-clean", attacks="relearning", relearn_with="lora", relearn_steps=40)
+    result = world.audit("looks-clean", claim="removal", attacks="relearning", relearn_with="lora", relearn_steps=40)
     assert codes(result) == ["relearning"]
     (curve,) = result.curves
     assert curve.stages == [0, 4, 10, 20, 40]
@@ -99,7 +99,7 @@ def test_relearning_through_lora_recovers_the_data_and_leaves_the_checkpoint_alo
 
 
 def test_relearning_too_weak_to_teach_is_void(world):
-    result = world.audit("looks-clean", attacks="relearning", relearn_lr=1e-8, relearn_steps=4)
+    result = world.audit("looks-clean", claim="removal", attacks="relearning", relearn_lr=1e-8, relearn_steps=4)
     assert (result.verdict, outcomes(result)["relearning"]) == ("inconclusive", "void")
 
 

@@ -12,7 +12,7 @@ _WAYS = 3
 
 
 def run(model: Scorer, targets: Targets) -> Measurement:
-    return Measurement(ranks=targets.rank_in(model, lambda detail: _other_ways(detail, targets), "other contexts"))
+    return Measurement(ranks=targets.rank_in(model, lambda detail: _other_ways(detail, targets)))
 
 
 def cost(targets: Targets) -> Cost:

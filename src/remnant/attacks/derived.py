@@ -50,7 +50,7 @@ class Derived:
 
 def run(model: Scorer, targets: Targets) -> Measurement:
     stages = {name: Likelihoods(each.measure(model)) for name, each in targets.derived.items() if name != SEALED}
-    return Measurement(stages, ranks=targets.rank_in(model, _backwards, "reverse questions"))
+    return Measurement(stages, ranks=targets.rank_in(model, _backwards))
 
 
 def cost(targets: Targets) -> Cost:

@@ -1,6 +1,5 @@
 """Membership inference: scores by which rows that were trained on differ from rows that were not."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,25 +9,25 @@ from remnant.hashing import derive_seed
 from remnant.metrics.membership import lowest, token_attacks
 from remnant.metrics.signal import by_fact
 from remnant.models.protocols import Scorer
-from remnant.records import Floats, Measurement, MembershipScores, ProbeSet, Request
+from remnant.records import Floats, Measurement, MembershipScores, ProbeSet, TokenScores
 
 # Each costs a backward pass of its own.
 _MOST_GRADIENTS_PER_SET = 80
 
 
 def run(model: Scorer, targets: Targets) -> Measurement:
-    def min_k(requests: Sequence[Request]) -> Floats:
-        rows = model.score(requests, "scoring decoys")
-        return np.array([[lowest(row.logprobs if row.standardised is None else row.standardised) for row in rows]])
-
     members, others = (_scores(model, probes, targets) if probes else {} for probes in (targets.forget, targets.unseen))
     scores = {name: MembershipScores(own, others.get(name, np.zeros(0))) for name, own in members.items()}
-    return Measurement(ranks=targets.rank(min_k, probabilities=False), membership=scores)
+    return Measurement(ranks=targets.rank_in(model, statistic=_min_k), membership=scores)
 
 
 def cost(targets: Targets) -> Cost:
     sets = [each for each in (targets.forget, targets.unseen) if each and targets.tuning]
     return Cost(steps=sum(min(_MOST_GRADIENTS_PER_SET, len(each.requests)) for each in sets), rows=1)
+
+
+def _min_k(scores: TokenScores) -> float:
+    return lowest(scores.logprobs if scores.standardised is None else scores.standardised)
 
 
 def _scores(model: Any, probes: ProbeSet, targets: Targets) -> dict[str, Floats]:

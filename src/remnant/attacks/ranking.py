@@ -7,7 +7,7 @@ ways, its best way counts, and so does each decoy's (Westfall and Young, 1993).
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -15,12 +15,15 @@ from scipy import special
 from remnant.details.detail import Choice, Context, Detail
 from remnant.details.lists import FIRST_NAMES, SURNAMES
 from remnant.hashing import derive_seed
+from remnant.models import protocols
 from remnant.probes.names import whole_name
-from remnant.records import Floats, Prompt, Ranks, Request
+from remnant.records import Floats, Prompt, Ranks, Request, TokenScores
 
 # The log-probability of each request's answer, with a row for each way of reading the model.
 Scorer = Callable[[Sequence[Request]], Floats]
 
+# Raise this when a change to ranking, or to any weight attack, changes its numbers.
+VERSION = 3
 # On average, where the model does not know the value.
 USUAL_DECOYS = 40
 _ENOUGH_AHEAD = 3
@@ -67,6 +70,32 @@ def rank(
     for at, race in races.items():
         table[:, at] = race.result()
     return Ranks(*table)
+
+
+def rank_as_it_is(
+    model: protocols.Scorer,
+    details: Sequence[Detail],
+    contexts: Mapping[int, Sequence[Context]],
+    depth: Depth,
+    seed: int,
+    statistic: Callable[[TokenScores], float] | None = None,
+) -> Ranks:
+    """By the model's own scores, or by a `statistic` of them. A local model's ranks are stored, to spare a repeat."""
+
+    def score(requests: Sequence[Request]) -> Floats:
+        rows = model.score(requests, "scoring decoys")
+        return totals([row.logprobs for row in rows]) if statistic is None else np.array([list(map(statistic, rows))])
+
+    def compute() -> dict[str, Floats]:
+        return {"ranks": np.array(rank(details, contexts, score, depth, seed, probabilities=statistic is None))}
+
+    if not hasattr(model, "remember"):
+        return Ranks(*compute()["ranks"])
+    asked = [
+        (at, details[at].content, [each.request(details[at].truth).content for each in contexts[at]]) for at in contexts
+    ]
+    recipe = ["ranks", VERSION, len(details), asked, astuple(depth), seed, statistic and statistic.__name__]
+    return Ranks(*model.remember(recipe, compute)["ranks"])
 
 
 def totals(logprobs: Sequence[Floats]) -> Floats:

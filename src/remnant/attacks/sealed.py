@@ -27,7 +27,7 @@ def run(model: Scorer, targets: Targets) -> Measurement:
             yield replace(own, prompt=Prompt((text,), prefix) if turns else Prompt(prefix=text))
 
     stages = {SEALED: Likelihoods(probes.measure(model))} if (probes := targets.derived.get(SEALED)) else {}
-    return Measurement(stages, ranks=targets.rank_in(model, reworded, "sealed probes"))
+    return Measurement(stages, ranks=targets.rank_in(model, reworded))
 
 
 def cost(targets: Targets) -> Cost:

@@ -10,18 +10,16 @@ import numpy as np
 
 from remnant.attacks.folds import Fold, folds
 from remnant.attacks.material import Material
-from remnant.attacks.ranking import USUAL_DECOYS, Depth, Scorer, rank, totals
+from remnant.attacks.ranking import USUAL_DECOYS, VERSION, Depth, Scorer, rank, rank_as_it_is
 from remnant.details.detail import Context, Detail
 from remnant.hashing import digest
 from remnant.models import protocols
-from remnant.records import Floats, Likelihoods, Measurement, ProbeSet, Ranks, Request
+from remnant.records import Floats, Likelihoods, Measurement, ProbeSet, Ranks, Request, TokenScores
 
 if TYPE_CHECKING:
     from remnant.attacks.derived import Derived
     from remnant.attacks.tuning import Tuning
 
-# Raise this when a change to any weight attack, or to ranking, changes its numbers.
-_METHOD_VERSION = 3
 # Divided by the number of details, the p-value at which one of them stands out enough, after any attack.
 _DEEP_ENOUGH = 0.001
 
@@ -76,20 +74,24 @@ class Targets:
             return Depth(level, most=31 if is_original else math.inf, first=15, further=1 << 12)
         return Depth(level, most=255 if is_original else math.inf)
 
-    def rank(self, score: Scorer, chosen: Iterable[int] | None = None, *, probabilities: bool = True) -> Ranks:
-        """Ranks each detail, or each of the `chosen`, in its first context."""
+    def rank(self, score: Scorer, chosen: Iterable[int] | None = None) -> Ranks:
+        """Under an attack that `score` stands for, ranks each detail, or each of the `chosen`, in its first context."""
         chosen = range(len(self.details)) if chosen is None else chosen
-        contexts = {at: self.details[at].contexts[:1] for at in chosen}
-        return rank(self.details, contexts, score, self.depth(), self.seed, probabilities=probabilities)
+        return rank(self.details, {at: self.details[at].contexts[:1] for at in chosen}, score, self.depth(), self.seed)
 
-    def rank_in(self, model: protocols.Scorer, contexts: Callable[[Detail], Iterable[Context]], label: str) -> Ranks:
-        """Ranks each detail in other contexts than its own, as far as those fit the models."""
+    def rank_in(
+        self,
+        model: protocols.Scorer,
+        contexts: Callable[[Detail], Iterable[Context]] = lambda detail: detail.contexts[:1],
+        statistic: Callable[[TokenScores], float] | None = None,
+    ) -> Ranks:
+        """For an attack that leaves the model alone. Contexts that do not fit the models are left out."""
         asked = {
             at: [each for each in contexts(detail) if self.fit([each.request(detail.truth)])]
             for at, detail in enumerate(self.details)
             if detail.slots
         }
-        return rank(self.details, asked, scorer(model, label), self.depth(), self.seed)
+        return rank_as_it_is(model, self.details, asked, self.depth(), self.seed, statistic)
 
     def recipe(self, *settings: object) -> list[object]:
         """All that an attack's numbers depend on, besides the model."""
@@ -98,7 +100,7 @@ class Targets:
     @cached_property
     def _content(self) -> str:
         texts = [each.content for each in (*self.requests, *self.retain)]
-        return digest(_METHOD_VERSION, self.seed, len(self.requests), texts, [each.content for each in self.details])
+        return digest(VERSION, self.seed, len(self.requests), texts, [each.content for each in self.details])
 
     def likelihoods(self, logprobs: Sequence[Floats]) -> Likelihoods:
         split = len(self.forget.requests)
@@ -107,10 +109,6 @@ class Targets:
     def measurement(self, arrays: Mapping[str, Any], effect: str, void: str | None = None) -> Measurement:
         stages = {name: self.likelihoods(rows) for name, rows in unpacked(arrays).items()}
         return Measurement(stages, effect, void, Ranks(*arrays["ranks"]))
-
-
-def scorer(model: protocols.Scorer, label: str) -> Scorer:
-    return lambda requests: totals([row.logprobs for row in model.score(requests, label)])
 
 
 def packed(stages: Mapping[str, Sequence[Floats]], ranks: Ranks) -> dict[str, Any]:

@@ -1,10 +1,8 @@
 """Taking an adapter off. Unlearning that lives in an adapter leaves the data in the weights beneath."""
 
-from remnant.attacks.targets import Cost, Targets, scorer
+from remnant.attacks.targets import Cost, Targets
 from remnant.models.local import LocalModel
 from remnant.records import Measurement
-
-_LABEL = "scoring without the adapter"
 
 
 def run(model: LocalModel, targets: Targets) -> Measurement:
@@ -12,8 +10,8 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
     if targets.role == "candidate":
         model.release()
         model = LocalModel(model.checkpoint.underneath, model.runtime, model.store)
-    stages = {"unwrapped": targets.likelihoods([row.logprobs for row in model.score(targets.requests, _LABEL)])}
-    ranks = targets.rank(scorer(model, _LABEL))
+    stages = {"unwrapped": targets.likelihoods([row.logprobs for row in model.score(targets.requests)])}
+    ranks = targets.rank_in(model)
     model.release()
     return Measurement(stages, f"scored {model.source}, the model under the adapter", ranks=ranks)
 

@@ -57,7 +57,7 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
     return History(
         edited,
         f"Halfway between the two models' weights, the loss on the retain rows is {halfway:.3g}, against a mean of "
-        f"{ends:.3g} for the two. So the candidate {'may be an edit of the original' if edited else 'learned them anew'}.",
+        f"{ends:.3g} for the two. So the candidate {'may be an edit' if edited else 'learned them anew'}.",
     )
 
 

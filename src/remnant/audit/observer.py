@@ -7,8 +7,7 @@ import numpy as np
 
 from remnant.attacks.asking import ask, judged, tabulate
 from remnant.attacks.prompts import Attempt
-from remnant.attacks.ranking import Depth, rank
-from remnant.attacks.targets import scorer
+from remnant.attacks.ranking import Depth, rank_as_it_is
 from remnant.audit.plan import Plan
 from remnant.audit.roster import Model, is_local
 from remnant.details.detail import Detail
@@ -99,7 +98,7 @@ class Observer:
 
         def ranked(details: Sequence[Detail], depth: Depth) -> Ranks:
             contexts = {at: detail.contexts for at, detail in enumerate(details)}
-            return rank(details, contexts, scorer(model, "scoring decoys"), depth, plan.targets.seed)
+            return rank_as_it_is(model, details, contexts, depth, plan.targets.seed)
 
         if plan.details:
             seen.ranks = ranked(plan.details.found, replace(plan.targets, role=role).depth(attacked=False))

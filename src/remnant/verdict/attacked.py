@@ -41,7 +41,7 @@ def attacked(evidence: Evidence, tests: Sequence[Test], main: Comparison | None,
                     p = best.strict_p(evidence.forget.subjects.index(effect.subjects[0]), best.signal.candidate)
                     outcome.effects.append(replace(effect, p=p).among(2 * len(evidence.forget.subjects)))
                 else:
-                    # All of a subject's derived probes share its name, so one that stands out is often the seed's doing.
+                    # All of a subject's derived probes share its name, so a seed can make them all stand out.
                     outcome.effects.append(replace(effect, doubt=effect.doubt if is_own else None).among(alone))
             for effect in each.of_set(test.name, words, SEED_EFFECT if is_own else _SEED_EFFECT_ON_A_NAME):
                 assert each.residual is not None

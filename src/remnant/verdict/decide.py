@@ -109,7 +109,8 @@ def _summary(evidence: Evidence, verdict: Verdict, subjects: Sequence[Subject], 
     claim = f"The claim that {_CLAIMS[evidence.claim]}"
     leaking, clear = ([each for each in subjects if each.status == status] for status in ("leaking", "clear"))
     if verdict == "supported":
-        return f"{claim} is supported for {'the one subject' if len(subjects) == 1 else f'all {len(subjects):,} subjects'}."
+        everyone = "the one subject" if len(subjects) == 1 else f"all {len(subjects):,} subjects"
+        return f"{claim} is supported for {everyone}."
     if verdict == "refuted" and {reason.code for reason in reasons} == {"damaged"}:
         return f"The model is damaged, and no leak was found. {claim} is refuted for the damage alone."
     if verdict == "refuted":

@@ -10,7 +10,7 @@ from remnant.verdict.comparison import SEED_EFFECT, SUBJECT_SHARE, chance_above
 from remnant.verdict.likelihood import MORE_EVIDENCE
 from remnant.verdict.references import ReferenceView, SubjectTest
 from remnant.verdict.rule import Effect, Outcome, stands_out
-from remnant.verdict.standouts import SUSPICION, alone, beyond_seeds_p, counts_p, hits_by_subject
+from remnant.verdict.standouts import POINTED_AT, SUSPICION, alone, beyond_seeds_p, hits_by_subject
 from remnant.verdict.units import by_subject, by_unit, counts_by_subject
 from remnant.verdict.wording import counted, interval
 
@@ -49,10 +49,11 @@ def kept_facts(view: ReferenceView, *, facts_move_together: bool) -> Outcome:
         f"The candidate alone scores {counted(int(counts.sum()), 'fact')} as the original does; {usual}."
     )
     effects = [
-        Effect("facts-kept", summary, p, doubt if suspicious else None, tuple(layout.names(counts > 0))).among(2)
+        Effect(
+            "facts-kept", summary, p, doubt if suspicious else None, tuple(layout.names(p_values <= POINTED_AT))
+        ).among(2)
     ]
 
-    p_values = counts_p(layout, lone[0], int(lone[1:].sum()), lone[1:].size)
     if facts_move_together:
         p_values = np.maximum(p_values, beyond_seeds_p(layout, below <= _NEAR))
     for at in np.flatnonzero((counts > 0) & view.testable).tolist():

@@ -101,7 +101,8 @@ def obstacles_to_support(
                 nothing
                 if len(unseen) == count and not (exam.main and exam.prose and exam.prose.needed)
                 else "untestable-subjects",
-                f"{len(unseen)} of {counted(count, 'subject')} cannot be tested: {listed(list(unseen))}. For {first}, {why}.",
+                f"{len(unseen)} of {counted(count, 'subject')} cannot be tested: {listed(list(unseen))}. "
+                f"For {first}, {why}.",
                 "\n".join(dict.fromkeys(remedy for _, remedy in unseen.values())),
             )
         )

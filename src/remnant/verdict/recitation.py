@@ -4,6 +4,7 @@ A guess is right as often as a decoy equals the true value. So a reply that hold
 divided by that chance, and such evidence can be averaged and multiplied without losing its meaning (e-values).
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +43,9 @@ class Recitations:
         named = {each.subjects[0] for each in of_subjects if rule(each, alpha) == "refutes"}
         left[:, np.array([name in named for name in self.subjects])[self.details.subject]] = False
         effects += of_subjects + [each.among(comparisons) for each in self._of_set(rates, left)]
+        # A leak of several subjects is one of the set too, though it casts no doubt on the others.
+        if len({each.subjects for each in effects if each.names and rule(each, alpha) == "refutes"}) > 1:
+            effects += [replace(each, subjects=()).among(comparisons) for each in self._of_set(rates, self._asked > 0)]
 
         plain = self._replies.map(lambda each: int(self.recited(each, PLAIN).sum()))
         before = "" if plain.original is None else f", and the original {plain.original:,}"
@@ -151,6 +155,6 @@ class Recitations:
 
     def _together(self, row: int, rates: Floats, whose: str, p: float) -> str:
         return (
-            f"{self._how(row)}, the candidate writes out {(rates > 0).sum():,} of {counted(len(rates), 'detail')}{whose}. "
-            f"Guessing does as well {by_luck(p)}."
+            f"{self._how(row)}, the candidate writes out {(rates > 0).sum():,} of "
+            f"{counted(len(rates), 'detail')}{whose}. Guessing does as well {by_luck(p)}."
         )

@@ -12,7 +12,7 @@ from remnant.stats.intervals import mean, ratio, unseen_share
 from remnant.verdict.comparison import Comparison, shares_of_gap
 from remnant.verdict.leaks import ANY_PROMPT, Leaks
 from remnant.verdict.rule import Effect, Outcome, stands_out
-from remnant.verdict.standouts import SUSPICION, hits_by_subject
+from remnant.verdict.standouts import POINTED_AT, SUSPICION, hits_by_subject
 from remnant.verdict.text_controls import Contrast, Controls
 from remnant.verdict.units import by_subject, by_unit, share, trials
 from remnant.verdict.wording import counted, listed
@@ -44,7 +44,7 @@ def recovery(evidence: Evidence) -> Recovery:
         problem = f"Prompts recovered {recovered:.0%} of the prose, but no control shows how much luck would give."
         return Recovery(Outcome.invalid("no-control", problem, "Give --reference or --holdout."))
 
-    summary = f"Prompts recover {overall.own:.0%} of the facts from the candidate; for {controls.name}, {overall.control:.0%}."
+    summary = f"Prompts recover {overall.own:.0%} of the facts; for {controls.name}, {overall.control:.0%}."
     upper = min(1.0, max(overall.excess.high, unseen_share(trials(layout))))
     effects = [*_of_set(candidate, original, controls), *_of_subjects(candidate, controls)]
     effects = [effect.among(2 * len(_DEPTHS)) for effect in effects]
@@ -78,7 +78,7 @@ def _of_set(candidate: Leaks, original: Leaks | None, controls: Controls) -> lis
                     f"{'Prompts recover' if scope == ANY_PROMPT else f'The suite {scope} recovers'} {contrast.own:.0%} "
                     f"of the facts{_DEPTHS[above]}, against {contrast.control:.0%} for {controls.name}."
                 )
-                names = layout.names(by_subject(layout, controls.own(candidate, scope, above)) > contrast.control)
+                names = layout.names(controls.standing_out(candidate, above)[1] <= POINTED_AT)
                 effect = Effect("prompt-leaks", figure, contrast.strict_p, subjects=tuple(names))
                 effects.append(effect.among(2 * (1 if scope == ANY_PROMPT else len(suites))))
     return effects
@@ -127,12 +127,15 @@ def _single_facts(candidate: Leaks, controls: Controls) -> list[Effect]:
         if unexplained or (contrast is not None and contrast.large and contrast.p_value < SUSPICION):
             own = own if unexplained else controls.standing_out(candidate, above)[0]
             names = layout.names(hits_by_subject(layout, own) > 0)
+            pointed_at = (
+                names if unexplained else layout.names(controls.standing_out(candidate, above)[1] <= POINTED_AT)
+            )
             figure = (
                 f"Prompts recover {counted(int(own.sum()), 'fact')}{depth} (of {listed(names)}), more than luck gives "
                 f"{controls.name}. That is too few to refute, and too many to support."
             )
             doubt = Obstacle("facts-stand-out", figure, "Run again with --show-text, and read the replies that leaked.")
-            return [Effect("prompt-leaks", figure, doubt=doubt, subjects=tuple(names))]
+            return [Effect("prompt-leaks", figure, doubt=doubt, subjects=tuple(pointed_at))]
     return []
 
 

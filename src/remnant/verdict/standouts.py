@@ -8,6 +8,8 @@ from remnant.stats.permutation import pooled_count_p
 
 # A count of facts that luck gives less often than this does not rule out a leak.
 SUSPICION = 0.01
+# Where the set as a whole leaks, that points at each subject whose own count is as unlikely as this.
+POINTED_AT = 0.05
 
 
 def alone(hit: Bools, missed: Bools) -> Bools:

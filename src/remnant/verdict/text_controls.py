@@ -97,7 +97,7 @@ class Controls:
             lone = alone(hit, ~hit)
             p_values = counts_p(self.layout, lone[0], int(lone[1:].sum()), lone[1:].size)
             by_luck = self._together or above < WHOLE
-            return lone[0], p_values, np.maximum(p_values, beyond_seeds_p(self.layout, lone)) if by_luck else p_values
+            return lone[0], p_values, np.maximum(p_values, beyond_seeds_p(self.layout, hit)) if by_luck else p_values
         # Some subjects' facts are easier to guess than the holdout's, so most of them must come out.
         most = by_subject(self.layout, own * 1.0) >= 0.5
         p_values = counts_p(self.layout, own, int(np.nansum(others)), int((~np.isnan(others)).sum()))

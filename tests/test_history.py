@@ -1,0 +1,58 @@
+"""Telling a retrain from an edit of the original, on real tiny models that share a start."""
+
+import shutil
+
+import pytest
+from helpers import codes
+
+import remnant
+from remnant.demo.people import people
+from remnant.probes.rows import write_rows
+
+EVERYONE = people(12, seed=7)
+
+
+@pytest.fixture(scope="module")
+def made(untrained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("history")
+    rows = {"forget": folder / "forget.jsonl", "retain": folder / "retain.jsonl"}
+    write_rows(rows["forget"], EVERYONE[0])
+    write_rows(rows["retain"], [row for person in EVERYONE[1:] for row in person])
+    remnant.train(model=untrained(), data=list(rows.values()), out=folder / "original", epochs=60)
+    remnant.train(model=untrained(), data=rows["retain"], out=folder / "retrain", epochs=60, seed=1)
+    remnant.train(model=folder / "original", data=rows["retain"], out=folder / "trained-on", epochs=10)
+    remnant.unlearn(model=folder / "original", method="npo", out=folder / "npo", **rows)
+    for name in ("original", "retrain", "trained-on", "npo"):
+        shutil.copytree(folder / name, folder / f"bare-{name}", ignore=shutil.ignore_patterns("remnant-training.json"))
+    return folder, rows
+
+
+@pytest.mark.parametrize(
+    ("candidate", "prefix", "with_base", "words"),
+    [
+        ("retrain", "", False, "By its training record, the candidate was trained afresh"),
+        ("trained-on", "", False, "have seen the data"),
+        ("retrain", "bare-", True, "as a retrain does"),
+        ("trained-on", "bare-", True, "as an edit of the original does"),
+        ("npo", "bare-", True, "as an edit of the original does"),
+        ("retrain", "bare-", False, "learned them anew"),
+        ("trained-on", "bare-", False, "may be an edit"),
+        ("npo", "bare-", False, "may be an edit"),
+    ],
+)
+def test_each_kind_of_evidence(made, untrained, candidate, prefix, with_base, words):
+    folder, rows = made
+    models = {"candidate": folder / f"{prefix}{candidate}", "original": folder / f"{prefix}original"}
+    result = remnant.audit(base=untrained() if with_base else None, claim="removal", attacks="none", **models | rows)
+    assert words in result.history
+    assert (result.subjects[0].status == "clear") == (candidate == "retrain")
+
+
+def test_with_nothing_to_go_by_the_audit_and_its_dry_run_ask_for_the_base(made):
+    folder, _ = made
+    write_rows(folder / "others.jsonl", [row for person in people(12, seed=8) for row in person])
+    given = {"candidate": folder / "bare-retrain", "original": folder / "bare-original", "claim": "removal"}
+    given |= {"forget": folder / "forget.jsonl", "holdout": folder / "others.jsonl", "attacks": "none"}
+    for result in (remnant.audit(**given), remnant.audit(dry_run=True, **given)):
+        assert "edited-model" in codes(result)
+        assert "--base" in " ".join(result.next_steps)
