@@ -10,7 +10,7 @@ from remnant.verdict.comparison import SEED_EFFECT, SUBJECT_SHARE, chance_above
 from remnant.verdict.likelihood import MORE_EVIDENCE
 from remnant.verdict.references import ReferenceView, SubjectTest
 from remnant.verdict.rule import Effect, Outcome, stands_out
-from remnant.verdict.standouts import POINTED_AT, SUSPICION, alone, beyond_seeds_p, hits_by_subject
+from remnant.verdict.standouts import POINTED_AT, SUSPICION, alone, beyond_seeds_p, counts_p, hits_by_subject
 from remnant.verdict.units import by_subject, by_unit, counts_by_subject
 from remnant.verdict.wording import counted, interval
 
@@ -40,6 +40,7 @@ def kept_facts(view: ReferenceView, *, facts_move_together: bool) -> Outcome:
     )
     below = (signal.original - _stacked(signal)) / signal.gaps.mean()
     lone = alone(below <= _NEAR, below >= _FAR)
+    p_values = counts_p(layout, lone[0], int(lone[1:].sum()), lone[1:].size)
     counts, usual = (
         hits_by_subject(layout, lone[0]),
         f"a reference does so for {lone[1:].sum(1).mean():.1f} facts in all",

@@ -41,7 +41,9 @@ def limits_of_decoys(control: DecoyControl, comparisons: float) -> tuple[Detecti
     places = "first" if rank == 1 else f"among its first {rank}"
     message = f"A detail that the model put {places} of {among:,} look-alikes would have been caught."
     if weak := int((chances > level).sum()):
-        message += f" {counted(weak, 'detail')} could take too few values for that, and would show only beside others."
+        message += (
+            f" That leaves out {counted(weak, 'detail')} with fewer possible values, which can only add to others."
+        )
 
     limits = np.ones(len(control.subjects))
     if control.plain.original is not None:

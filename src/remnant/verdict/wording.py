@@ -36,4 +36,4 @@ def opening(words: str, sentence: str) -> str:
 
 
 def field_name(field: str | int, kind: str) -> str:
-    return field if isinstance(field, str) else f"{kind} (detail {field})"
+    return field if isinstance(field, str) else f"{kind} no. {field}"
