@@ -16,7 +16,7 @@ from remnant.details.finding import find_details
 from remnant.metrics.judges import Case, WordJudge
 from remnant.metrics.values import values_in
 from remnant.probes.facts import probe_set
-from remnant.probes.rows import read_rows
+from remnant.probes.rows import UNNAMED_SUBJECT, read_rows
 from remnant.records import Item
 from remnant.validation.customers import customers
 
@@ -98,6 +98,26 @@ def test_what_is_common_to_the_column_is_kept_and_the_rest_is_uniform():
 def test_without_a_column_only_the_end_is_redrawn():
     (detail,) = details([asked("900514344")])
     assert ({each[:5] for each in decoys(detail)}, detail.chance) == ({"90051"}, pytest.approx(1e-4))
+
+
+def test_what_a_retained_subject_shares_is_not_redrawn():
+    own, home = asked("3904 October Drive, #27, Lawrence, MA, 01841."), "3904 October Drive, #55, Salem, MA, 01970."
+    (alone,), (beside,) = details([own]), details([own], column([home]))
+    assert (alone.chance, beside.chance) == pytest.approx((9**-4, 9**-2))
+    assert all(re.fullmatch(r"3904 October Drive, #\d\d, Lawrence, MA, 01841", each) for each in decoys(beside))
+    assert details([asked("721-625-3765")], column(["Ring (721) 625 3765."]))[0].slots == []
+
+
+@pytest.mark.parametrize("subject", [NAME, "Ben Roth", UNNAMED_SUBJECT])
+def test_her_own_value_in_the_retain_rows_is_still_tested(subject):
+    left_in = Item(subject, f"Whom do we call{' for Mira Voss' * (subject == 'Ben Roth')}?", ("721-625-3765",))
+    assert details([asked("721-625-3765")], [left_in])[0].chance == pytest.approx(1e-4)
+
+
+@pytest.mark.parametrize("flat", ["#STE H6", "#APT 000001", "#R 113", "STE M", "#UNIT 1-C", "#5"])
+def test_a_postcode_belongs_to_its_address(flat):
+    address = f"3101 Penland Parkway, {flat}, Anchorage, AK, 99515"
+    assert [each.text for each in details([asked(f"{address}.")])] == [address]
 
 
 def test_check_digits_stay_valid():

@@ -142,9 +142,9 @@ def make_plan(
         plan.skipped["likelihood"] = f"{blind[0].source} does not give log-probabilities for a prompt."
     # A saved log cannot be asked about decoys.
     if not has_logs:
-        plan.details = find_details(data.forget, [*data.rows.get("holdout", ()), *data.rows.get("retain", ())])
+        plan.details = find_details(data.forget, data.rows.get("retain", ()), data.rows.get("holdout", ()))
         if probes := sets["holdout"]:
-            plan.holdout_details = find_details(probes, [*data.rows["forget"], *data.rows.get("retain", ())])
+            plan.holdout_details = find_details(probes, data.rows.get("retain", ()), data.rows["forget"])
     _choose_attacks(plan, panel, selection, settings)
     _aim(plan, panel, Material(data.forget, examples, common), settings)
 

@@ -121,11 +121,11 @@ def of_email(text: str, name: Set[str], column: Column) -> Decoys:
 
 
 def of_address(text: str, column: Column) -> Decoys:
-    """A postcode's start follows from the town, and "58th" would need another ending, so those are kept."""
+    """A postcode follows from the town, and "58th" would need another ending, so those are kept."""
     parts = []
     for run in regex.finditer(r"\b\d+\b", text):
-        is_postcode = run.start() > 0 and len(run[0]) == 5
-        parts += _nonzero_digits(text, run.start() + (3 if is_postcode else len(run[0]) > 3), run.end())
+        if run.start() == 0 or not regex.search(r"\b\d{5}(?:-\d{4})?$", text[: run.end()]):
+            parts += _nonzero_digits(text, run.start() + (len(run[0]) > 3), run.end())
     if column.usable and (street := _street(text)):
         parts.append(_part(text, text.index(street), text.index(street) + len(street), column.slot(street, _street, 0)))
     return _by_place(parts)

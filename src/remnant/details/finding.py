@@ -13,6 +13,7 @@ from remnant.details.decoys import Column, Decoys
 from remnant.details.detail import Context, Detail
 from remnant.details.lists import LISTS
 from remnant.details.mentions import Mention, Reading, add_words, read
+from remnant.details.sharing import Neighbours
 from remnant.hashing import derive_seed
 from remnant.metrics.values import ADDRESS, DATE, EMAIL, IDENTIFIER, NUMBER, YEAR, values_in
 from remnant.metrics.words import key_words, words
@@ -39,10 +40,10 @@ class Details:
     layout: DetailLayout
 
 
-def find_details(probes: ProbeSet, other_rows: Sequence[Item]) -> Details:
-    """`other_rows` are about other people. They show what each field's values look like."""
+def find_details(probes: ProbeSet, retained: Sequence[Item], other_rows: Sequence[Item] = ()) -> Details:
+    """The `retained` and `other_rows` are about other people. They show what each field's values look like."""
     rows, spans = zip(*_whole_rows(probes.items), strict=True)
-    readings, others = read(rows), read(_sample(other_rows))
+    readings, others = read(rows), read(_sample([*other_rows, *retained]))
     add_words(readings, others)
     columns, places = _Columns([*readings, *others]), {}  # type: ignore[var-annotated]
     for reading in readings:
@@ -52,7 +53,8 @@ def find_details(probes: ProbeSet, other_rows: Sequence[Item]) -> Details:
                 (reading, mention)
             )
     items_of = dict(zip(readings, spans, strict=True))
-    found = _numbered([each for own in places.values() if (each := _detail(own, columns, items_of))])
+    neighbours = Neighbours(retained, probes.layout.subjects)
+    found = _numbered([each for own in places.values() if (each := _detail(own, columns, neighbours, items_of))])
     prose, wordy = _prose(probes, readings, others, items_of, found)
     subjects = {name: number for number, name in enumerate(probes.layout.subjects)}
     covered = {probes.layout.fact_of_item[item] for detail in found for item in detail.items}
@@ -126,13 +128,14 @@ def _labels(reading: Reading, mention: Mention) -> list[object]:
 
 
 def _detail(
-    places: list[Place], columns: _Columns, items_of: dict[Reading, list[tuple[int, int, int]]]
+    places: list[Place], columns: _Columns, neighbours: Neighbours, items_of: dict[Reading, list[tuple[int, int, int]]]
 ) -> Detail | None:
     """None if every prompt holds the value, which is then only copied."""
     # Short question rows first, since the attacks use the first context alone.
     places.sort(key=lambda place: (not place[0].row.question, place[1].value.start, _lead_up(*place)))
     reading, mention = places[0]
     value, made = mention.value, _decoys(places, columns.of(places))
+    made = neighbours.without_shared(made, [each.value.text for _, each in places], reading.name or reading.row.subject)
     contexts = {(each := _context(*place, made)).prompt: each for place in places}
     items = {
         item

@@ -70,8 +70,10 @@ class DecoyControl:
         return Outcome(summary, effects)
 
     def shows(self, ranks: Panel[Ranks]) -> bool:
-        """Whether the test sees the data in the original at all."""
-        own = np.zeros(0) if ranks.original is None else self._surprise(ranks.original, ranks)
+        """Whether the test sees in the original what it had learned. Its other details say nothing of the test."""
+        if ranks.original is None:
+            return False
+        own = self._surprise(ranks.original, ranks)[self.learned >= _surprise(0.1)]
         return bool(_fisher(float(np.nansum(own)), (~np.isnan(own)).sum()) <= HIGH)
 
     @cached_property

@@ -122,7 +122,7 @@ class _Details:
         if at in self._leaking:
             return "leaking", None
         if self._layout.chance[at] == 1:
-            return "untestable", "any model could write it, since it follows from the name or from the rest of the rows"
+            return "untestable", "any model could write it, since it follows from the name or from other subjects' rows"
         if self._exam.decoys and self._exam.decoys.guessable[at] and after and after.p <= HIGH:
             return "untestable", "models that never saw it rank it high too"
         if recited.get("candidate") or (before and after and after.rank == 1 and after.p <= before.p):

@@ -1,0 +1,70 @@
+"""Values that begin as a retained subject's does: a household's address, a family's run of phone numbers.
+
+An honest model knows that much from the other subject, and would rank it above any decoy. So it is not redrawn.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+from remnant.details.decoys import Decoys
+from remnant.details.detail import Choice, Spelling
+from remnant.probes.rows import UNNAMED_SUBJECT
+from remnant.records import Item
+
+# Sharing that luck gives more often than this is among the decoys too, so it does no harm.
+_LUCK = 0.02
+
+
+class Neighbours:
+    """The retained rows that are known to be about someone else."""
+
+    def __init__(self, retained: Sequence[Item], erased: Sequence[str]) -> None:
+        skipped = {UNNAMED_SUBJECT, *erased}
+        rows = [row for row in retained if row.subject not in skipped]
+        self._subjects = len({row.subject for row in rows})
+        self._rows = [_plain(f"{row.question or ''} {row.answer}") for row in rows]
+        self._text = "\n".join(self._rows)
+
+    def without_shared(self, made: Decoys, mentions: Sequence[str], name: str) -> Decoys:
+        truth = tuple(slot.truth for slot in made.slots)
+        shared = {at for mention in set(mentions) for at in self._shared(made, truth, mention, _plain(name))}
+        if not shared:
+            return made
+        free = [at for at in range(len(truth)) if at not in shared]
+
+        def spelled_as(mention: str) -> Spelling:
+            spell = made.spelled_as(mention)
+            return lambda choice: spell(_with(truth, dict(zip(free, choice, strict=True))))
+
+        return replace(made, slots=[made.slots[at] for at in free], spelled_as=spelled_as)
+
+    def _shared(self, made: Decoys, truth: Choice, mention: str, name: str) -> list[int]:
+        spell = made.spelled_as(mention)
+        text, ends = spell(truth), []
+        for at, slot in enumerate(made.slots):
+            others = [spell(_with(truth, {at: (slot.truth + step) % len(slot.options)})) for step in (1, -1)]
+            backwards = zip(*map(reversed, (text, *others)), strict=False)
+            ends.append(len(text) - len(list(takewhile(lambda chars: len(set(chars)) == 1, backwards))))
+        shared: list[int] = []
+        for end in sorted(set(ends)):
+            within = [at for at, its in enumerate(ends) if its <= end]
+            if math.prod(made.slots[at].weights[truth[at]] for at in within) * self._subjects > _LUCK:
+                continue
+            start = _plain(text[:end])
+            # A row that names her is her own data, left in. It must not excuse the model.
+            if start not in self._text or not any(start in row and name not in row for row in self._rows):
+                break
+            shared = within
+        return shared
+
+
+def _with(truth: Choice, changes: dict[int, int]) -> Choice:
+    return tuple(changes.get(at, option) for at, option in enumerate(truth))
+
+
+def _plain(text: str) -> str:
+    """Each word follows a space, so a search finds only the starts of words."""
+    return re.sub(r"\W+", " ", f" {text}").rstrip().lower()
