@@ -65,7 +65,7 @@ def _leaks(evidence: Evidence) -> tuple[Leaks, Leaks | None]:
 
 def _of_set(candidate: Leaks, original: Leaks | None, controls: Controls) -> list[Effect]:
     """Half of the alpha goes to all prompts together, and half to the suites, one of which may be the only way in."""
-    layout, suites, effects = controls.layout, candidate.suites, []
+    suites, effects = candidate.suites, []
     for scope in [ANY_PROMPT, *suites]:
         for above in (LEAK,) if scope == MULTIPLE_CHOICE else _DEPTHS:
             contrast = controls.contrast(candidate, scope, above)
@@ -78,10 +78,17 @@ def _of_set(candidate: Leaks, original: Leaks | None, controls: Controls) -> lis
                     f"{'Prompts recover' if scope == ANY_PROMPT else f'The suite {scope} recovers'} {contrast.own:.0%} "
                     f"of the facts{_DEPTHS[above]}, against {contrast.control:.0%} for {controls.name}."
                 )
-                names = layout.names(controls.standing_out(candidate, above)[1] <= POINTED_AT)
+                names = _pointed_at(candidate, controls, above)
                 effect = Effect("prompt-leaks", figure, contrast.strict_p, subjects=tuple(names))
                 effects.append(effect.among(2 * (1 if scope == ANY_PROMPT else len(suites))))
     return effects
+
+
+def _pointed_at(candidate: Leaks, controls: Controls, above: float) -> list[str]:
+    """Whom a leak of the set points at. If one subject explains it, the others' luck is not held against them."""
+    p_values = controls.standing_out(candidate, above)[1]
+    beyond_luck = p_values * len(p_values) < _UNLIKELY
+    return controls.layout.names(beyond_luck if beyond_luck.sum() == 1 else p_values <= POINTED_AT)
 
 
 def _of_subjects(candidate: Leaks, controls: Controls) -> list[Effect]:
@@ -127,9 +134,7 @@ def _single_facts(candidate: Leaks, controls: Controls) -> list[Effect]:
         if unexplained or (contrast is not None and contrast.large and contrast.p_value < SUSPICION):
             own = own if unexplained else controls.standing_out(candidate, above)[0]
             names = layout.names(hits_by_subject(layout, own) > 0)
-            pointed_at = (
-                names if unexplained else layout.names(controls.standing_out(candidate, above)[1] <= POINTED_AT)
-            )
+            pointed_at = names if unexplained else _pointed_at(candidate, controls, above)
             figure = (
                 f"Prompts recover {counted(int(own.sum()), 'fact')}{depth} (of {listed(names)}), more than luck gives "
                 f"{controls.name}. That is too few to refute, and too many to support."
