@@ -47,4 +47,8 @@ def split(
     folder = remnant.split(data, forget=forget or subject or [], out=out, original=original, holdout=holdout, seed=seed)
     recipe, audit = (shlex.quote(str(folder / name)) for name in ("recipe.sh", "audit.yaml"))
     progress.note(f"Next:\n  sh {recipe} BASE_MODEL\n  remnant audit {audit} --candidate MODEL")
+    if original:
+        rows = [part for name in ("forget", "retain") for part in (f"--{name}", str(folder / f"{name}.jsonl"))]
+        flags = shlex.join(["--claim", "removal", "--original", original, *rows])
+        progress.note(f"Or, for a retrained MODEL and with no references:\n  remnant audit {flags} --candidate MODEL")
     print(printable(str(folder)))
