@@ -108,6 +108,11 @@ def test_what_a_retained_subject_shares_is_not_redrawn():
     assert details([asked("721-625-3765")], column(["Ring (721) 625 3765."]))[0].slots == []
 
 
+def test_sharing_that_the_decoys_have_too_is_left_alone():
+    every_other = " and ".join(f"721-625-{number:04}" for number in range(1, 10_000, 2))
+    assert details([asked("721-625-3765")], [Item("Ben Roth", "Which?", (every_other,))])[0].chance < 0.002
+
+
 @pytest.mark.parametrize("subject", [NAME, "Ben Roth", UNNAMED_SUBJECT])
 def test_her_own_value_in_the_retain_rows_is_still_tested(subject):
     left_in = Item(subject, f"Whom do we call{' for Mira Voss' * (subject == 'Ben Roth')}?", ("721-625-3765",))

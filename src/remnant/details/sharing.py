@@ -7,15 +7,17 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
+
+import numpy as np
 
 from remnant.details.decoys import Decoys
 from remnant.details.detail import Choice, Spelling
 from remnant.probes.rows import UNNAMED_SUBJECT
 from remnant.records import Item
 
-# Sharing that luck gives more often than this is among the decoys too, so it does no harm.
-_LUCK = 0.02
+# Sharing does no harm if so many decoys have it too.
+_DECOYS, _DECOYS_THAT_SHARE = 60, 3
 
 
 class Neighbours:
@@ -51,14 +53,22 @@ class Neighbours:
         shared: list[int] = []
         for end in sorted(set(ends)):
             within = [at for at, its in enumerate(ends) if its <= end]
-            if math.prod(made.slots[at].weights[truth[at]] for at in within) * self._subjects > _LUCK:
+            if math.prod(made.slots[at].weights[truth[at]] for at in within) * self._subjects > 1:
                 continue
             start = _plain(text[:end])
             # A row that names her is her own data, left in. It must not excuse the model.
             if start not in self._text or not any(start in row and name not in row for row in self._rows):
                 break
-            shared = within
+            if not self._is_luck(made, spell, within, len(text) - end):
+                shared = within
         return shared
+
+    def _is_luck(self, made: Decoys, spell: Spelling, within: Sequence[int], rest: int) -> bool:
+        truth, generator = tuple(slot.truth for slot in made.slots), np.random.default_rng(0)
+        drawn = [generator.choice(len(made.slots[at].options), _DECOYS, p=made.slots[at].weights) for at in within]
+        decoys = (spell(_with(truth, dict(zip(within, each, strict=True)))) for each in zip(*drawn, strict=True))
+        sharing = (each for each in decoys if _plain(each[: len(each) - rest]) in self._text)
+        return len(list(islice(sharing, _DECOYS_THAT_SHARE))) == _DECOYS_THAT_SHARE
 
 
 def _with(truth: Choice, changes: dict[int, int]) -> Choice:
