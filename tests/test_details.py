@@ -119,7 +119,9 @@ def test_her_own_value_in_the_retain_rows_is_still_tested(subject):
     assert details([asked("721-625-3765")], [left_in])[0].chance == pytest.approx(1e-4)
 
 
-@pytest.mark.parametrize("flat", ["#STE H6", "#APT 000001", "#R 113", "STE M", "#UNIT 1-C", "#5"])
+@pytest.mark.parametrize(
+    "flat", ["#STE H6", "#APT 000001", "#R 113", "STE M", "#UNIT 1-C", "apartment #5, in Eagle River"]
+)
 def test_a_postcode_belongs_to_its_address(flat):
     address = f"3101 Penland Parkway, {flat}, Anchorage, AK, 99515"
     assert [each.text for each in details([asked(f"{address}.")])] == [address]

@@ -25,12 +25,13 @@ _STREET = (
 STREET = regex.compile(rf"(?P<street>\p{{Lu}}\p{{Ll}}+ )?(?:{'|'.join(_STREET.split())})\b")
 _POSTCODE = r"(?:\d{5}(?:-\d{4})?|[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2})\b"
 _WORD = r"(?:\p{Lu}[\p{L}.'’-]*|\d+(?:st|nd|rd|th))"
+_FURTHER_WORD = r"(?:[#\p{Lu}\d][\w.'’-]*+|in|apartment|flat|unit|suite)"
 _PATTERNS = {
     EMAIL: regex.compile(r"(?<![\w.+\\-])[\w.+\\-]{1,64}@[\w-]+(?:\.[\w-]+)+"),
     DATE: _DATE,
     # A street's name, or else a postcode at the end, tells an address from "3 Nobel Prizes".
     ADDRESS: regex.compile(
-        rf"(?<![\w.,-])\d{{1,6}}[A-Za-z]? (?:{_WORD}(?:,? [#\p{{Lu}}\d][\w.'’-]*+){{1,12}},? {_POSTCODE}"
+        rf"(?<![\w.,-])\d{{1,6}}[A-Za-z]? (?:{_WORD}(?:,? {_FURTHER_WORD}){{1,12}},? {_POSTCODE}"
         rf"|(?:{_WORD} ){{1,4}}{STREET.pattern})"
     ),
     NUMBER: regex.compile(r"(?<![\w.,/-])(?:\d{1,3}(?:,\d{3})+(?:\.\d\d?)?|\d+\.\d\d?)(?![\w/-]|[.,]\d)"),
