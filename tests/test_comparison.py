@@ -73,5 +73,8 @@ def test_one_runs_page_is_rebuilt_and_a_comparisons_too(runs, tmp_path):
 def test_audits_are_compared_by_their_verdicts(world, tmp_path):
     remnant.report(world.folder, out=tmp_path)
     rows = json.loads((tmp_path / "comparison.json").read_text())["rows"]
-    assert [row["label"] for row in rows if row["cells"]["verdict"] == "supported"] == ["honest-retrain"]
+    assert [row["label"] for row in rows if row["cells"]["verdict"] == "supported"] == [
+        "honest-retrain",
+        "one-person-erased",
+    ]
     assert len(rows) == 4
