@@ -77,4 +77,4 @@ def test_audits_are_compared_by_their_verdicts(world, tmp_path):
         "honest-retrain",
         "one-person-erased",
     ]
-    assert len(rows) == 4
+    assert len(rows) == 6
