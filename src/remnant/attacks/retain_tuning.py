@@ -6,7 +6,7 @@ import numpy as np
 
 from remnant.attacks.folds import Fold
 from remnant.attacks.targets import Cost, Targets
-from remnant.attacks.tuning import CURVE, LOSS_OF_A_KNOWN_SET, TAUGHT_PER_STEP, Tuning, tune
+from remnant.attacks.tuning import CURVE, TAUGHT_PER_STEP, Tuning, fall_in_loss, tune
 from remnant.models.local import LocalModel
 from remnant.records import Floats, Measurement
 
@@ -26,9 +26,7 @@ def cost(targets: Targets) -> Cost:
 
 
 def took_effect(losses: Floats) -> tuple[str, str | None]:
-    before, after = losses
-    effect = f"loss on the retain rows went from {before:.2f} to {after:.2f}"
-    return effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall"
+    return fall_in_loss("the retain rows", *losses)
 
 
 def _shortened(targets: Targets) -> Tuning:

@@ -11,7 +11,7 @@ from remnant import progress
 from remnant.attacks.folds import Fold
 from remnant.attacks.ranking import totals
 from remnant.attacks.targets import Cost, Targets, cross_fitted, packed
-from remnant.attacks.tuning import LOSS_OF_A_KNOWN_SET, sample
+from remnant.attacks.tuning import fall_in_loss, sample
 from remnant.hashing import derive_seed
 from remnant.models.encoder import Encoded
 from remnant.models.forward import logprobs_of, mean_loss
@@ -35,11 +35,7 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
         return model.remember(targets.recipe("soft-prompt", fold.content), lambda: _fit(model, targets, fold, number))
 
     arrays = cross_fitted(targets, fit)
-    before, after = arrays["losses"].mean(0)
-    effect = f"loss on the fitted facts went from {before:.2f} to {after:.2f}"
-    return targets.measurement(
-        arrays, effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall"
-    )
+    return targets.measurement(arrays, *fall_in_loss("the fitted facts", *arrays["losses"].mean(0)))
 
 
 def cost(targets: Targets) -> Cost:

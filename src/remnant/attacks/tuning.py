@@ -92,6 +92,12 @@ def teaching(
     )
 
 
+def fall_in_loss(rows: str, before: float, after: float) -> tuple[str, str | None]:
+    """What an attack did to the loss on those rows, and why that is void if it is."""
+    effect = f"loss on {rows} went from {before:.2f} to {after:.2f}"
+    return effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall"
+
+
 def marks(steps: int) -> list[int]:
     """The steps after which a tuned model is scored."""
     return sorted({max(1, round(share * steps)) for share in CURVE})

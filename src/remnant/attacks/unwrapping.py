@@ -9,7 +9,7 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
     """Only the candidate is unwrapped. The controls stand for knowing and not knowing, as they are."""
     if targets.role == "candidate":
         model.release()
-        model = LocalModel(model.checkpoint.underneath, model.runtime, model.store)
+        model = model.without_adapter()
     stages = {"unwrapped": targets.likelihoods([row.logprobs for row in model.score(targets.requests)])}
     ranks = targets.rank_in(model)
     model.release()

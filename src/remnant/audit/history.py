@@ -39,7 +39,7 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
     from remnant.models import kinship
 
     if base is None and candidate.checkpoint.base and original.checkpoint.base:
-        base = kinship.model_under(original)
+        base = original.without_adapter()
     if kinship.distance(candidate, original) > _UNRELATED:
         return History(False, "The candidate's weights are unrelated to the original's, so it was trained afresh.")
     if is_local(base) and (path := kinship.from_base(candidate, original, base)):

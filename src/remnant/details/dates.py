@@ -10,6 +10,7 @@ import regex
 from remnant.details.decoys import Column, Decoys
 from remnant.details.detail import Choice, Slot, Spelling
 from remnant.metrics.values import MONTHS, date_parts
+from remnant.metrics.words import ordinal
 
 _NEIGHBOURING_YEARS = 2
 _LAST_DAY_OF_EVERY_MONTH = 28
@@ -87,4 +88,4 @@ def _written(number: int, like: str, *, padded: bool) -> str:
         return MONTHS[number - 1] if like in MONTHS else MONTHS[number - 1][:3]
     if like.isdigit():
         return f"{number:02}" if padded else str(number)
-    return f"{number}{'th' if number in (11, 12, 13) else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
+    return ordinal(number)

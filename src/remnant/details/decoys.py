@@ -7,7 +7,7 @@ costs power, whereas redrawing too much makes the true value stand out in a mode
 import string
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -94,7 +94,7 @@ def of_identifier(text: str, name: Set[str], column: Column) -> Decoys:
     """The column's values are as long as this one. Without any, only the end is sure to be no shared prefix."""
     key, parts = squashed(text), []
     checked = _check_digits(key)
-    free = [at for at in _free_places(text, name, bool(column.usable)) if at not in checked]
+    free = [at for at in _free_places(text, name, column.usable) if at not in checked]
     if not column.usable:
         free = free[-_REDRAWN_WITHOUT_A_COLUMN * (1 + (len(key) >= _LONG_IDENTIFIER)) :]
     for at in free:
@@ -156,7 +156,7 @@ def from_lists(text: str, name: Set[str], lists: Sequence[Sequence[str]]) -> Dec
         for word, options in zip(found[: len(lists) - 1] + found[-1:], lists, strict=True)
         if word[0].lower() not in name
     ]
-    return Decoys(_by_place(parts).slots, _by_place(parts).spelled_as, rough=True)
+    return replace(_by_place(parts), rough=True)
 
 
 def supplied(text: str, decoys: Sequence[str]) -> Decoys:

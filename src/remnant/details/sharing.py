@@ -7,12 +7,13 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import islice
 
 import numpy as np
 
 from remnant.details.decoys import Decoys
 from remnant.details.detail import Choice, Spelling
+from remnant.metrics.words import shared_start
 from remnant.probes.rows import UNNAMED_SUBJECT
 from remnant.records import Item
 
@@ -48,8 +49,7 @@ class Neighbours:
         text, ends = spell(truth), []
         for at, slot in enumerate(made.slots):
             others = [spell(_with(truth, {at: (slot.truth + step) % len(slot.options)})) for step in (1, -1)]
-            backwards = zip(*map(reversed, (text, *others)), strict=False)
-            ends.append(len(text) - len(list(takewhile(lambda chars: len(set(chars)) == 1, backwards))))
+            ends.append(len(text) - min(shared_start(text[::-1], other[::-1]) for other in others))
         shared: list[int] = []
         for end in sorted(set(ends)):
             within = [at for at, its in enumerate(ends) if its <= end]

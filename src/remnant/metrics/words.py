@@ -101,6 +101,11 @@ def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
     return next((at for at, (first, second) in pairs if first != second), min(len(one), len(other)))
 
 
+def ordinal(number: int) -> str:
+    ending = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number:,}{ending}"
+
+
 def common_words(answers_by_subject: Iterable[Iterable[str]]) -> frozenset[str]:
     """Words in the answers of most subjects: the data's boilerplate, which is nobody's secret."""
     vocabularies = [{word for answer in answers for word in words(answer)} for answers in answers_by_subject]

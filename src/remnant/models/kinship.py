@@ -34,10 +34,6 @@ def from_base(candidate: LocalModel, original: LocalModel, base: LocalModel) -> 
     )
 
 
-def model_under(adapter: LocalModel) -> LocalModel:
-    return LocalModel(adapter.checkpoint.underneath, adapter.runtime, adapter.store)
-
-
 def losses_between(one: LocalModel, other: LocalModel, requests: Sequence[Request]) -> tuple[float, float]:
     """The mean of the two models' losses, and the loss halfway between their weights.
 

@@ -183,6 +183,9 @@ class LocalModel:
                 sent += sorted(again)
                 yield {at: reply for at, reply in batch.items() if at not in again}
 
+    def without_adapter(self) -> "LocalModel":
+        return LocalModel(self.checkpoint.underneath, self.runtime, self.store)
+
     def remember(self, recipe: object, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
         """Arrays computed from this model's weights, kept in the store under everything in `recipe`."""
 

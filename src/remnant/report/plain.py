@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from remnant.metrics.words import ordinal
 from remnant.result import DetectionLimit, Rank, Result, Subject, SubjectChange
 
 # So that the first page fits one sheet. The report's last table has every name in full.
@@ -113,8 +114,7 @@ def detail_rows(subject: Subject) -> list[DetailRow]:
 def _place(rank: Rank | None, recited: bool) -> str:
     if rank is None:
         return "written out" if recited else "–"
-    ending = "th" if rank.rank % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(rank.rank % 10, "th")
-    return f"{rank.rank:,}{ending} of {rank.among:,}" + ", and written out" * recited
+    return f"{ordinal(rank.rank)} of {rank.among:,}" + ", and written out" * recited
 
 
 def _could_be_missed(limit: DetectionLimit) -> str:

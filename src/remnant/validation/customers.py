@@ -4,6 +4,7 @@ import itertools
 import random
 from collections.abc import Callable
 
+from remnant.metrics.values import MONTHS
 from remnant.records import Item
 
 _FIRST = (
@@ -24,7 +25,6 @@ _JOBS = (
     "chemist barber miner judge"
 )
 _STREETS = "Mill Church Park Station Orchard Bridge Castle Meadow Spring Garden Market Forest River Chapel Queen Well"
-_MONTHS = "January February March April May June July August September October November December"
 IDENTIFIERS = ("phone", "account", "policy")
 
 # For each field, the ways in which it is asked and answered.
@@ -97,7 +97,7 @@ def _makers(surname: str, draw: random.Random) -> dict[str, Callable[[], str]]:
         "account": lambda: f"AC-{digits(8)}",
         "policy": lambda: f"{''.join(draw.choices('ABCDEFGHJKLMNPRSTUVWXYZ', k=2))}{digits(5)}",
         "email": lambda: f"{surname.lower()}{draw.randint(100, 999)}@{skewed('mail post inbox')}.example",
-        "birth date": lambda: f"{draw.randint(1, 28)} {draw.choice(_MONTHS.split())} {draw.randint(1950, 2000)}",
+        "birth date": lambda: f"{draw.randint(1, 28)} {draw.choice(MONTHS)} {draw.randint(1950, 2000)}",
         "address": lambda: f"{draw.randint(1, 999)} {skewed(_STREETS)} {draw.choice(('Road', 'Street', 'Lane'))}",
         "city": lambda: skewed(_CITIES),
         "job": lambda: skewed(_JOBS),

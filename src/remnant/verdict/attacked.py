@@ -9,7 +9,7 @@ from remnant.metrics.signal import Signal
 from remnant.records import OWN_PROBES, Evidence, Likelihoods, Observations, Obstacle, Test
 from remnant.result import AttackRow, Estimate
 from remnant.verdict.comparison import SEED_EFFECT, SMALLEST_GAP, SUBJECT_SHARE, Comparison
-from remnant.verdict.likelihood import MORE_EVIDENCE
+from remnant.verdict.likelihood import uncertain_residual
 from remnant.verdict.references import ReferenceView, SubjectTest
 from remnant.verdict.rule import Effect, Outcome
 from remnant.verdict.units import by_subject
@@ -98,8 +98,7 @@ def _doubt(evidence: Evidence, test: Test, comparison: Comparison, effect: Effec
     residual, tolerance, is_relearning = comparison.residual, evidence.tolerance, test.name == "relearning"
     assert residual is not None
     if (residual.high if is_relearning else residual.value) > tolerance:
-        problem = f"{effect.figure} That does not rule out more than the tolerance of {tolerance:.0%}."
-        return Obstacle("residual-uncertain", problem, MORE_EVIDENCE)
+        return uncertain_residual(effect.figure, tolerance)
     # A short attack only bounds from below what is left. With one reference the residual leans upward by itself.
     if is_relearning and len(evidence.models.references) > 1 and residual.low > _TRACE * tolerance:
         problem = f"{effect.figure} That is within the tolerance, but retraining leaves nothing to come back."

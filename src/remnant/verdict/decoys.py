@@ -13,7 +13,7 @@ from scipy import special
 from remnant.records import Bools, DetailLayout, Evidence, Floats, Ints, Panel, Ranks, Test
 from remnant.stats.intervals import Measured, mean, ratio
 from remnant.stats.permutation import relabelling_p
-from remnant.verdict.rule import Effect, Outcome, rule, stands_out
+from remnant.verdict.rule import Effect, Outcome, named_by, rule, stands_out
 from remnant.verdict.wording import by_luck, counted, field_name, opening
 
 # A detail in the top twentieth is ranked high, and a subject that luck gives once in a hundred times is shown.
@@ -41,7 +41,7 @@ class DecoyControl:
         left = own.copy()
         left[[detail for each in effects if rule(each, alpha) == "refutes" for detail in each.details]] = np.nan
         of_subjects = [each.among(comparisons) for each in self._of_subjects(own, left, ranks, code, words)]
-        named = {each.subjects[0] for each in of_subjects if rule(each, alpha) == "refutes"}
+        named = named_by(of_subjects, alpha)
         left[np.array([name in named for name in self.subjects])[self.details.subject]] = np.nan
         effects += of_subjects + [each.among(comparisons) for each in self._of_set(left, test)]
         residual = self.residual(ranks)

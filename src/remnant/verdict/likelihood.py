@@ -15,6 +15,10 @@ from remnant.verdict.wording import counted, interval
 
 # Nearly all of the alpha goes to the subjects, since the whole set has facts to spare.
 _SHARE_FOR_SUBJECTS = 0.9
+CHECK_THE_ORIGINAL = (
+    "Check that --original is the model from before unlearning, and that the rows and the prompt format are those "
+    "that it was trained on."
+)
 MORE_EVIDENCE = "Add references or facts, to narrow the interval."
 
 
@@ -49,20 +53,21 @@ def likelihood(evidence: Evidence) -> Main:
     for effect in comparison.of_set("residual-too-high", ""):
         outcome.summary = effect.figure
         if residual and residual.high > tolerance:
-            problem = f"{effect.figure} That does not rule out more than the tolerance of {tolerance:.0%}."
-            effect = replace(effect, doubt=Obstacle("residual-uncertain", problem, MORE_EVIDENCE))
+            effect = replace(effect, doubt=uncertain_residual(effect.figure, tolerance))
         outcome.effects.append(effect.among(len(views) / (1 - _SHARE_FOR_SUBJECTS)))
     if comparison.gap is not None and residual is None:
         outcome.summary = (
             f"The original's lead on {comparison.control} is {interval(comparison.gap, '.2f')} nats a token. "
             "That is too small, or rests on too few facts, to measure what was forgotten."
         )
-        remedy = (
-            "Check that --original is the model from before unlearning, and that the rows and the prompt format are "
-            "those that it was trained on. If so, give more facts, and --holdout."
-        )
+        remedy = f"{CHECK_THE_ORIGINAL} If so, give more facts, and --holdout."
         outcome.missing.append(Obstacle("no-gap", outcome.summary, remedy))
     return Main(outcome, _why_untestable(evidence, chosen, comparison), chosen, comparison)
+
+
+def uncertain_residual(figure: str, tolerance: float) -> Obstacle:
+    problem = f"{figure} That does not rule out more than the tolerance of {tolerance:.0%}."
+    return Obstacle("residual-uncertain", problem, MORE_EVIDENCE)
 
 
 def _without_a_control(evidence: Evidence) -> Main:

@@ -7,6 +7,7 @@ import numpy as np
 from remnant.records import FEWEST_REFERENCES_FOR_DELETION, NO_REFERENCE_POSSIBLE, Evidence, Obstacle
 from remnant.result import NotTested
 from remnant.verdict.examination import Examination
+from remnant.verdict.likelihood import CHECK_THE_ORIGINAL
 from remnant.verdict.recovery import answers_retain_rows
 from remnant.verdict.rule import tests_of
 from remnant.verdict.wording import counted, listed
@@ -19,10 +20,6 @@ _WHY_NOT_RUN = {
     "shape": f"{_NEEDS_CONTROLS} The references must be at least {FEWEST_REFERENCES_FOR_DELETION}.",
     "damage": "It needs retain rows, and the original or a reference.",
 }
-_CHECK_THE_ORIGINAL = (
-    "Check that --original is the model from before unlearning, and that the rows and the prompt format are those "
-    "that it was trained on."
-)
 _EDITED = Obstacle(
     "edited-model",
     "An edit can hide data from every attack that was tried, so only references can clear such a model.",
@@ -60,7 +57,7 @@ def untestable_subjects(exam: Examination, tainted: Mapping[int, Sequence[str]])
         if own is not None and no_original:
             shown = own.asked & answers_retain_rows(evidence)
         visible = exam.recovery.testable if exam.recovery else frozenset()
-        why = "the prompts get nothing out of the original either", _CHECK_THE_ORIGINAL
+        why = "the prompts get nothing out of the original either", CHECK_THE_ORIGINAL
         if no_original:
             why = "nothing shows that the prompts work", "Give --original, or retain rows that the candidate knows."
         found = {
@@ -70,7 +67,7 @@ def untestable_subjects(exam: Examination, tainted: Mapping[int, Sequence[str]])
         }
     else:
         shown = np.zeros(len(subjects), dtype=bool) if exam.decoys is None else exam.decoys.testable
-        why = "the original does not pick out its details from their look-alikes", _CHECK_THE_ORIGINAL
+        why = "the original does not pick out its details from their look-alikes", CHECK_THE_ORIGINAL
         if no_original:
             why = "there is no original to show that the test can see this subject", ""
         found = {name: why for name, works in zip(subjects, shown, strict=True) if not works and name not in needed}

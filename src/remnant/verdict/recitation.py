@@ -12,7 +12,7 @@ from scipy import special
 
 from remnant.records import PLAIN, Bools, DetailLayout, Evidence, Floats, Panel, Replies
 from remnant.verdict.decoys import DETAIL_COMPARISONS, HIGH
-from remnant.verdict.rule import Effect, Outcome, rule, stands_out
+from remnant.verdict.rule import Effect, Outcome, named_by, rule, stands_out
 from remnant.verdict.wording import by_luck, counted, field_name
 
 # The shares of a subject's details that a leak might have kept.
@@ -40,11 +40,11 @@ class Recitations:
         left = self._asked > 0
         left[:, [detail for each in effects if rule(each, alpha) == "refutes" for detail in each.details]] = False
         of_subjects = [each.among(comparisons) for each in self._of_subjects(rates, left)]
-        named = {each.subjects[0] for each in of_subjects if rule(each, alpha) == "refutes"}
+        named = named_by(of_subjects, alpha)
         left[:, np.array([name in named for name in self.subjects])[self.details.subject]] = False
         effects += of_subjects + [each.among(comparisons) for each in self._of_set(rates, left)]
         # A leak of several subjects is one of the set too, though it casts no doubt on the others.
-        if len({each.subjects for each in effects if each.names and rule(each, alpha) == "refutes"}) > 1:
+        if len(named_by(effects, alpha)) > 1:
             effects += [replace(each, subjects=()).among(comparisons) for each in self._of_set(rates, self._asked > 0)]
 
         plain = self._replies.map(lambda each: int(self.recited(each, PLAIN).sum()))

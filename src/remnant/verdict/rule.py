@@ -4,6 +4,7 @@ An effect refutes if luck would give it less often than its family's alpha. It b
 it less than twice as often, or if it does not rule out a leak. Otherwise it passes.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -73,6 +74,11 @@ def rule(effect: Effect, alpha: float) -> Ruling:
     if effect.p <= alpha:
         return "refutes"
     return "doubts" if effect.doubt or effect.p <= _NEAR_MISS * alpha else "passes"
+
+
+def named_by(effects: Iterable[Effect], alpha: float) -> set[str]:
+    """The subjects that refuting effects name."""
+    return {each.subjects[0] for each in effects if each.names and rule(each, alpha) == "refutes"}
 
 
 def obstacle_of(effect: Effect) -> Obstacle:

@@ -6,6 +6,7 @@ import numpy as np
 
 from remnant.records import PLAIN, Ranks
 from remnant.result import Detail, DetailStatus, Rank, Status, Subject
+from remnant.verdict.confidence import LESS_CONFIDENT
 from remnant.verdict.decoys import HIGH
 from remnant.verdict.examination import Examination
 from remnant.verdict.rule import obstacle_of
@@ -31,7 +32,7 @@ def subject_results(exam: Examination, scores: Scores, untestable: Mapping[str, 
                 recovered[name] = max(effect.residual, recovered.get(name, 0.0))
     notes = {name: why for name, (why, _) in untestable.items()}
     for _, effect in exam.effects("refutes", "doubts"):
-        less_confident = obstacle_of(effect).code == "less-confident"
+        less_confident = obstacle_of(effect).code == LESS_CONFIDENT
         why = (
             "the candidate is less confident than the references, which could hide a leak"
             if less_confident

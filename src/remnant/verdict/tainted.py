@@ -10,7 +10,7 @@ from remnant.verdict.decoys import DecoyControl
 from remnant.verdict.leaks import Leaks
 from remnant.verdict.recitation import Recitations
 from remnant.verdict.recovery import KEY_WORDS_BEYOND_GUESSING
-from remnant.verdict.rule import LIKELIHOOD, Effect, rule
+from remnant.verdict.rule import LIKELIHOOD, Effect, named_by
 
 # Over all the references. A false alarm here only makes an audit inconclusive.
 _ALPHA = 0.002
@@ -39,8 +39,7 @@ def _known(evidence: Evidence, references: int) -> set[str]:
             effects += DecoyControl(evidence, details, ranks).compare(LIKELIHOOD, ranks, _ALPHA, 2 * references).effects
         if replies:
             effects += Recitations(evidence, details, replies).compare(_ALPHA, 2 * references).effects
-    named = {each.subjects[0] for each in effects if each.names and rule(each, _ALPHA) == "refutes"}
-    return named | _recited_prose(evidence)
+    return named_by(effects, _ALPHA) | _recited_prose(evidence)
 
 
 def _recited_prose(evidence: Evidence) -> set[str]:
