@@ -2,7 +2,10 @@
 
 import shutil
 
+import peft
 import pytest
+import torch
+import transformers
 from helpers import codes
 
 import remnant
@@ -46,6 +49,18 @@ def test_each_kind_of_evidence(made, untrained, candidate, prefix, with_base, wo
     result = remnant.audit(base=untrained() if with_base else None, claim="removal", attacks="none", **models | rows)
     assert words in result.history
     assert (result.subjects[0].status == "clear") == (candidate == "retrain")
+
+
+def test_an_adapter_on_the_original_is_an_edit_however_far_it_moves_the_weights(made, tmp_path):
+    folder, rows = made
+    torch.manual_seed(0)
+    module = transformers.AutoModelForCausalLM.from_pretrained(folder / "bare-original")
+    settings = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=256)
+    peft.get_peft_model(module, settings).save_pretrained(tmp_path / "adapter")
+    models = {"candidate": tmp_path / "adapter", "original": folder / "bare-original"}
+    result = remnant.audit(claim="removal", attacks="none", **models | rows)
+    assert result.history == "The candidate is an adapter on the original's own weights."
+    assert result.subjects[0].status != "clear"
 
 
 def test_with_nothing_to_go_by_the_audit_and_its_dry_run_ask_for_the_base(made):

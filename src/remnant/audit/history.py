@@ -26,6 +26,10 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
     if not (is_planned(candidate) or is_planned(original)):
         if candidate.weights_hash == original.weights_hash:
             return History(True, "The candidate has the original's own weights.")
+        under = candidate
+        while under.checkpoint.base:
+            if (under := under.without_adapter()).weights_hash == original.weights_hash:
+                return History(True, "The candidate is an adapter on the original's own weights.")
         if found := _by_records(_record(candidate, store), _record(original, store), data, store):
             return found
     if dry_run and (base or data.retain or is_planned(candidate)):
