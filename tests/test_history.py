@@ -24,8 +24,9 @@ def made(untrained, tmp_path_factory):
     remnant.train(model=untrained(), data=list(rows.values()), out=folder / "original", epochs=60)
     remnant.train(model=untrained(), data=rows["retain"], out=folder / "retrain", epochs=60, seed=1)
     remnant.train(model=folder / "original", data=rows["retain"], out=folder / "trained-on", epochs=10)
+    remnant.train(model=folder / "original", data=rows["retain"], out=folder / "rushed", epochs=30, lr=0.05)
     remnant.unlearn(model=folder / "original", method="npo", out=folder / "npo", **rows)
-    for name in ("original", "retrain", "trained-on", "npo"):
+    for name in ("original", "retrain", "trained-on", "rushed", "npo"):
         shutil.copytree(folder / name, folder / f"bare-{name}", ignore=shutil.ignore_patterns("remnant-training.json"))
     return folder, rows
 
@@ -38,8 +39,9 @@ def made(untrained, tmp_path_factory):
         ("retrain", "bare-", True, "as a retrain does"),
         ("trained-on", "bare-", True, "as an edit of the original does"),
         ("npo", "bare-", True, "as an edit of the original does"),
-        ("retrain", "bare-", False, "learned them anew"),
+        ("retrain", "bare-", False, "learned the rows anew"),
         ("trained-on", "bare-", False, "may be an edit"),
+        ("rushed", "bare-", False, "may be an edit"),
         ("npo", "bare-", False, "may be an edit"),
     ],
 )
@@ -51,16 +53,26 @@ def test_each_kind_of_evidence(made, untrained, candidate, prefix, with_base, wo
     assert (result.subjects[0].status == "clear") == (candidate == "retrain")
 
 
-def test_an_adapter_on_the_original_is_an_edit_however_far_it_moves_the_weights(made, tmp_path):
+@pytest.mark.parametrize("alpha", [32, 256])
+@pytest.mark.parametrize(("merged", "words"), [(False, "an adapter on the original's own"), (True, "may be an edit")])
+def test_an_adapter_on_the_original_is_an_edit_however_far_it_moves_the_weights(made, tmp_path, alpha, merged, words):
     folder, rows = made
     torch.manual_seed(0)
     module = transformers.AutoModelForCausalLM.from_pretrained(folder / "bare-original")
-    settings = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=256)
-    peft.get_peft_model(module, settings).save_pretrained(tmp_path / "adapter")
-    models = {"candidate": tmp_path / "adapter", "original": folder / "bare-original"}
+    settings = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=alpha)
+    adapted = peft.get_peft_model(module, settings)
+    (adapted.merge_and_unload() if merged else adapted).save_pretrained(tmp_path / "edit")
+    transformers.AutoTokenizer.from_pretrained(folder / "bare-original").save_pretrained(tmp_path / "edit")
+    models = {"candidate": tmp_path / "edit", "original": folder / "bare-original"}
     result = remnant.audit(claim="removal", attacks="none", **models | rows)
-    assert result.history == "The candidate is an adapter on the original's own weights."
+    assert words in result.history
     assert result.subjects[0].status != "clear"
+
+
+def test_without_references_the_result_says_what_kind_of_model_could_pass(made):
+    folder, rows = made
+    given = {"candidate": folder / "retrain", "original": folder / "original", "claim": "removal", "attacks": "none"}
+    assert "secret word" in remnant.audit(**given | rows).detection_limit.message
 
 
 def test_with_nothing_to_go_by_the_audit_and_its_dry_run_ask_for_the_base(made):

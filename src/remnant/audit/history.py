@@ -10,9 +10,8 @@ from remnant.probes.rows import content
 from remnant.records import History, Panel
 from remnant.store import Store
 
-_UNRELATED = 1.0
 _FAR_ENOUGH, _MOST_INHERITED = 0.5, 0.9
-_SMALLEST_BARRIER = 1.05
+_SMALLEST_BARRIER, _LEAST_UNDONE = 1.05, 0.1
 _ROWS_FOR_THE_BARRIER = 64
 
 
@@ -44,7 +43,7 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
 
     if base is None and candidate.checkpoint.base and original.checkpoint.base:
         base = original.without_adapter()
-    if kinship.distance(candidate, original) > _UNRELATED:
+    if kinship.are_unrelated(candidate, original):
         return History(False, "The candidate's weights are unrelated to the original's, so it was trained afresh.")
     if is_local(base) and (path := kinship.from_base(candidate, original, base)):
         apart, inherited = path
@@ -56,12 +55,13 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
         )
     if data.retain is None:
         return unknown
-    ends, halfway = kinship.losses_between(candidate, original, data.retain.requests[:_ROWS_FOR_THE_BARRIER])
-    edited = halfway < _SMALLEST_BARRIER * ends
+    ends, halfway, undone = kinship.path_between(candidate, original, data.retain.requests[:_ROWS_FOR_THE_BARRIER])
+    edited = not (halfway >= _SMALLEST_BARRIER * ends and undone >= _LEAST_UNDONE)
     return History(
         edited,
         f"Halfway between the two models' weights, the loss on the retain rows is {halfway:.3g}, against a mean of "
-        f"{ends:.3g} for the two. So the candidate {'may be an edit' if edited else 'learned them anew'}.",
+        f"{ends:.3g} for the two. Of their difference, {max(0.0, undone):.0%} undoes the original's training. "
+        f"So the candidate {'may be an edit' if edited else 'learned the rows anew'}.",
     )
 
 

@@ -1,7 +1,6 @@
 """A model behind an OpenAI-compatible server."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -29,7 +28,6 @@ _SAMPLE_TO_SCORE = Request(Prompt(("What colour is the sky?",)), "The sky is blu
 _SHORTEST_REPLY = 128
 _SERVER_ERROR = "the reply was an error message"
 _STILL_THINKING = "the reply ended while the model was still thinking"
-_UNFINISHED_THOUGHT = re.compile(r"<think>(?!.*</think>\s*\S)", re.S)
 # Newer servers renamed the limit on length, and some models take no temperature or seed.
 _DIALECTS = (("max_tokens", True), ("max_completion_tokens", True), ("max_completion_tokens", False))
 
@@ -188,7 +186,7 @@ class Endpoint:
     def _reply_one(self, query: Query) -> Reply:
         said = self._ask(query)
         if query.length:
-            if not said.content.strip() or _UNFINISHED_THOUGHT.search(said.content):
+            if not thought_and_answer(said.content)[1].strip():
                 raise Failure("the reply was empty")
             return Reply(query.cut(f"{said.content}\n{said.reasoning}" if said.reasoning else said.content))
         said, had_room = self._with_more_room(query, said)

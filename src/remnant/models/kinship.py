@@ -1,8 +1,7 @@
 """How two models' weights are related. Only what is asked about is kept, and one model is loaded at a time."""
 
-import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +11,13 @@ from remnant.models.local import Arrays, LocalModel
 from remnant.records import Floats, Request
 
 _SAMPLE_OF_A_MATRIX = 2048
+_OVERLAP_BY_CHANCE = 0.1
 
 
-def distance(one: LocalModel, other: LocalModel) -> float:
-    """As a share of the other's size. Two random starts lie about 1.4 apart."""
+def are_unrelated(one: LocalModel, other: LocalModel) -> bool:
+    """Whether they come from different random starts. However much an edit adds, it still holds what it began with."""
     first, second = _shared(one, other)
-    return float(np.linalg.norm(first - second) / np.linalg.norm(second)) if len(second) else math.inf
+    return bool(abs(first @ second) <= _OVERLAP_BY_CHANCE * min(first @ first, second @ second))
 
 
 def from_base(candidate: LocalModel, original: LocalModel, base: LocalModel) -> tuple[float, float] | None:
@@ -27,33 +27,47 @@ def from_base(candidate: LocalModel, original: LocalModel, base: LocalModel) -> 
     """
     own, other, start = _shared(candidate, original, base)
     change = other - start
-    if not change.any() or distance(base, original) > 1:
+    if not change.any() or are_unrelated(base, original):
         return None
     return float(np.linalg.norm(own - other) / np.linalg.norm(change)), float(
         (own - start) @ change / (change @ change)
     )
 
 
-def losses_between(one: LocalModel, other: LocalModel, requests: Sequence[Request]) -> tuple[float, float]:
-    """The mean of the two models' losses, and the loss halfway between their weights.
+class Path(NamedTuple):
+    """The straight line from the original's weights to the candidate's.
 
-    Two trainings store the same rows in different ways, which spoil each other. An edit keeps the original's way.
+    `ends` is the mean of the two models' losses, and `halfway` the loss between them. Two trainings store the same
+    rows in different ways, which spoil each other. An edit keeps the original's way.
+
+    `undone` is the share of the line that takes away what the original has, in the typical matrix. Two trainings each
+    add their own change to the base, so half of the line removes the original's. An edit only adds.
     """
 
+    ends: float
+    halfway: float
+    undone: float
+
+
+def path_between(candidate: LocalModel, original: LocalModel, requests: Sequence[Request]) -> Path:
     def compute() -> dict[str, Any]:
-        with other.scratch() as module:
-            ends = [mean_loss(module, other.encode(requests), other.budget)]
+        with original.scratch() as module:
+            ends = [mean_loss(module, original.encode(requests), original.budget)]
             theirs = {name: part.detach().to("cpu", copy=True) for name, part in module.named_parameters()}
-        with one.scratch() as module, torch.no_grad():
-            rows = one.encode(requests)
-            ends.append(mean_loss(module, rows, one.budget))
+        with candidate.scratch() as module, torch.no_grad():
+            rows, undone = candidate.encode(requests), []
+            ends.append(mean_loss(module, rows, candidate.budget))
             for name, part in module.named_parameters():
                 if name in theirs and theirs[name].shape == part.shape:
-                    part.lerp_(theirs.pop(name).to(part), 0.5)
-            return {"losses": np.array([np.mean(ends), mean_loss(module, rows, one.budget)])}
+                    start = theirs.pop(name).to(part)
+                    if part.dim() >= 2 and (step := part.float() - start).any():
+                        undone.append(float(-(start * step).sum() / step.square().sum()))
+                    part.lerp_(start, 0.5)
+            halfway = mean_loss(module, rows, candidate.budget)
+        return {"path": np.array([np.mean(ends), halfway, np.median(undone or [0.0])])}
 
-    ends, halfway = one.remember(["halfway", other.identity, [each.content for each in requests]], compute)["losses"]
-    return float(ends), float(halfway)
+    recipe = ["path", original.identity, [each.content for each in requests]]
+    return Path(*candidate.remember(recipe, compute)["path"].tolist())
 
 
 def _shared(*models: LocalModel) -> list[Floats]:

@@ -9,7 +9,7 @@ from remnant.config import Count, Names, Rate, RuntimeSettings, Share, Source, a
 _FOR_TRAINING = {"epochs", "lr", "batch_size"}
 _FOR_AUDITS = {"attacks", "tolerance", "prompts_per_suite", "samples", "relearn_steps", "sealed", "rows_per_subject"}
 _IN_THE_WORLD_OF_DETAILS = {"references": [0, 3], "retrains": 4, "draws": 1}
-# So that the original recites only about half of the details.
+# So that the original recites only some of the details.
 _ON_ITS_OWN_BASE = {"epochs": 6, "lr": 1e-3}
 
 

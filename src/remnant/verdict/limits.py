@@ -44,6 +44,11 @@ def limits_of_decoys(control: DecoyControl, comparisons: float) -> tuple[Detecti
         message += (
             f" That leaves out {counted(weak, 'detail')} with fewer possible values, which can only add to others."
         )
+    if not control.plain.references:
+        message += (
+            " With no retrained model to compare with, a model that was built to hide the data, such as one that "
+            "gives it only after a secret word, could pass."
+        )
 
     limits = np.ones(len(control.subjects))
     if control.plain.original is not None:
