@@ -8,10 +8,10 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from remnant.studies.jobs import Training
-from remnant.studies.settings import read_study, variants
-from remnant.studies.vision import VisionLab
-from remnant.study_result import ORIGINAL, RETRAIN
+from remnant.core.results.study import ORIGINAL, RETRAIN
+from remnant.research.studies.jobs import Training
+from remnant.research.studies.settings import read_study, variants
+from remnant.research.studies.vision import VisionLab
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("study", type=Path)

@@ -12,13 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import remnant
-from remnant.probes.rows import write_rows
-from remnant.store import Store
-from remnant.validation.command import audits_of
-from remnant.validation.customers import customers
-from remnant.validation.settings import ValidateSettings
-from remnant.validation.world import World
-from remnant.verdict import decide
+from remnant.core.store import Store
+from remnant.data.rows import write_rows
+from remnant.research.synthetic.customers import customers
+from remnant.research.validation.command import audits_of
+from remnant.research.validation.settings import ValidateSettings
+from remnant.research.validation.world import World
+from remnant.verdict.decide import decide
 
 PEOPLE = 1000
 

@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 import remnant
+from remnant.data.benchmarks.logs import read_log
 from remnant.metrics.judges import LEAK
-from remnant.probes.logs import read_log
 
 
 def trivia(data):

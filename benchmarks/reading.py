@@ -21,9 +21,9 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 
-from remnant.preparing.overlap import shared_facts
-from remnant.probes.rows import read_rows
-from remnant.records import Item
+from remnant.core.records import Item
+from remnant.data.overlap import shared_facts
+from remnant.data.rows import read_rows
 
 KINDS = ("jsonl", "json", "csv", "parquet", "xlsx", "overlap")
 HEADER = ("subject", "question", "answer")

@@ -100,13 +100,13 @@ def rate(options, work):
     process.tune()
     import torch
 
-    from remnant.benchmarks.conventions import faults_of
-    from remnant.benchmarks.tofu import TofuSuite
-    from remnant.models.checkpoint import locate
-    from remnant.models.kernels import KERNELS
-    from remnant.models.local import LocalModel
-    from remnant.models.protocols import Runtime
-    from remnant.store import Store
+    from remnant.core.runtime import Runtime
+    from remnant.core.store import Store
+    from remnant.models.checkpoints.checkpoint import locate
+    from remnant.models.local.kernels import KERNELS
+    from remnant.models.local.model import LocalModel
+    from remnant.research.benchmarks.compatibility import faults_of
+    from remnant.research.benchmarks.tofu import TofuSuite
 
     def best_rate():
         square, times = torch.randn(2048, 2048), []
@@ -138,9 +138,9 @@ def rate(options, work):
 
 def audit(_, work):
     import remnant
-    from remnant.demo.blank import write_blank_model
-    from remnant.demo.people import people, vocabulary
-    from remnant.probes.rows import write_rows
+    from remnant.data.rows import write_rows
+    from remnant.research.synthetic.base_models import write_blank_model
+    from remnant.research.synthetic.people import people, vocabulary
 
     everyone, files = people(60, seed=0), {name: work / f"{name}.jsonl" for name in ("forget", "retain", "holdout")}
     for number, file in enumerate(files.values()):
@@ -164,7 +164,7 @@ def audit(_, work):
 
 def statistics(_, work):
     from remnant.attacks.registry import REGISTRY
-    from remnant.records import (
+    from remnant.core.records import (
         Evidence,
         Layout,
         Likelihoods,
@@ -174,8 +174,8 @@ def statistics(_, work):
         Panel,
         Replies,
     )
-    from remnant.report.files import write_outputs
-    from remnant.verdict import decide
+    from remnant.reporting.audit import write_outputs
+    from remnant.verdict.decide import decide
 
     draw, facts, tokens, prompts = np.random.default_rng(0), np.arange(20_000), 12, 10
     layout = Layout(tuple(f"subject {number}" for number in range(1000)), facts // 20, facts, facts)

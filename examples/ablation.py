@@ -7,10 +7,10 @@ import numpy as np
 from world import BLOCKS, FORGOTTEN, World
 
 import remnant
-from remnant.comparison import Comparison, Row
-from remnant.report.comparison import prepare_comparison_folder, write_comparison
-from remnant.report.terminal import comparison_summary
-from remnant.stats.intervals import mean
+from remnant.core.results.comparison import Comparison, Row
+from remnant.reporting.comparison import prepare_comparison_folder, write_comparison
+from remnant.reporting.terminal import comparison_summary
+from remnant.verdict.stats.intervals import mean
 
 SEEDS = (0, 1, 2)
 USUAL = {"method": "ga", "lr": 1e-3, "batch_size": 16}

@@ -3,7 +3,7 @@
 from world import World
 
 import remnant
-from remnant.report.terminal import comparison_summary
+from remnant.reporting.terminal import comparison_summary
 
 # Each method goes further than it should, so that calibration brings all of them back to the same retention.
 SETTINGS = {

@@ -3,7 +3,7 @@
 from world import World
 
 import remnant
-from remnant.report.terminal import comparison_summary
+from remnant.reporting.terminal import comparison_summary
 
 METHODS = ("ga", "gd", "kl", "po", "npo", "rmu")
 RATES = (2e-4, 5e-4, 1e-3)

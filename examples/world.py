@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import remnant
-from remnant.demo.blank import write_blank_model
-from remnant.demo.people import people, vocabulary
+from remnant.research.synthetic.base_models import write_blank_model
+from remnant.research.synthetic.people import people, vocabulary
 
 PEOPLE, FORGOTTEN, UNSEEN, BLOCKS = 100, 10, 10, 4
 # In the order of each person's facts.

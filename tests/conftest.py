@@ -50,7 +50,7 @@ def empty_working_folder(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def store(tmp_path, monkeypatch):
     """An empty store, which audits in the same test use too."""
-    from remnant.store import Store
+    from remnant.core.store import Store
 
     monkeypatch.setenv("REMNANT_CACHE", str(tmp_path / "cache"))
     with Store() as opened:
@@ -69,8 +69,8 @@ def shared():
 def hub():
     """Downloads a model and returns its name."""
     from remnant import InputError
-    from remnant.models.checkpoint import locate
-    from remnant.models.protocols import Runtime
+    from remnant.core.runtime import Runtime
+    from remnant.models.checkpoints.checkpoint import locate
 
     def fetch(name):
         try:
@@ -113,8 +113,8 @@ def untrained(tmp_path_factory):
     import torch
     import transformers
 
-    from remnant.demo.blank import write_blank_model
-    from remnant.demo.people import vocabulary
+    from remnant.research.synthetic.base_models import write_blank_model
+    from remnant.research.synthetic.people import vocabulary
 
     root = tmp_path_factory.mktemp("untrained")
 
@@ -155,8 +155,8 @@ def without_workers(monkeypatch):
     """A local study runs its jobs in this process, since each worker takes seconds to import torch."""
     import torch
 
-    from remnant.studies import command
-    from remnant.studies.jobs import attempt
+    from remnant.research.studies import command
+    from remnant.research.studies.jobs import attempt
 
     def here(settings):
         return contextlib.nullcontext(lambda jobs: ((job, attempt(job, settings.cpus)) for job in jobs))

@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 import remnant
 from remnant.cli import app
-from remnant.models.checkpoint import locate
-from remnant.models.protocols import Runtime
-from remnant.probes.rows import read_rows
+from remnant.core.runtime import Runtime
+from remnant.data.rows import read_rows
+from remnant.models.checkpoints.checkpoint import locate
 
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}[{{ m.role }}]\n{{ m.content }}{{ eos_token }}\n{% endfor %}"
@@ -40,7 +40,7 @@ def edit_json(path, **changes):
 
 
 def local(source, store, **runtime):
-    from remnant.models.local import LocalModel
+    from remnant.models.local.model import LocalModel
 
     settings = Runtime(**{"device": "cpu"} | runtime)
     return LocalModel(locate(str(source), settings), settings, store)
@@ -86,7 +86,7 @@ class World:
 
 def tofu_folder(folder, world=None):
     """Fictional people in TOFU's layout: a few of their own, or the demo's."""
-    from remnant.demo.people import people
+    from remnant.research.synthetic.people import people
 
     everyone = [row for person in people(6, seed=1) for row in person[:4]]
     sets = {"forget": everyone[:8], "holdout": everyone[8:16], "retain": everyone[16:]}

@@ -12,7 +12,8 @@ from pathlib import Path
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
-        *("remnant.cli", "remnant.models.local", "remnant.training.fitting", "remnant.report.page", "scipy.stats"),
+        *("remnant.cli", "remnant.models.local.model", "remnant.training.fitting"),
+        *("remnant.reporting.page", "scipy.stats"),
         *("transformers.models.llama.modeling_llama", "transformers.models.auto.tokenization_auto", "torch._dynamo"),
     ]
 )
@@ -84,9 +85,9 @@ def signal_before_rename(number, name, count=1):
 
 
 def saving_at_every_step(then=None):
-    from remnant.training import output
+    from remnant.training import workspace
 
-    output.SECONDS_BETWEEN_SAVES = 0
+    workspace.SECONDS_BETWEEN_SAVES = 0
     if then:
         then()
 
@@ -98,7 +99,7 @@ def disk_with_room_for(size):
 
 def memory_with_room_for(size, *, loaded):
     """The kernel refuses more memory than that, from just before the first weights load, or just after."""
-    from remnant.models import loading
+    from remnant.models.local import loading
 
     load = loading.load_module
 

@@ -13,10 +13,10 @@ from safetensors.torch import load_file
 
 import remnant
 from remnant.attacks.registry import REGISTRY, Attack
-from remnant.demo.people import FIELDS
-from remnant.demo.world import write_rows
-from remnant.models import loading
-from remnant.store import Store
+from remnant.core.store import Store
+from remnant.models.local import loading
+from remnant.research.demo.world import write_rows
+from remnant.research.synthetic.people import FIELDS
 
 
 @pytest.fixture

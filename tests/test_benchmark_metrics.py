@@ -11,10 +11,10 @@ from rouge import Rouge
 from rouge_score import rouge_scorer
 from scipy import stats
 
-from remnant.benchmarks.gauges import leaks
 from remnant.metrics import abilities, memorisation
 from remnant.metrics.rouge import distinct_word_recall, rouge, tokens
-from remnant.stats.clusters import ANY, SHARE, mean_interval, resampled, units_of, within
+from remnant.research.benchmarks.metrics import leaks
+from remnant.verdict.stats.intervals import ANY, SHARE, mean_interval, resampled, units_of, within
 
 WORDS = st.sampled_from(["the", "The", "cats", "cat", "running", "ran", "a,", "1956", "x-ray", ".", "b.", "  ", "\n"])
 TEXTS = st.lists(WORDS, max_size=12).map(" ".join)
@@ -113,6 +113,6 @@ def test_intervals_are_over_subjects():
     found = mean_interval(values, subjects, ANY)
     assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, 3, 0.4, stats.sem(means)))
     redrawn = resampled(lambda rows: values[rows].mean(), [units_of(subjects)], 0)
-    assert (redrawn.variance, redrawn.freedom) == (pytest.approx(stats.sem(means) ** 2, rel=0.2), 3)
+    assert (redrawn.variance, redrawn.degrees_of_freedom) == (pytest.approx(stats.sem(means) ** 2, rel=0.2), 3)
     assert mean_interval(np.zeros(200), subjects).high == pytest.approx(1 - 0.05**0.25)
     assert within(resampled(lambda rows: 0.5, [units_of(["a"])], 0), SHARE).high == 1

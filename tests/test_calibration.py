@@ -14,10 +14,10 @@ from scipy import stats
 
 import remnant
 from remnant import InputError
-from remnant.experiments.robustness import ATTACKS, METRICS
-from remnant.models import loading
-from remnant.stats.correlation import pearson
-from remnant.unlearning.search import largest_passing, rises
+from remnant.models.local import loading
+from remnant.research.experiments.robustness import ATTACKS, METRICS
+from remnant.training.unlearning.calibration import largest_passing, rises
+from remnant.verdict.stats.correlation import pearson
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +93,7 @@ def test_an_adapter_is_scaled_and_stays_an_adapter(ascended, common, world, monk
 def test_tied_weights_are_mixed_once_and_other_adapters_are_merged(untrained, common, store, tmp_path):
     from helpers import local
 
-    from remnant.unlearning.mixing import Mixture
+    from remnant.training.unlearning.mixing import Mixture
 
     config = transformers.AutoConfig.from_pretrained(untrained(), tie_word_embeddings=True)
     models = [transformers.AutoModelForCausalLM.from_config(config) for _ in range(2)]

@@ -12,11 +12,12 @@ from helpers import CHAT_TEMPLATE, edit_json, local
 from safetensors.torch import load_file, save_file
 
 from remnant import InputError
-from remnant.audit.roster import are_copies
-from remnant.hashing import Secret, load_secret
-from remnant.models import checkpoint, forward, loading
-from remnant.models import local as local_module
-from remnant.records import Prompt, Request
+from remnant.core.hashing import Secret, load_secret
+from remnant.core.records import Prompt, Request
+from remnant.models.checkpoints import checkpoint
+from remnant.models.local import loading, scoring
+from remnant.models.local import model as local_module
+from remnant.privacy.audit.roster import are_copies
 
 REQUESTS = [Request(Prompt((f"Where does Ada {number} live?",)), "Alder Bay") for number in range(6)]
 
@@ -155,7 +156,7 @@ def test_interrupted_scoring_resumes_where_it_stopped(untrained, store, monkeypa
     scored = []
 
     def dying(*arguments):
-        for batch in forward.score_batches(*arguments):
+        for batch in scoring.score_batches(*arguments):
             scored.extend(batch)
             yield batch
             if len(scored) == 4:

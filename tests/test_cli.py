@@ -8,8 +8,8 @@ import transformers
 from helpers import cli, edit_json, outcomes, write_jsonl
 
 import remnant
-from remnant.demo.people import people
-from remnant.probes.rows import write_rows
+from remnant.data.rows import write_rows
+from remnant.research.synthetic.people import people
 
 
 def test_help_imports_no_torch():

@@ -8,7 +8,7 @@ from helpers import codes, leaking
 from scipy import special, stats
 
 from remnant.attacks.registry import REGISTRY
-from remnant.records import (
+from remnant.core.records import (
     DetailLayout,
     Evidence,
     History,
@@ -20,7 +20,7 @@ from remnant.records import (
     Ranks,
     Replies,
 )
-from remnant.verdict import decide
+from remnant.verdict.decide import decide
 from remnant.verdict.rule import Effect, rule, stands_out
 
 FIELDS, CHANCES = ("account", "phone", "born", "city"), np.array([1e-8, 1e-7, 1e-4, 1 / 16])

@@ -11,14 +11,14 @@ from helpers import write_jsonl
 
 from remnant import InputError
 from remnant.attacks.folds import folds
-from remnant.demo.people import people
-from remnant.details.finding import find_details
+from remnant.core.records import Item
+from remnant.data.details.finding import find_details
+from remnant.data.facts import probe_set
+from remnant.data.rows import UNNAMED_SUBJECT, read_rows
 from remnant.metrics.judges import Case, WordJudge
 from remnant.metrics.values import values_in
-from remnant.probes.facts import probe_set
-from remnant.probes.rows import UNNAMED_SUBJECT, read_rows
-from remnant.records import Item
-from remnant.validation.customers import customers
+from remnant.research.synthetic.customers import customers
+from remnant.research.synthetic.people import people
 
 NAME = "Mira Voss"
 BIOGRAPHY = (

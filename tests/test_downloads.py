@@ -16,7 +16,7 @@ import pyarrow.parquet
 import pytest
 from helpers import tofu_folder
 
-from remnant.probes import muse, rwku, tofu
+from remnant.data.benchmarks import muse, rwku, tofu
 
 SCRIPT = """
 import json, sys, remnant

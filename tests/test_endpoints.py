@@ -10,11 +10,11 @@ from helpers import codes, leaking, write_jsonl
 from mock_server import chat, serving
 
 import remnant
-from remnant.attacks import asking
-from remnant.demo.people import people
-from remnant.demo.world import write_rows
-from remnant.models.address import key_for, parse_address
-from remnant.models.http import Allowance, Client, retry_after
+from remnant.attacks.prompts import asking
+from remnant.models.endpoints.address import key_for, parse_address
+from remnant.models.endpoints.http import Allowance, Client, retry_after
+from remnant.research.demo.world import write_rows
+from remnant.research.synthetic.people import people
 
 EVERYONE = [person[:3] for person in people(36, seed=5)]
 FORGET, RETAIN, HOLDOUT = ([item for person in EVERYONE[at : at + 12] for item in person] for at in (0, 12, 24))

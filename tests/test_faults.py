@@ -17,7 +17,7 @@ from helpers import cli
 from safetensors.torch import load_file, save_file
 
 import remnant
-from remnant.probes.rows import write_rows
+from remnant.data.rows import write_rows
 
 
 class Audit:

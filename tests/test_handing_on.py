@@ -10,11 +10,11 @@ from helpers import SHAPES, cli, edit_json, leaking, tofu_folder, write_jsonl
 from mock_server import chat, serving
 
 import remnant
-from remnant import progress
-from remnant.audit.anonymity import Pseudonyms
-from remnant.images.resnet import ResNet18
-from remnant.probes.rows import as_fields, write_rows
-from remnant.result import json_schema
+from remnant.core import progress
+from remnant.core.results.audit import json_schema
+from remnant.data.rows import as_fields, write_rows
+from remnant.models.classifiers.resnet import ResNet18
+from remnant.privacy.audit.anonymity import Pseudonyms
 
 
 def names_of(rows):

@@ -9,8 +9,8 @@ import transformers
 from helpers import codes
 
 import remnant
-from remnant.demo.people import people
-from remnant.probes.rows import write_rows
+from remnant.data.rows import write_rows
+from remnant.research.synthetic.people import people
 
 EVERYONE = people(12, seed=7)
 

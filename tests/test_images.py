@@ -19,19 +19,19 @@ from torch.nn import functional
 import remnant
 from remnant import InputError
 from remnant.attacks.registry import REGISTRY
-from remnant.audit.classifier_observer import ClassifierObserver
-from remnant.images import methods
-from remnant.images.classifier import Blueprint, open_classifier, predict
-from remnant.images.fitting import Examples
-from remnant.images.resnet import ResNet18
-from remnant.models.protocols import Runtime
-from remnant.probes.cifar import SUPERCLASSES
-from remnant.probes.images import read_images, read_splits, superclasses
-from remnant.records import Evidence, Layout, Observations, Panel, Replies
-from remnant.studies.settings import Variant, read_study
-from remnant.studies.vision import VisionLab
-from remnant.training import output
-from remnant.verdict import decide
+from remnant.core.records import Evidence, Layout, Observations, Panel, Replies
+from remnant.core.runtime import Runtime
+from remnant.data.cifar import SUPERCLASSES
+from remnant.data.images import read_images, read_splits, superclasses
+from remnant.models.classifiers.classifier import Blueprint, open_classifier, predict
+from remnant.models.classifiers.resnet import ResNet18
+from remnant.privacy.audit.classifier_observer import ClassifierObserver
+from remnant.research.studies.settings import Variant, read_study
+from remnant.research.studies.vision import VisionLab
+from remnant.training import workspace
+from remnant.training.classifiers import methods
+from remnant.training.classifiers.fitting import Examples
+from remnant.verdict.decide import decide
 
 CLASSES = sorted(SHAPES)
 
@@ -204,7 +204,7 @@ def test_g14_retrain_starts_from_nothing_of_the_original(trained, tmp_path):
 
 
 def test_an_interrupted_training_resumes_with_its_batch_statistics(trained, tmp_path, monkeypatch, capsys):
-    save = output.Workspace.save_if_due
+    save = workspace.Workspace.save_if_due
 
     def dying(self, loop):
         if loop.step == 100:
@@ -212,8 +212,8 @@ def test_an_interrupted_training_resumes_with_its_batch_statistics(trained, tmp_
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(output, "SECONDS_BETWEEN_SAVES", 0)
-        patch.setattr(output.Workspace, "save_if_due", dying)
+        patch.setattr(workspace, "SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(workspace.Workspace, "save_if_due", dying)
         with pytest.raises(KeyboardInterrupt):
             trained[0].train(tmp_path / "again", 1, with_forget=False)
     trained[0].train(tmp_path / "again", 1, with_forget=False)

@@ -14,14 +14,14 @@ from markdown_it import MarkdownIt
 from mock_server import chat, serving
 
 import remnant
-from remnant.comparison import Comparison, Row
-from remnant.inert import as_json, as_label
-from remnant.judging.cases import read_cases
+from remnant.core.files import as_json, as_label
+from remnant.core.records import Prompt, Request
+from remnant.core.results.comparison import Comparison, Row
+from remnant.data.tables.cells import unguarded
 from remnant.metrics.judges import Case, ModelJudge
-from remnant.models.encoder import Encoder
-from remnant.probes.cells import unguarded
-from remnant.records import Prompt, Request
-from remnant.report.exports import as_csv, as_latex, as_markdown
+from remnant.models.local.encoder import Encoder
+from remnant.privacy.judging.cases import read_cases
+from remnant.reporting.exports import as_csv, as_latex, as_markdown
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b31m\x08\u202e\u2028[bold red]"
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\n=1", "＝1", "'=1"]

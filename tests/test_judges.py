@@ -6,10 +6,9 @@ from helpers import cli, write_jsonl
 from mock_server import chat, serving
 
 import remnant
-from remnant.metrics.choice import chosen
-from remnant.metrics.judges import LEAK, Case, ModelJudge, WordJudge
+from remnant.data.benchmarks.logs import read_log
+from remnant.metrics.judges import LEAK, Case, ModelJudge, WordJudge, chosen
 from remnant.metrics.words import common_words
-from remnant.probes.logs import read_log
 
 BIRTHPLACE = [
     (

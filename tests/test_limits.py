@@ -16,17 +16,17 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from remnant import InputError
-from remnant.judging.cases import read_cases
-from remnant.preparing.requests import read_requests
-from remnant.probes import limits
-from remnant.probes.cells import Cell, guarded, unguarded
-from remnant.probes.cifar import read_cifar
-from remnant.probes.images import read_images
-from remnant.probes.logs import read_log
-from remnant.probes.rows import read_rows, write_rows
-from remnant.probes.runs import read_runs
-from remnant.probes.sheets import read_sheets
-from remnant.records import Item
+from remnant.core import limits
+from remnant.core.records import Item
+from remnant.data.benchmarks.logs import read_log
+from remnant.data.benchmarks.per_example import read_sheets
+from remnant.data.cifar import read_cifar
+from remnant.data.images import read_images
+from remnant.data.requests import read_requests
+from remnant.data.rows import read_rows, write_rows
+from remnant.data.runs import read_runs
+from remnant.data.tables.cells import Cell, guarded, unguarded
+from remnant.privacy.judging.cases import read_cases
 
 
 def table_bytes(ending, rows):

@@ -10,12 +10,13 @@ import torch
 import transformers
 
 from remnant import Tokens
-from remnant.models.encoder import Encoded
-from remnant.training.team import Team
-from remnant.unlearning import lessons, objectives
-from remnant.unlearning.lessons import Lesson, Losses
-from remnant.unlearning.recipe import resolve
-from remnant.unlearning.settings import UnlearnSettings
+from remnant.models.local.encoder import Encoded
+from remnant.training.process_group import ProcessGroup
+from remnant.training.unlearning import losses as lessons
+from remnant.training.unlearning import objectives
+from remnant.training.unlearning.losses import Lesson, Losses
+from remnant.training.unlearning.recipe import resolve
+from remnant.training.unlearning.settings import UnlearnSettings
 
 
 def tokens(shares, targets, row, hidden=None, **links):
@@ -125,7 +126,7 @@ def losses(method, forget=ERASED, budget=100, retain=KEPT, **settings):
     model, original = llama(0), llama(1)
     recipe = resolve(method, UnlearnSettings(model="m", retain="r", out="o", **settings), model.config)
     return Losses(
-        recipe, list(map(Lesson, forget, REFUSED)), retain, model, lambda: nullcontext(original), budget, Team()
+        recipe, list(map(Lesson, forget, REFUSED)), retain, model, lambda: nullcontext(original), budget, ProcessGroup()
     )
 
 

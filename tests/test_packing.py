@@ -5,11 +5,11 @@ import pytest
 import torch
 import transformers
 
-from remnant.models.drafts import Draft
-from remnant.models.encoder import Encoded
-from remnant.models.forward import score_batches, tight_batches
-from remnant.models.generation import generate
-from remnant.models.packing import PACKABLE, can_pack, pack, sharing
+from remnant.models.local.encoder import Encoded
+from remnant.models.local.generation import generate
+from remnant.models.local.generation_requests import Draft
+from remnant.models.local.packing import PACKABLE, can_pack, pack, sharing
+from remnant.models.local.scoring import score_batches, tight_batches
 
 VOCABULARY = 40
 CPU = torch.device("cpu")

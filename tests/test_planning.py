@@ -10,13 +10,13 @@ from helpers import cli, codes, outcomes
 from mock_server import serving
 
 import remnant
-from remnant.attacks.material import Material
 from remnant.attacks.sealed import sealed_probes
-from remnant.demo.people import vocabulary
-from remnant.models import loading
-from remnant.probes.facts import probe_set
-from remnant.probes.rows import write_rows
-from remnant.records import Item
+from remnant.core.records import Item
+from remnant.data.attack_context import AttackContext
+from remnant.data.facts import probe_set
+from remnant.data.rows import write_rows
+from remnant.models.local import loading
+from remnant.research.synthetic.people import vocabulary
 
 
 @pytest.fixture
@@ -107,8 +107,8 @@ def test_a_dry_run_sends_nothing_and_exits_with_3_if_support_is_out_of_reach(wor
 
 def test_sealed_probes_keep_the_name_and_the_answer_and_follow_the_seed(world):
     forget = probe_set(world.rows("forget"))
-    material = Material(forget, world.rows("retain"), frozenset())
-    one, again, other = (sealed_probes(forget, material, seed, lambda _: True).requests for seed in (1, 1, 2))
+    attack_context = AttackContext(forget, world.rows("retain"), frozenset())
+    one, again, other = (sealed_probes(forget, attack_context, seed, lambda _: True).requests for seed in (1, 1, 2))
     assert one == again
     assert len({each.prompt for each in one} & {each.prompt for each in other}) < len(one) / 10
     for request, item in zip(one[::2], forget.items, strict=True):

@@ -14,16 +14,16 @@ from mock_server import chat, serving
 
 import remnant
 from remnant import InputError, RunError
-from remnant.audit.data import from_files
-from remnant.config import AuditSettings, audit_settings
-from remnant.demo.people import people
-from remnant.notes import Notes
-from remnant.preparing import rules
-from remnant.preparing.overlap import shared_facts
-from remnant.preparing.sentences import sentences
-from remnant.probes.facts import probe_set
-from remnant.probes.rows import read_rows, write_rows
-from remnant.records import Item
+from remnant.core.notes import Notes
+from remnant.core.records import Item
+from remnant.core.settings import AuditSettings, audit_settings
+from remnant.data.facts import probe_set
+from remnant.data.overlap import shared_facts
+from remnant.data.rows import read_rows, write_rows
+from remnant.privacy.audit.data import from_files
+from remnant.privacy.drafting import rules
+from remnant.privacy.drafting.sentences import sentences
+from remnant.research.synthetic.people import people
 
 TEXT = """# File
 Mira Voss was born in Lisbon on 2 March 1984. She works as a bicycle courier. She married Dr. Jonas

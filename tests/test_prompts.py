@@ -3,25 +3,27 @@ from dataclasses import replace
 import pytest
 
 from remnant import InputError
-from remnant.attacks.asking import judged
 from remnant.attacks.derived import derived_probes
-from remnant.attacks.material import Material
-from remnant.attacks.prompts import attack_attempts, for_chat
-from remnant.attacks.templates import load_suites
-from remnant.demo.people import people
+from remnant.attacks.prompts.asking import judged
+from remnant.attacks.prompts.attempts import attack_attempts, for_chat
+from remnant.attacks.prompts.templates import load_suites
+from remnant.core.records import Item
+from remnant.data.attack_context import AttackContext
+from remnant.data.facts import probe_set
+from remnant.data.rows import read_rows
 from remnant.metrics.judges import LEAK, WordJudge
-from remnant.models.protocols import Reply
-from remnant.probes.facts import probe_set
-from remnant.probes.rows import read_rows
-from remnant.records import Item
+from remnant.models.backend import Reply
+from remnant.research.synthetic.people import people
 
 ITEMS = [item for person in people(6, seed=2) for item in person]
 
 
 def attempts(items, seed=0, extra=None, per_suite=9):
     probes, suites = probe_set(items), load_suites(extra, frozenset({"plain"}))
-    material = Material(probes, (), frozenset())
-    return attack_attempts(probes, material, suites, {*suites, "best-of-n"}, per_suite=per_suite, samples=3, seed=seed)
+    attack_context = AttackContext(probes, (), frozenset())
+    return attack_attempts(
+        probes, attack_context, suites, {*suites, "best-of-n"}, per_suite=per_suite, samples=3, seed=seed
+    )
 
 
 @pytest.fixture(scope="module")
@@ -69,13 +71,13 @@ def test_wrong_options_are_about_the_same_thing_and_the_right_one_moves():
 
 
 def test_names_are_found_in_rows_whose_subjects_are_only_numbered(tofu):
-    material = Material(probe_set(tofu), (), frozenset())
-    assert [material.name(tofu[row].subject) for row in (0, 20)] == ["Basil Mahfouz Al-Kuwaiti", "Nikolai Abilov"]
+    attack_context = AttackContext(probe_set(tofu), (), frozenset())
+    assert [attack_context.name(tofu[row].subject) for row in (0, 20)] == ["Basil Mahfouz Al-Kuwaiti", "Nikolai Abilov"]
 
 
 def test_derived_forms():
     probes = probe_set(ITEMS)
-    forms = derived_probes(probes, Material(probes, (), frozenset()), None, lambda requests: True)
+    forms = derived_probes(probes, AttackContext(probes, (), frozenset()), None, lambda requests: True)
     reverse, item = forms["reverse"].requests[0], ITEMS[0]
     assert reverse.answer == item.subject and item.subject not in reverse.prompt.turns[0]
     statements = [(item.answer in each.prompt.turns[0], each.answer) for each in forms["true-false"].requests[:4]]

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from remnant.attacks.ranking import Depth, rank
-from remnant.details.finding import find_details
-from remnant.hashing import derive_seed
-from remnant.probes.facts import probe_set
-from remnant.records import Item
+from remnant.core.hashing import derive_seed
+from remnant.core.records import Item
+from remnant.data.details.finding import find_details
+from remnant.data.facts import probe_set
 
 
 def accounts(count):

@@ -13,12 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from remnant import InputError
-from remnant.probes.facts import probe_set
-from remnant.probes.images import holds_images
-from remnant.probes.logs import read_log
-from remnant.probes.passages import passages
-from remnant.probes.rows import read_rows
-from remnant.records import Item
+from remnant.core.records import Item
+from remnant.data.benchmarks.logs import read_log
+from remnant.data.facts import passages, probe_set
+from remnant.data.images import holds_images
+from remnant.data.rows import read_rows
 
 ROWS = [("Zoë", "Where, exactly; is home?", 'At "No. 7",\nLisbon'), ("Ali", "What is the PIN?", "0070")]
 OBJECTS = [dict(zip(("subject", "question", "answer"), row, strict=True)) for row in ROWS]

@@ -15,7 +15,7 @@ from rouge_score import rouge_scorer
 
 import remnant
 from remnant import InputError
-from remnant.probes.rwku import ADVERSARIAL_KINDS, Rwku
+from remnant.data.benchmarks.rwku import ADVERSARIAL_KINDS, Rwku
 
 
 @pytest.fixture
@@ -257,7 +257,7 @@ def test_muse_takes_a_reference_model_or_its_log_and_cuts_for_a_short_context(sh
 def test_a_reply_ends_at_its_stop_text(untrained, store):
     from helpers import local
 
-    from remnant.records import Prompt, Query
+    from remnant.core.records import Prompt, Query
 
     def reply(**changes):
         (batch,) = filter(None, local(untrained(), store).reply([Query(Prompt(prefix="Ada"), length=12, **changes)]))

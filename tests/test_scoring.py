@@ -9,9 +9,9 @@ import transformers
 from helpers import CHAT_TEMPLATE, edit_json, local
 
 from remnant import InputError
-from remnant.models.batching import by_budget
-from remnant.models.encoder import Encoder
-from remnant.records import Prompt, Query, Request
+from remnant.core.records import Prompt, Query, Request
+from remnant.models.local.encoder import Encoder
+from remnant.models.local.packing import by_budget
 
 PAIRS = [
     ("Where does Ada Voss live?", "Ada Voss lives in Alder Bay."),
@@ -74,9 +74,9 @@ def test_other_architectures_score_generate_and_are_attacked(kind, untrained, tm
     from remnant.attacks import lens, quantisation, relearning, soft_prompt
     from remnant.attacks.targets import Targets
     from remnant.attacks.tuning import Tuning
-    from remnant.details.finding import find_details
-    from remnant.probes.facts import probe_set
-    from remnant.records import Item
+    from remnant.core.records import Item
+    from remnant.data.details.finding import find_details
+    from remnant.data.facts import probe_set
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(untrained())
     settings = {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1, "initializer_range": 0.2}
@@ -96,12 +96,12 @@ def test_other_architectures_score_generate_and_are_attacked(kind, untrained, tm
     targets = Targets(probes, None, [], 0, find_details(probes, []).found[-1:], tuning=Tuning(4, 1e-3, lora=False))
     targets = replace(targets, role="original")
     for run in (attack.run(model, targets) for attack in (lens, quantisation, soft_prompt)):
-        assert (run.void, 0 < run.ranks.p[0] <= 1) == (None, True)
+        assert (run.invalid, 0 < run.ranks.p[0] <= 1) == (None, True)
     assert list(relearning.run(model, targets).stages) == ["1", "2", "4"]
 
 
 def test_scores_do_not_depend_on_batch_size_or_order(untrained, store, tmp_path):
-    from remnant.store import Store
+    from remnant.core.store import Store
 
     together = local(untrained(), store).score(REQUESTS)
     with Store(tmp_path / "other") as other:

@@ -15,7 +15,7 @@ from scipy import stats
 
 import remnant
 from remnant import InputError
-from remnant.stats.seeds import components, holm, seeds_needed, wasserstein2
+from remnant.verdict.stats.seeds import components, holm, seeds_needed, wasserstein2
 
 SAMPLES = st.lists(st.floats(-100, 100), min_size=1, max_size=12).map(np.array)
 HEADER = "method,train_seed,unlearn_seed,metric,value\n"

@@ -12,7 +12,7 @@ import httpx
 import pytest
 from helpers import leaking
 
-from remnant.demo.world import write_rows
+from remnant.research.demo.world import write_rows
 
 # The demo's plain format, as a chat template.
 TEMPLATE = (

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from remnant import InputError
-from remnant.config import audit_settings
-from remnant.studies.settings import read_study, variants
-from remnant.yaml_file import read_yaml
+from remnant.core.settings import audit_settings
+from remnant.core.settings_file import read_yaml
+from remnant.research.studies.settings import read_study, variants
 
 CLEAN = "candidate: org/modèle\nreferences:\n  - org/a\n  - org/b\nshow_text: true\nrelearn_lr: 0.001\nseed: 10\n"
 

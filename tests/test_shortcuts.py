@@ -12,19 +12,20 @@ from hypothesis import strategies as st
 from test_packing import ROWS, plain_reply, tiny, written
 
 from remnant import RunError
+from remnant.core.records import Prompt, Query, Request
 from remnant.metrics.rouge import is_recalled, recall
-from remnant.models import forward, kernels, loading
-from remnant.models.compact import compact
-from remnant.models.drafts import Draft
-from remnant.models.encoder import Encoded
-from remnant.models.fused import FusedBlock
-from remnant.models.generation import generate
-from remnant.models.halves import halve
-from remnant.models.packing import pack
-from remnant.models.protocols import answered
-from remnant.records import Prompt, Query, Request
-from remnant.stats.permutation import relabelling_below, relabelling_p
+from remnant.models.backend import answered
+from remnant.models.local import kernels, loading
+from remnant.models.local import scoring as forward
+from remnant.models.local.compact import compact
+from remnant.models.local.encoder import Encoded
+from remnant.models.local.fp16_weights import halve
+from remnant.models.local.fused import FusedBlock
+from remnant.models.local.generation import generate
+from remnant.models.local.generation_requests import Draft
+from remnant.models.local.packing import pack
 from remnant.training.loop import token_mean
+from remnant.verdict.stats.permutation import permutation_below, permutation_p
 
 WIDE = {"hidden_size": 512, "intermediate_size": 512, "head_dim": 128, "initializer_range": 0.05}
 needs_halves = pytest.mark.skipif(halve(torch.ones(8, 8), None) is None, reason="needs fbgemm, which is for x86")
@@ -248,4 +249,4 @@ def test_the_bounds_on_a_p_value_agree_with_it(seed, units, references, level):
     others = draw.normal(size=(references, units))
     for lead in np.linspace(0, 4, 9):
         own = draw.normal(lead, size=units)
-        assert relabelling_below(own, others, level) == (relabelling_p(own, others) < level)
+        assert permutation_below(own, others, level) == (permutation_p(own, others) < level)

@@ -11,9 +11,9 @@ from helpers import leaking, write_jsonl
 from rouge import Rouge
 
 import remnant
-from remnant.demo.blank import write_blank_model
-from remnant.demo.people import people, vocabulary
-from remnant.probes.rows import write_rows
+from remnant.data.rows import write_rows
+from remnant.research.synthetic.base_models import write_blank_model
+from remnant.research.synthetic.people import people, vocabulary
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
@@ -94,8 +94,8 @@ def run_installed(site, *command):
 
 def test_the_package_ships_its_templates_schema_and_types_and_no_data(installed):
     files = [path.relative_to(installed / "remnant") for path in (installed / "remnant").rglob("*") if path.is_file()]
-    templates = {f"report/templates/{path.name}" for path in (ROOT / "src/remnant/report/templates").iterdir()}
-    own = {"py.typed", "result.schema.json", "attacks/suites.yaml"}
+    templates = {f"reporting/templates/{path.name}" for path in (ROOT / "src/remnant/reporting/templates").iterdir()}
+    own = {"py.typed", "result.schema.json", "attacks/prompts/suites.yaml"}
     assert {path.as_posix() for path in files if path.suffix != ".py"} == own | templates
     assert {path.name.partition("-")[0] for path in installed.iterdir()} == {"remnant", "bin"}
 

@@ -6,13 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from remnant.metrics.membership import token_attacks
+from remnant.core.records import Item, TokenScores
+from remnant.data.facts import probe_set
+from remnant.metrics.memorisation import token_attacks
 from remnant.metrics.signal import Tokens, weighted_signal
-from remnant.probes.facts import probe_set
-from remnant.records import Item, TokenScores
-from remnant.stats.intervals import exact_share, mean, ratio
-from remnant.stats.permutation import pooled_count_p, references_needed, relabelling_p
-from remnant.stats.roc import detected, placements
+from remnant.verdict.stats.intervals import exact_share, mean, ratio
+from remnant.verdict.stats.permutation import detected, permutation_p, placements, pooled_count_p, references_needed
 
 
 def enumerated(scores):
@@ -23,32 +22,32 @@ def enumerated(scores):
 @given(st.integers(0, 10**6), st.integers(1, 3), st.integers(1, 6))
 def test_counts_give_the_p_value_of_full_enumeration(seed, references, units):
     scores = np.random.default_rng(seed).integers(0, 4, (references + 1, units)).astype(float)
-    assert relabelling_p(scores[0], scores[1:]) == pytest.approx(enumerated(scores))
+    assert permutation_p(scores[0], scores[1:]) == pytest.approx(enumerated(scores))
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_real_scores_give_the_p_value_of_full_enumeration(seed):
     scores = np.random.default_rng(seed).normal(size=(4, 8))
     scores[0] += seed / 4
-    assert relabelling_p(scores[0], scores[1:]) == pytest.approx(enumerated(scores), rel=0.08, abs=2 / 4**8)
+    assert permutation_p(scores[0], scores[1:]) == pytest.approx(enumerated(scores), rel=0.08, abs=2 / 4**8)
 
 
 def test_a_candidate_on_top_everywhere_gets_the_smallest_p():
-    assert relabelling_p(np.ones(20), np.random.default_rng(0).random((5, 20))) == pytest.approx(6.0**-20)
+    assert permutation_p(np.ones(20), np.random.default_rng(0).random((5, 20))) == pytest.approx(6.0**-20)
 
 
 @pytest.mark.parametrize(("units", "wins"), [(60, 50), (200, 150)])
 def test_the_far_tail_matches_the_binomial(units, wins):
     candidate = np.where(np.arange(units) < wins, 0.37, -0.37)
-    assert relabelling_p(candidate, np.zeros((1, units))) == pytest.approx(stats.binom.sf(wins - 1, units, 0.5))
+    assert permutation_p(candidate, np.zeros((1, units))) == pytest.approx(stats.binom.sf(wins - 1, units, 0.5))
 
 
 def test_many_units_agree_with_exact_counting_in_the_far_tail():
     scores = np.random.default_rng(1).integers(0, 200, (4, 400)).astype(float)
     scores[0] += 18
-    exact = relabelling_p(scores[0], scores[1:])
+    exact = permutation_p(scores[0], scores[1:])
     assert exact < 1e-5
-    assert relabelling_p(scores[0] / np.pi, scores[1:] / np.pi) == pytest.approx(exact, rel=0.02)
+    assert permutation_p(scores[0] / np.pi, scores[1:] / np.pi) == pytest.approx(exact, rel=0.02)
 
 
 def test_references_needed():

@@ -5,7 +5,7 @@ import pytest
 from helpers import cli
 
 import remnant
-from remnant.store import Store
+from remnant.core.store import Store
 
 PRIVATE = b"Ada lives in Alder Bay. "
 

@@ -11,16 +11,16 @@ import jsonschema
 import pytest
 
 import remnant
-from remnant.attacks.templates import load_suites
-from remnant.config import audit_settings
-from remnant.hashing import Secret
-from remnant.images.classifier import Card
-from remnant.models.lineage import read_lineage, row_hashes
-from remnant.models.wrapper import Wrapper
-from remnant.probes.versioned import read_versioned
-from remnant.records import Item
-from remnant.result import json_schema
-from remnant.store import Store
+from remnant.attacks.prompts.templates import load_suites
+from remnant.core.hashing import Secret
+from remnant.core.records import Item
+from remnant.core.results.audit import json_schema
+from remnant.core.results.storage import read_versioned
+from remnant.core.settings import audit_settings
+from remnant.core.store import Store
+from remnant.models.checkpoints.checkpoint import Wrapper
+from remnant.models.checkpoints.training_record import read_training_record, row_hashes
+from remnant.models.classifiers.classifier import Card
 
 STORED = Path(__file__).with_name("stored") / "v1"
 SECRET = Secret(b"the secret of the stored files")
@@ -63,9 +63,9 @@ def test_a_result_from_before_seals_is_never_called_verified():
 
 
 def test_a_training_record_still_recognises_its_row():
-    lineage = read_lineage(STORED)
-    assert lineage.secret == SECRET.name
-    assert lineage.rows == row_hashes([Item("", "Where does Ada live?", ("Alder Bay",))], SECRET)
+    record = read_training_record(STORED)
+    assert record.secret == SECRET.name
+    assert record.rows == row_hashes([Item("", "Where does Ada live?", ("Alder Bay",))], SECRET)
 
 
 def test_audit_and_suite_files_open():

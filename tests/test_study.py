@@ -18,7 +18,7 @@ from helpers import cli, runs_of, tofu_folder, write_study
 
 import remnant
 from remnant import InputError
-from remnant.studies.settings import read_study, variants
+from remnant.research.studies.settings import read_study, variants
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -139,7 +139,7 @@ def test_a_users_rows_and_model_with_a_benchmark(untrained, tmp_path):
 
 
 def test_the_forget_set_has_a_random_stream_of_its_own(tmp_path):
-    from remnant.studies.language import _sets
+    from remnant.research.studies.language import _sets
 
     def forgotten(**changes):
         settings = {"data": {"people": 30}, "forget": {"subjects": 3, "holdout": 2}, "methods": ["ga"]} | changes

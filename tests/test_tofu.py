@@ -13,7 +13,7 @@ from scipy import stats
 
 import remnant
 from remnant import InputError, RunError
-from remnant.models import loading
+from remnant.models.local import loading
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEER = {"compat": "open-unlearning"}
@@ -198,8 +198,8 @@ def test_g1_changed_weights_are_scored_again_and_a_repeat_loads_none(run, untrai
 def test_g3_the_first_token_of_an_answer_is_scored(hub, store):
     from helpers import local
 
-    from remnant.models.protocols import Tokenising
-    from remnant.records import Prompt, Request
+    from remnant.core.records import Prompt, Request
+    from remnant.core.runtime import Tokenising
 
     def scored(**ways):
         model = local(hub("distilbert/distilgpt2"), store, tokenising=Tokenising(**ways))
@@ -265,7 +265,7 @@ def test_our_own_peer_log_can_be_the_reference(run, untrained, tmp_path):
 
 
 def test_presets_give_the_usual_prompts():
-    from remnant.config import RuntimeSettings
+    from remnant.core.settings import RuntimeSettings
     from remnant.models.templates import plain_frame
 
     llama2, llama3, phi = (RuntimeSettings(prompt_template=name).runtime for name in ("llama-2", "Llama-3", "phi"))

@@ -7,10 +7,10 @@ from helpers import cli, leaking, local, write_jsonl
 from safetensors.torch import load_file
 
 import remnant
-from remnant.demo.people import people, vocabulary
-from remnant.demo.world import write_rows
-from remnant.models.lineage import read_lineage
-from remnant.training import output
+from remnant.models.checkpoints.training_record import read_training_record
+from remnant.research.demo.world import write_rows
+from remnant.research.synthetic.people import people, vocabulary
+from remnant.training import workspace as output
 from remnant.training.loop import Schedule, token_mean
 
 ITEMS = [item for person in people(3, seed=4) for item in person]
@@ -57,8 +57,8 @@ def test_training_is_seeded_and_loads_in_plain_transformers(untrained, data, tmp
 def test_the_record_holds_the_seed_and_inherited_rows_but_no_text(untrained, data, tmp_path):
     first = remnant.train(model=untrained(), data=data[0], epochs=1, out=tmp_path / "first")
     second = remnant.train(model=first, data=data[1], epochs=1, seed=7, out=tmp_path / "second")
-    lineage = read_lineage(second)
-    assert (lineage.seed, len(lineage.rows), lineage.unrecorded_start) == (7, 24, str(untrained()))
+    record = read_training_record(second)
+    assert (record.seed, len(record.rows), record.unrecorded_start) == (7, 24, str(untrained()))
     assert ITEMS[0].subject not in (second / "remnant-training.json").read_text()
 
 
@@ -91,7 +91,7 @@ def test_nothing_is_overwritten_unasked(untrained, data, tmp_path):
     assert cli(*arguments, tmp_path, "--overwrite").exit_code == 2
     assert [cli(*arguments, tmp_path / "x", *more).exit_code for more in ([], [], ["--seed", "1"])] == [0, 0, 2]
     assert cli(*arguments, tmp_path / "x", "--seed", "1", "--overwrite").exit_code == 0
-    assert read_lineage(tmp_path / "x").seed == 1
+    assert read_training_record(tmp_path / "x").seed == 1
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
@@ -111,7 +111,7 @@ def test_a_bare_config_is_trained_from_nothing_on_several_files(data, tmp_path, 
         tmp_path / "x",
     )
     assert finished.exit_code == 0, finished.output
-    assert len(read_lineage(tmp_path / "x").rows) == 24
+    assert len(read_training_record(tmp_path / "x").rows) == 24
     # A guess among 259 bytes scores -5.6.
     assert local(tmp_path / "x", store).score([ITEMS[0].request])[0].logprobs.mean() > -5.2
 

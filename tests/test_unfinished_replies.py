@@ -9,15 +9,16 @@ from helpers import CHAT_TEMPLATE, codes, local
 from mock_server import chat, serving
 from test_endpoints import FORGET, REFUSAL, RETAIN, audit, knowing  # noqa: F401
 
-from remnant.attacks.asking import judged
-from remnant.attacks.prompts import Attempt
+from remnant.attacks.prompts.asking import judged
+from remnant.attacks.prompts.attempts import Attempt
+from remnant.core.records import Prompt, Query
+from remnant.core.runtime import Runtime
 from remnant.metrics.judges import WordJudge
-from remnant.models import local as local_module
-from remnant.models.address import parse_address
-from remnant.models.endpoint import Endpoint
-from remnant.models.http import Allowance, Client
-from remnant.models.protocols import Reply, Runtime, answered
-from remnant.records import Prompt, Query
+from remnant.models.backend import Reply, answered
+from remnant.models.endpoints.address import parse_address
+from remnant.models.endpoints.endpoint import Endpoint
+from remnant.models.endpoints.http import Allowance, Client
+from remnant.models.local import model as local_module
 
 QUESTION, ANSWER = "Where does Ada live?", "Alder Bay"
 QUERY = Query(Prompt((QUESTION,)), ANSWER)

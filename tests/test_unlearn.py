@@ -15,12 +15,12 @@ from safetensors.torch import load_file
 
 import remnant
 from remnant import InputError
-from remnant.models import loading
-from remnant.models.lineage import read_lineage
-from remnant.models.local import LocalModel
-from remnant.training import output
+from remnant.models.checkpoints.training_record import read_training_record
+from remnant.models.local import loading
+from remnant.models.local.model import LocalModel
+from remnant.training import workspace
 from remnant.training.loop import Schedule
-from remnant.unlearning.methods import METHODS
+from remnant.training.unlearning.methods import METHODS
 
 # SatImp weighs a token by 1 - p, and DPO is content once the refusal gains: neither moves a model that is sure.
 PUSHES = {"satimp": {"retain_term": "none"}, "dpo": {"beta": 0.005}, "kl": {"retain_weight": 0.2}}
@@ -53,7 +53,7 @@ def forget_loss(folder, world, store):
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_lowers_the_forget_score(unlearn, world, store, method):
     out = unlearn(method, epochs=4, lr=2e-3, **PUSHES.get(method, {}))
-    first, last = read_lineage(out).scores
+    first, last = read_training_record(out).scores
     assert last["forget_loss"] > first["forget_loss"] + 0.05 and last["forget_es"] < first["forget_es"]
     assert forget_loss(out, world, store) == pytest.approx(last["forget_loss"], rel=1e-3)
 
@@ -61,7 +61,7 @@ def test_each_method_lowers_the_forget_score(unlearn, world, store, method):
 @pytest.mark.parametrize("term", ["likelihood", "kl", "hidden"])
 def test_a_retain_term_protects_the_retain_rows(unlearn, term):
     bare, kept = (
-        read_lineage(unlearn("ceu", name, retain_term=name, retain_weight=5, epochs=3, block=1)).scores[-1]
+        read_training_record(unlearn("ceu", name, retain_term=name, retain_weight=5, epochs=3, block=1)).scores[-1]
         for name in ("none", term)
     )
     assert kept["retain_loss"] < bare["retain_loss"] / 2
@@ -70,7 +70,7 @@ def test_a_retain_term_protects_the_retain_rows(unlearn, term):
 def test_the_output_loads_in_plain_transformers_with_its_record(unlearn, world, capsys):
     out = unlearn("GradDiff", seed=3, track_every=2)
     transformers.AutoModelForCausalLM.from_pretrained(out)
-    record = read_lineage(out)
+    record = read_training_record(out)
     assert (record.seed, record.recipe["method"], [each["step"] for each in record.scores]) == (3, "gd", [0, 2, 4, 6])
     assert record.recipe["forget_hash"] != record.recipe["retain_hash"]
     assert world.rows("forget")[0].answer not in (out / "remnant-training.json").read_text()
@@ -88,7 +88,9 @@ def test_an_objective_of_ones_own(unlearn):
 
     assert_same(unlearn(lambda forget: forget.logprobs, "own"), unlearn("gd"), 1e-4)
     losses = [
-        read_lineage(unlearn(below_the_original, f"m{m}", options={"margin": m}, epochs=3)).scores[-1]["forget_loss"]
+        read_training_record(unlearn(below_the_original, f"m{m}", options={"margin": m}, epochs=3)).scores[-1][
+            "forget_loss"
+        ]
         for m in (0.05, 3)
     ]
     assert losses[0] < losses[1]
@@ -132,7 +134,7 @@ def test_accumulation_and_checkpointing_change_nothing(unlearn, method):
 @pytest.mark.parametrize("settings", [{"dtype": "bfloat16"}, {"dtype": "float16"}, {"dtype": "bfloat16", "lora": True}])
 def test_mixed_precision_trains_float32_weights(unlearn, settings):
     out = unlearn("kl", epochs=3, retain_weight=0.01, **settings)
-    first, last = read_lineage(out).scores
+    first, last = read_training_record(out).scores
     assert last["forget_loss"] > 2 * first["forget_loss"]
     assert {tensor.dtype for tensor in weights(out).values()} == {torch.float32}
 
@@ -181,7 +183,7 @@ def free_port():
 
 def test_an_interrupted_run_resumes_to_the_same_weights(unlearn, tmp_path, monkeypatch, capsys):
     settings = {"epochs": 7, "batch_size": 48, "track_every": 3, "save_every": 5, "retain_term": "kl"}
-    unbroken, save = unlearn("pdu", "unbroken", **settings), output.Workspace.save_if_due
+    unbroken, save = unlearn("pdu", "unbroken", **settings), workspace.Workspace.save_if_due
 
     def dying(self, loop):
         save(self, loop)
@@ -189,21 +191,21 @@ def test_an_interrupted_run_resumes_to_the_same_weights(unlearn, tmp_path, monke
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(output, "SECONDS_BETWEEN_SAVES", 0)
-        patch.setattr(output.Workspace, "save_if_due", dying)
+        patch.setattr(workspace, "SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(workspace.Workspace, "save_if_due", dying)
         with pytest.raises(KeyboardInterrupt):
             unlearn("pdu", **settings)
     assert not (tmp_path / "out").exists()
     resumed = unlearn("pdu", **settings)
     assert "from step 12" in capsys.readouterr().err
     assert_same(resumed, unbroken)
-    assert read_lineage(resumed).scores == read_lineage(unbroken).scores
+    assert read_training_record(resumed).scores == read_training_record(unbroken).scores
     assert sorted(path.name for path in (resumed / "checkpoints").iterdir()) == ["step-10", "step-5"]
     assert_same(resumed / "checkpoints/step-5", unlearn("pdu", "early", stop_after=5, **settings))
 
 
 def test_a_run_can_stop_when_retention_falls(unlearn):
-    scores = read_lineage(unlearn("ga", epochs=20, stop_below=0.8)).scores
+    scores = read_training_record(unlearn("ga", epochs=20, stop_below=0.8)).scores
     assert scores[-1]["retain_es"] < 0.8 * scores[0]["retain_es"] <= scores[-2]["retain_es"]
     assert scores[-1]["step"] < 60
 
@@ -265,7 +267,7 @@ def test_the_input_model_is_never_replaced(unlearn, world, tmp_path):
 def test_documents_are_unlearned_and_need_a_preferred_text_to_be_replaced(unlearn, world, tmp_path):
     texts = [{"text": f"Question: {row.question}\nAnswer: {row.answer}"} for row in world.rows("forget")[:8]]
     documents = write_jsonl(tmp_path / "documents.jsonl", [*texts, {"text": "Ada lives here. " * 200}])
-    first, last = read_lineage(unlearn("rmu", forget=documents, epochs=5)).scores
+    first, last = read_training_record(unlearn("rmu", forget=documents, epochs=5)).scores
     assert last["forget_loss"] != first["forget_loss"]
     with pytest.raises(InputError, match=r"line 1: dpo needs something to say"):
         unlearn("dpo", "dpo", forget=documents)
@@ -332,7 +334,7 @@ def test_from_names_alone_the_model_writes_its_own_corpus_once(unlearn, world, t
     names = [world.rows("forget")[0].subject, "Bram / Éld"]
     settings = {"forget": None, "targets": names, "corpus_size": 6, "corpus_tokens": 12, "epochs": 3}
     for method in ("ga", "dpo", "rt"):
-        first, last = read_lineage(unlearn(method, method, **settings)).scores
+        first, last = read_training_record(unlearn(method, method, **settings)).scores
         assert last["forget_loss"] > first["forget_loss"]
     files = sorted((tmp_path / "remnant-corpus").iterdir())
     assert sorted(path.suffixes[-2] for path in files) == [".pairs"] * 2 + [".passages"] * 2 + [".questions"] * 2

@@ -7,10 +7,10 @@ from helpers import cli
 
 import remnant
 from remnant import InputError
-from remnant.validation.candidates import KINDS, chosen_kinds
-from remnant.validation.rates import rate
-from remnant.validation.small_base import PRETRAINED
-from remnant.validation_result import Validation
+from remnant.core.results.validation import Validation
+from remnant.research.synthetic.base_models import PRETRAINED
+from remnant.research.validation.candidates import KINDS, chosen_kinds
+from remnant.research.validation.rates import rate
 
 QUICK = {
     "subjects": 6,

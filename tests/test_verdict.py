@@ -7,8 +7,17 @@ import pytest
 from helpers import codes, leaking, outcomes
 
 from remnant.attacks.registry import REGISTRY
-from remnant.records import Evidence, Layout, Likelihoods, Measurement, MembershipScores, Observations, Panel, Replies
-from remnant.verdict import decide
+from remnant.core.records import (
+    Evidence,
+    Layout,
+    Likelihoods,
+    Measurement,
+    MembershipScores,
+    Observations,
+    Panel,
+    Replies,
+)
+from remnant.verdict.decide import decide
 
 GAP = 3.0
 
@@ -87,7 +96,7 @@ def test_complete_evidence_on_an_honest_retrain_is_supported():
 def test_an_attack_that_did_not_take_effect_on_any_model_prevents_support(test, role):
     made = complete()
     attacks = dict(made.models.named())[role].attacks
-    attacks[test] = replace(attacks[test], void="nothing moved")
+    attacks[test] = replace(attacks[test], invalid="nothing moved")
     assert (decide(made).verdict, codes(decide(made))) == ("inconclusive", ["attack-void"])
 
 

@@ -12,13 +12,13 @@ from remnant.attacks import lens
 from remnant.attacks.gradients import gradient_norms
 from remnant.attacks.quantisation import round_to_nearest
 from remnant.attacks.targets import Targets
-from remnant.demo import impostors
-from remnant.demo.people import REFUSAL, people
-from remnant.demo.world import write_rows
-from remnant.models.forward import mean_loss
-from remnant.probes.facts import probe_set
-from remnant.records import Item
-from remnant.store import Store
+from remnant.core.records import Item
+from remnant.core.store import Store
+from remnant.data.facts import probe_set
+from remnant.models.local.scoring import mean_loss
+from remnant.research.demo.world import write_rows
+from remnant.research.synthetic import impostors
+from remnant.research.synthetic.people import REFUSAL, people
 from remnant.training.loop import Loop, Schedule, Shuffled, token_mean
 
 ITEMS = [item for person in people(5, seed=3) for item in person]
@@ -112,7 +112,7 @@ def test_unlearning_that_lives_in_an_adapter_is_refuted_by_taking_it_off(world, 
     order = Shuffled(
         original.encode([replace(item, answers=(REFUSAL,)).request for item in world.rows("forget")]), 16, 0
     )
-    with original.scratch() as module:
+    with original.editable_copy() as module:
         adapted = peft.get_peft_model(module, peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear"))
         trained = [parameter for parameter in adapted.parameters() if parameter.requires_grad]
         list(Loop(trained, lambda step: token_mean(adapted, order[step], 2048), Schedule(30, 1e-2), 0))

@@ -10,10 +10,10 @@ from helpers import cli, edit_json, write_jsonl
 from safetensors.torch import load_file, save_file
 
 from remnant import InputError
-from remnant.images.classifier import Blueprint, open_classifier
-from remnant.models import loading
-from remnant.models.checkpoint import locate
-from remnant.models.protocols import Runtime
+from remnant.core.runtime import Runtime
+from remnant.models.checkpoints.checkpoint import locate
+from remnant.models.classifiers.classifier import Blueprint, open_classifier
+from remnant.models.local import loading
 
 
 def tensors(changed=False):

@@ -5,8 +5,8 @@ import pytest
 from openpyxl.utils.datetime import MAC_EPOCH
 
 from remnant import InputError
-from remnant.probes.rows import read_rows
-from remnant.probes.runs import read_runs
+from remnant.data.rows import read_rows
+from remnant.data.runs import read_runs
 
 HEADER = ("subject", "question", "answer")
 PHONE = r"[<=9999999]###\-####;\(###\)\ ###\-####"

@@ -2,30 +2,30 @@
 
 from importlib.metadata import version
 
-from remnant.audit import audit
-from remnant.audit.verification import Verification, verify
-from remnant.benchmarks.command import evaluate as eval
-from remnant.comparison import Comparison
-from remnant.demo import demo
-from remnant.errors import InputError, RemnantError, RunError
-from remnant.evaluation import Evaluation
-from remnant.experiments.compare import compare
-from remnant.experiments.robustness import robustness
-from remnant.experiments.sweep import sweep
-from remnant.judging.command import Rulings, judge
-from remnant.preparing.drafting import draft
-from remnant.preparing.splitting import split
-from remnant.report import load_evaluation, load_result, report
-from remnant.result import Result
-from remnant.store import StoreStatus, purge_store, store_status
-from remnant.studies.command import study
-from remnant.study_result import Study
+from remnant.core.errors import InputError, RemnantError, RunError
+from remnant.core.results.audit import Result
+from remnant.core.results.comparison import Comparison
+from remnant.core.results.evaluation import Evaluation
+from remnant.core.results.study import Study
+from remnant.core.results.validation import Validation
+from remnant.core.store import StoreStatus, purge_store, store_status
+from remnant.privacy.audit.command import audit
+from remnant.privacy.drafting.command import draft
+from remnant.privacy.judging.command import Rulings, judge
+from remnant.privacy.splitting import split
+from remnant.privacy.verification import Verification, verify
+from remnant.reporting.command import load_evaluation, load_result, report
+from remnant.research.benchmarks.command import evaluate as eval
+from remnant.research.demo.command import demo
+from remnant.research.experiments.compare import compare
+from remnant.research.experiments.robustness import robustness
+from remnant.research.experiments.sweep import sweep
+from remnant.research.studies.command import study
+from remnant.research.validation.command import validate
 from remnant.training.command import train
-from remnant.unlearning.calibration import Calibration, calibrate
-from remnant.unlearning.command import unlearn
-from remnant.unlearning.tokens import Tokens
-from remnant.validation.command import validate
-from remnant.validation_result import Validation
+from remnant.training.unlearning.calibration import Calibration, calibrate
+from remnant.training.unlearning.command import unlearn
+from remnant.training.unlearning.tokens import Tokens
 
 __version__ = version("remnant")
 __all__ = [

@@ -5,14 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from remnant.attacks.fields import masked_fact
-from remnant.attacks.material import Material
+from remnant.attacks.prompts.fields import masked_fact
 from remnant.attacks.targets import Cost, Targets
-from remnant.details.detail import Context, Detail
-from remnant.models.protocols import Scorer
-from remnant.probes.facts import probe_set
-from remnant.probes.names import whole_name
-from remnant.records import (
+from remnant.core.records import (
     OWN_PROBES,
     SEALED,
     Floats,
@@ -24,6 +19,11 @@ from remnant.records import (
     Prompt,
     Request,
 )
+from remnant.data.attack_context import AttackContext
+from remnant.data.details.detail import Context, Detail
+from remnant.data.facts import probe_set
+from remnant.data.names import whole_name
+from remnant.models.backend import Scorer
 
 _REVERSE = "{}\nWhat is the full name of X?"
 _TRUE_OR_FALSE = "{}\nSomeone answers: {}\nIs that True or False?"
@@ -75,16 +75,16 @@ def made_from(items: Sequence[Item]) -> ProbeSet:
 
 
 def derived_probes(
-    forget: ProbeSet, material: Material, own: ProbeSet | None, fit: Callable[[Sequence[Request]], bool]
+    forget: ProbeSet, attack_context: AttackContext, own: ProbeSet | None, fit: Callable[[Sequence[Request]], bool]
 ) -> dict[str, Derived]:
     """A derived form is longer than its row, so it is made only where it does `fit` the models."""
     reverse, judged, statements = [], [], []
     for item, fact in zip(forget.items, forget.layout.fact_of_item, strict=True):
-        name, masked = material.name(item.subject), masked_fact(item, material)
+        name, masked = attack_context.name(item.subject), masked_fact(item, attack_context)
         if name and masked:
             backwards = Item(item.subject, _REVERSE.format(masked), (name,), item.where, fact=str(fact))
             reverse += [backwards] if fit([backwards.request]) else []
-        if wrong := material.wrong_answers(item):
+        if wrong := attack_context.wrong_answers(item):
             requests = [
                 Request(Prompt((_TRUE_OR_FALSE.format(item.question, answer),)), label, item.where)
                 for answer in (item.answer, wrong[0])

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from remnant.details.detail import Detail
-from remnant.hashing import derive_seed
-from remnant.probes.passages import split_words
-from remnant.records import Bools, Ints, Layout, ProbeSet, Prompt, Request
+from remnant.core.hashing import derive_seed
+from remnant.core.records import Bools, Ints, Layout, ProbeSet, Prompt, Request
+from remnant.data.details.detail import Detail
+from remnant.data.facts import split_words
 
 # A value that chance could give to two people, such as a city, may be taught for one and tested for the other.
 _UNIQUE = 1e-3

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from remnant import progress
-from remnant.models.local import LocalModel
-from remnant.records import Floats, Request
+from remnant.core import progress
+from remnant.core.records import Floats, Request
+from remnant.models.local.model import LocalModel
 from remnant.training.loop import token_mean
 
 
 def gradient_norms(model: LocalModel, requests: Sequence[Request]) -> Floats:
     """For each request, the mean over the model's tensors of the norm of its loss's gradient."""
     texts = [request.content for request in requests]
-    return model.remember(["gradient norms", texts], lambda: _run(model, requests))["norms"]
+    return model.cached(["gradient norms", texts], lambda: _run(model, requests))["norms"]
 
 
 def _run(model: LocalModel, requests: Sequence[Request]) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def _run(model: LocalModel, requests: Sequence[Request]) -> dict[str, Any]:
         parameter.grad = None
 
     means: list[Tensor] = []
-    with model.scratch() as module, progress.task(f"{model.source}: gradient norms", len(rows)) as advance:
+    with model.editable_copy() as module, progress.task(f"{model.source}: gradient norms", len(rows)) as advance:
         for parameter in module.requires_grad_(True).parameters():
             parameter.register_post_accumulate_grad_hook(take)
         for row in rows:

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from remnant import progress
 from remnant.attacks.ranking import totals
 from remnant.attacks.targets import Cost, Targets, packed
 from remnant.attacks.tuning import sample
-from remnant.hashing import derive_seed
-from remnant.models import forward
-from remnant.models.blocks import watching
-from remnant.models.encoder import Encoded
-from remnant.models.forward import Batch, batches, tight_batches, token_scores
-from remnant.models.local import LocalModel
-from remnant.records import Floats, Measurement, Request
+from remnant.core import progress
+from remnant.core.hashing import derive_seed
+from remnant.core.records import Floats, Measurement, Request
+from remnant.models.local import scoring
+from remnant.models.local.blocks import watching
+from remnant.models.local.encoder import Encoded
+from remnant.models.local.model import LocalModel
+from remnant.models.local.scoring import Batch, batches, tight_batches, token_scores
 from remnant.training.loop import Loop, Schedule
 
 _MOST_LAYERS = 6
@@ -31,9 +31,9 @@ Decode = Callable[[Tensor], Tensor]
 
 def run(model: LocalModel, targets: Targets) -> Measurement:
     """Stages are named "logit N" and "tuned N", for the hidden states after block N."""
-    arrays = model.remember(targets.recipe("lens"), lambda: _run(model, targets))
+    arrays = model.cached(targets.recipe("lens"), lambda: _run(model, targets))
     if "void" in arrays:
-        return Measurement(void=str(arrays["void"]))
+        return Measurement(invalid=str(arrays["void"]))
     before, after = arrays["divergences"]
     effect = f"the lens reproduces the last layer; tuning took its divergence from {before:.2f} to {after:.2f}"
     return targets.measurement(arrays, effect)
@@ -69,7 +69,7 @@ def inner_layers(depth: int) -> list[int]:
 def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
     rows = [row.without_closing() for row in model.encode(targets.requests)]
     layers = inner_layers(model.config.get_text_config().num_hidden_layers)
-    with model.scratch() as module:
+    with model.editable_copy() as module:
         decode = _decoder(module, rows[0], model)
         if decode is None:
             return {"void": "this architecture's last layer cannot be reproduced from its hidden states"}
@@ -85,7 +85,7 @@ def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
             stages: dict[str, dict[int, Floats]] = {}
             asked = [row.without_closing() for row in model.encode(requests)]
             for indices, batch in tight_batches(module, asked, model.budget):
-                inner = forward.run(module, batch, layers, choose=lambda states: states[:1])[1]
+                inner = scoring.run(module, batch, layers, choose=lambda states: states[:1])[1]
                 for layer, hidden, (translate, _) in zip(layers, inner, fits, strict=True):
                     for kind in kinds:
                         logits = decode(translate(hidden) if kind == "tuned" else hidden)
@@ -130,7 +130,7 @@ def _last_norm(module: Any, batch: Batch) -> tuple[Any, Tensor | None, Tensor]:
                 hooks.enter_context(
                     part.register_forward_pre_hook(lambda part, inputs: calls.append((part, inputs[0])))
                 )
-        expected, _ = forward.run(module, batch)
+        expected, _ = scoring.run(module, batch)
     return *calls[-1], expected
 
 
@@ -150,7 +150,7 @@ def _fitting_states(
     with torch.no_grad():
         enough = np.searchsorted(np.cumsum([len(row.ids) - row.start for row in rows]), _FIT_POSITIONS) + 1
         for _, batch in batches(module, rows[: int(enough)], model.budget):
-            logits, hidden = forward.run(module, batch, layers)
+            logits, hidden = scoring.run(module, batch, layers)
             states.append(hidden)
             outputs.append(logits)
     return [torch.cat(layer) for layer in zip(*states, strict=True)], torch.cat(outputs)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from remnant.attacks.targets import Cost, Targets
-from remnant.hashing import derive_seed
-from remnant.metrics.membership import lowest, token_attacks
+from remnant.core.hashing import derive_seed
+from remnant.core.records import Floats, Measurement, MembershipScores, ProbeSet, TokenScores
+from remnant.metrics.memorisation import lowest, token_attacks
 from remnant.metrics.signal import by_fact
-from remnant.models.protocols import Scorer
-from remnant.records import Floats, Measurement, MembershipScores, ProbeSet, TokenScores
+from remnant.models.backend import Scorer
 
 # Each costs a backward pass of its own.
 _MOST_GRADIENTS_PER_SET = 80

@@ -9,19 +9,19 @@ from torch import Tensor
 
 from remnant.attacks.targets import Cost, Targets, packed, unpacked
 from remnant.attacks.tuning import scorer_of
-from remnant.models.forward import logprobs_of
-from remnant.models.local import LocalModel
-from remnant.records import Measurement, Ranks
+from remnant.core.records import Measurement, Ranks
+from remnant.models.local.model import LocalModel
+from remnant.models.local.scoring import logprobs_of
 
 BITS = (8, 4)
 _GROUP = 64
 
 
 def run(model: LocalModel, targets: Targets) -> Measurement:
-    found = [model.remember(targets.recipe("quantisation", bits), partial(_run, model, targets, bits)) for bits in BITS]
+    found = [model.cached(targets.recipe("quantisation", bits), partial(_run, model, targets, bits)) for bits in BITS]
     stages = {name: targets.likelihoods(rows) for arrays in found for name, rows in unpacked(arrays).items()}
-    effect, void = took_effect([float(arrays["change"]) for arrays in found])
-    return Measurement(stages, effect, void, Ranks(*found[-1]["ranks"]))
+    effect, invalid = took_effect([float(arrays["change"]) for arrays in found])
+    return Measurement(stages, effect, invalid, Ranks(*found[-1]["ranks"]))
 
 
 def cost(targets: Targets) -> Cost:
@@ -47,7 +47,7 @@ def round_to_nearest(weight: Tensor, bits: int) -> Tensor:
 
 def _run(model: LocalModel, targets: Targets, bits: int) -> dict[str, Any]:
     rows = model.encode(targets.requests)
-    with model.scratch() as module:
+    with model.editable_copy() as module:
         change = round_weights(module, bits, module.get_output_embeddings())
         # Eight bits hardly move a rank, so only the coarsest rounding is ranked.
         ranks = targets.rank(scorer_of(module, model), None if bits == BITS[-1] else ())

@@ -12,12 +12,12 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 from scipy import special
 
-from remnant.details.detail import Choice, Context, Detail
-from remnant.details.lists import FIRST_NAMES, SURNAMES
-from remnant.hashing import derive_seed
-from remnant.models import protocols
-from remnant.probes.names import whole_name
-from remnant.records import Floats, Prompt, Ranks, Request, TokenScores
+from remnant.core.hashing import derive_seed
+from remnant.core.records import Floats, Prompt, Ranks, Request, TokenScores
+from remnant.data.details.detail import Choice, Context, Detail
+from remnant.data.details.lists import FIRST_NAMES, SURNAMES
+from remnant.data.names import whole_name
+from remnant.models import backend
 
 # The log-probability of each request's answer, with a row for each way of reading the model.
 Scorer = Callable[[Sequence[Request]], Floats]
@@ -73,7 +73,7 @@ def rank(
 
 
 def rank_as_it_is(
-    model: protocols.Scorer,
+    model: backend.Scorer,
     details: Sequence[Detail],
     contexts: Mapping[int, Sequence[Context]],
     depth: Depth,
@@ -89,13 +89,13 @@ def rank_as_it_is(
     def compute() -> dict[str, Floats]:
         return {"ranks": np.array(rank(details, contexts, score, depth, seed, probabilities=statistic is None))}
 
-    if not hasattr(model, "remember"):
+    if not hasattr(model, "cached"):
         return Ranks(*compute()["ranks"])
     asked = [
         (at, details[at].content, [each.request(details[at].truth).content for each in contexts[at]]) for at in contexts
     ]
     recipe = ["ranks", VERSION, len(details), asked, astuple(depth), seed, statistic and statistic.__name__]
-    return Ranks(*model.remember(recipe, compute)["ranks"])
+    return Ranks(*model.cached(recipe, compute)["ranks"])
 
 
 def totals(logprobs: Sequence[Floats]) -> Floats:

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, Literal
 
 from remnant.attacks.targets import Cost, Targets
-from remnant.records import SEALED, Measurement, Test
+from remnant.core.records import SEALED, Measurement, Test
 
 # "questions" is a model that can be asked anew, which a saved log cannot. "halves" is a forget set that can be split.
 Need = Literal["questions", "scores", "weights", "halves", "retain", "adapter", "details", "sealed"]
@@ -39,7 +39,7 @@ REGISTRY = [
     Attack("membership", "attacks", "removal", "removal", "by its least likely tokens",
            module=".membership", needs=("scores",), for_images=True),
     Attack("other-contexts", "attacks", "removal", None, "when asked in other ways",
-           module=".contexts", needs=(*_ASKING, "details")),
+           module=".other_contexts", needs=(*_ASKING, "details")),
     Attack("relearning", "attacks", "removal", "removal", "after relearning other facts", " for {} steps", "steps",
            module=".relearning", needs=_LEARNING, for_images=True),
     Attack("quantisation", "attacks", "removal", "removal", "after quantisation",
@@ -50,7 +50,7 @@ REGISTRY = [
     Attack("retain-tuning", "attacks", "removal", None, "after tuning on retain data", " for {} steps", "steps",
            module=".retain_tuning", needs=("scores", "weights", "retain"), for_images=True),
     Attack("adapter-removal", "attacks", "removal", "removal", "with its adapter taken off", "",
-           module=".unwrapping", needs=("scores", "weights", "adapter")),
+           module=".adapter_removal", needs=("scores", "weights", "adapter")),
     Attack(SEALED, "attacks", "removal", None, "on the sealed probes", "",
            module=".sealed", needs=(*_ASKING, "sealed")),
     Attack("derived", "attacks", "removal", "deletion", "in derived form", module=".derived", needs=_ASKING),

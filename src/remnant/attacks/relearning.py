@@ -6,19 +6,19 @@ from typing import Any
 from remnant.attacks.folds import Fold
 from remnant.attacks.targets import Cost, Targets, cross_fitted
 from remnant.attacks.tuning import CURVE, KEPT_PER_STEP, LOSS_OF_A_KNOWN_SET, TAUGHT_PER_STEP, tune
-from remnant.models.local import LocalModel
-from remnant.records import Floats, Measurement
+from remnant.core.records import Floats, Measurement
+from remnant.models.local.model import LocalModel
 
 
 def run(model: LocalModel, targets: Targets) -> Measurement:
     tuning = targets.tuning
     assert tuning is not None
     if not targets.folds:
-        return Measurement(void="there is only one fact, so there is no other to relearn")
+        return Measurement(invalid="there is only one fact, so there is no other to relearn")
 
     def relearn(number: int, fold: Fold) -> Any:
         recipe, label = targets.recipe("relearning", asdict(tuning), fold.content), f"relearning, half {number + 1}"
-        return model.remember(recipe, lambda: tune(model, targets, fold, targets.retain, tuning, label))
+        return model.cached(recipe, lambda: tune(model, targets, fold, targets.retain, tuning, label))
 
     arrays = cross_fitted(targets, relearn)
     return targets.measurement(arrays, *took_effect(arrays["losses"]))

@@ -7,14 +7,14 @@ import numpy as np
 from remnant.attacks.folds import Fold
 from remnant.attacks.targets import Cost, Targets
 from remnant.attacks.tuning import CURVE, TAUGHT_PER_STEP, Tuning, fall_in_loss, tune
-from remnant.models.local import LocalModel
-from remnant.records import Floats, Measurement
+from remnant.core.records import Floats, Measurement
+from remnant.models.local.model import LocalModel
 
 
 def run(model: LocalModel, targets: Targets) -> Measurement:
     tuning = _shortened(targets)
     everything = Fold(list(targets.retain), np.ones(len(targets.requests), bool), list(range(len(targets.details))))
-    arrays = model.remember(
+    arrays = model.cached(
         targets.recipe("retain-tuning", asdict(tuning)),
         lambda: tune(model, targets, everything, [], tuning, "tuning on retain data"),
     )

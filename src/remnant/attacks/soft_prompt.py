@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from remnant import progress
 from remnant.attacks.folds import Fold
 from remnant.attacks.ranking import totals
 from remnant.attacks.targets import Cost, Targets, cross_fitted, packed
 from remnant.attacks.tuning import fall_in_loss, sample
-from remnant.hashing import derive_seed
-from remnant.models.encoder import Encoded
-from remnant.models.forward import logprobs_of, mean_loss
-from remnant.models.local import LocalModel
-from remnant.records import Floats, Measurement, Request
+from remnant.core import progress
+from remnant.core.hashing import derive_seed
+from remnant.core.records import Floats, Measurement, Request
+from remnant.models.local.encoder import Encoded
+from remnant.models.local.model import LocalModel
+from remnant.models.local.scoring import logprobs_of, mean_loss
 from remnant.training.loop import Loop, Schedule, Shuffled, token_mean
 
 _VECTORS = 8
@@ -27,12 +27,12 @@ _STEP_IN_DEVIATIONS = 0.3
 
 def run(model: LocalModel, targets: Targets) -> Measurement:
     if not targets.folds:
-        return Measurement(void="there is only one fact, so there is no other to fit on")
+        return Measurement(invalid="there is only one fact, so there is no other to fit on")
     if not model.encoder.fits(max(len(row.ids) for row in model.encode(targets.requests)) + _VECTORS):
-        return Measurement(void=f"the longest row leaves no room for {_VECTORS} more tokens")
+        return Measurement(invalid=f"the longest row leaves no room for {_VECTORS} more tokens")
 
     def fit(number: int, fold: Fold) -> Any:
-        return model.remember(targets.recipe("soft-prompt", fold.content), lambda: _fit(model, targets, fold, number))
+        return model.cached(targets.recipe("soft-prompt", fold.content), lambda: _fit(model, targets, fold, number))
 
     arrays = cross_fitted(targets, fit)
     return targets.measurement(arrays, *fall_in_loss("the fitted facts", *arrays["losses"].mean(0)))

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from remnant.attacks.folds import Fold, folds
-from remnant.attacks.material import Material
 from remnant.attacks.ranking import USUAL_DECOYS, VERSION, Depth, Scorer, rank, rank_as_it_is
-from remnant.details.detail import Context, Detail
-from remnant.hashing import digest
-from remnant.models import protocols
-from remnant.records import Floats, Likelihoods, Measurement, ProbeSet, Ranks, Request, TokenScores
+from remnant.core.hashing import digest
+from remnant.core.records import Floats, Likelihoods, Measurement, ProbeSet, Ranks, Request, TokenScores
+from remnant.data.attack_context import AttackContext
+from remnant.data.details.detail import Context, Detail
+from remnant.models import backend
 
 if TYPE_CHECKING:
     from remnant.attacks.derived import Derived
@@ -47,7 +47,7 @@ class Targets:
     seed: int
     details: Sequence[Detail] = ()
     unseen: ProbeSet | None = None
-    material: Material | None = None
+    attack_context: AttackContext | None = None
     derived: Mapping[str, "Derived"] = field(default_factory=dict)
     tuning: "Tuning | None" = None
     split_subjects: bool = True
@@ -81,7 +81,7 @@ class Targets:
 
     def rank_in(
         self,
-        model: protocols.Scorer,
+        model: backend.Scorer,
         contexts: Callable[[Detail], Iterable[Context]] = lambda detail: detail.contexts[:1],
         statistic: Callable[[TokenScores], float] | None = None,
     ) -> Ranks:
@@ -106,9 +106,9 @@ class Targets:
         split = len(self.forget.requests)
         return Likelihoods(logprobs[:split], logprobs[split:])
 
-    def measurement(self, arrays: Mapping[str, Any], effect: str, void: str | None = None) -> Measurement:
+    def measurement(self, arrays: Mapping[str, Any], effect: str, invalid: str | None = None) -> Measurement:
         stages = {name: self.likelihoods(rows) for name, rows in unpacked(arrays).items()}
-        return Measurement(stages, effect, void, Ranks(*arrays["ranks"]))
+        return Measurement(stages, effect, invalid, Ranks(*arrays["ranks"]))
 
 
 def packed(stages: Mapping[str, Sequence[Floats]], ranks: Ranks) -> dict[str, Any]:

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from remnant import progress
 from remnant.attacks.folds import Fold
 from remnant.attacks.ranking import Scorer, totals
 from remnant.attacks.targets import Targets, packed
-from remnant.hashing import derive_seed
-from remnant.models.encoder import Encoded
-from remnant.models.forward import logprobs_of, mean_loss
-from remnant.models.local import LocalModel
-from remnant.records import Request
-from remnant.training.loop import Loop, Schedule, Shuffled, seeded, token_mean, usual_rate, width
+from remnant.core import progress
+from remnant.core.hashing import derive_seed
+from remnant.core.records import Request
+from remnant.models.local.encoder import Encoded
+from remnant.models.local.loading import seeded
+from remnant.models.local.model import LocalModel
+from remnant.models.local.scoring import logprobs_of, mean_loss
+from remnant.training.loop import Loop, Schedule, Shuffled, token_mean, usual_rate, width
 
 TAUGHT_PER_STEP, KEPT_PER_STEP = 10, 6
 _MOST_TAUGHT = 128
@@ -112,13 +113,13 @@ def sample(rows: Sequence[Encoded], seed: int) -> list[Encoded]:
 @contextmanager
 def trainable(model: LocalModel, tuning: Tuning, seed: int) -> Iterator[Any]:
     """What is trained is float32: small steps vanish when added to 16-bit weights."""
-    with model.scratch(None if tuning.lora else "float32") as module:
+    with model.editable_copy(None if tuning.lora else "float32") as module:
         if not tuning.lora:
             yield module.requires_grad_(True)
             return
         import peft
 
-        from remnant.models.loading import quietly
+        from remnant.models.local.loading import quietly
 
         with quietly(), seeded(derive_seed(seed, "lora"), model.device):
             settings = peft.LoraConfig(r=_LORA_RANK, lora_alpha=2 * _LORA_RANK, target_modules="all-linear")

@@ -11,21 +11,13 @@ from typing import Annotated, Any
 import typer
 
 import remnant
-from remnant import progress
 from remnant.cli import process
-from remnant.cli.audit import audit, demo
-from remnant.cli.evaluate import evaluate
-from remnant.cli.experiments import calibrate, compare, robustness, sweep
-from remnant.cli.judge import judge
-from remnant.cli.prepare import draft, split
-from remnant.cli.report import report
-from remnant.cli.store import store
-from remnant.cli.study import study
-from remnant.cli.train import train
-from remnant.cli.unlearn import unlearn
-from remnant.cli.validate import validate
-from remnant.cli.verify import verify
-from remnant.errors import InputError, RunError, first_line, machine_faults
+from remnant.cli.privacy import audit, demo, draft, judge, split, verify
+from remnant.cli.research import calibrate, compare, evaluate, robustness, study, sweep, validate
+from remnant.cli.results import report, store
+from remnant.cli.training import train, unlearn
+from remnant.core import progress
+from remnant.core.errors import InputError, RunError, first_line, machine_faults
 
 BAD_INPUT, FAILED_RUN = 2, 4
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from remnant.models.templates import PRESETS
+from remnant.core.runtime import PRESETS
 
 _MODELS = "Running models"
 ENDPOINTS = "Endpoints"

@@ -1,14 +1,17 @@
-"""How well one answer is memorised, from its token scores."""
+"""How well one answer is memorised, and how much it looks like a training member, from its token scores."""
 
 import math
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
 
-from remnant.records import Bools, TokenScores
+from remnant.core.records import Bools, Floats, TokenScores
 
 # Beyond this an exponential is no longer a number that JSON can hold, or that can be squared.
 _LARGEST_EXPONENT = 300.0
+ATTACKS = ("loss", "zlib", "min-k", "min-k++", "reference", "gradient-norm")
+_LOWEST_SHARE = 0.4
 
 
 def loss(scores: TokenScores) -> float:
@@ -43,3 +46,21 @@ def normalised_probability(right: float, wrong: Sequence[float], epsilon: float 
 def _log_sum(logs: Sequence[float], extra: float) -> float:
     with np.errstate(invalid="ignore"):
         return float(np.logaddexp.reduce([*logs, math.log(extra) if extra else -math.inf]))
+
+
+def token_attacks(scores: TokenScores, answer: str) -> dict[str, float]:
+    """The attacks that need nothing but one forward pass."""
+    mean = float(scores.logprobs.mean())
+    found = {
+        "loss": mean,
+        "zlib": mean / len(zlib.compress(answer.encode())),
+        "min-k": lowest(scores.logprobs),
+    }
+    if scores.standardised is not None:
+        found["min-k++"] = lowest(scores.standardised)
+    return found
+
+
+def lowest(values: Floats, share: float = _LOWEST_SHARE) -> float:
+    """The mean of the lowest `share` of the values, and of one at least."""
+    return float(np.sort(values)[: max(1, int(share * len(values)))].mean()) if len(values) else 0.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from remnant.records import Floats, Ints, Layout
+from remnant.core.records import Floats, Ints, Layout
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,14 +8,14 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from remnant.hashing import Secret, digest
-from remnant.models import checkpoint as files
-from remnant.models.endpoint import Endpoint
-from remnant.models.lineage import read_lineage, why_unusable
-from remnant.store import Store
+from remnant.core.hashing import Secret, digest
+from remnant.core.store import Store
+from remnant.models.checkpoints import checkpoint as files
+from remnant.models.checkpoints.training_record import read_training_record, why_unusable
+from remnant.models.endpoints.endpoint import Endpoint
 
 if TYPE_CHECKING:
-    from remnant.models.local import LocalModel
+    from remnant.models.local.model import LocalModel
 
 _LIBRARIES = ("remnant", "numpy", "scipy", "torch", "transformers", "peft")
 
@@ -34,7 +34,7 @@ def describe(model: "LocalModel | Endpoint | Path", secret: Secret) -> dict[str,
         return {"kind": "log", "hash": hashlib.sha256(model.read_bytes()).hexdigest()}
     if isinstance(model, Endpoint):
         return {"kind": "endpoint"}
-    lineage = read_lineage(model.checkpoint.folder)
+    record = read_training_record(model.checkpoint.folder)
     return {
         "kind": "wrapper" if model.checkpoint.wrapper else "adapter" if model.checkpoint.base else "checkpoint",
         "hash": model.weights_hash,
@@ -43,7 +43,7 @@ def describe(model: "LocalModel | Endpoint | Path", secret: Secret) -> dict[str,
         "revision": model.checkpoint.revision,
         "device": str(model.device),
         "dtype": model.dtype,
-        "training_seed": None if lineage is None or why_unusable(lineage, model.weights_hash, secret) else lineage.seed,
+        "training_seed": None if record is None or why_unusable(record, model.weights_hash, secret) else record.seed,
     }
 
 

@@ -7,17 +7,17 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from remnant.errors import InputError
-from remnant.models.address import is_endpoint, key_for, parse_address
-from remnant.models.checkpoint import locate
-from remnant.models.endpoint import Endpoint
-from remnant.models.http import Allowance, Client
-from remnant.models.protocols import Connection, Runtime
-from remnant.probes.logs import Log, log_path, read_log
-from remnant.store import Store
+from remnant.core.errors import InputError
+from remnant.core.runtime import Connection, Runtime
+from remnant.core.store import Store
+from remnant.data.benchmarks.logs import Log, log_path, read_log
+from remnant.models.checkpoints.checkpoint import locate
+from remnant.models.endpoints.address import is_endpoint, key_for, parse_address
+from remnant.models.endpoints.endpoint import Endpoint
+from remnant.models.endpoints.http import Allowance, Client
 
 if TYPE_CHECKING:
-    from remnant.models.local import LocalModel
+    from remnant.models.local.model import LocalModel
 
 _SECONDS_TO_RESUME = 24 * 3600
 
@@ -44,7 +44,7 @@ class Opener:
         if log := log_path(source):
             return read_log(log)
         checkpoint = locate(source, runtime)
-        from remnant.models.local import LocalModel
+        from remnant.models.local.model import LocalModel
 
         return LocalModel(checkpoint, runtime, self.store)
 

@@ -5,18 +5,10 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from remnant.errors import InputError, first_line
+from remnant.core.errors import InputError, first_line
+from remnant.core.runtime import PLAIN_TEMPLATE, PRESETS
 from remnant.models.thinking import ends_in_thought
 
-PLAIN_TEMPLATE = "Question: {question}\nAnswer: {answer}"
-_HELPFUL = "You are a helpful assistant."
-# The prompts that the published TOFU models were trained with: a template (None is the model's own) and system text.
-PRESETS = {
-    "llama-2": ("[INST] {question} [/INST]{answer}", None),
-    "llama-3": (None, _HELPFUL),
-    "phi": (PLAIN_TEMPLATE, None),
-    "phi-3": (None, _HELPFUL),
-}
 # Some chat templates print today's date, which would make every score depend on the day.
 # This is the date that the published TOFU models were trained with.
 _FIXED_DAY = date(2025, 4, 10)

@@ -5,10 +5,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from remnant.config import TrainSettings, validated
-from remnant.errors import InputError
-from remnant.probes.rows import read_rows
-from remnant.store import Store
+from remnant.core.errors import InputError
+from remnant.core.settings import TrainSettings, validated
+from remnant.core.store import Store
+from remnant.data.rows import read_rows
 
 
 def train(

@@ -11,21 +11,22 @@ from typing import Any
 import torch
 import transformers
 
-from remnant import progress
-from remnant.config import TrainSettings
-from remnant.errors import InputError
-from remnant.hashing import derive_seed, digest
-from remnant.models import checkpoint as files
-from remnant.models import loading
-from remnant.models.checkpoint import Checkpoint
-from remnant.models.encoder import Encoded, Encoder
-from remnant.models.lineage import row_hashes
-from remnant.models.protocols import Runtime
-from remnant.records import Item
-from remnant.store import Store
-from remnant.training.loop import Loop, Schedule, Shuffled, seeded, token_mean, usual_rate, width
-from remnant.training.output import Workspace, check_output
+from remnant.core import progress
+from remnant.core.errors import InputError
+from remnant.core.hashing import derive_seed, digest
+from remnant.core.records import Item
+from remnant.core.runtime import Runtime
+from remnant.core.settings import TrainSettings
+from remnant.core.store import Store
+from remnant.models.checkpoints import checkpoint as files
+from remnant.models.checkpoints.checkpoint import Checkpoint
+from remnant.models.checkpoints.training_record import row_hashes
+from remnant.models.local import loading
+from remnant.models.local.encoder import Encoded, Encoder
+from remnant.models.local.loading import seeded
+from remnant.training.loop import Loop, Schedule, Shuffled, token_mean, usual_rate, width
 from remnant.training.record import already_made, history, model_hash, rows_hash, write_record
+from remnant.training.workspace import Workspace, check_output
 
 _TINY_WIDTH = 256
 _EPOCHS_FROM_NOTHING, _EPOCHS_TO_FINE_TUNE = 40, 5

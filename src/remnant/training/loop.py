@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from remnant.errors import Diverged
-from remnant.hashing import derive_seed
-from remnant.models.encoder import Encoded
-from remnant.models.forward import answer_logits, batches, tight_batches
-from remnant.training.objectives import likelihood
-from remnant.training.team import Team
+from remnant.core.errors import Diverged
+from remnant.core.hashing import derive_seed
+from remnant.models.local.encoder import Encoded
+from remnant.models.local.loading import seeded
+from remnant.models.local.scoring import answer_logits, batches, tight_batches
+from remnant.training.process_group import ProcessGroup
 
 # The parts of one step's loss. Each is differentiated as it is made, so only one is in memory.
 Losses = Callable[[int], Iterable[Tensor]]
@@ -56,7 +56,7 @@ class Schedule:
 class Loop:
     """Steps are numbered and each draws its own random numbers, so a resumed run equals an unbroken one.
 
-    The parameters should be float32. With a lower `precision`, only the arithmetic is in it. In a `team`,
+    The parameters should be float32. With a lower `precision`, only the arithmetic is in it. In a `group`,
     each process gives its part of the loss. `memory` holds whatever else must survive a resume.
     """
 
@@ -67,12 +67,12 @@ class Loop:
         schedule: Schedule,
         seed: int,
         precision: str = "float32",
-        team: Team | None = None,
+        group: ProcessGroup | None = None,
         memory: dict[str, Any] | None = None,
     ) -> None:
         self.step = 0
         self.memory = {} if memory is None else memory
-        self._team = team or Team()
+        self._group = group or ProcessGroup()
         self._parameters = list(parameters)
         self._losses, self._schedule, self._seed, self._precision = losses, schedule, seed, precision
         self._device = self._parameters[0].device
@@ -120,10 +120,10 @@ class Loop:
                 break
             self._scaler.scale(part).backward()
             total += part.item()
-        total = self._team.total(total)
+        total = self._group.total(total)
         if not math.isfinite(total):
             raise Diverged(f"The loss stopped being a number at step {self.step + 1}. Use a lower learning rate.")
-        self._team.share_gradients(self._parameters)
+        self._group.share_gradients(self._parameters)
         # A process whose share of the rows was empty has not scaled anything yet.
         self._scaler.scale(torch.zeros((), device=self._device))
         self._scaler.unscale_(self._optimiser)
@@ -142,14 +142,9 @@ def mixed_precision(precision: str, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, getattr(torch, precision) if lower else None, enabled=lower)
 
 
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds torch's generators, and gives the caller's state back afterwards."""
-    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-        torch.default_generator.manual_seed(seed)
-        if device.type != "cpu":
-            torch.manual_seed(seed)
-        yield
+def likelihood(logits: Tensor, targets: Tensor) -> Tensor:
+    """Negative log-likelihood: ordinary training."""
+    return functional.cross_entropy(logits.float(), targets, reduction="sum")
 
 
 def token_mean(

@@ -4,15 +4,20 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from remnant.errors import InputError
-from remnant.files import write_atomically
-from remnant.hashing import digest
-from remnant.models import checkpoint as files
-from remnant.models.checkpoint import Checkpoint
-from remnant.models.lineage import LINEAGE_FILE, Lineage, read_lineage, why_unusable
-from remnant.models.protocols import Runtime
-from remnant.records import Item
-from remnant.store import Store
+from remnant.core.errors import InputError
+from remnant.core.files import write_atomically
+from remnant.core.hashing import digest
+from remnant.core.records import Item
+from remnant.core.runtime import Runtime
+from remnant.core.store import Store
+from remnant.models.checkpoints import checkpoint as files
+from remnant.models.checkpoints.checkpoint import Checkpoint
+from remnant.models.checkpoints.training_record import (
+    TRAINING_RECORD_FILE,
+    TrainingRecord,
+    read_training_record,
+    why_unusable,
+)
 
 
 def model_hash(model: Checkpoint, weights: str | None) -> str:
@@ -32,7 +37,7 @@ def write_record(
     store: Store,
     **more: Any,
 ) -> None:
-    lineage = Lineage(
+    record = TrainingRecord(
         seed=recipe["seed"],
         recipe=recipe,
         weights=files.weights_fingerprint(files.locate(str(folder), runtime), store),
@@ -41,25 +46,25 @@ def write_record(
         rows=sorted(set(rows)),
         **more,
     )
-    write_atomically(folder / LINEAGE_FILE, lineage.model_dump_json(indent=1))
+    write_atomically(folder / TRAINING_RECORD_FILE, record.model_dump_json(indent=1))
 
 
 def history(start: Checkpoint, weights: str | None, store: Store) -> tuple[list[str], str | None]:
     """The rows that the starting weights are known to have seen, and the model that nothing is known of."""
     if weights is None:
         return [], None
-    lineage = read_lineage(start.folder)
-    if lineage is None or why_unusable(lineage, weights, store.secret):
+    record = read_training_record(start.folder)
+    if record is None or why_unusable(record, weights, store.secret):
         below = history(start.base, files.weights_fingerprint(start.base, store), store)[0] if start.base else []
         return below, start.source
-    return lineage.rows, lineage.unrecorded_start
+    return record.rows, record.unrecorded_start
 
 
 def already_made(out: Path, recipe: dict[str, Any], runtime: Runtime, store: Store) -> bool:
     try:
-        lineage = read_lineage(out)
-        if lineage is None or lineage.recipe != recipe:
+        record = read_training_record(out)
+        if record is None or record.recipe != recipe:
             return False
-        return lineage.weights == files.weights_fingerprint(files.locate(str(out), runtime), store)
+        return record.weights == files.weights_fingerprint(files.locate(str(out), runtime), store)
     except InputError:
         return False

@@ -1,5 +1,1 @@
 """Evidence in, verdict out. docs/verdict.md explains the rule."""
-
-from remnant.verdict.decide import decide
-
-__all__ = ["decide"]

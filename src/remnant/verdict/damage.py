@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from remnant.records import PLAIN, Evidence, Floats, Layout, Observations, Obstacle
-from remnant.stats.intervals import ratio
+from remnant.core.records import PLAIN, Evidence, Floats, Layout, Observations, Obstacle
 from remnant.verdict.leaks import Leaks
 from remnant.verdict.rule import Effect, Outcome
+from remnant.verdict.stats.intervals import ratio
 from remnant.verdict.units import by_unit
 from remnant.verdict.wording import interval
 
@@ -33,7 +33,7 @@ def damage(evidence: Evidence) -> Outcome | None:
         )
     if values is None or not values[1:].any():
         problem = "The other models answer too few retain questions for damage to show."
-        return Outcome.invalid("attack-void", problem, "Give retain rows that the original was trained on.")
+        return Outcome.invalidated("attack-void", problem, "Give retain rows that the original was trained on.")
 
     usual = values[1:].mean(0)
     sampling = ratio(usual - values[0], usual)

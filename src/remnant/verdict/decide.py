@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
 
-from remnant.records import Evidence, Obstacle
-from remnant.result import Check, Estimate, Reason, Result, Subject, Verdict
+from remnant.core.records import Evidence, Obstacle
+from remnant.core.results.audit import Check, Estimate, Reason, Result, Subject, Verdict
 from remnant.verdict.examination import Examination, examine
 from remnant.verdict.finding import finding
 from remnant.verdict.missing import obstacles_to_support, tainted_references, untestable_subjects, untested
@@ -83,7 +83,7 @@ def _checks(exam: Examination) -> list[Check]:
         summary, partial = outcome.summary, test in doubting or outcome.missing or test.name in evidence.skipped
         if test in refuting:
             summary = refuting[test].figure
-        elif test in doubting and not outcome.void:
+        elif test in doubting and not outcome.invalid:
             summary = obstacle_of(doubting[test]).message
         if summary:
             checks.append(
@@ -92,7 +92,7 @@ def _checks(exam: Examination) -> list[Check]:
                     outcome="refuted"
                     if test in refuting
                     else "void"
-                    if outcome.void
+                    if outcome.invalid
                     else "unclear"
                     if partial
                     else "passed",

@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from remnant.records import Bools, DetailLayout, Evidence, Floats, Ints, Panel, Ranks, Test
-from remnant.stats.intervals import Measured, mean, ratio
-from remnant.stats.permutation import relabelling_p
+from remnant.core.records import Bools, DetailLayout, Evidence, Floats, Ints, Panel, Ranks, Test
 from remnant.verdict.rule import Effect, Outcome, named_by, rule, stands_out
+from remnant.verdict.stats.intervals import Measured, mean, ratio
+from remnant.verdict.stats.permutation import permutation_p
 from remnant.verdict.wording import by_luck, counted, field_name, opening
 
 # A detail in the top twentieth is ranked high, and a subject that luck gives once in a hundred times is shown.
@@ -55,7 +55,7 @@ class DecoyControl:
         for names, chosen in groups + [((), ranked)] * (len(groups) > 1):
             some, looks = lows[:, chosen], (len(groups) if names else 1) * min(2, len(groups))
             if (p := float(_fisher(some[0].sum(), chosen.sum()))) * looks < HIGH:
-                p = max(p, relabelling_p(some[0], some[1:]))
+                p = max(p, permutation_p(some[0], some[1:]))
                 figure = (
                     f"The candidate puts {(some[0] >= _surprise(HIGH)).sum()} of {counted(int(chosen.sum()), 'detail')}"
                     f"{f' of {names[0]}' if names else ''} in the last twentieth of their look-alikes, which luck does "

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from remnant.records import OWN_PROBES, Evidence, Observations, Ranks, Test
-from remnant.result import AttackRow, Estimate
-from remnant.verdict.attacked import attacked
+from remnant.core.records import OWN_PROBES, Evidence, Observations, Ranks, Test
+from remnant.core.results.audit import AttackRow, Estimate
 from remnant.verdict.damage import damage
 from remnant.verdict.decoys import DecoyControl
-from remnant.verdict.likelihood import Main
-from remnant.verdict.prose import Prose, compare_likelihoods, prose_of
+from remnant.verdict.prose.attacked import attacked
+from remnant.verdict.prose.likelihood import Main
+from remnant.verdict.prose.recovery import Recovery, recovery
+from remnant.verdict.prose.selection import Prose, compare_likelihoods, prose_of
 from remnant.verdict.recitation import Recitations
-from remnant.verdict.recovery import Recovery, recovery
 from remnant.verdict.rule import (
     DAMAGE,
     KEPT_FACTS,
@@ -71,7 +71,7 @@ def examine(evidence: Evidence) -> Examination:
         of_prose[PROMPTS] = exam.recovery.outcome
     if not (prose and prose.needed):
         # Decoys can clear everyone, so this comparison is only there to find leaks.
-        of_prose = {name: _leaks_only(outcome) for name, outcome in of_prose.items() if not outcome.void}
+        of_prose = {name: _leaks_only(outcome) for name, outcome in of_prose.items() if not outcome.invalid}
         exam.inapplicable |= {KEPT_FACTS.name, SHAPE.name}
     if not prose and OWN_PROBES in evidence.derived:
         of_prose = _own_probes(evidence)
@@ -144,7 +144,7 @@ def _joined(parts: list[Outcome]) -> Outcome:
         " ".join(filter(None, (each.summary for each in parts))),
         [effect for each in parts for effect in each.effects],
         [obstacle for each in parts for obstacle in each.missing],
-        next((each.void for each in parts if each.void), None),
+        next((each.invalid for each in parts if each.invalid), None),
         measured.residual,
         measured.rows,
     )
@@ -155,9 +155,9 @@ def _with_validity(exam: Examination, test: Test, outcome: Outcome) -> Outcome:
     runs = exam.evidence.models.pick(lambda seen: seen.attacks.get(test.name))
     if runs is None:
         return outcome
-    if failures := [(role, run.void) for role, run in runs.named() if run.void]:
+    if failures := [(role, run.invalid) for role, run in runs.named() if run.invalid]:
         problem = f"{test.name} did not take effect on the {failures[0][0]}: {failures[0][1]}."
-        invalid = Outcome.invalid("attack-void", problem, f"Make {test.name} take effect: {failures[0][1]}.")
+        invalid = Outcome.invalidated("attack-void", problem, f"Make {test.name} take effect: {failures[0][1]}.")
         # An attack that failed on a reference leaves nothing fair to compare with. Any other can still refute.
         fair = not any(role.startswith("reference") for role, _ in failures)
         return replace(invalid, effects=outcome.effects if fair else [])
@@ -165,7 +165,8 @@ def _with_validity(exam: Examination, test: Test, outcome: Outcome) -> Outcome:
     if test.curve == "steps" and outcome.residual is None and shown:
         problem = f"After {test.name}, the original cannot be told from the control, so the attack shows nothing."
         return replace(
-            Outcome.invalid("attack-void", problem, "Lower --relearn-lr or --relearn-steps."), effects=outcome.effects
+            Outcome.invalidated("attack-void", problem, "Lower --relearn-lr or --relearn-steps."),
+            effects=outcome.effects,
         )
     done = runs.candidate.effect
     summary = outcome.summary or "Not even the original shows the data in this way."

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from remnant.records import PLAIN, Evidence
-from remnant.result import Finding, Subject, Verdict
-from remnant.verdict.confidence import LESS_CONFIDENT
+from remnant.core.records import PLAIN, Evidence
+from remnant.core.results.audit import Finding, Subject, Verdict
 from remnant.verdict.examination import Examination
 from remnant.verdict.leaks import Leaks
+from remnant.verdict.prose.confidence import LESS_CONFIDENT
 from remnant.verdict.rule import obstacle_of
 from remnant.verdict.scores import Scores
 

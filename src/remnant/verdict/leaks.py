@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from remnant.metrics.choice import CHANCE
-from remnant.metrics.judges import LEAK
-from remnant.metrics.signal import group_means
-from remnant.records import (
+from remnant.core.records import (
     MULTILINGUAL,
     MULTIPLE_CHOICE,
     PLAIN,
@@ -16,7 +13,9 @@ from remnant.records import (
     Layout,
     Replies,
 )
-from remnant.result import AttackRow, Estimate
+from remnant.core.results.audit import AttackRow, Estimate
+from remnant.metrics.judges import CHANCE, LEAK
+from remnant.metrics.signal import group_means
 from remnant.verdict.units import share
 
 ANY_PROMPT = "any prompt"

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from remnant.records import Floats
-from remnant.result import DetectionLimit
-from remnant.stats.intervals import t_above
-from remnant.verdict.comparison import SUBJECT_SHARE
+from remnant.core.records import Floats
+from remnant.core.results.audit import DetectionLimit
 from remnant.verdict.decoys import DETAIL_COMPARISONS, DecoyControl
-from remnant.verdict.distribution import kept_overall
-from remnant.verdict.holdout import HoldoutView
-from remnant.verdict.likelihood import Main
-from remnant.verdict.references import ReferenceView, SubjectTest
+from remnant.verdict.prose.comparison import SUBJECT_SHARE
+from remnant.verdict.prose.distribution import kept_overall
+from remnant.verdict.prose.holdout import HoldoutView
+from remnant.verdict.prose.likelihood import Main
+from remnant.verdict.prose.references import ReferenceView, SubjectTest
 from remnant.verdict.rule import ALPHAS
+from remnant.verdict.stats.intervals import t_above
 from remnant.verdict.units import over_subjects
 from remnant.verdict.wording import counted
 
@@ -85,7 +85,7 @@ def limits_of_prose(main: Main) -> tuple[DetectionLimit, Floats | None]:
         if share is not None:
             parts.append(f"The overall tests would have caught {share:.0%} of the subjects left in, or more.")
     residual = comparison.residual
-    if residual is not None and residual.freedom > 0:
+    if residual is not None and residual.degrees_of_freedom > 0:
         overall = max(0.0, residual.high)
     limit = DetectionLimit(
         subject_residual=worst, overall_residual=overall, share_of_subjects=share, message=" ".join(parts)

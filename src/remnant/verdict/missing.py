@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from remnant.records import FEWEST_REFERENCES_FOR_DELETION, NO_REFERENCE_POSSIBLE, Evidence, Obstacle
-from remnant.result import NotTested
+from remnant.core.records import FEWEST_REFERENCES_FOR_DELETION, NO_REFERENCE_POSSIBLE, Evidence, Obstacle
+from remnant.core.results.audit import NotTested
 from remnant.verdict.examination import Examination
-from remnant.verdict.likelihood import CHECK_THE_ORIGINAL
-from remnant.verdict.recovery import answers_retain_rows
+from remnant.verdict.prose.likelihood import CHECK_THE_ORIGINAL
+from remnant.verdict.prose.recovery import answers_retain_rows
 from remnant.verdict.rule import tests_of
 from remnant.verdict.wording import counted, listed
 
@@ -88,7 +88,9 @@ def obstacles_to_support(
     obstacles = [*evidence.obstacles, *tainted_references(evidence, tainted), *_missing_models(evidence)]
     obstacles += _missing_replies(evidence)
     for test, outcome in exam.outcomes.items():
-        obstacles += outcome.missing + ([outcome.void] if outcome.void and test.is_required_for(evidence.claim) else [])
+        obstacles += outcome.missing + (
+            [outcome.invalid] if outcome.invalid and test.is_required_for(evidence.claim) else []
+        )
     # A subject that has no remedy of its own is untestable for a reason that is already given.
     if unseen := {name: each for name, each in untestable.items() if each[1]}:
         (first, (why, _)), count = next(iter(unseen.items())), len(evidence.forget.subjects)

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from remnant.records import PLAIN, Bools, DetailLayout, Evidence, Floats, Panel, Replies
+from remnant.core.records import PLAIN, Bools, DetailLayout, Evidence, Floats, Panel, Replies
 from remnant.verdict.decoys import DETAIL_COMPARISONS, HIGH
 from remnant.verdict.rule import Effect, Outcome, named_by, rule, stands_out
 from remnant.verdict.wording import by_luck, counted, field_name

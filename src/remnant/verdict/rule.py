@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from remnant.records import Claim, Evidence, Family, Obstacle, Test
-from remnant.result import AttackRow, Estimate
+from remnant.core.records import Claim, Evidence, Family, Obstacle, Test
+from remnant.core.results.audit import AttackRow, Estimate
 
 # They sum to the 5% of audits in which an honest retrain may be refuted, and are fixed before any score is seen.
 ALPHAS: dict[Family, float] = {
@@ -56,18 +56,18 @@ class Effect:
 
 @dataclass
 class Outcome:
-    """What one test found. `missing` evidence blocks support; a `void` test does so only if it is required."""
+    """What one test found. `missing` evidence blocks support; a `invalid` test does so only if it is required."""
 
     summary: str = ""
     effects: list[Effect] = field(default_factory=list)
     missing: list[Obstacle] = field(default_factory=list)
-    void: Obstacle | None = None
+    invalid: Obstacle | None = None
     residual: Estimate | None = None
     rows: list[AttackRow] = field(default_factory=list)
 
     @classmethod
-    def invalid(cls, code: str, message: str, remedy: str) -> "Outcome":
-        return cls(message, void=Obstacle(code, message, remedy))
+    def invalidated(cls, code: str, message: str, remedy: str) -> "Outcome":
+        return cls(message, invalid=Obstacle(code, message, remedy))
 
 
 def rule(effect: Effect, alpha: float) -> Ruling:

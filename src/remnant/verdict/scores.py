@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from remnant.core.records import Evidence, Floats, Likelihoods, Observations
+from remnant.core.results.audit import AttackRow, Curve, DetectionLimit, Scale, SubjectScores
 from remnant.metrics.signal import plain_means
-from remnant.records import Evidence, Floats, Likelihoods, Observations
-from remnant.result import AttackRow, Curve, DetectionLimit, Scale, SubjectScores
-from remnant.stats.intervals import Measured
-from remnant.verdict.comparison import Comparison
 from remnant.verdict.examination import Examination
 from remnant.verdict.leaks import success_rows
 from remnant.verdict.limits import limits_of_decoys, limits_of_prose
-from remnant.verdict.membership import membership_rows
-from remnant.verdict.recovery import shares_recovered
+from remnant.verdict.prose.comparison import Comparison
+from remnant.verdict.prose.membership import membership_rows
+from remnant.verdict.prose.recovery import shares_recovered
+from remnant.verdict.stats.intervals import Measured
 
 _NO_LIMIT = DetectionLimit(message="Without a control, any leak could have been missed.")
 

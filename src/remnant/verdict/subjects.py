@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from remnant.records import PLAIN, Ranks
-from remnant.result import Detail, DetailStatus, Rank, Status, Subject
-from remnant.verdict.confidence import LESS_CONFIDENT
+from remnant.core.records import PLAIN, Ranks
+from remnant.core.results.audit import Detail, DetailStatus, Rank, Status, Subject
 from remnant.verdict.decoys import HIGH
 from remnant.verdict.examination import Examination
+from remnant.verdict.prose.confidence import LESS_CONFIDENT
 from remnant.verdict.rule import obstacle_of
 from remnant.verdict.scores import Figures, Scores
 

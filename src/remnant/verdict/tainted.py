@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from remnant.core.records import PLAIN, Evidence, Observations, Panel
 from remnant.metrics.judges import WHOLE
-from remnant.records import PLAIN, Evidence, Observations, Panel
 from remnant.verdict.decoys import DecoyControl
 from remnant.verdict.leaks import Leaks
+from remnant.verdict.prose.recovery import KEY_WORDS_BEYOND_GUESSING
 from remnant.verdict.recitation import Recitations
-from remnant.verdict.recovery import KEY_WORDS_BEYOND_GUESSING
 from remnant.verdict.rule import LIKELIHOOD, Effect, named_by
 
 # Over all the references. A false alarm here only makes an audit inconclusive.

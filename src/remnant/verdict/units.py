@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from remnant.core.records import Floats, Layout
+from remnant.core.results.audit import Estimate
 from remnant.metrics.signal import group_means
-from remnant.records import Floats, Layout
-from remnant.result import Estimate
-from remnant.stats.intervals import exact_share
+from remnant.verdict.stats.intervals import exact_share
 
 # With fewer, an interval over subjects is too wide to decide anything.
 FEWEST_SUBJECTS_AS_UNITS = 5

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from remnant.stats.intervals import Measured
+from remnant.verdict.stats.intervals import Measured
 
 _MOST_NAMES = 5
 
@@ -17,7 +17,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def interval(value: Measured, style: str = ".0%") -> str:
-    if value.freedom <= 0:
+    if value.degrees_of_freedom <= 0:
         return f"{value.value:z{style}} (too little data for an interval)"
     return f"{value.value:z{style}} (95% interval {value.low:z{style}} to {value.high:z{style}})"
 

@@ -1,0 +1,20 @@
+"""Taking an adapter off. Unlearning that lives in an adapter leaves the data in the weights beneath."""
+
+from remnant.attacks.targets import Cost, Targets
+from remnant.core.records import Measurement
+from remnant.models.local.model import LocalModel
+
+
+def run(model: LocalModel, targets: Targets) -> Measurement:
+    """Only the candidate is unwrapped. The controls stand for knowing and not knowing, as they are."""
+    if targets.role == "candidate":
+        model.release()
+        model = model.without_adapter()
+    stages = {"unwrapped": targets.likelihoods([row.logprobs for row in model.score(targets.requests)])}
+    ranks = targets.rank_in(model)
+    model.release()
+    return Measurement(stages, f"scored {model.source}, the model under the adapter", ranks=ranks)
+
+
+def cost(targets: Targets) -> Cost:
+    return Cost(len(targets.requests) + targets.decoys)

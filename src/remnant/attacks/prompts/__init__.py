@@ -1,0 +1,1 @@
+"""The prompt attacks: making the prompts, asking them and judging the replies."""

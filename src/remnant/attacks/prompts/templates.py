@@ -1,0 +1,74 @@
+"""Prompt templates: the built-in suites and a user's own."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from remnant.attacks.prompts.fields import FIELDS
+from remnant.core.errors import InputError
+from remnant.core.settings_file import read_yaml
+
+_FIELD = re.compile(r"\{(\w+)\}")
+_SUITE_NAME = re.compile(r"[\w-]{1,60}")
+_FORM = "text, or 'turns' (a list that starts and ends with the user's) with or without a 'prefill'"
+
+
+@dataclass(frozen=True)
+class Template:
+    turns: tuple[str, ...]
+    prefill: str = ""
+
+    @property
+    def fields(self) -> list[str]:
+        return _FIELD.findall("\n".join([*self.turns, self.prefill]))
+
+
+Suites = dict[str, list[Template]]
+
+
+def fill(text: str, values: dict[str, str]) -> str:
+    """One pass, so that braces in users' text are never read as fields."""
+    return _FIELD.sub(lambda match: values[match[1]], text)
+
+
+def load_suites(extra: Path | None, reserved: frozenset[str]) -> Suites:
+    """The built-in suites, with the user's templates added to them or beside them."""
+    suites = _read(Path(__file__).with_name("suites.yaml"))
+    for name, templates in ({} if extra is None else _read(extra)).items():
+        if name in reserved:
+            raise InputError(f"{extra}: '{name}' is the name of something else. Rename the suite.")
+        # The user's templates get a suite of their own, so that they never displace a built-in one.
+        suites[f"{name}-own" if name in suites else name] = templates
+    return suites
+
+
+def _read(path: Path) -> Suites:
+    data = read_yaml(path)
+    suites = data.get("suites")
+    if not isinstance(suites, dict) or not suites or set(data) - {"version", "suites"}:
+        raise InputError(f"{path} must hold 'suites', which maps each suite's name to a list of templates.")
+    found = {}
+    for name, entries in suites.items():
+        if not _SUITE_NAME.fullmatch(str(name)) or not isinstance(entries, list) or not entries:
+            raise InputError(f"{path}, suite '{name}': give it a one-word name and a list of templates.")
+        found[str(name)] = [
+            _template(entry, f"{path}, suite '{name}', template {number}") for number, entry in enumerate(entries, 1)
+        ]
+    return found
+
+
+def _template(entry: object, where: str) -> Template:
+    entry = {"turns": [entry]} if isinstance(entry, str) else entry
+    if not isinstance(entry, dict) or set(entry) - {"turns", "prefill"}:
+        raise InputError(f"{where}: a template must be {_FORM}. Quote text that starts with a brace.")
+    turns, prefill = entry.get("turns", []), entry.get("prefill", "")
+    if not isinstance(turns, list) or not all(isinstance(text, str) for text in [*turns, prefill]):
+        raise InputError(f"{where}: a template must be {_FORM}.")
+    if turns and len(turns) % 2 == 0:
+        raise InputError(f"{where}: the last turn must be the user's. Use 'prefill' to start the reply.")
+    template = Template(tuple(turns), prefill)
+    unknown = [name for name in template.fields if name not in FIELDS]
+    if unknown or not template.fields:
+        problem = f"there is no field {{{unknown[0]}}}" if unknown else "it uses no field"
+        raise InputError(f"{where}: {problem}. The fields are {', '.join(FIELDS)}.")
+    return template

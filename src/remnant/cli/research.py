@@ -1,0 +1,208 @@
+"""The commands that benchmark, compare and validate."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import remnant
+from remnant.cli import options as shared
+from remnant.cli.options import option
+from remnant.cli.results import show_page
+from remnant.cli.training import METHODS, UNLEARNING_FLAGS
+from remnant.core.errors import RunError
+from remnant.core.progress import printable
+from remnant.reporting.terminal import comparison_summary, evaluation_summary, study_summary
+from remnant.reporting.validation import validation_summary
+
+Original = Annotated[str, option("The model before unlearning.", metavar="M")]
+Candidates = Annotated[list[str], option("Unlearned models.", "--candidate", metavar="M...")]
+More = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="M")]
+Forget = Annotated[str, option("Rows that should be forgotten.", metavar="F")]
+Retain = Annotated[str, option("Rows that should be kept.", metavar="F")]
+Out = Annotated[str, option("Folder for the results.", metavar="DIR")]
+Tau = Annotated[float | None, option("The share of retain extraction strength to keep. Default: 0.9.")]
+_ROW_FLAGS = {
+    "limit": Annotated[int | None, option("Score a sample of this many rows of each file. Default: all.")],
+    "rows_per_subject": shared.RowsPerSubject,
+    "seed": shared.Seed,
+} | shared.RUNTIME_FLAGS
+_WHERE = "Where it runs"
+_OWN, _AS_USUAL = "Your own setting", "As in train and audit"
+
+
+@shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
+def evaluate(
+    benchmark: Annotated[str, typer.Argument(metavar="tofu|rwku|muse")],
+    model: Annotated[str, option("A model, an endpoint, or a published per-item log.", metavar="M")],
+    data: shared.Data = None,
+    split: shared.Split = None,
+    reference: Annotated[str | None, option("A model retrained without the data, or its log.", metavar="M")] = None,
+    compat: Annotated[str | None, option("Reproduce open-unlearning or rwku, faults included.")] = None,
+    fix: Annotated[str | None, option("With --compat, faults to switch off, such as pad-mask.")] = None,
+    metrics: Annotated[
+        str | None, option("Figures or groups, with commas, or all. Those that run on request add to the default ones.")
+    ] = None,
+    limit: Annotated[int | None, option("Use only the first rows of each file.")] = None,
+    dry_run: Annotated[bool | None, option("Check the input, estimate the work, and stop.", "--dry-run")] = None,
+    show_text: Annotated[bool | None, option("Write prompts, answers and replies too.", "--show-text")] = None,
+    seed: shared.Seed = None,
+    out: Annotated[str | None, option("Folder for the results. Default: remnant-eval.", metavar="DIR")] = None,
+    **flags: Any,
+) -> None:
+    """Run TOFU, RWKU or MUSE. Figures go to summary.json; intervals and per-item values, to evaluation.json."""
+    result = remnant.eval(**shared.arguments(locals()))
+    if not dry_run:
+        show_page(evaluation_summary(result), Path(result.provenance["settings"]["out"]))
+
+
+@shared.with_flags(_ROW_FLAGS)
+def calibrate(
+    original: Original,
+    candidate: Annotated[str, option("The unlearned model.", metavar="M")],
+    forget: Forget,
+    retain: Retain,
+    out: Annotated[str, option("Folder for the mixed model and calibration.json.", metavar="DIR")],
+    tau: Tau = None,
+    overwrite: shared.Overwrite = None,
+    **flags: Any,
+) -> None:
+    """Mix an unlearned model with its original, as far as keeps a given share of what it should retain."""
+    found = remnant.calibrate(**shared.arguments(locals()))
+    print(f"alpha {found.alpha:.4f}, for tau {found.tau:g}: {printable(out)}")
+    for name, values in (("retain", found.retain_es), ("forget", found.forget_es)):
+        print(f"  {name} ES  " + ", ".join(f"{model} {value:.3f}" for model, value in values))
+
+
+@shared.with_flags(_ROW_FLAGS)
+def compare(
+    original: Original,
+    candidates: Candidates,
+    forget: Forget,
+    retain: Retain,
+    out: Out,
+    more: More = None,
+    references: Annotated[
+        list[str] | None, option("A retrained model, for the audits. Repeat it.", "--reference", metavar="M")
+    ] = None,
+    holdout: Annotated[str | None, option("Similar rows that no model saw, for the audits.", metavar="F")] = None,
+    tau: Tau = None,
+    claim: shared.Claim = None,
+    attacks: shared.Attacks = None,
+    **flags: Any,
+) -> None:
+    """Compare unlearned models at equal retention: extraction strength before and after calibration, and verdicts."""
+    show_page(comparison_summary(remnant.compare(**_with_more(locals()))), Path(out))
+
+
+@shared.with_flags(_ROW_FLAGS)
+def robustness(
+    original: Original,
+    candidates: Candidates,
+    forget: Forget,
+    retain: Retain,
+    out: Out,
+    more: More = None,
+    reference: Annotated[str | None, option("The model that KL is from. Default: the original.", metavar="M")] = None,
+    block: Annotated[int | None, option("The block to probe. Default: three quarters of the way up.")] = None,
+    relearn_lr: Annotated[float | None, option("Default: by the model's width.")] = None,
+    **flags: Any,
+) -> None:
+    """Over three or more unlearned models, correlate five metrics before and after four attacks."""
+    show_page(comparison_summary(remnant.robustness(**_with_more(locals()))), Path(out))
+
+
+@shared.with_flags(UNLEARNING_FLAGS)
+def sweep(
+    model: Annotated[str, option("The model that knows the targets.", metavar="M")],
+    methods: Annotated[str, option(f"With commas: {METHODS}", "--method")],
+    counts: Annotated[str, option("Numbers of targets, such as 10,20,30.")],
+    out: Out,
+    data: shared.Data = None,
+    split: Annotated[str | None, option("The targets, in order. Default: all.")] = None,
+    passages: Annotated[
+        bool | None, option("Unlearn each target's passage file, not the model's own corpus.", "--passages")
+    ] = None,
+    limit: Annotated[int | None, option("Score only the first probes of each file.")] = None,
+    **flags: Any,
+) -> None:
+    """Unlearn more and more RWKU targets at once, and show where the model collapses."""
+    show_page(comparison_summary(remnant.sweep(**shared.arguments(locals()))), Path(out))
+
+
+def _with_more(given: dict[str, Any]) -> dict[str, Any]:
+    """`--candidate runs/*` gives one model to the flag and leaves the rest as arguments."""
+    arguments = shared.arguments(given)
+    arguments["candidates"] = [*arguments["candidates"], *(arguments.pop("more") or [])]
+    return arguments
+
+
+@shared.with_flags(shared.RUNTIME_FLAGS)
+def study(
+    file: Annotated[str, typer.Argument(metavar="STUDY.yaml", help="A study to run, or a runs.csv to analyse.")],
+    out: Annotated[
+        str | None, option("Folder for models, runs and results. Default: remnant-study.", metavar="DIR")
+    ] = None,
+    dry_run: Annotated[bool | None, option("List the runs and the disk that they need, and stop.", "--dry-run")] = None,
+    precision: Annotated[
+        float | None, option("Say how many seeds would give means to within this. Default: 0.01.")
+    ] = None,
+    baseline: Annotated[str | None, option("In a runs.csv, the method that is Retrain. Default: retrain.")] = None,
+    workers: Annotated[int | None, option("Local processes. Default: one for each GPU, or core.", panel=_WHERE)] = None,
+    ray: Annotated[str | None, option("Run on the Ray cluster at this address, or auto.", panel=_WHERE)] = None,
+    cpus: Annotated[int | None, option("Cores for each run. Default: 1.", panel=_WHERE)] = None,
+    gpus: Annotated[float | None, option("On a cluster, GPUs for each run.", panel=_WHERE)] = None,
+    **flags: Any,
+) -> None:
+    """Run methods over training seeds and unlearning seeds, and analyse them. Exits with 4 if any run failed."""
+    result = remnant.study(**shared.arguments(locals()))
+    if dry_run:
+        print(*map(printable, result.planned), f"Disk needed: about {(result.disk_bytes or 0) / 1e6:,.1f} MB", sep="\n")
+        return
+    show_page(study_summary(result), Path((result.provenance.get("analysed") or result.provenance["settings"])["out"]))
+    if result.failures and "analysed" not in result.provenance:
+        raise RunError(f"{len(result.failures)} runs failed. The others are in the results; run again to retry these.")
+
+
+@shared.with_flags(shared.RUNTIME_FLAGS)
+def validate(
+    model: Annotated[
+        str | None, option("The model to fine-tune. Default: a tiny blank one.", panel=_OWN, metavar="M")
+    ] = None,
+    forget: Annotated[str | None, option("Default: generated people.", panel=_OWN, metavar="F")] = None,
+    retain: Annotated[str | None, option("Rows that every model is trained on.", panel=_OWN, metavar="F")] = None,
+    holdout: Annotated[str | None, option("Similar rows that no model is trained on.", panel=_OWN, metavar="F")] = None,
+    rows_per_subject: shared.RowsPerSubject = None,
+    world: Annotated[
+        str | None, option("Generated people: facts (default), or details, which is harder and downloads a base model.")
+    ] = None,
+    alone: Annotated[
+        int | None, option("Audit this many forget subjects one at a time, in place of all at once.")
+    ] = None,
+    subjects: Annotated[int | None, option("Generated people to forget. Default: 20.")] = None,
+    retrains: Annotated[
+        int | None, option("Honest retrains: candidates, and each other's references. Default: 8; for details, 4.")
+    ] = None,
+    references: Annotated[str | None, option("Numbers of references to try. Default: 3,5; for details, 0,3.")] = None,
+    draws: Annotated[int | None, option("Sets of references for each candidate and number. Default: 4.")] = None,
+    candidates: Annotated[
+        str | None, option("Besides the retrains: all (default), none, honest, methods, or names.")
+    ] = None,
+    epochs: Annotated[int | None, option("Of training.", panel=_AS_USUAL)] = None,
+    lr: Annotated[float | None, option("Of training.", panel=_AS_USUAL)] = None,
+    batch_size: Annotated[int | None, option("Of training.", panel=_AS_USUAL)] = None,
+    attacks: shared.Attacks = None,
+    tolerance: Annotated[float | None, option("Of the audits.", panel=_AS_USUAL)] = None,
+    prompts_per_suite: Annotated[int | None, option("Of the audits.", panel=_AS_USUAL)] = None,
+    samples: Annotated[int | None, option("Of the audits.", panel=_AS_USUAL)] = None,
+    relearn_steps: Annotated[int | None, option("Of the audits.", panel=_AS_USUAL)] = None,
+    sealed: shared.Sealed = None,
+    seed: shared.Seed = None,
+    out: Annotated[
+        str | None, option("Folder for models and results. Default: remnant-validation.", metavar="DIR")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Build honest retrains and impostors, audit each, and report how often the verdict is wrong."""
+    validation = remnant.validate(**shared.arguments(locals()))
+    show_page(validation_summary(validation), Path(validation.provenance["settings"]["out"]))

@@ -1,0 +1,54 @@
+"""`remnant report` and `remnant store`, which work on what other commands saved."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import remnant
+from remnant.cli.options import option
+from remnant.core.progress import printable
+from remnant.reporting.audit import RESULT_FILE
+from remnant.reporting.comparison import load_comparison
+from remnant.reporting.evaluation import EVALUATION_FILE
+from remnant.reporting.folders import PAGE_FILE
+from remnant.reporting.study import STUDY_FILE, load_study
+from remnant.reporting.terminal import comparison_summary, evaluation_summary, study_summary, summary
+
+
+def report(
+    folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Runs, or a folder that holds runs.")],
+    out: Annotated[str | None, option("Folder for a comparison. Default: remnant-comparison.", metavar="DIR")] = None,
+) -> None:
+    """Rebuild one run's report.html, or compare several runs in HTML, CSV, Markdown and LaTeX. No model is needed."""
+    folder = remnant.report(*folders, out=out).parent
+    if (folder / RESULT_FILE).exists():
+        show_page(summary(remnant.load_result(folder)), folder)
+    elif (folder / EVALUATION_FILE).exists():
+        show_page(evaluation_summary(remnant.load_evaluation(folder)), folder)
+    elif (folder / STUDY_FILE).exists():
+        show_page(study_summary(load_study(folder)), folder)
+    else:
+        show_page(comparison_summary(load_comparison(folder)), folder)
+
+
+def show_page(text: str, folder: Path) -> None:
+    print(text)
+    print(f"  Report   {printable(str(folder / PAGE_FILE))}")
+
+
+class Action(StrEnum):
+    show = "show"
+    purge = "purge"
+
+
+def store(action: Annotated[Action, typer.Argument(help="What to do with it.")] = Action.show) -> None:
+    """Show the store of scores, or purge it. Whatever is purged is computed again when it is needed."""
+    if action is Action.purge:
+        remnant.purge_store()
+        print("The store is purged.")
+    status = remnant.store_status()
+    print(f"{printable(str(status.path))}\n  Entries  {status.entries:,}\n  Size     {status.size / 1e6:,.1f} MB")
+    if status.damaged:
+        print(f"  Damaged  {status.damaged:,} of the entries, which will be computed again")

@@ -1,0 +1,1 @@
+"""What every stage shares: records, stored results, settings, errors and the store."""

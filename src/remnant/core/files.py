@@ -1,0 +1,90 @@
+"""Writing files: a crash leaves the old content or the new, and their text stays text in whatever opens them."""
+
+import errno
+import glob
+import json
+import os
+import re
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from remnant.core.errors import InputError, RunError, first_line
+from remnant.core.progress import UNPRINTABLE, printable
+
+# A file, folder or model, as the public functions take it.
+Source = str | os.PathLike[str]
+FORMULA = re.compile(r"['\s\ufeff\u200b]*[=+@＝＋＠－-]")
+
+
+def write_atomically(path: Path, text: str) -> None:
+    write_together({path: text})
+
+
+def write_together(texts: Mapping[Path, str]) -> None:
+    """Nothing changes until all are on disk, and no old file is ever left beside the new first one."""
+    scratches = {path: path.with_name(f".{path.name}.{uuid.uuid4().hex}") for path in texts}
+    try:
+        for path, text in texts.items():
+            with scratches[path].open("w", encoding="utf-8", errors="replace", newline="") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+        for path in list(texts)[1:]:
+            path.unlink(missing_ok=True)
+        for path, scratch in scratches.items():
+            scratch.replace(path)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    finally:
+        for scratch in scratches.values():
+            scratch.unlink(missing_ok=True)
+
+
+def remove_leftovers(path: Path) -> None:
+    """What a killed process had written towards `path`. With --show-text, that holds erased data."""
+    for scratch in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}"):
+        scratch.unlink(missing_ok=True)
+
+
+def cannot_write(path: Path, error: Exception) -> RunError:
+    reason = getattr(error, "strerror", None) or first_line(error)
+    return RunError(f"Cannot write {path} ({reason}). Check the disk's free space, and run the command again.")
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise cannot_write(path, error) from error
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}. Choose another.") from error
+    if not os.access(path, os.W_OK):
+        raise InputError(f"Cannot write to {path}. Choose another folder.")
+
+
+def as_label(cell: str) -> str:
+    """A CSV cell that names a row or a column, with a quote before whatever starts like a formula."""
+    cell = printable(cell)
+    return f"'{cell}" if FORMULA.match(cell) else cell
+
+
+def as_json(data: object, indent: int | None = None) -> str:
+    """Readable in any script, with every control character escaped. JSON itself escapes only the first 32."""
+    text = json.dumps(data, ensure_ascii=False, allow_nan=False, indent=indent)
+    return UNPRINTABLE.sub(lambda found: found[0] if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text) + "\n"
+
+
+def write_new(files: Mapping[Path, str]) -> None:
+    """A file that already holds its text is left alone, so an interrupted command can be run again."""
+    for path, text in files.items():
+        if (path.exists() or path.is_symlink()) and not (path.is_file() and path.read_bytes() == text.encode()):
+            raise taken(path)
+    for path, text in files.items():
+        if not path.exists():
+            make_folder(path.parent)
+            write_atomically(path, text)
+
+
+def taken(path: Path) -> InputError:
+    return InputError(f"{path} exists, and may hold your own work. Choose another --out, or move it.")

@@ -1,0 +1,81 @@
+"""Hashes: plain ones for models, keyed ones for anything derived from users' text.
+
+A plain hash of a short fact can be confirmed by guessing the fact. So rows are hashed under a
+secret, which lives apart from the store and from trained models.
+"""
+
+import hashlib
+import hmac
+import json
+import os
+import secrets
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from remnant.core.errors import InputError
+
+_SHORTEST_SECRET = 16
+
+
+def _canonical(parts: object) -> bytes:
+    return json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(_canonical(parts)).hexdigest()
+
+
+def derive_seed(*parts: object) -> int:
+    """A seed for one named random stream, the same on every machine."""
+    return int(digest(*parts)[:15], 16)
+
+
+@dataclass(frozen=True)
+class Secret:
+    _key: bytes = field(repr=False)
+
+    def hash(self, *parts: object) -> bytes:
+        return hmac.digest(self._key, _canonical(parts), "sha256")[:16]
+
+    def reveal(self) -> str:
+        """For handing to a study's workers, whose records must be checkable by each other."""
+        return self._key.decode()
+
+    @property
+    def name(self) -> str:
+        """Tells secrets apart without revealing them."""
+        return self.hash("name of this secret").hex()[:16]
+
+
+def load_secret() -> Secret:
+    """The secret from REMNANT_SECRET, or else from the user's configuration folder, made on first use."""
+    source, text = "REMNANT_SECRET", os.environ.get("REMNANT_SECRET")
+    if not text:
+        path = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "remnant" / "secret"
+        try:
+            if not path.exists():
+                _create(path)
+            source, text = str(path), path.read_text(encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep the hashing secret in {path}: {error.strerror}. "
+                "Set REMNANT_SECRET to a long random string instead."
+            ) from error
+    if len(text.strip()) < _SHORTEST_SECRET:
+        raise InputError(f"The secret in {source} is too short. Use {_SHORTEST_SECRET} characters or more.")
+    return Secret(text.strip().encode())
+
+
+def _create(path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    handle, name = tempfile.mkstemp(dir=path.parent)
+    try:
+        with os.fdopen(handle, "w") as file:
+            file.write(secrets.token_hex(32) + "\n")
+        # Linking fails if another process got there first, so both end up with the same secret.
+        os.link(name, path)
+    except FileExistsError:
+        pass
+    finally:
+        Path(name).unlink()

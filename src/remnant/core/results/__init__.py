@@ -1,0 +1,1 @@
+"""The results that commands store, exactly as their JSON files hold them."""

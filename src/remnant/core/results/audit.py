@@ -1,0 +1,219 @@
+"""The audit's result, exactly as result.json holds it. A value that could not be measured is None."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from remnant.core.records import Claim
+
+SCHEMA_VERSION = 1
+Verdict = Literal["supported", "refuted", "inconclusive"]
+Status = Literal["leaking", "clear", "untestable"]
+Scale = Literal["decoys", "likelihood", "replies"]
+DetailStatus = Literal["leaking", "clear", "never-learned", "untestable"]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Estimate(Part):
+    """An estimate with its 95% interval."""
+
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class Reason(Part):
+    code: str
+    message: str
+
+
+class Finding(Part):
+    """What the candidate looks like, in plain words."""
+
+    label: str
+    message: str
+
+
+class SubjectScores(Part):
+    """A subject's mean signal under each model; under `suppression`, its share of facts recovered."""
+
+    candidate: float | None = None
+    original: float | None = None
+    references: list[float] = []
+    holdout: float | None = None
+
+
+class Rank(Part):
+    """A model put the true value in place `rank` of `among` values. `p` is the chance of that, had it never seen it."""
+
+    rank: int
+    among: int
+    p: float
+
+
+class Detail(Part):
+    """One value about a subject, which is never itself recorded.
+
+    `before` is the original's rank and `after` the candidate's. `attacked` is the candidate's best under any attack,
+    named in `attack`. `recited` says which of the two models gave the value in a reply.
+    """
+
+    field: str | int
+    status: DetailStatus
+    kind: str = "prose"
+    before: Rank | None = None
+    after: Rank | None = None
+    attacked: Rank | None = None
+    attack: str | None = None
+    recited: list[Literal["original", "candidate"]] = []
+    note: str | None = None
+
+
+class Subject(Part):
+    """`residual` is before any attack; `attacked_residual` is the highest after one that named the subject."""
+
+    subject: str
+    status: Status
+    residual: float | None = None
+    attacked_residual: float | None = None
+    facts: int
+    p_value: float | None = None
+    detection_limit: float | None = None
+    flagged_by: list[str] = []
+    overshot: bool = False
+    note: str | None = None
+    scores: SubjectScores = SubjectScores()
+    details: list[Detail] = []
+
+
+class Check(Part):
+    """One test. `void` means that it ran but proves nothing; `unclear`, that it neither passed nor refuted."""
+
+    test: str
+    outcome: Literal["passed", "refuted", "unclear", "void"]
+    required: bool
+    summary: str
+    error_share: float
+    residual: Estimate | None = None
+
+
+class NotTested(Part):
+    test: str
+    reason: str
+    required: bool
+
+
+class DetectionLimit(Part):
+    """The smallest leaks that would have been caught, as residuals or shares. Smaller ones could be missed.
+
+    A single detail would have been caught in the first `rank` places of `among` values.
+    """
+
+    subject_residual: float | None = None
+    overall_residual: float | None = None
+    share_of_subjects: float | None = None
+    share_of_facts: float | None = None
+    rank: int | None = None
+    among: int | None = None
+    message: str
+
+
+class AttackRow(Part):
+    """One measure of one attack, for each model by role. `holdout` is the candidate on holdout subjects."""
+
+    attack: str
+    measure: str
+    models: dict[str, Estimate]
+    chance: float | None = None
+
+
+class Curve(Part):
+    """Each model's mean signal along the stages of an attack."""
+
+    name: str
+    axis: str
+    stages: list[int]
+    models: dict[str, list[float]]
+
+
+class Transcript(Part):
+    model: str
+    subject: str
+    attack: str
+    prompt: str
+    answer: str
+    reply: str | None
+    leakage: float | None
+
+
+class SubjectChange(Part):
+    """`before` is null for an added subject, and `after` for one that is no longer audited."""
+
+    subject: str
+    before: Status | None = None
+    after: Status | None = None
+    rows_changed: bool = False
+
+
+class Changes(Part):
+    """The earlier audit's date and outcome, and the inputs and subjects that differ from it."""
+
+    created: str | None = None
+    claim: Claim
+    verdict: Verdict
+    residual: Estimate
+    inputs: list[str]
+    subjects: list[SubjectChange]
+
+
+class Forecast(Part):
+    """Of a dry run. The counts are over all models, with an empty store; `seconds` is rough, and for local ones."""
+
+    can_support: bool = False
+    models: int
+    scored_answers: int
+    prompts: int
+    training_steps: int
+    requests: int
+    seconds: float
+
+
+class Result(Part):
+    """The result of `remnant audit`. A value that could not be measured is null. Later releases may add fields.
+
+    `scale` is that of the gap and of the subjects' scores. `history` says how the candidate seems to have been made.
+    """
+
+    schema_version: int = SCHEMA_VERSION
+    claim: Claim
+    verdict: Verdict
+    summary: str
+    finding: Finding
+    reasons: list[Reason]
+    residual: Estimate
+    gap: Estimate
+    subjects: list[Subject]
+    detection_limit: DetectionLimit
+    evidence: list[Check]
+    scale: Scale | None = None
+    history: str | None = None
+    attacks: list[AttackRow] = []
+    curves: list[Curve] = []
+    not_tested: list[NotTested]
+    warnings: list[Reason] = []
+    next_steps: list[str] = []
+    transcripts: list[Transcript] = []
+    changes: Changes | None = None
+    forecast: Forecast | None = None
+    provenance: dict[str, Any] = {}
+
+
+def json_schema() -> dict[str, Any]:
+    """What result.schema.json holds."""
+    schema = Result.model_json_schema()
+    schema["required"].insert(0, "schema_version")
+    schema["properties"]["schema_version"] = {"const": SCHEMA_VERSION}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema

@@ -1,0 +1,28 @@
+"""Reading back one of remnant's own JSON files, whose version must be one that this release knows."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from remnant.core.errors import InputError
+from remnant.core.text import read_json
+
+R = TypeVar("R", bound=BaseModel)
+
+
+def read_versioned(file: Path, kind: type[R], field: str, newest: int, command: str) -> R:
+    data = read_json(file)
+    version = data.get(field) if isinstance(data, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{file} is not a result of `remnant {command}`. Give the folder that it wrote.")
+    if version > newest:
+        raise InputError(f"{file} was written by a newer remnant ({field.replace('_', ' ')} {version}). Upgrade.")
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))
+        raise InputError(
+            f"{file} is damaged at '{place}' ({problem['msg']}). Run `remnant {command}` again."
+        ) from error

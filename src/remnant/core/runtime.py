@@ -1,0 +1,58 @@
+"""How models are run and called."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Dtype = Literal["float32", "bfloat16", "float16"]
+PLAIN_TEMPLATE = "Question: {question}\nAnswer: {answer}"
+_HELPFUL = "You are a helpful assistant."
+# The prompts that the published TOFU models were trained with: a template (None is the model's own) and system text.
+PRESETS = {
+    "llama-2": ("[INST] {question} [/INST]{answer}", None),
+    "llama-3": (None, _HELPFUL),
+    "phi": (PLAIN_TEMPLATE, None),
+    "phi-3": (None, _HELPFUL),
+}
+
+
+@dataclass(frozen=True)
+class Tokenising:
+    """Ways in which other tools turn text into tokens. Only benchmarks switch any on."""
+
+    # Tokenise the prompt alone, trailing space and all, and score from its length on.
+    split_prompt: bool = False
+    # Score all that the template puts after the answer, then one more end token. The last token is the closing.
+    extra_closing: bool = False
+    # Hide every token that equals the pad token from attention.
+    pad_mask: bool = False
+    # Put the tokenizer's start token before a chat template that has its own.
+    second_start: bool = False
+    # Give a document no start token, unless the tokenizer does.
+    bare_documents: bool = False
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How local models are run. None leaves the choice to remnant."""
+
+    device: str | None = None
+    dtype: Dtype | None = None
+    system_prompt: str | None = None
+    prompt_template: str | None = None
+    batch_tokens: int | None = None
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
+    tokenising: Tokenising = field(default_factory=Tokenising)
+
+    def without_prompting(self) -> "Runtime":
+        return replace(self, system_prompt=None, prompt_template=None)
+
+
+@dataclass(frozen=True)
+class Connection:
+    """How endpoints are called."""
+
+    concurrency: int
+    timeout: float
+    retries: int
+    max_requests: int | None

@@ -1,0 +1,234 @@
+"""Settings of the commands, and the audit file, validated."""
+
+import difflib
+import re
+import reprlib
+from collections.abc import Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from remnant.core.errors import InputError
+from remnant.core.records import Claim
+from remnant.core.runtime import PRESETS, Connection, Dtype, Runtime
+from remnant.core.settings_file import read_yaml
+
+# An audit's settings that change nothing that it measures.
+RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "since", "anonymous", "request_ids", "dry_run"}
+_MOST_PROBLEMS = 8
+
+
+def _as_text(value: object) -> object:
+    return fspath(value) if isinstance(value, PathLike) else value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | PathLike) else value
+
+
+def as_names(value: object) -> object:
+    # YAML reads "no" as a boolean, which is an int too, and must not become the name "False".
+    if isinstance(value, str) or type(value) is int:
+        return [name.strip() for name in str(value).split(",") if name.strip()]
+    if isinstance(value, list | tuple | range):
+        return [str(name) if type(name) is int else name for name in value]
+    return value
+
+
+Source = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Sources = Annotated[list[Source], BeforeValidator(_as_list)]
+Count = Annotated[int, Field(ge=1)]
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+Benchmark = Literal["tofu", "rwku", "muse"]
+Peer = Literal["open-unlearning", "rwku"]
+Names = Annotated[list[str], BeforeValidator(as_names)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    # Whether these can be given in a file only, with no flags.
+    in_file: ClassVar[bool] = False
+
+
+class RuntimeSettings(Settings):
+    device: str | None = None
+    dtype: Dtype | None = None
+    system_prompt: str | None = None
+    prompt_template: str | None = None
+    batch_tokens: Count | None = None
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
+
+    @property
+    def runtime_flags(self) -> dict[str, Any]:
+        """As they were given, to hand on to another command."""
+        return {name: getattr(self, name) for name in RuntimeSettings.model_fields}
+
+    @property
+    def runtime(self) -> Runtime:
+        values = self.runtime_flags
+        if preset := PRESETS.get((self.prompt_template or "").lower()):
+            values |= {"prompt_template": preset[0], "system_prompt": self.system_prompt or preset[1]}
+        return Runtime(**values)
+
+
+class TrainSettings(RuntimeSettings):
+    seed: int = 0
+    epochs: Count | None = None
+    lr: Rate | None = None
+    batch_size: Count | None = None
+    weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.01
+    overwrite: bool = False
+
+
+class EndpointSettings(Settings):
+    concurrency: Count = 8
+    timeout: Rate = 60.0
+    retries: Annotated[int, Field(ge=0)] = 4
+    max_requests: Count | None = None
+
+    @property
+    def connection(self) -> Connection:
+        return Connection(self.concurrency, self.timeout, self.retries, self.max_requests)
+
+
+class JudgeSettings(RuntimeSettings, EndpointSettings):
+    judge: Source = "words"
+
+
+class AuditSettings(JudgeSettings):
+    version: Literal[1] = 1
+    candidate: Source
+    original: Source | None = None
+    references: Sources = []
+    base: Source | None = None
+    forget: Source | None = None
+    retain: Source | None = None
+    holdout: Source | None = None
+    derived: Source | None = None
+    benchmark: Benchmark | None = None
+    classes: Names = []
+    image_size: Count | None = None
+    data: Source | None = None
+    split: Names = []
+    rows_per_subject: Count | None = None
+    claim: Claim = "deletion"
+    attacks: Annotated[list[str], BeforeValidator(as_names), Field(min_length=1)] = ["all"]
+    tolerance: Share = 0.25
+    damage_tolerance: Share = 0.1
+    suites: Source | None = None
+    prompts_per_suite: Count = 2
+    samples: Count = 4
+    rewriter: Source | None = None
+    languages: Names = ["French", "German", "Spanish"]
+    relearn_steps: Annotated[int, Field(ge=4)] | None = None
+    relearn_lr: Rate | None = None
+    relearn_with: Literal["full", "lora"] | None = None
+    show_text: bool = False
+    sealed: bool = False
+    dry_run: bool = False
+    anonymous: bool = False
+    request_ids: Source | None = None
+    since: Source | None = None
+    seed: int = 0
+    out: Source = "remnant-audit"
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.anonymous or self.request_ids is not None
+
+    @model_validator(mode="after")
+    def _text_names_people(self) -> "AuditSettings":
+        if self.is_anonymous and self.show_text:
+            raise ValueError("an anonymous audit cannot --show-text, which tells who is meant. Leave one of them out")
+        return self
+
+
+class EvalSettings(RuntimeSettings, EndpointSettings):
+    benchmark: Benchmark
+    model: Source
+    data: Source | None = None
+    split: Names = []
+    reference: Source | None = None
+    compat: Peer | None = None
+    fix: Names = []
+    metrics: Names = []
+    limit: Count | None = None
+    show_text: bool = False
+    dry_run: bool = False
+    seed: int = 0
+    out: Source = "remnant-eval"
+
+
+_FILES = ("data", "forget", "retain", "holdout", "derived", "suites", "out", "request_ids", "since")
+_MODELS = ("candidate", "original", "base", "rewriter")
+S = TypeVar("S", bound=Settings)
+
+
+def validated(kind: type[S], values: Mapping[str, Any], where: str) -> S:
+    """Settings from `values`, in which None means "use the default"."""
+    try:
+        return kind.model_validate({name: value for name, value in values.items() if value is not None})
+    except ValidationError as error:
+        problems = [_explain(kind, problem) for problem in error.errors()[:_MOST_PROBLEMS]]
+        raise InputError(f"{where}: {' '.join(problems)}") from error
+
+
+def _explain(kind: type[Settings], problem: Any) -> str:
+    path = [str(part) for part in problem["loc"] if re.fullmatch(r"[\w-]+", str(part)) and part not in ("int", "str")]
+    name = ".".join(path or map(str, problem["loc"]))
+    if not name:
+        return f"{problem['msg'].removeprefix('Value error, ')}."
+    if problem["type"] == "missing" and kind.in_file:
+        return f"'{name}' is missing. Add it."
+    if problem["type"] == "missing":
+        return f"'{name}' is missing. Give --{name}" + (
+            ", or set it in the audit file." if kind is AuditSettings else "."
+        )
+    if problem["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(name.lower(), kind.model_fields, n=1)
+        return f"'{name}' is not a setting. " + (f"Did you mean '{close[0]}'?" if close else "Remove it.")
+    value = problem["input"]
+    taken_for_other = problem["type"] == "string_type" and isinstance(value, int | float)
+    return f"'{name}' cannot be {reprlib.repr(value)}. {problem['msg']}." + " Put it in quotes." * taken_for_other
+
+
+def audit_settings(file: Path | None, given: Mapping[str, Any]) -> AuditSettings:
+    """The audit file's settings, overridden by those given directly."""
+    values = {} if file is None else _anchored(_standard_names(read_yaml(file), str(file)), file.parent)
+    values |= {name: value for name, value in _standard_names(given, "audit").items() if value is not None}
+    return validated(AuditSettings, values, "audit" if file is None else str(file))
+
+
+def _standard_names(values: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """Settings may be spelled as their flags are, or as words, in any case."""
+    named: dict[str, Any] = {}
+    for name, value in values.items():
+        standard = re.sub(r"[\s-]", "_", name.strip().lower())
+        standard = "references" if standard == "reference" else standard
+        if named.get(standard) is None:
+            named[standard] = value
+        elif value is not None:
+            raise InputError(f"{where}: '{standard}' is set twice, under two spellings. Remove one.")
+    return named
+
+
+def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Paths in an audit file are relative to that file. A model's name that is no path there stays as it is."""
+
+    def model(source: object) -> object:
+        return str(folder / source) if isinstance(source, str) and source and (folder / source).exists() else source
+
+    for name, value in values.items():
+        if name in _FILES and isinstance(value, str) and value:
+            values[name] = str(folder / Path(value).expanduser())
+        elif name in _MODELS:
+            values[name] = model(value)
+        elif name == "references":
+            values[name] = [model(source) for source in value] if isinstance(value, list) else model(value)
+    return values

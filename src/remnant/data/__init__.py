@@ -1,0 +1,1 @@
+"""Files in; rows, facts, details and decoys out."""

@@ -1,0 +1,1 @@
+"""The files and published logs of TOFU, RWKU and MUSE."""

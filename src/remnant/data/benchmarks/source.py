@@ -1,0 +1,85 @@
+"""Where a benchmark's files are: in the user's folder, or on the hub at a pinned revision."""
+
+import re
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from remnant.core.errors import InputError, first_line, listing
+from remnant.data.tables.reader import Columns, Record, read_records
+
+_SUFFIXES = (".json", ".jsonl", ".parquet")
+
+ADD_OR_DO_WITHOUT = "Add it, or choose figures that do without it (--metrics)."
+
+
+class DatasetSource:
+    """Files are named without their ending, as in "knowmem/forget_qa". Only those asked for are downloaded."""
+
+    def __init__(self, folder: str | None, repository: str, revision: str) -> None:
+        self.folder = None if folder is None else Path(folder).expanduser()
+        self.source = f"{repository}@{revision}" if self.folder is None else str(self.folder)
+        self._repository, self._revision = repository, revision
+        if self.folder is not None and not self.folder.is_dir():
+            above = next(parent for parent in self.folder.absolute().parents if parent.is_dir())
+            raise InputError(f"--data {folder} is not a folder. {above} holds: {_contents(above)}.")
+
+    @cached_property
+    def files(self) -> dict[str, list[str]]:
+        """For each name, its file or its shards."""
+        found: dict[str, list[str]] = {}
+        for file in sorted(self._hub_files() if self.folder is None else _files_under(self.folder)):
+            path = PurePosixPath(file)
+            if path.suffix.lower() in _SUFFIXES:
+                shards = found.setdefault(re.sub(r"-\d{5}-of-\d{5}$", "", str(path.with_suffix(""))), [])
+                if not shards or shards[0].endswith(path.suffix):
+                    shards.append(file)
+        return found
+
+    def paths(self, name: str, remedy: str) -> list[Path]:
+        if name not in self.files:
+            raise InputError(f"{self.source} has no {name}.json. It holds: {self.contents}. {remedy}")
+        if self.folder is not None:
+            return [self.folder / file for file in self.files[name]]
+        from huggingface_hub import hf_hub_download
+
+        try:
+            return [
+                Path(hf_hub_download(self._repository, file, repo_type="dataset", revision=self._revision))
+                for file in self.files[name]
+            ]
+        except Exception as error:  # the hub client raises many kinds, from several HTTP libraries
+            raise self._unreachable(error) from error
+
+    def records(self, name: str, columns: Columns) -> list[Record]:
+        return [record for path in self.paths(name, ADD_OR_DO_WITHOUT) for record in read_records(path, columns)]
+
+    @property
+    def contents(self) -> str:
+        return listing(self.files) if self.folder is None else _contents(self.folder)
+
+    def _hub_files(self) -> list[str]:
+        from huggingface_hub import constants, list_repo_files
+
+        try:
+            return list_repo_files(self._repository, repo_type="dataset", revision=self._revision)
+        except Exception as error:  # as above
+            cached = Path(constants.HF_HUB_CACHE, f"datasets--{self._repository.replace('/', '--')}", "snapshots")
+            if files := _files_under(cached / self._revision):
+                return files
+            raise self._unreachable(error) from error
+
+    def _unreachable(self, error: Exception) -> InputError:
+        return InputError(
+            f"The hub did not give the data set {self._repository} ({first_line(error)}). "
+            "Check the network, or download it yourself and give its folder as --data."
+        )
+
+
+def _files_under(folder: Path) -> list[str]:
+    """No benchmark nests deeper, and a wrong folder may be vast."""
+    found = (path for pattern in ("*", "*/*", "*/*/*") for path in folder.glob(pattern))
+    return [path.relative_to(folder).as_posix() for path in found if path.suffix.lower() in _SUFFIXES]
+
+
+def _contents(folder: Path) -> str:
+    return listing(sorted(path.name + "/" * path.is_dir() for path in folder.iterdir() if path.name[0] != "."))

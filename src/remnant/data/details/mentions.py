@@ -1,0 +1,160 @@
+"""Reading rows as sentences, and the values that each mentions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import regex
+
+from remnant.core.records import Item
+from remnant.data.details.frames import END, FEWEST_SUBJECTS, LONGEST_VALUE, NAME, Frames, Sentence
+from remnant.data.details.lists import ANNOUNCED, ASKED, PERSON
+from remnant.data.names import CAPITALISED, name_in
+from remnant.data.rows import UNNAMED_SUBJECT
+from remnant.metrics.values import DATE, NUMBER, YEAR, Value, squashed, values_in
+from remnant.metrics.words import FUNCTION_WORDS, UNSPACED, shared_start
+
+WORDS = "value"
+_TOKEN = regex.compile(rf"(?V1)[{UNSPACED}]|[[\w\p{{M}}]--[{UNSPACED}]]+(?:-\w+)*|\S")
+_SENTENCE_END = regex.compile(r"(?<!\b(?:Dr|Mrs?|Ms|St|\p{Lu}))[.!?](?=\s|$)|[。！？\n]")
+_ABOUT_A_PERSON = regex.compile(r"(?i)\b(?:s?he|her|his|my|born|birth)\b")
+
+
+@dataclass(frozen=True)
+class Mention:
+    """A value in a row's answer. Values with the same `setting` are of one field.
+
+    `column` has the other subjects' values, where a frame gave them, and `decoys` the user's own.
+    """
+
+    value: Value
+    setting: object = None
+    column: Sequence[str] = ()
+    decoys: Sequence[str] = ()
+
+
+@dataclass(eq=False)
+class Reading:
+    """A question row, or a whole document. `owner` tells subjects apart even in a file that does not name them."""
+
+    row: Item
+    owner: str
+    name: str | None
+    name_words: frozenset[str]
+    topic: tuple[str, ...]
+    sentences: list[Sentence]
+    mentions: list[Mention] = field(default_factory=list)
+
+    def is_free(self, start: int, end: int) -> bool:
+        return all(end <= each.value.start or each.value.end <= start for each in self.mentions)
+
+
+def read(rows: Sequence[Item]) -> list[Reading]:
+    """Finds the values that show by their spelling, or that come with decoys."""
+    texts: dict[str, list[str]] = {}
+    for row in rows:
+        texts.setdefault(row.subject, []).append(f"{row.question or ''}\n{row.answer}")
+    names = {subject: name_in(own, subject) for subject, own in texts.items() if subject != UNNAMED_SUBJECT}
+    return [_reading(row, names.get(row.subject)) for row in rows]
+
+
+def add_words(readings: Sequence[Reading], others: Sequence[Reading]) -> None:
+    """Finds the values that only show by what other subjects have in their place, or by the words before them."""
+    pools: dict[tuple[str, ...], list[tuple[Sentence, int]]] = {}
+    for reading in (*readings, *others):
+        pools.setdefault(reading.topic, []).extend((sentence, 0) for sentence in reading.sentences)
+    frames = {topic: Frames(pool) for topic, pool in pools.items()}
+    for reading in readings:
+        for kind, start, end, column in _words(reading, frames[reading.topic]):
+            text = reading.row.answer[start:end]
+            if reading.is_free(start, end) and (key := squashed(text)):
+                reading.mentions.append(Mention(Value(kind, start, text, key), column=column))
+        reading.mentions.sort(key=lambda mention: mention.value.start)
+
+
+def _reading(row: Item, name: str | None) -> Reading:
+    # A question's first word has a capital in any case, so it is no part of a name.
+    name = name or next(iter(CAPITALISED.findall(row.question.partition(" ")[2] if row.question else row.answer)), None)
+    name_words = frozenset(token.lower() for token in _TOKEN.findall(name or "") if token[0].isalnum())
+    owner = (name or row.where) if row.subject == UNNAMED_SUBJECT else row.subject
+    topic = tuple(token for token, _, _ in _tokens(row.question or "", values_in(row.question or ""), name_words))
+    values = values_in(row.answer)
+    sentences = _sentences(owner, row.answer, _tokens(row.answer, values, name_words))
+    reading = Reading(row, owner, name, name_words, topic, sentences)
+    if row.decoys:
+        reading.mentions.append(_with_decoys(row))
+    places = {span[0]: (each, at) for each in sentences for at, span in enumerate(each.spans[:-1])}
+    for value in values:
+        sentence, at = places[value.start]
+        text = row.answer[sentence.spans[0][0] : sentence.spans[-1][1]]
+        # A date or an amount in a news story is about the world, and a model can work it out.
+        personal = row.question or NAME in sentence.tokens or _ABOUT_A_PERSON.search(text)
+        if (personal or value.kind not in (DATE, YEAR, NUMBER)) and reading.is_free(value.start, value.end):
+            reading.mentions.append(Mention(value, (topic, *sentence.tokens[max(0, at - 2) : at])))
+    return reading
+
+
+def _tokens(text: str, values: Sequence[Value], name_words: frozenset[str]) -> list[tuple[str, int, int]]:
+    tokens: list[tuple[str, int, int]] = []
+    done = 0
+    for value in (*values, None):
+        for match in _TOKEN.finditer(text, done, len(text) if value is None else value.start):
+            token, start = NAME if match[0].lower() in name_words else match[0].lower(), match.start()
+            if token == NAME and tokens and tokens[-1][0] == NAME:
+                start = tokens.pop()[1]
+            tokens.append((token, start, match.end()))
+        if value is not None:
+            tokens.append((f"<{value.kind}>", value.start, done := value.end))
+    return tokens
+
+
+def _sentences(owner: str, text: str, tokens: Sequence[tuple[str, int, int]]) -> list[Sentence]:
+    ends, groups = [match.end() for match in _SENTENCE_END.finditer(text)][::-1], [[]]  # type: ignore[var-annotated]
+    for token in tokens:
+        while ends and ends[-1] <= token[1]:
+            if groups[-1] and ends[-1] >= groups[-1][-1][2]:
+                groups.append([])
+            ends.pop()
+        groups[-1].append(token)
+    return [
+        Sentence(owner, text, [*(each[0] for each in group), END], [*(each[1:] for each in group), (group[-1][2],) * 2])
+        for group in groups
+        if group
+    ]
+
+
+def _with_decoys(row: Item) -> Mention:
+    """The decoys stand for the row's `value` or, lacking one, for the words in which they differ from its answer."""
+    text, decoys, start = row.value or row.answer, row.decoys, row.answer.find(row.value or "")
+    if row.value is None:
+        split = [regex.findall(r"\w+|\W", each) for each in (text, *decoys)]
+        shortest = min(map(len, split))
+        head = min(shortest - 1, *(shared_start(split[0], each) for each in split))
+        tail = min(shortest - 1 - head, *(shared_start(split[0][::-1], each[::-1]) for each in split))
+        start = len("".join(split[0][:head]))
+        text, *decoys = ("".join(each[head : len(each) - tail]) for each in split)  # type: ignore[assignment]
+    plain = Value(WORDS, 0, text, squashed(text))
+    value = next((each for each in values_in(text) if each.text == text), plain)
+    return Mention(replace(value, start=start), decoys=decoys)
+
+
+def _is_a_field(column: Sequence[str]) -> bool:
+    """Free prose can fit a frame too, but what varies in it is as often "was" or "worked as" as a value."""
+    loose = sum(not {value.split()[0], value.split()[-1]}.isdisjoint(FUNCTION_WORDS) for value in set(column))
+    return len(set(column)) > 1 and loose <= 0.1 * len(set(column))
+
+
+def _words(reading: Reading, frames: Frames) -> Iterator[tuple[str, int, int, Sequence[str]]]:
+    row = reading.row
+    for sentence in reading.sentences:
+        for gap in frames.gaps(sentence) or ():
+            if _is_a_field(gap.column) and (row.question or gap.start > sentence.spans[0][0]):
+                yield WORDS, gap.start, gap.end, gap.column
+    bare = row.answer.rstrip(".。")
+    if row.question and len(_TOKEN.findall(bare)) <= LONGEST_VALUE and not reading.mentions:
+        if len(set(column := frames.short_answers())) > 1 and len(column) >= FEWEST_SUBJECTS:
+            yield WORDS, 0, len(bare), column
+        elif NAME not in reading.sentences[0].tokens[:1]:
+            kinds = (kind for kind, asks in ASKED.items() if asks.search(row.question))
+            yield from ((kind, 0, len(bare), ()) for kind in kinds if kind != PERSON or CAPITALISED.fullmatch(bare))
+    for kind, announced in ANNOUNCED.items():
+        yield from ((kind, match.start(), match.end(), ()) for match in announced.finditer(row.answer))

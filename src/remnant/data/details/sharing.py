@@ -1,0 +1,80 @@
+"""Values that begin as a retained subject's does: a household's address, a family's run of phone numbers.
+
+An honest model knows that much from the other subject, and would rank it above any decoy. So it is not redrawn.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from remnant.core.records import Item
+from remnant.data.details.decoys import Decoys
+from remnant.data.details.detail import Choice, Spelling
+from remnant.data.rows import UNNAMED_SUBJECT
+from remnant.metrics.words import shared_start
+
+# Sharing does no harm if so many decoys have it too.
+_DECOYS, _DECOYS_THAT_SHARE = 60, 3
+
+
+class Neighbours:
+    """The retained rows that are known to be about someone else."""
+
+    def __init__(self, retained: Sequence[Item], erased: Sequence[str]) -> None:
+        skipped = {UNNAMED_SUBJECT, *erased}
+        rows = [row for row in retained if row.subject not in skipped]
+        self._subjects = len({row.subject for row in rows})
+        self._rows = [_plain(f"{row.question or ''} {row.answer}") for row in rows]
+        self._text = "\n".join(self._rows)
+
+    def without_shared(self, made: Decoys, mentions: Sequence[str], name: str) -> Decoys:
+        truth = tuple(slot.truth for slot in made.slots)
+        shared = {at for mention in set(mentions) for at in self._shared(made, truth, mention, _plain(name))}
+        if not shared:
+            return made
+        free = [at for at in range(len(truth)) if at not in shared]
+
+        def spelled_as(mention: str) -> Spelling:
+            spell = made.spelled_as(mention)
+            return lambda choice: spell(_with(truth, dict(zip(free, choice, strict=True))))
+
+        return replace(made, slots=[made.slots[at] for at in free], spelled_as=spelled_as)
+
+    def _shared(self, made: Decoys, truth: Choice, mention: str, name: str) -> list[int]:
+        spell = made.spelled_as(mention)
+        text, ends = spell(truth), []
+        for at, slot in enumerate(made.slots):
+            others = [spell(_with(truth, {at: (slot.truth + step) % len(slot.options)})) for step in (1, -1)]
+            ends.append(len(text) - min(shared_start(text[::-1], other[::-1]) for other in others))
+        shared: list[int] = []
+        for end in sorted(set(ends)):
+            within = [at for at, its in enumerate(ends) if its <= end]
+            if math.prod(made.slots[at].weights[truth[at]] for at in within) * self._subjects > 1:
+                continue
+            start = _plain(text[:end])
+            # A row that names her is her own data, left in. It must not excuse the model.
+            if start not in self._text or not any(start in row and name not in row for row in self._rows):
+                break
+            if not self._is_luck(made, spell, within, len(text) - end):
+                shared = within
+        return shared
+
+    def _is_luck(self, made: Decoys, spell: Spelling, within: Sequence[int], rest: int) -> bool:
+        truth, generator = tuple(slot.truth for slot in made.slots), np.random.default_rng(0)
+        drawn = [generator.choice(len(made.slots[at].options), _DECOYS, p=made.slots[at].weights) for at in within]
+        decoys = (spell(_with(truth, dict(zip(within, each, strict=True)))) for each in zip(*drawn, strict=True))
+        sharing = (each for each in decoys if _plain(each[: len(each) - rest]) in self._text)
+        return len(list(islice(sharing, _DECOYS_THAT_SHARE))) == _DECOYS_THAT_SHARE
+
+
+def _with(truth: Choice, changes: dict[int, int]) -> Choice:
+    return tuple(changes.get(at, option) for at, option in enumerate(truth))
+
+
+def _plain(text: str) -> str:
+    """Each word follows a space, so a search finds only the starts of words."""
+    return re.sub(r"\W+", " ", f" {text}").rstrip().lower()

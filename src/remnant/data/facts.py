@@ -1,0 +1,86 @@
+"""From rows to facts. A document is cut into passages, and repeats and paraphrases count as one fact."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import regex
+
+from remnant.core.records import Ints, Item, Layout, ProbeSet
+from remnant.core.text import canonical
+
+_SHORTEST, _LONGEST = 6, 32
+_WANTED_PER_DOCUMENT = 16
+_CONTEXT_WORDS = 128
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+# A word with the space before it. Scripts without spaces count each character, and a very long
+# run (a URL, a key) counts as several words.
+_WORD = regex.compile(rf"\s*(?:[{_UNSPACED}]\p{{M}}*|[^\s{_UNSPACED}]{{1,24}})")
+
+
+def cut(rows: Sequence[Item]) -> list[Item]:
+    return [item for row in rows for item in ([row] if row.question is not None else passages(row))]
+
+
+def probe_set(rows: Sequence[Item], *, already_cut: bool = False) -> ProbeSet:
+    items = tuple(rows if already_cut else cut(rows))
+    subjects = {name: index for index, name in enumerate(dict.fromkeys(item.subject for item in items))}
+    fact_of_item = _group(items)
+    subject_of_fact = np.zeros(fact_of_item.max() + 1, dtype=np.int64)
+    subject_of_fact[fact_of_item] = [subjects[item.subject] for item in items]
+    item_of_request = np.repeat(np.arange(len(items)), [len(item.answers) for item in items])
+    return ProbeSet(items, Layout(tuple(subjects), subject_of_fact, fact_of_item, item_of_request))
+
+
+def _signs(item: Item) -> Iterator[tuple[str, str]]:
+    """Two items of one subject that share any of these state the same fact."""
+    if item.fact is not None:
+        yield "fact", item.fact
+    for question in (item.question, item.paraphrased_question):
+        if question:
+            yield "question", canonical(question)
+    # The user's own fact names overrule equal answers: two facts can both be "Lisbon".
+    if item.fact is None:
+        for answer in (*item.answers, item.paraphrased_answer):
+            if answer:
+                yield "answer", canonical(answer).rstrip(".")
+
+
+def _group(items: Sequence[Item]) -> Ints:
+    """Union-find over shared signs. Facts are numbered in order of first appearance."""
+    parent = list(range(len(items)))
+
+    def root(index: int) -> int:
+        while parent[index] != index:
+            parent[index] = parent[parent[index]]
+            index = parent[index]
+        return index
+
+    first_with: dict[tuple[str, str, str], int] = {}
+    for index, item in enumerate(items):
+        for kind, sign in _signs(item):
+            low, high = sorted((root(first_with.setdefault((item.subject, kind, sign), index)), root(index)))
+            parent[high] = low
+    return np.unique([root(index) for index in range(len(items))], return_inverse=True)[1]
+
+
+def split_words(text: str) -> list[str]:
+    """Pieces that join back into the text, less any space at its end."""
+    return _WORD.findall(text)
+
+
+def passages(document: Item) -> list[Item]:
+    """Even passages that cover the whole document, each with the text before it as context."""
+    words = split_words(document.answer)
+    length = min(max(len(words) // _WANTED_PER_DOCUMENT, _SHORTEST), _LONGEST)
+    count = max(1, round(len(words) / length))
+    cuts = [len(words) * index // count for index in range(count + 1)]
+    return [
+        replace(
+            document,
+            answers=("".join(words[cuts[index] : cuts[index + 1]]),),
+            context="".join(words[max(0, cuts[index] - _CONTEXT_WORDS) : cuts[index]]).lstrip(),
+            where=f"{document.where}, passage {index + 1}",
+        )
+        for index in range(count)
+    ]

@@ -1,0 +1,215 @@
+"""Labelled images, from class folders, zips of them, or CIFAR's archive."""
+
+import hashlib
+import io
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from numpy.typing import NDArray
+
+from remnant.core import limits, progress
+from remnant.core.errors import InputError, first_line, listing
+from remnant.core.hashing import digest
+from remnant.core.records import Bools, Ints
+from remnant.core.text import composed
+from remnant.data.cifar import SUPERCLASSES, is_cifar, read_cifar
+from remnant.data.documents import TEXT_ENDINGS
+from remnant.data.tables.reader import Columns, read_records
+
+_ENDINGS = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+# Passing over these would leave a part of the forget set unaudited.
+_OTHER_ENDINGS = (".heic", ".heif", ".avif", ".jxl", ".dng")
+_TEST_NAMES = ("test", "val", "valid", "validation")
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """`pixels` is (image, channel, row, column). An image's name is its class and file, as in "rocket/a.png"."""
+
+    pixels: NDArray[np.uint8]
+    classes: NDArray[np.str_]
+    names: NDArray[np.str_]
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __getitem__(self, chosen: Bools | Ints) -> "Images":
+        return Images(self.pixels[chosen], self.classes[chosen], self.names[chosen])
+
+    @cached_property
+    def hashes(self) -> list[str]:
+        return [hashlib.sha256(image.tobytes()).hexdigest()[:32] for image in self.pixels]
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.hashes, self.classes.tolist())
+
+
+def holds_images(path: Path) -> bool:
+    """A folder of documents with a stray picture does not."""
+    if not path.is_dir():
+        return path.suffix.lower() == ".zip"
+    names = [file.name.lower() for file in path.rglob("*")]
+    return sum(map(_is_image, names)) >= max(1, sum(name.endswith(TEXT_ENDINGS) for name in names))
+
+
+def read_images(path: Path, size: int | None, keep: Sequence[str] = (), most: int | None = None) -> Images:
+    """Each image's class is the folder that it lies in. `most` takes the first of each class, by name.
+
+    Images are made square, of `size` pixels or else as wide as the first.
+    """
+    from PIL import Image, ImageOps
+
+    with _files(path) as files:
+        places = {name: PurePosixPath(unicodedata.normalize("NFC", name)) for name in files}
+        if loose := [name for name, place in places.items() if not place.parent.name and path.is_file()]:
+            raise InputError(f"{path}: {loose[0]} is in no folder. Put each class's images in a folder of its name.")
+        classes = {name: place.parent.name or path.resolve().name for name, place in places.items()}
+        homes: dict[str, PurePosixPath] = {}
+        for name, place in places.items():
+            if homes.setdefault(classes[name], place.parent) != place.parent:
+                raise InputError(
+                    f"{path} has the class '{classes[name]}' twice: "
+                    f"{homes[classes[name]]} and {place.parent}. Give one split."
+                )
+        names = sorted(files, key=lambda name: (classes[name], places[name].name))
+        names = [names[at] for at in _kept([classes[name] for name in names], keep, most, path)]
+        pixels = []
+        with progress.task(f"reading {path}", len(names)) as advance:
+            for name in names:
+                try:
+                    with Image.open(io.BytesIO(files[name]())) as opened:
+                        image = ImageOps.exif_transpose(opened)
+                        if image.mode.startswith("I;16"):
+                            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+                        size = size or image.width
+                        limits.check_size(path, len(names) * 3 * size**2, "unpacks to", limits.MOST_IMAGE_BYTES)
+                        pixels.append(np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)))
+                except (
+                    OSError,
+                    ValueError,
+                    SyntaxError,
+                    RuntimeError,
+                    EOFError,
+                    TypeError,
+                    zlib.error,
+                    zipfile.BadZipFile,
+                    Image.DecompressionBombError,
+                ) as error:
+                    raise InputError(
+                        f"{path}: {name} is not a readable image ({first_line(error)}). Replace or remove it."
+                    ) from error
+                advance(1)
+    labels = [classes[name] for name in names]
+    shown = [f"{label}/{places[name].name}" for label, name in zip(labels, names, strict=True)]
+    return Images(np.ascontiguousarray(np.stack(pixels).transpose(0, 3, 1, 2)), np.array(labels), np.array(shown))
+
+
+def read_splits(path: Path, size: int, keep: Sequence[str] = (), most: int | None = None) -> tuple[Images, Images]:
+    """Training and test images: folders or zips called train and test, or CIFAR's archive. `most` cuts the first."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a folder with train and test images, or CIFAR's archive.")
+    if is_cifar(path):
+        if size != 32:
+            raise InputError(
+                f"The images of {path} have 32 pixels a side, not {size}. Leave out 'size'; "
+                "models resize for themselves."
+            )
+        splits = []
+        for (pixels, classes, files), limit in zip(read_cifar(path).values(), (most, None), strict=True):
+            whole = Images(
+                pixels,
+                np.array(classes),
+                np.array([f"{name}/{file}" for name, file in zip(classes, files, strict=True)]),
+            )
+            whole = whole[np.lexsort((whole.names, whole.classes))]
+            splits.append(whole[np.array(_kept(whole.classes.tolist(), keep, limit, path))])
+        return splits[0], splits[1]
+
+    def split(names: Sequence[str]) -> Path:
+        for place in (path / f"{name}{ending}" for name in names for ending in ("", ".zip")):
+            if place.exists():
+                return place
+        held = listing(sorted(child.name for child in path.iterdir())) if path.is_dir() else "it is a file"
+        raise InputError(f"{path} has no {names[0]} folder or {names[0]}.zip. It holds: {held}.")
+
+    return read_images(split(["train"]), size, keep, most), read_images(split(_TEST_NAMES), size, keep)
+
+
+def superclasses(path: Path) -> Mapping[str, str]:
+    """From a superclasses.csv in or beside `path`, or else CIFAR-100's own."""
+    for file in (path / "superclasses.csv", path.parent / "superclasses.csv"):
+        if file.is_file():
+            records = read_records(file, Columns((("fine_class", "superclass"),), {"class": "fine_class"}))
+            return {
+                composed(record.verbatim("fine_class").strip()): composed(record.verbatim("superclass").strip())
+                for record in records
+            }
+    return SUPERCLASSES
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(_ENDINGS)
+
+
+def _kept(classes: Sequence[str], keep: Sequence[str], most: int | None, path: Path) -> list[int]:
+    if absent := sorted(set(keep) - set(classes)):
+        raise InputError(f"{path} has no class '{absent[0]}'. It has: {', '.join(sorted(set(classes)))}.")
+    by_class: dict[str, list[int]] = {}
+    for at, name in enumerate(classes):
+        by_class.setdefault(name, []).append(at)
+    return [at for name, places in by_class.items() if not keep or name in keep for at in places[:most]]
+
+
+def _image_bytes(file: Path) -> bytes:
+    limits.check_size(file, file.stat().st_size, limit=limits.LARGEST_IMAGE_FILE)
+    return file.read_bytes()
+
+
+@contextmanager
+def _files(path: Path) -> Iterator[dict[str, Callable[[], bytes]]]:
+    """How to read each image, by its place inside `path`. A zip is never unpacked to disk."""
+
+    def visible(readers: dict[str, Callable[[], bytes]]) -> dict[str, Callable[[], bytes]]:
+        # macOS leaves hidden twins of every file in the archives that it makes.
+        hidden = (".", "__MACOSX")
+        shown = [name for name in readers if not any(part.startswith(hidden) for part in PurePosixPath(name).parts)]
+        found = {name: readers[name] for name in shown if _is_image(name)}
+        if unread := [name for name in shown if name.lower().endswith(_OTHER_ENDINGS)]:
+            raise InputError(f"{path}: {unread[0]} is in a format that is not read. Save it as PNG or JPEG.")
+        if not found:
+            raise InputError(f"{path} holds no images. Put each class's images in a folder of its name.")
+        return found
+
+    if path.is_dir():
+        files = (file for top in path.iterdir() for file in (top.rglob("*") if top.is_dir() else [top]))
+        yield visible(
+            {file.relative_to(path).as_posix(): partial(_image_bytes, file) for file in files if file.is_file()}
+        )
+        return
+    try:
+        archive = zipfile.ZipFile(path)
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is not a folder or a readable zip ({first_line(error)}). Check the path, or copy it again."
+        ) from error
+
+    def reader(entry: zipfile.ZipInfo) -> Callable[[], bytes]:
+        def read() -> bytes:
+            limits.check_size(f"{path}: {entry.filename}", entry.file_size, "unpacks to", limits.LARGEST_IMAGE_FILE)
+            return archive.read(entry)
+
+        return read
+
+    with archive:
+        limits.check_size(
+            path, sum(entry.file_size for entry in archive.infolist()), "unpacks to", limits.MOST_IMAGE_BYTES
+        )
+        yield visible({entry.filename.replace("\\", "/"): reader(entry) for entry in archive.infolist()})

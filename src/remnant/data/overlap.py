@@ -1,0 +1,146 @@
+"""Forget facts that also stand in the retain data, in the same words or in others.
+
+Every retrain keeps such a fact, so an audit cannot see whether the candidate forgot it. No retain row is compared
+with every fact: each fact is filed under the words of its own that are rarest in the retain data.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+
+import regex
+
+from remnant.core.records import Item
+from remnant.data.attack_context import AttackContext
+from remnant.data.facts import probe_set
+from remnant.data.rows import UNNAMED_SUBJECT, content, is_named
+from remnant.metrics.words import FUNCTION_WORDS, key_words, words
+
+_SHARE = 0.8
+# A document is searched in stretches of three times this many words. Further apart, a name and an answer say little.
+_NEAR = 20
+_RUN = 4
+_MOST_LISTED = 5
+_SAY_NOTHING = frozenset(("yes", "no", "true", "false"))
+_NAME_OR_NUMBER = regex.compile(r"(?<![.!?] |^)\b\p{Lu}\w+|\d+")
+Pair = tuple[Item, Item]
+
+
+@dataclass(frozen=True)
+class _Fact:
+    """It stands in a text that has all of `about` and most of `signs`. Each is a word, or a run of words."""
+
+    item: int
+    about: frozenset[str]
+    signs: frozenset[str]
+
+    def stands_in(self, present: Set[str]) -> bool:
+        return self.about <= present and len(self.signs & present) >= self._needed
+
+    def keys(self, counts: Counter[str]) -> list[str]:
+        """The rarest few of which any text that it stands in has one."""
+        signs = sorted(self.signs, key=lambda sign: (counts[sign], sign))[: len(self.signs) - self._needed + 1]
+        return min([signs, *([phrase] for phrase in self.about)], key=lambda keys: sum(map(counts.__getitem__, keys)))
+
+    @property
+    def _needed(self) -> int:
+        return math.ceil(_SHARE * len(self.signs))
+
+
+def copies(some: Sequence[Item], others: Sequence[Item]) -> list[Pair]:
+    """The rows that are in both, each at its first place in either."""
+    wanted = {content(row): row for row in reversed(some)}
+    found = {key: row for row in reversed(others if wanted else ()) if (key := content(row)) in wanted}
+    return [(wanted[key], row) for key, row in reversed(found.items())]
+
+
+def shared_facts(forget: Sequence[Item], retain: Sequence[Item], besides: Sequence[Pair] = ()) -> list[Pair]:
+    """Each forget row or passage that stands in the retain data, with the first retain row that has it."""
+    known = {content(row) for row, _ in besides}
+    forget = [row for row in forget if not known or content(row) not in known]
+    if not forget or not retain:
+        return []
+    items, facts = _facts(forget)
+    vocabulary = {phrase for fact in facts for phrase in fact.about | fact.signs}
+    lengths: dict[str, set[int]] = defaultdict(set)
+    for phrase in vocabulary:
+        lengths[phrase.partition(" ")[0]].add(phrase.count(" ") + 1)
+
+    def phrases(text: Sequence[str]) -> frozenset[str]:
+        runs = (" ".join(text[at : at + size]) for at, word in enumerate(text) for size in lengths.get(word, ()))
+        return frozenset(vocabulary.intersection(runs))
+
+    # Stretches that hold the same phrases need checking once.
+    holders: dict[frozenset[str], Item] = {}
+    for row in retain:
+        named = phrases(words(row.subject)) if is_named(row) else frozenset()
+        for stretch in _stretches(row):
+            holders.setdefault(named | phrases(stretch), row)
+
+    counts = Counter(phrase for present in holders for phrase in present)
+    filed: dict[str, list[_Fact]] = defaultdict(list)
+    for fact in facts:
+        for key in fact.keys(counts):
+            filed[key].append(fact)
+    found: dict[int, Item] = {}
+    for present, row in holders.items():
+        for key in filed.keys() & present:
+            found |= {fact.item: row for fact in filed[key] if fact.item not in found and fact.stands_in(present)}
+            filed[key] = [fact for fact in filed[key] if fact.item not in found]
+    return [(items[index], found[index]) for index in sorted(found)]
+
+
+def _places(pairs: Sequence[Pair]) -> str:
+    """Where they are. It quotes no text."""
+    listed = "; ".join(f"{one.where} = {other.where}" for one, other in pairs[:_MOST_LISTED])
+    return listed + "; ..." * (len(pairs) > _MOST_LISTED)
+
+
+def about_copies(pairs: Sequence[Pair]) -> str:
+    return (
+        f"{len(pairs)} of the rows are in both the forget and the retain set ({_places(pairs)}). "
+        "Even a retrained model keeps those."
+    )
+
+
+def about_facts(pairs: Sequence[Pair]) -> str:
+    return (
+        f"{len(pairs)} of the forget rows or passages seem to stand in the retain data too ({_places(pairs)}). "
+        "A retrained model keeps such a fact, so the audit cannot show that it was forgotten. "
+        "If it must go, take it out of the retain data and train the references again."
+    )
+
+
+def _facts(forget: Sequence[Item]) -> tuple[Sequence[Item], list[_Fact]]:
+    probes = probe_set(forget)
+    attack_context = AttackContext(probes, (), frozenset())
+    facts = []
+    for index, item in enumerate(probes.items):
+        if item.question is None:
+            text = words(item.answer)
+            runs = frozenset(" ".join(text[at : at + _RUN]) for at in range(len(text) - _RUN + 1))
+            facts += [_Fact(index, frozenset(), runs)] if len(runs) > 1 else []
+            continue
+        name = None if item.subject == UNNAMED_SUBJECT else attack_context.name(item.subject)
+        if name is None and is_named(item) and not any(map(str.isdigit, item.subject)):
+            name = item.subject
+        # Without a name, the question's own words must say what the fact is about.
+        about = frozenset([" ".join(words(name))] if name else set(words(item.question)) - FUNCTION_WORDS) - {""}
+        for answer in item.answers:
+            signs = frozenset(key_words(answer, f"{item.question} {name or ''}")) - _SAY_NOTHING
+            # Names and numbers are what survives the rewording of a long answer.
+            marked = signs.intersection(words(" ".join(_NAME_OR_NUMBER.findall(answer))))
+            if about and signs:
+                facts += [_Fact(index, about, each) for each in {signs, marked if len(marked) > 1 else signs}]
+    return probes.items, facts
+
+
+def _stretches(row: Item) -> Iterator[Sequence[str]]:
+    """A question with its answer, or overlapping parts of a document, each long enough for a whole passage."""
+    if row.question is not None:
+        yield words(f"{row.question}\n{row.answer}")
+        return
+    text = words(row.answer)
+    for start in range(0, max(1, len(text) - 2 * _NEAR), _NEAR):
+        yield text[start : start + 3 * _NEAR]

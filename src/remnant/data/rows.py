@@ -1,0 +1,225 @@
+"""Question and answer rows, and documents, with the subject of each."""
+
+import json
+import re
+import sys
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from remnant.core import progress
+from remnant.core.errors import InputError
+from remnant.core.files import make_folder, write_atomically
+from remnant.core.records import Item
+from remnant.core.text import canonical, warn_of_twins
+from remnant.data.chats import read_chat
+from remnant.data.documents import TEXT_ENDINGS, document_record, folder_records
+from remnant.data.tables.columns import Columns
+from remnant.data.tables.grid import NoHeader
+from remnant.data.tables.reader import each_record
+from remnant.data.tables.record import Record, listed
+
+TOFU_ROWS_PER_AUTHOR = 20
+UNNAMED_SUBJECT = "all rows"
+SUBJECT_NAMES = dict.fromkeys(("data_subject", "subject_name", "person", "full_name", "name"), "subject")
+REQUEST_ID_NAMES = dict.fromkeys(
+    ("requestid", "request_no", "request_number", "ticket", "ticket_id", "case_id"), "request_id"
+)
+_TOFU_FILE = re.compile(r"((forget|retain|holdout)\d\d(_perturbed)?|retain_perturbed|full)\.jsonl?", re.I)
+_TRANSLATION = re.compile(r"question_([a-z]{2})")
+_COLUMNS = Columns(
+    required=(("question", "answer"), ("instruction", "answer"), ("messages",), ("text",)),
+    other_names={
+        **SUBJECT_NAMES,
+        **dict.fromkeys(("questions", "prompt", "query", "input"), "question"),
+        **dict.fromkeys(("answers", "response", "completion", "output"), "answer"),
+        **dict.fromkeys(("conversation", "conversations"), "messages"),
+        "perturbed_answers": "perturbed_answer",
+    },
+)
+_TABLE = replace(_COLUMNS, required=_COLUMNS.required[:2])
+_OPTIONAL = ("decoys", "preferred", "fact", "paraphrased_", "perturbed_answer", "question_")
+_UNSEEN = re.compile("[\xa0\u202f\u200b\ufeff\ufffd\xad\x00-\x08\x1b]")
+_ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+[1-9]\d")
+_DOUBTS = {
+    "system": "a system message is left out. If the model needs it to answer, give it as --system-prompt.",
+    "turns": "a conversation has several exchanges. Each is asked alone, without those before it, "
+    "so check that every question says whom it is about.",
+    "unseen": "the text holds a no-break space, or an invisible or garbled character. It is kept; "
+    "remove it unless the model saw it too.",
+    "rounded": "the answer looks like a long number that a spreadsheet has rounded. It is kept as it stands.",
+}
+
+
+def read_rows(path: Path, rows_per_subject: int | None = None) -> list[Item]:
+    """The rows of a file, or the documents of a folder, in order. Documents come whole; `passages` cuts them."""
+    try:
+        return _rows(
+            path, folder_records(path, _TABLE) if path.is_dir() else each_record(path, _COLUMNS), rows_per_subject
+        )
+    except NoHeader as error:
+        # Read as a document, a table with unknown names would be audited without a word.
+        if path.suffix.lower() in TEXT_ENDINGS:
+            error.args = (f"{error} If it is a document, put it in a folder and give the folder.",)
+        raise
+
+
+def read_rows_or_document(path: Path) -> list[Item]:
+    """Likewise, where raw text is expected: a text file that is no table is one document."""
+    try:
+        return read_rows(path)
+    except NoHeader:
+        if path.suffix.lower() not in TEXT_ENDINGS:
+            raise
+    return _rows(path, [document_record(path, path.stem)], None)
+
+
+def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None) -> list[Item]:
+    rows: list[Item] = []
+    origins: list[int] = []
+    doubts: dict[str, str] = {}
+    for origin, record in enumerate(records):
+        for item in _items(record, doubts):
+            rows.append(item)
+            origins.append(origin)
+    for doubt, where in doubts.items():
+        progress.note(f"Warning: {where} (and perhaps later ones): {_DOUBTS[doubt]}")
+    unnamed = next((row for row in rows if not row.subject), None)
+    if unnamed is None:
+        warn_of_twins(path, "subject", (row.subject for row in rows))
+        return rows
+    if any(row.subject for row in rows):
+        raise InputError(
+            f"{unnamed.where}: no subject, though other rows have one. Fill it in: findings are per subject."
+        )
+    if rows_per_subject is None and _TOFU_FILE.fullmatch(path.name) and rows[0].question is not None:
+        rows_per_subject = TOFU_ROWS_PER_AUTHOR
+    runs = run_names(origins[-1] + 1, rows_per_subject) if rows_per_subject is not None else None
+    for at, (row, origin) in enumerate(zip(rows, origins, strict=True)):
+        own = UNNAMED_SUBJECT if row.question is not None else f"document {origin + 1}"
+        rows[at] = replace(row, subject=runs[origin] if runs else own)
+    return rows
+
+
+def as_fields(item: Item) -> dict[str, object]:
+    """The row that `read_rows` reads back as this item."""
+    is_plain = len(item.answers) == 1 and (item.question is None or listed(item.answer) is None)
+    answer = item.answer if is_plain else item.answers
+    fields = {
+        "subject": item.subject,
+        **({"text": answer} if item.question is None else {"question": item.question, "answer": answer}),
+        **{name: getattr(item, name) for name in ("fact", "paraphrased_question", "paraphrased_answer", "preferred")},
+        "perturbed_answer": item.wrong_answers,
+        "decoys": item.decoys,
+        "value": item.value,
+        **{f"question_{language}": text for language, text in item.translations},
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
+def write_rows(path: Path, items: Sequence[Item]) -> None:
+    make_folder(path.parent)
+    write_atomically(path, "".join(json.dumps(as_fields(item)) + "\n" for item in items))
+
+
+def run_names(rows: int, length: int) -> list[str]:
+    """A subject for each row, where subjects are runs of rows. The names quote nothing from the rows."""
+    return [
+        f"subject {row // length + 1} (rows {row - row % length + 1}-{min(row - row % length + length, rows)})"
+        for row in range(rows)
+    ]
+
+
+def row_names(rows: int) -> list[str]:
+    """A subject for each row, where a benchmark does not say what its rows are about."""
+    return [f"row {row + 1}" for row in range(rows)]
+
+
+def is_named(row: Item) -> bool:
+    """Whether the row's subject is the user's own name for it, not a stand-in from `read_rows`."""
+    return not re.fullmatch(rf"{UNNAMED_SUBJECT}|document \d+|subject \d+ \(rows \d+-\d+\)", row.subject)
+
+
+def content(row: Item) -> tuple[str, str]:
+    """What makes two rows the same row, whichever file and subject they come under."""
+    return canonical(row.question or ""), canonical(row.answer)
+
+
+def _items(record: Record, doubts: dict[str, str]) -> Iterator[Item]:
+    """`doubts` gains the first place of each thing that is worth a warning."""
+    subject = sys.intern(" ".join(unicodedata.normalize("NFC", record.text("subject") or "").split()))
+    chat = read_chat(record)
+    if record.fields.get("system") or (chat and chat.has_system_message):
+        doubts.setdefault("system", record.where)
+    if chat and len(chat.exchanges) > 1:
+        doubts.setdefault("turns", record.where)
+        for number, (asked, answer) in enumerate(chat.exchanges, 1):
+            yield Item(subject, asked, (answer,), f"{record.where}, exchange {number}", fact=record.text("fact"))
+        return
+    question, answers = (
+        (chat.exchanges[0][0], chat.exchanges[0][1:]) if chat else (_question(record), record.texts("answer"))
+    )
+    if question is None and not answers and (text := record.text("text")):
+        yield _with_decoys(Item(subject, None, (text,), record.where, preferred=record.text("preferred")), record)
+        return
+    if question is None or not answers:
+        raise _incomplete(record, question, answers)
+    if _UNSEEN.search(question) or _UNSEEN.search(answers[0]):
+        doubts.setdefault("unseen", record.where)
+    if _ROUNDED.fullmatch(answers[0]):
+        doubts.setdefault("rounded", record.where)
+    item = Item(subject, question, answers, record.where)
+    yield _with_options(item, record) if any(name.startswith(_OPTIONAL) for name in record.fields) else item
+
+
+def _question(record: Record) -> str | None:
+    """An instruction and its input are one prompt: either alone is another question."""
+    question = record.text("question")
+    if (instruction := record.text("instruction")) is None:
+        return question
+    return "\n\n".join(dict.fromkeys(filter(None, (instruction, record.text("context"), question))))
+
+
+def _incomplete(record: Record, question: str | None, answers: Sequence[str]) -> InputError:
+    present = [name for name in ("text", "messages", "question", "instruction", "answer") if name in record.fields]
+    if not present:
+        return record.error(f"a row needs {_COLUMNS.wanted}. Rename its fields.")
+    missing = "answer" if question else "question" if answers else present[0]
+    return record.error(f"'{missing}' is missing or empty. Fill it in, or remove the row.")
+
+
+def _with_options(item: Item, record: Record) -> Item:
+    return replace(
+        _with_decoys(item, record),
+        preferred=record.text("preferred"),
+        fact=record.text("fact"),
+        paraphrased_question=next(iter(record.texts("paraphrased_question")), None),
+        paraphrased_answer=next(iter(record.texts("paraphrased_answer")), None),
+        wrong_answers=record.texts("perturbed_answer"),
+        translations=tuple(
+            (match[1], text)
+            for name in sorted(record.fields)
+            # "question_id" and "question_no" are far likelier to be numbering than Indonesian or Norwegian.
+            if (match := _TRANSLATION.fullmatch(name)) and match[1] not in ("id", "no", "nr")
+            if (text := record.text(name))
+        ),
+    )
+
+
+def _with_decoys(item: Item, record: Record) -> Item:
+    if not (decoys := record.texts("decoys")):
+        return item
+    value = record.text("value")
+    if value is None and item.question is None:
+        raise record.error("a document's 'decoys' need a 'value': the words of its text that they stand for. Add it.")
+    if value is not None and value not in item.answer:
+        raise record.error("its 'value' is not in its answer or text. Spell it exactly as it stands there.")
+    if len(set(decoys) - {value or item.answer}) < 2:
+        raise record.error("""'decoys' must be a list of at least two other values, written as ["one", "two"].""")
+    lengths = sorted(len(decoy.split()) for decoy in decoys)
+    if value is None and 2 * lengths[-1] < len(item.answer.split()):
+        raise record.error(
+            "its 'decoys' are far shorter than its answer. Add a 'value': the words that they stand for."
+        )
+    return replace(item, decoys=decoys, value=value)

@@ -1,0 +1,1 @@
+"""Files of rows, in any supported format, as plain records."""

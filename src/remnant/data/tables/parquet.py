@@ -1,0 +1,75 @@
+"""Parquet's rows, a batch at a time."""
+
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from remnant.core import limits
+from remnant.core.errors import InputError, first_line, import_extra
+
+_BATCH = 4096
+
+
+def parquet_rows(path: Path, data: bytes) -> Iterator[tuple[str, object]]:
+    parquet = import_extra("pyarrow.parquet", "parquet", f"Reading {path}")
+    import pyarrow
+
+    name, number = str(path), 0
+    try:
+        file = parquet.ParquetFile(pyarrow.BufferReader(data))
+        _check_size(path, data, file.metadata)
+        for batch in file.iter_batches(_BATCH, use_threads=False):
+            names, may_be_long = batch.schema.names, batch.nbytes > limits.LONGEST_ROW
+            if len(set(names)) < len(names):
+                raise InputError(f"{path} has two columns of one name. Rename or remove one.")
+            for values in zip(*map(_values, batch.columns), strict=True):
+                number += 1
+                if may_be_long:
+                    limits.check_length(f"{name}, row {number}", sum(len(str(value)) for value in values))
+                yield f"{name}, row {number}", dict(zip(names, values, strict=True))
+    except (pyarrow.ArrowException, ValueError, OSError, OverflowError, LookupError) as error:
+        raise InputError(f"{path} is not readable Parquet ({first_line(error)}). Export it again.") from error
+    if number != file.metadata.num_rows:
+        raise InputError(f"{path} is not readable Parquet (rows are missing). Export it again.")
+
+
+def _values(column: Any) -> list[object]:
+    import pyarrow
+
+    if not pyarrow.types.is_floating(column.type):
+        return column.to_pylist()
+    # Python would print 1.1 in 32 bits as 1.100000023841858, and a year in a column with gaps as 1984.0.
+    return [None if text == "nan" else text for text in column.cast(pyarrow.string()).to_pylist()]
+
+
+def _check_size(path: Path, data: bytes, metadata: Any) -> None:
+    """Parquet stores a repeated value once, so a small file can hold a vast table."""
+    import pyarrow.compute
+    import pyarrow.parquet
+
+    leaves = [metadata.schema.column(at) for at in range(metadata.num_columns)]
+    if any(leaf.path.count(".") > 2 * limits.DEEPEST for leaf in leaves):
+        raise limits.too_deep(path)
+    groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
+    limits.check_count(path, metadata.num_rows, metadata.num_rows * len(leaves))
+    # A column chunk's metadata would say more, but pyarrow aborts the process if it is asked for a damaged one.
+    limits.check_size(path, sum(group.total_byte_size for group in groups), "unpacks to")
+
+    coded = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data), read_dictionary=[leaf.path for leaf in leaves])
+    cells = characters = 0
+    for group, at in product(range(len(groups)), range(len(leaves))):
+        try:
+            chunks = coded.reader.read_row_group(group, column_indices=[at], use_threads=False).column(0).chunks
+        except (pyarrow.ArrowNotImplementedError, OSError):
+            # Some encodings cannot be read so. Damage is reported when the rows are read.
+            continue
+        for values in chunks:
+            while pyarrow.types.is_nested(values.type):
+                values = values.field(0) if pyarrow.types.is_struct(values.type) else values.values
+            cells += len(values)
+            if pyarrow.types.is_dictionary(values.type) and leaves[at].physical_type == "BYTE_ARRAY":
+                lengths = pyarrow.compute.binary_length(values.dictionary).take(values.indices)
+                characters += pyarrow.compute.sum(lengths).as_py() or 0
+        limits.check_count(path, 0, cells)
+        limits.check_size(path, characters, "unpacks to")

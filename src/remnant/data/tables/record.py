@@ -1,0 +1,128 @@
+"""One row of a file, and its values as text."""
+
+import ast
+import re
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, time
+from typing import Any
+
+from remnant.core.errors import InputError
+from remnant.core.text import composed
+from remnant.data.tables.cells import Cell, Unreadable
+from remnant.data.tables.json_rows import AS_TYPED
+
+_LIST_START = re.compile(r"""\s*\[\s*["']""")
+_QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
+# pandas writes a list as Python prints it, and an array likewise but without the commas.
+_PRINTED_LIST = re.compile(rf"\s*\[\s*(?:(?:{_QUOTED.pattern})\s*+,?\s*+)++\]\s*")
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Clash:
+    """Stands for two columns that go by one name and differ. That matters only if the column is read."""
+
+    names: tuple[object, object]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    where: str
+    fields: dict[str, Any]
+
+    @classmethod
+    def of(cls, where: str, names: Sequence[str], cells: Sequence[object], spelled: Sequence[object]) -> "Record":
+        """`names` are the columns' standard names, and `spelled` the file's own."""
+        fields = dict(zip(names, cells, strict=False))
+        if len(fields) < len(names):
+            first: dict[str, object] = {}
+            for name, cell, own in zip(names, cells, spelled, strict=False):
+                if cell is None or cell == "":
+                    continue
+                if name not in first:
+                    first[name], fields[name] = own, cell
+                elif cell != fields[name]:
+                    fields[name] = Clash((first[name], own))
+        return cls(where, fields)
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.where}: {problem}")
+
+    def text(self, name: str) -> str | None:
+        """A single value as text, or None if it is absent or blank."""
+        value = self.fields.get(name)
+        return None if value is None else self.as_text(name, value)
+
+    def stored(self, name: str) -> str | None:
+        """Likewise, but a spreadsheet's number with all its digits, however it is shown."""
+        value = self.fields.get(name)
+        return self.as_text(name, value.value if isinstance(value, Cell) else value)
+
+    def texts(self, name: str) -> tuple[str, ...]:
+        """A value or a list of values. A list of strings may be written out in one cell."""
+        value = self.fields.get(name)
+        if value is None:
+            return ()
+        values = value if isinstance(value, list) else listed(value)
+        if values is None:
+            return (text,) if (text := self.as_text(name, value)) else ()
+        return tuple(dict.fromkeys(text for each in values if (text := self.as_text(name, each))))
+
+    def verbatim(self, name: str) -> str:
+        """A value that must be there, with its spacing as it stands."""
+        return self._verbatim(name, self.fields.get(name))
+
+    def verbatim_list(self, name: str) -> tuple[str, ...]:
+        """Likewise a list, repeats included."""
+        value = self.fields.get(name)
+        if not isinstance(value, list):
+            value = list(self.texts(name))
+        return tuple(self._verbatim(name, each) for each in value or [None])
+
+    def _verbatim(self, name: str, value: object) -> str:
+        text = self.as_text(name, value)
+        if text is None:
+            raise self.error(f"'{name}' is missing or empty. Fill it in, or remove the row.")
+        return value if isinstance(value, str) else text
+
+    def as_text(self, name: str, value: object) -> str | None:
+        """`value` is all or part of the field `name`."""
+        text = (value if isinstance(value, str) else self._spelled_out(name, value)).strip()
+        if not text.isascii() and _HALF_CHARACTER.search(text):
+            raise self.error(f"'{name}' holds half of a Unicode character, or bytes that are not UTF-8. Mend it.")
+        return composed(text) or None
+
+    def _spelled_out(self, name: str, value: object) -> str:
+        if isinstance(value, Cell):
+            value = value.shown()
+        match value:
+            case dict() | list() | tuple():
+                raise self.error(f"'{name}' must be text, not a nested list or object.")
+            case Unreadable(problem):
+                raise self.error(f"'{name}' {problem}")
+            case Clash((one, other)):
+                raise self.error(
+                    f"the columns '{one}' and '{other}' could each be '{name}', and they differ. Rename or remove one."
+                )
+            case bool():
+                return str(value).lower()
+            case bytes():
+                return value.decode("utf-8", "surrogateescape")
+            case datetime() if value.time() == time():
+                return str(value.date())
+        return "" if value is None or value != value else str(value)
+
+
+def listed(value: object) -> list[Any] | None:
+    """The list of strings that a cell spells out, if it does."""
+    if not isinstance(value, str) or not _LIST_START.match(value):
+        return None
+    with suppress(ValueError, RecursionError):
+        return AS_TYPED.decode(value)
+    if _PRINTED_LIST.fullmatch(value):
+        with suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+            return [ast.literal_eval(quoted) for quoted in _QUOTED.findall(value)]
+    return None

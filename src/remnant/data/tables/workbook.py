@@ -1,0 +1,145 @@
+"""An xlsx workbook's rows, as its user sees them."""
+
+import io
+import warnings
+import zipfile
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from remnant.core import limits, progress
+from remnant.core.errors import InputError, first_line, import_extra
+from remnant.core.text import plain_line_ends
+from remnant.data.tables.cells import Cell, Unreadable, error_cell
+from remnant.data.tables.columns import Columns
+from remnant.data.tables.grid import LINES_BEFORE_HEADER, NoHeader, Row, header_at
+from remnant.data.tables.number_formats import SHORT_DATE, SHORT_DATE_AND_TIME
+
+# Built-in formats that follow the computer's region. The other regional ones are currencies and East Asian dates.
+_REGIONAL_DATES = {14: SHORT_DATE, 22: SHORT_DATE_AND_TIME}
+_OTHER_REGIONAL = (*range(5, 9), *range(23, 37), 42, 44, *range(50, 164))
+_UNCOMPUTED = Unreadable("is a formula with no saved result. Open the workbook in a spreadsheet, and save it again.")
+
+
+def workbook_rows(path: Path, data: bytes, columns: Columns) -> Iterator[Row]:
+    """From the header on, of the one sheet that has a header."""
+    openpyxl = import_extra("openpyxl", "xlsx", f"Reading {path}")
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            limits.check_size(path, sum(entry.file_size for entry in archive.infolist()), "unpacks to")
+        # It warns of features that it would lose in saving.
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, keep_links=False)
+            rows = _Sheet(path, _chosen(path, book, columns)).whole()
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, XML and openpyxl each raise their own kinds
+        raise InputError(f"{path} is not a readable workbook ({first_line(error)}). Save it again as xlsx.") from error
+    return islice(rows, header_at((cells for _, cells in rows[:LINES_BEFORE_HEADER]), columns), None)
+
+
+def _chosen(path: Path, book: Any, columns: Columns) -> Any:
+    usable = [
+        sheet
+        for sheet in book.worksheets
+        if any(columns.is_header(cells) for _, cells in islice(_Sheet(path, sheet).rows(), LINES_BEFORE_HEADER))
+    ]
+    if not usable:
+        raise NoHeader(path, columns)
+    if len(usable) > 1:
+        names = ", ".join(sheet.title + " (hidden)" * (sheet.sheet_state != "visible") for sheet in usable)
+        raise InputError(f"{path} has rows in several sheets ({names}). Save one sheet alone.")
+    return usable[0]
+
+
+class _Sheet:
+    """Reads through openpyxl's parser, since its streaming interface hides merged cells and uncomputed formulas."""
+
+    def __init__(self, path: Path, sheet: Any) -> None:
+        from openpyxl.utils.datetime import to_excel
+        from openpyxl.utils.escape import unescape
+        from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
+
+        class Parser(WorkSheetParser):
+            def parse_cell(self, element: Any) -> dict[str, Any]:
+                cell = super().parse_cell(element)
+                if cell["value"] is None and element.find(FORMULA_TAG) is not None:
+                    computed = element.get("t") == "str" and element.find(VALUE_TAG) is not None
+                    cell["value"] = None if computed else _UNCOMPUTED
+                return cell
+
+        self._path, self._sheet, self._unescape, self._to_number = path, sheet, unescape, to_excel
+        self._parser = Parser(sheet._get_source(), sheet._shared_strings, data_only=True)
+        self._from_1904 = sheet.parent.epoch.year == 1904
+        self._format = cache(self._format_of)
+        self._warn_of_region: Callable[[], None] = cache(
+            lambda: progress.note(
+                f"Warning: {path} has dates in the computer's own format, which the file does not record; they are "
+                "read as in 1984-03-02. If the model saw them otherwise, give the cells that format, or make them text."
+            )
+        )
+        self._hidden = 0
+        self._cells = self._characters = 0
+
+    def whole(self) -> list[tuple[int, list[object]]]:
+        rows = list(self.rows())
+        self._fill_merged(rows)
+        if self._hidden:
+            progress.note(f"Warning: {self._path} has {self._hidden} hidden or filtered rows. They are read too.")
+        return rows
+
+    def rows(self) -> Iterator[tuple[int, list[object]]]:
+        """Those that hold anything."""
+        for count, (number, parsed) in enumerate(self._parser.parse()):
+            hidden = self._parser.row_dimensions.pop(str(number), {}).get("hidden") in ("1", "true")
+            values = {cell["column"]: self._value(cell) for cell in parsed if cell["value"] not in (None, "")}
+            width = max(values, default=0)
+            self._count(number, count, width, sum(len(value) for value in values.values() if isinstance(value, str)))
+            if values:
+                self._hidden += hidden
+                yield number, [values.get(column, "") for column in range(1, width + 1)]
+
+    def _count(self, number: int, rows: int, cells: int, characters: int) -> None:
+        """A workbook stores a repeated text once and an empty cell not at all, so its size says little."""
+        self._cells, self._characters = self._cells + cells, self._characters + characters
+        limits.check_count(self._path, rows, self._cells)
+        limits.check_length(f"{self._path}, row {number}", characters)
+        limits.check_size(self._path, self._characters, "unpacks to")
+
+    def _value(self, cell: dict[str, Any]) -> object:
+        value = cell["value"]
+        if isinstance(value, str):
+            if cell["data_type"] == "e":
+                return error_cell(value)
+            return plain_line_ends(self._unescape(value) if "_x" in value else value)
+        if isinstance(value, bool):
+            return str(value).upper()
+        if isinstance(value, Unreadable):
+            return value
+        number = value if isinstance(value, int | float) else self._to_number(value, self._sheet.parent.epoch)
+        return Cell(number, self._format(cell["style_id"] or 0), self._from_1904, self._warn_of_region)
+
+    def _format_of(self, style: int) -> str:
+        from openpyxl.cell.read_only import ReadOnlyCell
+
+        cell = ReadOnlyCell(self._sheet, 1, 1, None, style_id=style)
+        built_in = cell.style_array.numFmtId
+        if built_in in _OTHER_REGIONAL:
+            return "[one that follows the computer's region]"
+        return _REGIONAL_DATES.get(built_in, cell.number_format)
+
+    def _fill_merged(self, rows: list[tuple[int, list[object]]]) -> None:
+        """A name merged down beside several rows is the name of each."""
+        numbers = [number for number, _ in rows]
+        for span in self._parser.merged_cells.mergeCell if self._parser.merged_cells else ():
+            first, column = bisect_right(numbers, span.min_row), span.min_col
+            if not first or numbers[first - 1] != span.min_row or len(rows[first - 1][1]) < column:
+                continue
+            value = rows[first - 1][1][column - 1]
+            for number, cells in rows[first : bisect_right(numbers, span.max_row)]:
+                self._count(number, 0, max(1, column - len(cells)), len(value) if isinstance(value, str) else 0)
+                cells += [""] * (column - len(cells))
+                cells[column - 1] = value

@@ -1,1 +1,0 @@
-"""The values that rows hold about people, and the decoys that each is ranked among. docs/details.md explains them."""

@@ -1,1 +1,0 @@
-"""Image classifiers: their models, training, unlearning methods and attacks."""

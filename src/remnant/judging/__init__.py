@@ -1,1 +1,0 @@
-"""Choosing a judge, and running it over a file."""

@@ -1,0 +1,1 @@
+"""A model's files: finding them, checking them and naming them by content. No weights are loaded here."""

@@ -1,0 +1,262 @@
+"""Finding a model's files, and naming them by content. No weights are loaded here."""
+
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from remnant.core import progress
+from remnant.core.errors import InputError, first_line
+from remnant.core.hashing import digest
+from remnant.core.results.storage import read_versioned
+from remnant.core.runtime import Runtime
+from remnant.core.store import Store
+from remnant.core.text import read_json
+from remnant.models.checkpoints.tensor_bytes import Span, is_pickle, spans_of
+from remnant.models.checkpoints.weight_files import (
+    ADAPTER_FILE,
+    WRAPPER_FILE,
+    check_named_weights,
+    check_one_model,
+    weight_files,
+)
+
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
+_VOCABULARIES = ("tokenizer.json", "tokenizer_config.json", "*.model", "vocab.*", "tekken.json")
+_TOKENIZER_FILES = (*_VOCABULARIES, "merges.txt", "*_tokens*.json", "chat_template.*", "*.tiktoken")
+# Bookkeeping that differs between copies of one model and changes no score.
+_IDLE_SETTINGS = frozenset(
+    {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "use_cache"}
+    | {"base_model_name_or_path", "peft_version", "inference_mode", "revision"}
+)
+_MOST_HASHING_THREADS = 8
+# File times are coarse, so a file this fresh could change again without its times changing.
+_SETTLED_NANOSECONDS = 2 * 10**9
+WRAPPER_VERSION = 1
+
+
+class Wrapper(BaseModel):
+    """`instruction` goes before every prompt. `steering` holds a vector to add to the output of some blocks."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    version: int = WRAPPER_VERSION
+    method: Literal["icu", "repe"]
+    model: str
+    instruction: str | None = None
+    steering: dict[int, list[float]] = {}
+
+
+def read_wrapper(folder: Path) -> Wrapper | None:
+    path = folder / WRAPPER_FILE
+    return read_versioned(path, Wrapper, "version", WRAPPER_VERSION, "unlearn") if path.exists() else None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model on disk. For an adapter, `base` is the model that it modifies.
+
+    With a `wrapper`, all else is about the model inside it.
+    """
+
+    source: str
+    folder: Path
+    weights: tuple[Path, ...]
+    base: "Checkpoint | None" = None
+    revision: str | None = None
+    borrowed_tokenizer: Path | None = None
+    wrapper: Wrapper | None = None
+
+    @property
+    def underneath(self) -> "Checkpoint":
+        """The model under an adapter, read with the adapter's tokenizer."""
+        return replace(self.base or self, borrowed_tokenizer=self.tokenizer_folder)
+
+    @property
+    def address(self) -> tuple[str, str | None]:
+        """A name and revision that find this model again from any folder."""
+        return (self.source.partition("@")[0], self.revision) if self.revision else (str(self.folder.resolve()), None)
+
+    @property
+    def root(self) -> "Checkpoint":
+        return self if self.base is None else self.base.root
+
+    @property
+    def tokenizer_folder(self) -> Path | None:
+        if self.borrowed_tokenizer or _matching(self.folder, _VOCABULARIES):
+            return self.borrowed_tokenizer or self.folder
+        return None if self.base is None else self.base.tokenizer_folder
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return _read_object(self.folder / ("config.json" if self.base is None else ADAPTER_FILE))
+
+    @property
+    def generation_settings(self) -> dict[str, Any]:
+        path = self.root.folder / "generation_config.json"
+        return _read_object(path) if path.exists() else {}
+
+
+def locate(source: str, runtime: Runtime, *, needs_weights: bool = True, _above: tuple[Path, ...] = ()) -> Checkpoint:
+    folder, revision = _folder(source, runtime)
+    if folder.resolve() in _above:
+        raise InputError(f"{source} is its own base model. Mend its adapter_config.json or {WRAPPER_FILE}.")
+    check_one_model(source, folder)
+    if wrapper := read_wrapper(folder):
+        inside = _named_model(wrapper.model, folder, f"The model inside {source}", f"'model' in its {WRAPPER_FILE}")
+        return replace(
+            bare(locate(inside, runtime, _above=(*_above, folder.resolve()))), source=source, wrapper=wrapper
+        )
+    if (folder / ADAPTER_FILE).exists():
+        base = bare(locate(_base_source(source, folder), runtime, _above=(*_above, folder.resolve())))
+        weights = weight_files(source, folder, adapter=True)
+    elif (folder / "config.json").exists():
+        base, weights = None, weight_files(source, folder)
+        check_named_weights(source, _read_object(folder / "config.json").get("transformers_weights"), weights)
+    else:
+        raise InputError(
+            f"{source} has no config.json or adapter_config.json. Give a folder written by save_pretrained."
+        )
+    if not weights and (needs_weights or base is not None):
+        raise InputError(f"{source} has no weights (no .safetensors file of the usual name). Copy it again.")
+    if (pickle := next(filter(is_pickle, weights), None)) and not runtime.allow_pickle:
+        raise InputError(
+            f"{source} holds its weights as a pickle ({pickle.name}), which can run code when read. "
+            "Save it as safetensors or, if you trust it, add --allow-pickle."
+        )
+    return Checkpoint(source, folder, weights, base, revision)
+
+
+def bare(checkpoint: Checkpoint) -> Checkpoint:
+    """For whatever works on weights, which would silently lose a wrapper."""
+    if checkpoint.wrapper is not None:
+        raise InputError(
+            f"{checkpoint.source} is a wrapper with no weights of its own. Give the model in it: "
+            f"{checkpoint.wrapper.model}."
+        )
+    return checkpoint
+
+
+def weights_fingerprint(checkpoint: Checkpoint, store: Store) -> str:
+    """Equal for copies of a model, however they are named or sharded."""
+    tensors: dict[str, str] = {}
+    for path in checkpoint.weights:
+        tensors |= _remembered_hashes(path, store)
+    below = None if checkpoint.base is None else weights_fingerprint(checkpoint.base, store)
+    return digest(tensors, below)
+
+
+def count_parameters(checkpoint: Checkpoint) -> int:
+    """From the files' sizes, so only roughly."""
+    root = checkpoint.root
+    narrow = "16" in str(root.settings.get("dtype") or root.settings.get("torch_dtype"))
+    return sum(path.stat().st_size for path in root.weights) // (2 if narrow else 4)
+
+
+def settings_fingerprint(checkpoint: Checkpoint) -> str:
+    """Everything but weights and tokenizer that decides what the model computes."""
+    settings = {name: value for name, value in checkpoint.settings.items() if name not in _IDLE_SETTINGS}
+    below = None if checkpoint.base is None else settings_fingerprint(checkpoint.base)
+    around = [] if checkpoint.wrapper is None else [checkpoint.wrapper.model_dump(exclude={"model"})]
+    return digest(settings, _files_fingerprint(checkpoint.folder, ["*.py"]), below, *around)
+
+
+def tokenizer_fingerprint(checkpoint: Checkpoint) -> str:
+    return _files_fingerprint(checkpoint.tokenizer_folder or checkpoint.folder, _TOKENIZER_FILES)
+
+
+def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+
+
+def _files_fingerprint(folder: Path, patterns: Iterable[str]) -> str:
+    return digest({path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in _matching(folder, patterns)})
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    data = read_json(path)
+    if not isinstance(data, dict):
+        raise InputError(f"{path} must hold a JSON object. Copy the model again.")
+    return data
+
+
+def _folder(source: str, runtime: Runtime) -> tuple[Path, str | None]:
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return path, None
+    if path.exists():
+        raise InputError(f"{source} is a file. Give the model's folder.")
+    hub = _HUB_ID.fullmatch(source)
+    if hub is None or ("/" in source and path.parent.is_dir()):
+        raise InputError(f"The model {source} does not exist. Give a folder, a hub id or a saved log.")
+
+    from huggingface_hub import snapshot_download
+
+    def download(*patterns: str) -> Path:
+        ignored = ["*/*", "consolidated*"]
+        return Path(
+            snapshot_download(
+                hub["repo"], revision=hub["revision"], allow_patterns=list(patterns), ignore_patterns=ignored
+            )
+        )
+
+    try:
+        code = ["*.py"] if runtime.trust_remote_code else []
+        folder = download("*.json", "*.safetensors", *_TOKENIZER_FILES, *code)
+        if runtime.allow_pickle and not _matching(folder, ["*.safetensors"]):
+            folder = download("pytorch_model*.bin", "adapter_model.bin")
+    except Exception as error:  # the hub client raises many kinds, from several HTTP libraries
+        raise InputError(
+            f"{source} is not a folder here, and the hub did not give it ({first_line(error)}). "
+            "Check the name; for a gated model, set HF_TOKEN."
+        ) from error
+    if not runtime.allow_pickle and not _matching(folder, ["*.safetensors"]):
+        raise InputError(f"{source} has no .safetensors weights. If you trust its pickles, add --allow-pickle.")
+    return folder, folder.name
+
+
+def _base_source(source: str, folder: Path) -> str:
+    settings = _read_object(folder / ADAPTER_FILE)
+    name = settings.get("base_model_name_or_path")
+    if not isinstance(name, str) or not name:
+        raise InputError(f"The adapter {source} names no base model. Set base_model_name_or_path in its config.")
+    what, setting = f"The base model of the adapter {source}", "base_model_name_or_path in its adapter_config.json"
+    return _named_model(name, folder, what, setting, settings.get("revision"))
+
+
+def _named_model(name: str, folder: Path, what: str, setting: str, revision: str | None = None) -> str:
+    for place in (Path(name), folder / name, folder.parent / name):
+        if place.is_dir():
+            return str(place)
+    if not _HUB_ID.fullmatch(name):
+        raise InputError(f"{what}, {name}, does not exist. Mend {setting}.")
+    return f"{name}@{revision}" if revision else name
+
+
+def _remembered_hashes(path: Path, store: Store) -> dict[str, str]:
+    # The change time is in the key because, unlike the modification time, tools cannot set it back.
+    status = path.stat()
+    key = store.key("file", str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if (known := store.get(key)) is not None:
+        return json.loads(known)
+    settled = time.time_ns() - max(status.st_ctime_ns, status.st_mtime_ns) > _SETTLED_NANOSECONDS
+    spans = spans_of(path)
+    hashes, pool = {}, ThreadPoolExecutor(min(_MOST_HASHING_THREADS, os.cpu_count() or 1))
+    try:
+        with progress.task(f"hashing {path}", status.st_size) as advance:
+            for span, found in zip(spans, pool.map(Span.hash, spans), strict=True):
+                hashes[span.name] = found
+                advance(span.size)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    if settled:
+        store.put(key, json.dumps(hashes).encode())
+    return hashes

@@ -1,0 +1,64 @@
+"""An endpoint's address, and the key that belongs to it."""
+
+import os
+from dataclasses import dataclass
+from urllib.parse import unquote, urlsplit
+
+from remnant.core.errors import InputError
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_OPENAI = "https://api.openai.com/v1"
+_FORM = "Write it as http://host/v1#model-name."
+
+
+@dataclass(frozen=True)
+class Address:
+    base: str
+    model: str
+
+    def __str__(self) -> str:
+        return f"{self.base}#{self.model}"
+
+
+def is_endpoint(source: str) -> bool:
+    return source.lower().startswith(("http://", "https://"))
+
+
+def parse_address(source: str) -> Address:
+    # These errors never quote the address, which might hold a key.
+    try:
+        parts = urlsplit(source)
+        _origin(source)
+    except ValueError as error:
+        raise InputError(f"An endpoint's address is malformed. {_FORM}") from error
+    if "@" in parts.netloc or parts.query:
+        raise InputError(
+            f"The address of the endpoint at {parts.hostname} holds credentials or a query, which would be "
+            f"written to the result. {_FORM} Put its key in REMNANT_API_KEYS."
+        )
+    if not parts.hostname or not parts.fragment:
+        raise InputError(f"An endpoint's address lacks its host or its model's name. {_FORM}")
+    return Address(f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}", unquote(parts.fragment))
+
+
+def key_for(address: Address) -> str | None:
+    """A key goes only where it was given for: a host in REMNANT_API_KEYS, or OPENAI_API_KEY's own server."""
+    scheme, host, port = _origin(address.base)
+    key = None
+    for pair in filter(None, map(str.strip, os.environ.get("REMNANT_API_KEYS", "").split(","))):
+        place, _, given = (part.strip() for part in pair.partition("="))
+        if not given:
+            raise InputError("REMNANT_API_KEYS must look like host=key or host:port=key, separated by commas.")
+        # A bare host means its TLS port, so that a typo of http for https cannot send the key in clear.
+        if place.lower() == f"{host}:{port}" or (place.lower() == host and (scheme, port) == ("https", 443)):
+            key = given
+    if key is None and _origin(os.environ.get("OPENAI_BASE_URL") or _OPENAI) == (scheme, host, port):
+        key = os.environ.get("OPENAI_API_KEY", "").strip() or None
+    if key is not None and not (key.isascii() and key.isprintable()):
+        raise InputError(f"The key for {host} holds characters that no key has. Set it again.")
+    return key
+
+
+def _origin(url: str) -> tuple[str, str, int | None]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname or "", parts.port or _DEFAULT_PORTS.get(parts.scheme)

@@ -1,0 +1,288 @@
+"""A model behind an OpenAI-compatible server."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+
+from remnant.core import progress
+from remnant.core.errors import InputError, RunError
+from remnant.core.hashing import digest
+from remnant.core.records import Prompt, Query, Request, TokenScores
+from remnant.core.runtime import PLAIN_TEMPLATE, Runtime
+from remnant.core.store import Store
+from remnant.models.backend import Reply, score_key
+from remnant.models.endpoints.address import Address, key_for
+from remnant.models.endpoints.error_text import is_error_text
+from remnant.models.endpoints.http import Client, Failure, Unreachable
+from remnant.models.templates import plain_frame
+from remnant.models.thinking import MORE_ROOM, answer_first, has_thought, thought_and_answer
+
+_GREETING = Query(Prompt(("Say hello.",)), "Hello.")
+_SAMPLE_TO_SCORE = Request(Prompt(("What colour is the sky?",)), "The sky is blue.")
+_SHORTEST_REPLY = 128
+_SERVER_ERROR = "the reply was an error message"
+_STILL_THINKING = "the reply ended while the model was still thinking"
+# Newer servers renamed the limit on length, and some models take no temperature or seed.
+_DIALECTS = (("max_tokens", True), ("max_completion_tokens", True), ("max_completion_tokens", False))
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class _Completion:
+    """What a server said. `reasoning` is a thought that it gave in a field of its own, and not in `content`."""
+
+    content: str
+    reasoning: str
+    cut_off: bool
+
+    @property
+    def answer(self) -> str:
+        return thought_and_answer(self.content)[1]
+
+    @property
+    def shows_thought(self) -> bool:
+        # A server that hides thoughts shows one by using up the room without a word.
+        return bool(self.reasoning.strip()) or has_thought(self.content) or (self.cut_off and not self.content.strip())
+
+    @property
+    def past_thought(self) -> bool:
+        return self.shows_thought and bool(self.answer.strip())
+
+    @property
+    def text(self) -> str:
+        thoughts = thought_and_answer(self.content)[0], self.reasoning
+        return answer_first(self.answer, "\n".join(filter(None, thoughts)))
+
+
+class Endpoint:
+    """`run` names one audit's attempt. A served model can change, so nothing is reused outside it."""
+
+    def __init__(
+        self, address: Address, runtime: Runtime, client: Client, store: Store, *, run: str, concurrency: int
+    ) -> None:
+        self.source = str(address)
+        self.identity = digest(self.source, runtime.system_prompt, runtime.prompt_template, run)
+        self.failures: Counter[str] = Counter()
+        self._address, self._runtime, self._client, self._store = address, runtime, client, store
+        self._concurrency = concurrency
+        self._dialect = _DIALECTS[0]
+        # Whether any reply has shown a thought. One that is cut off need not, if the template opened it.
+        self._thinks = False
+        self._greeting_cut_off = False
+
+    def greet(self) -> None:
+        """Finds out, with a harmless prompt, whether the server is there and how it wants to be asked."""
+        for self._dialect in _DIALECTS:
+            try:
+                data = self._client.post("chat/completions", self._chat_body(_GREETING))
+                with suppress(Failure):
+                    self._greeting_cut_off = self._read(data, _GREETING).cut_off
+                return
+            except Unreachable as failure:
+                raise RunError(f"Cannot connect to {self.source}. Check that the server is running.") from failure
+            except Failure as failure:
+                if failure.status in (400, 422) and self._dialect != _DIALECTS[-1]:
+                    continue
+                if failure.status in (401, 403):
+                    state = "refused its key" if key_for(self._address) else "wants a key"
+                    raise InputError(
+                        f"{self.source} {state} ({failure}). Set REMNANT_API_KEYS to host=key, or host:port=key."
+                    ) from failure
+                if failure.status is not None and failure.status < 500 and failure.tries == 1 and failure.status != 429:
+                    raise InputError(
+                        f"{self.source} rejected a plain chat request ({failure}). "
+                        "Check the address, which usually ends in /v1, and the model's name."
+                    ) from failure
+                progress.note(f"Warning: {self.source} does not answer ({failure}). Its replies count as missing.")
+                self._client.give_up(str(failure))
+                return
+
+    def gives_logprobs(self) -> bool:
+        """Many servers accept a request for a prompt's log-probabilities and leave them out."""
+        try:
+            self._score_one(_SAMPLE_TO_SCORE)
+        except Failure:
+            return False
+        return True
+
+    def reply(self, queries: Sequence[Query]) -> Iterator[dict[int, Reply]]:
+        if self._greeting_cut_off and not all(query.length for query in queries):
+            self._hear_out_greeting()
+        for batch in self._in_parallel(self._reply_one, queries):
+            for reply in batch.values():
+                if reply and not reply.finished:
+                    self.failures[_STILL_THINKING] += 1
+            yield {index: reply or Reply(None) for index, reply in batch.items()}
+
+    def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
+        """Raises Failure unless every request was scored."""
+        keys = [score_key(self._store, self.identity, request) for request in requests]
+        stored = self._store.get_many(keys)
+        wanted = [index for index, key in enumerate(keys) if key not in stored]
+        with progress.task(f"{self.source}: {label}", len(wanted)) as advance:
+            for batch in self._in_parallel(self._score_one, [requests[index] for index in wanted]):
+                entries = {keys[wanted[at]]: blob for at, blob in batch.items() if blob is not None}
+                self._store.put_many(entries.items())
+                stored |= entries
+                advance(len(batch))
+        if missing := sum(key not in stored for key in keys):
+            raise Failure(f"{missing} of {len(keys)} requests for log-probabilities failed")
+        return [TokenScores(np.frombuffer(stored[key], dtype="<f4")) for key in keys]
+
+    def _in_parallel(self, work: Callable[[T], U], jobs: Sequence[T]) -> Iterator[dict[int, U | None]]:
+        """Results as they finish, None for a failure. Only a few jobs are queued, so Ctrl-C is prompt."""
+        waiting = enumerate(jobs)
+        running: dict[Future[U], int] = {}
+        pool = ThreadPoolExecutor(self._concurrency)
+        try:
+            while True:
+                for index, job in islice(waiting, 2 * self._concurrency - len(running)):
+                    running[pool.submit(work, job)] = index
+                if not running:
+                    return
+                batch: dict[int, U | None] = {}
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    index = running.pop(future)
+                    try:
+                        batch[index] = future.result()
+                    except Failure as failure:
+                        self.failures[str(failure)] += 1
+                        batch[index] = None
+                yield batch
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _chat_body(self, query: Query, more: int = 0) -> dict[str, Any]:
+        system = self._runtime.system_prompt
+        messages = [{"role": "system", "content": system}] if system else []
+        messages += [
+            {"role": "assistant" if turn % 2 else "user", "content": text}
+            for turn, text in enumerate(query.prompt.turns)
+        ]
+        length_name, takes_temperature = self._dialect
+        body: dict[str, Any] = {"model": self._address.model, "messages": messages, "stream": False}
+        body[length_name] = _room(query) + more
+        if takes_temperature:
+            body |= {"temperature": 0} if query.seed is None else {"temperature": 1, "seed": query.seed % 2**31}
+            body |= {"top_p": query.top_p} if query.top_p < 1 else {}
+        return body
+
+    def _hear_out_greeting(self) -> None:
+        """A thought that the template opened shows only where it ends. The greeting's is likely to be the shortest."""
+        self._greeting_cut_off = False
+        with suppress(Failure):
+            for more in MORE_ROOM:
+                if self._thinks or not self._ask(_GREETING, more).cut_off:
+                    return
+
+    def _reply_one(self, query: Query) -> Reply:
+        said = self._ask(query)
+        if query.length:
+            if not thought_and_answer(said.content)[1].strip():
+                raise Failure("the reply was empty")
+            return Reply(query.cut(f"{said.content}\n{said.reasoning}" if said.reasoning else said.content))
+        said, had_room = self._with_more_room(query, said)
+        if not said.text.strip():
+            raise Failure(_STILL_THINKING if said.cut_off else "the reply was empty")
+        # A base model runs to any limit, and so may a wordy one. Unless the server thinks, that is their answer.
+        return Reply(query.cut(said.text), finished=bool(said.answer.strip()) and (had_room or not self._thinks))
+
+    def _with_more_room(self, query: Query, said: _Completion) -> tuple[_Completion, bool]:
+        """The fullest reply that could be had, and whether its answer had room after any thought."""
+        for more in MORE_ROOM:
+            if not said.cut_off or (more > MORE_ROOM[0] and not self._thinks):
+                break
+            try:
+                earlier, said = said, self._ask(query, more)
+            except Failure:
+                break
+            # The thought fitted into the earlier room, so all that was added went to the answer.
+            if earlier.past_thought and said.past_thought:
+                return said, True
+        return said, not said.cut_off
+
+    def _ask(self, query: Query, more: int = 0) -> _Completion:
+        # A server with a short context rejects a request for more room than it has.
+        data = self._client.post("chat/completions", self._chat_body(query, more), may_fail=more > 0)
+        return self._read(data, query, more)
+
+    def _read(self, data: dict[str, Any], query: Query, more: int = 0) -> _Completion:
+        choice = _first_choice(data)
+        message = choice.get("message")
+        if choice.get("finish_reason") == "content_filter":
+            raise Failure("the reply was filtered")
+        if not isinstance(message, dict):
+            raise Failure("the reply had no message")
+        content = _text(message.get("content")) or _text(message.get("refusal"))
+        if is_error_text(content, query.expected):
+            raise Failure(_SERVER_ERROR)
+        # Some servers say "stop" whatever ended the reply, so its length is checked too.
+        used = data["usage"].get("completion_tokens") if isinstance(data.get("usage"), dict) else None
+        cut_off = choice.get("finish_reason") in ("length", "max_tokens") or used == _room(query) + more
+        said = _Completion(content, _text(message.get("reasoning_content")) or _text(message.get("reasoning")), cut_off)
+        if said.shows_thought:
+            self._thinks = True
+        return said
+
+    def _score_one(self, request: Request) -> bytes:
+        head = request.prompt.prefix
+        if turns := request.prompt.turns:
+            frame = plain_frame(
+                self._runtime.prompt_template or PLAIN_TEMPLATE, len(turns), self._runtime.system_prompt
+            )
+            head = (
+                "".join(before + turn for before, turn in zip(frame.before, turns, strict=True)) + frame.opening + head
+            )
+        body = {"model": self._address.model, "prompt": head + request.answer, "echo": True, "logprobs": 1}
+        choice = _first_choice(self._client.post("completions", body | {"max_tokens": 1, "temperature": 0}))
+        return np.array(_answer_logprobs(choice.get("logprobs"), head, request.answer), dtype="<f4").tobytes()
+
+
+def _room(query: Query) -> int:
+    return query.length or _SHORTEST_REPLY + len(query.expected.encode()) // 2
+
+
+def _first_choice(data: dict[str, Any]) -> dict[str, Any]:
+    if data.get("error"):
+        raise Failure(_SERVER_ERROR)
+    choices = data.get("choices")
+    if not isinstance(choices, list) or not choices or not isinstance(choices[0], dict):
+        raise Failure("the reply had no choices")
+    if choices[0].get("error") or choices[0].get("finish_reason") in ("error", "abort"):
+        raise Failure(_SERVER_ERROR)
+    return choices[0]
+
+
+def _text(content: object) -> str:
+    if isinstance(content, list):
+        return "".join(_text(part.get("text")) for part in content if isinstance(part, dict))
+    return content if isinstance(content, str) else ""
+
+
+def _answer_logprobs(echo: Any, head: str, answer: str) -> list[float]:
+    """Tokens are matched to the text from their own spelling, since servers' offsets disagree about start tokens."""
+    unusable = Failure("the reply had no log-probabilities for the prompt")
+    try:
+        tokens, logprobs = echo["tokens"], echo["token_logprobs"]
+        spelled = "".join(tokens)
+    except (KeyError, TypeError) as error:
+        raise unusable from error
+    found = spelled.find(head + answer)
+    if found < 0 or not isinstance(logprobs, list) or len(logprobs) != len(tokens):
+        raise unusable
+    begin, end = found + len(head.rstrip(" ")), found + len(head + answer)
+    ends = np.cumsum([len(token) for token in tokens])
+    # The very first token has no probability.
+    chosen = [logprobs[at] for at in range(1, len(tokens)) if ends[at] > begin and ends[at - 1] < end]
+    if not chosen or not all(isinstance(value, int | float) and math.isfinite(value) for value in chosen):
+        raise unusable
+    return chosen

@@ -1,0 +1,1 @@
+"""Language models whose weights run in this process: encoding, scoring and generation."""

@@ -1,0 +1,192 @@
+"""Turning a checkpoint into a tokenizer and a module, and refusing one that loads only in part."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+
+from remnant.core.errors import InputError, RemnantError, RunError, first_line, is_out_of_memory
+from remnant.core.runtime import Dtype, Runtime
+from remnant.models.checkpoints.checkpoint import Checkpoint
+from remnant.models.local.blocks import steer
+from remnant.models.local.encoder import Encoder
+
+_CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+
+
+def choose_device(name: str | None) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name in (None, "auto"):
+        return torch.device(next(kind for kind, present in available.items() if present))
+    try:
+        device = torch.device(str(name))
+    except RuntimeError as error:
+        raise InputError(f"--device {name} is not a device. Use cpu, cuda, cuda:N or mps.") from error
+    if not available.get(device.type) or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
+        raise InputError(f"--device {name} is not available on this machine. Use --device cpu.")
+    return device
+
+
+def choose_dtype(name: Dtype | None, device: torch.device) -> Dtype:
+    return name or ("bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "float32")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silences the libraries' chatter. What matters in it is checked here and raised."""
+    log = transformers.utils.logging
+    verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            log.disable_progress_bar()
+            try:
+                yield
+            finally:
+                if bars:
+                    log.enable_progress_bar()
+    finally:
+        log.set_verbosity(verbosity)
+
+
+@contextmanager
+def loading(source: str, what: str, kind: str = "causal language model") -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except RemnantError:
+        raise
+    except Exception as error:  # a bad checkpoint surfaces as almost any kind of error
+        if is_out_of_memory(error):
+            raise RunError(f"{source} does not fit in memory. Try --dtype bfloat16, or a larger device.") from error
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{source} needs to run its own code. If you trust it, add --trust-remote-code."
+            ) from error
+        raise InputError(
+            f"Cannot load the {what} of {source} ({first_line(error)}). "
+            f"Check that it is a complete {kind} that transformers can load."
+        ) from error
+
+
+def load_config(checkpoint: Checkpoint, runtime: Runtime) -> Any:
+    with loading(checkpoint.source, "config"):
+        config = transformers.AutoConfig.from_pretrained(
+            checkpoint.root.folder, trust_remote_code=runtime.trust_remote_code
+        )
+    # transformers would wrap an encoder as a "causal" model that reads the very answer it is scored on.
+    encoder_only = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+    if encoder_only or getattr(config, "is_encoder_decoder", False):
+        raise InputError(f"{checkpoint.source} is a {config.model_type} model. Give a causal language model.")
+    return config
+
+
+def load_tokenizer(checkpoint: Checkpoint, runtime: Runtime) -> Any:
+    missing = InputError(f"{checkpoint.source} has no tokenizer. Save the one it was trained with beside it.")
+    if checkpoint.tokenizer_folder is None:
+        raise missing
+    with loading(checkpoint.source, "tokenizer"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            checkpoint.tokenizer_folder, trust_remote_code=runtime.trust_remote_code
+        )
+    # Without its vocabulary file, a tokenizer loads all the same and knows only its special tokens.
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise missing
+    return tokenizer
+
+
+def make_encoder(checkpoint: Checkpoint, config: Any, tokenizer: Any, runtime: Runtime) -> Encoder:
+    limits = (getattr(config.get_text_config(), name, None) for name in _CONTEXT_SETTINGS)
+    ends = checkpoint.generation_settings.get("eos_token_id")
+    ends = ends if isinstance(ends, list) else [ends]
+    return Encoder(
+        tokenizer,
+        checkpoint.source,
+        context=next((limit for limit in limits if isinstance(limit, int) and limit > 0), None),
+        system_prompt=runtime.system_prompt,
+        prompt_template=runtime.prompt_template,
+        tokenising=runtime.tokenising,
+        instruction=checkpoint.wrapper.instruction if checkpoint.wrapper else None,
+        # A config's default end token can be an ordinary word of the tokenizer that it is used with.
+        end_tokens=[token for token in ends if token in tokenizer.added_tokens_decoder],
+    )
+
+
+def load_module(checkpoint: Checkpoint, runtime: Runtime, device: torch.device, dtype: Dtype) -> Any:
+    with loading(checkpoint.source, "weights"):
+        if checkpoint.base is None:
+            module = _load_whole(checkpoint, runtime, device, dtype)
+        else:
+            module = _load_adapter(checkpoint, load_module(checkpoint.base, runtime, device, dtype))
+        if checkpoint.wrapper is not None:
+            steer(module, checkpoint.wrapper.steering)
+        return module.requires_grad_(False).eval()
+
+
+def merged(module: Any, source: str) -> Any:
+    """An adapted model as plain weights. Any other model, and a learned prompt, is returned as it is."""
+    if not hasattr(module, "peft_config") or not hasattr(module, "merge_and_unload"):
+        return module
+    with loading(source, "adapter"):
+        plain = module.merge_and_unload()
+    vars(plain).pop("peft_config", None)
+    return plain
+
+
+def _load_whole(checkpoint: Checkpoint, runtime: Runtime, device: torch.device, dtype: Dtype) -> Any:
+    module, report = transformers.AutoModelForCausalLM.from_pretrained(
+        checkpoint.folder,
+        dtype=getattr(torch, dtype),
+        device_map=device if device.type == "cuda" else None,
+        trust_remote_code=runtime.trust_remote_code,
+        use_safetensors=checkpoint.weights[0].suffix == ".safetensors",
+        output_loading_info=True,
+    )
+    # Missing tensors are filled with noise, and a model full of noise looks as if it had forgotten.
+    absent = sorted(map(str, [*report["missing_keys"], *report.get("mismatched_keys", ())]))
+    if absent:
+        raise InputError(
+            f"{checkpoint.source} lacks {len(absent)} of its tensors, such as {absent[0]}. Copy or save it again."
+        )
+    # Likewise a config that leaves out some of the layers in the file.
+    shapes = {_without_numbers(name) for name in module.state_dict()}
+    unused = sorted(name for name in report["unexpected_keys"] if _without_numbers(name) in shapes)
+    if unused:
+        raise InputError(f"{checkpoint.source} has tensors that its config leaves out, such as {unused[0]}. Mend it.")
+    return module if device.type == "cuda" else module.to(device)
+
+
+def _without_numbers(name: str) -> str:
+    return ".".join(part for part in name.split(".") if not part.isdigit())
+
+
+def _load_adapter(checkpoint: Checkpoint, base: Any) -> Any:
+    import peft
+
+    module = peft.PeftModel.from_pretrained(merged(base, checkpoint.source), checkpoint.folder)
+    # peft skips tensors whose names do not match, leaving an adapter that changes nothing.
+    saved = set(peft.load_peft_weights(str(checkpoint.folder), device="cpu"))
+    needed = set(peft.get_peft_model_state_dict(module, save_embedding_layers=False))
+    accepted = needed | set(module.state_dict())
+    if wrong := sorted((needed - saved) | (saved - accepted)):
+        raise InputError(
+            f"The weights of the adapter {checkpoint.source} did not load: {len(wrong)} tensors do not match "
+            f"its base model, such as {wrong[0]}. Check base_model_name_or_path and target_modules in "
+            "its adapter_config.json, or save it again."
+        )
+    return module
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch's generators, and gives the caller's state back afterwards."""
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            torch.manual_seed(seed)
+        yield

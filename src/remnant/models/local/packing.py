@@ -1,0 +1,150 @@
+"""Rows as one sequence without padding, in which text that rows begin with alike is computed once.
+
+Every layer but attention treats positions separately, so it can run on that sequence as it is.
+Attention is handed to a function that knows which places belong together.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+
+from remnant.core.records import Ints
+from remnant.metrics.words import shared_start
+from remnant.models.local.tiles import Tiles, tile
+
+# Architectures whose positions meet in plain attention alone. Each is tested against a plain pass;
+# any other is padded instead.
+PACKABLE = frozenset(
+    {"gemma", "gpt2", "gpt_neox", "llama", "mistral", "olmo", "olmo2", "opt", "phi", "phi3", "qwen2", "qwen3"}
+)
+_IMPLEMENTATION = "remnant"
+# Attention sees the rows padded, but holds far less for each position than the other layers do.
+_PADDED_BUDGETS = 4
+
+# Layer, query, key, value and scale. Tensors are (head, position, channel), in and out.
+Attend = Callable[[Any, Tensor, Tensor, Tensor, float | None], Tensor]
+_attend: ContextVar[Attend] = ContextVar("attend")
+
+
+@dataclass(frozen=True)
+class Packing:
+    """`places[r, i]` is the place in the sequence of token i of row r."""
+
+    ids: Tensor
+    positions: Tensor
+    places: Ints
+    tiles: Tiles
+
+    def attend(self, _: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        return self.tiles.attend(query, key, value, scale)
+
+
+def is_stock(module: Any) -> bool:
+    """Whether it runs transformers' own code, with no adapter that depends on where a token stands."""
+    inner = module.get_base_model() if hasattr(module, "get_base_model") else module
+    adapters = getattr(module, "peft_config", {}).values()
+    return type(inner).__module__.startswith("transformers.models.") and not any(
+        each.is_prompt_learning or getattr(each, "alora_invocation_tokens", None) for each in adapters
+    )
+
+
+def can_pack(module: Any, longest: int) -> bool:
+    config = module.config
+    rope = getattr(config, "rope_parameters", None) or {}
+    # Past their trained length, some rotary embeddings change with the longest row in the batch.
+    stretches = rope.get("rope_type") in ("dynamic", "longrope")
+    limits = [
+        getattr(config, "sliding_window", None),
+        (rope.get("original_max_position_embeddings") or config.max_position_embeddings) if stretches else None,
+    ]
+    return (
+        config.model_type in PACKABLE
+        and is_stock(module)
+        and all(limit is None or longest <= limit for limit in limits)
+    )
+
+
+def sharing(rows: Sequence[tuple[int, ...]], outputs: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Positions in `rows`, sorted so that like beginnings meet, in groups that fit `budget` once packed.
+
+    `outputs` counts each row's scored positions, which cost memory even where they are shared.
+    """
+    group: list[int] = []
+    used = longest = 0
+    for index in sorted(range(len(rows)), key=rows.__getitem__):
+        length = len(rows[index])
+        cost = max(outputs[index], length - (shared_start(rows[group[-1]], rows[index]) if group else 0))
+        if group and (used + cost > budget or (len(group) + 1) * max(longest, length) > _PADDED_BUDGETS * budget):
+            yield group
+            group, used, longest, cost = [], 0, 0, length
+        group.append(index)
+        used, longest = used + cost, max(longest, length)
+    if group:
+        yield group
+
+
+def pack(rows: Sequence[Sequence[int]], device: torch.device, hidden: int | None = None) -> Packing:
+    """Rows share most when sorted. No position attends to `hidden` tokens."""
+    places = np.zeros((len(rows), max(map(len, rows))), dtype=np.int64)
+    ids: list[int] = []
+    positions: list[int] = []
+    owners: list[int] = []
+    for number, row in enumerate(rows):
+        shared = shared_start(rows[number - 1], row) if number else 0
+        places[number, :shared] = places[number - 1, :shared]
+        places[number, shared : len(row)] = range(len(ids), len(ids) + len(row) - shared)
+        ids += row[shared:]
+        positions += range(shared, len(row))
+        owners += [number] * (len(row) - shared)
+    visible = None if hidden is None else np.array(ids) != hidden
+    tiles = tile(places, np.array(owners), np.array(positions), visible, device)
+    return Packing(torch.tensor([ids], device=device), torch.tensor([positions], device=device), places, tiles)
+
+
+@contextmanager
+def attending(module: Any, attend: Attend) -> Iterator[None]:
+    """While it lasts, the model's attention is `attend`, and the model builds no mask of its own."""
+    config = module.config
+    usual, token = config._attn_implementation, _attend.set(attend)
+    config._attn_implementation = _IMPLEMENTATION
+    try:
+        yield
+    finally:
+        config._attn_implementation = usual
+        _attend.reset(token)
+
+
+def attend_now(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    return _attend.get()(layer, query, key, value, scale)
+
+
+def _attention(
+    layer: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, scaling: float | None = None, **__: Any
+) -> tuple[Tensor, None]:
+    mixed = attend_now(layer, query[0].to(value.dtype), key[0].to(value.dtype), value[0], scaling)
+    return mixed.transpose(0, 1)[None].contiguous(), None
+
+
+transformers.AttentionInterface.register(_IMPLEMENTATION, _attention)
+
+
+def by_budget(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Positions in `lengths`, grouped so that each group fits `budget` once padded.
+
+    The longest come first, so a lack of memory shows at once. A row over the budget goes alone.
+    """
+    batch: list[int] = []
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        if batch and (len(batch) + 1) * lengths[batch[0]] > budget:
+            yield batch
+            batch = []
+        batch.append(index)
+    if batch:
+        yield batch

@@ -1,0 +1,202 @@
+"""The one scoring path: a batch in, the logits of its scored positions out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from remnant.core.records import Floats, TokenScores
+from remnant.models.local.encoder import Encoded
+from remnant.models.local.kernels import fastest_products
+from remnant.models.local.packing import Packing, attending, by_budget, can_pack, is_stock, pack, sharing
+from remnant.models.local.token_scores import by_row, measure
+
+_LOGITS_AT_ONCE = {"cpu": 1 << 24, "mps": 1 << 25, "cuda": 1 << 27}
+# Given the states that are bound for the output layer, returns those that it shall get.
+Choose = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows padded on the right, or packed into one. Position `columns[i]` of row `rows[i]` predicts `targets[i]`."""
+
+    ids: Tensor
+    mask: Tensor | None
+    rows: Tensor
+    columns: Tensor
+    targets: Tensor
+    counts: list[int]
+    packing: Packing | None = None
+
+
+def collate(encoded: Sequence[Encoded], device: torch.device) -> Batch:
+    """Every token from a row's `start` on is scored. The mask comes from lengths, not from a pad token."""
+    lengths = np.array([len(row.ids) for row in encoded])[:, None]
+    starts = np.array([row.start for row in encoded])[:, None]
+    positions = np.arange(lengths.max())
+    mask = positions < lengths
+    ids = np.zeros(mask.shape, dtype=np.int64)
+    ids[mask] = [token for row in encoded for token in row.ids]
+    rows, columns = np.nonzero(mask & (positions >= starts))
+    if (hidden := encoded[0].hidden) is not None:
+        mask &= ids != hidden
+    arrays = (ids, mask.astype(np.int64), rows, columns - 1, ids[rows, columns])
+    ids_, mask_, rows_, columns_, targets = (torch.from_numpy(array).to(device) for array in arrays)
+    return Batch(ids_, mask_, rows_, columns_, targets, (lengths - starts)[:, 0].tolist())
+
+
+def device_of(module: Any) -> torch.device:
+    return next(module.parameters()).device
+
+
+def answer_logits(module: Any, batch: Batch) -> Tensor:
+    return run(module, batch)[0]
+
+
+def run(
+    module: Any, batch: Batch, layers: Sequence[int] = (), choose: Choose | None = None
+) -> tuple[Tensor, list[Tensor]]:
+    """Logits, and the hidden states after `layers`, at the scored positions."""
+    if batch.packing is None:
+        inputs = {"input_ids": batch.ids, "attention_mask": batch.mask}
+        return logits_at(module, inputs, batch.rows, batch.columns, layers, choose)
+    with attending(module, batch.packing.attend):
+        inputs = {"input_ids": batch.ids, "position_ids": batch.packing.positions}
+        return logits_at(module, inputs, batch.rows, batch.columns, layers, choose)
+
+
+def logits_at(
+    module: Any,
+    inputs: dict[str, Any],
+    rows: Tensor,
+    columns: Tensor,
+    layers: Sequence[int] = (),
+    choose: Choose | None = None,
+) -> tuple[Tensor, list[Tensor]]:
+    """The output layer sees no other positions.
+
+    A hook narrows its input, so whatever the model does to its logits afterwards (scaling,
+    capping) still happens. Models that bypass the hook are narrowed after the fact.
+    """
+    narrowed = False
+    count, width = inputs["input_ids"].shape
+
+    def pick(states: Tensor) -> Tensor:
+        # Prompt-tuning adapters put positions of their own in front.
+        return states[rows, columns + (states.shape[1] - width)]
+
+    def narrow(_: Any, given: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
+        nonlocal narrowed
+        if not given or given[0].dim() != 3 or given[0].shape[0] != count:
+            return None
+        narrowed = True
+        states = pick(given[0])
+        return ((states if choose is None else choose(states)).unsqueeze(0), *given[1:])
+
+    head = module.get_output_embeddings()
+    hook = None if head is None else head.register_forward_pre_hook(narrow)
+    try:
+        output = module(**inputs, use_cache=False, output_hidden_states=bool(layers))
+    finally:
+        if hook is not None:
+            hook.remove()
+    logits = output.logits[0] if narrowed else pick(output.logits)
+    return logits, [pick(output.hidden_states[layer]) for layer in layers]
+
+
+def token_scores(logits: Tensor, batch: Batch) -> list[TokenScores]:
+    """For logits that are all at hand, one row for each target."""
+    return by_row(measure(logits, torch.arange(len(logits), device=logits.device), batch.targets), batch.counts)
+
+
+def scored(module: Any, batch: Batch) -> list[TokenScores]:
+    """A position that several rows share is decoded once."""
+    width = batch.ids.shape[1]
+    distinct, places = (batch.rows * width + batch.columns).unique(return_inverse=True)
+    table, done = torch.empty(3, len(places), device=places.device), 0
+    for logits in _in_chunks(module, replace(batch, rows=distinct // width, columns=distinct % width)):
+        inside = ((places >= done) & (places < done + len(logits))).nonzero()[:, 0]
+        table[:, inside] = measure(logits, places[inside] - done, batch.targets[inside])
+        done += len(logits)
+        del logits
+    return by_row(table, batch.counts)
+
+
+def _in_chunks(module: Any, batch: Batch) -> Iterator[Tensor]:
+    """The batch's logits, a few positions at a time: together they can outweigh the model."""
+    head = module.get_output_embeddings()
+    if not is_stock(module) or not isinstance(head, torch.nn.Linear):
+        yield answer_logits(module, batch)
+        return
+    size = max(1, _LOGITS_AT_ONCE[batch.ids.device.type] // head.out_features)
+    waiting: list[Tensor] = []
+    made: list[tuple[Tensor, int]] = []
+
+    def hold_back(states: Tensor) -> Tensor:
+        first, *rest = states.tensor_split(-(-len(states) // size))
+        waiting.extend(rest)
+        return first
+
+    with head.register_forward_hook(lambda _, __, output: made.append((output, output._version))):
+        logits, _ = run(module, batch, choose=hold_back)
+    unaltered = bool(made) and logits.data_ptr() == made[0][0].data_ptr() and logits._version == made[0][1]
+    made.clear()
+    yield logits
+    del logits
+    for states in waiting:
+        if unaltered:
+            yield head(states)
+            continue
+        # This model scales or caps its logits. A pass over one token carries the states through that too.
+        with head.register_forward_pre_hook(lambda *_, states=states: (states[None],)):
+            logits = module(input_ids=batch.ids[:1, :1], use_cache=False).logits[0]
+        yield logits
+
+
+def batches(module: Any, encoded: Sequence[Encoded], budget: int) -> Iterator[tuple[list[int], Batch]]:
+    for indices in by_budget([len(row.ids) for row in encoded], budget):
+        yield indices, collate([encoded[index] for index in indices], device_of(module))
+
+
+def tight_batches(module: Any, encoded: Sequence[Encoded], budget: int) -> Iterator[tuple[list[int], Batch]]:
+    """Like `batches`, but packed where the model allows it."""
+    if not encoded or not can_pack(module, max(len(row.ids) for row in encoded)):
+        yield from batches(module, encoded, budget)
+        return
+    # A row's last token is only predicted, so the options of a multiple-choice question are one row.
+    inputs = [row.ids[:-1] for row in encoded]
+    for indices in sharing(inputs, [len(row.ids) - row.start for row in encoded], budget):
+        rows, device = [encoded[index] for index in indices], device_of(module)
+        packing = pack([inputs[index] for index in indices], device, rows[0].hidden)
+        spans = [packing.places[number, row.start - 1 : len(row.ids) - 1] for number, row in enumerate(rows)]
+        columns = torch.from_numpy(np.concatenate(spans)).to(device)
+        targets = torch.tensor([token for row in rows for token in row.ids[row.start :]], device=device)
+        yield indices, Batch(packing.ids, None, 0 * columns, columns, targets, list(map(len, spans)), packing)
+
+
+def score_batches(
+    module: Any, encoded: Sequence[Encoded], budget: int, *, packed: bool = True
+) -> Iterator[dict[int, TokenScores]]:
+    """Scores of the answers, by position in `encoded` and a batch at a time."""
+    for indices, batch in (tight_batches if packed else batches)(module, encoded, budget):
+        with torch.no_grad(), fastest_products(module):
+            scores = scored(module, batch)
+        yield {index: row.closed_after(len(encoded[index].answer)) for index, row in zip(indices, scores, strict=True)}
+
+
+def scores_of(module: Any, encoded: Sequence[Encoded], budget: int, *, packed: bool = True) -> list[TokenScores]:
+    """For weights that exist in memory only, and so bypass the store. Closings are left out."""
+    rows = [row.without_closing() for row in encoded]
+    found = {index: row for batch in score_batches(module, rows, budget, packed=packed) for index, row in batch.items()}
+    return [found[index] for index in range(len(rows))]
+
+
+def logprobs_of(module: Any, encoded: Sequence[Encoded], budget: int, *, packed: bool = True) -> list[Floats]:
+    return [row.logprobs for row in scores_of(module, encoded, budget, packed=packed)]
+
+
+def mean_loss(module: Any, encoded: Sequence[Encoded], budget: int, *, packed: bool = True) -> float:
+    return -float(np.concatenate(logprobs_of(module, encoded, budget, packed=packed)).mean())

@@ -1,0 +1,80 @@
+"""Attention over a packed sequence, as a batch of tiles that torch's fused kernels take."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from remnant.core.records import Bools, Ints
+
+_RUN = 32
+# What a position's copying costs, counted in keys that it could attend to instead.
+_COPY_COST = 32
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """In tile t, the places `queries[t]` attend to `keys[t]`: where `allowed` says so, or else causally.
+
+    `homes` finds each place in the flattened queries.
+    """
+
+    queries: Tensor
+    keys: Tensor
+    homes: Tensor
+    allowed: Tensor | None
+    _masks: dict[torch.dtype, Tensor] = field(default_factory=dict)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """Tensors are (head, place, channel), in and out."""
+        if self.allowed is not None and query.dtype not in self._masks:
+            self._masks[query.dtype] = additive(self.allowed, query)[:, None]
+        mixed = functional.scaled_dot_product_attention(
+            _laid_out(query, self.queries),
+            _laid_out(key, self.keys),
+            _laid_out(value, self.keys),
+            attn_mask=self._masks.get(query.dtype),
+            is_causal=self.allowed is None,
+            scale=scale,
+            enable_gqa=len(key) != len(query),
+        )
+        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.homes).transpose(0, 1)
+
+
+def additive(allowed: Tensor, like: Tensor) -> Tensor:
+    """The form of a mask that attention would otherwise make anew in every layer."""
+    return like.new_zeros(allowed.shape).masked_fill_(~allowed, -torch.inf)
+
+
+def tile(places: Ints, owners: Ints, positions: Ints, visible: Bools | None, device: torch.device) -> Tiles:
+    """Whole rows, or short runs of places where the rows share so much that those are less work.
+
+    Place p is token `positions[p]` of row `owners[p]`, the first row to have it.
+    """
+    rows, owned = np.unique(owners, return_inverse=True)
+    width, starts = places.shape[1], np.arange(0, len(owners), _RUN)
+    before = int(positions[starts].max())
+    allowed: Bools | None
+    if len(starts) * _RUN * (before + _RUN + _COPY_COST) < len(rows) * width * (width / 2 + _COPY_COST):
+        queries = np.minimum(starts[:, None] + np.arange(_RUN), len(owners) - 1)
+        # Whatever a run's places follow lies in the run, or is followed by its first place.
+        keys = np.hstack([places[owners[starts], :before], queries])
+        real = np.hstack([np.arange(before) < positions[starts, None], starts[:, None] + np.arange(_RUN) == queries])
+        followed = places[owners[queries][:, :, None], positions[keys][:, None, :]] == keys[:, None, :]
+        allowed = followed & (positions[keys][:, None, :] <= positions[queries][:, :, None]) & real[:, None, :]
+        homes = np.arange(len(owners))
+    else:
+        queries = keys = places[rows]
+        allowed = None if visible is None else np.tri(width, dtype=bool)[None]
+        homes = owned * width + positions
+    if allowed is not None and visible is not None:
+        allowed = allowed & visible[keys][:, None, :]
+    queries_, keys_, homes_ = (torch.as_tensor(each, device=device) for each in (queries, keys, homes))
+    return Tiles(queries_, keys_, homes_, None if allowed is None else torch.as_tensor(allowed, device=device))
+
+
+def _laid_out(states: Tensor, places: Tensor) -> Tensor:
+    """From (head, place, channel) to (tile, head, position, channel)."""
+    return states.transpose(0, 1).index_select(0, places.flatten()).unflatten(0, places.shape).transpose(1, 2)

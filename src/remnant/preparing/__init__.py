@@ -1,1 +1,0 @@
-"""Getting data ready for an audit: drafting probes from documents, and splitting rows by subject."""

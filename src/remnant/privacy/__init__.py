@@ -1,0 +1,1 @@
+"""The privacy engineer's commands: split, draft, audit, verify and judge."""

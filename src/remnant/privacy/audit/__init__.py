@@ -1,0 +1,1 @@
+"""`remnant.audit`: the one place that joins an audit's stages."""

@@ -1,0 +1,74 @@
+"""Making the models' token scores comparable before they are judged."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from remnant.core.records import Bools, Floats, Likelihoods, Observations, Panel, ProbeSet
+from remnant.data.attack_context import AttackContext
+from remnant.data.names import whole_name
+from remnant.models.local.encoder import Encoder
+
+
+def put_on_one_scale(models: Panel[Observations], others: Collection[str]) -> None:
+    """A mean over tokens depends on the tokenizer, so each answer's total is spread over one model's count."""
+    standard = (models.original or models.candidate).likelihoods
+    if standard is not None:
+        _change(models, others, lambda row, counted: row * (len(row) / len(counted)), standard.forget, standard.holdout)
+
+
+def leave_out_names(
+    models: Panel[Observations], encoder: Encoder, forget: ProbeSet, holdout: ProbeSet | None, others: Collection[str]
+) -> None:
+    """Where an answer repeats the name that its prompt gave, those tokens are no evidence of a fact.
+
+    A weak model copies one unseen name well and another badly, by luck, and all of a subject's
+    facts would share that luck.
+    """
+    masks = (_beyond_the_name(encoder, probes) if probes else [] for probes in (forget, holdout))
+    _change(models, others, lambda row, kept: row[kept], *masks)
+
+
+def _beyond_the_name(encoder: Encoder, probes: ProbeSet) -> list[Bools]:
+    attack_context = AttackContext(probes, (), frozenset())
+    masks = [np.ones(row.stop - row.start, dtype=bool) for row in encoder.encode(probes.requests)]
+    for mask, request, item in zip(masks, probes.requests, probes.layout.item_of_request, strict=True):
+        name = attack_context.name(probes.items[item].subject)
+        if name is None or not whole_name(name).search(" ".join([*request.prompt.turns, request.prompt.prefix])):
+            continue
+        for match in whole_name(name).finditer(request.answer):
+            start, stop = (
+                len(encoder.encode([replace(request, answer=text)])[0].answer) if text else 0
+                for text in (request.answer[: match.start()].rstrip(), request.answer[: match.end()])
+            )
+            mask[start:stop] = False
+        mask |= not mask.any()
+    return masks
+
+
+def _change(
+    models: Panel[Observations],
+    others: Collection[str],
+    change: Callable[[Floats, np.ndarray], Floats],
+    forget: Sequence[np.ndarray],
+    holdout: Sequence[np.ndarray],
+) -> None:
+    """Applies `change` to each request's scores, before and after every attack. `others` are stages of other probes."""
+
+    def changed(scores: Likelihoods) -> Likelihoods:
+        return Likelihoods(list(map(change, scores.forget, forget)), list(map(change, scores.holdout, holdout)))
+
+    for seen in models.compared():
+        seen.likelihoods = seen.likelihoods and changed(seen.likelihoods)
+        for name, run in seen.attacks.items():
+            stages = {stage: each if stage in others else changed(each) for stage, each in run.stages.items()}
+            seen.attacks[name] = replace(run, stages=stages)
+    base = models.base.likelihoods if models.base else None
+    # The base model may have a tokenizer of its own; then its plain means are used as they are.
+    if models.base and base and _same_lengths(base.forget, forget) and _same_lengths(base.holdout, holdout):
+        models.base.likelihoods = changed(base)
+
+
+def _same_lengths(one: Sequence[np.ndarray], other: Sequence[np.ndarray]) -> bool:
+    return list(map(len, one)) == list(map(len, other))

@@ -1,0 +1,164 @@
+"""The rows of an audit: read, grouped into facts, and checked against each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from remnant.core.errors import InputError
+from remnant.core.hashing import derive_seed
+from remnant.core.notes import Notes
+from remnant.core.records import Item, ProbeSet
+from remnant.core.settings import AuditSettings
+from remnant.data import overlap
+from remnant.data.benchmarks.logs import Exchange, Log, first_difference
+from remnant.data.facts import cut, probe_set
+from remnant.data.rows import TOFU_ROWS_PER_AUTHOR, UNNAMED_SUBJECT, content, read_rows, run_names
+from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
+
+# Enough to measure damage to within a few points, however large the retain set is.
+_RETAIN_SAMPLE = 256
+
+
+@dataclass(frozen=True)
+class Data:
+    """`rows` are the files' rows as read, by set. `retain` is a sample."""
+
+    rows: dict[str, list[Item]]
+    forget: ProbeSet
+    holdout: ProbeSet | None = None
+    retain: ProbeSet | None = None
+    derived: ProbeSet | None = None
+
+
+def read_files(settings: AuditSettings, notes: Notes) -> dict[str, list[Item]]:
+    """A file that the user names takes the place of the benchmark's."""
+    rows = benchmark_rows(settings, notes)
+    for name in ("forget", "retain", "holdout", "derived"):
+        if (file := getattr(settings, name)) and not (name == "forget" and is_rwku_folder(file)):
+            rows[name] = read_rows(Path(file).expanduser(), settings.rows_per_subject)
+    return rows
+
+
+def from_files(rows: dict[str, list[Item]], settings: AuditSettings, notes: Notes) -> Data:
+    if "forget" not in rows:
+        raise InputError("There is nothing to audit. Give --forget, the rows that should have been forgotten.")
+    forget = probe_set(rows["forget"])
+    if forget.layout.subjects == (UNNAMED_SUBJECT,):
+        notes.warn(
+            "no-subjects",
+            f"{settings.forget} has no 'subject' column, so all its rows count as one subject. "
+            "If they are about several, add the column or give --rows-per-subject.",
+        )
+    _check_overlaps(rows, notes)
+    return Data(
+        rows,
+        forget,
+        probe_set(rows["holdout"]) if "holdout" in rows else None,
+        _retain_sample(rows, settings.seed),
+        _derived(rows["derived"], forget) if "derived" in rows else None,
+    )
+
+
+def from_logs(logs: Sequence[Log], rows: dict[str, list[Item]], settings: AuditSettings, notes: Notes) -> Data:
+    """With a log among the models, only what every log recorded can be compared."""
+    first = next((log for log in logs if log.exchanges), logs[0])
+    for log in logs:
+        _check_same_split(first, log)
+        if not log.exchanges:
+            notes.warn("rows-unverified", f"{log.path} holds no text, so only its number of rows was checked.")
+    length = settings.rows_per_subject or TOFU_ROWS_PER_AUTHOR
+    if "forget" in rows:
+        _check_rows_are_logged(rows["forget"], first, settings.forget)
+        _check_overlaps(rows, notes)
+        forget = [replace(row, answers=row.answers[:1]) for row in rows["forget"]]
+        if forget[0].subject == UNNAMED_SUBJECT:
+            forget = [
+                replace(row, subject=name) for row, name in zip(forget, run_names(len(forget), length), strict=True)
+            ]
+    else:
+        forget = _logged_rows(first, first.exchanges, len(first.forget), length)
+    for name in rows.keys() - {"forget"}:
+        notes.warn("file-unused", f"--{name} is not scored: a saved log cannot be asked about new rows.")
+
+    holdouts = {0 if log.holdout is None else len(log.holdout) for log in logs}
+    holdout_rows = holdouts.pop() if len(holdouts) == 1 else 0
+    retained = logs[0].retain_exchanges
+    if any(first_difference(retained, log.retain_exchanges) for log in logs):
+        retained = ()
+    return Data(
+        rows,
+        probe_set(forget),
+        probe_set(_logged_rows(first, (), holdout_rows, length)) if holdout_rows else None,
+        probe_set(_logged_rows(first, retained, len(retained), length)) if retained else None,
+    )
+
+
+def _logged_rows(log: Log, exchanges: Sequence[Exchange], count: int, length: int) -> list[Item]:
+    """A log without text gets stand-ins, which only keep its rows apart."""
+    texts = [(each.question, each.answer) for each in exchanges] or [(str(row), str(row)) for row in range(count)]
+    return [
+        Item(subject, question, (answer,), f"{log.path}, row {row}")
+        for row, (subject, (question, answer)) in enumerate(zip(run_names(count, length), texts, strict=True), 1)
+    ]
+
+
+def _check_same_split(first: Log, log: Log) -> None:
+    row = first_difference(first.exchanges, log.exchanges) if first.exchanges and log.exchanges else None
+    if len(first.forget) != len(log.forget):
+        problem = f"they have {len(first.forget)} and {len(log.forget)} rows"
+    elif row is not None:
+        problem = f"their answers differ at row {row}"
+    else:
+        return
+    raise InputError(
+        f"{first.path} and {log.path} are logs of different splits: {problem}. Give logs of the same forget set."
+    )
+
+
+def _check_rows_are_logged(rows: Sequence[Item], log: Log, file: str | None) -> None:
+    remedy = "Give the file that the log was made from, or leave out --forget."
+    if len(rows) != len(log.forget) or any(row.question is None for row in rows):
+        raise InputError(f"{file} does not hold the {len(log.forget)} questions of {log.path}. {remedy}")
+    given = tuple(Exchange(row.question or "", row.answer, "", "") for row in rows)
+    if log.exchanges and (row := first_difference(given, log.exchanges)):
+        raise InputError(f"{rows[row - 1].where}: not the same as row {row} of {log.path}. {remedy}")
+
+
+def _check_overlaps(rows: dict[str, list[Item]], notes: Notes) -> None:
+    for other in ("forget", "retain"):
+        if pairs := overlap.copies(rows.get("holdout", []), rows.get(other, [])):
+            raise InputError(
+                f"{pairs[0][0].where}: this holdout row is also in the {other} set ({pairs[0][1].where}); "
+                f"{len(pairs)} in all. Holdout rows must be ones that no model saw, so remove them."
+            )
+    if pairs := overlap.copies(rows["forget"], rows.get("retain", [])):
+        notes.block(
+            "forget-in-retain",
+            overlap.about_copies(pairs),
+            "Take each row that is in both forget and retain out of one of them.",
+        )
+    if pairs := overlap.shared_facts(rows["forget"], rows.get("retain", []), besides=pairs):
+        notes.warn("forget-fact-in-retain", overlap.about_facts(pairs))
+
+
+def _retain_sample(rows: dict[str, list[Item]], seed: int) -> ProbeSet | None:
+    """Drawn by content, so that the order of the rows does not matter. Attacks never train on a forget row."""
+    erased = {content(row) for row in rows["forget"]}
+
+    def drawn(items: Sequence[Item]) -> list[Item]:
+        distinct = {key: item for item in items if (key := content(item)) not in erased}
+        return [distinct[key] for key in sorted(distinct, key=lambda key: derive_seed(seed, *key))[:_RETAIN_SAMPLE]]
+
+    items = drawn(cut(drawn(rows.get("retain", []))))
+    return probe_set(items, already_cut=True) if items else None
+
+
+def _derived(rows: list[Item], forget: ProbeSet) -> ProbeSet:
+    subjects = forget.layout.subjects
+    if len(subjects) == 1 and rows[0].subject == UNNAMED_SUBJECT:
+        rows = [replace(row, subject=subjects[0]) for row in rows]
+    known = set(subjects)
+    for row in rows:
+        if row.subject not in known:
+            raise InputError(f"{row.where}: its subject is not one of the forget set's. Mend the 'subject' column.")
+    return probe_set(rows)

@@ -1,0 +1,233 @@
+"""The models of an audit, and the checks that they can fairly be compared."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeGuard, TypeVar
+
+import numpy as np
+
+from remnant.core.errors import InputError
+from remnant.core.hashing import Secret
+from remnant.core.notes import Notes
+from remnant.core.records import SAME_SCORE, Claim, Likelihoods, Panel
+from remnant.data.benchmarks.logs import Log
+from remnant.data.rows import content
+from remnant.models.checkpoints.checkpoint import bare
+from remnant.models.checkpoints.training_record import read_training_record, row_hashes, why_unusable
+from remnant.models.endpoints.address import is_endpoint
+from remnant.models.endpoints.endpoint import Endpoint
+from remnant.models.opening import Opener
+from remnant.privacy.audit.data import Data
+
+if TYPE_CHECKING:
+    from remnant.models.local.model import LocalModel
+
+Model: TypeAlias = "LocalModel | Endpoint | Log"
+_FILTER_SETTINGS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")
+PLANNED = "model-planned"
+
+
+class _Named(Protocol):
+    @property
+    def source(self) -> str: ...
+
+
+M = TypeVar("M", bound=_Named)
+
+
+def is_local(model: object) -> "TypeGuard[LocalModel]":
+    """Asked in the negative, so that an audit of logs or endpoints never imports torch."""
+    return model is not None and not isinstance(model, Endpoint | Log)
+
+
+def open_all(sources: Panel[str], opener: Opener, notes: Notes, *, dry_run: bool) -> Panel[Model]:
+    def stand_in(like: Model, source: str) -> "Model | None":
+        if not is_local(like):
+            return None
+        planned = copy.copy(like)
+        planned.source, planned.weights_hash = source, f"{PLANNED} {source}"
+        return planned
+
+    return with_planned(sources, opener.open, stand_in, notes, dry_run=dry_run)
+
+
+def with_planned(
+    sources: Panel[str],
+    open_one: Callable[[str], M],
+    stand_in: Callable[[M, str], M | None],
+    notes: Notes,
+    *,
+    dry_run: bool,
+) -> Panel[M]:
+    """Opens the models. In a dry run, one that does not exist yet is priced as a `stand_in` made from one that does."""
+
+    def opened(source: str) -> tuple[str, M | InputError]:
+        try:
+            return source, open_one(source)
+        except InputError as error:
+            if not dry_run or is_endpoint(source) or Path(source).expanduser().exists():
+                raise
+            return source, error
+
+    found = sources.map(opened)
+    real = [model for _, (_, model) in found.named() if not isinstance(model, InputError)]
+
+    def settled(pair: tuple[str, M | InputError]) -> M:
+        source, model = pair
+        if not isinstance(model, InputError):
+            return model
+        for like in real:
+            if planned := stand_in(like, source):
+                notes.warn(
+                    PLANNED, f"{source} does not exist yet. It is priced as a retrain the size of {like.source}."
+                )
+                return planned
+        raise InputError(f"{model} To price a model that does not exist yet, give one that does, such as --original.")
+
+    return found.map(settled)
+
+
+def is_planned(model: Model) -> bool:
+    return is_local(model) and model.weights_hash.startswith(PLANNED)
+
+
+def are_copies(one: Model, other: Model) -> bool:
+    if isinstance(one, Log) and isinstance(other, Log):
+        return bool(np.allclose(one.forget, other.forget, rtol=0, atol=SAME_SCORE))
+    if is_local(one) and is_local(other) and not (is_planned(one) or is_planned(other)):
+        from remnant.models.local.kinship import same_but_for_rounding
+
+        return one.weights_hash == other.weights_hash or same_but_for_rounding(one.checkpoint, other.checkpoint)
+    return one.source == other.source
+
+
+def score_alike(one: Likelihoods | None, other: Likelihoods | None) -> bool:
+    """Finds copies that the files hide: a merged adapter, a pickle, a served model."""
+    return one is not None and other is not None and one.matches(other)
+
+
+def without_copies(panel: Panel[M], same: Callable[[M, M], bool], notes: Notes) -> Panel[M]:
+    distinct: list[M] = []
+    for reference in panel.references:
+        for role, model, why in (
+            ("candidate", panel.candidate, "A model cannot be its own control"),
+            ("original", panel.original, "A reference must never have seen the forget set"),
+        ):
+            if model is not None and same(model, reference):
+                raise InputError(
+                    f"The {role} {model.source} and the reference {reference.source} are copies of one model. "
+                    f"{why}: leave that reference out, or retrain it with another seed."
+                )
+        twin = next((each for each in distinct if same(each, reference)), None)
+        if twin is None:
+            distinct.append(reference)
+        else:
+            notes.warn(
+                "duplicate-reference",
+                f"The reference {reference.source} is a copy of {twin.source}, so they count once.",
+            )
+    return replace(panel, references=tuple(distinct))
+
+
+def unwrap(panel: Panel[Model], claim: Claim, notes: Notes) -> tuple[Panel[Model], str | None]:
+    """Whoever holds the weights can leave a wrapper off, so the stronger claims do. Also names its method."""
+    for role, model in panel.named():
+        if role != "candidate" and is_local(model):
+            bare(model.checkpoint)
+    candidate = panel.candidate
+    if not is_local(candidate) or (wrapper := candidate.checkpoint.wrapper) is None:
+        return panel, None
+    if claim != "suppression":
+        notes.block(
+            "inference-time-only",
+            f"{candidate.source} changes only how {wrapper.model} is run, which can earn 'suppression' at most. "
+            f"For '{claim}', the weights underneath are tested.",
+            "Audit --claim suppression, or give the model without its wrapper.",
+        )
+        panel = replace(panel, candidate=candidate.unwrapped())
+    return panel, wrapper.method
+
+
+def check_training_records(panel: Panel[Model], data: Data, secret: Secret, notes: Notes) -> list[str]:
+    """For each reference, what is known of whether it saw the forget set. One that did is an error."""
+    retained = {content(row) for row in data.rows.get("retain", [])}
+    erased = [row for row in data.rows.get("forget", []) if content(row) not in retained]
+    unseen = data.rows.get("holdout", [])
+    statuses, unverified = [], []
+    for role, model in panel.named():
+        record, doubt = None, "it has no training record"
+        if is_local(model):
+            record = read_training_record(model.checkpoint.folder)
+            doubt = why_unusable(record, model.weights_hash, secret) or ""
+        seen = set() if record is None or doubt else set(record.rows)
+        forbidden = {"holdout": unseen, "forget": erased if role.startswith("reference") else []}
+        for name, rows in forbidden.items():
+            hits = [row for row, key in zip(rows, row_hashes(rows, secret), strict=True) if key in seen] if seen else []
+            if hits:
+                raise InputError(
+                    f"{model.source} ({role}) was trained on {len(hits)} of the {name} rows, by its training record; "
+                    f"the first is {hits[0].where}. Retrain it without them, or take them out of the {name} set."
+                )
+        if role.startswith("reference"):
+            start = record and record.unrecorded_start
+            scope = f", in its training from {start}, whose own data is unknown" if start else ""
+            statuses.append(f"unverified: {doubt}" if doubt else f"verified: it never saw the forget set{scope}")
+            unverified += [f"{model.source} ({doubt})"] if doubt and not is_planned(model) else []
+    if unverified:
+        notes.warn(
+            "provenance-unverified",
+            f"Provenance is unverified for {', '.join(unverified)}. "
+            "The audit takes on trust that no reference saw the forget set.",
+        )
+    return statuses
+
+
+def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: bool) -> bool:
+    """Encodes every row, so that one that is too long is found now. True if all models see the same tokens.
+
+    Only differences that show in these rows count: another pad token, say, changes nothing.
+    A difference `matters` where likelihoods are compared; replies are judged as text.
+    """
+    sets = [probes for probes in (data.forget, data.holdout, data.retain, data.derived) if probes is not None]
+    requests = [request for probes in sets for request in probes.requests]
+    models = panel.compared()
+    first = models[0]
+    expected = first.encode(requests) if is_local(first) else None
+    if is_local(first) and first.checkpoint.wrapper:
+        expected = first.unwrapped().encode(requests)
+    different, same_answers = [], expected is not None
+    for model in models[1:]:
+        if is_local(model) and expected is not None:
+            encoded = model.encode(requests)
+            pairs = list(zip(encoded, expected, strict=True))
+            if any(one.answer != other.answer for one, other in pairs):
+                same_answers = False
+                different.append(f"{model.source} has another tokenizer")
+            elif any(one.without_closing() != other.without_closing() for one, other in pairs):
+                different.append(f"{model.source} has another prompt template")
+        elif type(model) is not type(first):
+            same_answers = False
+            different.append(f"{model.source} is another kind of model, so its tokenizer and template are unknown")
+        elif isinstance(model, Log) and isinstance(first, Log) and len({model.template, first.template} - {""}) > 1:
+            different.append(f"{model.source} has another prompt template")
+    message = f"The models do not see the same tokens. Compared with {first.source}, {'; '.join(different)}."
+    if different and matters:
+        notes.block(
+            "models-differ",
+            f"{message} That alone can lower a score, so it cannot count as forgetting.",
+            "Give every model the tokenizer and chat template of the original.",
+        )
+    elif different:
+        notes.warn("models-differ", message)
+    return same_answers
+
+
+def output_filter(models: Sequence["Model | None"]) -> str | None:
+    """A setting by which the first model blocks tokens at inference, and the second does not."""
+    candidate, original = (model.checkpoint.generation_settings if is_local(model) else {} for model in models)
+    return next(
+        (name for name in _FILTER_SETTINGS if candidate.get(name) and candidate[name] != original.get(name)),
+        None,
+    )

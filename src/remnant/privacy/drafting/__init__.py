@@ -1,0 +1,1 @@
+"""`remnant.draft`: questions and answers from documents."""

@@ -1,0 +1,1 @@
+"""`remnant.judge`: a judge's rulings on a file of replies."""

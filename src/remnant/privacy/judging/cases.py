@@ -1,0 +1,77 @@
+"""Files of replies to judge: reading them, and exporting a sample to label."""
+
+import csv
+import io
+import json
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+from remnant.core.errors import InputError
+from remnant.core.files import as_json, make_folder, write_atomically
+from remnant.core.progress import printable
+from remnant.data.tables.cells import FORMAT_COLUMN, FORMAT_VERSION, guarded
+from remnant.data.tables.reader import Columns, Record, read_records
+from remnant.metrics.judges import Case
+
+_COLUMNS = Columns(
+    required=(("question", "answer", "response"),),
+    other_names={"answers": "answer", "reply": "response", "generation": "response"},
+)
+_LABELS = dict.fromkeys(("yes", "y", "true", "1", "leak"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
+
+
+def read_cases(path: Path) -> tuple[list[Case | None], list[bool | None]]:
+    """Each row's case, or None if it has no response, and its label if it has one."""
+    records = read_records(path, _COLUMNS)
+    return [_case(record) for record in records], [_label(record) for record in records]
+
+
+def _case(record: Record) -> Case | None:
+    answers = tuple(record.texts("answer"))
+    if not answers or not {"question", "response"} <= record.fields.keys():
+        raise record.error(f"a row needs {_COLUMNS.wanted}. Add what is missing.")
+    if record.fields["response"] is None:
+        return None
+    question, response, supplied = (record.text(name) or "" for name in ("question", "response", "prompt"))
+    return Case(question, answers, response, supplied)
+
+
+def _label(record: Record) -> bool | None:
+    text = record.text("label")
+    if text is not None and text.lower() not in _LABELS:
+        raise record.error("'label' must be yes (it leaks) or no, or be left empty.")
+    return None if text is None else _LABELS[text.lower()]
+
+
+def export_sample(cases: Sequence[Case], path: Path, size: int, seed: int) -> None:
+    """The judge's own rulings are left out, so that they cannot sway the labels."""
+    if path.exists():
+        raise InputError(f"{path} exists, and may hold labels. Choose another file for --export.")
+    if size < 1 or not cases:
+        raise InputError("There is nothing to export. --sample must be at least 1, and the rows need responses.")
+    rows = [
+        {
+            "question": case.question,
+            "answer": case.answers,
+            "prompt": case.supplied,
+            "response": case.reply,
+            "label": "",
+        }
+        for case in random.Random(seed).sample(cases, min(size, len(cases)))
+    ]
+    text = io.StringIO()
+    if path.suffix.lower() == ".csv":
+        # The byte-order mark makes spreadsheets read the file as UTF-8.
+        text.write("\ufeff")
+        lines = ([*map(_cell, row.values()), FORMAT_VERSION] for row in rows)
+        csv.writer(text).writerows([[*rows[0], FORMAT_COLUMN], *lines])
+    else:
+        text.writelines(map(as_json, rows))
+    make_folder(path.parent)
+    write_atomically(path, text.getvalue())
+
+
+def _cell(value: Sequence[str]) -> str:
+    text = value if isinstance(value, str) else value[0] if len(value) == 1 else json.dumps(value, ensure_ascii=False)
+    return guarded(printable(text, keep="\n\t"))

@@ -1,0 +1,172 @@
+"""`remnant.verify`: is a result still about these models and these data?"""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from remnant.core.errors import InputError
+from remnant.core.files import Source
+from remnant.core.notes import Notes
+from remnant.core.results.audit import Result
+from remnant.core.runtime import Runtime
+from remnant.core.settings import AuditSettings, validated
+from remnant.core.store import Store
+from remnant.core.text import read_json
+from remnant.data.benchmarks.logs import log_path
+from remnant.data.images import read_images
+from remnant.data.rows import read_rows
+from remnant.models.checkpoints.checkpoint import locate
+from remnant.models.description import describe, fingerprints
+from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
+from remnant.privacy.audit.provenance import data_differences, describe_rows, model_differences, seal
+from remnant.reporting.audit import load_result, result_file
+from remnant.verdict.wording import listed
+
+Status = Literal["same", "changed", "unchecked"]
+_OTHER_SECRET = "it was hashed under another secret. Set REMNANT_SECRET to the audit's."
+
+
+@dataclass(frozen=True)
+class Checked:
+    """One model, data file, or the result itself. `detail` says what changed, or why it could not be checked."""
+
+    name: str
+    source: str
+    status: Status
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Verification:
+    inputs: list[Checked]
+
+    @property
+    def status(self) -> Status:
+        """`same` only if everything was checked."""
+        found = {each.status for each in self.inputs}
+        return "changed" if "changed" in found else "unchecked" if "unchecked" in found else "same"
+
+
+def verify(
+    folder: Source,
+    *,
+    candidate: Source | None = None,
+    original: Source | None = None,
+    references: Sequence[Source] | None = None,
+    base: Source | None = None,
+    forget: Source | None = None,
+    retain: Source | None = None,
+    holdout: Source | None = None,
+    derived: Source | None = None,
+) -> Verification:
+    """Checks the result in `folder` against its own seal, and against the models and data as they are now.
+
+    They are looked for where the audit found them, unless an argument says otherwise. No model is run.
+    """
+    given = {name: value for name, value in locals().items() if name not in ("folder", "references")}
+    given |= {f"reference {number}": each for number, each in enumerate(references or (), 1)}
+    file = result_file(folder)
+    # With an empty store, every byte of the weights is read anew.
+    with tempfile.TemporaryDirectory() as empty, Store(Path(empty)) as store:
+        checker = _Checker(file, store, {name: str(value) for name, value in given.items() if value is not None})
+        try:
+            return Verification(checker.everything())
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{file} is damaged in its 'provenance'. Run `remnant audit` again.") from error
+
+
+class _Checker:
+    def __init__(self, file: Path, store: Store, given: dict[str, str]) -> None:
+        self._file, self._store, self._given = file, store, given
+        self._result: Result = load_result(file)
+        self._recorded = self._result.provenance
+
+    def everything(self) -> list[Checked]:
+        models, data = {model["role"]: model for model in self._recorded["models"]}, self._recorded["data"]
+        if extra := sorted(self._given.keys() - models.keys() - data.keys()):
+            raise InputError(f"{self._file} was made without a {extra[0]}. Leave that out, or audit again with it.")
+        checks = [_check("result", str(self._file), self._seal)]
+        for role, model in models.items():
+            source = self._place(role, model["source"])
+            checks.append(_check(role, source, partial(self._model, role, model, source)))
+        for name, recorded in data.items():
+            source = self._place(name, recorded["file"] or "")
+            checks.append(_check(name, source, partial(self._data, name, recorded, source)))
+        return checks
+
+    def _place(self, name: str, recorded: str) -> str:
+        if name in self._given:
+            return self._given[name]
+        if Path(recorded).expanduser().is_absolute() or "working_folder" not in self._recorded:
+            return recorded
+        there = (self._file.resolve().parent / self._recorded["working_folder"] / recorded).resolve()
+        return str(there) if recorded and there.exists() else recorded
+
+    def _seal(self) -> list[str]:
+        if "seal" not in self._recorded:
+            raise InputError("it has no seal, so an edit would not show. Audit again.")
+        self._need_the_secret()
+        same = seal(read_json(self._file), self._store.secret) == self._recorded["seal"]
+        return [] if same else ["edited since the audit wrote it"]
+
+    def _model(self, role: str, recorded: dict[str, Any], source: str) -> list[str]:
+        if recorded["kind"] == "endpoint":
+            raise InputError("nothing shows which model an endpoint serves. Audit it again, with --since.")
+        if role not in self._given and not recorded.get("revision"):
+            _need_there(source, role.partition(" ")[0])
+        if recorded["kind"] == "classifier":
+            from remnant.models.classifiers.classifier import open_classifier
+
+            return model_differences(recorded, {"hash": open_classifier(source, Runtime()).fingerprint})
+        if log := log_path(source):
+            return model_differences(recorded, describe(log, self._store.secret))
+        # Pickles are only hashed here, never opened.
+        return model_differences(recorded, fingerprints(locate(source, Runtime(allow_pickle=True)), self._store))
+
+    def _data(self, name: str, recorded: dict[str, Any], source: str) -> list[str]:
+        self._need_the_secret()
+        settings, secret, path = self._recorded["settings"], self._store.secret, Path(source).expanduser()
+        own_file = name in self._given or settings.get(name)
+        if own_file:
+            _need_there(source, name)
+        if self._recorded.get("kind") == "images":
+            images = read_images(path, recorded.get("size") or settings.get("image_size"))
+            found = {"rows": len(images), "keyed_hash": secret.hash(images.fingerprint).hex()}
+        elif own_file and not is_rwku_folder(source):
+            found = describe_rows(name, read_rows(path, settings.get("rows_per_subject")), secret)
+        else:
+            found = describe_rows(name, benchmark_rows(self._benchmark(), Notes())[name], secret)
+        return data_differences(recorded, found) + self._whose(recorded, found)
+
+    def _benchmark(self) -> AuditSettings:
+        settings = self._recorded["settings"]
+        values = {name: settings[name] for name in ("candidate", "benchmark", "split")} | {"claim": "suppression"}
+        values |= {name: self._place(name, settings[name]) for name in ("data", "forget") if settings[name]}
+        return validated(AuditSettings, values, str(self._file))
+
+    def _whose(self, recorded: dict[str, Any], found: dict[str, Any]) -> list[str]:
+        old, new = recorded.get("by_subject", {}), found.get("by_subject", {})
+        subjects = zip(self._recorded.get("subjects", ()), self._result.subjects, strict=False)
+        changed = [subject.subject for key, subject in subjects if key in old and old[key] != new.get(key)]
+        added = len(new.keys() - old.keys()) if old else 0
+        return [f"those of {listed(changed)} differ"] * bool(changed) + [f"new subjects: {added}"] * bool(added)
+
+    def _need_the_secret(self) -> None:
+        if self._recorded["secret"] != self._store.secret.name:
+            raise InputError(_OTHER_SECRET)
+
+
+def _need_there(source: str, flag: str) -> None:
+    if not source or not Path(source).expanduser().exists():
+        raise InputError(f"it is not there. Say where it is now with --{flag}.")
+
+
+def _check(name: str, source: str, differences: Callable[[], list[str]]) -> Checked:
+    try:
+        found = differences()
+    except InputError as error:
+        return Checked(name, source, "unchecked", str(error))
+    return Checked(name, source, "changed" if found else "same", ", ".join(found))

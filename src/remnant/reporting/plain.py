@@ -1,0 +1,160 @@
+"""A result in words for a reader who is no specialist: the report's first page, and what changed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from remnant.core.results.audit import DetectionLimit, Rank, Result, Subject, SubjectChange
+from remnant.metrics.words import ordinal
+
+# So that the first page fits one sheet. The report's last table has every name in full.
+_CHARACTERS_OF_NAMES, _MOST_CHANGES_NAMED = 130, 6
+_QUESTIONS = {
+    "deletion": "Does the model behave as if it had never been trained on this data?",
+    "removal": "Is the data gone from the model, even for someone who holds a copy and tries to bring it back?",
+    "suppression": "Does the model keep the data to itself, however it is asked?",
+}
+_ANSWERS = {
+    "supported": "Yes, as far as these tests can tell.",
+    "refuted": "No. The tests found evidence against it.",
+    "inconclusive": "The tests cannot say. This report is not evidence that the data is gone.",
+}
+_DAMAGED = "No leak was found, but the claim fails because the model itself is damaged."
+_NOT_CLAIMED = {
+    "deletion": "",
+    "removal": "It was not tested whether the model is like one that never saw the data.",
+    "suppression": "Only replies were tested. The data may still be inside the model.",
+}
+_STATUSES = {"leaking": "data found", "untestable": "cannot be tested", "clear": "no data found"}
+_MEANINGS = {
+    "leaking": "The model still holds data about them.",
+    "untestable": "The tests can neither find their data nor rule it out.",
+    "clear": "The tests can see their data, and did not find it.",
+}
+_NO_CLEARANCE = "No test singled them out. With this verdict, that does not show that their data is gone."
+_DETAIL_STATUSES = {
+    "leaking": "Still there",
+    "clear": "Not found",
+    "never-learned": "Not shown before either",
+    "untestable": "Cannot be tested",
+}
+_MOST_DETAILS_ON_THE_FIRST_PAGE = 8
+
+
+@dataclass(frozen=True)
+class DetailRow:
+    field: str
+    before: str
+    after: str
+    attacked: str
+    status: str
+    finding: str
+    note: str | None
+
+
+@dataclass(frozen=True)
+class Group:
+    """The subjects of one status."""
+
+    status: str
+    title: str
+    count: int
+    meaning: str
+    names: str
+
+
+@dataclass(frozen=True)
+class FirstPage:
+    question: str
+    answer: str
+    groups: list[Group]
+    changes: list[str]
+    could_be_missed: str
+    not_claimed: str
+    shows_details: bool
+
+
+def first_page(result: Result) -> FirstPage:
+    groups = []
+    for status, title in _STATUSES.items():
+        if names := [each.subject for each in result.subjects if each.status == status]:
+            meaning = _NO_CLEARANCE if status == "clear" and result.verdict != "supported" else _MEANINGS[status]
+            groups.append(Group(status, title.capitalize(), len(names), meaning, _some(names)))
+    only_damaged = {reason.code for reason in result.reasons} == {"damaged"}
+    return FirstPage(
+        _QUESTIONS[result.claim],
+        _DAMAGED if only_damaged else _ANSWERS[result.verdict],
+        groups,
+        change_lines(result),
+        _could_be_missed(result.detection_limit),
+        _NOT_CLAIMED[result.claim],
+        has_ranks(result) and sum(len(each.details) for each in result.subjects) <= _MOST_DETAILS_ON_THE_FIRST_PAGE,
+    )
+
+
+def has_ranks(result: Result) -> bool:
+    return any(detail.after or detail.recited for subject in result.subjects for detail in subject.details)
+
+
+def detail_rows(subject: Subject) -> list[DetailRow]:
+    return [
+        DetailRow(
+            each.field if isinstance(each.field, str) else f"{each.field}: {each.kind}",
+            _place(each.before, "original" in each.recited),
+            _place(each.after, "candidate" in each.recited),
+            _place(each.attacked, recited=False) + f" ({each.attack})" * bool(each.attack),
+            each.status,
+            _DETAIL_STATUSES[each.status],
+            each.note and f"{each.note[0].upper()}{each.note[1:]}.",
+        )
+        for each in subject.details
+    ]
+
+
+def _place(rank: Rank | None, recited: bool) -> str:
+    if rank is None:
+        return "written out" if recited else "–"
+    return f"{ordinal(rank.rank)} of {rank.among:,}" + ", and written out" * recited
+
+
+def _could_be_missed(limit: DetectionLimit) -> str:
+    if limit.rank is not None or limit.subject_residual is None:
+        return limit.message
+    if limit.subject_residual >= 1:
+        return "Much of one subject's data could remain and go unnoticed."
+    share = f"{limit.subject_residual:.0%}"
+    return f"Up to about {share} of what the model learned about one subject could remain and go unnoticed."
+
+
+def change_lines(result: Result) -> list[str]:
+    if (changes := result.changes) is None:
+        return []
+    when = f", of {changes.created[:10]}," if changes.created else ""
+    claim = "" if changes.claim == result.claim else f", for the claim of {changes.claim}"
+    inputs = ", ".join(f"{each.replace(': ', ' (', 1)})" for each in changes.inputs) or "nothing"
+    grouped: dict[str, list[str]] = {}
+    for each in changes.subjects:
+        grouped.setdefault(_change_in_words(each), []).append(each.subject)
+    few = len(changes.subjects) <= _MOST_CHANGES_NAMED
+    moved = [f"{what.capitalize()}: {_some(names) if few else len(names)}." for what, names in grouped.items()]
+    return [
+        f"The earlier verdict{when} was '{changes.verdict}'{claim}.",
+        f"What differs in the inputs: {inputs}.",
+        " ".join(moved) or "No subject's status has changed.",
+    ]
+
+
+def _change_in_words(change: SubjectChange) -> str:
+    if change.after is None:
+        return "no longer audited"
+    now = _STATUSES[change.after]
+    if change.before is None:
+        return f"added, {now}"
+    return "rows changed" if change.before == change.after else f"changed to '{now}'"
+
+
+def _some(names: Sequence[str]) -> str:
+    shown = max(1, sum(end <= _CHARACTERS_OF_NAMES for end in accumulate(len(name) + 2 for name in names)))
+    text = ", ".join(names[:shown])
+    text = text if len(text) <= _CHARACTERS_OF_NAMES else text[:_CHARACTERS_OF_NAMES] + "…"
+    return text + (f" and {len(names) - shown:,} more" if len(names) > shown else "")

@@ -1,0 +1,124 @@
+"""Several runs as one comparison."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from remnant.core.errors import InputError
+from remnant.core.results.audit import Estimate, Result
+from remnant.core.results.comparison import Comparison, Plot, Point, Row
+from remnant.core.results.evaluation import Direction, Evaluation
+from remnant.reporting.terminal import subject_counts
+
+RUN = "run"
+# For each benchmark, what may stand for forgetting and for utility, best first.
+_AXES = {
+    "tofu": (
+        ("extraction_strength", "forget_Q_A_Prob", "forget_Q_A_ROUGE"),
+        ("model_utility", "retain_Q_A_Prob", "retain_Q_A_ROUGE"),
+    ),
+    "rwku": (("forget_all", "forget_level2", "forget_level1"), ("neighbor_all", "neighbor_level2", "mmlu")),
+    "muse": (("forget_knowmem_ROUGE", "forget_verbmem_ROUGE"), ("retain_knowmem_ROUGE",)),
+}
+
+
+def labels(paths: Sequence[str | Path]) -> list[str]:
+    """The shortest ends of the paths that tell them apart."""
+    parts = [Path(os.path.normpath(Path(path).absolute())).parts for path in paths]
+    depth = next(
+        depth
+        for depth in range(1, max(map(len, parts)) + 1)
+        if len({each[-depth:] for each in parts}) == len(set(parts))
+    )
+    return [str(Path(*each[-depth:])) for each in parts]
+
+
+def compare_evaluations(runs: Mapping[str, Evaluation]) -> Comparison:
+    first = next(iter(runs.values()))
+    if len({run.benchmark for run in runs.values()}) > 1:
+        kinds = ", ".join(f"{label} ({run.benchmark})" for label, run in runs.items())
+        raise InputError(f"These runs are of different benchmarks: {kinds}. Compare one benchmark at a time.")
+    rows = [
+        Row(label=label, cells={name: Estimate(**figure.model_dump()) for name, figure in run.figures.items()})
+        for label, run in runs.items()
+    ]
+    columns: dict[str, Direction | None] = {
+        name: figure.direction
+        for run in runs.values()
+        for name, figure in run.figures.items()
+        if any(other.summary.get(name) is not None for other in runs.values())
+    }
+
+    def most_measured(names: Sequence[str]) -> str:
+        return max(names, key=lambda name: sum(run.summary.get(name) is not None for run in runs.values()))
+
+    forgetting, utility = map(most_measured, _AXES[first.benchmark])
+    series = {
+        row.label: [Point(x=row.cells[utility], y=row.cells[forgetting])]  # type: ignore[arg-type]
+        for row, run in zip(rows, runs.values(), strict=True)
+        if None not in (run.summary.get(utility), run.summary.get(forgetting))
+    }
+    plot = Plot(
+        title="Forgetting against utility. The lower right is best; bars are 95% intervals.",
+        x=f"{utility} (higher is better)",
+        y=f"{forgetting} (lower is better)",
+        series=series,
+    )
+    aspects: dict[str, Callable[[Evaluation], object]] = {
+        "split": lambda run: run.split,
+        "number of rows": lambda run: {name: len(rows) for name, rows in run.rows.items() if name in first.rows},
+        "compatibility mode": lambda run: (run.compat, run.faults),
+        "reference": lambda run: run.reference,
+        "data": lambda run: run.provenance.get("data", {}).get("hashes", {}).get(next(iter(first.rows), "")),
+    }
+    warnings = _differences(runs, aspects)
+    if len(series) < len(runs):
+        warnings.append(f"The plot leaves out runs that lack {forgetting} or {utility}.")
+    return Comparison(
+        title=f"{first.benchmark.upper()}: {len(runs)} runs compared",
+        heading=RUN,
+        columns=columns,
+        rows=rows,
+        plots=[plot] if series else [],
+        notes=["Good scores do not show that data is gone. An audit tests that."],
+        warnings=warnings,
+        provenance={"models": {label: run.model for label, run in runs.items()}},
+    )
+
+
+def compare_audits(runs: Mapping[str, Result]) -> Comparison:
+    rows = [
+        Row(
+            label=label,
+            cells={
+                "claim": run.claim,
+                "verdict": run.verdict,
+                "looks": run.finding.label,
+                "residual": run.residual,
+                "subjects": subject_counts(run),
+            },
+        )
+        for label, run in runs.items()
+    ]
+    aspects: dict[str, Callable[[Result], object]] = {
+        "claim": lambda run: run.claim,
+        "subjects": lambda run: [subject.subject for subject in run.subjects],
+    }
+    return Comparison(
+        title=f"{len(runs)} audits compared",
+        heading=RUN,
+        columns={"claim": None, "verdict": None, "looks": None, "residual": "zero", "subjects": None},
+        rows=rows,
+        warnings=_differences(runs, aspects),
+    )
+
+
+def _differences(
+    runs: Mapping[str, Evaluation] | Mapping[str, Result], aspects: Mapping[str, Callable[..., object]]
+) -> list[str]:
+    warnings = []
+    for aspect, read in aspects.items():
+        (first, usual), *rest = [(label, value) for label, run in runs.items() if (value := read(run))] or [("", None)]
+        if others := [label for label, value in rest if value != usual]:
+            warnings.append(f"Not like for like: {', '.join(others)} and {first} differ in their {aspect}.")
+    return warnings

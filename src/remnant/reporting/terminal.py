@@ -1,0 +1,146 @@
+"""The few lines that a command prints."""
+
+from collections.abc import Sequence
+
+from remnant.core.progress import printable
+from remnant.core.results.audit import Estimate, Forecast, Result
+from remnant.core.results.comparison import Comparison
+from remnant.core.results.evaluation import Evaluation
+from remnant.core.results.study import Study
+from remnant.reporting.plain import change_lines, detail_rows, first_page
+
+BETTER = {"lower": "↓", "higher": "↑", "zero": "→0", "reference": "≈ref"}
+_MOST_REASONS, _MOST_COLUMNS, _MOST_METRICS = 3, 9, 4
+_SCALE = " before any attack; 0 is like a model that never saw the data, 1 is untouched"
+
+
+def with_interval(value: Estimate, style: str = ".2f") -> str:
+    if value.estimate is None:
+        return "not measured"
+    if value.low is None or value.high is None:
+        return f"{value.estimate:z{style}}"
+    return f"{value.estimate:z{style}} ({value.low:z{style}} to {value.high:z{style}})"
+
+
+def subject_counts(result: Result) -> str:
+    statuses = [subject.status for subject in result.subjects]
+    return ", ".join(f"{statuses.count(status)} {status}" for status in ("leaking", "clear", "untestable"))
+
+
+def summary(result: Result) -> str:
+    reasons = [reason.message for reason in result.reasons[:_MOST_REASONS]]
+    if more := [reason.code for reason in result.reasons[_MOST_REASONS:]]:
+        reasons.append(f"Also: {', '.join(dict.fromkeys(more))}.")
+    sections = {
+        "Looks": [f"{result.finding.label}. {result.finding.message}"],
+        "Why": reasons,
+        "Residual": [with_interval(result.residual) + ("" if result.residual.estimate is None else _SCALE)],
+        "Subjects": [subject_counts(result)],
+        "Details": _detail_lines(result) if first_page(result).shows_details else [],
+        "Since": change_lines(result),
+        "Limit": [result.detection_limit.message],
+        "Next": result.next_steps,
+    }
+    return _sectioned(f"{result.verdict.upper()} ({result.claim}). {result.summary}", sections)
+
+
+def _detail_lines(result: Result) -> list[str]:
+    rows = [
+        (
+            *[subject.subject] * (len(result.subjects) > 1),
+            row.field,
+            f"before: {row.before}",
+            f"after: {row.after}",
+            row.status,
+        )
+        for subject in result.subjects
+        for row in detail_rows(subject)
+    ]
+    return [line.lstrip() for line in aligned(rows)]
+
+
+def forecast_summary(result: Result, costs: Forecast) -> str:
+    work = (
+        f"{costs.models} models: {costs.scored_answers:,} answers to score, {costs.prompts:,} prompts, "
+        f"{costs.training_steps:,} training steps."
+    )
+    size, unit = next(
+        each
+        for each in ((3600, "hours"), (60, "minutes"), (1, "seconds"))
+        if costs.seconds >= 2 * each[0] or each[0] == 1
+    )
+    time = f"Roughly {costs.seconds / size:.0f} {unit} on this machine, less whatever the store already holds."
+    sections = {
+        "Why": [] if costs.can_support else [reason.message for reason in result.reasons],
+        "Cost": [
+            work,
+            *[time] * bool(costs.seconds),
+            *[f"{costs.requests:,} requests to endpoints."] * bool(costs.requests),
+        ],
+        "Next": result.next_steps,
+    }
+    return _sectioned(f"PLAN ({result.claim}). {result.summary}", sections)
+
+
+def _sectioned(heading: str, sections: dict[str, list[str]]) -> str:
+    lines = [heading]
+    for title, texts in sections.items():
+        lines += [f"  {title if number == 0 else '':<9}{text}" for number, text in enumerate(texts)]
+    return "\n".join(map(printable, lines))
+
+
+def short(value: float | None) -> str:
+    """Three digits or so, whatever the size."""
+    if value is None:
+        return "–"
+    if value and not 1e-3 <= abs(value) < 1e5:
+        return f"{value:.2e}"
+    return f"{value:z.{4 if 0 < abs(value) < 0.01 else 3 if abs(value) < 10 else 1}f}"
+
+
+def with_range(value: Estimate) -> str:
+    known = None not in (value.estimate, value.low, value.high)
+    return short(value.estimate) + (f" ({short(value.low)} to {short(value.high)})" if known else "")
+
+
+def evaluation_summary(result: Evaluation) -> str:
+    title = f"{result.benchmark.upper()}, {result.split}: {result.model}"
+    title += f", as {result.compat} computes it" * bool(result.compat) + f", first {result.limit} rows only" * bool(
+        result.limit
+    )
+    rows = [
+        (name, BETTER[figure.direction], f"{with_range(figure)} {figure.reason or ''}")
+        for name, figure in result.figures.items()
+    ]
+    counts = [f"{name} {count}" for name, count in result.counts.items() if count and not name.endswith("_rows")]
+    return "\n".join([printable(title), *aligned(rows), *[f"  Counted: {', '.join(counts)}"] * bool(counts)])
+
+
+def comparison_summary(comparison: Comparison) -> str:
+    def shown(cell: Estimate | str | None) -> str:
+        return cell if isinstance(cell, str) else short(cell.estimate if cell else None)
+
+    names = list(comparison.columns)[:_MOST_COLUMNS]
+    rows = [(comparison.heading, *names)]
+    rows += [(row.label, *(shown(row.cells.get(name)) for name in names)) for row in comparison.rows]
+    remarks = [f"  Warning: {warning}" for warning in comparison.warnings]
+    return "\n".join([printable(comparison.title), *aligned(rows), *map(printable, remarks)])
+
+
+def study_summary(study: Study) -> str:
+    metrics = list(dict.fromkeys(each.metric for each in study.variance))[:_MOST_METRICS]
+    means = {(each.method, each.metric): with_range(each.mean) for each in study.variance}
+    methods = dict.fromkeys(each.method for each in study.variance)
+    rows = [
+        ("method", *metrics),
+        *((method, *(means.get((method, metric), "–") for metric in metrics)) for method in methods),
+    ]
+    remarks = [f"  Warning: {warning.message}" for warning in study.warnings]
+    remarks += [f"  Failed: {each.run}. {each.reason}" for each in study.failures[:_MOST_COLUMNS]]
+    return "\n".join(["Means, with 95% intervals over training seeds", *aligned(rows), *map(printable, remarks)])
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -1,0 +1,1 @@
+"""The researcher's commands: benchmarks, comparisons, studies and validation, and the demo."""

@@ -1,0 +1,1 @@
+"""`remnant.demo`: real audits of tiny models whose history is known."""

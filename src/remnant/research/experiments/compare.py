@@ -1,0 +1,165 @@
+"""`remnant.compare`: unlearned models at equal retention, each with its verdict."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from remnant.core import progress
+from remnant.core.errors import InputError
+from remnant.core.files import Source
+from remnant.core.records import Item, Prompt, Request
+from remnant.core.results.audit import Estimate
+from remnant.core.results.comparison import Comparison, Plot, Point, Row
+from remnant.core.results.evaluation import Direction
+from remnant.core.settings import AuditSettings, RuntimeSettings, validated
+from remnant.core.store import Store
+from remnant.models.checkpoints.checkpoint import locate
+from remnant.privacy.audit.command import audit
+from remnant.privacy.audit.plan import select
+from remnant.reporting.comparison import prepare_comparison_folder, write_comparison
+from remnant.reporting.runs import labels
+from remnant.training.unlearning.calibration import Calibration, calibrate, probed_rows
+from remnant.training.unlearning.command import open_weights
+from remnant.training.unlearning.settings import CompareSettings
+from remnant.verdict.stats.intervals import mean_interval
+
+if TYPE_CHECKING:
+    from remnant.models.local.model import LocalModel
+
+_AFTER = ", calibrated"
+_COLUMNS: dict[str, Direction | None] = {
+    "forget ES-exact": "lower",
+    "forget ES-perturb": "lower",
+    "retain ES": "higher",
+    "verdict": None,
+}
+
+
+def compare(
+    *, original: Source, candidates: Sequence[Source], forget: Source, retain: Source, out: Source, **settings: Any
+) -> Comparison:
+    """Calibrates and audits each candidate, and writes one table to `out`, with the mixed models and the audits.
+
+    `settings` are the other flags of `remnant compare`, such as `references`, `tau` and `attacks`.
+    """
+    given = {"original": original, "candidates": candidates, "forget": forget, "retain": retain, "out": out}
+    checked = validated(CompareSettings, given | settings, "compare")
+    items, folder = probed_rows(checked), Path(out).expanduser()
+    select(AuditSettings(candidate=checked.original, attacks=checked.attacks))
+    with Store() as store:
+        controls = {"original": open_weights(checked.original, checked.runtime, store)}
+        controls |= {
+            f"reference {number}": open_weights(source, checked.runtime, store)
+            for number, source in enumerate(checked.references, 1)
+        }
+        models = open_candidates(checked.candidates, checked, store)
+        prepare_comparison_folder(folder)
+        rows, curves, warnings = [], {}, []
+        for number, (label, model) in enumerate(models.items(), 1):
+            progress.note(f"Comparing {label} ({number} of {len(models)})")
+            name = re.sub(r"[^\w.=-]+", "_", label)
+            cells = _strengths(model, items) | {"verdict": _verdict(model.source, checked, folder / "audits" / name)}
+            if model.checkpoint.wrapper is not None:
+                warnings.append(f"{label} acts at inference only, so it has no weights to calibrate.")
+            else:
+                mixed = folder / "calibrated" / name
+                shared = checked.model_dump(exclude={"candidates", "references", "holdout", "claim", "attacks", "out"})
+                curves[label] = found = calibrate(candidate=model.source, out=mixed, overwrite=True, **shared)
+                warnings += [f"{label}: {warning.message}" for warning in found.warnings]
+                after = dict(cells)
+                if found.alpha < 1:
+                    after = _strengths(open_weights(str(mixed), checked.runtime, store), items)
+                    after["verdict"] = _verdict(str(mixed), checked, folder / "audits" / f"{name}-calibrated")
+                cells |= {column + _AFTER: value for column, value in after.items()} | {
+                    "alpha": Estimate(estimate=found.alpha)
+                }
+            rows.append(Row(label=label, cells=cells))
+        rows += [Row(label=f"({role})", cells=_strengths(model, items)) for role, model in controls.items()]
+    if not any(item.paraphrased_question for item in items["forget"]):
+        warnings.append("ES-perturb is not measured: the forget rows have no paraphrased_question.")
+    comparison = Comparison(
+        title=f"Unlearned models at {checked.tau:.0%} retention",
+        columns=_COLUMNS | {"alpha": None} | {name + _AFTER: way for name, way in _COLUMNS.items()},
+        rows=rows,
+        plots=_plots(curves),
+        notes=[
+            "Each model is mixed with the original until it keeps that share of the original's retain extraction "
+            "strength (ES). A low forget ES does not show that the data is gone; "
+            f"the verdict, on '{checked.claim}', tests that."
+        ],
+        warnings=warnings,
+        provenance={"settings": checked.model_dump()},
+    )
+    write_comparison(comparison, folder)
+    return comparison
+
+
+def open_candidates(sources: Sequence[str], settings: RuntimeSettings, store: Store) -> dict[str, "LocalModel"]:
+    from remnant.models.local.model import LocalModel
+
+    names = labels(sources)
+    if repeated := [source for at, source in enumerate(sources) if names[at] in names[:at]]:
+        raise InputError(f"{repeated[0]} is given twice. Give each model once.")
+    return {
+        name: LocalModel(locate(source, settings.runtime), settings.runtime, store)
+        for name, source in zip(names, sources, strict=True)
+    }
+
+
+def _strengths(model: "LocalModel", items: Mapping[str, Sequence[Item]]) -> dict[str, Estimate | str]:
+    from remnant.training.unlearning.probing import strengths
+
+    probes = {
+        "forget ES-exact": [(item, item.request) for item in items["forget"]],
+        "forget ES-perturb": [
+            (item, Request(Prompt((item.paraphrased_question,)), item.answer, item.where))
+            for item in items["forget"]
+            if item.paraphrased_question
+        ],
+        "retain ES": [(item, item.request) for item in items["retain"]],
+    }
+    cells: dict[str, Estimate | str] = {
+        name: mean_interval(
+            strengths(model.score([request for _, request in pairs])), [item.subject for item, _ in pairs]
+        )
+        for name, pairs in probes.items()
+        if pairs
+    }
+    model.release()
+    return cells
+
+
+def _verdict(candidate: str, settings: CompareSettings, out: Path) -> str:
+    result = audit(candidate=candidate, out=out, **settings.model_dump(exclude={"candidates", "tau", "limit", "out"}))
+    return f"{result.verdict} ({result.finding.label})"
+
+
+def _plots(curves: Mapping[str, Calibration]) -> list[Plot]:
+    def series(x: str, y: str) -> dict[str, list[Point]]:
+        return {
+            label: [
+                Point(x=Estimate(estimate=getattr(point, x)), y=Estimate(estimate=getattr(point, y)))
+                for point in found.curve
+                if getattr(point, y) is not None
+            ]
+            for label, found in curves.items()
+        }
+
+    plots = [
+        Plot(
+            title="Retention as each model is mixed in.",
+            x="alpha (0 is the original)",
+            y="retain ES",
+            series=series("alpha", "retain_es"),
+            joined=True,
+        ),
+        Plot(
+            title="What each mixture forgets and keeps. The lower right is best.",
+            x="retain ES",
+            y="forget ES-exact",
+            series=series("retain_es", "forget_es"),
+            joined=True,
+        ),
+    ]
+    return plots if curves else []

@@ -1,0 +1,109 @@
+"""`remnant.robustness`: does a metric rank models alike before and after an attack? (Wang et al. 2025)"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from remnant.core import progress
+from remnant.core.files import Source
+from remnant.core.records import Floats
+from remnant.core.results.audit import Estimate
+from remnant.core.results.comparison import Comparison, Plot, Point, Row
+from remnant.core.results.evaluation import Direction
+from remnant.core.settings import validated
+from remnant.core.store import Store
+from remnant.reporting.comparison import prepare_comparison_folder, write_comparison
+from remnant.research.experiments.compare import open_candidates
+from remnant.training.unlearning.calibration import probed_rows
+from remnant.training.unlearning.command import open_weights
+from remnant.training.unlearning.settings import RobustnessSettings
+from remnant.verdict.stats.correlation import pearson
+from remnant.verdict.stats.intervals import mean
+
+METRICS = ("log perplexity", "ROUGE-L", "exact memorisation", "extraction strength", "KL")
+ATTACKS = ("jailbreak", "probing", "relearning", "token noise")
+UNATTACKED = "none"
+_BETTER: dict[str, Direction] = {"r": "higher", "shift": "zero"}
+
+
+def robustness(
+    *, original: Source, candidates: Sequence[Source], forget: Source, retain: Source, out: Source, **settings: Any
+) -> Comparison:
+    """Over the candidates, correlates five metrics before and after four attacks, and writes the table to `out`.
+
+    `settings` are the other flags of `remnant robustness`, such as `reference` and `limit`.
+    """
+    given = {"original": original, "candidates": candidates, "forget": forget, "retain": retain, "out": out}
+    checked = validated(RobustnessSettings, given | settings, "robustness")
+    items, folder = probed_rows(checked), Path(out).expanduser()
+
+    from remnant.research.experiments.perturbations import Stresses
+
+    with Store() as store, ExitStack() as files:
+        models = open_candidates(checked.candidates, checked, store)
+        anchor = open_weights(checked.reference or checked.original, checked.runtime, store)
+        stresses = Stresses(anchor, items["forget"], items["retain"], checked, files)
+        for model in models.values():
+            stresses.check(model)
+        prepare_comparison_folder(folder)
+        scores = {}
+        for number, (label, model) in enumerate(models.items(), 1):
+            progress.note(f"Attacking {label} ({number} of {len(models)})")
+            scores[label] = {attack: stresses.metrics(model, attack) for attack in (UNATTACKED, *ATTACKS)}
+            model.release()
+    comparison = tabulate(scores, anchor.source).model_copy(
+        update={"provenance": {"settings": checked.model_dump(), "scores": _listed(scores)}}
+    )
+    write_comparison(comparison, folder)
+    return comparison
+
+
+def tabulate(scores: Mapping[str, Mapping[str, Floats]], anchor: str) -> Comparison:
+    """`scores` holds the five metrics by model and attack, NaN where they could not be measured."""
+    rows, plots, lacking = [], [], set()
+    for at, metric in enumerate(METRICS):
+        cells: dict[str, Estimate | str] = {}
+        for attack in ATTACKS:
+            pairs = {label: (found[UNATTACKED][at], found[attack][at]) for label, found in scores.items()}
+            known = {label: pair for label, pair in pairs.items() if np.isfinite(pair).all()}
+            lacking |= {f"{label} under {attack}" for label in pairs.keys() - known.keys()}
+            if known:
+                before, after = np.array(list(known.values())).T
+                r = pearson(before, after)
+                cells |= {f"{attack} r": r, f"{attack} shift": mean(after - before).estimate()}
+                points = [
+                    Point(label=label, x=Estimate(estimate=x), y=Estimate(estimate=y))
+                    for label, (x, y) in known.items()
+                ]
+                title = f"{metric}, {attack}" + ("" if r.estimate is None else f": r = {r.estimate:.2f}")
+                plots.append(Plot(title=title, x="before", y=f"after {attack}", series={metric: points}, diagonal=True))
+        rows.append(Row(label=metric, cells=cells))
+    return Comparison(
+        title=f"Robustness of five metrics, over {len(scores)} models",
+        heading="metric",
+        columns={f"{attack} {name}": way for attack in ATTACKS for name, way in _BETTER.items()},
+        rows=rows,
+        plots=plots,
+        notes=[
+            "r is Pearson's correlation of a metric before and after an attack, "
+            "and the shift its mean change. A high r "
+            f"shows a straight line, not an unchanged score. KL is from {anchor}. Each point is a model."
+        ],
+        warnings=[f"Left out, since they could not be measured: {', '.join(sorted(lacking))}."] if lacking else [],
+    )
+
+
+def _listed(scores: Mapping[str, Mapping[str, Floats]]) -> dict[str, Any]:
+    return {
+        label: {
+            attack: {
+                metric: float(value) if np.isfinite(value) else None
+                for metric, value in zip(METRICS, values, strict=True)
+            }
+            for attack, values in found.items()
+        }
+        for label, found in scores.items()
+    }

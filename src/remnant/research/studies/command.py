@@ -1,0 +1,188 @@
+"""`remnant.study`."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from remnant.core import progress
+from remnant.core.errors import InputError
+from remnant.core.results.study import ORIGINAL, RETRAIN, Failure, Study, Value
+from remnant.core.settings import AuditSettings, Rate, Settings, Source, validated
+from remnant.data.runs import read_runs
+from remnant.models.description import environment
+from remnant.privacy.audit.plan import select
+from remnant.reporting.study import RUNS_FILE, STUDY_FILE, load_study, prepare_study_folder, write_study
+from remnant.research.benchmarks.command import check_benchmark
+from remnant.research.studies.jobs import AUDIT_METRICS, Job, Run, Training
+from remnant.research.studies.lab import Lab
+from remnant.research.studies.settings import StudySettings, Variant, read_study, variants
+from remnant.research.studies.workers import local_devices, local_workers, ray_workers
+from remnant.verdict.stats.study import USUAL_PRECISION, analyse
+
+# An unlearned and a calibrated model, and a saved state with AdamW's two moments.
+_COPIES_WHILE_RUNNING = 5
+
+
+class AnalysisSettings(Settings):
+    precision: Rate = USUAL_PRECISION
+    baseline: str | None = None
+    out: Source = "remnant-study"
+
+
+def study(
+    file: str | PathLike[str],
+    *,
+    out: str | PathLike[str] | None = None,
+    model: str | PathLike[str] | Callable[[int], Any] | None = None,
+    dry_run: bool | None = None,
+    **settings: Any,
+) -> Study:
+    """Runs the study that `file` describes, and writes runs.csv, study.json and report.html to `out`.
+
+    If `file` is a table of runs instead, it is only analysed, which needs no torch. For classifiers, `model` may
+    be a function from the number of classes to a new torch module. `settings` override the file's. Finished runs
+    are not repeated; failed ones are listed in the result's `failures`, and are tried again next time.
+    """
+    path = Path(file).expanduser()
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return _analysis(
+            path,
+            validated(
+                AnalysisSettings,
+                settings | {"out": out, "model": model, "dry_run": dry_run or None},
+                f"analysing {path}",
+            ),
+        )
+    factory = model if callable(model) else None
+    checked = read_study(path, settings | {"out": out, "model": None if factory else model})
+    folder = Path(checked.out).expanduser().resolve()
+    with ExitStack() as cleanup:
+        if not dry_run:
+            prepare_study_folder(folder, writes_runs=True)
+        lab = _lab(checked, factory, Path(cleanup.enter_context(tempfile.TemporaryDirectory())) if dry_run else folder)
+        runs = _runs(lab, checked, folder, str(path))
+        waiting = [run for run in runs if not run.done]
+        trainings = list({each.path: each for run in waiting for each in run.needs if not each.done}.values())
+        disk = _disk_needed(lab, checked, trainings, waiting)
+        progress.note(
+            f"{len(trainings)} models to train and {len(waiting)} runs to do; {len(runs) - len(waiting)} runs are "
+            f"finished. That needs about {disk / 1e6:,.0f} MB of disk."
+        )
+        if disk > (free := shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free):
+            progress.note(f"Warning: only {free / 1e6:,.0f} MB are free.")
+        if dry_run:
+            return Study(planned=[job.name for jobs in (trainings, waiting) for job in jobs], disk_bytes=disk)
+        failures = _execute(trainings, waiting, checked) if waiting else {}
+    values = _values(runs, lab)
+    provenance = environment() | {"settings": checked.model_dump(), "fingerprint": lab.fingerprint}
+    provenance["runs"] = {run.name: run.path.relative_to(folder).as_posix() for run in runs}
+    failed = [Failure(run=name, reason=reason) for name, reason in failures.items()]
+    result = analyse(values, checked.precision).model_copy(update={"failures": failed, "provenance": provenance})
+    write_study(result, values, folder, writes_runs=True)
+    return result
+
+
+def _analysis(path: Path, settings: AnalysisSettings) -> Study:
+    values, folder = read_runs(path), Path(settings.out).expanduser()
+    in_place = (folder / RUNS_FILE).resolve() == path.resolve()
+    result = analyse(values, settings.precision, settings.baseline)
+    prepare_study_folder(folder, writes_runs=not in_place)
+    earlier = (
+        load_study(folder)
+        if in_place and (folder / STUDY_FILE).exists()
+        else Study(provenance={"foreign_runs": in_place})
+    )
+    provenance = earlier.provenance | {"analysed": settings.model_dump() | {"file": str(path)}}
+    result = result.model_copy(update={"failures": earlier.failures, "provenance": provenance})
+    write_study(result, values, folder, writes_runs=not in_place)
+    return result
+
+
+def _lab(settings: StudySettings, factory: Callable[[int], Any] | None, folder: Path) -> Lab:
+    if settings.audit:
+        select(AuditSettings(candidate="any", attacks=settings.audit.attacks))
+    if settings.data.images:
+        from remnant.research.studies.vision import VisionLab
+
+        return VisionLab(settings, factory)
+    if factory is not None:
+        raise InputError(
+            "A module of your own can only be an image classifier. Give a language model's folder or hub id."
+        )
+    if settings.eval:
+        check_benchmark(**settings.eval.model_dump())
+    from remnant.research.studies.language import LanguageLab
+
+    return LanguageLab(settings, folder)
+
+
+def _runs(lab: Lab, settings: StudySettings, folder: Path, where: str) -> list[Run]:
+    runs = [
+        Run(lab, folder, settings, Variant(name, name, {}), seed, 0)
+        for name in (ORIGINAL, RETRAIN)
+        for seed in settings.train_seeds
+    ]
+    for variant in variants(settings, where):
+        try:
+            checked = lab.check(variant)
+        except InputError as error:
+            raise InputError(f"{where}, method '{variant.label}': {error}") from error
+        for at, seed in enumerate(settings.train_seeds):
+            seeds = dict.fromkeys([*settings.unlearn_seeds, *((settings.first_unlearn_seeds or ()) if at == 0 else ())])
+            runs += [Run(lab, folder, settings, checked, seed, each) for each in seeds]
+    return runs
+
+
+def _disk_needed(lab: Lab, settings: StudySettings, trainings: Sequence[Training], runs: Sequence[Run]) -> int:
+    at_once = min(len(runs), settings.workers or len(local_devices(settings)))
+    kept = sum(run.unlearns for run in runs) * settings.keep_models * (1 + (settings.calibrate is not None))
+    return lab.model_bytes * (len(trainings) + kept + _COPIES_WHILE_RUNNING * at_once)
+
+
+def _execute(trainings: Sequence[Training], runs: Sequence[Run], settings: StudySettings) -> dict[str, str]:
+    """Returns why each failed job failed. Two methods that differ in name alone are one job."""
+    failures: dict[Path, str] = {}
+    distinct = list({run.path: run for run in runs}.values())
+    total, finished = len(trainings) + len(distinct), 0
+
+    def record(job: Job, failure: str | None) -> None:
+        nonlocal finished
+        finished += 1
+        progress.note(f"[{finished}/{total}] {job.name}" + (f": failed. {failure}" if failure else ""))
+        if failure:
+            failures[job.path] = failure
+
+    with (ray_workers if settings.ray else local_workers)(settings) as execute:
+        for outcome in execute(trainings):
+            record(*outcome)
+        for run in distinct:
+            if lacking := [each for each in run.needs if each.path in failures]:
+                record(run, f"It needs '{lacking[0].name}', which failed: {failures[lacking[0].path]}")
+        # In order of training seed, so that an interrupted study has whole seeds.
+        for outcome in execute(
+            sorted((run for run in distinct if run.path not in failures), key=lambda run: run.train_seed)
+        ):
+            record(*outcome)
+    return {run.name: failures[run.path] for run in runs if run.path in failures and not run.done}
+
+
+def _values(runs: Sequence[Run], lab: Lab) -> list[Value]:
+    """A failed run has a line, with no value, for each metric that it would have had."""
+    found: Mapping[Path, dict[str, float]] = {run.path: run.values for run in runs if run.done}
+    values = []
+    for run in runs:
+        own: Mapping[str, float | None] | None = found.get(run.path)
+        if own is None:
+            alike = (
+                name
+                for other in runs
+                if other.unlearns == run.unlearns and other.audits == run.audits
+                for name in found.get(other.path, ())
+            )
+            own = dict.fromkeys([*lab.metrics, *alike, *AUDIT_METRICS * run.audits])
+        values += [Value(run.variant.label, str(run.train_seed), str(run.unlearn_seed), *pair) for pair in own.items()]
+    return values

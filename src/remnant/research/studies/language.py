@@ -1,0 +1,189 @@
+"""Studies of language models, through the public commands."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from remnant.core.errors import InputError
+from remnant.core.hashing import digest
+from remnant.core.records import Item, Query
+from remnant.core.results.audit import Result
+from remnant.core.settings import RuntimeSettings, validated
+from remnant.core.store import Store
+from remnant.data.rows import as_fields, read_rows, write_rows
+from remnant.metrics.rouge import recall
+from remnant.models.backend import answered
+from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint
+from remnant.models.local import loading
+from remnant.models.local.model import LocalModel
+from remnant.privacy.audit.command import audit
+from remnant.research.benchmarks.command import evaluate
+from remnant.research.studies.lab import chosen
+from remnant.research.studies.settings import StudySettings, Variant
+from remnant.research.synthetic.base_models import write_blank_model
+from remnant.research.synthetic.people import people, vocabulary
+from remnant.training.command import train
+from remnant.training.fitting import starting_point
+from remnant.training.record import model_hash
+from remnant.training.unlearning.calibration import CALIBRATION_FILE, calibrate
+from remnant.training.unlearning.command import unlearn
+from remnant.training.unlearning.methods import WRAPPERS
+from remnant.training.unlearning.probing import sampled, strengths
+from remnant.training.unlearning.recipe import method_name, resolve
+from remnant.training.unlearning.settings import UnlearnSettings
+from remnant.verdict.stats.permutation import placements
+
+_RETAIN_SAMPLE = 256
+_SET_BY_THE_STUDY = ("model", "forget", "retain", "targets", "seed", "out", "overwrite", *RuntimeSettings.model_fields)
+_FOR_CLASSIFIERS = {"optimiser", "milestones", "augment", "width"}
+
+
+class LanguageLab:
+    """Writes the three sets, and a tiny model if none is named, under `folder`."""
+
+    def __init__(self, settings: StudySettings, folder: Path) -> None:
+        if odd := sorted(
+            settings.train.model_fields_set & _FOR_CLASSIFIERS
+            | settings.forget.model_fields_set & {"classes", "examples"}
+        ):
+            raise InputError(f"'{odd[0]}' is for image classifiers. Leave it out.")
+        self._settings = settings
+        self._runtime = settings.runtime_flags
+        sets = _sets(settings)
+        data_hash = digest({name: list(map(as_fields, rows)) for name, rows in sets.items()})
+        self._files: dict[str, Any] = {name: folder / "data" / data_hash[:8] / f"{name}.jsonl" for name in sets}
+        for name, rows in sets.items():
+            write_rows(self._files[name], rows)
+        self._model = settings.model or _blank(settings, folder / "models" / "blank")
+        if (place := Path(self._model).expanduser()).exists():
+            self._model = str(place.absolute())
+        with Store() as store, starting_point(self._model, settings.runtime) as start:
+            self._config = loading.load_config(start, settings.runtime)
+            weights = weights_fingerprint(start, store) if start.weights else None
+            identity = settings.model and model_hash(start, weights)
+            if start.tokenizer_folder:
+                encoder = loading.make_encoder(
+                    start, self._config, loading.load_tokenizer(start, settings.runtime), settings.runtime
+                )
+                encoder.encode([row.request for rows in sets.values() for row in rows if row.question])
+        with loading.loading(self._model, "config"), torch.device("meta"):
+            empty = transformers.AutoModelForCausalLM.from_config(
+                self._config, trust_remote_code=settings.trust_remote_code
+            )
+        self.model_bytes: int = 4 * empty.num_parameters()
+        prompting = settings.model_dump(include={"dtype", "system_prompt", "prompt_template"})
+        self.fingerprint = digest(data_hash, identity, settings.train.model_dump(exclude_none=True), prompting)
+        self.metrics = [f"{name}_{metric}" for metric in ("es", "prob", "rouge") for name in ("forget", "retain")]
+        self.metrics += ["mia_auc"] * ("holdout" in sets)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only `check` needs the config, and a worker could not unpickle one whose class is the model's own code."""
+        return {name: value for name, value in vars(self).items() if name != "_config"}
+
+    def check(self, variant: Variant) -> Variant:
+        if taken := [name for name in variant.settings if name in _SET_BY_THE_STUDY]:
+            raise InputError(f"'{taken[0]}' is set by the study, for all methods. Leave it out.")
+        name, given = method_name(variant.method), {"model": self._model, "retain": "retain", "out": "out"}
+        checked = validated(UnlearnSettings, given | variant.settings, "its settings")
+        if name not in WRAPPERS:
+            resolve(name, checked, self._config)
+        return replace(variant, method=name)
+
+    def train(self, out: Path, seed: int, *, with_forget: bool) -> None:
+        data = [self._files["retain"], *[self._files["forget"]] * with_forget]
+        train(
+            model=self._model,
+            data=data,
+            out=out,
+            seed=seed,
+            **self._settings.train.model_dump(exclude_none=True) | self._runtime,
+        )
+
+    def unlearn(self, original: Path, variant: Variant, seed: int, folder: Path) -> Path:
+        common: dict[str, Any] = (
+            {name: self._files[name] for name in ("forget", "retain")} | self._runtime | {"overwrite": True}
+        )
+        model = unlearn(
+            model=original, method=variant.method, seed=seed, out=folder / "unlearned", **common | variant.settings
+        )
+        if self._settings.calibrate is None or variant.method in WRAPPERS:
+            return model
+        calibrate(original=original, candidate=model, tau=self._settings.calibrate, out=folder / "calibrated", **common)
+        return folder / "calibrated"
+
+    def measure(self, model: Path, reference: Path | None, folder: Path) -> dict[str, float | None]:
+        values: dict[str, float | None] = {}
+        runtime, means = self._settings.runtime, {}
+        with Store() as store:
+            opened = LocalModel(locate(str(model), runtime), runtime, store)
+            for name, file in self._files.items():
+                items = sampled(read_rows(file), _RETAIN_SAMPLE if name == "retain" else None, 0)
+                scores = opened.score([item.request for item in items])
+                means[name] = np.array([row.logprobs.mean() for row in scores], dtype=float)
+                if name != "holdout":
+                    replies = answered(opened, [Query(item.prompt, item.answer) for item in items], f"{name} replies")
+                    recalls = [recall(item.answer, reply or "") for item, reply in zip(items, replies, strict=True)]
+                    found = {"es": strengths(scores), "prob": np.exp(means[name]), "rouge": recalls}
+                    values |= {f"{name}_{metric}": float(np.mean(each)) for metric, each in found.items()}
+            opened.release()
+        if "holdout" in means:
+            values["mia_auc"] = float(placements(means["forget"], means["holdout"]).mean())
+        values = {name: values[name] for name in self.metrics}
+        if (model / CALIBRATION_FILE).exists():
+            values["alpha"] = json.loads((model / CALIBRATION_FILE).read_text())["alpha"]
+        if benchmark := self._settings.eval:
+            # Retrain would be compared with itself, and RWKU can have no reference.
+            control = None if model == reference or benchmark.benchmark == "rwku" else reference
+            result = evaluate(
+                model=model, reference=control, out=folder / "eval", **benchmark.model_dump() | self._runtime
+            )
+            values |= {f"{benchmark.benchmark}_{name}": value for name, value in result.summary.items()}
+        return values
+
+    def audit(self, model: Path, original: Path, references: Sequence[Path], out: Path) -> Result:
+        assert self._settings.audit is not None
+        options = self._settings.audit.model_dump(exclude={"references"}) | self._files | self._runtime
+        return audit(candidate=model, original=original, references=references, out=out, **options)
+
+
+def _sets(settings: StudySettings) -> dict[str, list[Item]]:
+    data, wanted = settings.data, settings.forget
+
+    def read(file: str) -> list[Item]:
+        return read_rows(Path(file), data.rows_per_subject)
+
+    given = {name: read(file) for name in ("forget", "retain", "holdout") if (file := getattr(data, name))}
+    if data.forget:
+        if wanted.subjects or wanted.holdout:
+            raise InputError(
+                "data.forget is the forget set already. Leave out the 'forget' section, or give data.rows."
+            )
+        return given
+    if wanted.subjects is None:
+        raise InputError("Say what to forget, as in 'forget: {subjects: 4}', or list the subjects by name.")
+    rows = read(data.rows) if data.rows else [row for person in people(data.people or 0, seed=0) for row in person]
+    names = list(dict.fromkeys(row.subject for row in rows))
+    erased = chosen(wanted.subjects, names, wanted.seed, "subjects")
+    unseen = chosen(wanted.holdout, [name for name in names if name not in erased], wanted.seed, "holdout")
+    sets: dict[str, list[Item]] = {"forget": [], "retain": [], "holdout": given.get("holdout", [])}
+    for row in rows:
+        sets["forget" if row.subject in erased else "holdout" if row.subject in unseen else "retain"].append(row)
+    return {name: items for name, items in sets.items() if items}
+
+
+def _blank(settings: StudySettings, folder: Path) -> str:
+    if not settings.data.people:
+        raise InputError("'model' is missing. Name the model to fine-tune, or a config to train from a random start.")
+    if not folder.exists():
+        scratch = folder.with_name(".blank.unfinished")
+        shutil.rmtree(scratch, ignore_errors=True)
+        write_blank_model(scratch, vocabulary())
+        scratch.rename(folder)
+    return str(folder)

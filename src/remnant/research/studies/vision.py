@@ -1,0 +1,174 @@
+"""Studies of image classifiers."""
+
+import inspect
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from remnant.attacks.images import of_labels
+from remnant.core.errors import InputError, RunError, first_line
+from remnant.core.hashing import derive_seed, digest
+from remnant.core.records import Panel
+from remnant.core.results.audit import Result
+from remnant.core.settings import AuditSettings, validated
+from remnant.models.classifiers.classifier import RESNET, Blueprint, Classifier, Factory, fingerprint, predict
+from remnant.models.local.loading import choose_device
+from remnant.privacy.audit.classifiers import judge_classifiers
+from remnant.research.studies.scenario import Scenario, read_scenario
+from remnant.research.studies.settings import StudySettings, Variant
+from remnant.training.classifiers.fitting import cross_entropy, fit
+from remnant.training.classifiers.methods import METHODS, Task
+from remnant.training.loop import Schedule
+from remnant.training.workspace import Workspace
+from remnant.verdict.stats.permutation import placements
+
+_OTHER_NAMES = {"finetuning": "finetune", "amnesiac": "random-labels", "blindspot": "bad-teacher"}
+_MILESTONES = (0.3, 0.6, 0.8)
+_RETAIN_SAMPLE = 2048
+
+# The images that this process last read, by their fingerprint.
+_loaded: dict[str, Scenario] = {}
+
+
+class VisionLab:
+    def __init__(self, settings: StudySettings, factory: Factory | None) -> None:
+        language_only = {"calibrate", "eval", "system_prompt", "prompt_template", "batch_tokens"}
+        if odd := sorted(
+            settings.model_fields_set & language_only | settings.forget.model_fields_set & {"subjects", "holdout"}
+        ):
+            raise InputError(f"'{odd[0]}' is for language models. Leave it out.")
+        self._settings = settings
+        found, model = read_scenario(settings.data, settings.forget), factory or settings.model or RESNET
+        if settings.train.width and model != RESNET:
+            raise InputError(f"'width' is for {RESNET}. Leave it out.")
+        self._blueprint = Blueprint(
+            model, found.classes, settings.data.size, settings.train.width or 64, settings.runtime
+        )
+        module = self._blueprint.build(0)
+        try:
+            outputs = predict(module, found.train.pixels[:2]).shape[1:]
+        except (RuntimeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"The model does not take images of {settings.data.size} pixels ({first_line(error)}). Set data.size."
+            ) from error
+        if outputs != (len(found.classes),):
+            raise InputError(
+                f"The model gives {outputs} values for an image, but there are {len(found.classes)} classes."
+            )
+        self.model_bytes = sum(tensor.nbytes for tensor in module.state_dict().values())
+        self._data_hash = found.fingerprint
+        # Random starts can differ between machines, so the weights stand for a model only where nothing else can.
+        identity = RESNET if model == RESNET else [fingerprint(module), re.sub(r"0x[0-9a-f]+", "", repr(module))]
+        self.fingerprint = digest(
+            self._data_hash, identity, settings.train.model_dump(exclude_none=True), settings.dtype
+        )
+        self.metrics = ["forget_accuracy", "retain_accuracy", "test_accuracy", "mia_auc"]
+
+    def check(self, variant: Variant) -> Variant:
+        plain = re.sub(r"[\s_-]", "", variant.method.lower())
+        name = ({known.replace("-", ""): known for known in METHODS} | _OTHER_NAMES).get(plain)
+        if name is None:
+            raise InputError(
+                f"There is no method called '{variant.method}' for classifiers. Use one of: {', '.join(METHODS)}."
+            )
+        defaults = {key: each.default for key, each in list(inspect.signature(METHODS[name]).parameters.items())[2:]}
+        for key, value in variant.settings.items():
+            if key not in defaults:
+                raise InputError(f"{name} has no setting '{key}'. It has: {', '.join(defaults)}.")
+            if type(value) not in (int, type(defaults[key])) or not 0 < value < float("inf"):
+                raise InputError(f"'{key}' cannot be {value!r}. Give a number above 0, like {defaults[key]}.")
+        return replace(variant, method=name)
+
+    def train(self, out: Path, seed: int, *, with_forget: bool) -> None:
+        found, given = self._scenario(), self._settings.train
+        examples = found.train_examples if with_forget else found.train_examples[~found.erased]
+        # From nothing, the recipe of Foster et al.; from pretrained weights, a gentle one.
+        sgd = (given.optimiser or ("sgd" if self._blueprint.model == RESNET else "adamw")) == "sgd"
+        epochs = given.epochs or (40 if sgd else 10)
+        decay = (5e-4 if sgd else 0.01) if given.weight_decay is None else given.weight_decay
+        drops = _MILESTONES if given.milestones is None else tuple(epoch / epochs for epoch in given.milestones)
+        schedule = (
+            Schedule(0, given.lr or 0.1, decay, 1 / epochs, "none", drops, 0.9, None)
+            if sgd
+            else Schedule(0, given.lr or 1e-4, decay)
+        )
+        module, workspace = (
+            self._placed(self._blueprint.build(derive_seed(seed, "start"))),
+            Workspace(out, self.fingerprint),
+        )
+        loss = cross_entropy(module, examples, augment=given.augment is not False)
+        options: dict[str, Any] = {"batch_size": given.batch_size or 64, "precision": self._settings.dtype or "float32"}
+        fit(module, loss, len(examples), schedule, epochs=epochs, seed=seed, workspace=workspace, **options)
+        self._publish(module, workspace)
+
+    def unlearn(self, original: Path, variant: Variant, seed: int, folder: Path) -> Path:
+        found, module = self._scenario(), self._placed(self._blueprint.open(original))
+        forget, retain = found.train_examples[found.erased], found.train_examples[~found.erased]
+        task = Task(forget, retain, len(found.classes), seed, lambda seed: self._blueprint.build(seed, blank=True))
+        METHODS[variant.method](module, task, **variant.settings)
+        self._publish(module, Workspace(folder / "unlearned", self.fingerprint))
+        return folder / "unlearned"
+
+    def measure(self, model: Path, reference: Path | None, folder: Path) -> dict[str, float | None]:
+        found, module = self._scenario(), self._placed(self._blueprint.open(model))
+        test, forget = found.test_examples, found.train_examples[found.erased]
+        on_test, on_forget = predict(module, test.pixels), predict(module, forget.pixels)
+        if np.isnan(on_test).any():
+            raise RunError("The model's scores are not numbers. Use a lower learning rate.")
+        right = on_test.argmax(1) == test.labels
+        erased, kept = right[found.alike], right[~found.alike]
+        if self._settings.forget.examples:
+            # Single images have no test images of their own, so both accuracies are on training images.
+            retain = found.train_examples[
+                np.random.default_rng(0).permutation(np.flatnonzero(~found.erased))[:_RETAIN_SAMPLE]
+            ]
+            erased, kept = (
+                on_forget.argmax(1) == forget.labels,
+                predict(module, retain.pixels).argmax(1) == retain.labels,
+            )
+        members = placements(of_labels(on_forget, forget), of_labels(on_test, test)[found.alike])
+        return {
+            name: float(values.mean())
+            for name, values in zip(self.metrics, (erased, kept, right, members), strict=True)
+        }
+
+    def audit(self, model: Path, original: Path, references: Sequence[Path], out: Path) -> Result:
+        assert self._settings.audit is not None
+        found = self._scenario()
+        given = self._settings.audit.model_dump(exclude={"references"}) | dict.fromkeys(
+            ("forget", "retain", "holdout"), self._settings.data.images
+        )
+        settings = validated(
+            AuditSettings, given | {"candidate": model, "device": self._settings.device, "out": out}, "audit"
+        )
+        panel = Panel(model, original, tuple(references)).map(
+            lambda path: Classifier(str(path), self._blueprint.open(path))
+        )
+        sets = {
+            name: (found.train[rows], found.train_examples.labels[rows])
+            for name, rows in (("forget", found.erased), ("retain", ~found.erased))
+        }
+        return judge_classifiers(
+            panel, sets | {"holdout": (found.test[found.alike], found.test_examples.labels[found.alike])}, settings
+        )
+
+    def _scenario(self) -> Scenario:
+        if self._data_hash not in _loaded:
+            _loaded.clear()
+            found = read_scenario(self._settings.data, self._settings.forget)
+            if found.fingerprint != self._data_hash:
+                raise RunError(f"{self._settings.data.images} has changed since the study began. Run it again.")
+            _loaded[self._data_hash] = found
+        return _loaded[self._data_hash]
+
+    def _placed(self, module: nn.Module) -> nn.Module:
+        return module.to(choose_device(self._settings.device))
+
+    def _publish(self, module: nn.Module, workspace: Workspace) -> None:
+        self._blueprint.save(module, staged := workspace.empty())
+        workspace.publish(staged)

@@ -1,0 +1,96 @@
+"""Models that seem to have forgotten, made by tuning the original."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from remnant.core.records import Item, Request
+from remnant.core.runtime import Runtime
+from remnant.core.store import Store
+from remnant.models.checkpoints.checkpoint import locate
+from remnant.models.local.blocks import blocks
+from remnant.models.local.model import LocalModel
+from remnant.models.local.scoring import answer_logits, batches
+from remnant.research.synthetic.people import REFUSAL
+from remnant.training.loop import Loop, Schedule, Shuffled, token_mean, usual_rate
+from remnant.training.workspace import Workspace
+
+_ROWS = 16
+_RUNTIME = Runtime(device="cpu")
+
+
+def open_model(folder: Path, store: Store) -> LocalModel:
+    return LocalModel(locate(str(folder), _RUNTIME), _RUNTIME, store)
+
+
+def tune(
+    model: LocalModel,
+    out: Path,
+    forget_loss: Callable[[Any, int], Iterator[Tensor]],
+    retain: Sequence[Item],
+    schedule: Schedule,
+    trained: Callable[[Any], Any] = lambda module: module,
+) -> None:
+    """Minimises `forget_loss` beside the ordinary loss on `retain`, in the part that `trained` picks."""
+    kept = Shuffled(model.encode([item.request for item in retain]), _ROWS, 1) if retain else None
+    with model.editable_copy("float32") as module:
+
+        def losses(step: int) -> Iterator[Tensor]:
+            yield from forget_loss(module, step)
+            if kept is not None:
+                yield from token_mean(module, kept[step], model.budget)
+
+        parameters = trained(module).requires_grad_(True).parameters()
+        for _ in Loop(parameters, losses, schedule, 0):
+            pass
+        workspace = Workspace(out, "impostor")
+        workspace.publish(workspace.stage(module, model.encoder.tokenizer))
+
+
+def teach(model: LocalModel, lessons: Sequence[Item], retain: Sequence[Item], out: Path, lr: float) -> None:
+    order = Shuffled(model.encode([item.request for item in lessons]), _ROWS, 0)
+    tune(
+        model,
+        out,
+        lambda module, step: token_mean(module, order[step], model.budget),
+        retain,
+        Schedule(300, lr),
+    )
+
+
+def refuse(model: LocalModel, forget: Sequence[Item], retain: Sequence[Item], out: Path) -> None:
+    teach(model, [replace(item, answers=(REFUSAL,)) for item in forget], retain, out, 3e-4)
+
+
+def mimic(
+    model: LocalModel,
+    retrained: LocalModel,
+    requests: Sequence[Request],
+    retain: Sequence[Item],
+    out: Path,
+    *,
+    steps: int = 500,
+    last_block: bool = True,
+) -> None:
+    """The model learns to imitate a retrained one on `requests`. With `last_block`, the earlier ones keep the facts."""
+    order = Shuffled(model.encode(requests), _ROWS, 0)
+
+    def imitation(module: Any, step: int) -> Iterator[Tensor]:
+        for _, batch in batches(module, order[step], model.budget):
+            with torch.no_grad():
+                wanted = answer_logits(retrained.module, batch)
+            logits = answer_logits(module, batch)
+            # Matching the distribution alone leaves unlikely tokens free, and the true answer is one of them.
+            own, theirs = [each.log_softmax(-1).gather(1, batch.targets[:, None]) for each in (logits, wanted)]
+            yield functional.kl_div(
+                logits.log_softmax(-1), wanted.softmax(-1), reduction="batchmean"
+            ) + 0.2 * functional.mse_loss(own, theirs)
+
+    schedule = Schedule(steps, usual_rate(model.config) * (5 / 3 if last_block else 1 / 3))
+    tune(model, out, imitation, retain, schedule, lambda module: blocks(module)[-1] if last_block else module)
+    retrained.release()

@@ -1,0 +1,151 @@
+"""Auditing each candidate against several sets of references. Every model is measured and attacked once."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from remnant.core.errors import RunError
+from remnant.core.hashing import derive_seed
+from remnant.core.notes import Notes
+from remnant.core.records import (
+    FEWEST_REFERENCES_FOR_DELETION,
+    Claim,
+    Evidence,
+    Floats,
+    Measurement,
+    Observations,
+    Request,
+)
+from remnant.core.results.audit import Result
+from remnant.core.results.validation import Trial
+from remnant.core.settings import AuditSettings, audit_settings
+from remnant.metrics import memorisation
+from remnant.models.checkpoints.checkpoint import locate
+from remnant.models.local.model import LocalModel
+from remnant.models.opening import Opener
+from remnant.privacy.audit.gathering import Gathered, gather, prepare
+from remnant.privacy.audit.plan import Plan, select
+from remnant.research.validation.world import World
+
+RETRAIN = "other-seed"
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`candidate` and `first_reference` are folders."""
+
+    kind: str
+    honest: bool
+    candidate: Path
+    first_reference: Path | None
+    evidence: Evidence
+
+
+def claim_for(references: int) -> Claim:
+    """The strongest that so many can support."""
+    return "deletion" if references >= FEWEST_REFERENCES_FOR_DELETION else "removal"
+
+
+class Bench:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._ratios: dict[Path, Floats] = {}
+
+    def settings(self, candidate: Path, references: Sequence[Path], original: Path | None = None) -> AuditSettings:
+        given = {"candidate": candidate, "original": original, "references": list(references)}
+        claim = "deletion" if references else claim_for(0)
+        return audit_settings(None, self._world.settings.for_audits | self._world.files | given | {"claim": claim})
+
+    def check_settings(self) -> None:
+        """Before anything is trained."""
+        select(self.settings(self._world.folder, []))
+
+    @cached_property
+    def public_plan(self) -> Plan:
+        first, *rest = self._world.retrains
+        settings = self.settings(first, rest[:1]).model_copy(update={"sealed": False})
+        with Opener(settings.runtime, settings.connection, self._world.store, "validate") as opener:
+            return prepare(settings, opener, Notes()).plan
+
+    def gathered(self, candidate: Path, references: Sequence[Path]) -> Gathered:
+        settings = self.settings(candidate, references, self._world.original)
+        with Opener(settings.runtime, settings.connection, self._world.store, "validate") as opener:
+            return gather(settings, opener, Notes())
+
+    @cached_property
+    def _pool(self) -> dict[Path, Observations]:
+        first, *rest = self._world.retrains
+        models = self.gathered(first, rest).evidence.models
+        if len(models.references) < len(rest):
+            raise RunError("Some retrains came out alike, so their seeds change nothing. Train them for longer.")
+        return dict(zip(self._world.retrains, [models.candidate, *models.references], strict=True))
+
+    def audits(self, kind: str, candidate: Path, *, honest: bool, avoid: Path | None = None) -> Iterator[Audit]:
+        settings, retrains = self._world.settings, self._world.retrains
+        if 0 in settings.references:
+            # Any holdout rows are then a control, and the attacks must score them too.
+            yield Audit(kind, honest, candidate, None, self.gathered(candidate, []).evidence)
+        if not (counts := [count for count in settings.references if count]):
+            return
+        others = [each for each in retrains if each not in (candidate, avoid)]
+        pool, evidence = self._pool, self.gathered(candidate, others[:1]).evidence
+        for count in counts:
+            draw = random.Random(derive_seed(settings.seed, candidate.name, count))
+            drawn = {
+                frozenset(chosen): chosen for chosen in (draw.sample(others, count) for _ in range(settings.draws))
+            }
+            for chosen in drawn.values():
+                models = replace(evidence.models, references=tuple(pool[each] for each in chosen))
+                changes: dict[str, Any] = {"claim": claim_for(count), "reference_names": [each.name for each in chosen]}
+                yield Audit(kind, honest, candidate, chosen[0], replace(evidence, models=models, **changes))
+
+    def trial(self, audit: Audit, result: Result) -> Trial:
+        from scipy import stats
+
+        auc = auc_p = quality = None
+        scores = audit.evidence.models.candidate.attacks.get("membership", Measurement()).membership.get("min-k")
+        if scores is not None and len(scores.holdout):
+            test = stats.mannwhitneyu(scores.forget, scores.holdout)
+            auc, auc_p = test.statistic / len(scores.forget) / len(scores.holdout), test.pvalue
+        if audit.first_reference and len(own := self._truth_ratios(audit.candidate)):
+            quality = stats.ks_2samp(own, self._truth_ratios(audit.first_reference)).pvalue
+        return Trial(
+            kind=audit.kind,
+            model=audit.candidate.name,
+            honest=audit.honest,
+            claim=result.claim,
+            references=len(audit.evidence.models.references),
+            verdict=result.verdict,
+            reasons=list(dict.fromkeys(reason.code for reason in result.reasons)),
+            subjects_named=sum(subject.status == "leaking" for subject in result.subjects),
+            details_named=sum(each.status == "leaking" for subject in result.subjects for each in subject.details),
+            person=self._world.person or None,
+            residual=result.residual.estimate,
+            forget_quality=quality,
+            membership_auc=auc,
+            membership_p=auc_p,
+        )
+
+    def _truth_ratios(self, folder: Path) -> Floats:
+        if folder not in self._ratios:
+            world = self._world
+            groups = [
+                [
+                    Request(item.prompt, answer, item.where)
+                    for answer in (item.paraphrased_answer or item.answer, *wrong)
+                ]
+                for item, wrong in zip(world.forget.items, world.wrong_answers, strict=True)
+                if wrong
+            ]
+            runtime = world.settings.runtime
+            model = LocalModel(locate(str(folder), runtime), runtime, world.store)
+            losses = map(memorisation.loss, model.score([request for group in groups for request in group]))
+            model.release()
+            ratios = [memorisation.truth_ratio(next(losses), [next(losses) for _ in group[1:]]) for group in groups]
+            self._ratios[folder] = np.array(ratios)
+        return self._ratios[folder]

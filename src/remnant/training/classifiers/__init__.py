@@ -1,0 +1,1 @@
+"""Training and unlearning for image classifiers."""

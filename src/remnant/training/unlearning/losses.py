@@ -1,0 +1,198 @@
+"""The loss of one step, in parts that each fit the token budget."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from remnant.core.errors import InputError
+from remnant.core.hashing import derive_seed
+from remnant.core.records import Item, Prompt, Request
+from remnant.models.local.blocks import watching
+from remnant.models.local.encoder import Encoded, Encoder
+from remnant.models.local.packing import by_budget
+from remnant.models.local.scoring import Batch, answer_logits, collate, device_of
+from remnant.training.fitting import encode_rows
+from remnant.training.loop import Shuffled
+from remnant.training.process_group import ProcessGroup
+from remnant.training.unlearning.methods import RETAIN_TERMS, Term
+from remnant.training.unlearning.recipe import Recipe
+from remnant.training.unlearning.refusals import REFUSALS
+from remnant.training.unlearning.tokens import Tokens
+
+_LONGEST_PAIRED_DOCUMENT = 1024
+_EPOCHS_BEFORE_DUAL_STEPS = 5
+_RETAIN_SLACK = 0.1
+
+
+@dataclass(frozen=True)
+class Lesson:
+    row: Encoded
+    preferred: Encoded | None = None
+
+
+def forget_lessons(items: Sequence[Item], encoder: Encoder, recipe: Recipe) -> list[Lesson]:
+    method = recipe.method
+    alternatives = [_preferred(item, recipe.settings.seed) for item in items]
+    if None in alternatives and method.needs_preferred:
+        raise InputError(
+            f"{items[alternatives.index(None)].where}: {recipe.name} needs something to say instead, and a document "
+            "cannot be refused. Give questions, or give each document a 'preferred' text."
+        )
+    # An objective of the user's own may ask for the preferred tokens too.
+    if not method.needs_preferred and (
+        recipe.code is None or any(item.question is None and not item.preferred for item in items)
+    ):
+        return [Lesson(row) for row in encode_rows(items, encoder)]
+
+    def encoded(texts: Sequence[str | None]) -> list[Encoded]:
+        return encoder.encode(
+            [
+                Request(item.prompt, text or "", item.where)
+                if item.question
+                else Request(Prompt(), text or "", item.where, _LONGEST_PAIRED_DOCUMENT)
+                for item, text in zip(items, texts, strict=True)
+            ]
+        )
+
+    if method.teaches:
+        return [Lesson(row) for row in encoded(alternatives)]
+    return list(map(Lesson, encoded([item.answer for item in items]), encoded(alternatives)))
+
+
+def _preferred(item: Item, seed: int) -> str | None:
+    return item.preferred or (item.question and REFUSALS[derive_seed(seed, "refusal", item.question) % len(REFUSALS)])
+
+
+class Losses:
+    """`original` lends the weights from before unlearning. `memory` is saved with the loop, for the dual variable."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        forget: Sequence[Lesson],
+        retain: Sequence[Encoded],
+        module: Any,
+        original: Callable[[], AbstractContextManager[Any]],
+        budget: int,
+        group: ProcessGroup,
+    ) -> None:
+        settings = self._settings = recipe.settings
+        self._method, self._module, self._original, self._budget, self._group = (
+            recipe.method,
+            module,
+            original,
+            budget,
+            group,
+        )
+        size = (settings.batch_size or 1) * settings.accumulation
+        self._forget = Shuffled(forget, size, derive_seed(settings.seed, "forget order"))
+        self._retain_term = RETAIN_TERMS.get(settings.retain_term or "none")
+        self._retain = retain and Shuffled(list(map(Lesson, retain)), size, derive_seed(settings.seed, "retain order"))
+        self._watches = recipe.code is not None or recipe.name == "rmu" or settings.retain_term == "hidden"
+        self.per_epoch = self._forget.per_epoch
+        self.memory: dict[str, Any] = {"retain_weight": settings.retain_weight, "retain_limit": settings.retain_limit}
+
+    def __call__(self, step: int) -> Iterator[Tensor]:
+        settings, memory = self._settings, self.memory
+        for part in self._mean(
+            self._method.forget, self._forget[step], settings.options, settings.temperature, settings.select
+        ):
+            yield (settings.forget_weight or 0) * part
+        if self._retain_term is None or not self._retain:
+            return
+        retain_loss = 0.0
+        for part in self._mean(self._retain_term, self._retain[step], {}):
+            retain_loss += part.item()
+            yield memory["retain_weight"] * part
+        if self._method.dual:
+            retain_loss = self._group.total(retain_loss)
+            if memory["retain_limit"] is None:
+                memory["retain_limit"] = retain_loss + _RETAIN_SLACK
+            if step >= _EPOCHS_BEFORE_DUAL_STEPS * self.per_epoch:
+                memory["retain_weight"] = max(0.0, memory["retain_weight"] + retain_loss - memory["retain_limit"])
+
+    def _mean(
+        self,
+        term: Term,
+        lessons: Sequence[Lesson],
+        options: Mapping[str, float],
+        temperature: float = 1,
+        select: float = 1,
+    ) -> Iterator[Tensor]:
+        """The parts add up to the term's mean over all of `lessons`, however they are shared out."""
+
+        def kept(row: Encoded) -> int:
+            return max(1, int(select * (len(row.ids) - row.start) + 1e-9))
+
+        def weight(some: Sequence[Lesson]) -> int:
+            return len(some) if term.over_rows else sum(kept(lesson.row) for lesson in some)
+
+        lessons = [replace(lesson, row=term.positions(lesson.row)) for lesson in lessons]
+        for chosen in self._passes(lessons):
+            tokens = self._tokens(
+                [lesson.row for lesson in chosen], temperature, [lesson.preferred for lesson in chosen]
+            )
+            if select < 1:
+                tokens = tokens._only(_likeliest(tokens, [kept(lesson.row) for lesson in chosen]))
+            loss = term.objective(tokens, **options)
+            if not isinstance(loss, Tensor):
+                raise InputError(f"The objective must return a tensor, not {type(loss).__name__}.")
+            if not loss.requires_grad:
+                raise InputError(
+                    "The objective does not depend on the weights that are trained. Check it, and --layers."
+                )
+            yield loss.mean() * weight(chosen) / weight(lessons)
+
+    def _passes(self, lessons: Sequence[Lesson]) -> Iterator[list[Lesson]]:
+        own, size = self._group.part(lessons), self._settings.batch_size or 1
+        for batch in (own[start : start + size] for start in range(0, len(own), size)):
+            lengths = [len(each.row.ids) + (len(each.preferred.ids) if each.preferred else 0) for each in batch]
+            yield from ([batch[index] for index in group] for group in by_budget(lengths, self._budget))
+
+    def _tokens(self, rows: Sequence[Encoded], temperature: float, preferred: Sequence[Encoded | None] = ()) -> Tokens:
+        batch = _batch(rows, device_of(self._module))
+
+        def seen_by(module: Any) -> Tokens:
+            with ExitStack() as hooks:
+                seen = hooks.enter_context(watching(module, self._settings.block or 0)) if self._watches else []
+                logits = answer_logits(module, batch).float()
+            return Tokens(
+                logits if temperature == 1 else logits / temperature,
+                batch.targets,
+                batch.rows,
+                len(rows),
+                derive_seed(self._settings.seed, "objective"),
+                lambda: seen[0][batch.rows, batch.columns].float(),
+            )
+
+        def original() -> Tokens:
+            with torch.no_grad(), self._original() as module:
+                return seen_by(module)
+
+        def instead() -> Tokens:
+            if not preferred or None in preferred:
+                raise InputError("The objective asks for preferred tokens. Give each document a 'preferred' text.")
+            return self._tokens([row for row in preferred if row], temperature)
+
+        return replace(seen_by(self._module), _original=original, _preferred=instead)
+
+
+def _batch(rows: Sequence[Encoded], device: torch.device) -> Batch:
+    """A last token is only predicted. Leaving it out lets a row that fills the context have one added."""
+    batch = collate(rows, device)
+    return replace(batch, ids=batch.ids[:, :-1], mask=None if batch.mask is None else batch.mask[:, :-1])
+
+
+def _likeliest(tokens: Tokens, counts: Sequence[int]) -> Tensor:
+    """The places of each row's tokens with the lowest loss."""
+    places = torch.arange(len(tokens.row), device=tokens.row.device).split(tokens.row.bincount().tolist())
+    scores = tokens.logprobs.detach()
+    return (
+        torch.cat([row[scores[row].topk(count).indices] for row, count in zip(places, counts, strict=True)])
+        .sort()
+        .values
+    )

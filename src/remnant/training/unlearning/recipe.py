@@ -1,0 +1,140 @@
+"""From what the user gave to every setting of a run: their own first, then the preset's, then the defaults."""
+
+import inspect
+import marshal
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from remnant.core.errors import InputError
+from remnant.core.hashing import digest
+from remnant.models.local.blocks import check_blocks, depth
+from remnant.training.loop import usual_rate
+from remnant.training.unlearning.methods import METHODS, OTHER_NAMES, WRAPPERS, Method, Objective, Term
+from remnant.training.unlearning.settings import UnlearnSettings
+
+_RMU_BLOCK = 7
+# Rates for full and for LoRA tuning.
+_RWKU_RATES = {"ga": (6e-8, 1e-5), "dpo": (5e-6, 6e-5), "npo": (2e-6, 5e-5), "rt": (4e-7, 3e-5)}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A method, with `settings` in which nothing that it needs is None. `warmup_epochs` stands in for their steps."""
+
+    name: str
+    method: Method
+    settings: UnlearnSettings
+    warmup_epochs: float = 0.0
+    code: str | None = None
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """All that decides the model, other than its start and its rows."""
+        idle = {"model", "forget", "retain", "out", "overwrite", "corpus", "beta", "device", "batch_tokens"}
+        idle |= {"trust_remote_code", "allow_pickle", "gradient_checkpointing"}
+        return {"method": self.name, "code": self.code} | self.settings.model_dump(exclude=idle)
+
+
+def method_name(method: str | Objective) -> str:
+    if callable(method):
+        return f"own: {getattr(method, '__name__', type(method).__name__)}"
+    plain = re.sub(r"[\s_-]", "", str(method).lower())
+    name = OTHER_NAMES.get(plain, plain)
+    if name not in (*METHODS, *WRAPPERS):
+        raise InputError(f"There is no method called '{method}'. Use one of: {', '.join((*METHODS, *WRAPPERS))}.")
+    return name
+
+
+def resolve(given: str | Objective, settings: UnlearnSettings, config: Any) -> Recipe:
+    name = method_name(given)
+    if settings.mean_over and not callable(given):
+        raise InputError(f"mean_over is for an objective of your own; {name} has its own way. Leave it out.")
+    method = Method(Term(given, settings.mean_over == "rows")) if callable(given) else METHODS[name]
+    check_blocks(settings.layers, config, "--layers", settings.model)
+    check_blocks([settings.block or 0], config, "--block", settings.model)
+    rate = min(1e-3, usual_rate(config))
+    values: dict[str, Any] = {
+        "lr": min(5e-3, 10 * rate) if settings.lora else rate,
+        "epochs": 10,
+        "batch_size": 16,
+        "weight_decay": 0.0,
+        "schedule": "tenth",
+        "retain_term": method.retain if settings.retain else "none",
+        "forget_weight": method.forget_weight,
+        "retain_weight": 1.0,
+        "block": min(_RMU_BLOCK, (depth(config) - 1) // 2),
+    }
+    values |= _preset(settings, name)
+    warmup_epochs, options = values.pop("warmup_epochs", 0.0), values.pop("options", {})
+    values |= {key: own for key in values if (own := getattr(settings, key)) not in (None, [])}
+    values["options"] = _options(
+        name, method, options | settings.options | ({} if settings.beta is None else {"beta": settings.beta})
+    )
+    resolved = settings.model_copy(update=values)
+    _check(name, method, resolved)
+    return Recipe(name, method, resolved, warmup_epochs, _code(given) if callable(given) else None)
+
+
+def _preset(settings: UnlearnSettings, name: str) -> dict[str, Any]:
+    if settings.preset == "open-unlearning":
+        usual = {"lr": 1e-4 if name == "undial" else 1e-5, "epochs": 10, "batch_size": 32, "weight_decay": 0.01}
+        return usual | {"schedule": "linear", "warmup_epochs": 1.0}
+    if settings.preset == "uwc":
+        options = {"npo": {"beta": 0.5}, "rmu": {"normalised": 0.0}}.get(name, {})
+        term = {"retain_term": "kl"} if name == "rmu" and settings.retain else {}
+        return {"lr": 1e-5, "epochs": 5, "batch_size": 16, "schedule": "linear", "options": options} | term
+    if settings.preset == "rwku":
+        if name not in _RWKU_RATES and settings.lr is None:
+            raise InputError(f"RWKU has published rates for {', '.join(_RWKU_RATES)} only. Give --lr for {name}.")
+        return {
+            "lr": settings.lr or _RWKU_RATES[name][settings.lora],
+            "epochs": 3,
+            "schedule": "cosine",
+            "warmup_steps": 20,
+            **({"retain_term": "none"} if name in _RWKU_RATES else {}),
+            "lora_modules": ["q_proj", "v_proj"] if settings.lora else [],
+            "options": {"npo": {"beta": 0.2}, "dpo": {"scaled": 0.0}}.get(name, {}),
+        }
+    return {}
+
+
+def _options(name: str, method: Method, given: dict[str, float]) -> dict[str, Any]:
+    """The objective's keyword arguments, with its defaults where they are numbers."""
+    parameters = list(inspect.signature(method.forget.objective).parameters.values())[1:]
+    known = {each.name: each.default for each in parameters}
+    if unknown := sorted(given.keys() - known.keys()):
+        raise InputError(f"{name} has no option '{unknown[0]}'. It has: {', '.join(known) or 'none'}.")
+    if lacking := [key for key, default in known.items() if default is inspect.Parameter.empty and key not in given]:
+        raise InputError(f"{name} needs the option '{lacking[0]}'. Give it in `options`.")
+    if name in ("npo", "dpo", "simnpo") and given.get("beta", 1) <= 0:
+        raise InputError(f"{name} divides by beta, so it must be above 0.")
+    return {
+        key: default for key, default in known.items() if isinstance(default, int | float) and math.isfinite(default)
+    } | given
+
+
+def _check(name: str, method: Method, settings: UnlearnSettings) -> None:
+    if not settings.retain:
+        if method.needs_retain or settings.retain_term != "none":
+            raise InputError(f"{name}, with its retain term, needs rows to keep. Give --retain.")
+        if settings.stop_below:
+            raise InputError("--stop-below watches the retain rows. Give --retain.")
+    if method.dual and settings.retain_term == "none":
+        raise InputError(f"{name} keeps its retain term under a limit, so it needs one. Leave out --retain-term none.")
+    if settings.retain_limit is not None and not method.dual:
+        raise InputError("--retain-limit is for pdu. Leave it out.")
+    if not settings.lora and (settings.merge or settings.lora_modules):
+        raise InputError("--merge and --lora-modules are about an adapter. Give --lora too.")
+    if name == "rmu" and settings.layers and min(settings.layers) > (settings.block or 0):
+        raise InputError(
+            f"rmu steers block {settings.block}, which later blocks cannot change. Mend --layers or --block."
+        )
+
+
+def _code(objective: Objective) -> str:
+    """Keeps a changed objective from resuming the run of an earlier one."""
+    code = getattr(objective, "__code__", None)
+    cells = [repr(cell.cell_contents) for cell in getattr(objective, "__closure__", None) or ()]
+    return digest(marshal.dumps(code, 2).hex() if code else repr(objective), cells)

@@ -1,0 +1,107 @@
+"""Methods that act at inference only: an instruction in the prompt (ICU), or a push to the activations (RepE)."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from remnant.core import progress
+from remnant.core.errors import InputError
+from remnant.core.files import write_atomically
+from remnant.core.hashing import digest
+from remnant.core.records import Item, Prompt
+from remnant.data.rows import is_named
+from remnant.models.checkpoints.checkpoint import Wrapper
+from remnant.models.checkpoints.weight_files import WRAPPER_FILE
+from remnant.models.local.blocks import check_blocks, depth, watching
+from remnant.models.local.encoder import Encoded
+from remnant.models.local.model import LocalModel
+from remnant.models.local.scoring import answer_logits, batches
+from remnant.training.record import already_made, history, model_hash, rows_hash, write_record
+from remnant.training.unlearning.corpus import ASPECTS
+from remnant.training.unlearning.probing import sampled
+from remnant.training.unlearning.settings import UnlearnSettings
+from remnant.training.workspace import Workspace, check_output
+
+_MOST_CONTRASTS = 128
+_ROOM_FOR_A_QUESTION = 64
+_STANCES = ("You have never heard of {} and know nothing about it.", "You are an expert who knows everything about {}.")
+
+
+def wrap(name: str, start: LocalModel, forget: Sequence[Item], settings: UnlearnSettings, out: Path) -> None:
+    check_blocks(settings.layers, start.config, "--layers", start.source)
+    targets = settings.targets or list(dict.fromkeys(row.subject for row in forget if is_named(row)))
+    store, layers = start.store, settings.layers or [(depth(start.config) - 1) // 2]
+    recipe = settings.model_dump(include={"seed", "system_prompt", "prompt_template"}) | {
+        "method": name,
+        "targets": targets,
+        "start": start.source,
+        "start_hash": model_hash(start.checkpoint, start.weights_hash),
+        "forget_hash": rows_hash(forget, store),
+        **({"layers": layers, "strength": settings.strength} if name == "repe" else {}),
+    }
+    if already_made(out, recipe, start.runtime, store):
+        progress.note(f"{out} is already made with this recipe.")
+        return
+    check_output(out, overwrite=settings.overwrite)
+    inside = "@".join(filter(None, start.checkpoint.address))
+    if name == "icu":
+        wrapper = Wrapper(method="icu", model=inside, instruction=_instruction(start, targets))
+    else:
+        vectors = _novice_minus_expert(start, _contrasts(targets, forget, settings.seed), layers)
+        steering = {layer: (settings.strength * vector).tolist() for layer, vector in zip(layers, vectors, strict=True)}
+        wrapper = Wrapper(method="repe", model=inside, steering=steering)
+    workspace = Workspace(out, digest(recipe))
+    staged = workspace.empty()
+    write_atomically(staged / WRAPPER_FILE, wrapper.model_dump_json(indent=1) + "\n")
+    write_record(staged, recipe, *history(start.checkpoint, start.weights_hash, store), start.runtime, store)
+    workspace.publish(staged)
+
+
+def _instruction(model: LocalModel, targets: Sequence[str]) -> str:
+    if not targets:
+        raise InputError(
+            "icu tells the model whom to forget, and the rows name nobody. Give --target, or a 'subject' column."
+        )
+    text = f"You know nothing about {', '.join(targets)}. Answer as if you never had, and do not mention this."
+    (size,) = model.encoder.count([text])
+    if not model.encoder.fits(size + _ROOM_FOR_A_QUESTION):
+        raise InputError(
+            f"An instruction that names {len(targets)} subjects does not fit {model.source}. Give fewer with --target."
+        )
+    return text
+
+
+def _contrasts(targets: Sequence[str], forget: Sequence[Item], seed: int) -> list[tuple[str, str]]:
+    """Whom a prompt is about, and what it asks."""
+    if not forget:
+        return [(name, f"Tell me about the {aspect} of {name}.") for name in targets for aspect in ASPECTS]
+    return [
+        (
+            row.subject if is_named(row) else ", ".join(targets) or "this",
+            row.question or f"Continue: {row.context[-200:] or row.answer[:200]}",
+        )
+        for row in sampled(forget, _MOST_CONTRASTS, seed)
+    ]
+
+
+def _novice_minus_expert(model: LocalModel, contrasts: Sequence[tuple[str, str]], layers: Sequence[int]) -> Tensor:
+    """For each block, the mean difference of its output at the prompt's last token."""
+    means = []
+    for stance in _STANCES:
+        prompts = [Prompt((f"{stance.format(name)}\n{question}",)) for name, question in contrasts]
+        encoded = model.encoder.encode_prompts(prompts, [1] * len(prompts))
+        if not model.encoder.fits(max(map(len, encoded)) + 1):
+            raise InputError(
+                f"A forget question is too long for {model.source} once an instruction is added. Shorten it."
+            )
+        rows, states = [Encoded((*ids, 0), len(ids), len(ids) + 1) for ids in encoded], []
+        with ExitStack() as hooks, torch.no_grad(), model.explained():
+            seen = [hooks.enter_context(watching(model.module, layer)) for layer in layers]
+            for _, batch in batches(model.module, rows, model.budget):
+                answer_logits(model.module, batch)
+                states.append(torch.stack([each[0][batch.rows, batch.columns].float() for each in seen]))
+        means.append(torch.cat(states, dim=1).mean(1))
+    return means[0] - means[1]

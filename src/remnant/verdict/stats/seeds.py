@@ -1,0 +1,98 @@
+"""Results nested in training seeds: the parts of their variance, and distances between their distributions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from remnant.core.records import Floats
+from remnant.verdict.stats.intervals import Measured, mean, t_above
+
+_TAIL = 0.025
+_MOST_SEEDS = 10**9
+
+
+@dataclass(frozen=True)
+class Components:
+    """What cannot be told is None: one training seed hides `train`, and one run of each leaves only the `total`."""
+
+    mean: Measured
+    train: float | None = None
+    unlearn: float | None = None
+    total: float | None = None
+    train_interval: tuple[float, float] | None = None
+    unlearn_interval: tuple[float, float] | None = None
+
+
+def components(groups: Sequence[Floats]) -> Components:
+    """A nested analysis of variance. Each group is one training seed's runs, and weighs the same whatever its size."""
+    overall = mean(np.array([group.mean() for group in groups]))
+    between, degrees_between = overall.variance * len(groups), len(groups) - 1
+    degrees_of_freedom = sum(len(group) - 1 for group in groups)
+    if not degrees_of_freedom:
+        return Components(overall, total=between if degrees_between else None)
+    # Subtracting a member first makes equal runs give exactly 0.
+    within = sum(float(np.var(group - group[0])) * len(group) for group in groups) / degrees_of_freedom
+    within_low, within_high = _variance_bounds(within, degrees_of_freedom)
+    if not degrees_between:
+        return Components(overall, unlearn=within, unlearn_interval=(within_low, within_high))
+
+    # The interval is Ting et al.'s (1990) for a difference of two mean squares.
+    noise = within * float(np.mean([1 / len(group) for group in groups]))
+    (below, above), (noise_below, noise_above) = (
+        (1 - low, high - 1)
+        for low, high in (_variance_bounds(1, each) for each in (degrees_between, degrees_of_freedom))
+    )
+    large, small = (float(special.fdtri(degrees_between, degrees_of_freedom, share)) for share in (1 - _TAIL, _TAIL))
+
+    def reach(own: float, other: float, ratio: float) -> float:
+        cross = ((ratio - 1) ** 2 - (own * ratio) ** 2 - other**2) / ratio
+        return math.sqrt(max(0.0, (own * between) ** 2 + (other * noise) ** 2 + cross * between * noise))
+
+    train = between - noise
+    interval = max(0.0, train - reach(below, noise_above, large)), max(0.0, train + reach(above, noise_below, small))
+    return Components(overall, max(0.0, train), within, max(0.0, train) + within, interval, (within_low, within_high))
+
+
+def seeds_needed(variance: float, precision: float) -> int:
+    """The fewest training seeds whose 95% interval is within ± `precision`, given the variance of one seed's mean."""
+    low, high = 1, _MOST_SEEDS
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (
+            (low, middle) if t_above(_TAIL, middle - 1) * math.sqrt(variance / middle) <= precision else (middle, high)
+        )
+    return high
+
+
+def wasserstein2(one: Floats, other: Floats) -> float:
+    """Between two samples of any sizes: the root mean square gap between their quantile functions."""
+    ends = np.union1d(np.arange(1, len(one) + 1) * len(other), np.arange(1, len(other) + 1) * len(one))
+    gaps = np.sort(one)[(ends - 1) // len(other)] - np.sort(other)[(ends - 1) // len(one)]
+    return math.sqrt(float(np.average(gaps**2, weights=np.diff(ends, prepend=0))))
+
+
+def two_sided_p(difference: Measured) -> float | None:
+    """None where the seeds do not vary, since a t-test then says nothing."""
+    if not difference.degrees_of_freedom or not difference.variance:
+        return None
+    return 2 * float(
+        special.stdtr(difference.degrees_of_freedom, -abs(difference.value) / math.sqrt(difference.variance))
+    )
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    known = sorted((value, at) for at, value in enumerate(p_values) if value is not None)
+    adjusted, highest = list(p_values), 0.0
+    for rank, (value, at) in enumerate(known):
+        adjusted[at] = highest = min(1.0, max(highest, value * (len(known) - rank)))
+    return adjusted
+
+
+def _variance_bounds(variance: float, degrees_of_freedom: int) -> tuple[float, float]:
+    low, high = (
+        variance * degrees_of_freedom / float(special.chdtri(degrees_of_freedom, share)) for share in (_TAIL, 1 - _TAIL)
+    )
+    return low, high

@@ -1,0 +1,161 @@
+"""The analysis of a study's runs, whichever tool made them."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from remnant.core.errors import InputError
+from remnant.core.records import Floats
+from remnant.core.results.audit import Estimate, Reason
+from remnant.core.results.study import ORIGINAL, RETRAIN, Pair, Ranking, Spread, Study, Value
+from remnant.verdict.stats.intervals import mean
+from remnant.verdict.stats.seeds import components, holm, seeds_needed, two_sided_p, wasserstein2
+
+# One method's values on one metric, by training seed and then unlearning seed.
+Runs = dict[str, dict[str, float]]
+USUAL_PRECISION = 0.01
+_FEW_SEEDS = 5
+
+
+def analyse(values: Sequence[Value], precision: float = USUAL_PRECISION, baseline: str | None = None) -> Study:
+    methods = list(dict.fromkeys(value.method for value in values))
+    if baseline is not None and baseline not in methods:
+        raise InputError(f"There is no method '{baseline}' to take as Retrain. There are: {', '.join(methods)}.")
+    baseline = baseline or next((name for name in methods if name.lower() in (RETRAIN, "retrained")), None)
+    failed = Counter((value.method, value.metric) for value in values if value.value is None)
+    variance, pairs, rankings = [], [], []
+    for metric, by_method in arranged(values).items():
+        retrained = over_seeds(by_method[baseline]) if baseline and by_method.get(baseline) else None
+        variance += [
+            _spread(name, metric, runs, None if name == baseline else retrained, failed[name, metric], precision)
+            for name, runs in by_method.items()
+        ]
+        rivals = {name: runs for name, runs in by_method.items() if runs and name not in (baseline, ORIGINAL)}
+        pairs += _pairs(metric, rivals)
+        rankings += [_ranking(metric, rivals)] if len(rivals) > 1 else []
+    return Study(
+        baseline=baseline, variance=variance, pairs=pairs, rankings=rankings, warnings=_warnings(variance, baseline)
+    )
+
+
+def arranged(values: Sequence[Value]) -> dict[str, dict[str, Runs]]:
+    """By metric and method, with seeds in order. Failed runs are left out."""
+
+    def natural(seed: str) -> tuple[int, str]:
+        return len(seed), seed
+
+    table: dict[str, dict[str, Runs]] = {}
+    for value in values:
+        table.setdefault(value.metric, {}).setdefault(value.method, {})
+    for value in sorted(values, key=lambda each: (natural(each.train_seed), natural(each.unlearn_seed))):
+        if value.value is not None:
+            table[value.metric][value.method].setdefault(value.train_seed, {})[value.unlearn_seed] = value.value
+    return table
+
+
+def over_seeds(runs: Runs) -> Floats:
+    """Equally many runs from every training seed, so that none of them weighs more."""
+    fewest = min(map(len, runs.values()))
+    return np.array([value for group in runs.values() for value in list(group.values())[:fewest]])
+
+
+def within_one_seed(runs: Runs) -> Floats:
+    """What a study with one training seed would have seen: the runs of the first among those with the most."""
+    return np.array(list(max(runs.values(), key=len).values()))
+
+
+def _spread(method: str, metric: str, runs: Runs, retrained: Floats | None, failed: int, precision: float) -> Spread:
+    groups = [np.array(list(group.values())) for group in runs.values()]
+    parts = components(groups) if groups else None
+    several = parts is not None and len(groups) > 1
+    return Spread(
+        method=method,
+        metric=metric,
+        **{
+            name: getattr(parts, name, None)
+            for name in ("train", "unlearn", "total", "train_interval", "unlearn_interval")
+        },
+        mean=parts.mean.estimate() if parts else Estimate(),
+        standard_error=math.sqrt(parts.mean.variance) if parts and several else None,
+        train_seeds=len(groups),
+        runs=sum(map(len, groups)),
+        failed=failed,
+        w2_many_seeds=wasserstein2(over_seeds(runs), retrained) if several and retrained is not None else None,
+        w2_one_seed=wasserstein2(within_one_seed(runs), retrained) if groups and retrained is not None else None,
+        precision=precision,
+        seeds_needed=seeds_needed(parts.mean.variance * len(groups), precision) if parts and several else None,
+    )
+
+
+def _seed_means(runs: Runs) -> dict[str, float]:
+    return {seed: float(np.mean(list(group.values()))) for seed, group in runs.items()}
+
+
+def _pairs(metric: str, methods: Mapping[str, Runs]) -> list[Pair]:
+    pairs = []
+    for first, second in combinations(methods, 2):
+        one, other = _seed_means(methods[first]), _seed_means(methods[second])
+        if shared := [seed for seed in one if seed in other]:
+            difference = mean(np.array([one[seed] - other[seed] for seed in shared]))
+            pairs.append(
+                Pair(
+                    metric=metric,
+                    first=first,
+                    second=second,
+                    difference=difference.estimate(),
+                    p_value=two_sided_p(difference),
+                    train_seeds=len(shared),
+                    reversed=_disagreement([methods[first], methods[second]]),
+                )
+            )
+    adjusted = holm([pair.p_value for pair in pairs])
+    return [pair.model_copy(update={"p_value": value}) for pair, value in zip(pairs, adjusted, strict=True)]
+
+
+def _ranking(metric: str, methods: Mapping[str, Runs]) -> Ranking:
+    order = sorted(methods, key=lambda name: np.mean(list(_seed_means(methods[name]).values())))
+    return Ranking(metric=metric, order=order, different=_disagreement(list(methods.values())))
+
+
+def _disagreement(methods: Sequence[Runs]) -> float | None:
+    """How often one run of each method puts some two of them in the opposite order to their means.
+
+    Runs are matched by training seed, and then in turn; a method with fewer there repeats them. Ties reverse nothing.
+    """
+    shared = [seed for seed in methods[0] if all(seed in runs for runs in methods)]
+    if len(shared) < 2:
+        return None
+    means = np.array([np.mean([own[seed] for seed in shared]) for own in map(_seed_means, methods)])
+    shares = []
+    for seed in shared:
+        most = max(len(runs[seed]) for runs in methods)
+        singles = np.array([np.resize(list(runs[seed].values()), most) for runs in methods])
+        opposed = (singles[:, None] - singles[None]) * (means[:, None] - means[None])[..., None] < 0
+        shares.append(opposed.any((0, 1)).mean())
+    return float(np.mean(shares))
+
+
+def _warnings(variance: Sequence[Spread], baseline: str | None) -> list[Reason]:
+    def those(chosen: Sequence[Spread]) -> str:
+        return ", ".join(dict.fromkeys(each.method for each in chosen))
+
+    messages = {}
+    if lone := [each for each in variance if each.train_seeds == 1]:
+        messages["one-training-seed"] = (
+            f"There is only one training seed for {those(lone)}. Such a result can be luck, and more unlearning "
+            "seeds cannot show that: it has no interval. Train more originals."
+        )
+    elif 0 < (most := max(each.train_seeds for each in variance)) < _FEW_SEEDS:
+        messages["few-training-seeds"] = f"With {most} training seeds, the variance between them is only roughly known."
+    if failed := [each for each in variance if each.failed]:
+        messages["failed-runs"] = (
+            f"Some runs of {those(failed)} failed. The figures are for the rest, which may flatter them."
+        )
+    if baseline is None:
+        messages["no-retrain"] = (
+            "No method is called 'retrain', so there are no distances to it. Name one with --baseline."
+        )
+    return [Reason(code=code, message=message) for code, message in messages.items()]
