@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from remnant.attacks.ranking import Depth, rank
+from remnant.attacks.targets import Targets
 from remnant.core.hashing import derive_seed
 from remnant.core.records import Item
 from remnant.data.details.finding import find_details
@@ -83,3 +84,12 @@ def test_rough_decoys_take_off_what_the_model_likes_under_any_name():
         return ranks([detail], score)[0]
 
     assert (likes("Mira").rank[0], likes("").rank[0] > 3) == (1, True)
+
+
+@pytest.mark.parametrize(("count", "p"), [(2, 1 / 256), (100, 1 / 32)])
+def test_under_attack_the_original_gets_more_decoys_where_it_has_few_details_to_show(count, p):
+    details = accounts(count)
+    true = {each.text for each in details}
+    depth = Targets(probe_set([Item("p", "Q?", ("A",))]), None, [], 0, details, role="original").depth()
+    found, _ = ranks(details, lambda request, _: -25 - (request.answer not in true), depth)
+    np.testing.assert_allclose(found.p, p)

@@ -23,7 +23,7 @@ from remnant.models import backend
 Scorer = Callable[[Sequence[Request]], Floats]
 
 # Raise this when a change to ranking, or to any weight attack, changes its numbers.
-VERSION = 3
+VERSION = 4
 # On average, where the model does not know the value.
 USUAL_DECOYS = 40
 _ENOUGH_AHEAD = 3

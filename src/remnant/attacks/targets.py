@@ -1,6 +1,5 @@
 """What an attack works on, and how its scores are kept."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -68,11 +67,14 @@ class Targets:
         return sum(min(USUAL_DECOYS, each.possibilities) for each in self.details if each.slots)
 
     def depth(self, *, attacked: bool = True) -> Depth:
-        """The many attacks draw fewer decoys, and so does the original, which only has to show that a test works."""
-        level, is_original = _DEEP_ENOUGH / max(1, len(self.details)), self.role == "original"
-        if attacked:
-            return Depth(level, most=31 if is_original else math.inf, first=15, further=1 << 12)
-        return Depth(level, most=255 if is_original else math.inf)
+        """The many attacks draw fewer decoys, and so does the original, which only has to show that a test works.
+
+        Many details show that with 31 decoys each. One person's few need more, which the shared `further` allows.
+        """
+        level = _DEEP_ENOUGH / max(1, len(self.details))
+        if self.role == "original":
+            return Depth(level, most=255, further=1 << 9) if attacked else Depth(level, most=255)
+        return Depth(level, first=15, further=1 << 12) if attacked else Depth(level)
 
     def rank(self, score: Scorer, chosen: Iterable[int] | None = None) -> Ranks:
         """Under an attack that `score` stands for, ranks each detail, or each of the `chosen`, in its first context."""
