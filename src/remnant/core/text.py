@@ -1,21 +1,22 @@
-"""Bytes to text, and text to a form in which equal content compares equal."""
+"""Reading files as text or JSON, and normalising text so that equal content compares equal."""
 
-import codecs
 import json
+import math
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import CharsetMatch, from_bytes
+
 from remnant.core import limits, progress
 from remnant.core.errors import InputError, first_line
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+# ASCII is read as UTF-8. Listing it would let the library stop early, before it has tried Windows-1252.
+_ENCODINGS = (
+    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *("cp1252", "cp1250", "cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"),
+    *("cp932", "euc_jp", "gb18030", "cp950", "cp949"),
 )
 
 
@@ -42,7 +43,7 @@ def read_text(path: Path) -> str:
 
 
 def as_text(data: bytes, path: Path) -> str:
-    """The file's text with plain line ends. A guessed encoding is reported."""
+    """The file's text, with each line end as a line feed. An encoding that had to be guessed is reported."""
     text = plain_line_ends(_decode(data, path)).lstrip("\ufeff").removesuffix("\x1a")
     if (at := text.find("\0")) >= 0:
         line = text.count("\n", 0, at) + 1
@@ -55,48 +56,34 @@ def plain_line_ends(text: str) -> str:
 
 
 def _decode(data: bytes, path: Path) -> str:
-    remedy = "Save it as UTF-8."
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            try:
-                return data.decode(encoding)
-            except UnicodeDecodeError as error:
-                raise InputError(f"{path} is marked as {encoding} but is not. {remedy}") from error
-    # UTF-16 without a mark can be valid UTF-8, but has NULs from the start.
-    if data.count(b"\0", 0, 64) < 2:
-        try:
-            return data.decode("utf-8")
-        except UnicodeDecodeError as error:
-            # Mostly valid multi-byte characters mean damaged or mixed UTF-8, which any guess would garble.
-            valid = data.decode("utf-8", "ignore")
-            if len(valid) - len(data.decode("ascii", "ignore")) >= len(data) - len(valid.encode()):
-                line = data.count(b"\n", 0, error.start) + 1
-                raise InputError(f"{path}, line {line}: not valid UTF-8. {remedy}") from error
-    guess = _guess_encoding(data)
-    if guess is None:
-        raise InputError(f"{path} is not text in a known encoding. {remedy}")
-    text = data.decode(guess)
-    # Sorted, so that they show a wrong guess and spell no word.
-    signs = " ".join(sorted(char for char in set(text) if not char.isascii())[:12])
-    progress.note(
-        f"Warning: {path} is not UTF-8; read as {guess}{f', which gives the characters {signs}' if signs else ''}. "
-        "If that is wrong, save it as UTF-8."
-    )
-    return text
+    readings = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
+    reading = min(readings, key=_implausibility, default=None)
+    if reading is None:
+        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    if reading.encoding != "utf_8" and not reading.bom:
+        _refuse_damaged_utf8(data, path)
+        encoding = "cp1252" if "cp1252" in reading.could_be_from_charset else reading.encoding
+        # The characters show a wrong guess. They are sorted so that they spell none of the user's words.
+        signs = " ".join(sorted(char for char in set(str(reading)) if not char.isascii())[:12])
+        gives = f", which gives the characters {signs}" if signs else ""
+        progress.note(f"Warning: {path} is not UTF-8; read as {encoding}{gives}. If that is wrong, save it as UTF-8.")
+    return str(reading)
 
 
-def _guess_encoding(data: bytes) -> str | None:
-    from charset_normalizer import from_bytes
+def _implausibility(reading: CharsetMatch) -> float:
+    """The library's own `best` garbles UTF-8 that is full of symbols, and Windows-1252 that has few accents."""
+    # UTF-16 without a byte-order mark can be valid UTF-8, but has NULs from the start.
+    if reading.encoding == "utf_8" and str(reading).count("\0", 0, 64) < 2:
+        return -math.inf
+    return round(reading.chaos, 2) - 0.05 * ("cp1252" in reading.could_be_from_charset)
 
-    # Detectors cannot tell Latin code pages apart on a few accents; Windows' is by far the commonest.
-    if b"\0" not in data and len(data.decode("ascii", "ignore")) > 0.9 * len(data):
-        try:
-            data.decode("cp1252")
-            return "cp1252"
-        except UnicodeDecodeError:
-            pass
-    match = from_bytes(data).best()
-    return None if match is None else match.encoding
+
+def _refuse_damaged_utf8(data: bytes, path: Path) -> None:
+    """Any other encoding would garble every accent of a UTF-8 file that has a few stray bytes."""
+    text = data.decode("utf-8", "replace")
+    if "\0" not in text and len(text) - len(data.decode("ascii", "ignore")) >= 2 * text.count("\ufffd"):
+        line = text.count("\n", 0, text.find("\ufffd")) + 1
+        raise InputError(f"{path}, line {line}: not valid UTF-8. Save it as UTF-8.")
 
 
 def read_json(path: Path) -> Any:
@@ -143,7 +130,7 @@ def canonical(text: str) -> str:
 
 
 def composed(text: str) -> str:
-    """Accents joined to their letters, as keyboards type them and macOS does not always store them."""
+    """The text with accents joined to their letters (NFC). Keyboards type them so, but macOS may store them apart."""
     if text.isascii():
         return text
     joined = unicodedata.normalize("NFC", text)
@@ -152,7 +139,7 @@ def composed(text: str) -> str:
 
 
 def warn_of_twins(path: Path, kind: str, names: Iterable[str]) -> None:
-    """Two spellings may be one name or two, and only the user knows which."""
+    """Warns of two names that differ only in case or spacing. Only the user knows whether they are one."""
     first: dict[str, str] = {}
     for name in dict.fromkeys(names):
         if (twin := first.setdefault(canonical(name).rstrip("."), name)) != name:
