@@ -44,6 +44,12 @@ def test_names_that_look_like_numbers_or_dates_are_kept_as_typed(tmp_path):
     assert read_study(tmp_path / "study.yaml", {}).forget.classes == ["010"]
 
 
+def test_a_no_break_space_inside_a_value_is_kept_with_a_warning(tmp_path, capsys):
+    found = settings_from(tmp_path, "candidate:\xa0m # my\xa0own\nsystem_prompt: Be\xa0brief.")
+    assert (found.candidate, found.system_prompt) == ("m", "Be\xa0brief.")
+    assert "line 2: a no-break space" in capsys.readouterr().err
+
+
 def aliases(first, levels):
     return f"a0: &a0 {first}\n" + "".join(f"a{at + 1}: &a{at + 1} [{f'*a{at},' * 9}]\n" for at in range(levels))
 
@@ -55,6 +61,7 @@ def aliases(first, levels):
         ("candidate: m\nreferences:\n\t- a", "line 3.*in place of tabs"),
         ('candidate: "C:\\models\\new"', "'single' quotes"),
         ("candidate: m\nlanguages: [de, no]", "Put it in quotes"),
+        ("```yaml\ncandidate: m\n```", "line 1.*Remove the code fence"),
         ("candidate: 1.10", "Put it in quotes"),
         ("candidate: m\ntolerance: 0,25", "'tolerance' cannot be '0,25'"),
         ("candidate: m\nSeed: 1\nseed: 2", "set twice"),

@@ -1,4 +1,4 @@
-"""Reading a YAML file of settings as it was typed, within limits."""
+"""Reading a YAML file of settings. PyYAML parses it, and this file guards the values that YAML would change."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from remnant.core import progress
 from remnant.core.errors import InputError, first_line
 from remnant.core.text import read_text
 
@@ -18,10 +19,11 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d*([eE][-+]\d+)?)?|-?\.\d+")
 _TYPOGRAPHIC_QUOTES = re.compile("[“„‘«].*[”“’»]", re.S)
 # Indentation, dashes and a key. Text that is copied from a web page has no-break spaces there.
 _LINE_START = re.compile(r"^[ \xa0-]*([\w-]+:[ \xa0]+)?", re.M)
+_NO_BREAK_SPACE_IN_VALUE = re.compile(r"^[^#\n]*\xa0", re.M)
 
 
 class _Loader(yaml.SafeLoader):
-    """An alias counts as all that it stands for, since a few lines of them can stand for billions of values."""
+    """PyYAML's safe loader, with limits on size and with values kept as they were typed."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -29,6 +31,7 @@ class _Loader(yaml.SafeLoader):
         self._sizes: dict[int, tuple[int, int]] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
+        """Counts an alias as all that it stands for: a few lines of aliases can stand for billions of values."""
         event, before = self.peek_event(), (self._values, self._characters)
         self._depth += 1
         if self._depth > _DEEPEST:
@@ -79,6 +82,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if path.is_file() and path.stat().st_size > _LARGEST_FILE:
         raise InputError(f"{path} is over {_LARGEST_FILE:,} bytes, too large for settings. Check that it is the file.")
     text = _LINE_START.sub(lambda found: found[0].replace("\xa0", " "), read_text(path))
+    if found := _NO_BREAK_SPACE_IN_VALUE.search(text):
+        number = text.count("\n", 0, found.start()) + 1
+        progress.note(f"Warning: {path}, line {number}: a no-break space is kept. If it was pasted, type a plain one.")
     try:
         data = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -96,6 +102,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def _remedy(problem: str) -> str:
     if "'\\t'" in problem:
         return "Use spaces in place of tabs."
+    if "'`'" in problem:
+        return "Remove the code fence."
     if "escape" in problem:
         return "Put a path with backslashes in 'single' quotes."
     return "Mend that line."
