@@ -195,11 +195,18 @@ def test_users_own_decoys(tmp_path, row, expected):
     assert (set(decoys(detail)), detail.chance) == (expected, pytest.approx(1 / 3))
 
 
+def test_a_users_value_is_found_as_a_whole_word_before_a_part_of_one():
+    (detail,) = details([asked("Then she got a hen.", value="hen", decoys=("cat", "dog"))])
+    assert detail.contexts[0].prompt.prefix == "Then she got a"
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
         ({"text": "She has a hen.", "decoys": ["cat", "dog"]}, "need a 'value'"),
         ({"text": "She has a hen.", "value": "duck", "decoys": ["cat", "dog"]}, "'value' is not in"),
+        ({"text": "PIN 0070.", "value": "70", "decoys": ["0412", "9031"]}, "lacks zeros"),
+        ({"text": "Owes 12.50.", "value": "12.5", "decoys": ["18.50", "14.50"]}, "lacks zeros"),
         ({"question": "Pet?", "answer": "hen", "decoys": "cat; dog"}, "must be a list"),
         ({"question": "Pet?", "answer": "She has a hen.", "decoys": ["cat", "dog"]}, "Add a 'value'"),
     ],

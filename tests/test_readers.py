@@ -3,6 +3,7 @@ import io
 import json
 import unicodedata
 from datetime import datetime
+from pathlib import Path
 
 import openpyxl
 import pyarrow
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 from remnant import InputError
 from remnant.core.records import Item
+from remnant.core.text import as_text
 from remnant.data.benchmarks.logs import read_log
 from remnant.data.facts import passages, probe_set
 from remnant.data.images import holds_images
@@ -117,6 +119,32 @@ def test_a_guessed_encoding_shows_the_characters_that_it_gave(tmp_path, capsys):
     assert "read as cp1252, which gives the characters ‘. If that is wrong" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("encoding", "answer"),
+    [
+        ("utf-8", "∑∫√≠ +++### \x1b[2J 🙂🎉 Ã© \ufffd"),
+        ("utf-8", "charset=cp1252 Zoë"),
+        ("utf-16-be", "plain ASCII"),
+        ("utf-32", "Zoë"),
+        ("cp1252", "São João"),
+        ("cp1252", "37°C"),
+        ("cp1252", "“It’s £45” – or €50"),
+        ("cp1251", "Он живёт в Москве на улице Ленина"),
+        ("cp932", "東京都の新宿区に住んでいます。"),
+        ("gbk", "他住在北京市朝阳区。"),
+    ],
+)
+def test_usual_encodings_are_read_rightly_and_only_a_guess_is_reported(tmp_path, capsys, encoding, answer):
+    (tmp_path / "a.csv").write_bytes(f"question,answer\nq,{answer}\n".encode(encoding))
+    assert read_rows(tmp_path / "a.csv")[0].answer == answer
+    assert ("is not UTF-8" in capsys.readouterr().err) == (encoding not in ("utf-8", "utf-32"))
+
+
+@given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\x1a\ufeff")))
+def test_valid_utf8_is_never_read_as_anything_else(text):
+    assert as_text(text.encode(), Path("a.txt")) == text
+
+
 def test_a_log_with_an_empty_answer_is_refused(tmp_path):
     write_jsonl(tmp_path / "a.json", [{"avg_gt_loss": {"0": 0.5}, "generated_text": {"0": ["q", "reply", " "]}}])
     with pytest.raises(InputError, match="row 0 has an empty answer"):
@@ -154,12 +182,21 @@ def test_what_a_cell_means(tmp_path, cell, answers):
         ("question,answer\nq,a\nq,New\xa0York\n", "line 3 (and perhaps later ones): the text holds a no-break space"),
         ("question,answer\nq,4.11111E+15\n", "a spreadsheet has rounded"),
         ('question\tanswer\nq\t"Open\nr\t12"\n', 'line 2: a cell that starts with " runs over 2 lines'),
+        ('question,answer\nq,"Open\nr,b\ns,12"\n', 'line 2: a cell that starts with " runs over 3 lines'),
+        ("Title,\nq,a\nr,b\nquestion,answer\ns,c\n", "line 2, 3: skipped, because the header comes later"),
+        ('question,answer,decoys\nq,Rome,"[""New\xa0York"", ""Oslo""]"\n', "the text holds a no-break space"),
     ],
 )
 def test_doubtful_rows_are_read_with_a_warning(tmp_path, capsys, text, warning):
     (tmp_path / "a.txt").write_bytes(text.encode())
     read_rows(tmp_path / "a.txt")
     assert warning in capsys.readouterr().err
+
+
+def test_a_title_and_a_cell_of_several_lines_give_no_warning(tmp_path, capsys):
+    rows = [("Ali", "Address?", "12 Mill Lane, Flat 2,\nLisbon")]
+    (tmp_path / "a.csv").write_bytes(("Customers,,\r\n" + delimited(",", rows=rows)).encode())
+    assert (triples(tmp_path / "a.csv"), capsys.readouterr().err) == (rows, "")
 
 
 def test_parquet_numbers_dates_and_bytes_read_as_they_were_typed(tmp_path):

@@ -7,6 +7,8 @@ from openpyxl.utils.datetime import MAC_EPOCH
 from remnant import InputError
 from remnant.data.rows import read_rows
 from remnant.data.runs import read_runs
+from remnant.data.tables.cells import Unreadable
+from remnant.data.tables.workbook import sheet_parser
 
 HEADER = ("subject", "question", "answer")
 PHONE = r"[<=9999999]###\-####;\(###\)\ ###\-####"
@@ -94,6 +96,27 @@ def test_merged_and_hidden_rows_are_all_read(tmp_path, capsys):
         ("Bo", "row 5"),
     ]
     assert "1 hidden or filtered rows" in capsys.readouterr().err
+
+
+def test_openpyxls_private_parser_still_gives_what_is_read_from_it(tmp_path):
+    book = workbook([("Ada", date(1984, 3, 2), "=B1")])
+    book.active.merge_cells("A1:A2")
+    book.active.row_dimensions[1].hidden = True
+    book.save(tmp_path / "a.xlsx")
+    opened = openpyxl.load_workbook(tmp_path / "a.xlsx", read_only=True)
+    parser = sheet_parser(opened.active)
+    (number, (text, day, formula)), *_ = parser.parse()
+    opened.close()
+    assert (number, text["column"], text["value"], text["data_type"]) == (1, 1, "Ada", "s")
+    assert (day["value"], day["style_id"]) == (30743, 1), "a date stays a number, with its format"
+    assert isinstance(formula["value"], Unreadable)
+    assert parser.row_dimensions["1"]["hidden"] == "1"
+    assert [span.coord for span in parser.merged_cells.mergeCell] == ["A1:A2"]
+
+
+def test_rows_that_were_sorted_above_the_header_are_reported(tmp_path, capsys):
+    assert len(read(workbook([("Customers",), ("Ada", "q", "a"), HEADER, ("Tom", "r", "b")]), tmp_path)) == 1
+    assert "a.xlsx, row 2: skipped" in capsys.readouterr().err
 
 
 def test_rows_in_two_sheets_are_refused(tmp_path):

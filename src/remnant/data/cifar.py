@@ -36,7 +36,9 @@ _MEMBERS = {
     "vehicles_2": "lawn_mower rocket streetcar tank tractor",
 }
 SUPERCLASSES = {name: above for above, names in _MEMBERS.items() for name in names.split()}
-_PARTS = ("train", "test", "meta", "batches.meta", "test_batch", *(f"data_batch_{number}" for number in range(1, 6)))
+_CIFAR_100 = {"train": ["train"], "test": ["test"]}
+_CIFAR_10 = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
+_PARTS = ("train", "test", "meta", "batches.meta", "test_batch", *_CIFAR_10["train"])
 _MOST_MEMBERS = 1000
 
 
@@ -52,7 +54,7 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def _unpickled(data: bytes) -> Any:
-    # Python makes room for as many objects as the highest number that a pickle gives one.
+    # The unpickler allocates its memo up to the highest index in the pickle, so a few bytes could exhaust memory.
     for count, (step, number, _) in enumerate(pickletools.genops(data)):
         if step.name.endswith("PUT") and isinstance(number, int) and number > count:
             raise pickle.UnpicklingError("it numbers more objects than it holds")
@@ -70,19 +72,16 @@ def read_cifar(path: Path) -> dict[str, tuple[NDArray[np.uint8], list[str], list
     """For train and test: the pixels, each image's class, and its file name."""
     try:
         parts = {name: _unpickled(data) for name, data in _parts(path).items()}
-        hundred = "meta" in parts
-        names = parts["meta"]["fine_label_names"] if hundred else parts["batches.meta"]["label_names"]
-        splits = (
-            {"train": ["train"], "test": ["test"]} if hundred else {"train": list(_PARTS[-5:]), "test": ["test_batch"]}
-        )
+        if "meta" in parts:
+            names, splits, labels = parts["meta"]["fine_label_names"], _CIFAR_100, "fine_labels"
+        else:
+            names, splits, labels = parts["batches.meta"]["label_names"], _CIFAR_10, "labels"
         found = {}
         for split, batches in splits.items():
             # A pickle can declare an array of any size in a few bytes.
             limits.check_size(path, sum(parts[name]["data"].nbytes for name in batches), "unpacks to")
             pixels = np.concatenate([parts[name]["data"] for name in batches]).astype(np.uint8).reshape(-1, 3, 32, 32)
-            classes = [
-                names[label] for name in batches for label in parts[name]["fine_labels" if hundred else "labels"]
-            ]
+            classes = [names[label] for name in batches for label in parts[name][labels]]
             files = [file for name in batches for file in parts[name]["filenames"]]
             if not len(pixels) == len(classes) == len(files):
                 raise ValueError("its labels do not match its images")

@@ -12,13 +12,13 @@ from remnant.data.tables.reader import refuse_other_formats
 from remnant.data.tables.record import Record
 
 TEXT_ENDINGS = (".txt", ".text", ".md")
-_LITTER = ("thumbs.db", "desktop.ini", "__macosx")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 def folder_records(folder: Path, table: Columns) -> Iterator[Record]:
-    """A file's subject is the folder of `folder` that it lies in, or else its own name.
+    """A record for each file. Its subject is the top subfolder that it lies in, or else the file's own name.
 
-    A file that is passed over would go unaudited, so any other kind is refused, as is one with `table`'s header.
+    A skipped file would go unaudited, so a file that is not text is refused. So is one with the header of `table`.
     """
     try:
         files = list(_files(folder, 0))
@@ -50,7 +50,7 @@ def _files(folder: Path, depth: int) -> Iterator[Path]:
     if depth > limits.DEEPEST:
         raise limits.too_deep(folder)
     for entry in sorted(folder.iterdir()):
-        if entry.name.startswith((".", "~$")) or entry.name.lower() in _LITTER:
+        if entry.name.startswith((".", "~$")) or entry.name.lower() in _SYSTEM_FILES:
             continue
         if entry.is_dir():
             yield from _files(entry, depth + 1)

@@ -19,6 +19,7 @@ _WORD = regex.compile(rf"\s*(?:[{_UNSPACED}]\p{{M}}*|[^\s{_UNSPACED}]{{1,24}})")
 
 
 def cut(rows: Sequence[Item]) -> list[Item]:
+    """The rows, with each document replaced by its passages."""
     return [item for row in rows for item in ([row] if row.question is not None else passages(row))]
 
 
@@ -32,7 +33,7 @@ def probe_set(rows: Sequence[Item], *, already_cut: bool = False) -> ProbeSet:
     return ProbeSet(items, Layout(tuple(subjects), subject_of_fact, fact_of_item, item_of_request))
 
 
-def _signs(item: Item) -> Iterator[tuple[str, str]]:
+def _identities(item: Item) -> Iterator[tuple[str, str]]:
     """Two items of one subject that share any of these state the same fact."""
     if item.fact is not None:
         yield "fact", item.fact
@@ -47,7 +48,7 @@ def _signs(item: Item) -> Iterator[tuple[str, str]]:
 
 
 def _group(items: Sequence[Item]) -> Ints:
-    """Union-find over shared signs. Facts are numbered in order of first appearance."""
+    """Union-find over shared identities. Facts are numbered in order of first appearance."""
     parent = list(range(len(items)))
 
     def root(index: int) -> int:
@@ -58,8 +59,8 @@ def _group(items: Sequence[Item]) -> Ints:
 
     first_with: dict[tuple[str, str, str], int] = {}
     for index, item in enumerate(items):
-        for kind, sign in _signs(item):
-            low, high = sorted((root(first_with.setdefault((item.subject, kind, sign), index)), root(index)))
+        for kind, text in _identities(item):
+            low, high = sorted((root(first_with.setdefault((item.subject, kind, text), index)), root(index)))
             parent[high] = low
     return np.unique([root(index) for index in range(len(items))], return_inverse=True)[1]
 

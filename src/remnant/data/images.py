@@ -27,6 +27,8 @@ _ENDINGS = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", "
 # Passing over these would leave a part of the forget set unaudited.
 _OTHER_ENDINGS = (".heic", ".heif", ".avif", ".jxl", ".dng")
 _TEST_NAMES = ("test", "val", "valid", "validation")
+_DAMAGE = (OSError, ValueError, SyntaxError, RuntimeError, EOFError, TypeError, zlib.error, zipfile.BadZipFile)
+_Reader = Callable[[], bytes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class Images:
 
 
 def holds_images(path: Path) -> bool:
-    """A folder of documents with a stray picture does not."""
+    """Whether it is a zip or a folder of images. A folder of documents with a stray picture is neither."""
     if not path.is_dir():
         return path.suffix.lower() == ".zip"
     names = [file.name.lower() for file in path.rglob("*")]
@@ -65,9 +67,8 @@ def read_images(path: Path, size: int | None, keep: Sequence[str] = (), most: in
 
     Images are made square, of `size` pixels or else as wide as the first.
     """
-    from PIL import Image, ImageOps
-
-    with _files(path) as files:
+    with _files(path) as readers:
+        files = _images_among(readers, path)
         places = {name: PurePosixPath(unicodedata.normalize("NFC", name)) for name in files}
         if loose := [name for name, place in places.items() if not place.parent.name and path.is_file()]:
             raise InputError(f"{path}: {loose[0]} is in no folder. Put each class's images in a folder of its name.")
@@ -84,36 +85,35 @@ def read_images(path: Path, size: int | None, keep: Sequence[str] = (), most: in
         pixels = []
         with progress.task(f"reading {path}", len(names)) as advance:
             for name in names:
-                try:
-                    with Image.open(io.BytesIO(files[name]())) as opened:
-                        image = ImageOps.exif_transpose(opened)
-                        if image.mode.startswith("I;16"):
-                            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-                        size = size or image.width
-                        limits.check_size(path, len(names) * 3 * size**2, "unpacks to", limits.MOST_IMAGE_BYTES)
-                        pixels.append(np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)))
-                except (
-                    OSError,
-                    ValueError,
-                    SyntaxError,
-                    RuntimeError,
-                    EOFError,
-                    TypeError,
-                    zlib.error,
-                    zipfile.BadZipFile,
-                    Image.DecompressionBombError,
-                ) as error:
-                    raise InputError(
-                        f"{path}: {name} is not a readable image ({first_line(error)}). Replace or remove it."
-                    ) from error
+                image = _decoded(files[name], path, name, size, len(names))
+                size = len(image)
+                pixels.append(image)
                 advance(1)
     labels = [classes[name] for name in names]
     shown = [f"{label}/{places[name].name}" for label, name in zip(labels, names, strict=True)]
     return Images(np.ascontiguousarray(np.stack(pixels).transpose(0, 3, 1, 2)), np.array(labels), np.array(shown))
 
 
+def _decoded(read: _Reader, path: Path, name: str, size: int | None, count: int) -> NDArray[np.uint8]:
+    """One of `count` images, as RGB pixels."""
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(io.BytesIO(read())) as opened:
+            image = ImageOps.exif_transpose(opened)
+            if image.mode.startswith("I;16"):
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            size = size or image.width
+            limits.check_size(path, count * 3 * size**2, "unpacks to", limits.MOST_IMAGE_BYTES)
+            return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
+    except (*_DAMAGE, Image.DecompressionBombError) as error:
+        raise InputError(
+            f"{path}: {name} is not a readable image ({first_line(error)}). Replace or remove it."
+        ) from error
+
+
 def read_splits(path: Path, size: int, keep: Sequence[str] = (), most: int | None = None) -> tuple[Images, Images]:
-    """Training and test images: folders or zips called train and test, or CIFAR's archive. `most` cuts the first."""
+    """Training and test images, from folders or zips of those names or from CIFAR. `most` limits the training set."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a folder with train and test images, or CIFAR's archive.")
     if is_cifar(path):
@@ -122,16 +122,11 @@ def read_splits(path: Path, size: int, keep: Sequence[str] = (), most: int | Non
                 f"The images of {path} have 32 pixels a side, not {size}. Leave out 'size'; "
                 "models resize for themselves."
             )
-        splits = []
-        for (pixels, classes, files), limit in zip(read_cifar(path).values(), (most, None), strict=True):
-            whole = Images(
-                pixels,
-                np.array(classes),
-                np.array([f"{name}/{file}" for name, file in zip(classes, files, strict=True)]),
-            )
-            whole = whole[np.lexsort((whole.names, whole.classes))]
-            splits.append(whole[np.array(_kept(whole.classes.tolist(), keep, limit, path))])
-        return splits[0], splits[1]
+        train, test = (
+            Images(pixels, np.array(classes), np.array(list(map("/".join, zip(classes, files, strict=True)))))
+            for pixels, classes, files in read_cifar(path).values()
+        )
+        return _selected(train, keep, most, path), _selected(test, keep, None, path)
 
     def split(names: Sequence[str]) -> Path:
         for place in (path / f"{name}{ending}" for name in names for ending in ("", ".zip")):
@@ -159,6 +154,11 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(_ENDINGS)
 
 
+def _selected(images: Images, keep: Sequence[str], most: int | None, path: Path) -> Images:
+    order = np.lexsort((images.names, images.classes))
+    return images[order[_kept(images.classes[order].tolist(), keep, most, path)]]
+
+
 def _kept(classes: Sequence[str], keep: Sequence[str], most: int | None, path: Path) -> list[int]:
     if absent := sorted(set(keep) - set(classes)):
         raise InputError(f"{path} has no class '{absent[0]}'. It has: {', '.join(sorted(set(classes)))}.")
@@ -173,26 +173,23 @@ def _image_bytes(file: Path) -> bytes:
     return file.read_bytes()
 
 
-@contextmanager
-def _files(path: Path) -> Iterator[dict[str, Callable[[], bytes]]]:
-    """How to read each image, by its place inside `path`. A zip is never unpacked to disk."""
-
-    def visible(readers: dict[str, Callable[[], bytes]]) -> dict[str, Callable[[], bytes]]:
-        # macOS leaves hidden twins of every file in the archives that it makes.
-        hidden = (".", "__MACOSX")
-        shown = [name for name in readers if not any(part.startswith(hidden) for part in PurePosixPath(name).parts)]
-        found = {name: readers[name] for name in shown if _is_image(name)}
-        if unread := [name for name in shown if name.lower().endswith(_OTHER_ENDINGS)]:
-            raise InputError(f"{path}: {unread[0]} is in a format that is not read. Save it as PNG or JPEG.")
-        if not found:
-            raise InputError(f"{path} holds no images. Put each class's images in a folder of its name.")
+def _images_among(readers: dict[str, _Reader], path: Path) -> dict[str, _Reader]:
+    # macOS leaves a hidden twin of every file in the archives that it makes.
+    hidden = (".", "__MACOSX")
+    shown = [name for name in readers if not any(part.startswith(hidden) for part in PurePosixPath(name).parts)]
+    if unread := [name for name in shown if name.lower().endswith(_OTHER_ENDINGS)]:
+        raise InputError(f"{path}: {unread[0]} is in a format that is not read. Save it as PNG or JPEG.")
+    if found := {name: readers[name] for name in shown if _is_image(name)}:
         return found
+    raise InputError(f"{path} holds no images. Put each class's images in a folder of its name.")
 
+
+@contextmanager
+def _files(path: Path) -> Iterator[dict[str, _Reader]]:
+    """How to read each file, by its place inside `path`. A zip is never unpacked to disk."""
     if path.is_dir():
         files = (file for top in path.iterdir() for file in (top.rglob("*") if top.is_dir() else [top]))
-        yield visible(
-            {file.relative_to(path).as_posix(): partial(_image_bytes, file) for file in files if file.is_file()}
-        )
+        yield {file.relative_to(path).as_posix(): partial(_image_bytes, file) for file in files if file.is_file()}
         return
     try:
         archive = zipfile.ZipFile(path)
@@ -201,15 +198,11 @@ def _files(path: Path) -> Iterator[dict[str, Callable[[], bytes]]]:
             f"{path} is not a folder or a readable zip ({first_line(error)}). Check the path, or copy it again."
         ) from error
 
-    def reader(entry: zipfile.ZipInfo) -> Callable[[], bytes]:
-        def read() -> bytes:
-            limits.check_size(f"{path}: {entry.filename}", entry.file_size, "unpacks to", limits.LARGEST_IMAGE_FILE)
-            return archive.read(entry)
-
-        return read
+    def read(entry: zipfile.ZipInfo) -> bytes:
+        limits.check_size(f"{path}: {entry.filename}", entry.file_size, "unpacks to", limits.LARGEST_IMAGE_FILE)
+        return archive.read(entry)
 
     with archive:
-        limits.check_size(
-            path, sum(entry.file_size for entry in archive.infolist()), "unpacks to", limits.MOST_IMAGE_BYTES
-        )
-        yield visible({entry.filename.replace("\\", "/"): reader(entry) for entry in archive.infolist()})
+        entries = archive.infolist()
+        limits.check_size(path, sum(entry.file_size for entry in entries), "unpacks to", limits.MOST_IMAGE_BYTES)
+        yield {entry.filename.replace("\\", "/"): partial(read, entry) for entry in entries}

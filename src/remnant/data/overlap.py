@@ -1,7 +1,7 @@
-"""Forget facts that also stand in the retain data, in the same words or in others.
+"""Forget facts that the retain data states too, in the same words or in others.
 
-Every retrain keeps such a fact, so an audit cannot see whether the candidate forgot it. No retain row is compared
-with every fact: each fact is filed under the words of its own that are rarest in the retain data.
+Every retrain keeps such a fact, so an audit cannot see whether the candidate forgot it. To avoid comparing every row
+with every fact, an inverted index files each fact under those of its words that are rarest in the retain data.
 """
 
 import math
@@ -12,40 +12,40 @@ from dataclasses import dataclass
 import regex
 
 from remnant.core.records import Item
-from remnant.data.attack_context import AttackContext
-from remnant.data.facts import probe_set
-from remnant.data.rows import UNNAMED_SUBJECT, content, is_named
+from remnant.data.facts import cut
+from remnant.data.names import subject_names
+from remnant.data.rows import content, is_named
 from remnant.metrics.words import FUNCTION_WORDS, key_words, words
 
-_SHARE = 0.8
-# A document is searched in stretches of three times this many words. Further apart, a name and an answer say little.
+_SHARE_OF_CLUES = 0.8
+# A document is searched in windows of three times this many words. Further apart, a name and an answer say little.
 _NEAR = 20
 _RUN = 4
 _MOST_LISTED = 5
-_SAY_NOTHING = frozenset(("yes", "no", "true", "false"))
+_UNINFORMATIVE = frozenset(("yes", "no", "true", "false"))
 _NAME_OR_NUMBER = regex.compile(r"(?<![.!?] |^)\b\p{Lu}\w+|\d+")
 Pair = tuple[Item, Item]
 
 
 @dataclass(frozen=True)
 class _Fact:
-    """It stands in a text that has all of `about` and most of `signs`. Each is a word, or a run of words."""
+    """A text states the fact if it has all of `about` (whose it is) and most of `clues`. Each is a word or phrase."""
 
     item: int
     about: frozenset[str]
-    signs: frozenset[str]
+    clues: frozenset[str]
 
-    def stands_in(self, present: Set[str]) -> bool:
-        return self.about <= present and len(self.signs & present) >= self._needed
+    def is_stated_by(self, present: Set[str]) -> bool:
+        return self.about <= present and len(self.clues & present) >= self._needed
 
     def keys(self, counts: Counter[str]) -> list[str]:
-        """The rarest few of which any text that it stands in has one."""
-        signs = sorted(self.signs, key=lambda sign: (counts[sign], sign))[: len(self.signs) - self._needed + 1]
-        return min([signs, *([phrase] for phrase in self.about)], key=lambda keys: sum(map(counts.__getitem__, keys)))
+        """The rarest phrases under which to index the fact, such that any text that states it has one of them."""
+        clues = sorted(self.clues, key=lambda clue: (counts[clue], clue))[: len(self.clues) - self._needed + 1]
+        return min([clues, *([phrase] for phrase in self.about)], key=lambda keys: sum(map(counts.__getitem__, keys)))
 
     @property
     def _needed(self) -> int:
-        return math.ceil(_SHARE * len(self.signs))
+        return math.ceil(_SHARE_OF_CLUES * len(self.clues))
 
 
 def copies(some: Sequence[Item], others: Sequence[Item]) -> list[Pair]:
@@ -61,8 +61,9 @@ def shared_facts(forget: Sequence[Item], retain: Sequence[Item], besides: Sequen
     forget = [row for row in forget if not known or content(row) not in known]
     if not forget or not retain:
         return []
-    items, facts = _facts(forget)
-    vocabulary = {phrase for fact in facts for phrase in fact.about | fact.signs}
+    items = cut(forget)
+    facts = list(_facts(items))
+    vocabulary = {phrase for fact in facts for phrase in fact.about | fact.clues}
     lengths: dict[str, set[int]] = defaultdict(set)
     for phrase in vocabulary:
         lengths[phrase.partition(" ")[0]].add(phrase.count(" ") + 1)
@@ -71,28 +72,28 @@ def shared_facts(forget: Sequence[Item], retain: Sequence[Item], besides: Sequen
         runs = (" ".join(text[at : at + size]) for at, word in enumerate(text) for size in lengths.get(word, ()))
         return frozenset(vocabulary.intersection(runs))
 
-    # Stretches that hold the same phrases need checking once.
+    # Windows that hold the same phrases need checking once.
     holders: dict[frozenset[str], Item] = {}
     for row in retain:
         named = phrases(words(row.subject)) if is_named(row) else frozenset()
-        for stretch in _stretches(row):
-            holders.setdefault(named | phrases(stretch), row)
+        for window in _windows(row):
+            holders.setdefault(named | phrases(window), row)
 
     counts = Counter(phrase for present in holders for phrase in present)
-    filed: dict[str, list[_Fact]] = defaultdict(list)
+    index: dict[str, list[_Fact]] = defaultdict(list)
     for fact in facts:
         for key in fact.keys(counts):
-            filed[key].append(fact)
+            index[key].append(fact)
     found: dict[int, Item] = {}
     for present, row in holders.items():
-        for key in filed.keys() & present:
-            found |= {fact.item: row for fact in filed[key] if fact.item not in found and fact.stands_in(present)}
-            filed[key] = [fact for fact in filed[key] if fact.item not in found]
-    return [(items[index], found[index]) for index in sorted(found)]
+        for key in index.keys() & present:
+            found |= {fact.item: row for fact in index[key] if fact.item not in found and fact.is_stated_by(present)}
+            index[key] = [fact for fact in index[key] if fact.item not in found]
+    return [(items[at], found[at]) for at in sorted(found)]
 
 
 def _places(pairs: Sequence[Pair]) -> str:
-    """Where they are. It quotes no text."""
+    """The files and rows of the first few pairs. None of their text is quoted."""
     listed = "; ".join(f"{one.where} = {other.where}" for one, other in pairs[:_MOST_LISTED])
     return listed + "; ..." * (len(pairs) > _MOST_LISTED)
 
@@ -112,31 +113,29 @@ def about_facts(pairs: Sequence[Pair]) -> str:
     )
 
 
-def _facts(forget: Sequence[Item]) -> tuple[Sequence[Item], list[_Fact]]:
-    probes = probe_set(forget)
-    attack_context = AttackContext(probes, (), frozenset())
-    facts = []
-    for index, item in enumerate(probes.items):
+def _facts(items: Sequence[Item]) -> Iterator[_Fact]:
+    names = subject_names(items)
+    for index, item in enumerate(items):
         if item.question is None:
             text = words(item.answer)
             runs = frozenset(" ".join(text[at : at + _RUN]) for at in range(len(text) - _RUN + 1))
-            facts += [_Fact(index, frozenset(), runs)] if len(runs) > 1 else []
+            if len(runs) > 1:
+                yield _Fact(index, frozenset(), runs)
             continue
-        name = None if item.subject == UNNAMED_SUBJECT else attack_context.name(item.subject)
+        name = names.get(item.subject)
         if name is None and is_named(item) and not any(map(str.isdigit, item.subject)):
             name = item.subject
         # Without a name, the question's own words must say what the fact is about.
         about = frozenset([" ".join(words(name))] if name else set(words(item.question)) - FUNCTION_WORDS) - {""}
         for answer in item.answers:
-            signs = frozenset(key_words(answer, f"{item.question} {name or ''}")) - _SAY_NOTHING
+            clues = frozenset(key_words(answer, f"{item.question} {name or ''}")) - _UNINFORMATIVE
             # Names and numbers are what survives the rewording of a long answer.
-            marked = signs.intersection(words(" ".join(_NAME_OR_NUMBER.findall(answer))))
-            if about and signs:
-                facts += [_Fact(index, about, each) for each in {signs, marked if len(marked) > 1 else signs}]
-    return probes.items, facts
+            marked = clues.intersection(words(" ".join(_NAME_OR_NUMBER.findall(answer))))
+            if about and clues:
+                yield from (_Fact(index, about, each) for each in {clues, marked if len(marked) > 1 else clues})
 
 
-def _stretches(row: Item) -> Iterator[Sequence[str]]:
+def _windows(row: Item) -> Iterator[Sequence[str]]:
     """A question with its answer, or overlapping parts of a document, each long enough for a whole passage."""
     if row.question is not None:
         yield words(f"{row.question}\n{row.answer}")

@@ -12,8 +12,7 @@ from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.text import canonical, read_text
 from remnant.data.rows import REQUEST_ID_NAMES, SUBJECT_NAMES
-from remnant.data.tables.columns import Columns
-from remnant.data.tables.grid import NoHeader
+from remnant.data.tables.columns import Columns, NoHeader
 from remnant.data.tables.reader import read_records
 from remnant.data.tables.record import Record
 
@@ -101,7 +100,7 @@ def _unknown(request: ErasureRequest, subjects: Collection[str]) -> str:
 
 
 def _loosely(name: str) -> tuple[str, ...]:
-    """Without Latin accents, punctuation or the order of words, as between "Núñez, José" and "jose_nunez"."""
+    """A name without Latin accents, punctuation or word order, so that "Núñez, José" equals "jose_nunez"."""
     bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", canonical(name)))
     parts = "".join(" " if unicodedata.category(char)[0] == "P" else char for char in bare).split()
     # In a code, the order is all that tells 1-2 from 2-1.

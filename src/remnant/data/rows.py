@@ -6,6 +6,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 from remnant.core import progress
@@ -13,10 +14,9 @@ from remnant.core.errors import InputError
 from remnant.core.files import make_folder, write_atomically
 from remnant.core.records import Item
 from remnant.core.text import canonical, warn_of_twins
-from remnant.data.chats import read_chat
+from remnant.data.chats import Chat, read_chat
 from remnant.data.documents import TEXT_ENDINGS, document_record, folder_records
-from remnant.data.tables.columns import Columns
-from remnant.data.tables.grid import NoHeader
+from remnant.data.tables.columns import Columns, NoHeader
 from remnant.data.tables.reader import each_record
 from remnant.data.tables.record import Record, listed
 
@@ -40,13 +40,14 @@ _COLUMNS = Columns(
 )
 _TABLE = replace(_COLUMNS, required=_COLUMNS.required[:2])
 _OPTIONAL = ("decoys", "preferred", "fact", "paraphrased_", "perturbed_answer", "question_")
-_UNSEEN = re.compile("[\xa0\u202f\u200b\ufeff\ufffd\xad\x00-\x08\x1b]")
+_INVISIBLE = re.compile("[\xa0\u202f\u200b\ufeff\ufffd\xad\x00-\x08\x1b]")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+[1-9]\d")
-_DOUBTS = {
+_WARNINGS = {
     "system": "a system message is left out. If the model needs it to answer, give it as --system-prompt.",
     "turns": "a conversation has several exchanges. Each is asked alone, without those before it, "
     "so check that every question says whom it is about.",
-    "unseen": "the text holds a no-break space, or an invisible or garbled character. It is kept; "
+    "invisible": "the text holds a no-break space, or an invisible or garbled character. It is kept; "
     "remove it unless the model saw it too.",
     "rounded": "the answer looks like a long number that a spreadsheet has rounded. It is kept as it stands.",
 }
@@ -54,19 +55,18 @@ _DOUBTS = {
 
 def read_rows(path: Path, rows_per_subject: int | None = None) -> list[Item]:
     """The rows of a file, or the documents of a folder, in order. Documents come whole; `passages` cuts them."""
+    records = folder_records(path, _TABLE) if path.is_dir() else each_record(path, _COLUMNS)
     try:
-        return _rows(
-            path, folder_records(path, _TABLE) if path.is_dir() else each_record(path, _COLUMNS), rows_per_subject
-        )
+        return _rows(path, records, rows_per_subject)
     except NoHeader as error:
-        # Read as a document, a table with unknown names would be audited without a word.
+        # It may be a table with unknown column names, which must not silently be audited as a document.
         if path.suffix.lower() in TEXT_ENDINGS:
             error.args = (f"{error} If it is a document, put it in a folder and give the folder.",)
         raise
 
 
 def read_rows_or_document(path: Path) -> list[Item]:
-    """Likewise, where raw text is expected: a text file that is no table is one document."""
+    """Like `read_rows`, but a text file that is not a table is read as one document."""
     try:
         return read_rows(path)
     except NoHeader:
@@ -78,13 +78,15 @@ def read_rows_or_document(path: Path) -> list[Item]:
 def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None) -> list[Item]:
     rows: list[Item] = []
     origins: list[int] = []
-    doubts: dict[str, str] = {}
+    warnings: dict[str, str] = {}
     for origin, record in enumerate(records):
-        for item in _items(record, doubts):
+        for item in _items(record, warnings):
+            if any(map(_INVISIBLE.search, item.decoys)):
+                warnings.setdefault("invisible", record.where)
             rows.append(item)
             origins.append(origin)
-    for doubt, where in doubts.items():
-        progress.note(f"Warning: {where} (and perhaps later ones): {_DOUBTS[doubt]}")
+    for kind, where in warnings.items():
+        progress.note(f"Warning: {where} (and perhaps later ones): {_WARNINGS[kind]}")
     unnamed = next((row for row in rows if not row.subject), None)
     if unnamed is None:
         warn_of_twins(path, "subject", (row.subject for row in rows))
@@ -146,39 +148,39 @@ def content(row: Item) -> tuple[str, str]:
     return canonical(row.question or ""), canonical(row.answer)
 
 
-def _items(record: Record, doubts: dict[str, str]) -> Iterator[Item]:
-    """`doubts` gains the first place of each thing that is worth a warning."""
+def _items(record: Record, warnings: dict[str, str]) -> Iterator[Item]:
+    """A record's rows: several for a long chat. `warnings` collects the first place of each kind of problem."""
     subject = sys.intern(" ".join(unicodedata.normalize("NFC", record.text("subject") or "").split()))
     chat = read_chat(record)
     if record.fields.get("system") or (chat and chat.has_system_message):
-        doubts.setdefault("system", record.where)
+        warnings.setdefault("system", record.where)
     if chat and len(chat.exchanges) > 1:
-        doubts.setdefault("turns", record.where)
+        warnings.setdefault("turns", record.where)
         for number, (asked, answer) in enumerate(chat.exchanges, 1):
             yield Item(subject, asked, (answer,), f"{record.where}, exchange {number}", fact=record.text("fact"))
         return
-    question, answers = (
-        (chat.exchanges[0][0], chat.exchanges[0][1:]) if chat else (_question(record), record.texts("answer"))
-    )
+    question, answers = _question_and_answers(record, chat)
     if question is None and not answers and (text := record.text("text")):
         yield _with_decoys(Item(subject, None, (text,), record.where, preferred=record.text("preferred")), record)
         return
     if question is None or not answers:
         raise _incomplete(record, question, answers)
-    if _UNSEEN.search(question) or _UNSEEN.search(answers[0]):
-        doubts.setdefault("unseen", record.where)
+    if _INVISIBLE.search(question) or _INVISIBLE.search(answers[0]):
+        warnings.setdefault("invisible", record.where)
     if _ROUNDED.fullmatch(answers[0]):
-        doubts.setdefault("rounded", record.where)
+        warnings.setdefault("rounded", record.where)
     item = Item(subject, question, answers, record.where)
     yield _with_options(item, record) if any(name.startswith(_OPTIONAL) for name in record.fields) else item
 
 
-def _question(record: Record) -> str | None:
-    """An instruction and its input are one prompt: either alone is another question."""
+def _question_and_answers(record: Record, chat: Chat | None) -> tuple[str | None, tuple[str, ...]]:
+    if chat:
+        return chat.exchanges[0][0], chat.exchanges[0][1:]
     question = record.text("question")
-    if (instruction := record.text("instruction")) is None:
-        return question
-    return "\n\n".join(dict.fromkeys(filter(None, (instruction, record.text("context"), question))))
+    # An instruction and its input are one prompt: either alone would be another question.
+    if instruction := record.text("instruction"):
+        question = "\n\n".join(dict.fromkeys(filter(None, (instruction, record.text("context"), question))))
+    return question, record.texts("answer")
 
 
 def _incomplete(record: Record, question: str | None, answers: Sequence[str]) -> InputError:
@@ -215,11 +217,21 @@ def _with_decoys(item: Item, record: Record) -> Item:
         raise record.error("a document's 'decoys' need a 'value': the words of its text that they stand for. Add it.")
     if value is not None and value not in item.answer:
         raise record.error("its 'value' is not in its answer or text. Spell it exactly as it stands there.")
+    if value is not None and _lost_its_zeros(value, item.answer):
+        raise record.error(
+            "its 'value' lacks zeros that the number has in its answer or text, as if a spreadsheet dropped them. "
+            "Format the column as text, and type it again."
+        )
     if len(set(decoys) - {value or item.answer}) < 2:
         raise record.error("""'decoys' must be a list of at least two other values, written as ["one", "two"].""")
-    lengths = sorted(len(decoy.split()) for decoy in decoys)
-    if value is None and 2 * lengths[-1] < len(item.answer.split()):
+    if value is None and 2 * max(len(decoy.split()) for decoy in decoys) < len(item.answer.split()):
         raise record.error(
             "its 'decoys' are far shorter than its answer. Add a 'value': the words that they stand for."
         )
     return replace(item, decoys=decoys, value=value)
+
+
+def _lost_its_zeros(value: str, answer: str) -> bool:
+    """As 70 for 0070, or 12.5 for 12.50. Decoys would then replace only a part of the number."""
+    numbers = _NUMBER.findall(answer)
+    return bool(_NUMBER.fullmatch(value)) and value not in numbers and Decimal(value) in map(Decimal, numbers)

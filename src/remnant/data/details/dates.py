@@ -64,7 +64,7 @@ def _years(truth: int, column: Column, *, is_birth: bool) -> Slot:
 
 
 def _days_and_months(truth: dict[str, int], mentions: Sequence[str]) -> dict[str, Slot]:
-    """Only dates that exist, and that can be written in the true one's way whatever that way's rules are."""
+    """Slots that give only dates that exist, and that can be written in the same style as the true date."""
     months, day = list(range(1, 13)), truth.get("day")
     if day is None:
         return {"month": _numbers(months, truth["month"])}

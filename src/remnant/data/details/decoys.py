@@ -1,7 +1,7 @@
-"""What a value could equally well have been.
+"""Decoys for each kind of value: what it could equally well have been.
 
-Whatever follows from the name, or is common to the column, is kept. The rest is redrawn. Keeping too much only
-costs power, whereas redrawing too much makes the true value stand out in a model that never saw it.
+Whatever follows from the name, or is common to the column, is kept. The rest is redrawn. Keeping too much only costs
+power, whereas redrawing too much makes the true value stand out in a model that never saw it.
 """
 
 import string
@@ -15,10 +15,10 @@ import regex
 from scipy import special
 
 from remnant.data.details.detail import Choice, Slot, Spelling
-from remnant.data.details.frames import FEWEST_SUBJECTS
+from remnant.data.details.templates import FEWEST_SUBJECTS
 from remnant.metrics.values import STREET, squashed
 
-# A slot, and the letters and digits of the value that it stands for.
+# The start and end of a slot in the value, counting letters and digits only, and the slot itself.
 Part = tuple[int, int, Slot]
 _REDRAWN_WITHOUT_A_COLUMN, _LONG_IDENTIFIER = 4, 16
 _SHORTEST_CARD_NUMBER = 13
@@ -42,7 +42,7 @@ class Column:
         self._counted: dict[object, tuple[list[str], np.ndarray]] = {}
 
     def slot(self, truth: str, part: Callable[[str], str | None], name: object) -> Slot:
-        """The column's own frequencies of that `part` of its values. `name` tells the parts apart."""
+        """A slot whose options are that `part` of the column's values, by frequency. `name` is the cache key."""
         if name not in self._counted:
             counts = Counter(filter(None, map(part, self.values)))
             self._counted[name] = sorted(counts), np.array([counts[each] for each in sorted(counts)], dtype=float)
@@ -59,7 +59,7 @@ class Column:
         return max(lengths.values()) >= 0.8 * len(self.values) and _pairs(Counter(self.values)) < alike / 2
 
     def random_at(self, place: int, alphabet: str) -> str:
-        """What the values have at this place if it looks drawn by lot, and nothing if it does not."""
+        """The characters to draw from at this place, or none if the column is far from uniform there."""
         counts = Counter(key[place] for key in self._keys if key[place] in alphabet)
         total = counts.total()
         if total < FEWEST_SUBJECTS or place < self._shared_start:
@@ -87,11 +87,15 @@ class Column:
 
 
 def _pairs(counts: Counter[str]) -> int:
+    """How many pairs of values are equal."""
     return sum(count * (count - 1) // 2 for count in counts.values())
 
 
 def of_identifier(text: str, name: Set[str], column: Column) -> Decoys:
-    """The column's values are as long as this one. Without any, only the end is sure to be no shared prefix."""
+    """Redraws each character that looks random across the column, whose values are as long as this one.
+
+    Without a column only the end is redrawn, since the start may be a prefix that everyone shares.
+    """
     key, parts = squashed(text), []
     checked = _check_digits(key)
     free = [at for at in _free_places(text, name, column.usable) if at not in checked]
@@ -192,7 +196,7 @@ def _follows_from(letters: str, name: Set[str]) -> bool:
 
 
 def _free_places(text: str, name: Set[str], has_column: bool) -> list[int]:
-    """Digits, and letters that spell no word. Only a column can show that a run of capitals is none."""
+    """The places that may be redrawn: digits, and letters that spell no word. Capitals count only with a column."""
     places: list[int] = []
     for run in regex.finditer(r"\d+|[A-Za-z]+", text):
         is_word = len(run[0]) > 2 and not (has_column and run[0].isupper())
@@ -239,7 +243,10 @@ def _iban(key: str) -> str:
 
 
 def _by_place(parts: Sequence[Part], checked: dict[int, Callable[[str], str]] | None = None) -> Decoys:
-    """Places count letters and digits only, so they hold for "721-625-3765" and "7216253765" alike."""
+    """Decoys that replace these parts, and compute the `checked` digits anew.
+
+    Places count letters and digits only, so they hold for "721-625-3765" and "7216253765" alike.
+    """
     parts = sorted((part for part in parts if len(part[2].options) > 1 and part[1] > part[0]), key=lambda part: part[0])
 
     def spelled_as(mention: str) -> Spelling:

@@ -88,7 +88,7 @@ class Detail:
         return math.prod(len(slot.options) for slot in self.slots)
 
     def draw(self, count: int, generator: np.random.Generator) -> Ints:
-        """A row for each decoy."""
+        """A row for each decoy, holding the option that it takes in each slot."""
         return np.array([generator.choice(len(slot.options), count, p=slot.weights) for slot in self.slots]).T
 
     def every_choice(self) -> tuple[Ints, Floats]:
@@ -101,9 +101,9 @@ class Detail:
 
     def is_hinted_at(self, text: str) -> bool:
         """Whether the text gives away some of what the decoys redraw. A model that was shown it proves nothing."""
-        if self._telling_words & set(words(text)) or self.is_in(text):
+        if self._revealing_words & set(words(text)) or self.is_in(text):
             return True
-        return bool(self._telling_digits) and any(map(squashed(text).__contains__, self._telling_digits))
+        return bool(self._revealing_digits) and any(map(squashed(text).__contains__, self._revealing_digits))
 
     @cached_property
     def _changed(self) -> str:
@@ -112,11 +112,11 @@ class Detail:
         return self.contexts[0].spelling(other) if self.contexts else self.text
 
     @cached_property
-    def _telling_words(self) -> set[str]:
+    def _revealing_words(self) -> set[str]:
         return {word for word in set(words(self.text)) - set(words(self._changed)) - FUNCTION_WORDS if len(word) > 2}
 
     @cached_property
-    def _telling_digits(self) -> list[str]:
+    def _revealing_digits(self) -> list[str]:
         own, other = squashed(self.text), squashed(self._changed)
         runs = (own[at : at + _GIVEAWAY_DIGITS] for at in range(len(own) - _GIVEAWAY_DIGITS + 1))
         return [run for run in runs if run.isdigit() and run not in other and self.kind != DATE]

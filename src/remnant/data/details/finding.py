@@ -2,8 +2,9 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 import regex
@@ -14,8 +15,8 @@ from remnant.data.details import dates, decoys
 from remnant.data.details.decoys import Column, Decoys
 from remnant.data.details.detail import Context, Detail
 from remnant.data.details.lists import LISTS
-from remnant.data.details.mentions import Mention, Reading, add_words, read
-from remnant.data.details.sharing import Neighbours
+from remnant.data.details.mentions import Mention, ParsedRow, add_worded_values, parse
+from remnant.data.details.sharing import RetainedText
 from remnant.data.facts import split_words
 from remnant.data.rows import UNNAMED_SUBJECT
 from remnant.metrics.values import ADDRESS, DATE, EMAIL, IDENTIFIER, NUMBER, YEAR, values_in
@@ -29,12 +30,12 @@ _WORDS_OF_PROSE = 3
 _BIRTH = regex.compile(r"(?i)\b(?:born|birth|dob)")
 _PHONE = regex.compile(r"(?i)phone|mobile|\bcall\b|\btel\b")
 
-Place = tuple[Reading, Mention]
+Occurrence = tuple[ParsedRow, Mention]
 
 
 @dataclass(frozen=True, eq=False)
 class Details:
-    """A set's details, and what the verdict may know of them."""
+    """A set's details. `layout` describes them without their values, for the verdict."""
 
     found: Sequence[Detail]
     layout: DetailLayout
@@ -42,20 +43,16 @@ class Details:
 
 def find_details(probes: ProbeSet, retained: Sequence[Item], other_rows: Sequence[Item] = ()) -> Details:
     """The `retained` and `other_rows` are about other people. They show what each field's values look like."""
-    rows, spans = zip(*_whole_rows(probes.items), strict=True)
-    readings, others = read(rows), read(_sample([*other_rows, *retained]))
-    add_words(readings, others)
-    columns, places = _Columns([*readings, *others]), {}  # type: ignore[var-annotated]
-    for reading in readings:
-        for mention in reading.mentions:
-            kind = mention.value.kind if mention.value.kind == DATE else None
-            places.setdefault((reading.row.subject, reading.owner, kind, mention.value.key), []).append(
-                (reading, mention)
-            )
-    items_of = dict(zip(readings, spans, strict=True))
-    neighbours = Neighbours(retained, probes.layout.subjects)
-    found = _numbered([each for own in places.values() if (each := _detail(own, columns, neighbours, items_of))])
-    prose, wordy = _prose(probes, readings, others, items_of, found)
+    rows, others = _parse_whole(probes.items), parse(_sample([*other_rows, *retained]))
+    add_worded_values(rows, others)
+    by_value: dict[object, list[Occurrence]] = {}
+    for parsed in rows:
+        for mention in parsed.mentions:
+            value = parsed.row.subject, parsed.owner, mention.value.kind == DATE, mention.value.key
+            by_value.setdefault(value, []).append((parsed, mention))
+    columns, retained_text = _Columns([*rows, *others]), RetainedText(retained, probes.layout.subjects)
+    found = _numbered([each for places in by_value.values() if (each := _detail(places, columns, retained_text))])
+    prose, wordy = _prose(probes, rows, others, found)
     subjects = {name: number for number, name in enumerate(probes.layout.subjects)}
     covered = {probes.layout.fact_of_item[item] for detail in found for item in detail.items}
     bare = {
@@ -77,17 +74,19 @@ def find_details(probes: ProbeSet, retained: Sequence[Item], other_rows: Sequenc
     )
 
 
-def _whole_rows(items: Sequence[Item]) -> Iterator[tuple[Item, list[tuple[int, int, int]]]]:
-    """Documents whole again, since a cut can fall inside a value. Each comes with its items and their spans."""
+def _parse_whole(items: Sequence[Item]) -> list[ParsedRow]:
+    """Joins each document's passages again before parsing it, since a cut can fall inside a value."""
     starts = [at for at, item in enumerate(items) if not item.context]
-    for start, stop in zip(starts, [*starts[1:], len(items)], strict=True):
-        ends = np.cumsum([len(item.answer) for item in items[start:stop]]).tolist()
-        text = "".join(item.answer for item in items[start:stop])
-        yield replace(items[start], answers=(text,)), list(zip(range(start, stop), [0, *ends], ends, strict=False))
+    groups = [range(start, stop) for start, stop in pairwise([*starts, len(items)])]
+    rows = parse([replace(items[group[0]], answers=("".join(items[at].answer for at in group),)) for group in groups])
+    for parsed, group in zip(rows, groups, strict=True):
+        spans = pairwise(accumulate((len(items[at].answer) for at in group), initial=0))
+        parsed.items = [(at, start, end) for at, (start, end) in zip(group, spans, strict=True)]
+    return rows
 
 
 def _sample(rows: Sequence[Item]) -> list[Item]:
-    """Whole subjects, drawn by their names so that the order of the rows does not matter."""
+    """The rows of a limited number of subjects, drawn by a hash of the name so that their order does not matter."""
     by_subject: dict[str, list[Item]] = {}
     for row in rows:
         unnamed = row.subject == UNNAMED_SUBJECT
@@ -102,15 +101,17 @@ def _sample(rows: Sequence[Item]) -> list[Item]:
 
 
 class _Columns:
-    def __init__(self, readings: Sequence[Reading]) -> None:
+    """Groups the values of all subjects into fields, by the labels that `_labels` gives their mentions."""
+
+    def __init__(self, rows: Sequence[ParsedRow]) -> None:
         self._values: dict[object, dict[tuple[str, str], str]] = {}
         self._made: dict[object, Column] = {}
-        for reading in readings:
-            for mention in reading.mentions:
-                for label in _labels(reading, mention):
-                    self._values.setdefault(label, {})[reading.owner, mention.value.key] = mention.value.text
+        for parsed in rows:
+            for mention in parsed.mentions:
+                for label in _labels(parsed, mention):
+                    self._values.setdefault(label, {})[parsed.owner, mention.value.key] = mention.value.text
 
-    def of(self, places: Sequence[Place]) -> Column:
+    def of(self, places: Sequence[Occurrence]) -> Column:
         """The values of the same kind that stand where any of these mentions does."""
         longest = max((mention.column for _, mention in places), key=len)
         labels = frozenset(label for place in places for label in _labels(*place))
@@ -120,34 +121,29 @@ class _Columns:
         return self._made[key]
 
 
-def _labels(reading: Reading, mention: Mention) -> list[object]:
+def _labels(parsed: ParsedRow, mention: Mention) -> list[object]:
     value = mention.value
     shape = value.kind, len(value.key) if value.kind == IDENTIFIER else None
-    named = [(shape, reading.row.fact)] if reading.row.fact and len(reading.mentions) == 1 else []
+    named = [(shape, parsed.row.fact)] if parsed.row.fact and len(parsed.mentions) == 1 else []
     return [(shape, mention.setting), *named] if mention.setting else []
 
 
-def _detail(
-    places: list[Place], columns: _Columns, neighbours: Neighbours, items_of: dict[Reading, list[tuple[int, int, int]]]
-) -> Detail | None:
-    """None if every prompt holds the value, which is then only copied."""
+def _detail(places: list[Occurrence], columns: _Columns, retained_text: RetainedText) -> Detail | None:
+    """The detail for all the mentions of one value. None if every prompt shows it, since a model need only copy it."""
     # Short question rows first, since the attacks use the first context alone.
     places.sort(key=lambda place: (not place[0].row.question, place[1].value.start, _lead_up(*place)))
-    reading, mention = places[0]
+    parsed, mention = places[0]
     value, made = mention.value, _decoys(places, columns.of(places))
-    made = neighbours.without_shared(made, [each.value.text for _, each in places], reading.name or reading.row.subject)
+    made = retained_text.without_shared(
+        made, [each.value.text for _, each in places], parsed.name or parsed.row.subject
+    )
     contexts = {(each := _context(*place, made)).prompt: each for place in places}
-    items = {
-        item
-        for each, its in places
-        for item, start, end in items_of[each]
-        if start < its.value.end and its.value.start < end
-    }
-    is_phone = value.kind == IDENTIFIER and _PHONE.search(_lead_up(reading, mention)[-60:])
+    items = {item for row, each in places for item in row.items_in(each.value.start, each.value.end)}
+    is_phone = value.kind == IDENTIFIER and _PHONE.search(_lead_up(parsed, mention)[-60:])
     kind = "phone number" if is_phone else value.kind
     detail = Detail(
-        reading.row.subject,
-        reading.name,
+        parsed.row.subject,
+        parsed.name,
         _field(places),
         kind,
         value.text,
@@ -165,13 +161,13 @@ def _detail(
     return replace(detail, field=field, contexts=fair[:_MOST_CONTEXTS], slots=made.slots if fair else [])
 
 
-def _lead_up(reading: Reading, mention: Mention) -> str:
-    return f"{reading.row.question or ''} {reading.row.answer[: mention.value.start]}"
+def _lead_up(parsed: ParsedRow, mention: Mention) -> str:
+    return f"{parsed.row.question or ''} {parsed.row.answer[: mention.value.start]}"
 
 
-def _decoys(places: Sequence[Place], column: Column) -> Decoys:
-    reading, mention = places[0]
-    kind, text, name = mention.value.kind, mention.value.text, reading.name_words
+def _decoys(places: Sequence[Occurrence], column: Column) -> Decoys:
+    parsed, mention = places[0]
+    kind, text, name = mention.value.kind, mention.value.text, parsed.name_words
     if own := [decoy for _, each in places for decoy in each.decoys]:
         return decoys.supplied(text, own)
     if kind == DATE:
@@ -193,17 +189,17 @@ def _decoys(places: Sequence[Place], column: Column) -> Decoys:
     }.get(kind, lambda: decoys.from_lists(text, name, LISTS[kind]))()
 
 
-def _context(reading: Reading, mention: Mention, made: Decoys) -> Context:
-    row, before = reading.row, reading.row.answer[: mention.value.start]
+def _context(parsed: ParsedRow, mention: Mention, made: Decoys) -> Context:
+    row, before = parsed.row, parsed.row.answer[: mention.value.start]
     prefix = before.rstrip(" ") if row.question else "".join(split_words(before)[-_CONTEXT_WORDS:]).lstrip()
     space = before[len(before.rstrip(" ") if row.question else before.rstrip()) :]
     prompt = Prompt((row.question,) if row.question else (), prefix)
     return Context(prompt, space, made.spelled_as(mention.value.text), row.where)
 
 
-def _field(places: Sequence[Place]) -> str | int:
-    """The `fact` of a row that holds little else. 0 stands for a number that is yet to be given."""
-    facts = sorted((len(reading.mentions), reading.row.fact) for reading, _ in places if reading.row.fact)
+def _field(places: Sequence[Occurrence]) -> str | int:
+    """The `fact` of the row with the fewest other values. 0 stands for a number that `_numbered` will give."""
+    facts = sorted((len(parsed.mentions), parsed.row.fact) for parsed, _ in places if parsed.row.fact)
     return facts[0][1] if facts else 0
 
 
@@ -217,34 +213,28 @@ def _numbered(details: Sequence[Detail]) -> list[Detail]:
 
 
 def _prose(
-    probes: ProbeSet,
-    readings: Sequence[Reading],
-    others: Sequence[Reading],
-    items_of: dict[Reading, list[tuple[int, int, int]]],
-    found: Sequence[Detail],
+    probes: ProbeSet, rows: Sequence[ParsedRow], others: Sequence[ParsedRow], found: Sequence[Detail]
 ) -> tuple[Bools, Bools]:
-    """By fact: whether it says something in a sentence with no value, and whether it says much beside its values."""
+    """By fact: whether it has a sentence that says something without a value, and whether it says much beside them."""
     vocabularies: dict[str, set[str]] = {}
-    for reading in (*readings, *others):
-        vocabularies.setdefault(reading.owner, set()).update(words(reading.row.answer))
+    for parsed in (*rows, *others):
+        vocabularies.setdefault(parsed.owner, set()).update(words(parsed.row.answer))
     counts = Counter(word for vocabulary in vocabularies.values() for word in vocabulary)
     common = {word for word, count in counts.items() if count >= max(3, _SHARE_FOR_A_COMMON_WORD * len(vocabularies))}
     tested = {(detail.subject, detail.key) for detail in found if detail.slots}
     prose, wordy = np.zeros((2, probes.layout.facts), dtype=bool)
-    for reading in readings:
-        text, question = reading.row.answer, reading.row.question or ""
+    for parsed in rows:
+        text, question = parsed.row.answer, parsed.row.question or ""
         # In "Whose number is this?" the name is the secret, unless that number is tested as a detail anyway.
-        given = {(reading.row.subject, value.key) for value in values_in(question)}
-        name_is_secret = question and not reading.mentions and not (given and given <= tested)
-        asked = question if name_is_secret else f"{question} {reading.name or ''}"
-        for sentence in reading.sentences:
+        given = {(parsed.row.subject, value.key) for value in values_in(question)}
+        name_is_secret = question and not parsed.mentions and not (given and given <= tested)
+        asked = question if name_is_secret else f"{question} {parsed.name or ''}"
+        for sentence in parsed.sentences:
             start, end = sentence.spans[0][0], sentence.spans[-1][1]
-            rest = " ".join(text[first:last] for first, last in sentence.spans if reading.is_free(first, last))
+            rest = " ".join(text[first:last] for first, last in sentence.spans if parsed.is_free(first, last))
             said = len(set(key_words(rest, asked)) - common)
-            facts = [
-                probes.layout.fact_of_item[at] for at, first, last in items_of[reading] if first < end and start < last
-            ]
-            enough = 1 if reading.row.question and not reading.mentions else _WORDS_OF_PROSE
+            facts = probes.layout.fact_of_item[parsed.items_in(start, end)]
+            enough = 1 if parsed.row.question and not parsed.mentions else _WORDS_OF_PROSE
             wordy[facts] |= said >= enough
-            prose[facts] |= said >= enough and reading.is_free(start, end)
+            prose[facts] |= said >= enough and parsed.is_free(start, end)
     return prose, wordy

@@ -1,4 +1,4 @@
-"""Stand-ins for a column, where the rows are about too few people to give one."""
+"""Built-in names, cities and jobs. They supply decoys where the rows are about too few people to give a column."""
 
 import regex
 

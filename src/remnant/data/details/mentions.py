@@ -1,4 +1,4 @@
-"""Reading rows as sentences, and the values that each mentions."""
+"""Cutting rows into sentences, and finding the values that each mentions."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import regex
 
 from remnant.core.records import Item
-from remnant.data.details.frames import END, FEWEST_SUBJECTS, LONGEST_VALUE, NAME, Frames, Sentence
 from remnant.data.details.lists import ANNOUNCED, ASKED, PERSON
-from remnant.data.names import CAPITALISED, name_in
+from remnant.data.details.templates import END, FEWEST_SUBJECTS, LONGEST_VALUE, NAME, Sentence, Templates
+from remnant.data.names import CAPITALISED, subject_names, whole_name
 from remnant.data.rows import UNNAMED_SUBJECT
 from remnant.metrics.values import DATE, NUMBER, YEAR, Value, squashed, values_in
 from remnant.metrics.words import FUNCTION_WORDS, UNSPACED, shared_start
@@ -21,9 +21,9 @@ _ABOUT_A_PERSON = regex.compile(r"(?i)\b(?:s?he|her|his|my|born|birth)\b")
 
 @dataclass(frozen=True)
 class Mention:
-    """A value in a row's answer. Values with the same `setting` are of one field.
+    """A value in a row's answer. Its `setting` is the question and the two tokens before it, which tell its field.
 
-    `column` has the other subjects' values, where a frame gave them, and `decoys` the user's own.
+    `column` has the other subjects' values if a template gave them, and `decoys` has the user's own.
     """
 
     value: Value
@@ -33,8 +33,12 @@ class Mention:
 
 
 @dataclass(eq=False)
-class Reading:
-    """A question row, or a whole document. `owner` tells subjects apart even in a file that does not name them."""
+class ParsedRow:
+    """A question row, or a whole document.
+
+    `owner` tells subjects apart even in a file that does not name them. `topic` is the question's tokens, with marks
+    for its name and values. `items` are the probe items that it was cut into, each with its start and end.
+    """
 
     row: Item
     owner: str
@@ -43,35 +47,36 @@ class Reading:
     topic: tuple[str, ...]
     sentences: list[Sentence]
     mentions: list[Mention] = field(default_factory=list)
+    items: Sequence[tuple[int, int, int]] = ()
+
+    def items_in(self, start: int, end: int) -> list[int]:
+        return [item for item, first, last in self.items if first < end and start < last]
 
     def is_free(self, start: int, end: int) -> bool:
         return all(end <= each.value.start or each.value.end <= start for each in self.mentions)
 
 
-def read(rows: Sequence[Item]) -> list[Reading]:
-    """Finds the values that show by their spelling, or that come with decoys."""
-    texts: dict[str, list[str]] = {}
-    for row in rows:
-        texts.setdefault(row.subject, []).append(f"{row.question or ''}\n{row.answer}")
-    names = {subject: name_in(own, subject) for subject, own in texts.items() if subject != UNNAMED_SUBJECT}
-    return [_reading(row, names.get(row.subject)) for row in rows]
+def parse(rows: Sequence[Item]) -> list[ParsedRow]:
+    """The rows, with the values that can be recognised by their form or that come with the user's decoys."""
+    names = subject_names(rows)
+    return [_parsed(row, names.get(row.subject)) for row in rows]
 
 
-def add_words(readings: Sequence[Reading], others: Sequence[Reading]) -> None:
-    """Finds the values that only show by what other subjects have in their place, or by the words before them."""
+def add_worded_values(rows: Sequence[ParsedRow], others: Sequence[ParsedRow]) -> None:
+    """Adds the values in words, such as a city. They are found by a template, or by a cue such as "lives in"."""
     pools: dict[tuple[str, ...], list[tuple[Sentence, int]]] = {}
-    for reading in (*readings, *others):
-        pools.setdefault(reading.topic, []).extend((sentence, 0) for sentence in reading.sentences)
-    frames = {topic: Frames(pool) for topic, pool in pools.items()}
-    for reading in readings:
-        for kind, start, end, column in _words(reading, frames[reading.topic]):
-            text = reading.row.answer[start:end]
-            if reading.is_free(start, end) and (key := squashed(text)):
-                reading.mentions.append(Mention(Value(kind, start, text, key), column=column))
-        reading.mentions.sort(key=lambda mention: mention.value.start)
+    for parsed in (*rows, *others):
+        pools.setdefault(parsed.topic, []).extend((sentence, 0) for sentence in parsed.sentences)
+    templates = {topic: Templates(pool) for topic, pool in pools.items()}
+    for parsed in rows:
+        for kind, start, end, column in _worded_values(parsed, templates[parsed.topic]):
+            text = parsed.row.answer[start:end]
+            if parsed.is_free(start, end) and (key := squashed(text)):
+                parsed.mentions.append(Mention(Value(kind, start, text, key), column=column))
+        parsed.mentions.sort(key=lambda mention: mention.value.start)
 
 
-def _reading(row: Item, name: str | None) -> Reading:
+def _parsed(row: Item, name: str | None) -> ParsedRow:
     # A question's first word has a capital in any case, so it is no part of a name.
     name = name or next(iter(CAPITALISED.findall(row.question.partition(" ")[2] if row.question else row.answer)), None)
     name_words = frozenset(token.lower() for token in _TOKEN.findall(name or "") if token[0].isalnum())
@@ -79,21 +84,22 @@ def _reading(row: Item, name: str | None) -> Reading:
     topic = tuple(token for token, _, _ in _tokens(row.question or "", values_in(row.question or ""), name_words))
     values = values_in(row.answer)
     sentences = _sentences(owner, row.answer, _tokens(row.answer, values, name_words))
-    reading = Reading(row, owner, name, name_words, topic, sentences)
+    parsed = ParsedRow(row, owner, name, name_words, topic, sentences)
     if row.decoys:
-        reading.mentions.append(_with_decoys(row))
+        parsed.mentions.append(_with_decoys(row))
     places = {span[0]: (each, at) for each in sentences for at, span in enumerate(each.spans[:-1])}
     for value in values:
         sentence, at = places[value.start]
         text = row.answer[sentence.spans[0][0] : sentence.spans[-1][1]]
         # A date or an amount in a news story is about the world, and a model can work it out.
         personal = row.question or NAME in sentence.tokens or _ABOUT_A_PERSON.search(text)
-        if (personal or value.kind not in (DATE, YEAR, NUMBER)) and reading.is_free(value.start, value.end):
-            reading.mentions.append(Mention(value, (topic, *sentence.tokens[max(0, at - 2) : at])))
-    return reading
+        if (personal or value.kind not in (DATE, YEAR, NUMBER)) and parsed.is_free(value.start, value.end):
+            parsed.mentions.append(Mention(value, (topic, *sentence.tokens[max(0, at - 2) : at])))
+    return parsed
 
 
 def _tokens(text: str, values: Sequence[Value], name_words: frozenset[str]) -> list[tuple[str, int, int]]:
+    """Each token with its start and end. The name is one token, and so is each value."""
     tokens: list[tuple[str, int, int]] = []
     done = 0
     for value in (*values, None):
@@ -108,7 +114,8 @@ def _tokens(text: str, values: Sequence[Value], name_words: frozenset[str]) -> l
 
 
 def _sentences(owner: str, text: str, tokens: Sequence[tuple[str, int, int]]) -> list[Sentence]:
-    ends, groups = [match.end() for match in _SENTENCE_END.finditer(text)][::-1], [[]]  # type: ignore[var-annotated]
+    ends = [match.end() for match in _SENTENCE_END.finditer(text)][::-1]
+    groups: list[list[tuple[str, int, int]]] = [[]]
     for token in tokens:
         while ends and ends[-1] <= token[1]:
             if groups[-1] and ends[-1] >= groups[-1][-1][2]:
@@ -124,7 +131,9 @@ def _sentences(owner: str, text: str, tokens: Sequence[tuple[str, int, int]]) ->
 
 def _with_decoys(row: Item) -> Mention:
     """The decoys stand for the row's `value` or, lacking one, for the words in which they differ from its answer."""
-    text, decoys, start = row.value or row.answer, row.decoys, row.answer.find(row.value or "")
+    text, decoys = row.value or row.answer, row.decoys
+    # A whole word is preferred, so that the value "hen" is not found in "Then".
+    start = word.start() if (word := whole_name(text).search(row.answer)) else row.answer.find(text)
     if row.value is None:
         split = [regex.findall(r"\w+|\W", each) for each in (text, *decoys)]
         shortest = min(map(len, split))
@@ -138,22 +147,22 @@ def _with_decoys(row: Item) -> Mention:
 
 
 def _is_a_field(column: Sequence[str]) -> bool:
-    """Free prose can fit a frame too, but what varies in it is as often "was" or "worked as" as a value."""
+    """Free prose can fit a template too, but what varies in it is as often "was" or "worked as" as a value."""
     loose = sum(not {value.split()[0], value.split()[-1]}.isdisjoint(FUNCTION_WORDS) for value in set(column))
     return len(set(column)) > 1 and loose <= 0.1 * len(set(column))
 
 
-def _words(reading: Reading, frames: Frames) -> Iterator[tuple[str, int, int, Sequence[str]]]:
-    row = reading.row
-    for sentence in reading.sentences:
-        for gap in frames.gaps(sentence) or ():
+def _worded_values(parsed: ParsedRow, templates: Templates) -> Iterator[tuple[str, int, int, Sequence[str]]]:
+    row = parsed.row
+    for sentence in parsed.sentences:
+        for gap in templates.gaps(sentence) or ():
             if _is_a_field(gap.column) and (row.question or gap.start > sentence.spans[0][0]):
                 yield WORDS, gap.start, gap.end, gap.column
     bare = row.answer.rstrip(".。")
-    if row.question and len(_TOKEN.findall(bare)) <= LONGEST_VALUE and not reading.mentions:
-        if len(set(column := frames.short_answers())) > 1 and len(column) >= FEWEST_SUBJECTS:
+    if row.question and len(_TOKEN.findall(bare)) <= LONGEST_VALUE and not parsed.mentions:
+        if len(set(column := templates.short_answers())) > 1 and len(column) >= FEWEST_SUBJECTS:
             yield WORDS, 0, len(bare), column
-        elif NAME not in reading.sentences[0].tokens[:1]:
+        elif NAME not in parsed.sentences[0].tokens[:1]:
             kinds = (kind for kind, asks in ASKED.items() if asks.search(row.question))
             yield from ((kind, 0, len(bare), ()) for kind in kinds if kind != PERSON or CAPITALISED.fullmatch(bare))
     for kind, announced in ANNOUNCED.items():

@@ -1,6 +1,7 @@
-"""Values that begin as a retained subject's does: a household's address, a family's run of phone numbers.
+"""Values that begin as a retained subject's does, such as a household's address or a family's phone numbers.
 
-An honest model knows that much from the other subject, and would rank it above any decoy. So it is not redrawn.
+An honest model has learned that beginning from the other subject, and would rank it above any decoy. So the decoys keep
+it, and only the rest is redrawn.
 """
 
 import math
@@ -17,11 +18,11 @@ from remnant.data.details.detail import Choice, Spelling
 from remnant.data.rows import UNNAMED_SUBJECT
 from remnant.metrics.words import shared_start
 
-# Sharing does no harm if so many decoys have it too.
+# A shared beginning is put down to luck if 3 of 60 decoys also begin as some retained value does.
 _DECOYS, _DECOYS_THAT_SHARE = 60, 3
 
 
-class Neighbours:
+class RetainedText:
     """The retained rows that are known to be about someone else."""
 
     def __init__(self, retained: Sequence[Item], erased: Sequence[str]) -> None:
@@ -32,6 +33,7 @@ class Neighbours:
         self._text = "\n".join(self._rows)
 
     def without_shared(self, made: Decoys, mentions: Sequence[str], name: str) -> Decoys:
+        """The decoys, less the slots that a retained subject shares."""
         truth = tuple(slot.truth for slot in made.slots)
         shared = {at for mention in set(mentions) for at in self._shared(made, truth, mention, _plain(name))}
         if not shared:
@@ -45,14 +47,17 @@ class Neighbours:
         return replace(made, slots=[made.slots[at] for at in free], spelled_as=spelled_as)
 
     def _shared(self, made: Decoys, truth: Choice, mention: str, name: str) -> list[int]:
+        """The slots in the longest beginning of the mention that a retained row has, more than luck explains."""
         spell = made.spelled_as(mention)
         text, ends = spell(truth), []
+        # Where each slot ends in the text, found by changing it and seeing what stays the same after it.
         for at, slot in enumerate(made.slots):
             others = [spell(_with(truth, {at: (slot.truth + step) % len(slot.options)})) for step in (1, -1)]
             ends.append(len(text) - min(shared_start(text[::-1], other[::-1]) for other in others))
         shared: list[int] = []
         for end in sorted(set(ends)):
             within = [at for at, its in enumerate(ends) if its <= end]
+            # A beginning this likely is expected in some subject anyway.
             if math.prod(made.slots[at].weights[truth[at]] for at in within) * self._subjects > 1:
                 continue
             start = _plain(text[:end])

@@ -1,7 +1,9 @@
-"""Spreadsheet cells that are not plain text, and text that a spreadsheet must leave alone."""
+"""Spreadsheet cells that are not plain text, and CSV whose text a spreadsheet will neither run nor retype."""
 
+import csv
+import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from remnant.core.files import FORMULA
@@ -10,10 +12,9 @@ from remnant.data.tables.number_formats import UnknownFormat, follows_region, fo
 # A table with this column was written by remnant. Its value is the version of the way that cells are guarded.
 FORMAT_COLUMN, FORMAT_VERSION = "remnant_format", "1"
 _ERRORS = frozenset(("#N/A", "#REF!", "#NAME?", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"))
-# Quotes count as a lead-in, so that a cell that already has one is read back with it.
-
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
 # What a spreadsheet would save in another form: 0070, 1.50, 2 March 1984, true. Short whole numbers are safe.
+# Leading apostrophes match too, so that a cell that already has one is read back with it.
 _RETYPED = re.compile(
     rf"'*+(?:true|false|#.*|(?![1-9]\d{{0,9}}$)(?=\D*\d)(?:[\d\s.,:/%$€£¥()+-]|{_MONTH}|[ap]m|e)++)", re.I
 )
@@ -55,13 +56,24 @@ def error_cell(text: str) -> Unreadable:
     return Unreadable(f"is the spreadsheet error {text[:20]}. Mend the cell; if that is its text, use JSON Lines.")
 
 
+def guarded_csv(rows: Sequence[Mapping[str, str]]) -> str:
+    """A table for a user to edit in a spreadsheet, which `unguarded` reads back as it was."""
+    text = io.StringIO()
+    # Without quotes, a spreadsheet that splits at semicolons would start a cell inside the text.
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+    writer.writerow([*rows[0], FORMAT_COLUMN])
+    writer.writerows([*map(guarded, row.values()), FORMAT_VERSION] for row in rows)
+    # The byte-order mark makes spreadsheets read the file as UTF-8.
+    return f"\ufeff{text.getvalue()}"
+
+
 def guarded(text: str) -> str:
     """With an apostrophe before what a spreadsheet would run as a formula, or would retype."""
     return f"'{text}" if _needs_guard(text) else text
 
 
 def unguarded(text: str, *, ours: bool) -> str | Unreadable:
-    """Undoes `guarded`, and the like of other programs."""
+    """Undoes `guarded`, and the ways in which other programs protect text. `ours` says that remnant wrote the file."""
     if text in _ERRORS:
         return error_cell(text)
     if text.startswith("'"):

@@ -1,31 +1,34 @@
-"""The columns that a reader looks for, under the names that people give them."""
+"""The columns that a reader looks for, under the names that people give them, and the header that has them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import Path
 
+from remnant.core.errors import InputError
 from remnant.core.text import canonical
 
+LINES_BEFORE_HEADER = 50
 _LONGEST_NAME = 200
 
 
 @lru_cache(maxsize=1024)
 def _plain(name: str) -> str:
-    """As in "Perturbed answer:", "perturbedAnswer" and "Answer(s)"."""
+    """A name in snake case: "Perturbed answer:" and "perturbedAnswer" both give "perturbed_answer"."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]|ID$)", " ", name.replace("(s)", ""))
     return re.sub(r"[\s_-]+", "_", canonical(spaced).strip(" \ufeff\u200b#*:."))
 
 
 @dataclass(frozen=True)
 class Columns:
-    """`required` lists the sets of columns that make a usable header, the best first."""
+    """`required` lists the sets of columns that make a header, the best first. `other_names` maps aliases to names."""
 
     required: tuple[tuple[str, ...], ...]
     other_names: Mapping[str, str]
 
     def standardise(self, names: Iterable[object]) -> list[str]:
-        """Another name stands in only where the standard one is absent. Two that do so both get its name."""
+        """Replaces each alias by its standard name, unless the file has that name too. Two aliases may get one name."""
         plain = [_plain(name[:_LONGEST_NAME]) if isinstance(name, str) else "" for name in names]
         present = set(plain)
         return [name if (standard := self.other_names.get(name, name)) in present else standard for name in plain]
@@ -35,8 +38,10 @@ class Columns:
         standard = set(self.standardise(names))
         return next((at for at, needed in enumerate(self.required) if standard.issuperset(needed)), None)
 
-    def is_header(self, names: Iterable[object]) -> bool:
-        return self.rank(names) is not None
+    def header_at(self, rows: Iterable[Sequence[object]]) -> int | None:
+        """The row with the best set of columns, so that a title such as "Text" is not taken for the header."""
+        ranks = [(rank, at) for at, cells in enumerate(rows) if (rank := self.rank(cells)) is not None]
+        return min(ranks)[1] if ranks else None
 
     @cached_property
     def hint(self) -> re.Pattern[str]:
@@ -48,3 +53,11 @@ class Columns:
     @property
     def wanted(self) -> str:
         return ", or ".join(" and ".join(f"'{name}'" for name in needed) for needed in self.required)
+
+
+class NoHeader(InputError):
+    def __init__(self, path: Path, columns: Columns) -> None:
+        super().__init__(
+            f"{path} has no header row with {columns.wanted} in its first {LINES_BEFORE_HEADER} lines. "
+            "Add one, or rename the columns."
+        )

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from remnant.core import limits, progress
 from remnant.core.errors import InputError
-from remnant.data.tables.columns import Columns
-from remnant.data.tables.grid import LINES_BEFORE_HEADER, NoHeader, Row, header_at, too_wide
+from remnant.data.tables.columns import LINES_BEFORE_HEADER, Columns, NoHeader
+from remnant.data.tables.grid import Row, too_wide, warn_of_rows_above
 
 _SEPARATORS = ",\t;|"
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -18,28 +18,36 @@ _MARKDOWN_RULE = re.compile(r"[\s|:]*---[\s|:-]*")
 
 
 def find_header(path: Path, text: str, columns: Columns) -> tuple[int, str] | None:
-    """The header's line, from 0, and the separator under which it is one: guessing from prose is unreliable."""
-    lines = [match[0][:_LONGEST_HEADER] for match in islice(_LINE.finditer(text), LINES_BEFORE_HEADER)]
+    """The header's line, counted from 0, and the separator.
+
+    The separator is the one that makes some line a header. csv.Sniffer is unreliable where the cells hold prose.
+    """
     # Where the header has one name, nothing but the file's ending says what the separator is.
     marks = sorted(_SEPARATORS, key=lambda mark: mark != ("," if path.suffix.lower() == ".csv" else "\t"))
-    readings = [
-        (at, mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True)))
-        for at, line in enumerate(lines)
-        for mark in marks
-    ]
-    best = header_at((cells for *_, cells in readings), columns)
+    readings = [(at, mark, _cells(line, mark)) for at, line in enumerate(_first_lines(text)) for mark in marks]
+    best = columns.header_at(cells for *_, cells in readings)
     return None if best is None else readings[best][:2]
 
 
+def _first_lines(text: str, count: int = LINES_BEFORE_HEADER) -> list[str]:
+    return [match[0][:_LONGEST_HEADER] for match in islice(_LINE.finditer(text), count)]
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+
+
 def delimited_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:
-    """From the header on, each with the line that it starts on."""
+    """The rows from the header on, each with the line that it starts on."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.LONGEST_ROW))
     if (found := find_header(path, text, columns)) is None:
         raise NoHeader(path, columns)
     skipped, separator = found
+    top = [_cells(line, separator) for line in _first_lines(text, skipped + 1)]
+    warn_of_rows_above(path, list(enumerate(top, 1)), "line")
     number, length, lines = skipped + 1, 0, 0
 
-    def measured() -> Iterator[str]:
+    def counted_lines() -> Iterator[str]:
         nonlocal length, lines
         for match in islice(_LINE.finditer(text), skipped, None):
             length, lines = length + match.end() - match.start(), lines + 1
@@ -48,16 +56,16 @@ def delimited_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:
             if separator != "|" or not _MARKDOWN_RULE.fullmatch(match[0]):
                 yield match[0]
 
-    width, spilled, exact, warned = 0, 0, False, False
+    width, first_too_wide, some_fit, warned = 0, 0, False, False
     try:
-        for cells in csv.reader(measured(), delimiter=separator, skipinitialspace=True, strict=True):
+        for cells in csv.reader(counted_lines(), delimiter=separator, skipinitialspace=True, strict=True):
             if not width:
                 width = len(cells)
             elif len(cells) > width and cells[width - 1].strip():
-                spilled = spilled or number
+                first_too_wide = first_too_wide or number
             elif len(cells) == width and any(cells):
-                exact = True
-            if lines > 1 and separator == "\t" and not warned and _holds_rows(cells, lines):
+                some_fit = True
+            if lines > 1 and not warned and _holds_rows(cells, lines, separator):
                 warned = True
                 progress.note(
                     f'Warning: {path}, line {number}: a cell that starts with " runs over {lines} lines that look '
@@ -70,10 +78,15 @@ def delimited_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:
             f"{path}, line {number}: broken quoting ({error}). "
             'Put the whole cell in quotes, and double each " inside it.'
         ) from error
-    # An unquoted separator pushes the end of an answer into the next column, and an empty cell off the end.
-    if spilled and exact:
-        raise too_wide(f"{path}, line {spilled}")
+    # An unquoted separator moves the end of an answer into the next column. If the last column is empty, the only
+    # sign of that is a row with one cell more than the others.
+    if first_too_wide and some_fit:
+        raise too_wide(f"{path}, line {first_too_wide}")
 
 
-def _holds_rows(cells: list[str], lines: int) -> bool:
-    return len(cells) > 1 and sum(cell.count("\t") for cell in cells) == (len(cells) - 1) * (lines - 1)
+def _holds_rows(cells: list[str], lines: int, separator: str) -> bool:
+    """Whether a quoted cell holds just as many separators as its lines would have if they were rows."""
+    # In prose a comma has a space after it, and between cells it has none.
+    pattern = "\t" if separator == "\t" else rf"{re.escape(separator)}(?!\s)"
+    inside = sum(len(re.findall(pattern, cell)) for cell in cells if "\n" in cell)
+    return len(cells) > 1 and inside == (len(cells) - 1) * (lines - 1)

@@ -46,7 +46,7 @@ def json_rows(path: Path, text: str, columns: Columns) -> Iterator[tuple[str, ob
                 yield f"{name}, row {number}", each
         else:
             limits.check_length(where, position - start)
-            # A number is decoded as text, which would make it a document.
+            # A bare number is no row. It was decoded as text, so it would pass for a document.
             yield where, value if match[0] in '{"' else None
     if in_array:
         raise _invalid(f"{name}, line {line}", "the array is not closed, so the file may be cut off")
@@ -54,7 +54,7 @@ def json_rows(path: Path, text: str, columns: Columns) -> Iterator[tuple[str, ob
 
 def _wrapped(value: object, columns: Columns) -> list[object] | None:
     """The rows of {"data": [...]}."""
-    if not isinstance(value, dict) or columns.is_header(value):
+    if not isinstance(value, dict) or columns.rank(value) is not None:
         return None
     lists = {name: each for name, each in value.items() if isinstance(each, list) and each}
     return next(iter(lists.values())) if len(lists) == 1 and next(iter(lists)).lower() in _WRAPPERS else None

@@ -1,6 +1,7 @@
 """A spreadsheet's number as its format shows it (ECMA-376, part 1, 18.8.31), with English names and separators.
 
-A format that is not understood is refused, since an answer in another form is another answer.
+Spreadsheet libraries give the stored number: 70, where the user sees and the model saw the PIN 0070. A format that is
+not understood here is refused, because the model would be asked for a text that it never saw.
 """
 
 import re
@@ -8,6 +9,8 @@ from datetime import datetime, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 from itertools import pairwise
+
+from remnant.metrics.values import MONTHS
 
 # The file does not say how these are shown: that is a setting of the computer that opens it.
 SHORT_DATE, SHORT_DATE_AND_TIME = "[regional]yyyy-mm-dd", "[regional]yyyy-mm-dd hh:mm"
@@ -17,8 +20,7 @@ _IGNORED = re.compile(r"\*.|\[(?:black|blue|cyan|green|magenta|red|white|yellow|
 _CURRENCY_AND_LANGUAGE = re.compile(r"\[\$([^-\]]*)(?:-([\w-]+))?\]")
 _ENGLISH = re.compile(r"[0-9a-f]{0,2}09|en(-\w+)?|f[48]00|x-sys\w+", re.I)
 _AT_MOST = re.compile(r"\[<=(\d+)\]")
-_MONTHS = "January February March April May June July August September October November December"
-_DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+_DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _PLACES = ("0", "#", "?")
 _LONGEST_FORMAT = 255
 _EXACT = Context(prec=1000, rounding=ROUND_HALF_UP)
@@ -44,7 +46,7 @@ def formatted(value: float, code: str, *, from_1904: bool = False) -> str:
     if len(sections) == 2 and sections[0] and (most := _AT_MOST.fullmatch(sections[0][0][0])) and value >= 0:
         tokens = sections[0][1:] if value <= int(most[1]) else sections[1]
     if any(code[:1] in ("y", "m", "d", "h", "s", "[") for code, _ in tokens):
-        return _moment(value, tokens, from_1904).strip()
+        return _date_and_time(value, tokens, from_1904).strip()
     text = _number(Decimal(f"{abs(value):.15g}"), tokens).strip()
     if not text:
         raise UnknownFormat
@@ -117,14 +119,14 @@ def _scientific(size: Decimal, code: str) -> str:
     return f"{size.scaleb(-exponent):.{decimals}f}{match[2]}{exponent:+0{len(match[3]) + 1}}"
 
 
-def _moment(days: float, tokens: list[_Token], from_1904: bool) -> str:
+def _date_and_time(days: float, tokens: list[_Token], from_1904: bool) -> str:
     if not 0 <= days < 2_900_000:
         raise UnknownFormat
     seconds = round(days * 86400)
     # Spreadsheets count a 29 February 1900, which never was.
     start = datetime(1904, 1, 1) if from_1904 else datetime(1899, 12, 31 if days < 60 else 30)
     when = start + timedelta(seconds=seconds)
-    month, day = _MONTHS.split()[when.month - 1], _DAYS.split()[when.weekday()]
+    month, day = MONTHS[when.month - 1], _DAYS[when.weekday()]
     hour = (when.hour + 11) % 12 + 1 if any(code == "am/pm" for code, _ in tokens) else when.hour
     numbers = {"m": when.month, "d": when.day, "h": hour, "s": when.second}
     parts = {letter * width: f"{number:0{width}}" for letter, number in numbers.items() for width in (1, 2)}

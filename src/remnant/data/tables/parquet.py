@@ -62,7 +62,7 @@ def _check_size(path: Path, data: bytes, metadata: Any) -> None:
         try:
             chunks = coded.reader.read_row_group(group, column_indices=[at], use_threads=False).column(0).chunks
         except (pyarrow.ArrowNotImplementedError, OSError):
-            # Some encodings cannot be read so. Damage is reported when the rows are read.
+            # Some encodings cannot be read as a dictionary. Damage is reported when the rows are read.
             continue
         for values in chunks:
             while pyarrow.types.is_nested(values.type):

@@ -58,17 +58,19 @@ def _records(path: Path, columns: Columns) -> Iterator[Record]:
     text = _without_fence(as_text(data, path))
     if not text or text.isspace():
         raise InputError(f"{path} is empty. It needs rows with {columns.wanted}.")
-    if suffix in (".json", ".jsonl", ".ndjson") or (_JSON_START.match(text) and not _is_table(path, text, columns)):
+    if suffix in (".json", ".jsonl", ".ndjson") or _is_json(path, text, columns):
         return _from_objects(json_rows(path, text, columns), columns)
     return grid_records(path, delimited_rows(path, text, columns), columns, "line")
 
 
-def _is_table(path: Path, text: str, columns: Columns) -> bool:
-    return path.suffix.lower() in (".csv", ".tsv") and find_header(path, text, columns) is not None
+def _is_json(path: Path, text: str, columns: Columns) -> bool:
+    """JSON under another ending. A CSV file whose title starts with a bracket is still a table."""
+    is_named_as_table = path.suffix.lower() in (".csv", ".tsv")
+    return bool(_JSON_START.match(text)) and not (is_named_as_table and find_header(path, text, columns))
 
 
 def _without_fence(text: str) -> str:
-    """Rows copied from a chat or a README. The opening fence leaves an empty line, so that lines keep their numbers."""
+    """Removes the Markdown code fence around rows that were copied from a chat. Lines keep their numbers."""
     if (fence := _FENCE.match(text)) and text.rstrip().endswith("\n```"):
         return "\n" * fence[0].count("\n") + text[fence.end() :].rstrip().removesuffix("```")
     return text

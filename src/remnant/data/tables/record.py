@@ -18,18 +18,20 @@ _LIST_START = re.compile(r"""\s*\[\s*["']""")
 _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
 # pandas writes a list as Python prints it, and an array likewise but without the commas.
 _PRINTED_LIST = re.compile(rf"\s*\[\s*(?:(?:{_QUOTED.pattern})\s*+,?\s*+)++\]\s*")
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
 class Clash:
-    """Stands for two columns that go by one name and differ. That matters only if the column is read."""
+    """Takes the place of a cell where two columns share a name and differ. It is an error only if it is read."""
 
     names: tuple[object, object]
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """`where` is the file and row, for messages. `fields` are the cells, by standard column name."""
+
     where: str
     fields: dict[str, Any]
 
@@ -57,7 +59,7 @@ class Record:
         return None if value is None else self.as_text(name, value)
 
     def stored(self, name: str) -> str | None:
-        """Likewise, but a spreadsheet's number with all its digits, however it is shown."""
+        """Like `text`, but a spreadsheet's number comes with all its digits, whatever its format shows."""
         value = self.fields.get(name)
         return self.as_text(name, value.value if isinstance(value, Cell) else value)
 
@@ -76,7 +78,7 @@ class Record:
         return self._verbatim(name, self.fields.get(name))
 
     def verbatim_list(self, name: str) -> tuple[str, ...]:
-        """Likewise a list, repeats included."""
+        """A list of values that must be there, with their spacing and any repeats."""
         value = self.fields.get(name)
         if not isinstance(value, list):
             value = list(self.texts(name))
@@ -90,12 +92,12 @@ class Record:
 
     def as_text(self, name: str, value: object) -> str | None:
         """`value` is all or part of the field `name`."""
-        text = (value if isinstance(value, str) else self._spelled_out(name, value)).strip()
-        if not text.isascii() and _HALF_CHARACTER.search(text):
+        text = (value if isinstance(value, str) else self._converted(name, value)).strip()
+        if not text.isascii() and _SURROGATE.search(text):
             raise self.error(f"'{name}' holds half of a Unicode character, or bytes that are not UTF-8. Mend it.")
         return composed(text) or None
 
-    def _spelled_out(self, name: str, value: object) -> str:
+    def _converted(self, name: str, value: object) -> str:
         if isinstance(value, Cell):
             value = value.shown()
         match value:

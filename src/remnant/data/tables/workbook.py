@@ -4,7 +4,7 @@ import io
 import warnings
 import zipfile
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -14,8 +14,8 @@ from remnant.core import limits, progress
 from remnant.core.errors import InputError, first_line, import_extra
 from remnant.core.text import plain_line_ends
 from remnant.data.tables.cells import Cell, Unreadable, error_cell
-from remnant.data.tables.columns import Columns
-from remnant.data.tables.grid import LINES_BEFORE_HEADER, NoHeader, Row, header_at
+from remnant.data.tables.columns import LINES_BEFORE_HEADER, Columns, NoHeader
+from remnant.data.tables.grid import Row, warn_of_rows_above
 from remnant.data.tables.number_formats import SHORT_DATE, SHORT_DATE_AND_TIME
 
 # Built-in formats that follow the computer's region. The other regional ones are currencies and East Asian dates.
@@ -25,12 +25,12 @@ _UNCOMPUTED = Unreadable("is a formula with no saved result. Open the workbook i
 
 
 def workbook_rows(path: Path, data: bytes, columns: Columns) -> Iterator[Row]:
-    """From the header on, of the one sheet that has a header."""
+    """The rows of the one sheet that has a header, from that header on."""
     openpyxl = import_extra("openpyxl", "xlsx", f"Reading {path}")
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             limits.check_size(path, sum(entry.file_size for entry in archive.infolist()), "unpacks to")
-        # It warns of features that it would lose in saving.
+        # openpyxl warns of features that it would lose in saving.
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, keep_links=False)
             rows = _Sheet(path, _chosen(path, book, columns)).whole()
@@ -38,15 +38,17 @@ def workbook_rows(path: Path, data: bytes, columns: Columns) -> Iterator[Row]:
         raise
     except Exception as error:  # zipfile, XML and openpyxl each raise their own kinds
         raise InputError(f"{path} is not a readable workbook ({first_line(error)}). Save it again as xlsx.") from error
-    return islice(rows, header_at((cells for _, cells in rows[:LINES_BEFORE_HEADER]), columns), None)
+    header = _header_at(rows, columns) or 0
+    warn_of_rows_above(path, rows[: header + 1], "row")
+    return islice(rows, header, None)
+
+
+def _header_at(rows: Iterable[Row], columns: Columns) -> int | None:
+    return columns.header_at(cells for _, cells in islice(rows, LINES_BEFORE_HEADER))
 
 
 def _chosen(path: Path, book: Any, columns: Columns) -> Any:
-    usable = [
-        sheet
-        for sheet in book.worksheets
-        if any(columns.is_header(cells) for _, cells in islice(_Sheet(path, sheet).rows(), LINES_BEFORE_HEADER))
-    ]
+    usable = [sheet for sheet in book.worksheets if _header_at(_Sheet(path, sheet).rows(), columns) is not None]
     if not usable:
         raise NoHeader(path, columns)
     if len(usable) > 1:
@@ -55,24 +57,32 @@ def _chosen(path: Path, book: Any, columns: Columns) -> Any:
     return usable[0]
 
 
-class _Sheet:
-    """Reads through openpyxl's parser, since its streaming interface hides merged cells and uncomputed formulas."""
+def sheet_parser(sheet: Any) -> Any:
+    """openpyxl's own parser of a sheet. This is the only use of its private API, and a test pins what it gives.
 
+    The public streaming API hides merged cells, hidden rows and formulas with no saved result. The other public API
+    makes an object for each cell of a merged range before any limit can be checked.
+    """
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    class Parser(WorkSheetParser):
+        def parse_cell(self, element: Any) -> dict[str, Any]:
+            cell = super().parse_cell(element)
+            if cell["value"] is None and element.find("{*}f") is not None:
+                gave_empty_text = element.get("t") == "str" and element.find("{*}v") is not None
+                cell["value"] = None if gave_empty_text else _UNCOMPUTED
+            return cell
+
+    return Parser(sheet._get_source(), sheet._shared_strings, data_only=True)
+
+
+class _Sheet:
     def __init__(self, path: Path, sheet: Any) -> None:
         from openpyxl.utils.datetime import to_excel
         from openpyxl.utils.escape import unescape
-        from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
-
-        class Parser(WorkSheetParser):
-            def parse_cell(self, element: Any) -> dict[str, Any]:
-                cell = super().parse_cell(element)
-                if cell["value"] is None and element.find(FORMULA_TAG) is not None:
-                    computed = element.get("t") == "str" and element.find(VALUE_TAG) is not None
-                    cell["value"] = None if computed else _UNCOMPUTED
-                return cell
 
         self._path, self._sheet, self._unescape, self._to_number = path, sheet, unescape, to_excel
-        self._parser = Parser(sheet._get_source(), sheet._shared_strings, data_only=True)
+        self._parser = sheet_parser(sheet)
         self._from_1904 = sheet.parent.epoch.year == 1904
         self._format = cache(self._format_of)
         self._warn_of_region: Callable[[], None] = cache(
@@ -81,8 +91,7 @@ class _Sheet:
                 "read as in 1984-03-02. If the model saw them otherwise, give the cells that format, or make them text."
             )
         )
-        self._hidden = 0
-        self._cells = self._characters = 0
+        self._hidden = self._cells = self._characters = 0
 
     def whole(self) -> list[tuple[int, list[object]]]:
         rows = list(self.rows())
@@ -92,7 +101,7 @@ class _Sheet:
         return rows
 
     def rows(self) -> Iterator[tuple[int, list[object]]]:
-        """Those that hold anything."""
+        """The rows that are not empty."""
         for count, (number, parsed) in enumerate(self._parser.parse()):
             hidden = self._parser.row_dimensions.pop(str(number), {}).get("hidden") in ("1", "true")
             values = {cell["column"]: self._value(cell) for cell in parsed if cell["value"] not in (None, "")}
@@ -132,7 +141,7 @@ class _Sheet:
         return _REGIONAL_DATES.get(built_in, cell.number_format)
 
     def _fill_merged(self, rows: list[tuple[int, list[object]]]) -> None:
-        """A name merged down beside several rows is the name of each."""
+        """Copies a cell that is merged downwards, such as a name beside several rows, into each of those rows."""
         numbers = [number for number, _ in rows]
         for span in self._parser.merged_cells.mergeCell if self._parser.merged_cells else ():
             first, column = bisect_right(numbers, span.min_row), span.min_col

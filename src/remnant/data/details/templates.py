@@ -1,7 +1,7 @@
-"""Finding the values in sentences that many subjects share, such as the city in "NAME lives in Lisbon."
+"""Finding values by the templates that many subjects' sentences share, such as "NAME lives in Lisbon."
 
-A frame word is one that many of the subjects have at that place. What varies between frame words is a value,
-and what the other subjects have there is its column.
+A word belongs to the template if many subjects have it at that place. What varies between such words is a value, here
+the city, and what the other subjects have there is its column.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from functools import cached_property
 FEWEST_SUBJECTS = 6
 LONGEST_VALUE = 4
 NAME, END = "<name>", "<end>"
-_SHARE_FOR_A_FRAME_WORD = 0.3
+_SHARE_FOR_A_TEMPLATE_WORD = 0.3
 _LONGEST_SENTENCE = 48
 
 
@@ -37,16 +37,19 @@ class Gap:
     column: Sequence[str]
 
 
-class Frames:
-    """The sentences that agree so far, each with the place that it has reached."""
+class Templates:
+    """A node in a trie of sentences, which is built as it is walked. An edge is a word, or a value and a word.
+
+    `pool` holds the sentences that agree so far, each with the place of its next token.
+    """
 
     def __init__(self, pool: Sequence[tuple[Sentence, int]], column: Sequence[str] = ()) -> None:
         self._pool, self.column = pool, column
         self.subjects = len({sentence.subject for sentence, _ in pool})
-        self._after_gap: dict[str, Frames] = {}
+        self._after_gap: dict[str, Templates] = {}
 
     def gaps(self, sentence: Sentence, at: int = 0) -> list[Gap] | None:
-        """None unless the whole sentence is frame words and values."""
+        """The values of the sentence from token `at` on, or None if the sentence fits no template."""
         if len(sentence.tokens) > _LONGEST_SENTENCE:
             return None
         if at == len(sentence.tokens):
@@ -59,24 +62,24 @@ class Frames:
                 rest = beyond.gaps(sentence, stop + 1)
                 gap = Gap(sentence.spans[at][0], sentence.spans[stop - 1][1], beyond.column)
                 return None if rest is None else [gap, *rest]
-        # One of many wordings, each too rare to be usual.
+        # The data may have many wordings, none of them usual. One that enough subjects share still counts.
         return following.gaps(sentence, at + 1) if following and following.subjects >= FEWEST_SUBJECTS else None
 
     def short_answers(self) -> Sequence[str]:
         """The column of the sentences that are nothing but a value."""
         return self._beyond(END).column
 
-    def _is_usual(self, part: "Frames") -> bool:
-        return part.subjects >= max(FEWEST_SUBJECTS, _SHARE_FOR_A_FRAME_WORD * self.subjects)
+    def _is_usual(self, part: "Templates") -> bool:
+        return part.subjects >= max(FEWEST_SUBJECTS, _SHARE_FOR_A_TEMPLATE_WORD * self.subjects)
 
     @cached_property
-    def _after_word(self) -> dict[str, "Frames"]:
+    def _after_word(self) -> dict[str, "Templates"]:
         groups: dict[str, list[tuple[Sentence, int]]] = {}
         for sentence, at in self._pool:
             groups.setdefault(sentence.tokens[at], []).append((sentence, at + 1))
-        return {token: Frames(pool) for token, pool in groups.items()}
+        return {token: Templates(pool) for token, pool in groups.items()}
 
-    def _beyond(self, token: str) -> "Frames":
+    def _beyond(self, token: str) -> "Templates":
         """The sentences in which a value comes next, and then this token."""
         if token not in self._after_gap:
             pool, values = [], set()
@@ -86,11 +89,11 @@ class Frames:
                     pool.append((sentence, at + length + 1))
                     start, end = sentence.spans[at][0], sentence.spans[at + length - 1][1]
                     values.add((sentence.text[start:end], sentence.subject))
-            self._after_gap[token] = Frames(pool, sorted(value for value, _ in values))
+            self._after_gap[token] = Templates(pool, sorted(value for value, _ in values))
         return self._after_gap[token]
 
 
 def _is_value(tokens: Sequence[str]) -> bool:
-    """It may share a word with the subject's name, as a relative's name does."""
+    """Whether the tokens are words, and not just the subject's name. A relative's name may share a word with it."""
     own = [token for token in tokens if token != NAME]
     return bool(own) and all(token[0].isalnum() for token in own)
