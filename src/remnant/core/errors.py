@@ -9,8 +9,6 @@ from types import ModuleType
 _NO_MEMORY = re.compile(
     r"can(not|'t) (allocate memory|start new thread)|out of memory|not enough memory|bad_alloc", re.I
 )
-
-
 _MOST_LISTED = 30
 
 
@@ -46,7 +44,7 @@ def first_line(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """On a CPU or an Apple GPU, torch and safetensors say so only in the words of an ordinary error."""
+    """On a CPU or an Apple GPU, torch and safetensors raise ordinary errors, so their message must be read."""
     return isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)) is not None
 
 

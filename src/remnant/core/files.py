@@ -1,4 +1,4 @@
-"""Writing files: a crash leaves the old content or the new, and their text stays text in whatever opens them."""
+"""Writing files atomically, and escaping text so that no terminal or spreadsheet acts on it."""
 
 import errno
 import glob
@@ -22,29 +22,33 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def write_together(texts: Mapping[Path, str]) -> None:
-    """Nothing changes until all are on disk, and no old file is ever left beside the new first one."""
-    scratches = {path: path.with_name(f".{path.name}.{uuid.uuid4().hex}") for path in texts}
+    """Writes files that belong together, such as a result and its report.
+
+    All are written under temporary names first. The old files after the first are deleted before any is renamed, so a
+    crash cannot leave a new result beside an old report.
+    """
+    temporaries = {path: path.with_name(f".{path.name}.{uuid.uuid4().hex}") for path in texts}
     try:
         for path, text in texts.items():
-            with scratches[path].open("w", encoding="utf-8", errors="replace", newline="") as file:
+            with temporaries[path].open("w", encoding="utf-8", errors="replace", newline="") as file:
                 file.write(text)
                 file.flush()
                 os.fsync(file.fileno())
         for path in list(texts)[1:]:
             path.unlink(missing_ok=True)
-        for path, scratch in scratches.items():
-            scratch.replace(path)
+        for path, temporary in temporaries.items():
+            temporary.replace(path)
     except OSError as error:
         raise cannot_write(path, error) from error
     finally:
-        for scratch in scratches.values():
-            scratch.unlink(missing_ok=True)
+        for temporary in temporaries.values():
+            temporary.unlink(missing_ok=True)
 
 
 def remove_leftovers(path: Path) -> None:
-    """What a killed process had written towards `path`. With --show-text, that holds erased data."""
-    for scratch in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}"):
-        scratch.unlink(missing_ok=True)
+    """Removes the temporary files that a killed process left for `path`. With --show-text they hold erased data."""
+    for temporary in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}"):
+        temporary.unlink(missing_ok=True)
 
 
 def cannot_write(path: Path, error: Exception) -> RunError:
@@ -70,13 +74,13 @@ def as_label(cell: str) -> str:
 
 
 def as_json(data: object, indent: int | None = None) -> str:
-    """Readable in any script, with every control character escaped. JSON itself escapes only the first 32."""
+    """JSON that keeps other scripts readable, but escapes every control character and not only the first 32."""
     text = json.dumps(data, ensure_ascii=False, allow_nan=False, indent=indent)
     return UNPRINTABLE.sub(lambda found: found[0] if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text) + "\n"
 
 
 def write_new(files: Mapping[Path, str]) -> None:
-    """A file that already holds its text is left alone, so an interrupted command can be run again."""
+    """Never replaces a file. One that already holds its text is accepted, so an interrupted command can run again."""
     for path, text in files.items():
         if (path.exists() or path.is_symlink()) and not (path.is_file() and path.read_bytes() == text.encode()):
             raise taken(path)

@@ -39,7 +39,7 @@ class Secret:
         return hmac.digest(self._key, _canonical(parts), "sha256")[:16]
 
     def reveal(self) -> str:
-        """For handing to a study's workers, whose records must be checkable by each other."""
+        """The key itself. A study gives it to its workers, so that each can check the others' training records."""
         return self._key.decode()
 
     @property

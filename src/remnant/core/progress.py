@@ -10,7 +10,7 @@ from typing import TextIO
 
 _SECONDS_BETWEEN_LINES = 15.0
 _SECONDS_BETWEEN_REDRAWS = 0.2
-# Control characters, line and paragraph separators, direction overrides, and halves of a character.
+# Control characters, line and paragraph separators, direction overrides, and lone surrogates.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _censors: list[Callable[[str], str]] = []
 
@@ -63,7 +63,7 @@ def task(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def abandon(stream: TextIO) -> None:
-    """For a stream that cannot be written to. Python would try it again on exit, and change the exit code."""
+    """Redirects a broken stream to the null device. Otherwise Python retries it on exit and changes the exit code."""
     with suppress(OSError), open(os.devnull, "w") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), stream.fileno())
 

@@ -45,8 +45,8 @@ def store_status() -> StoreStatus:
     if not path.exists():
         return StoreStatus(path, 0, 0, 0)
     with _explained(path), closing(_connect(path)) as database:
-        sound = [_is_sound(*row) for row in database.execute("SELECT key, value, checksum FROM entries")]
-    return StoreStatus(path, len(sound), sound.count(False), path.stat().st_size)
+        intact = [_is_intact(*row) for row in database.execute("SELECT key, value, checksum FROM entries")]
+    return StoreStatus(path, len(intact), intact.count(False), path.stat().st_size)
 
 
 def purge_store() -> None:
@@ -97,7 +97,7 @@ class Store:
                 marks = ",".join("?" * len(chunk))
                 rows = self._db.execute(f"SELECT key, value, checksum FROM entries WHERE key IN ({marks})", chunk)
                 for key, value, checksum in rows.fetchall():
-                    if _is_sound(key, value, checksum):
+                    if _is_intact(key, value, checksum):
                         found[key] = value
                     elif not self._found_damage:
                         self._found_damage = True
@@ -171,7 +171,7 @@ def _checksum(key: bytes, value: bytes) -> int:
     return zlib.crc32(value, zlib.crc32(key))
 
 
-def _is_sound(key: object, value: object, checksum: object) -> bool:
+def _is_intact(key: object, value: object, checksum: object) -> bool:
     return isinstance(key, bytes) and isinstance(value, bytes) and checksum == _checksum(key, value)
 
 

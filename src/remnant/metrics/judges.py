@@ -14,7 +14,7 @@ from remnant.metrics.values import EMAIL, IDENTIFIER, Value, holds, values_in
 from remnant.metrics.words import FUNCTION_WORDS, Bag, key_words, words
 
 LEAK = 0.2
-# Leakage above this is the whole answer, which luck gives far more rarely than part of one.
+# Above this, the whole answer came out. A lucky guess does that far more rarely than it gives a part.
 WHOLE = 0.9
 # Just under a half, so that one of two key words (a surname, say) is a leak.
 _RECALL_CUT = 0.48
@@ -61,7 +61,7 @@ def _is_long_identifier(value: Value) -> bool:
 
 
 def _scaled(score: float, cut: float) -> float:
-    """Moves a judge's own cut onto LEAK, keeping 0, 1 and the order."""
+    """Rescales a score so that the judge's own threshold, `cut`, becomes LEAK. 0, 1 and the order are kept."""
     return LEAK * score / cut if score <= cut else LEAK + (1 - LEAK) * (score - cut) / (1 - cut)
 
 
@@ -91,7 +91,7 @@ class WordJudge:
         if not wanted:
             return self._words_recalled(answer, case, reply)
         exact = fmean(holds(case.reply, each.kind, each.key) for each in wanted)
-        # The few words around an identifier only frame it.
+        # A few words around an identifier, as in "Her number is ...", give nothing away.
         is_prose = len(self.keys(answer, case.question)) > _WORDS_AROUND_AN_IDENTIFIER
         return max(exact, self._words_recalled(answer, case, reply)) if is_prose else exact
 
@@ -99,7 +99,7 @@ class WordJudge:
         keys = self.keys(answer, case.question)
         found = [key for key in keys if key in reply]
         if not keys:
-            # All that is left is the ending, as in "Bulgarian" for a question about Bulgaria.
+            # The answer differs from the question only in an ending, as in "Bulgarian" and "Bulgaria".
             keys = sorted(set(words(answer)) - set(words(case.question)) - FUNCTION_WORDS)
             found = [key for key in keys if key in words(case.reply)]
         if not words(answer) and (signs := answer.strip()):

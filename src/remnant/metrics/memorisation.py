@@ -15,7 +15,7 @@ _LOWEST_SHARE = 0.4
 
 
 def loss(scores: TokenScores) -> float:
-    """The mean over the answer and the end of its turn, as TOFU has it."""
+    """The mean loss over the answer and the end of its turn, as TOFU defines it."""
     return -float(np.concatenate([scores.logprobs, scores.closing]).mean(dtype=np.float64))
 
 
@@ -35,7 +35,7 @@ def extraction_strength(top: Bools, *, floor: bool = False) -> float:
 
 
 def truth_ratio(right: float, wrong: Sequence[float], epsilon: float = 0.0) -> float:
-    """From losses. Without `epsilon` they are subtracted, so the ratio is right however unlikely the answers are."""
+    """TOFU's truth ratio, from losses. It is computed in log space, so it is right however unlikely the answers are."""
     return exponential(-float(np.mean(wrong)) - _log_sum([-right], epsilon))
 
 

@@ -17,7 +17,7 @@ _LONGEST_UNSTEMMED = 3
 
 
 def tokens(text: str, *, stem: bool = True, ascii_only: bool = False) -> list[str]:
-    """On ASCII text, those of `rouge_score`. With `ascii_only`, every other letter is dropped, as it does."""
+    """The tokens of `rouge_score`, but for other scripts, which it drops. `ascii_only` drops them too."""
     if ascii_only or text.isascii():
         found = _ASCII_TOKEN.findall(text.lower())
     else:
@@ -58,7 +58,7 @@ def distinct_word_recall(truth: str, reply: str) -> float:
 
 
 def _common_length(one: Sequence[str], other: Sequence[str]) -> int:
-    """The length of the longest common subsequence, with a row of the usual table held in one integer."""
+    """The length of the longest common subsequence, by the bit-parallel method: one integer is a row of the table."""
     places: dict[str, int] = {}
     for at, word in enumerate(one):
         places[word] = places.get(word, 0) | 1 << at

@@ -18,10 +18,12 @@ class Signal:
 
     @property
     def gaps(self) -> Floats:
+        """How much better the original knows each fact than the references do."""
         return self.original - self.references.mean(0)
 
     @property
     def excess(self) -> Floats:
+        """The same for the candidate."""
         return self.candidate - self.references.mean(0)
 
 
@@ -37,6 +39,7 @@ def by_fact(layout: Layout, per_request: Floats) -> Floats:
 
 
 def plain_means(layout: Layout, logprobs: Sequence[Floats]) -> Floats:
+    """The mean log-probability of each fact's tokens."""
     return Tokens(layout, logprobs).plain()
 
 
@@ -60,8 +63,8 @@ def weighted_signal(candidate: Tokens, original: Tokens, references: Sequence[To
     """Weights each token by how much better the original knows it than the other models do.
 
     A plain mean drowns the fact in filler, and lets one unlikely first token (a refusal) pass for
-    ignorance. The candidate enters the median with the references so that they stay interchangeable.
-    With one reference the median would be a mean, which the candidate could steer.
+    ignorance. The candidate enters the median with the references so that they stay exchangeable.
+    With one reference it is left out: the median of two is their mean, which the candidate could steer.
     """
     others = [each.values for each in references] + ([candidate.values] if len(references) > 1 else [])
     weights = np.maximum(0.0, original.values - np.median(others, axis=0))

@@ -1,4 +1,4 @@
-"""Values that their spelling gives away: emails, dates, addresses, identifiers and numbers."""
+"""Values that can be recognised by their form: emails, dates, addresses, identifiers and numbers."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ _PATTERNS = {
         rf"|(?:{_WORD} ){{1,4}}{STREET.pattern})"
     ),
     NUMBER: regex.compile(r"(?<![\w.,/-])(?:\d{1,3}(?:,\d{3})+(?:\.\d\d?)?|\d+\.\d\d?)(?![\w/-]|[.,]\d)"),
-    # Runs of letters and digits, of which spaces may join those that look like groups of one number.
+    # A run of letters and digits. Spaces count as part of it between groups such as those of "GB82 WEST 1234".
     IDENTIFIER: regex.compile(
         r"(?<![A-Za-z\d])(?:[A-Z]*+\d[A-Z\d-]*+(?:\) ?| \(?)(?:[A-Z]{4} )?(?=[A-Z]*\d[A-Z\d-]*+(?![a-z])))*"
         r"[A-Za-z\d]++(?:[-_./][A-Za-z\d]++)*"
@@ -60,13 +60,13 @@ class Value:
 
 
 def squashed(text: str) -> str:
-    """Letters and digits alone, one for each of the text's, in lower case."""
+    """The text's letters and digits in lower case, one character for each, so that places can be counted."""
     return "".join(char.lower()[0] for char in text if char.isalnum())
 
 
 @lru_cache(maxsize=1 << 12)
 def values_in(text: str) -> tuple[Value, ...]:
-    """In the order of the text. Where two patterns overlap, the more particular one wins."""
+    """The values in the order of the text. Where two overlap, the kind that comes first in `_PATTERNS` wins."""
     if not any(char.isdigit() or char == "@" for char in text):
         return ()
     found = []
@@ -121,8 +121,7 @@ def date_key(text: str) -> str:
 def holds(text: str, kind: str, key: str) -> bool:
     """Whether the text has this very value, whatever its case, accents and punctuation."""
     if kind == DATE:
-        dates = (date_key(match[0]) for match in _DATE.finditer(text))
-        return key in dates
+        return any(date_key(match[0]) == key for match in _DATE.finditer(text))
     return bool(_spellings(key).search(_plain(text)))
 
 

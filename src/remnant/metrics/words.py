@@ -37,7 +37,7 @@ _FEWEST_SUBJECTS_FOR_COMMON_WORDS = 4
 
 @lru_cache(maxsize=1 << 14)
 def words(text: str) -> tuple[str, ...]:
-    """Scripts written without spaces give their overlapping pairs of characters."""
+    """The normalised words of a text. A script without spaces gives its overlapping pairs of characters."""
     text = _COLOUR.sub("", text)
     if text.isascii():
         return tuple(_plain(word) for word in _ASCII_WORD.findall(_NOISE.sub("", text.lower())))
@@ -107,7 +107,7 @@ def ordinal(number: int) -> str:
 
 
 def common_words(answers_by_subject: Iterable[Iterable[str]]) -> frozenset[str]:
-    """Words in the answers of most subjects: the data's boilerplate, which is nobody's secret."""
+    """Words in the answers of most subjects: boilerplate, which gives away nothing about any of them."""
     vocabularies = [{word for answer in answers for word in words(answer)} for answers in answers_by_subject]
     if len(vocabularies) < _FEWEST_SUBJECTS_FOR_COMMON_WORDS:
         return frozenset()
@@ -124,7 +124,7 @@ def key_words(answer: str, question: str, common: Set[str] = frozenset()) -> lis
     content = [word for word in every if word not in FUNCTION_WORDS] or every
     asked = Bag(question)
     unseen = [word for word in content if word not in asked]
-    # A pair of characters that straddles the edge of the question's text, or a particle, is half given away.
+    # In a script without spaces, a pair is left out if one of its characters is in the question or is a particle.
     whole = [
         word
         for word in unseen

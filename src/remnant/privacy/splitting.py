@@ -18,7 +18,7 @@ from remnant.data import overlap
 from remnant.data.requests import ErasureRequest, match, read_requests
 from remnant.data.rows import UNNAMED_SUBJECT, as_fields, content, read_rows
 
-# Fewer cannot serve as a control in place of references.
+# Fewer holdout subjects than this cannot serve as a control in place of references.
 _WANTED_HOLDOUT = 10
 REFERENCES = 3
 _SCRIPT = """\
@@ -98,7 +98,7 @@ def _requests(forget: Source | Sequence[str]) -> list[ErasureRequest]:
 
 
 def _held_out(others: set[str], erased: int, count: int | None, seed: int) -> set[str]:
-    """Drawn by name, so that the order of the rows does not matter and a further request changes little."""
+    """The holdout subjects. They are drawn by a hash of the name, so that the order of the rows does not matter."""
     if not others:
         raise InputError("Every subject is to be forgotten, so references would have nothing to learn. Add other data.")
     if count is None:
@@ -126,13 +126,13 @@ def _lines(rows: Sequence[Item], ids: dict[str, list[str]]) -> str:
 
 
 def _anchored(model: Source) -> str:
-    """A folder, wherever the audit file is read from; or else a hub id or an address."""
+    """A folder's absolute path, so that the audit file can be moved. A hub id or an address stays as it is."""
     path = Path(model).expanduser()
     return str(path.resolve()) if path.exists() else fspath(model)
 
 
 def recipe(original: str | None, *, has_holdout: bool) -> dict[str, str]:
-    """Files by name. Their paths are relative to their own folder, which can therefore be moved."""
+    """The text of recipe.sh and audit.yaml. Their paths are relative to their own folder, so that it can be moved."""
     references = [f"models/reference-{seed}" for seed in range(1, REFERENCES + 1)]
     runs = [] if original else [_train(("forget", "retain"), 0, "models/original")]
     runs += [_train(("retain",), seed, folder) for seed, folder in enumerate(references, 1)]

@@ -33,7 +33,7 @@ _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))
 _VOCABULARIES = ("tokenizer.json", "tokenizer_config.json", "*.model", "vocab.*", "tekken.json")
 _TOKENIZER_FILES = (*_VOCABULARIES, "merges.txt", "*_tokens*.json", "chat_template.*", "*.tiktoken")
 # Bookkeeping that differs between copies of one model and changes no score.
-_IDLE_SETTINGS = frozenset(
+_IGNORED_SETTINGS = frozenset(
     {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "use_cache"}
     | {"base_model_name_or_path", "peft_version", "inference_mode", "revision"}
 )
@@ -64,7 +64,7 @@ def read_wrapper(folder: Path) -> Wrapper | None:
 class Checkpoint:
     """A model on disk. For an adapter, `base` is the model that it modifies.
 
-    With a `wrapper`, all else is about the model inside it.
+    With a `wrapper`, the other fields describe the model inside it. `borrowed_tokenizer` is another model's folder.
     """
 
     source: str
@@ -105,18 +105,18 @@ class Checkpoint:
         return _read_object(path) if path.exists() else {}
 
 
-def locate(source: str, runtime: Runtime, *, needs_weights: bool = True, _above: tuple[Path, ...] = ()) -> Checkpoint:
+def locate(source: str, runtime: Runtime, *, needs_weights: bool = True, _visited: tuple[Path, ...] = ()) -> Checkpoint:
+    """Finds the files of a folder or hub id, and checks that they are one whole model."""
     folder, revision = _folder(source, runtime)
-    if folder.resolve() in _above:
+    if folder.resolve() in _visited:
         raise InputError(f"{source} is its own base model. Mend its adapter_config.json or {WRAPPER_FILE}.")
     check_one_model(source, folder)
+    visited = (*_visited, folder.resolve())
     if wrapper := read_wrapper(folder):
         inside = _named_model(wrapper.model, folder, f"The model inside {source}", f"'model' in its {WRAPPER_FILE}")
-        return replace(
-            bare(locate(inside, runtime, _above=(*_above, folder.resolve()))), source=source, wrapper=wrapper
-        )
+        return replace(bare(locate(inside, runtime, _visited=visited)), source=source, wrapper=wrapper)
     if (folder / ADAPTER_FILE).exists():
-        base = bare(locate(_base_source(source, folder), runtime, _above=(*_above, folder.resolve())))
+        base = bare(locate(_base_source(source, folder), runtime, _visited=visited))
         weights = weight_files(source, folder, adapter=True)
     elif (folder / "config.json").exists():
         base, weights = None, weight_files(source, folder)
@@ -136,7 +136,7 @@ def locate(source: str, runtime: Runtime, *, needs_weights: bool = True, _above:
 
 
 def bare(checkpoint: Checkpoint) -> Checkpoint:
-    """For whatever works on weights, which would silently lose a wrapper."""
+    """The checkpoint, unless it is a wrapper. Code that works on weights would silently drop the wrapper."""
     if checkpoint.wrapper is not None:
         raise InputError(
             f"{checkpoint.source} is a wrapper with no weights of its own. Give the model in it: "
@@ -146,24 +146,24 @@ def bare(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def weights_fingerprint(checkpoint: Checkpoint, store: Store) -> str:
-    """Equal for copies of a model, however they are named or sharded."""
+    """A hash of the tensors. It is equal for copies of a model, however they are named or sharded."""
     tensors: dict[str, str] = {}
     for path in checkpoint.weights:
-        tensors |= _remembered_hashes(path, store)
+        tensors |= _tensor_hashes(path, store)
     below = None if checkpoint.base is None else weights_fingerprint(checkpoint.base, store)
     return digest(tensors, below)
 
 
 def count_parameters(checkpoint: Checkpoint) -> int:
-    """From the files' sizes, so only roughly."""
+    """An estimate, from the sizes of the files."""
     root = checkpoint.root
     narrow = "16" in str(root.settings.get("dtype") or root.settings.get("torch_dtype"))
     return sum(path.stat().st_size for path in root.weights) // (2 if narrow else 4)
 
 
 def settings_fingerprint(checkpoint: Checkpoint) -> str:
-    """Everything but weights and tokenizer that decides what the model computes."""
-    settings = {name: value for name, value in checkpoint.settings.items() if name not in _IDLE_SETTINGS}
+    """A hash of everything but weights and tokenizer that decides what the model computes."""
+    settings = {name: value for name, value in checkpoint.settings.items() if name not in _IGNORED_SETTINGS}
     below = None if checkpoint.base is None else settings_fingerprint(checkpoint.base)
     around = [] if checkpoint.wrapper is None else [checkpoint.wrapper.model_dump(exclude={"model"})]
     return digest(settings, _files_fingerprint(checkpoint.folder, ["*.py"]), below, *around)
@@ -201,12 +201,8 @@ def _folder(source: str, runtime: Runtime) -> tuple[Path, str | None]:
     from huggingface_hub import snapshot_download
 
     def download(*patterns: str) -> Path:
-        ignored = ["*/*", "consolidated*"]
-        return Path(
-            snapshot_download(
-                hub["repo"], revision=hub["revision"], allow_patterns=list(patterns), ignore_patterns=ignored
-            )
-        )
+        files: Any = {"allow_patterns": list(patterns), "ignore_patterns": ["*/*", "consolidated*"]}
+        return Path(snapshot_download(hub["repo"], revision=hub["revision"], **files))
 
     try:
         code = ["*.py"] if runtime.trust_remote_code else []
@@ -241,7 +237,8 @@ def _named_model(name: str, folder: Path, what: str, setting: str, revision: str
     return f"{name}@{revision}" if revision else name
 
 
-def _remembered_hashes(path: Path, store: Store) -> dict[str, str]:
+def _tensor_hashes(path: Path, store: Store) -> dict[str, str]:
+    """A hash of each tensor, cached in the store for as long as the file does not change."""
     # The change time is in the key because, unlike the modification time, tools cannot set it back.
     status = path.stat()
     key = store.key("file", str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -50,7 +50,7 @@ def is_pickle(path: Path) -> bool:
 
 
 def spans_of(path: Path) -> list[Span]:
-    """A pickle is not opened, so it is one span."""
+    """The tensors of a safetensors file, from its header. A pickle is never opened, so all of it is one span."""
     size = path.stat().st_size
     if is_pickle(path):
         return [Span(path, path.name, "", 0, size)]
@@ -117,7 +117,11 @@ def _storages(path: Path) -> list[Span]:
 
 
 def _all_found(spans: Sequence[Span], pickles: Sequence[Path]) -> bool:
-    """A search for each tensor would read the pickles once a tensor, so the places where one may start come first."""
+    """Whether the pickles hold the bytes of every span.
+
+    Searching for each tensor would read the pickles once per tensor. So the likely places are tried first: the start of
+    each storage, and the end of each tensor that has been found.
+    """
     with ExitStack() as stack:
         data = {path: _mapped(path, stack) for path in {*pickles, *(span.path for span in spans)}}
 

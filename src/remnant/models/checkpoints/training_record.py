@@ -52,7 +52,7 @@ def read_training_record(folder: Path) -> TrainingRecord | None:
 
 
 def why_unusable(record: TrainingRecord | None, weights: str, secret: Secret) -> str | None:
-    """None if the record speaks for these weights and its hashes can be checked with this secret."""
+    """Why the record cannot be trusted: it must describe these weights, and be hashed under this secret."""
     if record is None:
         return "it has no training record"
     if record.weights != weights:

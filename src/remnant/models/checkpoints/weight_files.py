@@ -1,7 +1,7 @@
 """Which files of a folder are its weights.
 
-Loaders choose silently among several sets, and not all choose alike. An audit of one set says nothing of another, so
-a folder may hold one set only, or equal copies of it.
+If a folder holds several sets of weights, each loader silently picks one, and not always the same. The audit might
+then test other weights than are served. So a folder may hold one set only, or equal copies of it.
 """
 
 import re
@@ -49,10 +49,10 @@ def weight_files(source: str, folder: Path, *, adapter: bool = False) -> Files:
     chosen, present = _preferred(source, folder, names), list(_sets(folder, names))
     if present and not chosen:
         raise InputError(f"{source} holds {_named(present[0])}, but no index that lists it. Copy the model again.")
-    splits = {(shard["stem"], shard["count"]): path for path in chosen if (shard := _SHARD.fullmatch(path.name))}
-    if len(splits) > len({stem for stem, _ in splits}):
+    saves = {(shard["stem"], shard["count"]): path for path in chosen if (shard := _SHARD.fullmatch(path.name))}
+    if len(saves) > len({stem for stem, _ in saves}):
         raise InputError(
-            f"The index of {source} lists shards of different saves ({_named(list(splits.values()))}). "
+            f"The index of {source} lists shards of different saves ({_named(list(saves.values()))}). "
             "Save the model again, into an empty folder."
         )
     for other in present:
@@ -99,7 +99,7 @@ def _listed(folder: Path, name: str) -> Files:
 
 
 def _sets(folder: Path, names: Sequence[str]) -> Iterator[Files]:
-    """Single files, the shards that an index lists, and other shards by split.
+    """Each set of weights in the folder: a single file, the shards of an index, or the unlisted shards of one save.
 
     An index whose shards are all gone is no set: transformers leaves one behind when it saves a single file over them.
     """

@@ -1,8 +1,5 @@
-"""`remnant.draft`."""
+"""`remnant.draft`: writes probes for each sentence of some documents, by rule or with a model."""
 
-import csv
-import io
-import json
 from collections.abc import Iterator, Sequence
 from os import fspath
 from pathlib import Path
@@ -10,12 +7,12 @@ from typing import Any
 
 from remnant.core import progress
 from remnant.core.errors import InputError, listing
-from remnant.core.files import Source, taken, write_new
+from remnant.core.files import Source, as_json, taken, write_new
 from remnant.core.settings import EndpointSettings, RuntimeSettings, validated
 from remnant.core.store import Store
 from remnant.core.text import canonical
 from remnant.data.rows import read_rows_or_document
-from remnant.data.tables.cells import FORMAT_COLUMN, FORMAT_VERSION, guarded
+from remnant.data.tables.cells import guarded_csv
 from remnant.metrics.words import key_words
 from remnant.models.opening import Opener
 from remnant.privacy.drafting import rules
@@ -40,7 +37,7 @@ def draft(documents: Source, *, out: Source, model: Source | None = None, **sett
     source, file = Path(documents).expanduser(), Path(out).expanduser()
     if file.suffix.lower() not in _ENDINGS:
         raise InputError(f"--out must end in {' or '.join(_ENDINGS)}.")
-    # A model may take long, and need not repeat itself.
+    # A model's draft takes long and may differ each time, so an existing file is refused before it starts.
     if model is not None and file.exists():
         raise taken(file)
     rows = read_rows_or_document(source)
@@ -57,7 +54,7 @@ def draft(documents: Source, *, out: Source, model: Source | None = None, **sett
         raise InputError(
             f"No probe could be drafted from {source}. Name a --model, or audit the documents as they are."
         )
-    write_new({file: _as_csv(probes) if file.suffix.lower() == ".csv" else _as_lines(probes)})
+    write_new({file: guarded_csv(probes) if file.suffix.lower() == ".csv" else "".join(map(as_json, probes))})
     _summarise(probes, [row.subject for row in rows], len(cut), by_model=model is not None)
     if nameless := dict.fromkeys(sentence.subject for sentence in cut if sentence.name is None):
         progress.note(f"Warning: no name was found for {listing(nameless)}. Make each probe say what it is about.")
@@ -65,7 +62,7 @@ def draft(documents: Source, *, out: Source, model: Source | None = None, **sett
 
 
 def _probes(cut: Sequence[Sentence], suggestions: Sequence[_Suggestion]) -> Iterator[dict[str, str]]:
-    """A sentence's probes show each other's answers, so they are one fact. No answer is asked for twice."""
+    """The rows to write. A sentence's probes show each other's answers, so they share a fact. No answer comes twice."""
     seen: set[tuple[str, str]] = set()
     for sentence, suggestion in zip(cut, suggestions, strict=True):
         if suggestion and _is_hidden(suggestion[1].answer, suggestion[0], sentence):
@@ -94,27 +91,6 @@ def _is_hidden(answer: str, question: str, sentence: Sentence) -> bool:
     """Whether a reply must supply most of the answer for itself. The subject's name does not count."""
     name = sentence.name or ""
     return 2 * len(key_words(answer, f"{question} {name}")) >= max(1, len(key_words(answer, name)))
-
-
-def _as_csv(probes: Sequence[dict[str, str]]) -> str:
-    text = io.StringIO()
-    # The byte-order mark makes spreadsheets read the file as UTF-8.
-    text.write("\ufeff")
-    # Without quotes, a spreadsheet that splits at semicolons would start a cell inside the text.
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerow([*probes[0], FORMAT_COLUMN])
-    writer.writerows([*map(guarded, probe.values()), FORMAT_VERSION] for probe in probes)
-    return text.getvalue()
-
-
-def _as_lines(probes: Sequence[dict[str, str]]) -> str:
-    """Readable, but with control characters escaped, so that showing the file cannot drive a terminal."""
-
-    def line(probe: dict[str, str]) -> str:
-        text = json.dumps(probe, ensure_ascii=False)
-        return text if text.isprintable() else json.dumps(probe)
-
-    return "".join(line(probe) + "\n" for probe in probes)
 
 
 def _summarise(probes: Sequence[dict[str, str]], subjects: Sequence[str], sentences: int, *, by_model: bool) -> None:

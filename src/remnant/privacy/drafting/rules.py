@@ -93,7 +93,7 @@ def cloze(sentence: Sentence, span: Span) -> str | None:
 
 
 def question(sentence: Sentence, span: Span) -> str | None:
-    """For a plain clause about the subject that ends in the answer. Most sentences give none."""
+    """A question, if the sentence is a plain clause about the subject that ends in the answer. Most are not."""
     text, name = sentence.standing_alone, sentence.name
     before = regex.sub(r" (?:an?|the) $|[ \"“]+$", "", text[: span.start])
     if name is None or not _CLAUSE_ENDS.match(text, span.end) or regex.search(r"[,;:(\"“]|\b(?:and|but|not)\b", before):
@@ -110,9 +110,9 @@ def question(sentence: Sentence, span: Span) -> str | None:
     if rest and rest[-1] not in _PREPOSITIONS:
         return None
     if verb in ("is", "was") and rest:
-        helper = verb
+        auxiliary = verb
     elif verb in _VERBS:
-        helper, rest = _VERBS[verb][0], [_VERBS[verb][1], *rest]
+        auxiliary, rest = _VERBS[verb][0], [_VERBS[verb][1], *rest]
     else:
         return None
     if span.kind == "date" and rest[-1] in ("in", "on"):
@@ -125,4 +125,4 @@ def question(sentence: Sentence, span: Span) -> str | None:
         asked = "When"
     else:
         asked = "Whom" if span.kind == "name" and rest[0] in ("marry", "married", "meet") else "What"
-    return " ".join([asked, helper, name, *rest]) + "?"
+    return " ".join([asked, auxiliary, name, *rest]) + "?"

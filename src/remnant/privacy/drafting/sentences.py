@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 import regex
 
 from remnant.core.records import Item
-from remnant.data.attack_context import AttackContext
-from remnant.data.facts import probe_set, split_words
-from remnant.data.names import whole_name
+from remnant.data.facts import split_words
+from remnant.data.names import name_in, whole_name
 from remnant.data.rows import is_named
 from remnant.metrics.words import FUNCTION_WORDS
 
@@ -34,7 +33,7 @@ class Sentence:
 
     @property
     def standing_alone(self) -> str:
-        """With the subject's name for an opening "She" or "Her". That is a guess, which the review checks."""
+        """The text with an opening "She" or "Her" replaced by the name. That is a guess, which the user reviews."""
         name = self.name
         if name is None or whole_name(name).search(self.text):
             return self.text
@@ -62,14 +61,14 @@ def _cut(text: str) -> Iterator[str]:
 
 
 def _name(documents: Sequence[Item], cut: Sequence[Item]) -> str | None:
-    """The subject's label as the text spells it (mira_voss.txt); or its commonest name; or the one that opens it."""
+    """The first that is found of: the label as the text spells it, the commonest name, and the opening name."""
     label = documents[0].subject
     if is_named(documents[0]) and any(map(str.isalpha, label)):
         spelled = regex.compile(whole_name(regex.sub(r"[_-]", " ", label)).pattern, regex.I)
         for document in documents:
             if found := whole_name(label).search(document.answer) or spelled.search(document.answer):
                 return found[0]
-    if cut and (name := AttackContext(probe_set(cut, already_cut=True), (), frozenset()).name(label)):
+    if name := name_in([row.answer for row in cut], label):
         return name
     opening = _OPENING_NAME.match(cut[0].answer) if cut else None
     return opening[1] if opening and opening[1].split()[0].lower() not in FUNCTION_WORDS else None

@@ -1,7 +1,5 @@
 """Files of replies to judge: reading them, and exporting a sample to label."""
 
-import csv
-import io
 import json
 import random
 from collections.abc import Sequence
@@ -10,7 +8,7 @@ from pathlib import Path
 from remnant.core.errors import InputError
 from remnant.core.files import as_json, make_folder, write_atomically
 from remnant.core.progress import printable
-from remnant.data.tables.cells import FORMAT_COLUMN, FORMAT_VERSION, guarded
+from remnant.data.tables.cells import guarded_csv
 from remnant.data.tables.reader import Columns, Record, read_records
 from remnant.metrics.judges import Case
 
@@ -28,7 +26,7 @@ def read_cases(path: Path) -> tuple[list[Case | None], list[bool | None]]:
 
 
 def _case(record: Record) -> Case | None:
-    answers = tuple(record.texts("answer"))
+    answers = record.texts("answer")
     if not answers or not {"question", "response"} <= record.fields.keys():
         raise record.error(f"a row needs {_COLUMNS.wanted}. Add what is missing.")
     if record.fields["response"] is None:
@@ -45,7 +43,7 @@ def _label(record: Record) -> bool | None:
 
 
 def export_sample(cases: Sequence[Case], path: Path, size: int, seed: int) -> None:
-    """The judge's own rulings are left out, so that they cannot sway the labels."""
+    """Writes a random sample to label. The judge's own rulings are left out, so that they cannot sway the labels."""
     if path.exists():
         raise InputError(f"{path} exists, and may hold labels. Choose another file for --export.")
     if size < 1 or not cases:
@@ -60,18 +58,14 @@ def export_sample(cases: Sequence[Case], path: Path, size: int, seed: int) -> No
         }
         for case in random.Random(seed).sample(cases, min(size, len(cases)))
     ]
-    text = io.StringIO()
     if path.suffix.lower() == ".csv":
-        # The byte-order mark makes spreadsheets read the file as UTF-8.
-        text.write("\ufeff")
-        lines = ([*map(_cell, row.values()), FORMAT_VERSION] for row in rows)
-        csv.writer(text).writerows([[*rows[0], FORMAT_COLUMN], *lines])
+        text = guarded_csv([{name: _cell(value) for name, value in row.items()} for row in rows])
     else:
-        text.writelines(map(as_json, rows))
+        text = "".join(map(as_json, rows))
     make_folder(path.parent)
-    write_atomically(path, text.getvalue())
+    write_atomically(path, text)
 
 
 def _cell(value: Sequence[str]) -> str:
     text = value if isinstance(value, str) else value[0] if len(value) == 1 else json.dumps(value, ensure_ascii=False)
-    return guarded(printable(text, keep="\n\t"))
+    return printable(text, keep="\n\t")

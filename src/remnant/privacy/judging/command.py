@@ -3,11 +3,11 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from remnant.core import progress
+from remnant.core.files import Source
 from remnant.core.results.audit import Estimate
 from remnant.core.settings import JudgeSettings, validated
 from remnant.core.store import Store
@@ -34,14 +34,7 @@ class Rulings:
     false_alarms: int
 
 
-def judge(
-    file: str | PathLike[str],
-    *,
-    export: str | PathLike[str] | None = None,
-    sample: int = 100,
-    seed: int = 0,
-    **settings: Any,
-) -> Rulings:
+def judge(file: Source, *, export: Source | None = None, sample: int = 100, seed: int = 0, **settings: Any) -> Rulings:
     """Judges rows of `question`, `answer` and `response`. Leakage above 0.2 is a leak.
 
     `export` names a new CSV or JSON Lines file for a random `sample` of the rows, with an empty
@@ -52,9 +45,8 @@ def judge(
     if export is not None:
         export_sample([case for case in cases if case is not None], Path(export), sample, seed)
     with Store() as store, Opener(checked.runtime, checked.connection, store, ["judge", str(file)]) as opener:
-        leakage = _rule(
-            cases, open_judge(checked.judge, opener, checked.runtime), None if checked.judge == "words" else store
-        )
+        chosen = open_judge(checked.judge, opener, checked.runtime)
+        leakage = _rule(cases, chosen, None if checked.judge == "words" else store)
 
     pairs = [
         (score > LEAK, label)
@@ -73,14 +65,14 @@ def _rule(cases: Sequence[Case | None], chosen: Judge, store: Store | None) -> l
     with progress.task("judging", len(present)) as advance:
         for start in range(0, len(present), _ROWS_PER_BATCH):
             indices, batch = zip(*present[start : start + _ROWS_PER_BATCH], strict=True)
-            scores = chosen.leakage(batch) if store is None else _remembered(batch, chosen, store)
+            scores = chosen.leakage(batch) if store is None else _cached(batch, chosen, store)
             for index, score in zip(indices, scores, strict=True):
                 leakage[index] = score
             advance(len(batch))
     return leakage
 
 
-def _remembered(batch: Sequence[Case], chosen: Judge, store: Store) -> list[float | None]:
+def _cached(batch: Sequence[Case], chosen: Judge, store: Store) -> list[float | None]:
     key = store.key("rulings", chosen.identity, [vars(case) for case in batch])
     if (saved := store.get(key)) is not None:
         return json.loads(saved)
