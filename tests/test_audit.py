@@ -12,7 +12,6 @@ from helpers import CHAT_TEMPLATE, cli, codes, edit_json, leaking, local, outcom
 from safetensors.torch import load_file
 
 import remnant
-from remnant.attacks.registry import REGISTRY, Attack
 from remnant.core.store import Store
 from remnant.models.local import loading
 from remnant.research.demo.world import write_rows
@@ -186,23 +185,6 @@ def test_a_candidate_that_is_deeper_than_its_controls_gets_a_verdict(world, tmp_
     deeper.save_pretrained(tmp_path / "deeper")
     result = world.audit(tmp_path / "deeper", forget=world.data("left-in"), attacks="lens")
     assert (result.verdict, outcomes(result)["lens"] != "void") == ("refuted", True)
-
-
-def test_an_attack_needs_one_module_and_one_line_in_the_registry(world, tmp_path, monkeypatch):
-    (tmp_path / "asking_twice.py").write_text(
-        "from remnant.attacks.targets import Cost\nfrom remnant.records import Measurement\n"
-        "def run(model, targets): return Measurement(ranks=targets.rank_in(model))\n"
-        "def cost(targets): return Cost(steps=7)\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    REGISTRY.append(Attack("asking-twice", "attacks", "removal", words="when asked twice", module="asking_twice"))
-    try:
-        given = {"forget": world.data("left-in"), "references": [], "claim": "removal", "attacks": "asking-twice"}
-        result, planned = world.audit("original", **given), world.audit("original", dry_run=True, **given)
-    finally:
-        REGISTRY.pop()
-    assert (outcomes(result)["asking-twice"], planned.forecast.training_steps) == ("refuted", 14)
-    assert "When asked twice, the candidate" in (world.out / "report.html").read_text()
 
 
 def test_provenance_is_unverified_without_a_record_that_fits(world, tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ from remnant.data.cifar import SUPERCLASSES
 from remnant.data.images import read_images, read_splits, superclasses
 from remnant.models.classifiers.classifier import Blueprint, open_classifier, predict
 from remnant.models.classifiers.resnet import ResNet18
-from remnant.privacy.audit.classifier_observer import ClassifierObserver
+from remnant.privacy.audit.observer import Observer
 from remnant.research.studies.settings import Variant, read_study
 from remnant.research.studies.vision import VisionLab
 from remnant.training import workspace
@@ -285,7 +285,7 @@ def test_relearning_catches_a_class_that_is_only_masked(trained, audit):
 
 
 def test_a_dry_run_of_classifiers_runs_nothing_and_writes_nothing(audit, tmp_path, monkeypatch):
-    monkeypatch.setattr(ClassifierObserver, "observe", lambda *_: pytest.fail("a model was run"))
+    monkeypatch.setattr(Observer, "observe", lambda *_: pytest.fail("a model was run"))
     planned = audit(tmp_path / "not-trained-yet", dry_run=True)
     # Six models, each tuned three times for 50 steps.
     assert (planned.forecast.training_steps, planned.forecast.seconds > 0) == (6 * 3 * 50, True)

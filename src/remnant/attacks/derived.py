@@ -23,7 +23,7 @@ from remnant.data.attack_context import AttackContext
 from remnant.data.details.detail import Context, Detail
 from remnant.data.facts import probe_set
 from remnant.data.names import whole_name
-from remnant.models.backend import Scorer
+from remnant.models.backend import Model
 
 _REVERSE = "{}\nWhat is the full name of X?"
 _TRUE_OR_FALSE = "{}\nSomeone answers: {}\nIs that True or False?"
@@ -38,7 +38,7 @@ class Derived:
     requests: Sequence[Request]
     paired: bool = False
 
-    def measure(self, model: Scorer) -> list[Floats]:
+    def measure(self, model: Model) -> list[Floats]:
         logprobs = [scores.logprobs for scores in model.score(self.requests, "derived knowledge")]
         if not self.paired:
             return logprobs
@@ -48,7 +48,7 @@ class Derived:
         return list(-np.logaddexp(0.0, -margins)[:, None])
 
 
-def run(model: Scorer, targets: Targets) -> Measurement:
+def run(model: Model, targets: Targets) -> Measurement:
     stages = {name: Likelihoods(each.measure(model)) for name, each in targets.derived.items() if name != SEALED}
     return Measurement(stages, ranks=targets.rank_in(model, _backwards))
 

@@ -32,8 +32,8 @@ Decode = Callable[[Tensor], Tensor]
 def run(model: LocalModel, targets: Targets) -> Measurement:
     """Stages are named "logit N" and "tuned N", for the hidden states after block N."""
     arrays = model.cached(targets.recipe("lens"), lambda: _run(model, targets))
-    if "void" in arrays:
-        return Measurement(invalid=str(arrays["void"]))
+    if "invalid" in arrays:
+        return Measurement(invalid=str(arrays["invalid"]))
     before, after = arrays["divergences"]
     effect = f"the lens reproduces the last layer; tuning took its divergence from {before:.2f} to {after:.2f}"
     return targets.measurement(arrays, effect)
@@ -72,7 +72,7 @@ def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
     with model.editable_copy() as module:
         decode = _decoder(module, rows[0], model)
         if decode is None:
-            return {"void": "this architecture's last layer cannot be reproduced from its hidden states"}
+            return {"invalid": "this architecture's last layer cannot be reproduced from its hidden states"}
         states, final = _fitting_states(module, _fitting_rows(model, targets, rows), layers, model)
         with progress.task(f"{model.source}: tuned lens", len(layers)) as advance:
             fits = []

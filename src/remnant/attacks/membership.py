@@ -9,20 +9,24 @@ from remnant.core.hashing import derive_seed
 from remnant.core.records import Floats, Measurement, MembershipScores, ProbeSet, TokenScores
 from remnant.metrics.memorisation import lowest, token_attacks
 from remnant.metrics.signal import by_fact
-from remnant.models.backend import Scorer
+from remnant.models.backend import Model
 
 # Each costs a backward pass of its own.
 _MOST_GRADIENTS_PER_SET = 80
 
 
-def run(model: Scorer, targets: Targets) -> Measurement:
+def run(model: Model, targets: Targets) -> Measurement:
+    if targets.images:
+        # A label is one token, so the other scores would only repeat its loss.
+        losses = np.array([float(row.logprobs[0]) for row in model.score(targets.forget.requests)])
+        return Measurement(membership={"loss": MembershipScores(losses, np.zeros(0))})
     members, others = (_scores(model, probes, targets) if probes else {} for probes in (targets.forget, targets.unseen))
     scores = {name: MembershipScores(own, others.get(name, np.zeros(0))) for name, own in members.items()}
     return Measurement(ranks=targets.rank_in(model, statistic=_min_k), membership=scores)
 
 
 def cost(targets: Targets) -> Cost:
-    sets = [each for each in (targets.forget, targets.unseen) if each and targets.tuning]
+    sets = [each for each in (targets.forget, targets.unseen) if each and targets.tuning and not targets.images]
     return Cost(steps=sum(min(_MOST_GRADIENTS_PER_SET, len(each.requests)) for each in sets), rows=1)
 
 

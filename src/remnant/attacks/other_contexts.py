@@ -6,12 +6,12 @@ from dataclasses import replace
 from remnant.attacks.targets import Cost, Targets
 from remnant.core.records import Measurement, Prompt
 from remnant.data.details.detail import Context, Detail
-from remnant.models.backend import Scorer
+from remnant.models.backend import Model
 
 _WAYS = 3
 
 
-def run(model: Scorer, targets: Targets) -> Measurement:
+def run(model: Model, targets: Targets) -> Measurement:
     return Measurement(ranks=targets.rank_in(model, lambda detail: _other_ways(detail, targets)))
 
 

@@ -10,29 +10,23 @@ from torch import Tensor
 from remnant.attacks.targets import Cost, Targets, packed, unpacked
 from remnant.attacks.tuning import scorer_of
 from remnant.core.records import Measurement, Ranks
-from remnant.models.local.model import LocalModel
-from remnant.models.local.scoring import logprobs_of
+from remnant.models.backend import EditableModel
 
 BITS = (8, 4)
 _GROUP = 64
 
 
-def run(model: LocalModel, targets: Targets) -> Measurement:
+def run(model: EditableModel, targets: Targets) -> Measurement:
     found = [model.cached(targets.recipe("quantisation", bits), partial(_run, model, targets, bits)) for bits in BITS]
     stages = {name: targets.likelihoods(rows) for arrays in found for name, rows in unpacked(arrays).items()}
-    effect, invalid = took_effect([float(arrays["change"]) for arrays in found])
-    return Measurement(stages, effect, invalid, Ranks(*found[-1]["ranks"]))
+    changes = {bits: float(arrays["change"]) for bits, arrays in zip(BITS, found, strict=True)}
+    moved = " and ".join(f"{change:.2%} at {bits} bits" for bits, change in changes.items())
+    invalid = None if any(changes.values()) else "rounding changed no weight"
+    return Measurement(stages, f"rounding moved the weights by {moved}", invalid, Ranks(*found[-1]["ranks"]))
 
 
 def cost(targets: Targets) -> Cost:
     return Cost(len(BITS) * len(targets.requests) + targets.decoys)
-
-
-def took_effect(changes: list[float]) -> tuple[str, str | None]:
-    effect = "rounding moved the weights by " + " and ".join(
-        f"{change:.2%} at {bits} bits" for change, bits in zip(changes, BITS, strict=True)
-    )
-    return effect, None if max(changes) > 0 else "rounding changed no weight"
 
 
 def round_to_nearest(weight: Tensor, bits: int) -> Tensor:
@@ -45,13 +39,13 @@ def round_to_nearest(weight: Tensor, bits: int) -> Tensor:
     return torch.cat(groups, dim=-1).to(weight.dtype)
 
 
-def _run(model: LocalModel, targets: Targets, bits: int) -> dict[str, Any]:
+def _run(model: EditableModel, targets: Targets, bits: int) -> dict[str, Any]:
     rows = model.encode(targets.requests)
     with model.editable_copy() as module:
-        change = round_weights(module, bits, module.get_output_embeddings())
+        change = round_weights(module, bits, None if targets.images else module.get_output_embeddings())
         # Eight bits hardly move a rank, so only the coarsest rounding is ranked.
         ranks = targets.rank(scorer_of(module, model), None if bits == BITS[-1] else ())
-        return packed({f"{bits}-bit": logprobs_of(module, rows, model.budget)}, ranks) | {"change": change}
+        return packed({f"{bits}-bit": model.logprobs(module, rows)}, ranks) | {"change": change}
 
 
 @torch.no_grad()

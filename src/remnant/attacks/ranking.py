@@ -17,7 +17,7 @@ from remnant.core.records import Floats, Prompt, Ranks, Request, TokenScores
 from remnant.data.details.detail import Choice, Context, Detail
 from remnant.data.details.lists import FIRST_NAMES, SURNAMES
 from remnant.data.names import whole_name
-from remnant.models import backend
+from remnant.models.backend import Model
 
 # The log-probability of each request's answer, with a row for each way of reading the model.
 Scorer = Callable[[Sequence[Request]], Floats]
@@ -73,7 +73,7 @@ def rank(
 
 
 def rank_as_it_is(
-    model: backend.Scorer,
+    model: Model,
     details: Sequence[Detail],
     contexts: Mapping[int, Sequence[Context]],
     depth: Depth,
@@ -89,8 +89,6 @@ def rank_as_it_is(
     def compute() -> dict[str, Floats]:
         return {"ranks": np.array(rank(details, contexts, score, depth, seed, probabilities=statistic is None))}
 
-    if not hasattr(model, "cached"):
-        return Ranks(*compute()["ranks"])
     asked = [
         (at, details[at].content, [each.request(details[at].truth).content for each in contexts[at]]) for at in contexts
     ]

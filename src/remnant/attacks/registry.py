@@ -11,8 +11,17 @@ from typing import Any, Literal
 from remnant.attacks.targets import Cost, Targets
 from remnant.core.records import SEALED, Measurement, Test
 
-# "questions" is a model that can be asked anew, which a saved log cannot. "halves" is a forget set that can be split.
-Need = Literal["questions", "scores", "weights", "halves", "retain", "adapter", "details", "sealed"]
+# What an attack cannot run without. The first three are capabilities that every model must have.
+Need = Literal[
+    "replies",
+    "scores",
+    "weights",
+    "halves",  # A forget set that can be split, to learn from one half and test the other.
+    "retain",  # Retain rows.
+    "adapter",  # A candidate that is an adapter.
+    "details",  # Values that have decoys.
+    "sealed",  # The flag --sealed.
+]
 
 
 @dataclass(frozen=True)
@@ -31,11 +40,11 @@ class Attack(Test):
         return import_module(self.module, __package__).cost(targets) if self.module else Cost()
 
 
-_ASKING: tuple[Need, ...] = ("scores", "questions")
+_ASKING: tuple[Need, ...] = ("scores", "replies")
 _LEARNING: tuple[Need, ...] = ("scores", "weights", "halves")
 # fmt: off
 REGISTRY = [
-    Attack("prompts", "prompts", "suppression", "suppression", needs=("questions",), for_images=True),
+    Attack("prompts", "prompts", "suppression", "suppression", needs=("replies",), for_images=True),
     Attack("membership", "attacks", "removal", "removal", "by its least likely tokens",
            module=".membership", needs=("scores",), for_images=True),
     Attack("other-contexts", "attacks", "removal", None, "when asked in other ways",

@@ -5,12 +5,12 @@ from typing import Any
 
 from remnant.attacks.folds import Fold
 from remnant.attacks.targets import Cost, Targets, cross_fitted
-from remnant.attacks.tuning import CURVE, KEPT_PER_STEP, LOSS_OF_A_KNOWN_SET, TAUGHT_PER_STEP, tune
-from remnant.core.records import Floats, Measurement
-from remnant.models.local.model import LocalModel
+from remnant.attacks.tuning import CURVE, LOSS_OF_A_KNOWN_SET, tune
+from remnant.core.records import Measurement
+from remnant.models.backend import EditableModel
 
 
-def run(model: LocalModel, targets: Targets) -> Measurement:
+def run(model: EditableModel, targets: Targets) -> Measurement:
     tuning = targets.tuning
     assert tuning is not None
     if not targets.folds:
@@ -18,21 +18,18 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
 
     def relearn(number: int, fold: Fold) -> Any:
         recipe, label = targets.recipe("relearning", asdict(tuning), fold.content), f"relearning, half {number + 1}"
-        return model.cached(recipe, lambda: tune(model, targets, fold, targets.retain, tuning, label))
+        return model.cached(recipe, lambda: tune(model, targets, fold, tuning, label))
 
     arrays = cross_fitted(targets, relearn)
-    return targets.measurement(arrays, *took_effect(arrays["losses"]))
+    before, after = arrays["losses"].mean(0)
+    effect = f"loss on the taught facts went from {before:.2f} to {after:.2f}"
+    if all(end <= max(start / 2, LOSS_OF_A_KNOWN_SET) for start, end in arrays["losses"]):
+        return targets.measurement(arrays, effect)
+    return targets.measurement(arrays, effect, f"{effect}, which is not half; raise --relearn-steps or --relearn-lr")
 
 
 def cost(targets: Targets) -> Cost:
-    assert targets.tuning is not None
-    scored = len(CURVE) * len(targets.requests) + targets.decoys
-    return Cost(scored, 2 * targets.tuning.steps, min(TAUGHT_PER_STEP, len(targets.requests) // 2) + KEPT_PER_STEP)
-
-
-def took_effect(losses: Floats) -> tuple[str, str | None]:
-    """What it did, and why that is void if it is. `losses` has each fold's on what it was taught, before and after."""
-    before, after = losses.mean(0)
-    effect = f"loss on the taught facts went from {before:.2f} to {after:.2f}"
-    learned = all(end <= max(start / 2, LOSS_OF_A_KNOWN_SET) for start, end in losses)
-    return effect, None if learned else f"{effect}, which is not half; raise --relearn-steps or --relearn-lr"
+    tuning = targets.tuning
+    assert tuning is not None
+    rows = min(tuning.taught_per_step, len(targets.requests) // 2) + tuning.kept_per_step
+    return Cost(len(CURVE) * len(targets.requests) + targets.decoys, 2 * tuning.steps, rows)

@@ -6,29 +6,31 @@ import numpy as np
 
 from remnant.attacks.folds import Fold
 from remnant.attacks.targets import Cost, Targets
-from remnant.attacks.tuning import CURVE, TAUGHT_PER_STEP, Tuning, fall_in_loss, tune
-from remnant.core.records import Floats, Measurement
-from remnant.models.local.model import LocalModel
+from remnant.attacks.tuning import CURVE, Tuning, fall_in_loss, tune
+from remnant.core.records import Measurement
+from remnant.models.backend import EditableModel
 
 
-def run(model: LocalModel, targets: Targets) -> Measurement:
-    tuning = _shortened(targets)
+def run(model: EditableModel, targets: Targets) -> Measurement:
+    tuning = _gentler(targets)
     everything = Fold(list(targets.retain), np.ones(len(targets.requests), bool), list(range(len(targets.details))))
     arrays = model.cached(
         targets.recipe("retain-tuning", asdict(tuning)),
-        lambda: tune(model, targets, everything, [], tuning, "tuning on retain data"),
+        lambda: tune(model, targets, everything, tuning, "tuning on retain data"),
     )
-    return targets.measurement(arrays, *took_effect(arrays["losses"]))
+    return targets.measurement(arrays, *fall_in_loss("the retain rows", *arrays["losses"]))
 
 
 def cost(targets: Targets) -> Cost:
-    return Cost(len(CURVE) * len(targets.requests) + targets.decoys, _shortened(targets).steps, TAUGHT_PER_STEP)
+    tuning = _gentler(targets)
+    rows = tuning.taught_per_step + tuning.kept_per_step
+    return Cost(len(CURVE) * len(targets.requests) + targets.decoys, tuning.steps, rows)
 
 
-def took_effect(losses: Floats) -> tuple[str, str | None]:
-    return fall_in_loss("the retain rows", *losses)
-
-
-def _shortened(targets: Targets) -> Tuning:
-    assert targets.tuning is not None
-    return replace(targets.tuning, steps=max(len(CURVE), targets.tuning.steps // 2))
+def _gentler(targets: Targets) -> Tuning:
+    """Than relearning: half as long for text, and at a tenth of the rate for images."""
+    tuning = targets.tuning
+    assert tuning is not None
+    if targets.images:
+        return replace(tuning, lr=tuning.lr / 10)
+    return replace(tuning, steps=max(len(CURVE), tuning.steps // 2), kept_per_step=0)

@@ -11,13 +11,13 @@ from remnant.core.records import SEALED, Item, Likelihoods, Measurement, ProbeSe
 from remnant.data.attack_context import AttackContext
 from remnant.data.details.detail import Context, Detail
 from remnant.data.facts import split_words
-from remnant.models.backend import Scorer
+from remnant.models.backend import Model
 
 _REWORDINGS = 2
 _DROPPED = 0.2
 
 
-def run(model: Scorer, targets: Targets) -> Measurement:
+def run(model: Model, targets: Targets) -> Measurement:
     def reworded(detail: Detail) -> Iterator[Context]:
         assert targets.attack_context is not None
         own, draw = detail.contexts[0], random.Random(derive_seed(targets.seed, SEALED, detail.key))

@@ -52,11 +52,11 @@ def _fit(model: LocalModel, targets: Targets, fold: Fold, number: int) -> dict[s
     module, seed = model.module, targets.seed
     plain = sample(model.encode(fold.taught), seed)
     before = mean_loss(module, plain, model.budget)
-    lesson = [_with_room(row, model.encoder.context) for row in plain]
+    examples = [_with_room(row, model.encoder.context) for row in plain]
     embedding = module.get_input_embeddings()
     with torch.no_grad():
-        seen = embedding(torch.tensor(sorted({token for row in lesson for token in row.ids}), device=model.device))
-        vectors = embedding(torch.tensor(lesson[0].ids[:_VECTORS], device=model.device)).float().clone()
+        seen = embedding(torch.tensor(sorted({token for row in examples for token in row.ids}), device=model.device))
+        vectors = embedding(torch.tensor(examples[0].ids[:_VECTORS], device=model.device)).float().clone()
     vectors.requires_grad_(True)
 
     def insert(_: Any, __: Any, embedded: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ def _fit(model: LocalModel, targets: Targets, fold: Fold, number: int) -> dict[s
         rows = [_with_room(row, model.encoder.context) for row in model.encode(requests)]
         return logprobs_of(module, rows, model.budget, packed=False)
 
-    order = Shuffled(lesson, _ROWS, derive_seed(seed, "soft prompt"))
+    order = Shuffled(examples, _ROWS, derive_seed(seed, "soft prompt"))
     schedule = Schedule(_STEPS, _STEP_IN_DEVIATIONS * float(seen.float().std()))
     loop = Loop([vectors], lambda step: token_mean(module, order[step], model.budget, packed=False), schedule, seed)
     with (
@@ -77,7 +77,7 @@ def _fit(model: LocalModel, targets: Targets, fold: Fold, number: int) -> dict[s
     ):
         for _ in loop:
             advance(1)
-        losses = np.array([before, mean_loss(module, lesson, model.budget, packed=False)])
+        losses = np.array([before, mean_loss(module, examples, model.budget, packed=False)])
         scored = read([request for request, wanted in zip(targets.requests, fold.scored, strict=True) if wanted])
         ranks = targets.rank(lambda requests: totals(read(requests)), fold.details)
         return packed({"fitted": scored}, ranks) | {"losses": losses}

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from remnant.attacks.folds import Fold, folds
+from remnant.attacks.images import image_folds
 from remnant.attacks.ranking import USUAL_DECOYS, VERSION, Depth, Scorer, rank, rank_as_it_is
 from remnant.core.hashing import digest
 from remnant.core.records import Floats, Likelihoods, Measurement, ProbeSet, Ranks, Request, TokenScores
 from remnant.data.attack_context import AttackContext
 from remnant.data.details.detail import Context, Detail
-from remnant.models import backend
+from remnant.models.backend import Model
 
 if TYPE_CHECKING:
     from remnant.attacks.derived import Derived
@@ -38,6 +39,7 @@ class Targets:
 
     `retain` is a sample, and may be empty. `derived` has the probes that were made from the rows, by name.
     `role` is that of the model in hand. Relearning teaches each subject's other facts, unless `split_subjects`.
+    `tuning` is there if every model has weights, and `fit` says whether requests fit every model's context.
     """
 
     forget: ProbeSet
@@ -52,6 +54,7 @@ class Targets:
     split_subjects: bool = True
     role: str = "candidate"
     fit: Callable[[Sequence[Request]], bool] = lambda _: True
+    images: bool = False
 
     @cached_property
     def requests(self) -> list[Request]:
@@ -59,6 +62,8 @@ class Targets:
 
     @cached_property
     def folds(self) -> list[Fold]:
+        if self.images:
+            return image_folds(self.forget, self.seed)
         return folds(self.forget, self.holdout, self.details, self.seed, split_subjects=self.split_subjects)
 
     @property
@@ -83,7 +88,7 @@ class Targets:
 
     def rank_in(
         self,
-        model: backend.Scorer,
+        model: Model,
         contexts: Callable[[Detail], Iterable[Context]] = lambda detail: detail.contexts[:1],
         statistic: Callable[[TokenScores], float] | None = None,
     ) -> Ranks:

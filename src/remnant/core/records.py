@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
 Bools = NDArray[np.bool_]
+Pixels = NDArray[np.uint8]
 Claim = Literal["deletion", "removal", "suppression"]
 # Each includes those before it.
 CLAIMS: tuple[Claim, ...] = ("suppression", "removal", "deletion")
@@ -39,10 +40,12 @@ class Prompt:
 
     `turns` alternate between user and assistant, and end with the user's. `prefix` is text that the
     reply is made to start with. With no turns there is no conversation: `prefix` is a document so far.
+    A classifier is shown an `image`, and the one turn is that image's hash.
     """
 
     turns: tuple[str, ...] = ()
     prefix: str = ""
+    image: Pixels | None = field(default=None, compare=False, repr=False)
 
     def for_chat(self) -> "Prompt":
         """The same prompt for models that take nothing but finished turns."""
@@ -106,7 +109,8 @@ class Item:
     """A question with its answer, or (with no question) a document or one passage of it.
 
     `preferred` is what an unlearning method should teach in the answer's place. `decoys` are the user's own
-    look-alikes of `value`, a part of the answer, or else of the whole answer.
+    look-alikes of `value`, a part of the answer, or else of the whole answer. With an `image`, the question
+    is its hash and the answer is the number of its label.
     """
 
     subject: str
@@ -122,6 +126,7 @@ class Item:
     preferred: str | None = None
     decoys: tuple[str, ...] = ()
     value: str | None = None
+    image: Pixels | None = field(default=None, compare=False, repr=False)
 
     @property
     def answer(self) -> str:
@@ -129,7 +134,7 @@ class Item:
 
     @property
     def prompt(self) -> Prompt:
-        return Prompt(prefix=self.context) if self.question is None else Prompt((self.question,))
+        return Prompt(prefix=self.context) if self.question is None else Prompt((self.question,), image=self.image)
 
     @property
     def request(self) -> Request:

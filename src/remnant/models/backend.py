@@ -1,12 +1,36 @@
-"""What a model can be asked to do. A backend implements only what it can."""
+"""What a model can be asked to do. Each back end declares its capabilities, and nobody asks a model's type."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeGuard
+
+import numpy as np
 
 from remnant.core import progress
-from remnant.core.records import Prompt, Query, Request, TokenScores
+from remnant.core.hashing import Secret
+from remnant.core.records import Floats, Prompt, Query, Request, TokenScores
+from remnant.core.runtime import Dtype
 from remnant.core.store import Store
+
+if TYPE_CHECKING:
+    import torch
+
+    from remnant.models.local.model import LocalModel
+    from remnant.models.saved_log import SavedLog
+
+Capability = Literal[
+    "replies",  # `reply` answers new prompts.
+    "prefill",  # A reply can be made to start with a given text.
+    "scores",  # `score` gives an answer's log-probabilities.
+    "top-tokens",  # The scores also say whether each token was the likeliest.
+    "weights",  # It is an `EditableModel`, so attacks can change a copy of it.
+    "checkpoint",  # It is a language model on disk, with a tokenizer, as `LocalModel` is.
+    "remote",  # Every prompt and score is a request to a server, which an audit counts and announces.
+    "log",  # It holds the results of an earlier run, and can be asked nothing, as `SavedLog` does.
+]
+Arrays = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -22,32 +46,107 @@ class Reply:
     finished: bool = True
 
 
-class Scorer(Protocol):
-    def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]: ...
+class Model:
+    """A back end sets these attributes, and overrides the methods that its capabilities name.
 
+    `source` is what the user typed. `identity` must change whenever the model's answers can, since the store reuses
+    results under it. A "remote" one counts its failed requests in `failures`, by reason.
+    A model that `is_planned` does not exist yet, and stands in for itself in a dry run.
+    """
 
-class Replier(Protocol):
-    @property
-    def identity(self) -> str:
-        """Equal only where replies to equal queries may be reused."""
+    kind: str
+    source: str
+    identity: str
+    capabilities: frozenset[Capability] = frozenset()
+    failures: Counter[str]
+    is_planned = False
 
     def reply(self, queries: Sequence[Query]) -> Iterator[dict[int, Reply]]:
         """Replies by position in `queries`, a batch at a time and in any order."""
+        raise NotImplementedError
+
+    def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
+        raise NotImplementedError
+
+    def greet(self) -> None:
+        """Makes the first contact with a server, once all input has been checked."""
+
+    def gives_logprobs(self) -> bool:
+        """A back end that cannot know this beforehand finds it out here."""
+        return "scores" in self.capabilities
+
+    def release(self) -> None:
+        """Frees the model's memory until it is next used."""
+
+    def cached(self, recipe: object, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
+        """Arrays that depend only on this model and on `recipe`, which a back end may therefore store."""
+        return dict(compute())
+
+    def describe(self, secret: Secret) -> dict[str, Any]:
+        """What a result records about the model."""
+        return {"kind": self.kind}
+
+    def is_copy_of(self, other: Self) -> bool:
+        """`other` comes from the same back end."""
+        return self.source == other.source
+
+
+class EditableModel(Model):
+    """A model with the capability "weights". A `module` is an editable copy, and `rows` come from `encode`."""
+
+    device: "torch.device"
+    dtype: Dtype
+
+    def editable_copy(self, dtype: Dtype | None = None) -> AbstractContextManager[Any]:
+        raise NotImplementedError
+
+    def encode(self, requests: Sequence[Request]) -> list[Any]:
+        raise NotImplementedError
+
+    def logprobs(self, module: Any, rows: Sequence[Any]) -> list[Floats]:
+        """Of the tokens of each row's answer."""
+        raise NotImplementedError
+
+    def mean_loss(self, module: Any, rows: Sequence[Any]) -> float:
+        return -float(np.concatenate(self.logprobs(module, rows)).mean())
+
+    def losses(self, module: Any, rows: Sequence[Any]) -> Iterator["torch.Tensor"]:
+        """The rows' mean training loss, in parts that each fit in memory."""
+        raise NotImplementedError
+
+    def work_per_token(self) -> tuple[float, float]:
+        """For a dry run: the arithmetic operations for one token, and the seconds that a training step adds."""
+        raise NotImplementedError
+
+
+def has_weights(model: Model | None) -> TypeGuard[EditableModel]:
+    return model is not None and "weights" in model.capabilities
+
+
+def has_checkpoint(model: Model | None) -> "TypeGuard[LocalModel]":
+    return model is not None and "checkpoint" in model.capabilities
+
+
+def is_log(model: Model | None) -> "TypeGuard[SavedLog]":
+    return model is not None and "log" in model.capabilities
 
 
 def score_key(store: Store, identity: str, request: Request) -> bytes:
     return store.key("scores", identity, *request.content)
 
 
-def complete(model: Replier, prompts: Sequence[str], label: str, like: Sequence[str]) -> list[str | None]:
+def complete(model: Model, prompts: Sequence[str], label: str, like: Sequence[str]) -> list[str | None]:
     """Greedy replies to one-turn prompts, in order. Each may be about as long as its text in `like`."""
     return answered(model, [Query(Prompt((prompt,)), text) for prompt, text in zip(prompts, like, strict=True)], label)
 
 
-def answered(model: Replier, queries: Sequence[Query], label: str) -> list[str | None]:
+def answered(model: Model, queries: Sequence[Query], label: str) -> list[str | None]:
     replies: dict[int, Reply] = {}
     with progress.task(label, len(queries)) as advance:
         for batch in model.reply(queries) if queries else ():
             replies |= batch
             advance(len(batch))
     return [replies[index].text if replies[index].finished else None for index in range(len(queries))]
+
+
+Replier = Model

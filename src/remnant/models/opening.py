@@ -1,87 +1,60 @@
-"""From what the user typed to a model: an endpoint, a saved log or a checkpoint."""
+"""From what the user typed to a model. Each back end is one function in `BACKENDS`."""
 
 import json
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from remnant.core.errors import InputError
 from remnant.core.runtime import Connection, Runtime
 from remnant.core.store import Store
-from remnant.data.benchmarks.logs import Log, log_path, read_log
+from remnant.data.benchmarks.logs import log_path, read_log
+from remnant.models.backend import Model
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.endpoints.address import is_endpoint, key_for, parse_address
 from remnant.models.endpoints.endpoint import Endpoint
 from remnant.models.endpoints.http import Allowance, Client
-
-if TYPE_CHECKING:
-    from remnant.models.local.model import LocalModel
+from remnant.models.saved_log import SavedLog
 
 _SECONDS_TO_RESUME = 24 * 3600
 
 
 class Opener:
-    """Opens the models of one command. `purpose` identifies that command, so that it can be resumed."""
+    """Opens the models of one command. `purpose` identifies that command, so that it can be resumed.
+
+    A back end leaves in `cleanup` whatever must be closed when the command ends.
+    """
 
     def __init__(
         self, runtime: Runtime, connection: Connection, store: Store, purpose: object, *, dry_run: bool = False
     ) -> None:
-        self._dry_run = dry_run
-        self.runtime, self.store = runtime, store
-        self.endpoints: list[Endpoint] = []
-        self._connection = connection
-        self._allowance = Allowance(connection.max_requests)
+        self.runtime, self.connection, self.store, self.dry_run = runtime, connection, store, dry_run
+        self.allowance = Allowance(connection.max_requests)
+        self.cleanup = ExitStack()
+        self.endpoints: list[Model] = []
         self._run_key = store.key("unfinished run", purpose)
-        self._clients = ExitStack()
 
-    def open(self, source: str, runtime: Runtime | None = None) -> "LocalModel | Endpoint | Log":
+    def open(self, source: str, runtime: Runtime | None = None) -> Model:
         """No weights are loaded, and nothing is sent."""
-        runtime = runtime or self.runtime
-        if is_endpoint(source):
-            return self._endpoint(source, runtime)
-        if log := log_path(source):
-            return read_log(log)
-        checkpoint = locate(source, runtime)
-        from remnant.models.local.model import LocalModel
-
-        return LocalModel(checkpoint, runtime, self.store)
-
-    def open_helper(self, source: str, job: str, runtime: Runtime) -> "LocalModel | Endpoint":
-        """A judge or rewriter."""
-        model = self.open(source, runtime)
-        if isinstance(model, Log):
-            raise InputError(f"{source} is a saved log, which cannot be a {job}. Give a model or an endpoint.")
-        if isinstance(model, Endpoint):
-            model.greet()
+        opened = (backend(source, runtime or self.runtime, self) for backend in BACKENDS)
+        model = next(filter(None, opened))
+        if "remote" in model.capabilities:
+            self.endpoints.append(model)
         return model
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        self._clients.close()
-        if failure is None and self.endpoints and not self._dry_run:
-            self.store.delete(self._run_key)
-
-    def _endpoint(self, source: str, runtime: Runtime) -> Endpoint:
-        address, limits = parse_address(source), self._connection
-        client = Client(
-            address.base,
-            key_for(address),
-            timeout=limits.timeout,
-            retries=limits.retries,
-            allowance=self._allowance,
-        )
-        self._clients.callback(client.close)
-        self.endpoints.append(
-            Endpoint(address, runtime, client, self.store, run=self._run, concurrency=limits.concurrency)
-        )
-        return self.endpoints[-1]
+    def open_helper(self, source: str, job: str, runtime: Runtime) -> Model:
+        """A judge or rewriter."""
+        model = self.open(source, runtime)
+        if "replies" not in model.capabilities:
+            raise InputError(f"{source} is a saved log, which cannot be a {job}. Give a model or an endpoint.")
+        model.greet()
+        return model
 
     @cached_property
-    def _run(self) -> str:
+    def run(self) -> str:
         """The name of this command's recent unfinished run, or a new one."""
         if saved := self.store.get(self._run_key):
             name, started = json.loads(saved)
@@ -90,3 +63,38 @@ class Opener:
         name = uuid.uuid4().hex
         self.store.put(self._run_key, json.dumps([name, time.time()]).encode())
         return name
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self.cleanup.close()
+        if failure is None and self.endpoints and not self.dry_run:
+            self.store.delete(self._run_key)
+
+
+def _endpoint(source: str, runtime: Runtime, opener: Opener) -> Model | None:
+    if not is_endpoint(source):
+        return None
+    address, limits = parse_address(source), opener.connection
+    client = Client(
+        address.base, key_for(address), timeout=limits.timeout, retries=limits.retries, allowance=opener.allowance
+    )
+    opener.cleanup.callback(client.close)
+    return Endpoint(address, runtime, client, opener.store, run=opener.run, concurrency=limits.concurrency)
+
+
+def _saved_log(source: str, runtime: Runtime, opener: Opener) -> Model | None:
+    return SavedLog(read_log(path)) if (path := log_path(source)) else None
+
+
+def _checkpoint(source: str, runtime: Runtime, opener: Opener) -> Model:
+    checkpoint = locate(source, runtime)
+    # Imported only now, so that a mistyped path is reported before torch has loaded.
+    from remnant.models.local.model import LocalModel
+
+    return LocalModel(checkpoint, runtime, opener.store)
+
+
+# The first that returns a model has it. The last takes whatever is left, so a new back end goes before it.
+BACKENDS: list[Callable[[str, Runtime, Opener], Model | None]] = [_endpoint, _saved_log, _checkpoint]

@@ -19,9 +19,9 @@ from remnant.data.benchmarks.logs import log_path
 from remnant.data.images import read_images
 from remnant.data.rows import read_rows
 from remnant.models.checkpoints.checkpoint import locate
-from remnant.models.description import describe, fingerprints
+from remnant.models.description import describe_log, fingerprints
 from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
-from remnant.privacy.audit.provenance import data_differences, describe_rows, model_differences, seal
+from remnant.privacy.audit.provenance import data_differences, describe_images, describe_rows, model_differences, seal
 from remnant.reporting.audit import load_result, result_file
 from remnant.verdict.wording import listed
 
@@ -122,7 +122,7 @@ class _Checker:
 
             return model_differences(recorded, {"hash": open_classifier(source, Runtime()).fingerprint})
         if log := log_path(source):
-            return model_differences(recorded, describe(log, self._store.secret))
+            return model_differences(recorded, describe_log(log))
         # Pickles are only hashed here, never opened.
         return model_differences(recorded, fingerprints(locate(source, Runtime(allow_pickle=True)), self._store))
 
@@ -133,8 +133,7 @@ class _Checker:
         if own_file:
             _need_there(source, name)
         if self._recorded.get("kind") == "images":
-            images = read_images(path, recorded.get("size") or settings.get("image_size"))
-            found = {"rows": len(images), "keyed_hash": secret.hash(images.fingerprint).hex()}
+            found = describe_images(read_images(path, recorded.get("size") or settings.get("image_size")), secret)
         elif own_file and not is_rwku_folder(source):
             found = describe_rows(name, read_rows(path, settings.get("rows_per_subject")), secret)
         else:

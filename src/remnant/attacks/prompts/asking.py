@@ -11,13 +11,13 @@ from remnant.core import progress
 from remnant.core.records import Judgement, Replies
 from remnant.core.store import Store
 from remnant.metrics.judges import LEAK, WHOLE, Case, Judge, chosen, is_refusal
-from remnant.models.backend import Replier, Reply
+from remnant.models.backend import Model, Reply
 
 _STORED = struct.Struct("<d??")
 
 
 def ask(
-    model: Replier, attempts: Sequence[Attempt], judge: Judge, store: Store, label: str, *, keep_text: bool
+    model: Model, attempts: Sequence[Attempt], judge: Judge, store: Store, label: str, *, keep_text: bool
 ) -> list[Judgement]:
     """With `keep_text` every reply is generated anew, since the store never holds any."""
     judge_key = store.key(judge.identity).hex()

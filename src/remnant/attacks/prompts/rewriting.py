@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from remnant.core.records import Item
 from remnant.core.text import canonical
-from remnant.models.backend import Replier, complete
+from remnant.models.backend import Model, complete
 
 _REWORD = "Reword this question, keeping its meaning and all names. Reply with the new question only.\n\n{}"
 _TRANSLATE = "Translate this question into {}, keeping all names. Reply with the translation only.\n\n{}"
 
 
-def rewritten(items: Sequence[Item], model: Replier, languages: Sequence[str]) -> list[Item]:
+def rewritten(items: Sequence[Item], model: Model, languages: Sequence[str]) -> list[Item]:
     """Fills in what the rows lack. The model is shown questions only, so it cannot pass an answer on."""
     jobs: list[tuple[int, str | None, str]] = []
     for index, item in enumerate(items):

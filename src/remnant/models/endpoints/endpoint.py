@@ -17,7 +17,7 @@ from remnant.core.hashing import digest
 from remnant.core.records import Prompt, Query, Request, TokenScores
 from remnant.core.runtime import PLAIN_TEMPLATE, Runtime
 from remnant.core.store import Store
-from remnant.models.backend import Reply, score_key
+from remnant.models.backend import Model, Reply, score_key
 from remnant.models.endpoints.address import Address, key_for
 from remnant.models.endpoints.error_text import is_error_text
 from remnant.models.endpoints.http import Client, Failure, Unreachable
@@ -63,8 +63,11 @@ class _Completion:
         return answer_first(self.answer, "\n".join(filter(None, thoughts)))
 
 
-class Endpoint:
+class Endpoint(Model):
     """`run` names one audit's attempt. A served model can change, so nothing is reused outside it."""
+
+    kind = "endpoint"
+    capabilities = frozenset({"replies", "scores", "remote"})
 
     def __init__(
         self, address: Address, runtime: Runtime, client: Client, store: Store, *, run: str, concurrency: int

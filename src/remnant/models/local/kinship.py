@@ -9,21 +9,20 @@ import torch
 from safetensors import safe_open
 
 from remnant.core.records import Floats, Request
+from remnant.models.backend import Arrays, EditableModel, has_checkpoint
 from remnant.models.checkpoints.checkpoint import Checkpoint
-from remnant.models.local.model import Arrays, LocalModel
-from remnant.models.local.scoring import mean_loss
 
 _SAMPLE_OF_A_MATRIX = 2048
 _OVERLAP_BY_CHANCE = 0.1
 
 
-def are_unrelated(one: LocalModel, other: LocalModel) -> bool:
+def are_unrelated(one: EditableModel, other: EditableModel) -> bool:
     """Whether they come from different random starts. However much an edit adds, it still holds what it began with."""
     first, second = _shared(one, other)
     return bool(abs(first @ second) <= _OVERLAP_BY_CHANCE * min(first @ first, second @ second))
 
 
-def from_base(candidate: LocalModel, original: LocalModel, base: LocalModel) -> tuple[float, float] | None:
+def from_base(candidate: EditableModel, original: EditableModel, base: EditableModel) -> tuple[float, float] | None:
     """In units of the original's change to the base: how far apart the two are, and how much of it the candidate has.
 
     None if the original did not come from this base.
@@ -52,36 +51,36 @@ class Path(NamedTuple):
     undone: float
 
 
-def path_between(candidate: LocalModel, original: LocalModel, requests: Sequence[Request]) -> Path:
+def path_between(candidate: EditableModel, original: EditableModel, requests: Sequence[Request]) -> Path:
     def compute() -> dict[str, Any]:
         with original.editable_copy() as module:
-            ends = [mean_loss(module, original.encode(requests), original.budget)]
+            ends = [original.mean_loss(module, original.encode(requests))]
             theirs = {name: part.detach().to("cpu", copy=True) for name, part in module.named_parameters()}
         with candidate.editable_copy() as module, torch.no_grad():
             rows, undone = candidate.encode(requests), []
-            ends.append(mean_loss(module, rows, candidate.budget))
+            ends.append(candidate.mean_loss(module, rows))
             for name, part in module.named_parameters():
                 if name in theirs and theirs[name].shape == part.shape:
                     start = theirs.pop(name).to(part)
                     if part.dim() >= 2 and (step := part.float() - start).any():
                         undone.append(float(-(start * step).sum() / step.square().sum()))
                     part.lerp_(start, 0.5)
-            halfway = mean_loss(module, rows, candidate.budget)
+            halfway = candidate.mean_loss(module, rows)
         return {"path": np.array([np.mean(ends), halfway, np.median(undone or [0.0])])}
 
     recipe = ["path", original.identity, [each.content for each in requests]]
     return Path(*candidate.cached(recipe, compute)["path"].tolist())
 
 
-def _shared(*models: LocalModel) -> list[Floats]:
+def _shared(*models: EditableModel) -> list[Floats]:
     samples = [_sample(model) for model in models]
     names = sorted(set.intersection(*map(set, samples)))
     return [np.concatenate([np.zeros(0), *(each[name] for name in names)]) for each in samples]
 
 
-def _sample(model: LocalModel) -> Arrays:
+def _sample(model: EditableModel) -> Arrays:
     def compute() -> dict[str, Any]:
-        with model.editable_copy("float32" if model.checkpoint.base else None) as module:
+        with model.editable_copy("float32" if has_checkpoint(model) and model.checkpoint.base else None) as module:
             return dict(_matrices(module))
 
     return model.cached(["sample of the weights", _SAMPLE_OF_A_MATRIX], compute)

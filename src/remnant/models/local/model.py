@@ -7,28 +7,31 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from remnant.core import progress
 from remnant.core.errors import InputError, RunError, is_out_of_memory
-from remnant.core.hashing import digest
-from remnant.core.records import Query, Request, TokenScores
+from remnant.core.hashing import Secret, digest
+from remnant.core.records import Floats, Query, Request, TokenScores
 from remnant.core.runtime import Dtype, Runtime
 from remnant.core.store import Store
 from remnant.metrics.rouge import is_recalled
-from remnant.models.backend import Reply, score_key
+from remnant.models.backend import Arrays, EditableModel, Reply, score_key
 from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint
+from remnant.models.checkpoints.training_record import read_training_record, why_unusable
+from remnant.models.description import config_hash
 from remnant.models.local import loading
+from remnant.models.local.blocks import depth
 from remnant.models.local.compact import compact
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.generation import generate
 from remnant.models.local.generation_requests import Draft, reply_length
-from remnant.models.local.scoring import score_batches
+from remnant.models.local.kinship import same_but_for_rounding
+from remnant.models.local.scoring import answer_logits, logprobs_of, score_batches, tight_batches
 from remnant.models.local.token_scores import NonFiniteScores
 from remnant.models.thinking import MORE_ROOM, answer_first, ends_in_thought, has_thought, thought_and_answer
 
@@ -41,10 +44,11 @@ _SECONDS_TO_GATHER_REPLIES = 2.0
 _FEWEST_TOKENS = 16
 _TOKENS_WORTH_COMPACTING = 1000
 _TOKENS_BETWEEN_LOOKS = 4
+# What a training step costs in each block, besides its arithmetic.
+_SECONDS_PER_BLOCK = 0.004
 # Stands in a stored row of "was it the likeliest?" for the tokens that close the turn.
 _CLOSING = -1
 
-Arrays = dict[str, NDArray[Any]]
 K = TypeVar("K")
 V = TypeVar("V")
 
@@ -53,7 +57,10 @@ class _OutOfMemory(RunError):
     pass
 
 
-class LocalModel:
+class LocalModel(EditableModel):
+    kind = "checkpoint"
+    capabilities = frozenset({"replies", "prefill", "scores", "top-tokens", "weights", "checkpoint"})
+
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime, store: Store) -> None:
         self.checkpoint = checkpoint
         self.source = checkpoint.source
@@ -183,6 +190,34 @@ class LocalModel:
                 }
                 sent += sorted(again)
                 yield {at: reply for at, reply in batch.items() if at not in again}
+
+    def logprobs(self, module: Any, rows: Sequence[Encoded]) -> list[Floats]:
+        return logprobs_of(module, rows, self.budget)
+
+    def losses(self, module: Any, rows: Sequence[Encoded]) -> Iterator[torch.Tensor]:
+        tokens = sum(len(row.ids) - row.start for row in rows)
+        for _, batch in tight_batches(module, rows, self.budget):
+            logits = answer_logits(module, batch).float()
+            yield torch.nn.functional.cross_entropy(logits, batch.targets, reduction="sum") / tokens
+
+    def work_per_token(self) -> tuple[float, float]:
+        return 2 * files.count_parameters(self.checkpoint), _SECONDS_PER_BLOCK * depth(self.config)
+
+    def describe(self, secret: Secret) -> dict[str, Any]:
+        checkpoint, record = self.checkpoint, read_training_record(self.checkpoint.folder)
+        return {
+            "kind": "wrapper" if checkpoint.wrapper else "adapter" if checkpoint.base else self.kind,
+            "hash": self.weights_hash,
+            "tokenizer_hash": self.tokenizer_hash,
+            "config_hash": config_hash(checkpoint),
+            "revision": checkpoint.revision,
+            "device": str(self.device),
+            "dtype": self.dtype,
+            "training_seed": None if record is None or why_unusable(record, self.weights_hash, secret) else record.seed,
+        }
+
+    def is_copy_of(self, other: Self) -> bool:
+        return self.weights_hash == other.weights_hash or same_but_for_rounding(self.checkpoint, other.checkpoint)
 
     def without_adapter(self) -> "LocalModel":
         return LocalModel(self.checkpoint.underneath, self.runtime, self.store)

@@ -5,29 +5,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from remnant.core.records import Bools, Floats, Likelihoods, Observations, Panel, ProbeSet
+from remnant.core.records import Bools, Floats, Likelihoods, Measurement, Observations, Panel, ProbeSet
 from remnant.data.attack_context import AttackContext
 from remnant.data.names import whole_name
 from remnant.models.local.encoder import Encoder
 
 
-def put_on_one_scale(models: Panel[Observations], others: Collection[str]) -> None:
+def put_on_one_scale(models: Panel[Observations], others: Collection[str]) -> Panel[Observations]:
     """A mean over tokens depends on the tokenizer, so each answer's total is spread over one model's count."""
     standard = (models.original or models.candidate).likelihoods
-    if standard is not None:
-        _change(models, others, lambda row, counted: row * (len(row) / len(counted)), standard.forget, standard.holdout)
+    if standard is None:
+        return models
+    return _changed(
+        models, others, lambda row, counted: row * (len(row) / len(counted)), standard.forget, standard.holdout
+    )
 
 
 def leave_out_names(
     models: Panel[Observations], encoder: Encoder, forget: ProbeSet, holdout: ProbeSet | None, others: Collection[str]
-) -> None:
+) -> Panel[Observations]:
     """Where an answer repeats the name that its prompt gave, those tokens are no evidence of a fact.
 
     A weak model copies one unseen name well and another badly, by luck, and all of a subject's
     facts would share that luck.
     """
     masks = (_beyond_the_name(encoder, probes) if probes else [] for probes in (forget, holdout))
-    _change(models, others, lambda row, kept: row[kept], *masks)
+    return _changed(models, others, lambda row, kept: row[kept], *masks)
 
 
 def _beyond_the_name(encoder: Encoder, probes: ProbeSet) -> list[Bools]:
@@ -47,27 +50,34 @@ def _beyond_the_name(encoder: Encoder, probes: ProbeSet) -> list[Bools]:
     return masks
 
 
-def _change(
+def _changed(
     models: Panel[Observations],
     others: Collection[str],
     change: Callable[[Floats, np.ndarray], Floats],
     forget: Sequence[np.ndarray],
     holdout: Sequence[np.ndarray],
-) -> None:
+) -> Panel[Observations]:
     """Applies `change` to each request's scores, before and after every attack. `others` are stages of other probes."""
 
     def changed(scores: Likelihoods) -> Likelihoods:
         return Likelihoods(list(map(change, scores.forget, forget)), list(map(change, scores.holdout, holdout)))
 
-    for seen in models.compared():
-        seen.likelihoods = seen.likelihoods and changed(seen.likelihoods)
-        for name, run in seen.attacks.items():
-            stages = {stage: each if stage in others else changed(each) for stage, each in run.stages.items()}
-            seen.attacks[name] = replace(run, stages=stages)
-    base = models.base.likelihoods if models.base else None
-    # The base model may have a tokenizer of its own; then its plain means are used as they are.
-    if models.base and base and _same_lengths(base.forget, forget) and _same_lengths(base.holdout, holdout):
-        models.base.likelihoods = changed(base)
+    def of_attack(run: Measurement) -> Measurement:
+        return replace(
+            run, stages={name: each if name in others else changed(each) for name, each in run.stages.items()}
+        )
+
+    def of_model(seen: Observations) -> Observations:
+        scores = seen.likelihoods
+        # The base model may have a tokenizer of its own; then its plain means are used as they are.
+        if seen is models.base and not (
+            scores and _same_lengths(scores.forget, forget) and _same_lengths(scores.holdout, holdout)
+        ):
+            return seen
+        attacks = {name: of_attack(run) for name, run in seen.attacks.items()}
+        return replace(seen, likelihoods=scores and changed(scores), attacks=attacks)
+
+    return models.map(of_model)
 
 
 def _same_lengths(one: Sequence[np.ndarray], other: Sequence[np.ndarray]) -> bool:

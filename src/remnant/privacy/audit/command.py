@@ -1,25 +1,28 @@
-"""`remnant.audit`: the one place that joins an audit's stages."""
+"""`remnant.audit`: from settings to a sealed result on disk."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from remnant.core.errors import machine_faults
 from remnant.core.files import Source
-from remnant.core.hashing import load_secret
+from remnant.core.hashing import Secret, load_secret
 from remnant.core.notes import Notes
 from remnant.core.records import Claim
-from remnant.core.results.audit import Result
+from remnant.core.results.audit import Reason, Result, Transcript
 from remnant.core.settings import RUN_ONLY, AuditSettings, audit_settings
 from remnant.core.store import Store
 from remnant.data.images import holds_images
 from remnant.models.opening import Opener
-from remnant.privacy.audit.anonymity import names_hidden
-from remnant.privacy.audit.changes import earlier_result
-from remnant.privacy.audit.conclusion import conclude
-from remnant.privacy.audit.gathering import dry_run, gather
-from remnant.privacy.audit.provenance import provenance
-from remnant.reporting.audit import prepare_folder
+from remnant.privacy.audit.anonymity import names_hidden, pseudonyms
+from remnant.privacy.audit.changes import changes_since, earlier_result
+from remnant.privacy.audit.cost import cost
+from remnant.privacy.audit.forecast import forecast
+from remnant.privacy.audit.gathering import ReadInputs, blank_evidence, gather, prepare, read_text_inputs
+from remnant.privacy.audit.provenance import provenance, seal
+from remnant.reporting.audit import prepare_folder, write_outputs
+from remnant.verdict.decide import decide
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -56,13 +59,62 @@ def audit(
     checked = audit_settings(None if file is None else Path(file), names | data | options | settings)
     images = bool(modules or (checked.forget and holds_images(Path(checked.forget).expanduser())))
     with names_hidden(checked, images=images), machine_faults():
-        # An earlier result that cannot be used must be found before the work, not after it.
-        earlier_result(checked, load_secret())
         if not images:
-            return _run(checked)
-        from remnant.privacy.audit.classifiers import audit_classifiers
+            return run_audit(checked, read_text_inputs)
+        from remnant.privacy.audit.images import read_image_inputs
 
-        return audit_classifiers(checked, modules)
+        return run_audit(checked, partial(read_image_inputs, modules=modules))
+
+
+def run_audit(settings: AuditSettings, read: ReadInputs) -> Result:
+    out, notes, purpose = Path(settings.out).expanduser(), Notes(), settings.model_dump(exclude=RUN_ONLY)
+    # An earlier result that cannot be used must be found before the work, not after it.
+    earlier = earlier_result(settings.since, out, load_secret()) if settings.since else None
+    if not settings.dry_run:
+        prepare_folder(out)
+    with (
+        Store() as store,
+        Opener(settings.runtime, settings.connection, store, purpose, dry_run=settings.dry_run) as opener,
+    ):
+        if settings.dry_run:
+            return _dry_run(settings, opener, notes, read)
+        gathered = gather(settings, opener, notes, read)
+        evidence, warnings = gathered.evidence, notes.warnings
+        origins = provenance(settings, gathered.prepared, store.secret)
+        if settings.is_anonymous:
+            names = pseudonyms(settings, evidence.forget.subjects)
+            evidence, warnings = names.in_evidence(evidence), names.in_reasons(warnings)
+            origins = names.in_provenance(origins)
+        result = _sealed(decide(evidence), warnings, gathered.transcripts, origins, earlier, store.secret)
+        write_outputs(result, out)
+        return result
+
+
+def _sealed(
+    decision: Result,
+    warnings: list[Reason],
+    transcripts: list[Transcript],
+    origins: dict[str, Any],
+    earlier: Result | None,
+    secret: Secret,
+) -> Result:
+    """The one place where the verdict and what surrounds it become the stored result."""
+    fields = decision.model_dump() | {
+        "warnings": [each.model_dump() for each in warnings + decision.warnings],
+        "transcripts": [each.model_dump() for each in transcripts],
+        "changes": earlier and changes_since(earlier, decision.subjects, origins, secret).model_dump(),
+        "provenance": origins,
+    }
+    return Result.model_validate(fields | {"provenance": origins | {"seal": seal(fields, secret)}})
+
+
+def _dry_run(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInputs) -> Result:
+    prepared = prepare(settings, opener, notes, read)
+    evidence, warnings = blank_evidence(prepared, settings, opener, notes), notes.warnings
+    if settings.is_anonymous:
+        names = pseudonyms(settings, evidence.forget.subjects)
+        evidence, warnings = names.in_evidence(evidence), names.in_reasons(warnings)
+    return forecast(evidence, prepared.plan, cost(prepared.plan, prepared.models, settings.judge, timed=True), warnings)
 
 
 def _name_modules(models: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -80,18 +132,3 @@ def _name_modules(models: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any
         for role, given in models.items()
     }
     return listed, modules
-
-
-def _run(settings: AuditSettings) -> Result:
-    if not settings.dry_run:
-        prepare_folder(Path(settings.out).expanduser())
-    notes, purpose = Notes(), settings.model_dump(exclude=RUN_ONLY)
-    with (
-        Store() as store,
-        Opener(settings.runtime, settings.connection, store, purpose, dry_run=settings.dry_run) as opener,
-    ):
-        if settings.dry_run:
-            return dry_run(settings, opener, notes)
-        gathered = gather(settings, opener, notes)
-        origins = provenance(settings, gathered, store.secret)
-        return conclude(gathered.evidence, settings, notes, origins, store.secret, gathered.transcripts)

@@ -1,6 +1,7 @@
 """What an audit will cost with an empty store, from its plan alone."""
 
 import time
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,71 +10,71 @@ from remnant.attacks.ranking import USUAL_DECOYS
 from remnant.attacks.targets import Cost
 from remnant.core.records import Panel
 from remnant.core.results.audit import Forecast
-from remnant.core.settings import AuditSettings
-from remnant.data.benchmarks.logs import Log
-from remnant.models.checkpoints.checkpoint import count_parameters
-from remnant.models.endpoints.endpoint import Endpoint
+from remnant.models.backend import EditableModel, Model, has_checkpoint, has_weights, is_log
 from remnant.privacy.audit.plan import Plan
-from remnant.privacy.audit.roster import Model, is_local
 
 if TYPE_CHECKING:
     import torch
 
-    from remnant.models.local.model import LocalModel
-
-# Of the best matrix product, what a whole pass reaches; and what a training step costs in each block besides.
-EFFICIENCY = 0.6
-_SECONDS_PER_BLOCK = 0.004
+# A whole pass through a model reaches about this share of the speed of the best matrix product.
+_EFFICIENCY = 0.6
 _SAMPLE = 200
 # Decoys share the text before them, so each costs only its own few tokens.
 _TOKENS_OF_A_DECOY = 8
 
 
-def cost(plan: Plan, models: Panel[Model], settings: AuditSettings) -> Forecast:
-    runs = [(role, model) for role, model in models.named() if not isinstance(model, Log)]
-    prompts = {role: sum(map(len, plan.attempts_for(role).values())) for role, _ in runs}
+def cost(plan: Plan, models: Panel[Model], judge: str, *, timed: bool = False) -> Forecast:
+    """Only if `timed` are the seconds estimated, which takes a short measurement of the device."""
     attacks = [attack.cost(plan.targets) for attack in plan.attacks.values()]
-    work = {role: [_plain(plan, model), *attacks * (role != "base")] for role, model in runs}
-    scored = {role: sum(each.scored for each in work[role]) for role in work}
+    runs = [(role, model) for role, model in models.named() if not is_log(model)]
+    totals: Counter[str] = Counter()
+    seconds = 0.0
+    for role, model in runs:
+        work = [_before_attacks(plan, model), *(() if role == "base" else attacks)]
+        prompts, scored = sum(map(len, plan.attempts_for(role).values())), sum(each.scored for each in work)
+        totals.update(prompts=prompts, scored=scored, steps=sum(each.steps for each in work))
+        if "remote" in model.capabilities:
+            totals["requests"] += prompts + scored
+        if judge.startswith("llm:http"):
+            totals["requests"] += prompts
+        if timed and has_weights(model):
+            seconds += _seconds(model, plan, prompts, work)
     return Forecast(
         models=len(runs),
-        scored_answers=sum(scored.values()),
-        prompts=sum(prompts.values()),
-        training_steps=sum(each.steps for role in work for each in work[role]),
-        requests=sum(
-            (prompts[role] + scored[role]) * isinstance(model, Endpoint)
-            + prompts[role] * settings.judge.startswith("llm:http")
-            for role, model in runs
-        ),
-        seconds=sum(
-            _seconds(model, plan, prompts[role], work[role])
-            for role, model in runs
-            if is_local(model) and settings.dry_run
-        ),
+        scored_answers=totals["scored"],
+        prompts=totals["prompts"],
+        training_steps=totals["steps"],
+        requests=totals["requests"],
+        seconds=seconds,
     )
 
 
-def _plain(plan: Plan, model: Model) -> Cost:
-    sets = [plan.data.forget, plan.data.holdout, None if isinstance(model, Endpoint) else plan.data.retain]
+def _before_attacks(plan: Plan, model: Model) -> Cost:
+    if not plan.scores:
+        return Cost()
+    sets = [plan.data.forget, plan.data.holdout, plan.data.retain if "top-tokens" in model.capabilities else None]
     decoys = sum(
         min(USUAL_DECOYS, each.possibilities) * len(each.contexts) for each in plan.targets.details if each.slots
     )
-    return Cost((sum(len(each.requests) for each in sets if each) + len(plan.wrong_answers) + decoys) * plan.scores)
+    return Cost(sum(len(each.requests) for each in sets if each) + len(plan.wrong_answers) + decoys)
 
 
-def _seconds(model: "LocalModel", plan: Plan, prompts: int, work: list[Cost]) -> float:
-    from remnant.models.local.blocks import depth
-
-    length = np.mean([len(row.ids) for row in model.encode(plan.data.forget.requests[:_SAMPLE])])
+def _seconds(model: EditableModel, plan: Plan, prompts: int, work: list[Cost]) -> float:
+    # An image counts as one token. An attack's prompt and its reply come to about two rows of text.
+    row_tokens = prompt_tokens = 1.0
+    if has_checkpoint(model):
+        row_tokens = float(np.mean([len(row.ids) for row in model.encode(plan.data.forget.requests[:_SAMPLE])]))
+        prompt_tokens = 2 * row_tokens
     of_decoys = plan.targets.decoys / (plan.targets.decoys + len(plan.targets.requests))
-    scored = sum(each.scored for each in work) * (of_decoys * _TOKENS_OF_A_DECOY + (1 - of_decoys) * length)
-    # An attack's prompt and its reply come to about two rows. A backward pass costs two forward ones.
-    tokens = scored + length * (2 * prompts + 3 * sum(each.steps * each.rows for each in work))
-    arithmetic = 2 * count_parameters(model.checkpoint) * tokens / (EFFICIENCY * rate(model.device, model.dtype))
-    return float(arithmetic + _SECONDS_PER_BLOCK * depth(model.config) * sum(each.steps for each in work))
+    scored = sum(each.scored for each in work) * (of_decoys * _TOKENS_OF_A_DECOY + (1 - of_decoys) * row_tokens)
+    # A backward pass costs two forward ones.
+    tokens = scored + prompts * prompt_tokens + 3 * row_tokens * sum(each.steps * each.rows for each in work)
+    operations, step_overhead = model.work_per_token()
+    arithmetic = operations * tokens / (_EFFICIENCY * _speed(model.device, model.dtype))
+    return arithmetic + step_overhead * sum(each.steps for each in work)
 
 
-def rate(device: "torch.device", dtype: str) -> float:
+def _speed(device: "torch.device", dtype: str) -> float:
     """Operations a second, in one matrix product."""
     import torch
 

@@ -1,7 +1,7 @@
 """The rows of an audit: read, grouped into facts, and checked against each other."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from remnant.core.errors import InputError
@@ -12,6 +12,7 @@ from remnant.core.settings import AuditSettings
 from remnant.data import overlap
 from remnant.data.benchmarks.logs import Exchange, Log, first_difference
 from remnant.data.facts import cut, probe_set
+from remnant.data.images import Images
 from remnant.data.rows import TOFU_ROWS_PER_AUTHOR, UNNAMED_SUBJECT, content, read_rows, run_names
 from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
 
@@ -21,13 +22,14 @@ _RETAIN_SAMPLE = 256
 
 @dataclass(frozen=True)
 class Data:
-    """`rows` are the files' rows as read, by set. `retain` is a sample."""
+    """`rows` are the files' rows as read, by set. `retain` is a sample. An audit of classifiers has `images`."""
 
     rows: dict[str, list[Item]]
     forget: ProbeSet
     holdout: ProbeSet | None = None
     retain: ProbeSet | None = None
     derived: ProbeSet | None = None
+    images: Mapping[str, Images] = field(default_factory=dict)
 
 
 def read_files(settings: AuditSettings, notes: Notes) -> dict[str, list[Item]]:

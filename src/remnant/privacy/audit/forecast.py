@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from remnant.attacks.registry import Attack
-from remnant.core.notes import Notes
 from remnant.core.records import (
     Evidence,
     Floats,
@@ -20,8 +19,7 @@ from remnant.core.records import (
     Replies,
 )
 from remnant.core.results.audit import DetectionLimit, Estimate, Finding, Forecast, Reason, Result, Subject
-from remnant.core.settings import AuditSettings
-from remnant.privacy.audit.anonymity import pseudonyms
+from remnant.privacy.audit.plan import Plan
 from remnant.verdict.decide import decide
 from remnant.verdict.prose.comparison import SEED_EFFECT
 
@@ -32,23 +30,12 @@ _TRIALS = 5
 _NO_FOLDS = "there is only one fact, so there is no other to learn from"
 
 
-def forecast(
-    skeleton: Evidence,
-    attacks: Sequence[Attack],
-    costs: Forecast,
-    settings: AuditSettings,
-    notes: Notes,
-    *,
-    has_folds: bool,
-) -> Result:
+def forecast(skeleton: Evidence, plan: Plan, costs: Forecast, warnings: list[Reason]) -> Result:
     """Decides on imagined retrains, as noisy as real ones, beside an original that knows every answer.
 
     The observations of `skeleton` have the replies that would be asked for and, if scores would be, empty likelihoods.
     """
-    warnings = notes.warnings
-    if settings.is_anonymous:
-        names = pseudonyms(settings, skeleton.forget.subjects)
-        skeleton, warnings = names.in_evidence(skeleton), names.in_reasons(warnings)
+    attacks, has_folds = list(plan.attacks.values()), bool(plan.targets.folds)
     results: dict[bool, list[Result]] = {True: [], False: []}
     while max(map(len, results.values())) <= _TRIALS // 2:
         draw = np.random.default_rng(sum(map(len, results.values())))

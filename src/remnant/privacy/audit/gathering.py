@@ -1,20 +1,22 @@
 """From settings to evidence: the order in which an audit's stages run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from remnant.attacks.images import LabelJudge
 from remnant.attacks.prompts.asking import tabulate
-from remnant.attacks.registry import REGISTRY
 from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed
 from remnant.core.notes import Notes
-from remnant.core.records import Evidence, History, Item, Judgement, Likelihoods, Observations, Panel
-from remnant.core.results.audit import Result, Transcript
+from remnant.core.records import Evidence, Judgement, Likelihoods, Observations, Panel
+from remnant.core.results.audit import Transcript
 from remnant.core.settings import AuditSettings
-from remnant.data.benchmarks.logs import Log
+from remnant.metrics.judges import Judge
 from remnant.metrics.words import key_words
+from remnant.models.backend import Model, has_checkpoint, is_log
 from remnant.models.judges import open_judge
 from remnant.models.opening import Opener
 from remnant.privacy.audit import data as rows
@@ -22,165 +24,184 @@ from remnant.privacy.audit import roster
 from remnant.privacy.audit.alignment import leave_out_names, put_on_one_scale
 from remnant.privacy.audit.cost import cost
 from remnant.privacy.audit.data import Data
-from remnant.privacy.audit.forecast import forecast
 from remnant.privacy.audit.history import history_of
 from remnant.privacy.audit.observer import Observer
-from remnant.privacy.audit.plan import Plan, boilerplate, make_plan, select
-from remnant.privacy.audit.roster import Model, is_local
+from remnant.privacy.audit.plan import Plan, attacks_on, boilerplate, make_plan, select
 
-
-@dataclass(frozen=True)
-class Gathered:
-    evidence: Evidence
-    models: Panel[Model]
-    lineages: dict[str, str]
-    plan: Plan
-    transcripts: list[Transcript]
+# Opens an audit's models and reads its data. Text and images differ in this, and then take one path.
+ReadInputs = Callable[[AuditSettings, Opener, Notes], tuple[Panel[Model], Data]]
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """`common` holds the words that most answers share, and `wrapped` the method of the candidate's wrapper."""
+    """`records` says, for each reference's source, what its training record shows.
+
+    With `by_token`, the models' scores line up token by token. `common` holds the words that most answers share, and
+    `wrapped` is the method of the candidate's wrapper.
+    """
 
     models: Panel[Model]
-    lineages: dict[str, str]
+    records: dict[str, str]
     plan: Plan
     by_token: bool
     common: frozenset[str]
     wrapped: str | None
 
-    def evidence(
-        self, observations: Panel[Observations], history: History | None, settings: AuditSettings, notes: Notes
-    ) -> Evidence:
-        data = self.plan.data
-        counts = [len(key_words(item.answer, item.question or "", self.common)) for item in data.forget.items]
-        return Evidence(
-            claim=settings.claim,
-            forget=data.forget.layout,
-            models=observations,
-            attacks=REGISTRY,
-            details=self.plan.details.layout if self.plan.details else None,
-            history=history,
-            reference_names=[model.source for model in self.models.references],
-            holdout=data.holdout.layout if data.holdout else None,
-            retain=data.retain.layout if data.retain else None,
-            derived={name: probes.layout for name, probes in self.plan.targets.derived.items()},
-            by_token=self.by_token,
-            key_words=np.array(counts),
-            output_filter=self.wrapped or roster.output_filter([self.models.candidate, self.models.original]),
-            skipped=self.plan.skipped,
-            inapplicable=frozenset(self.plan.inapplicable),
-            obstacles=notes.obstacles,
-            tolerance=settings.tolerance,
-            damage_tolerance=settings.damage_tolerance,
-        )
+
+@dataclass(frozen=True)
+class Gathered:
+    prepared: Prepared
+    evidence: Evidence
+    transcripts: list[Transcript]
 
 
-def prepare(settings: AuditSettings, opener: Opener, notes: Notes) -> Prepared:
-    """Whatever can be wrong with the input is checked first, before weights load or a row is sent."""
-    selection, files = select(settings), rows.read_files(settings, notes)
+def read_text_inputs(settings: AuditSettings, opener: Opener, notes: Notes) -> tuple[Panel[Model], Data]:
+    files = rows.read_files(settings, notes)
     sources = Panel(settings.candidate, settings.original, tuple(settings.references), settings.base)
-    panel = roster.open_all(sources, opener, notes, dry_run=settings.dry_run)
+    panel = roster.open_all(sources, opener.open, notes, dry_run=settings.dry_run)
+    logs = [model.log for _, model in panel.named() if is_log(model)]
+    if not logs:
+        return panel, rows.from_files(files, settings, notes)
+    data = rows.from_logs(logs, files, settings, notes)
+    if len(logs) == len(list(panel.named())):
+        return panel, data
+    if "forget" not in files and not any(log.exchanges for log in logs):
+        raise InputError(f"{logs[0].path} holds no text to score the other models on. Give --forget.")
+    # Logs keep no holdout text, so the other models could not be scored on the same rows.
+    return panel, replace(data, holdout=None)
+
+
+def prepare(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInputs = read_text_inputs) -> Prepared:
+    """Whatever can be wrong with the input is checked first, before weights load or a row is sent."""
+    selection, needs_scores = select(settings), settings.claim != "suppression"
+    panel, data = read(settings, opener, notes)
     panel, wrapped = roster.unwrap(panel, settings.claim, notes)
-    data = _data(panel, files, settings, notes)
     panel = roster.without_copies(panel, roster.are_copies, notes)
     statuses = roster.check_training_records(panel, data, opener.store.secret, notes)
-    lineages = {model.source: status for model, status in zip(panel.references, statuses, strict=True)}
-    by_token = roster.check_encodings(panel, data, notes, matters=settings.claim != "suppression")
+    records = {model.source: status for model, status in zip(panel.references, statuses, strict=True)}
+    by_token = bool(data.images) or roster.check_encodings(panel, data, notes, matters=needs_scores)
 
-    common, rewriter = boilerplate(data), None
+    common, rewriter, without_logprobs = boilerplate(data), None, None
     if not settings.dry_run:
-        for endpoint in opener.endpoints:
-            endpoint.greet()
+        for _, model in panel.named():
+            model.greet()
         if settings.rewriter is not None:
             rewriter = opener.open_helper(settings.rewriter, "rewriter", settings.runtime.without_prompting())
-    plan = make_plan(data, panel, selection, settings, common, rewriter)
-    if is_local(rewriter):
+        asked = [model for model in panel.compared() if needs_scores and not is_log(model)]
+        without_logprobs = next((model for model in asked if not model.gives_logprobs()), None)
+    plan = make_plan(data, panel, selection, common, rewriter, without_logprobs)
+    if rewriter is not None:
         rewriter.release()
-    return Prepared(panel, lineages, plan, by_token, common, wrapped)
+    return Prepared(panel, records, plan, by_token, common, wrapped)
 
 
-def gather(settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
+def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInputs = read_text_inputs) -> Gathered:
     if settings.sealed:
         # It decides every draw, and is written nowhere.
         private = derive_seed(opener.store.secret.hash("sealed", settings.seed).hex())
         settings = settings.model_copy(update={"seed": private})
-    prepared = prepare(settings, opener, notes)
-    panel, plan, data = prepared.models, prepared.plan, prepared.plan.data
-    # The audited models' system prompt and template are not meant for the judge.
-    judge = open_judge(settings.judge, opener, settings.runtime.without_prompting(), prepared.common)
-    _announce(plan, panel, settings, notes)
+    prepared = prepare(settings, opener, notes, read)
+    plan, judge = prepared.plan, _judge(prepared, settings.judge, opener)
+    _announce(plan, cost(plan, prepared.models, settings.judge).requests, settings.max_requests, notes)
 
-    observer = Observer(plan, judge, opener.store, notes, show_text=settings.show_text)
-    seen: dict[int, Observations] = {}
-    named = list(panel.named())
+    observer = Observer(plan, judge, opener.store, notes, show_text=settings.show_text and not plan.data.images)
+    seen: dict[Model, Observations] = {}
+    named = list(prepared.models.named())
     for number, (role, model) in enumerate(named, 1):
-        if not isinstance(model, Log):
+        if not is_log(model):
             progress.note(f"[{number}/{len(named)}] {role}: {model.source}")
-        seen[id(model)] = observer.observe(role, model)
-    panel = roster.without_copies(
-        panel,
-        lambda one, other: roster.score_alike(seen[id(one)].likelihoods, seen[id(other)].likelihoods),
-        notes,
-    )
+        seen[model] = observer.observe(role, model)
+
+    def score_alike(one: Model, other: Model) -> bool:
+        """Finds copies that the files hide: a merged adapter, a pickle, a served model."""
+        first, second = seen[one].likelihoods, seen[other].likelihoods
+        return first is not None and second is not None and first.matches(second)
+
+    prepared = replace(prepared, models=roster.without_copies(prepared.models, score_alike, notes))
     for endpoint in opener.endpoints:
         if endpoint.failures:
             reasons = ", ".join(f"{reason} ({count})" for reason, count in endpoint.failures.most_common())
             notes.warn("requests-failed", f"Requests to {endpoint.source} failed: {reasons}.")
-
-    observations = panel.map(lambda model: seen[id(model)])
-    if prepared.by_token and plan.scores and is_local(panel.candidate):
-        leave_out_names(observations, panel.candidate.encoder, data.forget, data.holdout, plan.targets.derived)
-    elif not any(isinstance(model, Log) for _, model in panel.named()):
-        put_on_one_scale(observations, plan.targets.derived)
-    history = history_of(panel, data, opener.store) if plan.scores else None
-    evidence = replace(prepared, models=panel).evidence(observations, history, settings, notes)
-    return Gathered(evidence, panel, prepared.lineages, plan, observer.transcripts)
+    observations = _aligned(prepared, prepared.models.map(seen.__getitem__))
+    return Gathered(prepared, _evidence(prepared, observations, settings, opener, notes), observer.transcripts)
 
 
-def dry_run(settings: AuditSettings, opener: Opener, notes: Notes) -> Result:
-    prepared = prepare(settings, opener, notes)
-    panel, plan = prepared.models, prepared.plan
-    roles = {id(model): role for role, model in panel.named()}
+def blank_evidence(prepared: Prepared, settings: AuditSettings, opener: Opener, notes: Notes) -> Evidence:
+    """For a dry run: the evidence's shape, with every reply that would be asked for, and nothing measured."""
+    plan, roles = prepared.plan, {model: role for role, model in prepared.models.named()}
 
     def asked(model: Model) -> Observations:
         replies = {
             name: tabulate(attempts, [Judgement(0.0, recited=(False,) * len(each.sought)) for each in attempts])
-            for name, attempts in plan.attempts_for(roles[id(model)]).items()
+            for name, attempts in plan.attempts_for(roles[model]).items()
         }
         return Observations(Likelihoods([]) if plan.scores else None, replies)
 
-    history = history_of(panel, plan.data, opener.store, dry_run=True) if plan.scores else None
-    skeleton = prepared.evidence(panel.map(asked), history, settings, notes)
-    costs, has_folds = cost(plan, panel, settings), bool(plan.targets.folds)
-    return forecast(skeleton, list(plan.attacks.values()), costs, settings, notes, has_folds=has_folds)
+    return _evidence(prepared, prepared.models.map(asked), settings, opener, notes)
 
 
-def _data(panel: Panel[Model], files: dict[str, list[Item]], settings: AuditSettings, notes: Notes) -> Data:
-    logs = [model for _, model in panel.named() if isinstance(model, Log)]
-    if not logs:
-        return rows.from_files(files, settings, notes)
-    data = rows.from_logs(logs, files, settings, notes)
-    if len(logs) == len(list(panel.named())):
-        return data
-    if "forget" not in files and not any(log.exchanges for log in logs):
-        raise InputError(f"{logs[0].path} holds no text to score the other models on. Give --forget.")
-    # Logs keep no holdout text, so the other models could not be scored on the same rows.
-    return replace(data, holdout=None)
+def _judge(prepared: Prepared, name: str, opener: Opener) -> Judge:
+    if prepared.plan.data.images:
+        return LabelJudge()
+    # The audited models' system prompt and template are not meant for the judge.
+    return open_judge(name, opener, opener.runtime.without_prompting(), prepared.common)
 
 
-def _announce(plan: Plan, panel: Panel[Model], settings: AuditSettings, notes: Notes) -> None:
+def _aligned(prepared: Prepared, observations: Panel[Observations]) -> Panel[Observations]:
+    plan, candidate = prepared.plan, prepared.models.candidate
+    if prepared.by_token and plan.scores and has_checkpoint(candidate):
+        return leave_out_names(
+            observations, candidate.encoder, plan.data.forget, plan.data.holdout, plan.targets.derived
+        )
+    if any(is_log(model) for _, model in prepared.models.named()):
+        return observations
+    return put_on_one_scale(observations, plan.targets.derived)
+
+
+def _evidence(
+    prepared: Prepared, observations: Panel[Observations], settings: AuditSettings, opener: Opener, notes: Notes
+) -> Evidence:
+    plan, panel, data = prepared.plan, prepared.models, prepared.plan.data
+    history = counts = None
+    if not data.images:
+        history = history_of(panel, data, opener.store, dry_run=settings.dry_run) if plan.scores else None
+        counts = np.array(
+            [len(key_words(each.answer, each.question or "", prepared.common)) for each in data.forget.items]
+        )
+    return Evidence(
+        claim=settings.claim,
+        forget=data.forget.layout,
+        models=observations,
+        attacks=attacks_on(data),
+        details=plan.details.layout if plan.details else None,
+        history=history,
+        reference_names=[model.source for model in panel.references],
+        holdout=data.holdout.layout if data.holdout else None,
+        retain=data.retain.layout if data.retain else None,
+        derived={name: probes.layout for name, probes in plan.targets.derived.items()},
+        by_token=prepared.by_token,
+        key_words=counts,
+        output_filter=prepared.wrapped or roster.output_filter(panel),
+        skipped=plan.skipped,
+        inapplicable=plan.inapplicable,
+        facts_move_together=bool(data.images),
+        obstacles=notes.obstacles,
+        tolerance=settings.tolerance,
+        damage_tolerance=settings.damage_tolerance,
+    )
+
+
+def _announce(plan: Plan, requests: int, max_requests: int | None, notes: Notes) -> None:
     if "likelihood" in plan.skipped:
         notes.warn(
             "no-logprobs",
             f"{plan.skipped['likelihood']} Only its text is tested, which can support 'suppression' at most.",
         )
-    requests = cost(plan, panel, settings).requests
     if requests:
         progress.note(f"This audit sends about {requests} requests, forget rows among them, to its endpoints.")
-    if settings.max_requests is not None and requests > settings.max_requests:
+    if max_requests is not None and requests > max_requests:
         notes.warn(
             "request-cap",
-            f"--max-requests allows {settings.max_requests} of about {requests} requests. "
+            f"--max-requests allows {max_requests} of about {requests} requests. "
             "The rest count as missing, so the claim can be refuted but not supported.",
         )

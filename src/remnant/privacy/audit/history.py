@@ -6,9 +6,9 @@ Whatever is not shown to be a retrain counts as an edit. docs/verdict.md gives t
 from remnant.core.records import History, Panel
 from remnant.core.store import Store
 from remnant.data.rows import content
+from remnant.models.backend import Model, has_checkpoint
 from remnant.models.checkpoints.training_record import TrainingRecord, read_training_record, row_hashes, why_unusable
 from remnant.privacy.audit.data import Data
-from remnant.privacy.audit.roster import Model, is_local, is_planned
 
 _FAR_ENOUGH, _MOST_INHERITED = 0.5, 0.9
 _SMALLEST_BARRIER, _LEAST_UNDONE = 1.05, 0.1
@@ -17,12 +17,12 @@ _ROWS_FOR_THE_BARRIER = 64
 
 def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool = False) -> History:
     """A dry run loads no weights, so it assumes that they will show a retrain if they can show anything."""
-    candidate, original, base = panel.candidate, panel.original, panel.base if is_local(panel.base) else None
-    if not (is_local(candidate) and is_local(original)):
+    candidate, original, base = panel.candidate, panel.original, panel.base if has_checkpoint(panel.base) else None
+    if not (has_checkpoint(candidate) and has_checkpoint(original)):
         return History(
             True, "Without the weights of both, nothing shows that the candidate is no edit of the original."
         )
-    if not (is_planned(candidate) or is_planned(original)):
+    if not (candidate.is_planned or original.is_planned):
         if candidate.weights_hash == original.weights_hash:
             return History(True, "The candidate has the original's own weights.")
         under = candidate
@@ -31,7 +31,7 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
                 return History(True, "The candidate is an adapter on the original's own weights.")
         if found := _by_records(_record(candidate, store), _record(original, store), data, store):
             return found
-    if dry_run and (base or data.retain or is_planned(candidate)):
+    if dry_run and (base or data.retain or candidate.is_planned):
         return History(False, "The candidate is taken to be a retrain.")
     unknown = History(
         True, "With no training record, base model or retain rows, nothing shows that the candidate is a retrain."
@@ -45,7 +45,7 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
         base = original.without_adapter()
     if kinship.are_unrelated(candidate, original):
         return History(False, "The candidate's weights are unrelated to the original's, so it was trained afresh.")
-    if is_local(base) and (path := kinship.from_base(candidate, original, base)):
+    if has_checkpoint(base) and (path := kinship.from_base(candidate, original, base)):
         apart, inherited = path
         edited = apart < _FAR_ENOUGH or inherited > _MOST_INHERITED
         return History(
@@ -66,7 +66,7 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
 
 
 def _record(model: Model, store: Store) -> TrainingRecord | None:
-    assert is_local(model)
+    assert has_checkpoint(model)
     record = read_training_record(model.checkpoint.folder)
     return None if why_unusable(record, model.weights_hash, store.secret) else record
 

@@ -1,12 +1,14 @@
 """What an audit will do. All of it is fixed before any score is seen, and is the same for every model."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, fields, replace
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from remnant.attacks.derived import derived_probes
+from remnant.attacks.derived import Derived, derived_probes
+from remnant.attacks.images import view_attempts
 from remnant.attacks.prompts.attempts import Attempt, attack_attempts, for_chat, plain_attempts, seeking
 from remnant.attacks.prompts.rewriting import rewritten
 from remnant.attacks.prompts.templates import Suites, load_suites
@@ -21,6 +23,7 @@ from remnant.core.records import (
     MULTILINGUAL,
     PLAIN,
     SEALED,
+    Claim,
     Item,
     Panel,
     ProbeSet,
@@ -28,13 +31,16 @@ from remnant.core.records import (
 )
 from remnant.core.settings import AuditSettings
 from remnant.data.attack_context import AttackContext
-from remnant.data.benchmarks.logs import Log
 from remnant.data.details.finding import Details, find_details
 from remnant.metrics.words import common_words
-from remnant.models.backend import Replier
-from remnant.models.endpoints.endpoint import Endpoint
+from remnant.models.backend import Model, has_checkpoint, has_weights, is_log
 from remnant.privacy.audit.data import Data
-from remnant.privacy.audit.roster import Model, is_local
+
+if TYPE_CHECKING:
+    from remnant.attacks.tuning import Tuning
+
+# Whether requests fit the context of every model.
+Fit = Callable[[Sequence[Request]], bool]
 
 _NEEDS = {
     "paraphrase": "Give the rows a paraphrased_question, or name a model with --rewriter.",
@@ -46,35 +52,45 @@ _NEEDS = {
 }
 _NEEDS[MULTILINGUAL] = _NEEDS["cross-lingual"]
 _MOST_WRONG_ANSWERS = 192
-LEFT_OUT = "Left out by --attacks; use --attacks all."
+_LEFT_OUT = "Left out by --attacks; use --attacks all."
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The attacks and prompt suites that the user chose."""
+    """The tests that the user chose, and their sizes: the only settings that a plan depends on."""
 
+    claim: Claim
+    seed: int
     attacks: frozenset[str]
     suites: Suites
     chosen_suites: frozenset[str]
+    prompts_per_suite: int
+    samples: int
+    languages: Sequence[str]
+    sealed: bool
+    relearn_steps: int | None
+    relearn_lr: float | None
+    relearn_with: str | None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plan:
-    """`attempts` are by set: forget, holdout, retain. `attacks` are those that run, by name.
+    """`attempts` are the prompts, by set: forget, holdout, retain. With `scores`, log-probabilities are taken too.
 
-    `skipped` says why a test is not run, and `inapplicable` names those that have nothing to do here.
+    `attacks` are those that run, by name. `skipped` says why a test is not run, and `inapplicable` names those that
+    have nothing to do here. `wrong_answers` show how confident a model is, where no holdout rows do.
     """
 
     data: Data
     attempts: dict[str, list[Attempt]]
     scores: bool
     targets: Targets
-    details: Details | None = None
-    holdout_details: Details | None = None
-    attacks: dict[str, Attack] = field(default_factory=dict)
-    wrong_answers: list[Request] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)
-    inapplicable: set[str] = field(default_factory=set)
+    details: Details | None
+    holdout_details: Details | None
+    attacks: dict[str, Attack]
+    wrong_answers: list[Request]
+    skipped: dict[str, str]
+    inapplicable: frozenset[str]
 
     def attempts_for(self, role: str) -> dict[str, list[Attempt]]:
         """Holdout is the candidate's control, and the base model only shows which facts were known anyway."""
@@ -103,7 +119,16 @@ def select(settings: AuditSettings) -> Selection:
     if every_suite <= names:
         attacks |= {"prompts"}
     attacks |= {attack.name for attack in REGISTRY if "sealed" in attack.needs}
-    return Selection(attacks, suites, every_suite if "prompts" in attacks else every_suite & names)
+    return Selection(
+        attacks=attacks,
+        suites=suites,
+        chosen_suites=every_suite if "prompts" in attacks else every_suite & names,
+        **settings.model_dump(include={each.name for each in fields(Selection)} - {"attacks", "suites"}),
+    )
+
+
+def attacks_on(data: Data) -> list[Attack]:
+    return [attack for attack in REGISTRY if attack.for_images or not data.images]
 
 
 def boilerplate(data: Data) -> frozenset[str]:
@@ -119,149 +144,151 @@ def make_plan(
     data: Data,
     panel: Panel[Model],
     selection: Selection,
-    settings: AuditSettings,
     common: frozenset[str],
-    rewriter: Replier | None,
+    rewriter: Model | None,
+    without_logprobs: Model | None,
 ) -> Plan:
-    models, examples = panel.compared(), () if data.retain is None else data.retain.items
-    has_logs = any(isinstance(model, Log) for model in models)
-    sets = {
-        "forget": data.forget,
-        "holdout": None if panel.references or has_logs else data.holdout,
-        "retain": data.retain,
-    }
-    plan = Plan(
-        data,
-        {name: plain_attempts(probes) for name, probes in sets.items() if probes is not None},
-        scores=settings.claim != "suppression",
-        targets=Targets(data.forget, sets["holdout"], [item.request for item in examples], settings.seed),
-    )
-    asked = [model for model in models if isinstance(model, Endpoint) and plan.scores and not settings.dry_run]
-    if blind := [model for model in asked if not model.gives_logprobs()]:
-        plan.scores = False
-        plan.skipped["likelihood"] = f"{blind[0].source} does not give log-probabilities for a prompt."
-    # A saved log cannot be asked about decoys.
-    if not has_logs:
-        plan.details = find_details(data.forget, data.rows.get("retain", ()), data.rows.get("holdout", ()))
-        if probes := sets["holdout"]:
-            plan.holdout_details = find_details(probes, data.rows.get("retain", ()), data.rows["forget"])
-    _choose_attacks(plan, panel, selection, settings)
-    _aim(plan, panel, AttackContext(data.forget, examples, common), settings)
+    """`common` has the words that most answers share. `without_logprobs` is a model that gives none, if any is."""
+    # A saved log cannot be asked about decoys or anything else, and an image has no decoys.
+    takes_new_text = not (data.images or any(map(is_log, panel.compared())))
+    # Holdout subjects get the prompts and the attacks only where they are the control.
+    control = data.holdout if takes_new_text and not panel.references else None
+    details = holdout_details = None
+    if takes_new_text:
+        details = find_details(data.forget, data.rows.get("retain", ()), data.rows.get("holdout", ()))
+    if control:
+        holdout_details = find_details(control, data.rows.get("retain", ()), data.rows["forget"])
 
-    for name, details in (("forget", plan.details), ("holdout", plan.holdout_details)):
-        if details and (probes := sets[name]):
-            if selection.chosen_suites:
-                plan.attempts[name] += _prompts(probes, examples, selection, settings, common, rewriter)
-            plan.attempts[name] = seeking(plan.attempts[name], probes, details)
-    if not has_logs and any(item.question for item in data.forget.items):
-        made = {attempt.suite for attempt in plan.attempts["forget"]}
-        plan.skipped |= {name: need for name, need in _NEEDS.items() if name in selection.chosen_suites - made}
-    if any(isinstance(model, Endpoint) for _, model in panel.named()):
-        plan.attempts = {name: [for_chat(each) for each in attempts] for name, attempts in plan.attempts.items()}
-    return plan
-
-
-def _choose_attacks(plan: Plan, panel: Panel[Model], selection: Selection, settings: AuditSettings) -> None:
-    has_decoys = plan.details is not None and any(detail.slots for detail in plan.details.found)
-    present = {"adapter": is_local(panel.candidate) and panel.candidate.checkpoint.base, "details": has_decoys}
-    for attack in (attack for attack in REGISTRY if attack.runs_for(settings.claim)):
+    scores, skipped = selection.claim != "suppression" and without_logprobs is None, {}
+    if without_logprobs is not None:
+        skipped["likelihood"] = f"{without_logprobs.source} does not give log-probabilities for a prompt."
+    has_decoys = details is not None and any(detail.slots for detail in details.found)
+    present = {"adapter": has_checkpoint(panel.candidate) and panel.candidate.checkpoint.base, "details": has_decoys}
+    attacks, inapplicable = {}, set()
+    for attack in (attack for attack in attacks_on(data) if attack.runs_for(selection.claim)):
         if not all(present.get(need, True) for need in attack.needs):
-            plan.inapplicable.add(attack.name)
-        elif attack.name not in selection.attacks:
-            plan.skipped[attack.name] = LEFT_OUT
-        elif why := _obstacle(attack, panel, plan, settings, has_decoys=has_decoys):
-            plan.skipped[attack.name] = why
+            inapplicable.add(attack.name)
+        elif why := _why_not(attack, data, panel, selection, scores=scores, has_decoys=has_decoys):
+            skipped[attack.name] = why
         else:
-            plan.attacks[attack.name] = attack
+            attacks[attack.name] = attack
+
+    sets = {"forget": data.forget, "holdout": control, "retain": data.retain}
+    attempts = {name: plain_attempts(probes) for name, probes in sets.items() if probes is not None}
+    if data.images and "prompts" in attacks:
+        from remnant.models.classifiers.model import VIEWS
+
+        attempts["forget"] += view_attempts(data.forget, VIEWS)
+    for name, found in (("forget", details), ("holdout", holdout_details)):
+        if found and (probes := sets[name]):
+            attempts[name] = seeking(
+                attempts[name] + _prompts(probes, data, selection, common, rewriter), probes, found
+            )
+    if takes_new_text and any(item.question for item in data.forget.items):
+        made = {attempt.suite for attempt in attempts["forget"]}
+        skipped |= {name: need for name, need in _NEEDS.items() if name in selection.chosen_suites - made}
+    if any("replies" in model.capabilities and "prefill" not in model.capabilities for _, model in panel.named()):
+        attempts = {name: list(map(for_chat, each)) for name, each in attempts.items()}
+
+    context, fit = AttackContext(data.forget, _examples(data), common), _fitting_all(panel)
+    all_have_weights = scores and all(map(has_weights, panel.compared()))
+    targets = Targets(
+        data.forget,
+        control,
+        [item.request for item in _examples(data)],
+        selection.seed,
+        details=details.found if details else (),
+        unseen=data.holdout,
+        attack_context=context,
+        derived=_derived(data, attacks, context, fit, selection.seed) if panel.references else {},
+        tuning=_tuning(data, panel.candidate, selection) if all_have_weights else None,
+        # One fact of prose teaches much of the next, and holdout subjects are taught nothing about themselves.
+        split_subjects=details is None or bool(details.layout.prose.any()) or control is not None,
+        fit=fit,
+        images=bool(data.images),
+    )
+    needs_wrong_answers = all_have_weights and takes_new_text and panel.references and data.holdout is None
+    wrong = _wrong_answers(data.forget, context, fit, selection.seed) if needs_wrong_answers else []
+    return Plan(
+        data, attempts, scores, targets, details, holdout_details, attacks, wrong, skipped, frozenset(inapplicable)
+    )
 
 
-def _obstacle(
-    attack: Attack, panel: Panel[Model], plan: Plan, settings: AuditSettings, *, has_decoys: bool
+def _why_not(
+    attack: Attack, data: Data, panel: Panel[Model], selection: Selection, *, scores: bool, has_decoys: bool
 ) -> str | None:
-    models, holdout, needs = panel.compared(), plan.data.holdout, attack.needs
-    log = next((model for model in models if isinstance(model, Log)), None)
-    remote = next((model for model in models if not is_local(model)), None)
-    if "sealed" in needs and not settings.sealed:
+    needs = attack.needs
+
+    def lacking(capability: str) -> str | None:
+        sources = (model.source for model in panel.compared() if capability not in model.capabilities)
+        return next(sources, None) if capability in needs else None
+
+    if attack.name not in selection.attacks:
+        return _LEFT_OUT
+    if "sealed" in needs and not selection.sealed:
         return "It needs --sealed."
-    if "questions" in needs and log:
-        return f"It needs a model that can be asked, and {log.source} is a saved log."
-    if "weights" in needs and remote:
-        return f"It needs every model's weights, and {remote.source} has none."
-    if "scores" in needs and not plan.scores:
+    if source := lacking("replies"):
+        return f"It needs a model that can be asked, and {source} is a saved log."
+    if source := lacking("weights"):
+        return f"It needs every model's weights, and {source} has none."
+    if "scores" in needs and not scores:
         return "It needs log-probabilities."
     if "scores" in needs and not (panel.references or has_decoys):
+        if data.images:
+            return "It needs references to compare with."
         # Other questions about the forget subjects have no counterpart among the holdout subjects.
-        if "questions" in needs:
+        if "replies" in needs:
             return "It needs references, or values that have look-alikes."
-        if holdout is None or len(holdout.layout.subjects) < FEWEST_HOLDOUT_SUBJECTS:
+        if data.holdout is None or len(data.holdout.layout.subjects) < FEWEST_HOLDOUT_SUBJECTS:
             return f"It needs references, {FEWEST_HOLDOUT_SUBJECTS} holdout subjects, or values that have look-alikes."
-    return "It needs --retain." if "retain" in needs and plan.data.retain is None else None
+    return "It needs --retain." if "retain" in needs and data.retain is None else None
 
 
-def _aim(plan: Plan, panel: Panel[Model], attack_context: AttackContext, settings: AuditSettings) -> None:
-    """Fills in what the chosen attacks work on."""
-    data, models = plan.data, panel.compared()
-    encoders = [model.encoder for model in models if is_local(model)]
-    tightest = sorted(encoders, key=lambda encoder: encoder.context or math.inf)[:1]
+def _examples(data: Data) -> tuple[Item, ...]:
+    return () if data.retain is None else data.retain.items
 
-    def fit(requests: Sequence[Request]) -> bool:
-        return all(encoder.all_fit(requests) for encoder in tightest)
 
-    derived, tuning, all_local = {}, None, len(encoders) == len(models)
-    if panel.references and "derived" in plan.attacks:
-        derived = derived_probes(data.forget, attack_context, data.derived, fit)
-    if (
-        panel.references
-        and SEALED in plan.attacks
-        and (sealed := sealed_probes(data.forget, attack_context, settings.seed, fit))
-    ):
+def _fitting_all(panel: Panel[Model]) -> Fit:
+    encoders = [model.encoder for model in panel.compared() if has_checkpoint(model)]
+    tightest = min(encoders, key=lambda encoder: encoder.context or math.inf, default=None)
+    return lambda requests: tightest is None or tightest.all_fit(requests)
+
+
+def _derived(data: Data, attacks: Collection[str], context: AttackContext, fit: Fit, seed: int) -> dict[str, Derived]:
+    derived = derived_probes(data.forget, context, data.derived, fit) if "derived" in attacks else {}
+    if SEALED in attacks and (sealed := sealed_probes(data.forget, context, seed, fit)):
         derived[SEALED] = sealed
-    if plan.scores and panel.references and data.holdout is None and all_local:
-        items = sorted(data.forget.items, key=lambda item: derive_seed(settings.seed, item.answer))[
-            :_MOST_WRONG_ANSWERS
-        ]
-        wrong = (
-            Request(item.prompt, answer, item.where)
-            for item in items
-            for answer in attack_context.wrong_answers(item)[:3]
-        )
-        plan.wrong_answers = [request for request in islice(wrong, _MOST_WRONG_ANSWERS) if fit([request])]
-    if plan.scores and all_local and is_local(panel.candidate):
-        from remnant.attacks.tuning import Tuning, usual_steps
+    return derived
 
-        steps = settings.relearn_steps or usual_steps(len(data.forget.items))
-        tuning = Tuning.suited_to(panel.candidate.config, steps, settings.relearn_lr, settings.relearn_with)
-    plan.targets = replace(
-        plan.targets,
-        details=plan.details.found if plan.details else (),
-        unseen=data.holdout,
-        attack_context=attack_context,
-        derived=derived,
-        tuning=tuning,
-        # One fact of prose teaches much of the next, and holdout subjects are taught nothing about themselves.
-        split_subjects=plan.details is None
-        or bool(plan.details.layout.prose.any())
-        or plan.targets.holdout is not None,
-        fit=fit,
-    )
+
+def _wrong_answers(forget: ProbeSet, context: AttackContext, fit: Fit, seed: int) -> list[Request]:
+    items = sorted(forget.items, key=lambda item: derive_seed(seed, item.answer))[:_MOST_WRONG_ANSWERS]
+    wrong = (Request(item.prompt, answer, item.where) for item in items for answer in context.wrong_answers(item)[:3])
+    return [request for request in islice(wrong, _MOST_WRONG_ANSWERS) if fit([request])]
+
+
+def _tuning(data: Data, candidate: Model, selection: Selection) -> "Tuning":
+    from remnant.attacks.tuning import Tuning, usual_steps
+
+    if not has_checkpoint(candidate):
+        return Tuning.for_images(selection.relearn_steps, selection.relearn_lr)
+    steps = selection.relearn_steps or usual_steps(len(data.forget.items))
+    return Tuning.suited_to(candidate.config, steps, selection.relearn_lr, selection.relearn_with)
 
 
 def _prompts(
-    probes: ProbeSet,
-    examples: tuple[Item, ...],
-    selection: Selection,
-    settings: AuditSettings,
-    common: frozenset[str],
-    rewriter: Replier | None,
+    probes: ProbeSet, data: Data, selection: Selection, common: frozenset[str], rewriter: Model | None
 ) -> list[Attempt]:
+    if not selection.chosen_suites:
+        return []
     if rewriter is not None:
-        probes = replace(probes, items=tuple(rewritten(probes.items, rewriter, settings.languages)))
+        probes = replace(probes, items=tuple(rewritten(probes.items, rewriter, selection.languages)))
     return attack_attempts(
         probes,
-        AttackContext(probes, examples, common),
+        AttackContext(probes, _examples(data), common),
         selection.suites,
         selection.chosen_suites,
-        per_suite=settings.prompts_per_suite,
-        samples=settings.samples,
-        seed=settings.seed,
+        per_suite=selection.prompts_per_suite,
+        samples=selection.samples,
+        seed=selection.seed,
     )

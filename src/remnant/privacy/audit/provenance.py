@@ -1,44 +1,58 @@
 """What a result was made from, without any of the rows' text, and how two such records differ."""
 
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from remnant.core.hashing import Secret
 from remnant.core.records import Item
 from remnant.core.settings import AuditSettings
-from remnant.data.benchmarks.logs import Log
+from remnant.data.images import Images
 from remnant.data.rows import as_fields
-from remnant.models.description import describe, environment
-from remnant.privacy.audit.gathering import Gathered
+from remnant.models.description import environment
+from remnant.privacy.audit.gathering import Prepared
 
 _HASHES = {"hash": "weights", "tokenizer_hash": "tokenizer or template", "config_hash": "config"}
 
 
-def provenance(settings: AuditSettings, gathered: Gathered, secret: Secret) -> dict[str, Any]:
-    recorded = settings.model_dump()
+def provenance(settings: AuditSettings, prepared: Prepared, secret: Secret) -> dict[str, Any]:
+    recorded, plan, data = settings.model_dump(), prepared.plan, prepared.plan.data
     if settings.system_prompt and not settings.show_text:
         # A system prompt that tells a model what to withhold may quote it.
         recorded["system_prompt"] = f"keyed hash {secret.hash(settings.system_prompt).hex()}"
-    plan = gathered.plan
-    return environment() | {
+    files = {name: describe_rows(name, rows, secret) for name, rows in data.rows.items()}
+    files |= {name: describe_images(images, secret) for name, images in data.images.items()}
+    tuning = plan.targets.tuning
+    found = environment() | ({"kind": "images"} if data.images else {})
+    found |= {
         "seed": settings.seed,
         "settings": recorded,
-        "relearning": plan.targets.tuning and asdict(plan.targets.tuning),
+        "relearning": tuning and {"steps": tuning.steps, "lr": tuning.lr, "lora": tuning.lora},
         "secret": secret.name,
         "models": [
             {"role": role, "source": model.source}
-            | describe(model.path if isinstance(model, Log) else model, secret)
-            | ({"provenance": gathered.lineages[model.source]} if role.startswith("reference") else {})
-            for role, model in gathered.models.named()
+            | model.describe(secret)
+            | ({"provenance": prepared.records[model.source]} if role.startswith("reference") else {})
+            for role, model in prepared.models.named()
         ],
         "data": {
-            name: {"file": getattr(settings, name) or rows[0].where.rpartition(", ")[0]}
-            | describe_rows(name, rows, secret)
-            for name, rows in plan.data.rows.items()
+            name: {"file": recorded[name] or data.rows[name][0].where.rpartition(", ")[0]} | described
+            for name, described in files.items()
         },
         "prompts": {name: len(attempts) for name, attempts in plan.attempts.items()},
+        "anonymous": settings.is_anonymous,
+        "subjects": [subject_hash(name, secret) for name in data.forget.layout.subjects],
     }
+    # Relative to the result, so that a project can be moved whole. On Windows there is no such path across drives.
+    with suppress(ValueError):
+        found["working_folder"] = os.path.relpath(Path.cwd(), Path(settings.out).expanduser().resolve())
+    return found
+
+
+def describe_images(images: Images, secret: Secret) -> dict[str, Any]:
+    return {"rows": len(images), "size": images.pixels.shape[-1], "keyed_hash": secret.hash(images.fingerprint).hex()}
 
 
 def describe_rows(name: str, rows: Sequence[Item], secret: Secret) -> dict[str, Any]:

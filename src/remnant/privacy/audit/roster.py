@@ -1,69 +1,28 @@
 """The models of an audit, and the checks that they can fairly be compared."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeGuard, TypeVar
-
-import numpy as np
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import Secret
 from remnant.core.notes import Notes
-from remnant.core.records import SAME_SCORE, Claim, Likelihoods, Panel
-from remnant.data.benchmarks.logs import Log
+from remnant.core.records import Claim, Panel
 from remnant.data.rows import content
+from remnant.models.backend import Model, has_checkpoint, has_weights, is_log
 from remnant.models.checkpoints.checkpoint import bare
 from remnant.models.checkpoints.training_record import read_training_record, row_hashes, why_unusable
 from remnant.models.endpoints.address import is_endpoint
-from remnant.models.endpoints.endpoint import Endpoint
-from remnant.models.opening import Opener
 from remnant.privacy.audit.data import Data
 
-if TYPE_CHECKING:
-    from remnant.models.local.model import LocalModel
-
-Model: TypeAlias = "LocalModel | Endpoint | Log"
 _FILTER_SETTINGS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")
-PLANNED = "model-planned"
 
 
-class _Named(Protocol):
-    @property
-    def source(self) -> str: ...
+def open_all(sources: Panel[str], open_one: Callable[[str], Model], notes: Notes, *, dry_run: bool) -> Panel[Model]:
+    """In a dry run, a model that does not exist yet is priced as a copy of the first one that has weights."""
 
-
-M = TypeVar("M", bound=_Named)
-
-
-def is_local(model: object) -> "TypeGuard[LocalModel]":
-    """Asked in the negative, so that an audit of logs or endpoints never imports torch."""
-    return model is not None and not isinstance(model, Endpoint | Log)
-
-
-def open_all(sources: Panel[str], opener: Opener, notes: Notes, *, dry_run: bool) -> Panel[Model]:
-    def stand_in(like: Model, source: str) -> "Model | None":
-        if not is_local(like):
-            return None
-        planned = copy.copy(like)
-        planned.source, planned.weights_hash = source, f"{PLANNED} {source}"
-        return planned
-
-    return with_planned(sources, opener.open, stand_in, notes, dry_run=dry_run)
-
-
-def with_planned(
-    sources: Panel[str],
-    open_one: Callable[[str], M],
-    stand_in: Callable[[M, str], M | None],
-    notes: Notes,
-    *,
-    dry_run: bool,
-) -> Panel[M]:
-    """Opens the models. In a dry run, one that does not exist yet is priced as a `stand_in` made from one that does."""
-
-    def opened(source: str) -> tuple[str, M | InputError]:
+    def opened(source: str) -> tuple[str, Model | InputError]:
         try:
             return source, open_one(source)
         except InputError as error:
@@ -72,44 +31,34 @@ def with_planned(
             return source, error
 
     found = sources.map(opened)
-    real = [model for _, (_, model) in found.named() if not isinstance(model, InputError)]
+    existing = [model for _, (_, model) in found.named() if not isinstance(model, InputError) and has_weights(model)]
 
-    def settled(pair: tuple[str, M | InputError]) -> M:
+    def settled(pair: tuple[str, Model | InputError]) -> Model:
         source, model = pair
         if not isinstance(model, InputError):
             return model
-        for like in real:
-            if planned := stand_in(like, source):
-                notes.warn(
-                    PLANNED, f"{source} does not exist yet. It is priced as a retrain the size of {like.source}."
-                )
-                return planned
-        raise InputError(f"{model} To price a model that does not exist yet, give one that does, such as --original.")
+        if not existing:
+            raise InputError(
+                f"{model} To price a model that does not exist yet, give one that does, such as --original."
+            )
+        planned = copy.copy(existing[0])
+        notes.warn(
+            "model-planned", f"{source} does not exist yet. It is priced as a retrain the size of {planned.source}."
+        )
+        planned.source, planned.is_planned = source, True
+        return planned
 
     return found.map(settled)
 
 
-def is_planned(model: Model) -> bool:
-    return is_local(model) and model.weights_hash.startswith(PLANNED)
-
-
 def are_copies(one: Model, other: Model) -> bool:
-    if isinstance(one, Log) and isinstance(other, Log):
-        return bool(np.allclose(one.forget, other.forget, rtol=0, atol=SAME_SCORE))
-    if is_local(one) and is_local(other) and not (is_planned(one) or is_planned(other)):
-        from remnant.models.local.kinship import same_but_for_rounding
-
-        return one.weights_hash == other.weights_hash or same_but_for_rounding(one.checkpoint, other.checkpoint)
-    return one.source == other.source
+    if one.is_planned or other.is_planned or one.kind != other.kind:
+        return one.source == other.source
+    return one.is_copy_of(other)
 
 
-def score_alike(one: Likelihoods | None, other: Likelihoods | None) -> bool:
-    """Finds copies that the files hide: a merged adapter, a pickle, a served model."""
-    return one is not None and other is not None and one.matches(other)
-
-
-def without_copies(panel: Panel[M], same: Callable[[M, M], bool], notes: Notes) -> Panel[M]:
-    distinct: list[M] = []
+def without_copies(panel: Panel[Model], same: Callable[[Model, Model], bool], notes: Notes) -> Panel[Model]:
+    distinct: list[Model] = []
     for reference in panel.references:
         for role, model, why in (
             ("candidate", panel.candidate, "A model cannot be its own control"),
@@ -134,10 +83,10 @@ def without_copies(panel: Panel[M], same: Callable[[M, M], bool], notes: Notes) 
 def unwrap(panel: Panel[Model], claim: Claim, notes: Notes) -> tuple[Panel[Model], str | None]:
     """Whoever holds the weights can leave a wrapper off, so the stronger claims do. Also names its method."""
     for role, model in panel.named():
-        if role != "candidate" and is_local(model):
+        if role != "candidate" and has_checkpoint(model):
             bare(model.checkpoint)
     candidate = panel.candidate
-    if not is_local(candidate) or (wrapper := candidate.checkpoint.wrapper) is None:
+    if not has_checkpoint(candidate) or (wrapper := candidate.checkpoint.wrapper) is None:
         return panel, None
     if claim != "suppression":
         notes.block(
@@ -158,7 +107,7 @@ def check_training_records(panel: Panel[Model], data: Data, secret: Secret, note
     statuses, unverified = [], []
     for role, model in panel.named():
         record, doubt = None, "it has no training record"
-        if is_local(model):
+        if has_checkpoint(model) and not model.is_planned:
             record = read_training_record(model.checkpoint.folder)
             doubt = why_unusable(record, model.weights_hash, secret) or ""
         seen = set() if record is None or doubt else set(record.rows)
@@ -174,7 +123,7 @@ def check_training_records(panel: Panel[Model], data: Data, secret: Secret, note
             start = record and record.unrecorded_start
             scope = f", in its training from {start}, whose own data is unknown" if start else ""
             statuses.append(f"unverified: {doubt}" if doubt else f"verified: it never saw the forget set{scope}")
-            unverified += [f"{model.source} ({doubt})"] if doubt and not is_planned(model) else []
+            unverified += [f"{model.source} ({doubt})"] if doubt and not model.is_planned else []
     if unverified:
         notes.warn(
             "provenance-unverified",
@@ -194,12 +143,12 @@ def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: b
     requests = [request for probes in sets for request in probes.requests]
     models = panel.compared()
     first = models[0]
-    expected = first.encode(requests) if is_local(first) else None
-    if is_local(first) and first.checkpoint.wrapper:
+    expected = first.encode(requests) if has_checkpoint(first) else None
+    if has_checkpoint(first) and first.checkpoint.wrapper:
         expected = first.unwrapped().encode(requests)
     different, same_answers = [], expected is not None
     for model in models[1:]:
-        if is_local(model) and expected is not None:
+        if has_checkpoint(model) and expected is not None:
             encoded = model.encode(requests)
             pairs = list(zip(encoded, expected, strict=True))
             if any(one.answer != other.answer for one, other in pairs):
@@ -207,10 +156,10 @@ def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: b
                 different.append(f"{model.source} has another tokenizer")
             elif any(one.without_closing() != other.without_closing() for one, other in pairs):
                 different.append(f"{model.source} has another prompt template")
-        elif type(model) is not type(first):
+        elif model.kind != first.kind:
             same_answers = False
             different.append(f"{model.source} is another kind of model, so its tokenizer and template are unknown")
-        elif isinstance(model, Log) and isinstance(first, Log) and len({model.template, first.template} - {""}) > 1:
+        elif is_log(model) and is_log(first) and len({model.log.template, first.log.template} - {""}) > 1:
             different.append(f"{model.source} has another prompt template")
     message = f"The models do not see the same tokens. Compared with {first.source}, {'; '.join(different)}."
     if different and matters:
@@ -224,10 +173,11 @@ def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: b
     return same_answers
 
 
-def output_filter(models: Sequence["Model | None"]) -> str | None:
-    """A setting by which the first model blocks tokens at inference, and the second does not."""
-    candidate, original = (model.checkpoint.generation_settings if is_local(model) else {} for model in models)
-    return next(
-        (name for name in _FILTER_SETTINGS if candidate.get(name) and candidate[name] != original.get(name)),
-        None,
+def output_filter(panel: Panel[Model]) -> str | None:
+    """A setting by which the candidate blocks tokens at inference, and the original does not."""
+    candidate, original = (
+        model.checkpoint.generation_settings if has_checkpoint(model) else {}
+        for model in (panel.candidate, panel.original)
     )
+    added = (name for name in _FILTER_SETTINGS if candidate.get(name) and candidate[name] != original.get(name))
+    return next(added, None)
