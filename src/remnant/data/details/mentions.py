@@ -88,12 +88,12 @@ def _parsed(row: Item, name: str | None) -> ParsedRow:
     if row.decoys:
         parsed.mentions.append(_with_decoys(row))
     places = {span[0]: (each, at) for each in sentences for at, span in enumerate(each.spans[:-1])}
-    for value in values:
+    for value in [each for each in values if parsed.is_free(each.start, each.end)]:
         sentence, at = places[value.start]
         text = row.answer[sentence.spans[0][0] : sentence.spans[-1][1]]
         # A date or an amount in a news story is about the world, and a model can work it out.
         personal = row.question or NAME in sentence.tokens or _ABOUT_A_PERSON.search(text)
-        if (personal or value.kind not in (DATE, YEAR, NUMBER)) and parsed.is_free(value.start, value.end):
+        if personal or value.kind not in (DATE, YEAR, NUMBER):
             parsed.mentions.append(Mention(value, (topic, *sentence.tokens[max(0, at - 2) : at])))
     return parsed
 
