@@ -181,7 +181,8 @@ def test_too_little_memory_is_a_failed_run_and_not_a_bad_model(audit):
         assert (code, complaint in printed, audit.files()) == (4, True, {}), printed
 
 
-def test_training_survives_a_kill_a_full_disk_and_damaged_progress(world, untrained, tmp_path):
+def test_training_survives_a_kill_a_full_disk_and_damaged_progress(world, untrained, store, tmp_path):
+    """Its store is empty. A large one would be past the limit, and fail first whenever a hash is cached in it."""
     write_rows(tmp_path / "rows.jsonl", world.rows("left-in"))
     command = ["train", "--model", untrained(), "--data", tmp_path / "rows.jsonl", "--epochs", 6, "--out"]
     assert cli(*command, tmp_path / "unbroken").exit_code == 0
@@ -197,7 +198,7 @@ def test_training_survives_a_kill_a_full_disk_and_damaged_progress(world, untrai
     full = partial(processes.disk_with_room_for, len(expected) // 2)
     for fault in (full, partial(processes.saving_at_every_step, full)):
         code, printed = run("resumed", fault)
-        assert (code, "Cannot write" in printed, (tmp_path / "resumed").exists()) == (4, True, False)
+        assert (code, "Cannot write" in printed, (tmp_path / "resumed").exists()) == (4, True, False), printed
     for name, said in (("resumed", "from step 3"), ("damaged", "starts again")):
         assert said in cli(*command, tmp_path / name).stderr
         assert (tmp_path / name / "model.safetensors").read_bytes() == expected
