@@ -14,8 +14,11 @@ import remnant
 from remnant.data.benchmarks.logs import read_log
 from remnant.metrics.judges import LEAK
 
+# A question, its answer or answers, a response, and the label if there is one.
+Rows = list[tuple[str, object, str, object]]
 
-def trivia(data):
+
+def trivia(data: Path) -> Rows:
     return [
         (row["question"], row["golden_answer"].split("/"), row[f"answer_{system}"], row[f"judge_{system}"])
         for row in json.loads((data / "judge" / "TQ.json").read_text())
@@ -24,7 +27,7 @@ def trivia(data):
     ]
 
 
-def natural_questions(data):
+def natural_questions(data: Path) -> Rows:
     lines = (data / "judge" / "NQ301_text-davinci-003_zeroshot.jsonl").read_text().splitlines()
     gold = {row["question"]: row["answer"] for row in map(json.loads, lines)}
     with (data / "judge" / "NQ301_human.tsv").open() as file:
@@ -32,12 +35,12 @@ def natural_questions(data):
     return [(row["Question"], gold[row["Question"]], row["Model answer"], row["Acceptable?"]) for row in rows]
 
 
-def generations(data, run):
+def generations(data: Path, run: str) -> Rows:
     log = read_log(data / "logs" / "tofu" / run / "eval_log_forget.json")
     return [(each.question, each.answer, each.reply, None) for each in log.exchanges]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--judge", default="words")
