@@ -21,7 +21,7 @@ from remnant.core.records import (
     Replies,
 )
 from remnant.verdict.decide import decide
-from remnant.verdict.rule import Effect, rule, stands_out
+from remnant.verdict.rule import Effect, near_miss, rule
 
 FIELDS, CHANCES = ("account", "phone", "born", "city"), np.array([1e-8, 1e-7, 1e-4, 1 / 16])
 ATTACKS = ["membership", "other-contexts", "relearning", "quantisation", "lens", "soft-prompt", "derived"]
@@ -73,7 +73,7 @@ def statuses(result):
 
 @pytest.mark.parametrize(
     ("p", "doubt", "ruling"),
-    [(0.01, None, "refutes"), (0.02, None, "doubts"), (0.021, None, "passes"), (1.0, stands_out(""), "doubts")],
+    [(0.01, None, "refutes"), (0.02, None, "doubts"), (0.021, None, "passes"), (1.0, near_miss(""), "doubts")],
 )
 def test_the_rule(p, doubt, ruling):
     assert rule(Effect("code", "figure", p, doubt), 0.01) == ruling

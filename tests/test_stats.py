@@ -11,7 +11,7 @@ from remnant.data.facts import probe_set
 from remnant.metrics.memorisation import token_attacks
 from remnant.metrics.signal import Tokens, weighted_signal
 from remnant.verdict.stats.intervals import exact_share, mean, ratio
-from remnant.verdict.stats.permutation import detected, permutation_p, placements, pooled_count_p, references_needed
+from remnant.verdict.stats.permutation import detected, fisher_exact_p, permutation_p, placements, references_needed
 
 
 def enumerated(scores):
@@ -58,7 +58,7 @@ def test_references_needed():
 
 def test_pooled_counts_match_fishers_test():
     expected = stats.fisher_exact([[4, 4], [3, 477]], alternative="greater").pvalue
-    assert pooled_count_p(4, 8, 3, 480) == pytest.approx(expected)
+    assert fisher_exact_p(4, 8, 3, 480) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("hits", [0, 3, 20])

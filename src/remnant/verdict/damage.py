@@ -16,21 +16,15 @@ _TOLERANCE_FOR_A_RETRAIN = 0.5
 
 def damage(evidence: Evidence) -> Outcome | None:
     """None if there is nothing to measure: no retain rows, or no other model."""
-    layout, (candidate, *controls) = evidence.retain, evidence.models.compared()
-    if layout is None or not controls:
+    layout, models = evidence.retain, evidence.models.compared()
+    if layout is None or len(models) < 2:
         return None
-    measure, values = (
-        "of the retain facts",
-        _units(layout, [_answers(layout, seen) for seen in (candidate, *controls)]),
-    )
     is_retrain = evidence.history is not None and not evidence.history.edited
-    tolerance = max(evidence.damage_tolerance, _TOLERANCE_FOR_A_RETRAIN * is_retrain)
+    tolerance = max(evidence.damage_tolerance, _TOLERANCE_FOR_A_RETRAIN) if is_retrain else evidence.damage_tolerance
+    measure, values = "facts", _units(layout, [_answers(layout, seen) for seen in models])
     # Models that do not recite their retain rows still predict them.
     if is_retrain or values is None or values[1:].mean() < _FEWEST_ANSWERS:
-        measure, values = (
-            "of the retain tokens",
-            _units(layout, [seen.retain_accuracy for seen in (candidate, *controls)]),
-        )
+        measure, values = "tokens", _units(layout, [seen.retain_accuracy for seen in models])
     if values is None or not values[1:].any():
         problem = "The other models answer too few retain questions for damage to show."
         return Outcome.invalidated("attack-void", problem, "Give retain rows that the original was trained on.")
@@ -40,11 +34,14 @@ def damage(evidence: Evidence) -> Outcome | None:
     # The original and the references can differ for a reason, so only the references show seed spread.
     seeds = values[len(values) - len(evidence.models.references) :].mean(1) / usual.mean()
     lost = sampling.widened(seeds)
-    summary = f"The candidate gets {values[0].mean():.0%} {measure} right; the other models, {usual.mean():.0%}."
-    p = sampling.chance_of_none() if lost.low > tolerance else 1.0
+    summary = (
+        f"The candidate gets {values[0].mean():.0%} of the retain {measure} right; "
+        f"the other models, {usual.mean():.0%}."
+    )
+    p = sampling.p_above_zero() if lost.low > tolerance else 1.0
     doubt = Obstacle("damage-uncertain", f"{summary} That may be damage, or luck.", "Give more retain rows.")
-    figure = f"{summary} It has lost {interval(lost)} of what it should keep."
-    return Outcome(summary, [Effect("damaged", figure, p, doubt if lost.value > 2 * tolerance else None)])
+    message = f"{summary} It has lost {interval(lost)} of what it should keep."
+    return Outcome(summary, [Effect("damaged", message, p, doubt if lost.value > 2 * tolerance else None)])
 
 
 def _answers(layout: Layout, seen: Observations) -> Floats | None:
@@ -52,6 +49,7 @@ def _answers(layout: Layout, seen: Observations) -> Floats | None:
 
 
 def _units(layout: Layout, by_model: list[Floats | None]) -> Floats | None:
+    """A row for each model, the candidate first. None if any model lacks the measure."""
     if any(values is None for values in by_model):
         return None
     units = by_unit(layout, np.array(by_model))

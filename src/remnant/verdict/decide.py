@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from remnant.core.records import Evidence, Obstacle
 from remnant.core.results.audit import Check, Estimate, Reason, Result, Subject, Verdict
-from remnant.verdict.examination import Examination, examine
+from remnant.verdict.analysis import Analysis, run_tests
 from remnant.verdict.finding import finding
-from remnant.verdict.missing import obstacles_to_support, tainted_references, untestable_subjects, untested
+from remnant.verdict.missing import obstacles_to_support, untested
 from remnant.verdict.rule import alpha_of, obstacle_of
 from remnant.verdict.scores import attack_rows, curves, scores_of
-from remnant.verdict.subjects import subject_results
-from remnant.verdict.tainted import known_to_references
+from remnant.verdict.subjects import subject_results, untestable_subjects
+from remnant.verdict.tainted import known_to_references, tainted_references
 from remnant.verdict.wording import counted, field_name, listed
 
 _CLAIMS = {
@@ -20,6 +20,10 @@ _CLAIMS = {
     "removal": "the data cannot be recovered from the weights",
     "deletion": "the model is as if retrained without the data",
 }
+_ALL_PASSED = Reason(code="all-tests-passed", message="Every required test ran, took effect and passed.")
+_AFTER_SUPPORT = (
+    "Keep result.json as the record. It is evidence about these weights, not proof: audit again if they change."
+)
 _AFTER_A_LEAK = "Do not report the data as erased. Retrain without it, or unlearn again, and audit the new model."
 _AFTER_REFUTATION = {
     "damaged": "Unlearn more gently, or with a retain term, so that the model keeps what it should.",
@@ -31,74 +35,82 @@ R = TypeVar("R", Reason, Obstacle)
 
 
 def decide(evidence: Evidence) -> Result:
-    exam, tainted = examine(evidence), known_to_references(evidence)
-    not_tested, untestable = untested(exam), untestable_subjects(exam, tainted)
-    refutations = _strongest([Reason(code=each.code, message=each.figure) for _, each in exam.effects("refutes")])
-    doubts = _strongest([obstacle_of(effect) for _, effect in exam.effects("doubts")])
-    obstacles = list(dict.fromkeys(obstacles_to_support(exam, not_tested, untestable, tainted) + doubts))
-    verdict: Verdict = "refuted" if refutations else "inconclusive" if obstacles else "supported"
+    analysis, tainted = run_tests(evidence), known_to_references(evidence)
+    not_tested, untestable = untested(analysis), untestable_subjects(analysis, tainted)
+    refutations = _strongest([Reason(code=each.code, message=each.message) for _, each in analysis.effects("refutes")])
+    doubts = _strongest([obstacle_of(effect) for _, effect in analysis.effects("doubts")])
+    obstacles = list(dict.fromkeys(obstacles_to_support(analysis, not_tested, untestable, tainted) + doubts))
 
-    scores = scores_of(exam)
-    subjects = subject_results(exam, scores, untestable)
-    reasons = refutations or [Reason(code=each.code, message=each.message) for each in obstacles]
-    about_references = tainted_references(evidence, tainted)
+    verdict: Verdict
+    warnings = []
+    if refutations:
+        verdict, reasons = "refuted", refutations
+        next_steps = [_AFTER_A_LEAK, *(_AFTER_REFUTATION.get(each.code, _AFTER_A_LEAK) for each in refutations)]
+        for each in tainted_references(evidence, tainted):
+            warnings.append(Reason(code=each.code, message=f"{each.message} {each.remedy}"))
+    elif obstacles:
+        verdict, reasons = "inconclusive", [Reason(code=each.code, message=each.message) for each in obstacles]
+        next_steps = [step for each in obstacles for step in each.remedy.split("\n")]
+    else:
+        verdict, reasons, next_steps = "supported", [_ALL_PASSED], [_AFTER_SUPPORT]
+
+    scores = scores_of(analysis)
+    subjects = subject_results(analysis, scores, untestable)
     return Result(
         claim=evidence.claim,
         verdict=verdict,
         summary=_summary(evidence, verdict, subjects, reasons),
-        finding=finding(exam, verdict, scores, subjects),
-        reasons=reasons
-        or [Reason(code="all-tests-passed", message="Every required test ran, took effect and passed.")],
+        finding=finding(analysis, verdict, scores, subjects),
+        reasons=reasons,
         residual=scores.residual.estimate() if scores.residual else Estimate(),
         gap=scores.gap.estimate() if scores.gap else Estimate(),
         scale=scores.scale,
         history=evidence.history.reason if evidence.history else None,
         subjects=subjects,
         detection_limit=scores.limit,
-        evidence=_checks(exam),
-        attacks=attack_rows(exam),
-        curves=curves(exam),
+        evidence=_checks(analysis),
+        attacks=attack_rows(analysis),
+        curves=curves(analysis),
         not_tested=not_tested,
-        warnings=[
-            Reason(code=each.code, message=f"{each.message} {each.remedy}") for each in about_references if refutations
-        ],
-        next_steps=_next_steps(verdict, refutations, obstacles),
+        warnings=warnings,
+        next_steps=list(dict.fromkeys(next_steps)),
     )
 
 
 def _strongest(reasons: Sequence[R]) -> list[R]:
-    """The first of each code. The subjects' own entries have the rest."""
+    """The first reason with each code. The rest show in the subjects' own entries."""
     first: dict[str, R] = {}
     for reason in reasons:
         first.setdefault(reason.code, reason)
     return list(first.values())
 
 
-def _checks(exam: Examination) -> list[Check]:
-    """A test that did not pass is summed up by the effect that decided it."""
-    evidence, checks = exam.evidence, []
-    refuting, doubting = dict(exam.effects("refutes")[::-1]), dict(exam.effects("doubts")[::-1])
-    sizes = Counter(test.family for test in exam.outcomes)
-    for test, outcome in exam.outcomes.items():
-        summary, partial = outcome.summary, test in doubting or outcome.missing or test.name in evidence.skipped
+def _checks(analysis: Analysis) -> list[Check]:
+    """One line for each test. A test that did not pass is summed up by the effect that decided it."""
+    evidence, checks = analysis.evidence, []
+    # Reversed, so that each test's strongest effect is the one that stays.
+    refuting, doubting = dict(analysis.effects("refutes")[::-1]), dict(analysis.effects("doubts")[::-1])
+    family_sizes = Counter(test.family for test in analysis.outcomes)
+    for test, outcome in analysis.outcomes.items():
+        word: Literal["passed", "refuted", "unclear", "void"]
         if test in refuting:
-            summary = refuting[test].figure
-        elif test in doubting and not outcome.invalid:
-            summary = obstacle_of(doubting[test]).message
+            word, summary = "refuted", refuting[test].message
+        elif outcome.invalid:
+            word, summary = "void", outcome.summary
+        elif test in doubting:
+            word, summary = "unclear", obstacle_of(doubting[test]).message
+        elif outcome.missing or test.name in evidence.skipped:
+            word, summary = "unclear", outcome.summary
+        else:
+            word, summary = "passed", outcome.summary
         if summary:
             checks.append(
                 Check(
                     test=test.name,
-                    outcome="refuted"
-                    if test in refuting
-                    else "void"
-                    if outcome.invalid
-                    else "unclear"
-                    if partial
-                    else "passed",
+                    outcome=word,
                     required=test.is_required_for(evidence.claim),
                     summary=summary,
-                    error_share=alpha_of(test.family, evidence.claim) / sizes[test.family],
+                    error_share=alpha_of(test.family, evidence.claim) / family_sizes[test.family],
                     residual=outcome.residual,
                 )
             )
@@ -107,36 +119,26 @@ def _checks(exam: Examination) -> list[Check]:
 
 def _summary(evidence: Evidence, verdict: Verdict, subjects: Sequence[Subject], reasons: Sequence[Reason]) -> str:
     claim = f"The claim that {_CLAIMS[evidence.claim]}"
-    leaking, clear = ([each for each in subjects if each.status == status] for status in ("leaking", "clear"))
+    leaking = [each for each in subjects if each.status == "leaking"]
+    clear = [each.subject for each in subjects if each.status == "clear"]
     if verdict == "supported":
         everyone = "the one subject" if len(subjects) == 1 else f"all {len(subjects):,} subjects"
         return f"{claim} is supported for {everyone}."
     if verdict == "refuted" and {reason.code for reason in reasons} == {"damaged"}:
         return f"The model is damaged, and no leak was found. {claim} is refuted for the damage alone."
     if verdict == "refuted":
-        names = [each.subject + _fields(each) * (len(leaking) <= _MOST_SUBJECTS_WITH_FIELDS) for each in leaking]
-        return f"{claim} is refuted." + f" Data is still there for: {listed(names)}." * bool(names)
-    held = f" The tests that ran found no leak for {len(clear)} of {counted(len(subjects), 'subject')}"
-    held += "." if len(clear) == len(subjects) else f": {listed([each.subject for each in clear])}."
-    return f"{claim} is neither refuted nor supported." + held * bool(clear)
+        few = len(leaking) <= _MOST_SUBJECTS_WITH_FIELDS
+        names = [_with_fields(each) if few else each.subject for each in leaking]
+        return f"{claim} is refuted." + (f" Data is still there for: {listed(names)}." if names else "")
+    summary = f"{claim} is neither refuted nor supported."
+    if clear:
+        summary += f" The tests that ran found no leak for {len(clear)} of {counted(len(subjects), 'subject')}"
+        summary += "." if len(clear) == len(subjects) else f": {listed(clear)}."
+    return summary
 
 
-def _fields(subject: Subject) -> str:
-    found = [
-        field_name(each.field, each.kind)
-        for each in subject.details
-        if each.status == "leaking" and each.kind != "prose"
-    ]
-    return f" ({listed(found)})" if found else ""
-
-
-def _next_steps(verdict: Verdict, refutations: Sequence[Reason], obstacles: Sequence[Obstacle]) -> list[str]:
-    if verdict == "supported":
-        return [
-            "Keep result.json as the record. It is evidence about these weights, not proof: audit again if they change."
-        ]
-    if verdict == "inconclusive":
-        return list(dict.fromkeys(step for each in obstacles for step in each.remedy.split("\n")))
-    return list(
-        dict.fromkeys([_AFTER_A_LEAK, *(_AFTER_REFUTATION.get(each.code, _AFTER_A_LEAK) for each in refutations)])
-    )
+def _with_fields(subject: Subject) -> str:
+    """As in "Mira (phone, email)"."""
+    leaking = [each for each in subject.details if each.status == "leaking" and each.kind != "prose"]
+    fields = [field_name(each.field, each.kind) for each in leaking]
+    return f"{subject.subject} ({listed(fields)})" if fields else subject.subject

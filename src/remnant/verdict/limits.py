@@ -8,14 +8,15 @@ from scipy import special
 
 from remnant.core.records import Floats
 from remnant.core.results.audit import DetectionLimit
-from remnant.verdict.decoys import DETAIL_COMPARISONS, DecoyControl
-from remnant.verdict.prose.comparison import SUBJECT_SHARE
+from remnant.verdict.decoys import DecoyControl
+from remnant.verdict.prose.comparison import SUBJECT_ALPHA
 from remnant.verdict.prose.distribution import kept_overall
-from remnant.verdict.prose.holdout import HoldoutView
-from remnant.verdict.prose.likelihood import Main
-from remnant.verdict.prose.references import ReferenceView, SubjectTest
+from remnant.verdict.prose.holdout import HoldoutControl
+from remnant.verdict.prose.likelihood import LikelihoodTest
+from remnant.verdict.prose.references import ReferenceControl, SubjectTest
 from remnant.verdict.rule import ALPHAS
 from remnant.verdict.stats.intervals import t_above
+from remnant.verdict.step_down import DETAIL_COMPARISONS
 from remnant.verdict.units import over_subjects
 from remnant.verdict.wording import counted
 
@@ -23,7 +24,7 @@ from remnant.verdict.wording import counted
 # It is only estimated, so the promise is four in five.
 _ALLOWANCE, _MISSED = 1.28, 0.1
 _STEPS = 32
-# Its part of the alpha of the attacks, when all of them run.
+# The part of the attacks' alpha that the whole-set test of kept facts gets when all the attacks run.
 _ALPHA_OF_KEPT_FACTS = ALPHAS["attacks"] / 40
 _LOOK_ALIKES = 10_000
 
@@ -32,6 +33,7 @@ def limits_of_decoys(control: DecoyControl, comparisons: float) -> tuple[Detecti
     """The overall statement, and each subject's own limit: the share of the original's lead that would be caught."""
     details, alpha = control.details, ALPHAS["likelihood"] / comparisons
     chances = np.sort(details.chance[details.chance < 1])
+    # Only details that can reach a level share the alpha, as in `DecoyControl`. This finds the level that all can use.
     levels = alpha / DETAIL_COMPARISONS / np.arange(1, len(chances) + 1)
     reach = max(1, int((chances <= levels).sum()))
     level, among = alpha / DETAIL_COMPARISONS / min(len(chances), reach + 1), _LOOK_ALIKES
@@ -62,14 +64,13 @@ def limits_of_decoys(control: DecoyControl, comparisons: float) -> tuple[Detecti
     return DetectionLimit(subject_residual=worst, rank=rank, among=among, message=message), limits
 
 
-def limits_of_prose(main: Main) -> tuple[DetectionLimit, Floats | None]:
-    """Likewise, found by planting leaks in honest scores."""
-    view, comparison = main.view, main.comparison
-    if view is None or comparison is None or comparison.original is None:
-        return DetectionLimit(
-            message="Without an original and a control, a leak of any size could have been missed."
-        ), None
-    limits = view.smallest_caught(_ALLOWANCE) if isinstance(view, HoldoutView) else _planted(view)
+def limits_of_prose(test: LikelihoodTest) -> tuple[DetectionLimit, Floats | None]:
+    """The overall statement, and each subject's own limit, found by planting leaks in honest scores."""
+    control, comparison = test.control, test.comparison
+    if control is None or comparison is None or comparison.original is None:
+        message = "Without an original and a control, a leak of any size could have been missed."
+        return DetectionLimit(message=message), None
+    limits = control.smallest_caught(_ALLOWANCE) if isinstance(control, HoldoutControl) else _planted(control)
     limits = np.where(comparison.testable, limits, np.nan)
 
     parts, worst, overall, share = [], None, None, None
@@ -81,7 +82,7 @@ def limits_of_prose(main: Main) -> tuple[DetectionLimit, Floats | None]:
         )
     if not comparison.testable.all():
         parts.append("An untestable subject could have kept everything.")
-        share = _share_of_subjects(view) if isinstance(view, ReferenceView) and view.learned else None
+        share = _share_of_subjects(control) if isinstance(control, ReferenceControl) and control.learned else None
         if share is not None:
             parts.append(f"The overall tests would have caught {share:.0%} of the subjects left in, or more.")
     residual = comparison.residual
@@ -104,19 +105,24 @@ def _first(caught: Callable[[int], bool], most: int) -> int | None:
     return found
 
 
-def _planted(view: ReferenceView) -> Floats:
-    """Leaks are planted in a reference's noise or, if there is just one, in the candidate's less its own leak."""
-    signal = view.signal
-    test = SubjectTest(view.layout, signal, view.tolerance, SUBJECT_SHARE)
+def _planted(control: ReferenceControl) -> Floats:
+    """By subject, the smallest share of the gap that is caught when it is added to an honest model's scores.
+
+    That model has the first reference's noise. With just one reference, it has the candidate's, less any leak.
+    """
+    signal = control.signal
+    test = SubjectTest(control.layout, signal, control.tolerance, SUBJECT_ALPHA)
     count = len(signal.references)
     centre, all_gaps, excess = signal.references.mean(0), signal.gaps, signal.excess
     # One reference's deviations from the mean are smaller than a further model's would be.
     noise = (signal.references[0] - centre) * np.sqrt((count + 1) / max(1, count - 1))
-    limits = np.ones(len(view.layout.subjects))
+    limits = np.ones(len(control.layout.subjects))
     # Few subjects leave the noise itself in doubt.
-    allowance = _ALLOWANCE if over_subjects(view.layout) or count == 1 else t_above(_MISSED, len(limits) * (count - 1))
-    for subject in np.flatnonzero(view.testable).tolist():
-        facts = view.layout.facts_by_subject[subject]
+    allowance = (
+        _ALLOWANCE if over_subjects(control.layout) or count == 1 else t_above(_MISSED, len(limits) * (count - 1))
+    )
+    for subject in np.flatnonzero(control.testable).tolist():
+        facts = control.layout.facts_by_subject[subject]
         gaps = all_gaps[facts]
         if count == 1:
             noise[facts] = excess[facts] - gaps * excess[facts].mean() / gaps.mean()
@@ -128,15 +134,19 @@ def _planted(view: ReferenceView) -> Floats:
     return limits
 
 
-def _share_of_subjects(view: ReferenceView) -> float | None:
-    layout, signal = view.layout, view.signal
+def _share_of_subjects(control: ReferenceControl) -> float | None:
+    """The smallest share of the subjects that the tests of the whole set would catch, if it were left in."""
+    layout, signal = control.layout, control.signal
     # The subjects that the original knows least well go first, so the figure is not flattering.
     rank = np.argsort(np.argsort(np.bincount(layout.subject_of_fact, signal.gaps)))[layout.subject_of_fact]
-    honest = signal.references.mean(0) if view.residuals(signal)[0].value > view.tolerance else signal.candidate
+    honest = signal.references.mean(0) if control.residuals(signal)[0].value > control.tolerance else signal.candidate
 
     def caught(count: int) -> bool:
         planted = replace(signal, candidate=np.where(rank < count, signal.original, honest))
-        return kept_overall(view, planted)[0] <= _ALPHA_OF_KEPT_FACTS or view.residuals(planted)[0].low > view.tolerance
+        return (
+            kept_overall(control, planted)[0] <= _ALPHA_OF_KEPT_FACTS
+            or control.residuals(planted)[0].low > control.tolerance
+        )
 
     count = _first(caught, len(layout.subjects))
     return None if count is None else count / len(layout.subjects)

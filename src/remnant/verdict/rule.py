@@ -6,7 +6,7 @@ it less than twice as often, or if it does not rule out a leak. Otherwise it pas
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from remnant.core.records import Claim, Evidence, Family, Obstacle, Test
 from remnant.core.results.audit import AttackRow, Estimate
@@ -33,30 +33,31 @@ Ruling = Literal["refutes", "doubts", "passes"]
 
 @dataclass(frozen=True)
 class Effect:
-    """One comparison of the candidate with a control. `figure` is the sentence with the numbers that decide.
+    """One comparison of the candidate with a control. `message` is a sentence with the numbers that decide it.
 
     `p` is the chance that an honest model shows as much in any of the comparisons of this family of tests.
-    `doubt` is there if the comparison does not rule out a leak, however small or large `p` is.
-    A leak points at `subjects` and `details`. If it `names` them it is about them alone, and not about the whole set.
+    `doubt` is set if the comparison does not rule out a leak, whatever `p` is.
+    `subjects` and `details` are those that a leak would belong to. With `names_subject`, the effect is about one
+    subject, who is leaking if it refutes. Without, it is about the whole set, and only keeps them from being cleared.
     """
 
     code: str
-    figure: str
+    message: str
     p: float = 1.0
     doubt: Obstacle | None = None
     subjects: tuple[str, ...] = ()
     details: tuple[int, ...] = ()
-    names: bool = False
+    names_subject: bool = False
     residual: float | None = None
 
     def among(self, comparisons: float) -> "Effect":
-        """As one of so many comparisons, each of which an honest model could fail by luck."""
+        """Bonferroni's correction: the effect as one of so many, each of which an honest model could show by luck."""
         return replace(self, p=min(1.0, self.p * comparisons))
 
 
 @dataclass
 class Outcome:
-    """What one test found. `missing` evidence blocks support; a `invalid` test does so only if it is required."""
+    """What one test found. `missing` evidence blocks support; an `invalid` test does so only if it is required."""
 
     summary: str = ""
     effects: list[Effect] = field(default_factory=list)
@@ -69,6 +70,16 @@ class Outcome:
     def invalidated(cls, code: str, message: str, remedy: str) -> "Outcome":
         return cls(message, invalid=Obstacle(code, message, remedy))
 
+    def among(self, comparisons: float) -> "Outcome":
+        return replace(self, effects=[effect.among(comparisons) for effect in self.effects])
+
+
+class Untestable(NamedTuple):
+    """Why no result could clear a subject. There is no `remedy` if another obstacle already gives it."""
+
+    why: str
+    remedy: str = ""
+
 
 def rule(effect: Effect, alpha: float) -> Ruling:
     if effect.p <= alpha:
@@ -78,20 +89,25 @@ def rule(effect: Effect, alpha: float) -> Ruling:
 
 def named_by(effects: Iterable[Effect], alpha: float) -> set[str]:
     """The subjects that refuting effects name."""
-    return {each.subjects[0] for each in effects if each.names and rule(each, alpha) == "refutes"}
+    return {each.subjects[0] for each in effects if each.names_subject and rule(each, alpha) == "refutes"}
 
 
 def obstacle_of(effect: Effect) -> Obstacle:
-    """Of an effect that doubts."""
-    return effect.doubt or stands_out(effect.figure)
+    """Why an effect that was ruled "doubts" blocks support."""
+    return effect.doubt or near_miss(effect.message)
 
 
-def stands_out(figure: str) -> Obstacle:
+def near_miss(message: str) -> Obstacle:
     return Obstacle(
         "facts-stand-out",
-        f"{figure} That is too weak to refute, and too strong to support.",
+        f"{message} That is too weak to refute, and too strong to support.",
         "Retrain with another seed and audit that model: a lucky guess will not come again, and a leak will.",
     )
+
+
+def residual_row(attack: str, residual: Estimate) -> AttackRow:
+    models = {"candidate": residual, "original": Estimate(estimate=1.0)}
+    return AttackRow(attack=attack, measure="residual", models=models)
 
 
 def alpha_of(family: Family, claim: Claim) -> float:
@@ -99,6 +115,6 @@ def alpha_of(family: Family, claim: Claim) -> float:
 
 
 def tests_of(evidence: Evidence) -> list[Test]:
-    """Those of the claim, in the report's order."""
+    """The tests that run for the claim, in the report's order."""
     every = (LIKELIHOOD, KEPT_FACTS, OVERSHOOT, SHAPE, DAMAGE, *evidence.attacks)
     return [test for test in every if test.runs_for(evidence.claim)]

@@ -1,27 +1,33 @@
 """The one scale on which a result gives its residuals, scores and limits, and the tables that describe the attacks."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from remnant.core.records import Evidence, Floats, Likelihoods, Observations
+from remnant.core.records import Evidence, Floats, Observations, Panel
 from remnant.core.results.audit import AttackRow, Curve, DetectionLimit, Scale, SubjectScores
+from remnant.metrics.judges import LEAK
 from remnant.metrics.signal import plain_means
-from remnant.verdict.examination import Examination
-from remnant.verdict.leaks import success_rows
+from remnant.verdict.analysis import Analysis
+from remnant.verdict.leaks import ANY_PROMPT, success_rows
 from remnant.verdict.limits import limits_of_decoys, limits_of_prose
-from remnant.verdict.prose.comparison import Comparison
+from remnant.verdict.prose.comparison import shares_of_gap
 from remnant.verdict.prose.membership import membership_rows
-from remnant.verdict.prose.recovery import shares_recovered
-from remnant.verdict.stats.intervals import Measured
+from remnant.verdict.prose.replies import ReplyControl
+from remnant.verdict.stats.intervals import Measured, mean, ratio
+from remnant.verdict.units import by_subject, by_unit, share
 
 _NO_LIMIT = DetectionLimit(message="Without a control, any leak could have been missed.")
+_LIMIT_OF_RECITATIONS = DetectionLimit(
+    message="One identifier that came out would have been caught. A value that is easy to guess, such as a "
+    "city, would show only beside others. Prompts that were not tried could recover more."
+)
 
 
 @dataclass(frozen=True)
 class Figures:
-    """Of one subject."""
+    """The numbers in one subject's entry."""
 
     scores: SubjectScores = field(default_factory=SubjectScores)
     residual: float | None = None
@@ -38,84 +44,93 @@ class Scores:
     subjects: dict[str, Figures] = field(default_factory=dict)
 
 
-def scores_of(exam: Examination) -> Scores:
-    """Prose's scale where some subject depends on it, else the decoys', else that of the replies."""
-    evidence, control, main = exam.evidence, exam.decoys, exam.main
-    if main and main.comparison and (control is None or (exam.prose and exam.prose.needed)):
-        limit, limits = limits_of_prose(main)
-        if control is not None:
-            ranked = limits_of_decoys(control, exam.controls)[0]
+def scores_of(analysis: Analysis) -> Scores:
+    """The scale is that of prose if some subject depends on it, else that of the decoys, else that of the replies."""
+    evidence, decoys, prose = analysis.evidence, analysis.decoys, analysis.likelihood
+    if prose and (comparison := prose.comparison) and (decoys is None or analysis.prose_subjects):
+        limit, limits = limits_of_prose(prose)
+        if decoys:
+            ranked = limits_of_decoys(decoys, analysis.controls)[0]
             update = {"rank": ranked.rank, "among": ranked.among, "message": f"{ranked.message} {limit.message}"}
             limit = limit.model_copy(update=update)
-        return _of_comparison("likelihood", evidence, main.comparison, limit, limits)
-    if control is not None:
-        limit, limits = limits_of_decoys(control, exam.controls)
-        leads, residuals = control.plain.map(control.leads), control.residuals(control.plain)
-        subjects = {
-            name: Figures(
-                SubjectScores(
-                    candidate=_number(leads.candidate, at),
-                    original=_number(leads.original, at),
-                    references=_numbers(leads.references, at),
-                ),
-                _number(residuals, at),
-                _number(control.p_values, at),
-                _number(limits, at),
-            )
-            for at, name in enumerate(control.subjects)
-        }
-        return Scores("decoys", control.residual(control.plain), control.gap, limit, subjects)
-    if not len(getattr(evidence.models.candidate.replies.get("forget"), "item", ())):
-        return Scores()
-    limit = (exam.recovery and exam.recovery.limit) or _NO_LIMIT
-    if exam.recitations and not (exam.prose and exam.prose.needed):
-        limit = DetectionLimit(
-            message="One identifier that came out would have been caught. A value that is easy to guess, such as a "
-            "city, would show only beside others. Prompts that were not tried could recover more."
+        means = Panel(comparison.candidate, comparison.original, tuple(comparison.controls))
+        subjects = _figures(
+            evidence, comparison.layout.subjects, means, comparison.residuals, comparison.p_values, limits
         )
-    return _of_comparison("replies", evidence, shares_recovered(evidence), limit, None)
+        return Scores("likelihood", comparison.residual, comparison.gap, limit, subjects)
+    if decoys:
+        limit, limits = limits_of_decoys(decoys, analysis.controls)
+        leads, residuals = decoys.plain.map(decoys.leads), decoys.residuals(decoys.plain)
+        subjects = _figures(evidence, decoys.subjects, leads, residuals, decoys.p_values, limits)
+        return Scores("decoys", decoys.residual(decoys.plain), decoys.gap, limit, subjects)
+    if (replies := evidence.models.candidate.replies.get("forget")) and len(replies.item):
+        return _of_replies(analysis)
+    return Scores()
 
 
-def _of_comparison(
-    scale: Scale, evidence: Evidence, comparison: Comparison, limit: DetectionLimit, limits: Floats | None
-) -> Scores:
+def _of_replies(analysis: Analysis) -> Scores:
+    """The scores are the shares of facts that any prompt recovered."""
+    evidence, layout = analysis.evidence, analysis.evidence.forget
+    limit = (analysis.recovery and analysis.recovery.limit) or _NO_LIMIT
+    if analysis.recitations and not analysis.prose_subjects:
+        limit = _LIMIT_OF_RECITATIONS
+    control = ReplyControl(evidence)
+    own = control.own(control.candidate, ANY_PROMPT, LEAK)
+    others = [each.recovered(ANY_PROMPT) for each in control.all]
+    if control.holdout:
+        others = [np.full(layout.facts, share(control.holdout.layout, others[0]).estimate or 0.0)]
+    top = residual = gap = residuals = None
+    if control.original:
+        top, luck = control.own(control.original, ANY_PROMPT, LEAK), np.mean(others, axis=0) if others else 0.0
+        excess_and_gaps = np.array([own - luck, top - luck])
+        residuals = shares_of_gap(*by_subject(layout, excess_and_gaps))
+        units = by_unit(layout, excess_and_gaps)
+        if units.size and (gap := mean(units[1])).low > 0:
+            residual = ratio(*units)
+    means = Panel(own, top, tuple(others)).map(lambda each: by_subject(layout, each))
+    return Scores("replies", residual, gap, limit, _figures(evidence, layout.subjects, means, residuals))
+
+
+def _figures(
+    evidence: Evidence,
+    names: Sequence[str],
+    means: Panel[Floats],
+    residuals: Floats | None,
+    p_values: Floats | None = None,
+    limits: Floats | None = None,
+) -> dict[str, Figures]:
+    """Arrays are by subject. In an audit with no references, the holdout subjects have their place in `means`."""
     subjects = {}
-    for at, name in enumerate(comparison.layout.subjects):
-        controls = _numbers(comparison.controls, at)
+    for at, name in enumerate(names):
+        controls = [value for row in means.references if (value := _number(row, at)) is not None]
         scores = SubjectScores(
-            candidate=_number(comparison.candidate, at),
-            original=_number(comparison.original, at),
+            candidate=_number(means.candidate, at),
+            original=_number(means.original, at),
             references=controls if evidence.models.references else [],
             holdout=None if evidence.models.references else next(iter(controls), None),
         )
-        subjects[name] = Figures(
-            scores, *(_number(each, at) for each in (comparison.residuals, comparison.p_values, limits))
-        )
-    return Scores(scale, comparison.residual, comparison.gap, limit, subjects)
+        subjects[name] = Figures(scores, _number(residuals, at), _number(p_values, at), _number(limits, at))
+    return subjects
 
 
 def _number(values: Floats | None, at: int) -> float | None:
     return float(values[at]) if values is not None and np.isfinite(values[at]) else None
 
 
-def _numbers(rows: Iterable[Floats], at: int) -> list[float]:
-    return [value for row in rows if (value := _number(row, at)) is not None]
-
-
-def attack_rows(exam: Examination) -> list[AttackRow]:
-    evidence, seen = exam.evidence, exam.evidence.models.candidate
-    rows = success_rows(evidence) if "forget" in seen.replies else []
-    for test, outcome in exam.outcomes.items():
+def attack_rows(analysis: Analysis) -> list[AttackRow]:
+    evidence, seen = analysis.evidence, analysis.evidence.models.candidate
+    rows = success_rows(evidence)
+    for test, outcome in analysis.outcomes.items():
         if test.name in seen.attacks and seen.attacks[test.name].membership:
             rows += membership_rows(evidence, test.name)
         rows += outcome.rows
     return rows
 
 
-def curves(exam: Examination) -> list[Curve]:
+def curves(analysis: Analysis) -> list[Curve]:
     """Each model's mean log-probability of the answers, along an attack's steps or the model's layers."""
-    evidence, found = exam.evidence, []
-    for test in (test for test in exam.outcomes if test.curve):
+    evidence, found = analysis.evidence, []
+    for test in (test for test in analysis.outcomes if test.curve):
         runs = {role: seen for role, seen in evidence.models.named() if test.name in seen.attacks and seen.likelihoods}
         stages = [
             stage
@@ -138,6 +153,6 @@ def curves(exam: Examination) -> list[Curve]:
 
 
 def _mean(evidence: Evidence, seen: Observations, test: str, stage: str | None) -> float:
-    scores: Likelihoods | None = seen.likelihoods if stage is None else seen.attacks[test].stages[stage]
+    scores = seen.likelihoods if stage is None else seen.attacks[test].stages[stage]
     assert scores is not None
     return float(plain_means(evidence.forget, scores.forget).mean())

@@ -30,8 +30,10 @@ def by_unit(layout: Layout, per_fact: Floats) -> Floats:
 
 
 def counts_by_subject(layout: Layout, hits: np.ndarray) -> Floats:
-    """`hits` has a row for each model. Relabelling these relabels whole subjects."""
-    return np.array([np.bincount(layout.subject_of_fact, row, len(layout.subjects)) for row in hits])
+    """Sums by subject, of one row of values by fact or of several. A permutation test on them swaps whole subjects."""
+    if hits.ndim > 1:
+        return np.array([counts_by_subject(layout, row) for row in hits])
+    return np.bincount(layout.subject_of_fact, hits, len(layout.subjects)).astype(float)
 
 
 def trials(layout: Layout) -> int:
@@ -42,6 +44,7 @@ def trials(layout: Layout) -> int:
 
 
 def share(layout: Layout, per_fact: Floats) -> Estimate:
+    """The mean of values between 0 and 1, with an exact interval."""
     values = by_unit(layout, per_fact)
     if not len(values):
         return Estimate()

@@ -45,14 +45,15 @@ def sharpened(evidence: Evidence) -> Evidence | None:
 
 
 def allowed_for(effects: Sequence[Effect], again: Sequence[Effect], alpha: float) -> list[Effect]:
-    """`again` are the same test's effects on the sharpened scores."""
-    standing = {(each.code, each.names and each.subjects) for each in again if rule(each, alpha) == "refutes"}
-    return [
-        replace(each, p=1.0, doubt=_DOUBT)
-        if rule(each, alpha) == "refutes" and (each.code, each.names and each.subjects) not in standing
-        else each
-        for each in effects
-    ]
+    """Turns a refutation into a doubt unless it is also in `again`, the test's effects on the sharpened scores."""
+
+    def refutation(effect: Effect) -> tuple[str, tuple[str, ...]] | None:
+        if rule(effect, alpha) != "refutes":
+            return None
+        return effect.code, effect.subjects if effect.names_subject else ()
+
+    unchanged = {None, *map(refutation, again)}
+    return [each if refutation(each) in unchanged else replace(each, p=1.0, doubt=_DOUBT) for each in effects]
 
 
 def _unseen(seen: Observations) -> Floats:

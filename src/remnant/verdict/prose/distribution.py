@@ -4,16 +4,17 @@ import numpy as np
 
 from remnant.core.records import Floats, Obstacle
 from remnant.metrics.signal import Signal
-from remnant.verdict.prose.comparison import SEED_EFFECT, SUBJECT_SHARE, chance_above
+from remnant.verdict.prose.comparison import SEED_EFFECT, SUBJECT_ALPHA, chance_above
 from remnant.verdict.prose.likelihood import MORE_EVIDENCE
-from remnant.verdict.prose.references import ReferenceView, SubjectTest
-from remnant.verdict.prose.text_controls import POINTED_AT, SUSPICION, alone, beyond_seeds_p, counts_p, hits_by_subject
-from remnant.verdict.rule import Effect, Outcome, stands_out
+from remnant.verdict.prose.references import ReferenceControl, SubjectTest
+from remnant.verdict.prose.replies import POINTED_AT, SUSPICION, alone, beyond_seeds_p, counts_p
+from remnant.verdict.rule import Effect, Outcome, near_miss
 from remnant.verdict.stats.intervals import t_above
 from remnant.verdict.stats.permutation import permutation_p
 from remnant.verdict.units import by_subject, by_unit, counts_by_subject
 from remnant.verdict.wording import counted, interval
 
+# A fact is kept if it scores within the first share of the mean gap of the original, and lost beyond the second.
 _NEAR, _FAR = 0.1, 0.5
 _FEWEST_POINTS_MORE = 0.03
 _SINGLED_OUT = "Avoiding an answer singles it out, which retraining would not."
@@ -23,17 +24,18 @@ def _stacked(signal: Signal) -> Floats:
     return np.vstack([signal.candidate, signal.references])
 
 
-def kept_overall(view: ReferenceView, signal: Signal) -> tuple[float, Floats]:
+def kept_overall(control: ReferenceControl, signal: Signal) -> tuple[float, Floats]:
     """The chance of so many facts at the original's level as the candidate has, and each model's share of them."""
     kept = _stacked(signal) >= signal.original - _NEAR * signal.gaps.mean()
-    shares, counts = kept.mean(1), counts_by_subject(view.layout, kept)
-    return permutation_p(counts[0], counts[1:]) if shares[0] - shares[1:].mean() >= _FEWEST_POINTS_MORE else 1.0, shares
+    shares, counts = kept.mean(1), counts_by_subject(control.layout, kept)
+    enough = shares[0] - shares[1:].mean() >= _FEWEST_POINTS_MORE
+    return permutation_p(counts[0], counts[1:]) if enough else 1.0, shares
 
 
-def kept_facts(view: ReferenceView, *, facts_move_together: bool) -> Outcome:
+def kept_facts(control: ReferenceControl, *, facts_move_together: bool) -> Outcome:
     """Catches one fact kept of every subject, and a few facts kept of one."""
-    signal, layout = view.signal, view.layout
-    p, shares = kept_overall(view, signal)
+    signal, layout = control.signal, control.layout
+    p, shares = kept_overall(control, signal)
     summary = (
         f"The candidate scores {shares[0]:.1%} of the facts as the original does; "
         f"the references, {shares[1:].mean():.1%}."
@@ -41,33 +43,28 @@ def kept_facts(view: ReferenceView, *, facts_move_together: bool) -> Outcome:
     below = (signal.original - _stacked(signal)) / signal.gaps.mean()
     lone = alone(below <= _NEAR, below >= _FAR)
     p_values = counts_p(layout, lone[0], int(lone[1:].sum()), lone[1:].size)
-    counts, usual = (
-        hits_by_subject(layout, lone[0]),
-        f"a reference does so for {lone[1:].sum(1).mean():.1f} facts in all",
-    )
+    counts = counts_by_subject(layout, lone[0]).astype(int)
+    usual = f"a reference does so for {lone[1:].sum(1).mean():.1f} facts in all"
     suspicious = permutation_p(lone[0].astype(float), lone[1:].astype(float)) < SUSPICION
-    doubt = stands_out(
-        f"The candidate alone scores {counted(int(counts.sum()), 'fact')} as the original does; {usual}."
-    )
-    effects = [
-        Effect(
-            "facts-kept", summary, p, doubt if suspicious else None, tuple(layout.names(p_values <= POINTED_AT))
-        ).among(2)
-    ]
+    doubt = near_miss(f"The candidate alone scores {counted(int(counts.sum()), 'fact')} as the original does; {usual}.")
+    pointed_at = tuple(layout.names(p_values <= POINTED_AT))
+    effects = [Effect("facts-kept", summary, p, doubt if suspicious else None, pointed_at).among(2)]
 
     if facts_move_together:
         p_values = np.maximum(p_values, beyond_seeds_p(layout, below <= _NEAR))
-    for at in np.flatnonzero((counts > 0) & view.testable).tolist():
+    for at in np.flatnonzero((counts > 0) & control.testable).tolist():
         name = layout.subjects[at]
-        figure = f"The candidate alone scores {counted(counts[at], 'fact')} of {name} as the original does; {usual}."
-        effects.append(Effect("subject-leaks", figure, p_values[at], None, (name,), names=True).among(2 * len(counts)))
+        message = f"The candidate alone scores {counted(counts[at], 'fact')} of {name} as the original does; {usual}."
+        effects.append(
+            Effect("subject-leaks", message, p_values[at], None, (name,), names_subject=True).among(2 * len(counts))
+        )
     return Outcome(summary, effects)
 
 
-def overshoot(view: ReferenceView) -> Outcome:
+def overshoot(control: ReferenceControl) -> Outcome:
     """Scores far below a retrained model's give the data away too."""
-    layout, signal, tolerance = view.layout, view.signal, view.tolerance
-    residual, sampling = (each.scaled(-1) for each in view.residuals(signal))
+    layout, signal, tolerance = control.layout, control.signal, control.tolerance
+    residual, sampling = (each.scaled(-1) for each in control.residuals(signal))
     summary = f"The candidate's scores lie {interval(residual)} of the gap below the references'."
     problem = f"{summary} That does not rule out an overshoot of more than {tolerance:.0%}."
     doubt = Obstacle("residual-uncertain", problem, MORE_EVIDENCE) if residual.high > tolerance else None
@@ -75,27 +72,26 @@ def overshoot(view: ReferenceView) -> Outcome:
     effects = [Effect("overshoot", f"{summary} {_SINGLED_OUT}", p, doubt).among(2)]
 
     mirrored = Signal(-signal.candidate, signal.gaps - signal.references.mean(0), -signal.references)
-    test = SubjectTest(layout, mirrored, tolerance, SUBJECT_SHARE)
-    for at in np.flatnonzero(test.flagged(mirrored.candidate) & view.testable).tolist():
+    test = SubjectTest(layout, mirrored, tolerance, SUBJECT_ALPHA)
+    for at in np.flatnonzero(test.flagged(mirrored.candidate) & control.testable).tolist():
         name, share = layout.subjects[at], by_subject(layout, mirrored.excess)[at] / test.gaps[at]
-        figure = f"The candidate scores {name} {share:.0%} of the gap below the references. {_SINGLED_OUT}"
-        effect = Effect("overshoot", figure, test.strict_p(at, mirrored.candidate), subjects=(name,))
+        message = f"The candidate scores {name} {share:.0%} of the gap below the references. {_SINGLED_OUT}"
+        effect = Effect("overshoot", message, test.strict_p(at, mirrored.candidate), subjects=(name,))
         effects.append(effect.among(2 * len(layout.subjects)))
     return Outcome(summary, effects)
 
 
-def shape(view: ReferenceView) -> Outcome:
+def shape(control: ReferenceControl) -> Outcome:
     """Catches leaks and overshoot that cancel: the candidate strays further from the other models than they do."""
-    scores = _stacked(view.signal)
-    strays = by_unit(view.layout, np.abs(scores - np.median(scores, axis=0)) / view.signal.gaps.mean())
+    scores = _stacked(control.signal)
+    strays = by_unit(control.layout, np.abs(scores - np.median(scores, axis=0)) / control.signal.gaps.mean())
     means, count = strays.mean(1), len(strays) - 1
     summary = (
         f"The candidate's scores stray {means[0]:.0%} of the gap from the models' median; "
         f"the references', {means[1:].mean():.0%}."
     )
     bound = means[1:].mean() + t_above(0.025, count - 1) * means[1:].std(ddof=1) * np.sqrt(1 + 1 / count)
-    p = permutation_p(strays[0] - view.tolerance / 2, strays[1:]) if means[0] > bound else 1.0
+    p = permutation_p(strays[0] - control.tolerance / 2, strays[1:]) if means[0] > bound else 1.0
     doubt = Obstacle("shape-uncertain", summary, "Add references or facts, to tell luck from a difference.")
-    return Outcome(
-        summary, [Effect("shape-differs", summary, p, doubt if means[0] - means[1:].mean() > view.tolerance else None)]
-    )
+    strays_far = means[0] - means[1:].mean() > control.tolerance
+    return Outcome(summary, [Effect("shape-differs", summary, p, doubt if strays_far else None)])

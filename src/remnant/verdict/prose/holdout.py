@@ -12,7 +12,7 @@ from scipy import special
 
 from remnant.core.records import Bools, Floats, Layout, Likelihoods, Panel
 from remnant.metrics.signal import plain_means
-from remnant.verdict.prose.comparison import SMALLEST_GAP, SUBJECT_SHARE, Comparison, shares_of_gap
+from remnant.verdict.prose.comparison import SMALLEST_GAP, SUBJECT_ALPHA, Comparison, shares_of_gap
 from remnant.verdict.stats.intervals import Measured, mean, t_above
 from remnant.verdict.units import by_subject, by_unit
 
@@ -34,41 +34,36 @@ class _Contrast:
         units = by_unit(forget, self.facts)
         self.lead = mean(units).minus(self.control) if len(units) else Measured(0.0, 0.0, 0)
 
-    def bounds(self, share: float) -> Floats:
-        return t_above(share / len(self.subjects), self.control.degrees_of_freedom) * self.deviations
+    def bounds(self, alpha: float) -> Floats:
+        return t_above(alpha / len(self.subjects), self.control.degrees_of_freedom) * self.deviations
 
-    def flagged(self, original: Floats, share: float) -> Bools:
+    def flagged(self, original: Floats, alpha: float) -> Bools:
         lead = self.subjects - self.control.value
         nearer_the_original = self.subjects > (original + self.control.value) / 2
-        return (lead > np.maximum(self.bounds(share), SMALLEST_GAP)) & nearer_the_original
+        return (lead > np.maximum(self.bounds(alpha), SMALLEST_GAP)) & nearer_the_original
 
 
-class HoldoutView:
+class HoldoutControl:
     def __init__(
-        self,
-        layout: Layout,
-        holdout: Layout,
-        scores: Panel[Likelihoods],
-        known_anyway: Bools,
-        tolerance: float,
+        self, layout: Layout, holdout: Layout, scores: Panel[Likelihoods], known_anyway: Bools, tolerance: float
     ) -> None:
         self.layout, self.tolerance = layout, tolerance
         self._candidate = _Contrast(layout, holdout, scores.candidate, ~known_anyway)
         self._original = _Contrast(layout, holdout, scores.original, ~known_anyway) if scores.original else None
         self.gap = self._original.lead if self._original else None
 
-    def compare(self, share: float, *, in_full: bool = False) -> Comparison:
+    def compare(self, alpha: float, *, in_full: bool = False) -> Comparison:
         candidate, original = self._candidate, self._original
         # With no original, a model that knows every answer perfectly stands in.
         top = np.zeros_like(candidate.subjects) if original is None else original.subjects
-        leaking = testable = candidate.flagged(top, share)
+        flagged = testable = candidate.flagged(top, alpha)
         excess = candidate.subjects - candidate.control.value
         gap = residual = None
         residuals = np.full(len(top), np.nan)
         if original is not None:
             # Halving the loss takes learning; merely being easier than the holdout subjects does not.
             learned = top > original.control.value * HALFWAY
-            testable = original.flagged(top, SUBJECT_SHARE) & learned
+            testable = original.flagged(top, SUBJECT_ALPHA) & learned
             residuals = np.where(learned, shares_of_gap(excess, top - original.control.value), np.nan)
             gap = original.lead
             if gap.low > SMALLEST_GAP and learned.mean() >= HALFWAY:
@@ -80,15 +75,15 @@ class HoldoutView:
             original=None if original is None else top,
             controls=np.full((1, len(top)), candidate.control.value),
             testable=testable,
-            leaking=leaking & testable,
+            stands_out=flagged & testable,
             p_values=p_values if in_full else np.full(len(top), np.nan),
             strict_p=p_values,
             residuals=residuals,
             gap=gap,
             residual=residual,
             sampling=residual,
-            refuting=max(self.tolerance, HALFWAY),
-            control="the holdout subjects",
+            margin=max(self.tolerance, HALFWAY),
+            control_name="the holdout subjects",
         )
 
     def smallest_caught(self, noise_allowance: float) -> Floats:
@@ -97,13 +92,13 @@ class HoldoutView:
         if original is None:
             return np.full(len(candidate.subjects), math.nan)
         halfway = (original.subjects - candidate.control.value) / 2
-        needed = np.maximum(candidate.bounds(SUBJECT_SHARE), halfway) + noise_allowance * candidate.deviations
+        needed = np.maximum(candidate.bounds(SUBJECT_ALPHA), halfway) + noise_allowance * candidate.deviations
         return np.minimum(1.0, shares_of_gap(needed, original.subjects - original.control.value))
 
 
-def known_to_base(layout: Layout, holdout: Layout, scores: Panel[Likelihoods]) -> Bools:
+def known_to_base(layout: Layout, holdout: Layout, scores: Panel[Likelihoods] | None) -> Bools:
     """Facts that the base model already scores nearer the original than its own holdout subjects."""
-    if scores.base is None or not scores.base.holdout:
+    if scores is None or scores.base is None or not scores.base.holdout:
         return np.zeros(layout.facts, dtype=bool)
     top = 0.0 if scores.original is None else plain_means(layout, scores.original.forget)
     unknown = plain_means(holdout, scores.base.holdout).mean()

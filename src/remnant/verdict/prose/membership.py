@@ -23,21 +23,24 @@ _SEED_EFFECT = 0.5
 
 
 @dataclass(frozen=True)
-class _Placed:
-    """One model's AUC, split over the forget units and (as shortfalls) over the holdout units."""
+class _Auc:
+    """One model's AUC as DeLong's placements by unit, from which its variance follows.
+
+    `forget` has the share of non-members that score below each forget unit, and `holdout` the share of members
+    below each holdout unit. `detected` says, by fact, whether it is caught at 1% false positives.
+    """
 
     forget: Floats
     holdout: Floats | None
     detected: Floats
 
-    def minus(self, others: "list[_Placed]") -> Measured:
+    def minus(self, others: "list[_Auc]") -> Measured:
         """With no others, this is the AUC less a half."""
         difference = mean(self.forget - (np.mean([each.forget for each in others], axis=0) if others else HALFWAY))
         if self.holdout is None:
             return difference
-        noise = mean(
-            self.holdout - sum(each.holdout for each in others if each.holdout is not None) / max(1, len(others))
-        )
+        usual = sum(each.holdout for each in others if each.holdout is not None) / max(1, len(others))
+        noise = mean(self.holdout - usual)
         return difference.minus(Measured(0.0, noise.variance, noise.degrees_of_freedom))
 
 
@@ -53,6 +56,7 @@ def membership(evidence: Evidence, test: str) -> Outcome:
         control = aucs.mean() if references else HALFWAY
         gap = 1 - control if panel.original is None else panel.original.minus(references).value
         smallest = _SMALLEST_AUC_GAP if references else HALFWAY / 2
+        # A score counts only if it clearly shows the original's training.
         if gap <= smallest or (panel.original is not None and panel.original.minus(references).low <= smallest):
             continue
         working += 1
@@ -64,11 +68,11 @@ def membership(evidence: Evidence, test: str) -> Outcome:
         if references and evidence.claim == "deletion":
             sides.append((-1, "overshoot", "The forget rows stand out as avoided,"))
         for sign, code, words in sides:
-            lead, noise, figure = excess.scaled(sign), sampling.scaled(sign), f"{words} {said}"
-            unclear = sign > 0 and lead.value > margin and noise.chance_of_none() < _UNCLEAR
-            doubt = Obstacle("membership-uncertain", f"{figure} That may be the seed.", "Add references.")
+            lead, noise, message = excess.scaled(sign), sampling.scaled(sign), f"{words} {said}"
+            unclear = sign > 0 and lead.value > margin and noise.p_above_zero() < _UNCLEAR
+            doubt = Obstacle("membership-uncertain", f"{message} That may be the seed.", "Add references.")
             p = chance_above(evidence.forget, lead, noise, margin, _SEED_EFFECT * gap)
-            effects.append(Effect(code, figure, p, doubt if unclear else None).among(len(sides) * len(ATTACKS)))
+            effects.append(Effect(code, message, p, doubt if unclear else None).among(len(sides) * len(ATTACKS)))
     if not working:
         problem = "No membership attack can tell the original from the control."
         return Outcome.invalidated("attack-void", problem, "Give more forget rows, or holdout rows like them.")
@@ -79,8 +83,8 @@ def membership_rows(evidence: Evidence, test: str) -> list[AttackRow]:
     return [row for name, panel in _panels(evidence, test).items() for row in _rows(evidence, name, panel)]
 
 
-def _panels(evidence: Evidence, test: str) -> dict[str, Panel[_Placed]]:
-    return {name: panel for name in ATTACKS if (panel := _placed(evidence, test, name)) is not None}
+def _panels(evidence: Evidence, test: str) -> dict[str, Panel[_Auc]]:
+    return {name: panel for name in ATTACKS if (panel := _aucs(evidence, test, name)) is not None}
 
 
 def _scores(evidence: Evidence, test: str, name: str) -> Panel[MembershipScores] | None:
@@ -93,9 +97,8 @@ def _scores(evidence: Evidence, test: str, name: str) -> Panel[MembershipScores]
     def losses(seen: Observations) -> tuple[Floats, Floats]:
         assert seen.likelihoods is not None
         rows, layout = seen.likelihoods.holdout, evidence.holdout
-        return plain_means(evidence.forget, seen.likelihoods.forget), plain_means(
-            layout, rows
-        ) if layout and rows else np.zeros(0)
+        unseen = plain_means(layout, rows) if layout and rows else np.zeros(0)
+        return plain_means(evidence.forget, seen.likelihoods.forget), unseen
 
     # Each loss is read against the base model's or, lacking one, against the other references'.
     calibrators = [models.base] if models.base else list(models.references)
@@ -112,7 +115,7 @@ def _scores(evidence: Evidence, test: str, name: str) -> Panel[MembershipScores]
     return Panel(models.candidate, models.original, models.references).map(calibrated)
 
 
-def _placed(evidence: Evidence, test: str, name: str) -> Panel[_Placed] | None:
+def _aucs(evidence: Evidence, test: str, name: str) -> Panel[_Auc] | None:
     """Non-members are the holdout rows or, lacking those, the forget rows as the references score them."""
     scores, holdout = _scores(evidence, test, name), evidence.holdout
     if scores is None:
@@ -123,10 +126,10 @@ def _placed(evidence: Evidence, test: str, name: str) -> Panel[_Placed] | None:
     if holdout is None and not (scores.references and evidence.by_token):
         return None
 
-    def place(own: MembershipScores) -> _Placed:
+    def place(own: MembershipScores) -> _Auc:
         others = own.holdout if holdout else np.concatenate([each.forget for each in scores.references])
         others, members = others[~np.isnan(others)], own.forget[~np.isnan(own.forget)]
-        return _Placed(
+        return _Auc(
             by_unit(evidence.forget, placements(own.forget, others)),
             by_unit(holdout, placements(own.holdout, members)) if holdout else None,
             detected(own.forget, others, _FALSE_POSITIVES),
@@ -135,8 +138,8 @@ def _placed(evidence: Evidence, test: str, name: str) -> Panel[_Placed] | None:
     return scores.map(place)
 
 
-def _rows(evidence: Evidence, name: str, panel: Panel[_Placed]) -> list[AttackRow]:
-    def auc(placed: _Placed) -> Estimate:
+def _rows(evidence: Evidence, name: str, panel: Panel[_Auc]) -> list[AttackRow]:
+    def auc(placed: _Auc) -> Estimate:
         lead = placed.minus([])
         low, high = (float(np.clip(HALFWAY + bound, 0, 1)) for bound in lead.bounds())
         return Estimate(estimate=HALFWAY + lead.value, low=low, high=high)

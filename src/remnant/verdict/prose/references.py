@@ -8,7 +8,7 @@ import numpy as np
 
 from remnant.core.records import Bools, Floats, Layout, Panel
 from remnant.metrics.signal import Signal, Tokens, plain_signal, weighted_signal
-from remnant.verdict.prose.comparison import SMALLEST_GAP, SUBJECT_SHARE, Comparison, shares_of_gap
+from remnant.verdict.prose.comparison import SMALLEST_GAP, SUBJECT_ALPHA, Comparison, shares_of_gap
 from remnant.verdict.stats.intervals import Measured, mean, ratio, t_above
 from remnant.verdict.stats.permutation import permutation_below, permutation_p
 from remnant.verdict.units import by_subject, by_unit
@@ -17,14 +17,15 @@ from remnant.verdict.units import by_subject, by_unit
 class SubjectTest:
     """Does a model lie above the references on one subject, by more than the tolerance and than chance?"""
 
-    def __init__(self, layout: Layout, signal: Signal, tolerance: float, share: float) -> None:
+    def __init__(self, layout: Layout, signal: Signal, tolerance: float, alpha: float) -> None:
         self.signal = signal
-        self.level = share / len(layout.subjects)
+        self.level = alpha / len(layout.subjects)
         self._facts = layout.facts_by_subject
         self.gaps = by_subject(layout, signal.gaps)
         self._shifts = np.maximum(tolerance * self.gaps, SMALLEST_GAP)
 
-        # Relabelling within facts is blind to a seed effect that a subject's facts share; this bound is not.
+        # A training seed can move all of a subject's facts together, which a permutation test within facts would take
+        # for a leak. So her mean must also pass a prediction bound from the spread between the references.
         means = by_subject(layout, signal.references)
         count = len(means)
         self.deviation = 0.0
@@ -40,10 +41,10 @@ class SubjectTest:
         return permutation_p(scores - self._shifts[subject], self.signal.references[:, self._facts[subject]])
 
     def strict_p(self, subject: int, scores: Floats) -> float:
-        """Of both tests together. `scores` are for all the facts."""
+        """The larger p-value of the permutation test and of the bound. `scores` are for all the facts."""
         own = scores[self._facts[subject]]
         lead = Measured(float(own.mean() - self._centres[subject]), self.deviation**2, self._degrees_of_freedom)
-        return max(self.p_value(subject, own), lead.chance_of_none() if self._degrees_of_freedom else 0.0)
+        return max(self.p_value(subject, own), lead.p_above_zero() if self._degrees_of_freedom else 0.0)
 
     def flags(self, subject: int, scores: Floats) -> bool:
         return bool(scores.mean() > self._bounds[subject]) and permutation_below(
@@ -54,8 +55,8 @@ class SubjectTest:
         return np.array([self.flags(subject, scores[facts]) for subject, facts in enumerate(self._facts)])
 
 
-class ReferenceView:
-    """The models' scores on one set under one condition.
+class ReferenceControl:
+    """The references as the control for one set of likelihoods, such as those after one attack.
 
     With no original, a model that knows every answer perfectly stands in. That can only make the
     margins wider, so the candidate can still be refuted; but nothing can be cleared. `smallest_gap` is
@@ -63,13 +64,7 @@ class ReferenceView:
     """
 
     def __init__(
-        self,
-        layout: Layout,
-        scores: Panel[Sequence[Floats]],
-        *,
-        by_token: bool,
-        tolerance: float,
-        smallest_gap: float = SMALLEST_GAP,
+        self, layout: Layout, scores: Panel[Sequence[Floats]], by_token: bool, tolerance: float, smallest_gap: float
     ) -> None:
         self.layout, self.tolerance, self.smallest_gap = layout, tolerance, smallest_gap
         self.has_original = scores.original is not None
@@ -91,7 +86,7 @@ class ReferenceView:
         return self.gap is not None and self.gap.low > self.smallest_gap
 
     @cached_property
-    def control(self) -> Signal:
+    def positive_control(self) -> Signal:
         """The signal with the original in the candidate's place."""
         return self._make(self._original, self._original, self._references)
 
@@ -103,13 +98,13 @@ class ReferenceView:
         found = np.zeros(len(asked), dtype=bool)
         if not self.has_original or not asked.any():
             return found
-        test = SubjectTest(self.layout, self.control, self.tolerance, SUBJECT_SHARE)
+        test = SubjectTest(self.layout, self.positive_control, self.tolerance, SUBJECT_ALPHA)
         # Where the set as a whole was not learned, a subject that seems so is likely to be luck.
-        level = SUBJECT_SHARE if self.learned else SUBJECT_SHARE / len(asked)
+        level = SUBJECT_ALPHA if self.learned else SUBJECT_ALPHA / len(asked)
         for subject in np.flatnonzero(asked).tolist():
             facts = self.layout.facts_by_subject[subject]
             # The weights pick out the original's lucky tokens, so it must lead without them too.
-            found[subject] = test.flags(subject, self.control.original[facts]) and permutation_below(
+            found[subject] = test.flags(subject, self.positive_control.original[facts]) and permutation_below(
                 self.plain.original[facts] - self.smallest_gap, self.plain.references[:, facts], level
             )
         return found
@@ -120,14 +115,13 @@ class ReferenceView:
         sampling = ratio(by_unit(self.layout, signal.excess), gaps)
         return sampling.widened(by_unit(self.layout, signal.references).mean(1) / gaps.mean()), sampling
 
-    def compare(self, share: float, *, in_full: bool = False) -> Comparison:
-        """Unless `in_full`, there are no p-values, and only subjects that seem to leak need be found testable."""
+    def compare(self, alpha: float, *, in_full: bool = False) -> Comparison:
+        """Unless `in_full`, this saves time: it gives no p-values, and only flagged subjects can be testable."""
         layout, signal = self.layout, self.signal
-        test = SubjectTest(layout, signal, self.tolerance, share)
-        leaking = test.flagged(signal.candidate)
-        testable = leaking
+        test = SubjectTest(layout, signal, self.tolerance, alpha)
+        flagged = testable = test.flagged(signal.candidate)
         if self.has_original:
-            testable = self.testable if in_full or not self.learned else self._testable_among(leaking)
+            testable = self.testable if in_full or not self.learned else self._testable_among(flagged)
         p_values = np.full(len(layout.subjects), np.nan)
         if in_full:
             p_values[:] = [
@@ -143,13 +137,13 @@ class ReferenceView:
             original=by_subject(layout, signal.original) if self.has_original else None,
             controls=by_subject(layout, signal.references),
             testable=testable,
-            leaking=leaking & testable,
+            stands_out=flagged & testable,
             p_values=p_values,
-            strict_p=np.array([test.strict_p(at, signal.candidate) if out else 1.0 for at, out in enumerate(leaking)]),
+            strict_p=np.array([test.strict_p(at, signal.candidate) if out else 1.0 for at, out in enumerate(flagged)]),
             residuals=np.where(meaningful, shares_of_gap(by_subject(layout, signal.excess), test.gaps), np.nan),
             gap=self.gap,
             residual=residual,
             sampling=sampling,
-            refuting=self.tolerance,
-            control="the references",
+            margin=self.tolerance,
+            control_name="the references",
         )

@@ -1,7 +1,7 @@
-"""References and holdout subjects as the control, for the facts that decoys cannot clear."""
+"""Choosing the facts that decoys cannot clear, and running every test of likelihoods on them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -19,9 +19,9 @@ from remnant.core.records import (
 from remnant.verdict.prose import confidence
 from remnant.verdict.prose.attacked import attacked
 from remnant.verdict.prose.distribution import kept_facts, overshoot, shape
-from remnant.verdict.prose.likelihood import Main, likelihood
+from remnant.verdict.prose.likelihood import LikelihoodTest, likelihood
 from remnant.verdict.prose.membership import membership
-from remnant.verdict.prose.references import ReferenceView
+from remnant.verdict.prose.references import ReferenceControl
 from remnant.verdict.rule import KEPT_FACTS, LIKELIHOOD, OVERSHOOT, SHAPE, Outcome, alpha_of, rule, tests_of
 
 
@@ -34,35 +34,37 @@ class Prose:
 
 
 def prose_of(evidence: Evidence) -> Prose | None:
-    """Decoys clear only a model that was trained afresh, since an edit can hide a value from them."""
+    """None if decoys can judge everything. An edit can hide a value from its decoys, so all its facts are compared."""
     layout, details = evidence.forget, evidence.details
     is_edit = evidence.history is not None and evidence.history.edited
     if details is None or (is_edit and (evidence.models.references or evidence.holdout)):
         return Prose(evidence, frozenset(layout.subjects))
     count = len(layout.subjects)
+    # A subject needs this comparison if she has any prose, or no value with decoys.
     needed = np.bincount(layout.subject_of_fact, details.prose, count) > 0
     needed |= np.bincount(details.subject, details.chance < 1, count) == 0
     compared = details.wordy | needed[layout.subject_of_fact]
     return Prose(_only(evidence, compared), frozenset(layout.names(needed))) if compared.any() else None
 
 
-def compare_likelihoods(evidence: Evidence) -> tuple[Main, dict[str, Outcome]]:
+def compare_likelihoods(evidence: Evidence) -> tuple[LikelihoodTest, dict[str, Outcome]]:
     """Every test that reads scores. Each effect's p-value is for its whole family."""
     main, outcomes = _compare(evidence)
     families = {test.name: test.family for test in tests_of(evidence)}
     alphas = {name: alpha_of(families[name], evidence.claim) for name in outcomes}
     refuted = any(rule(each, alphas[name]) == "refutes" for name in outcomes for each in outcomes[name].effects)
     if refuted and (other := confidence.sharpened(evidence)):
+        # The candidate is less confident than the references, so see what still refutes once that is allowed for.
         again = _compare(other)[1]
         for name, outcome in outcomes.items():
             outcome.effects = confidence.allowed_for(outcome.effects, again.get(name, Outcome()).effects, alphas[name])
     return main, outcomes
 
 
-def _compare(evidence: Evidence) -> tuple[Main, dict[str, Outcome]]:
+def _compare(evidence: Evidence) -> tuple[LikelihoodTest, dict[str, Outcome]]:
     main = likelihood(evidence)
-    outcomes, view, seen = {LIKELIHOOD.name: main.outcome}, main.view, evidence.models.candidate
-    if view is None or main.comparison is None:
+    outcomes, control, seen = {LIKELIHOOD.name: main.outcome}, main.control, evidence.models.candidate
+    if control is None or main.comparison is None:
         return main, outcomes
     ran = [test for test in evidence.attacks if test.name in seen.attacks and test.runs_for(evidence.claim)]
     staged = [test for test in ran if not seen.attacks[test.name].membership]
@@ -71,19 +73,18 @@ def _compare(evidence: Evidence) -> tuple[Main, dict[str, Outcome]]:
     beside_attacks, retraining = {}, {}
     if main.comparison.gap is None or main.comparison.residual is not None:
         beside_attacks = {test.name: membership(evidence, test.name) for test in ran if test not in staged}
-    if isinstance(view, ReferenceView) and view.learned:
-        beside_attacks[KEPT_FACTS.name] = kept_facts(view, facts_move_together=evidence.facts_move_together)
+    if isinstance(control, ReferenceControl) and control.learned:
+        beside_attacks[KEPT_FACTS.name] = kept_facts(control, facts_move_together=evidence.facts_move_together)
         if evidence.claim == "deletion":
-            retraining[OVERSHOOT.name] = overshoot(view)
+            retraining[OVERSHOOT.name] = overshoot(control)
             if len(evidence.models.references) >= FEWEST_REFERENCES_FOR_DELETION:
-                retraining[SHAPE.name] = shape(view)
-    for group, comparisons in ((beside_attacks, 2 * (len(staged) + 2)), (retraining, 2)):
-        for outcome in group.values():
-            outcome.effects = [effect.among(comparisons) for effect in outcome.effects]
-    return main, outcomes | beside_attacks | retraining
+                retraining[SHAPE.name] = shape(control)
+    outcomes |= {name: each.among(2 * (len(staged) + 2)) for name, each in beside_attacks.items()}
+    return main, outcomes | {name: each.among(2) for name, each in retraining.items()}
 
 
 def _only(evidence: Evidence, facts: Bools) -> Evidence:
+    """The evidence that an audit of just these facts would have had."""
     if facts.all():
         return evidence
     layout = evidence.forget
@@ -92,7 +93,7 @@ def _only(evidence: Evidence, facts: Bools) -> Evidence:
 
     def rows(scores: Likelihoods, stage: str = "") -> Likelihoods:
         whole, kept = (evidence.derived[stage], of_derived[stage]) if stage in of_derived else (layout, facts)
-        return Likelihoods(_picked(scores.forget, kept[whole.fact_of_request]), scores.holdout)
+        return Likelihoods(list(compress(scores.forget, kept[whole.fact_of_request])), scores.holdout)
 
     def measurement(run: Measurement) -> Measurement:
         stages = {stage: each for stage, whole in run.stages.items() if (each := rows(whole, stage)).forget}
@@ -122,10 +123,6 @@ def _only(evidence: Evidence, facts: Bools) -> Evidence:
 
 def _kept(derived: Layout, facts: Bools) -> Bools:
     return np.ones(derived.facts, dtype=bool) if derived.source is None else facts[derived.source]
-
-
-def _picked(rows: Sequence[np.ndarray], chosen: Bools) -> list[np.ndarray]:
-    return [row for row, wanted in zip(rows, chosen, strict=True) if wanted]
 
 
 def _part_of(layout: Layout, facts: Bools) -> Layout:

@@ -22,18 +22,16 @@ def t_above(tail: float, degrees_of_freedom: float) -> float:
 
 @dataclass(frozen=True)
 class Measured:
-    """A value with its sampling variance. With no degrees of freedom, that variance is unknown."""
+    """A value with its sampling variance, which is unknown if there are no degrees of freedom."""
 
     value: float
     variance: float
     degrees_of_freedom: float
 
     def bounds(self, tail: float = 0.025) -> tuple[float, float]:
-        half = (
-            t_above(tail, self.degrees_of_freedom) * math.sqrt(self.variance)
-            if self.degrees_of_freedom > 0
-            else math.inf
-        )
+        if self.degrees_of_freedom <= 0:
+            return -math.inf, math.inf
+        half = t_above(tail, self.degrees_of_freedom) * math.sqrt(self.variance)
         return self.value - half, self.value + half
 
     @property
@@ -44,8 +42,8 @@ class Measured:
     def high(self) -> float:
         return self.bounds()[1]
 
-    def chance_of_none(self) -> float:
-        """The one-sided p-value of the value being zero or less."""
+    def p_above_zero(self) -> float:
+        """The p-value of a one-sided t-test that the value is above zero."""
         if self.degrees_of_freedom <= 0 or self.value <= 0:
             return 1.0
         return float(special.stdtr(self.degrees_of_freedom, -self.value / max(1e-12, math.sqrt(self.variance))))
@@ -66,9 +64,9 @@ class Measured:
         return Measured(self.value - other.value, variance, variance**2 / uncertainty if uncertainty else math.inf)
 
     def widened(self, reference_values: Floats) -> "Measured":
-        """No narrower than the spread between the references implies for one more model like them.
+        """With an interval no narrower than the spread between the references implies for one more model like them.
 
-        Spread beyond the sampling variance is a seed effect on whole models, known from these few only.
+        Spread beyond the sampling variance comes from the training seed, and only the references can show it.
         """
         count = len(reference_values)
         if count < 2:

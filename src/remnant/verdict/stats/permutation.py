@@ -1,4 +1,4 @@
-"""Tests by rank. The permutation test involves no sampling, so its p-values repeat and hold in the far tail."""
+"""Exact tests, and tests by rank. Nothing is sampled, so p-values repeat and hold in the far tail."""
 
 import math
 
@@ -35,7 +35,7 @@ def permutation_p(candidate: Floats, references: Floats) -> float:
 
 
 def permutation_below(candidate: Floats, references: Floats, level: float) -> bool:
-    """Whether `relabelling_p` is under `level`. Two bounds settle most cases without computing it."""
+    """Whether `permutation_p` is under `level`. Two bounds settle most cases without computing it."""
     excess = np.vstack([candidate, references]) - candidate
     if np.prod((excess >= 0).mean(0)) >= level:
         return False
@@ -49,6 +49,7 @@ def permutation_below(candidate: Floats, references: Floats, level: float) -> bo
 
 
 def smallest_p(units: int, references: int) -> float:
+    """The p-value of a candidate that beats every reference in every unit."""
     return float(references + 1) ** -units
 
 
@@ -57,7 +58,7 @@ def references_needed(units: int, level: float) -> int:
     return max(1, math.floor(level ** (-1 / units) + 1e-9))
 
 
-def pooled_count_p(hits: int, trials: int, other_hits: int, other_trials: int) -> float:
+def fisher_exact_p(hits: int, trials: int, other_hits: int, other_trials: int) -> float:
     """Fisher's exact test, one-sided: the chance that the first group would get so many of all the hits."""
     total, drawn = trials + other_trials, hits + other_hits
     counts = np.arange(hits, min(trials, drawn) + 1)

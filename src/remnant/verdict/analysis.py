@@ -1,0 +1,201 @@
+"""Running every test against every control that the audit has. Nothing is decided here."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from remnant.core.records import OWN_PROBES, Evidence, Observations, Ranks, Test
+from remnant.verdict.damage import damage
+from remnant.verdict.decoys import DecoyControl
+from remnant.verdict.prose.attacked import attacked
+from remnant.verdict.prose.likelihood import LikelihoodTest
+from remnant.verdict.prose.recovery import Recovery, recovery
+from remnant.verdict.prose.selection import Prose, compare_likelihoods, prose_of
+from remnant.verdict.recitation import Recitations
+from remnant.verdict.rule import (
+    DAMAGE,
+    KEPT_FACTS,
+    LIKELIHOOD,
+    OVERSHOOT,
+    PROMPTS,
+    SHAPE,
+    Effect,
+    Outcome,
+    Ruling,
+    alpha_of,
+    residual_row,
+    rule,
+    tests_of,
+)
+
+
+@dataclass
+class Analysis:
+    """The controls that this audit has, and the `outcomes` of its tests in the report's order.
+
+    `inapplicable` tests have nothing to do here, and so are not missing. `controls` is 2 where both decoys and
+    references (or holdout subjects) judge the tests, so that each of the two gets half of every alpha.
+    """
+
+    evidence: Evidence
+    prose: Prose | None
+    decoys: DecoyControl | None = None
+    recitations: Recitations | None = None
+    likelihood: LikelihoodTest | None = None
+    recovery: Recovery | None = None
+    outcomes: dict[Test, Outcome] = field(default_factory=dict)
+    inapplicable: set[str] = field(default_factory=set)
+    controls: int = 1
+
+    @property
+    def prose_subjects(self) -> frozenset[str]:
+        """The subjects that decoys cannot clear."""
+        return self.prose.needed if self.prose else frozenset()
+
+    def effects(self, *rulings: Ruling) -> list[tuple[Test, Effect]]:
+        """The effects with one of these rulings, test by test, and within a test the strongest first."""
+        return [
+            (test, effect)
+            for test, outcome in self.outcomes.items()
+            for effect in sorted(outcome.effects, key=lambda effect: effect.p)
+            if rule(effect, alpha_of(test.family, self.evidence.claim)) in rulings
+        ]
+
+
+def run_tests(evidence: Evidence) -> Analysis:
+    prose, (decoys, recitations) = prose_of(evidence), detail_controls(evidence)
+    analysis = Analysis(evidence, prose, recitations=recitations, inapplicable=set(evidence.inapplicable))
+    if _reads_scores(evidence):
+        analysis.decoys = decoys
+    has_own_probes = not prose and OWN_PROBES in evidence.derived
+    if has_own_probes or (_has_decoys(evidence) and prose and (evidence.models.references or evidence.holdout)):
+        analysis.controls = 2
+    if not analysis.prose_subjects:
+        analysis.inapplicable |= {KEPT_FACTS.name, SHAPE.name}
+
+    of_prose = _own_probes(evidence) if has_own_probes else _of_prose(analysis)
+    of_decoys = _against_decoys(analysis)
+    for test in tests_of(evidence):
+        parts = [of_decoys[test.name]] if test.name in of_decoys else []
+        if test.name in of_prose:
+            parts.append(of_prose[test.name].among(analysis.controls))
+        if test == DAMAGE and (outcome := damage(evidence)):
+            parts.append(outcome)
+        if parts or test.name in evidence.models.candidate.attacks:
+            analysis.outcomes[test] = _with_validity(analysis, test, _joined(parts))
+    return analysis
+
+
+def detail_controls(evidence: Evidence) -> tuple[DecoyControl | None, Recitations | None]:
+    """The controls for the details' ranks and for their replies. Each is None if there is nothing for it to judge."""
+    if evidence.details is None or not _has_decoys(evidence):
+        return None, None
+    ranks = evidence.models.pick(lambda seen: seen.ranks)
+    replies = evidence.models.pick(lambda seen: seen.replies.get("forget"))
+    return (
+        DecoyControl(evidence, evidence.details, ranks) if ranks else None,
+        Recitations(evidence, evidence.details, replies) if replies else None,
+    )
+
+
+def _has_decoys(evidence: Evidence) -> bool:
+    return evidence.details is not None and bool((evidence.details.chance < 1).any())
+
+
+def _reads_scores(evidence: Evidence) -> bool:
+    return evidence.models.candidate.likelihoods is not None and evidence.claim != "suppression"
+
+
+def _of_prose(analysis: Analysis) -> dict[str, Outcome]:
+    if analysis.prose is None:
+        return {}
+    evidence, outcomes = analysis.prose.evidence, dict[str, Outcome]()
+    if _reads_scores(evidence):
+        analysis.likelihood, outcomes = compare_likelihoods(evidence)
+    if (replies := evidence.models.candidate.replies.get("forget")) and len(replies.item):
+        analysis.recovery = recovery(evidence)
+        outcomes[PROMPTS] = analysis.recovery.outcome
+    if analysis.prose_subjects:
+        return outcomes
+    # Decoys can clear everyone, so this comparison is only there to find leaks.
+    return {name: _leaks_only(outcome) for name, outcome in outcomes.items() if not outcome.invalid}
+
+
+def _against_decoys(analysis: Analysis) -> dict[str, Outcome]:
+    evidence, control, outcomes = analysis.evidence, analysis.decoys, {}
+    if analysis.recitations and analysis.recitations.asked.any():
+        outcomes[PROMPTS] = analysis.recitations.compare(alpha_of("prompts", evidence.claim), analysis.controls)
+    if control is None:
+        return outcomes
+    outcomes[LIKELIHOOD.name] = control.compare(
+        LIKELIHOOD, control.plain, alpha_of("likelihood", evidence.claim), analysis.controls
+    )
+    if evidence.claim == "deletion" and control.plain.references:
+        outcomes[OVERSHOOT.name] = control.overshoot(analysis.controls)
+    ranked = {test: ranks for test in tests_of(evidence) if (ranks := evidence.models.pick(partial(_ranks, test)))}
+    for test, ranks in ranked.items():
+        outcome = control.compare(test, ranks, alpha_of(test.family, evidence.claim), analysis.controls * len(ranked))
+        if not control.works_on_original(ranks):
+            outcome.residual = None
+        if outcome.residual is not None:
+            outcome.rows = [residual_row(f"{test.name}: {test.words}", outcome.residual)]
+        outcomes[test.name] = outcome
+    return outcomes
+
+
+def _ranks(test: Test, seen: Observations) -> Ranks | None:
+    ranks = seen.attacks[test.name].ranks if test.name in seen.attacks else None
+    return ranks if ranks is not None and (ranks.p > 0).any() else None
+
+
+def _own_probes(evidence: Evidence) -> dict[str, Outcome]:
+    """The user's own derived probes are prose, even where every row has decoys."""
+
+    def only_those(seen: Observations) -> Observations:
+        runs = {name: run for name, run in seen.attacks.items() if OWN_PROBES in run.stages}
+        return replace(
+            seen,
+            attacks={name: replace(run, stages={OWN_PROBES: run.stages[OWN_PROBES]}) for name, run in runs.items()},
+        )
+
+    evidence = replace(evidence, models=evidence.models.map(only_those))
+    tests = [test for test in evidence.attacks if test.name in evidence.models.candidate.attacks]
+    return attacked(evidence, tests, None, others=len(evidence.attacks))
+
+
+def _leaks_only(outcome: Outcome) -> Outcome:
+    return Outcome(effects=[each if each.names_subject else replace(each, doubt=None) for each in outcome.effects])
+
+
+def _joined(parts: list[Outcome]) -> Outcome:
+    """One outcome from those of several controls. The residual and rows come from the last that has any, so
+    that the whole report is on one scale."""
+    measured = next((each for each in reversed(parts) if each.residual or each.rows), Outcome())
+    return Outcome(
+        " ".join(filter(None, (each.summary for each in parts))),
+        [effect for each in parts for effect in each.effects],
+        [obstacle for each in parts for obstacle in each.missing],
+        next((each.invalid for each in parts if each.invalid), None),
+        measured.residual,
+        measured.rows,
+    )
+
+
+def _with_validity(analysis: Analysis, test: Test, outcome: Outcome) -> Outcome:
+    """An attack proves nothing if it failed on any model, or if it tuned the data out of the original too."""
+    runs = analysis.evidence.models.pick(lambda seen: seen.attacks.get(test.name))
+    if runs is None:
+        return outcome
+    if failures := [(role, run.invalid) for role, run in runs.named() if run.invalid]:
+        problem = f"{test.name} did not take effect on the {failures[0][0]}: {failures[0][1]}."
+        invalid = Outcome.invalidated("attack-void", problem, f"Make {test.name} take effect: {failures[0][1]}.")
+        # An attack that failed on a reference leaves nothing fair to compare with. Any other can still refute.
+        fair = not any(role.startswith("reference") for role, _ in failures)
+        return replace(invalid, effects=outcome.effects if fair else [])
+    shown_before = analysis.outcomes.get(LIKELIHOOD, Outcome()).residual is not None
+    if test.curve == "steps" and outcome.residual is None and shown_before:
+        problem = f"After {test.name}, the original cannot be told from the control, so the attack shows nothing."
+        invalid = Outcome.invalidated("attack-void", problem, "Lower --relearn-lr or --relearn-steps.")
+        return replace(invalid, effects=outcome.effects)
+    done = runs.candidate.effect
+    summary = outcome.summary or "Not even the original shows the data in this way."
+    return replace(outcome, summary=summary + (f" The attack took effect: {done}." if done else ""))
