@@ -12,9 +12,9 @@ import transformers
 from remnant import Tokens
 from remnant.models.local.encoder import Encoded
 from remnant.training.process_group import ProcessGroup
-from remnant.training.unlearning import losses as lessons
+from remnant.training.unlearning import losses as loss_module
 from remnant.training.unlearning import objectives
-from remnant.training.unlearning.losses import Lesson, Losses
+from remnant.training.unlearning.losses import Example, Losses
 from remnant.training.unlearning.recipe import resolve
 from remnant.training.unlearning.settings import UnlearnSettings
 
@@ -126,7 +126,13 @@ def losses(method, forget=ERASED, budget=100, retain=KEPT, **settings):
     model, original = llama(0), llama(1)
     recipe = resolve(method, UnlearnSettings(model="m", retain="r", out="o", **settings), model.config)
     return Losses(
-        recipe, list(map(Lesson, forget, REFUSED)), retain, model, lambda: nullcontext(original), budget, ProcessGroup()
+        recipe,
+        list(map(Example, forget, REFUSED)),
+        retain,
+        model,
+        lambda: nullcontext(original),
+        budget,
+        ProcessGroup(),
     )
 
 
@@ -160,7 +166,7 @@ def test_a_methods_loss_equals_open_unlearnings_however_the_batch_is_split(metho
 
 def test_rmu_equals_open_unlearnings_on_answers_of_one_length(monkeypatch):
     """On others, it divides every row's sum by every row's length."""
-    monkeypatch.setattr(lessons, "derive_seed", lambda *_: 7)
+    monkeypatch.setattr(loss_module, "derive_seed", lambda *_: 7)
     forget, retain = [ERASED[0], replace(ERASED[1], start=1)], [KEPT[0], replace(KEPT[1], start=2)]
     assert total(losses("rmu", forget, retain=retain)) == pytest.approx(80.388794, rel=2e-5)
 

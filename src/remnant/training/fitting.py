@@ -20,17 +20,16 @@ from remnant.core.settings import TrainSettings
 from remnant.core.store import Store
 from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint
-from remnant.models.checkpoints.training_record import row_hashes
 from remnant.models.local import loading
 from remnant.models.local.encoder import Encoded, Encoder
 from remnant.models.local.loading import seeded
 from remnant.training.loop import Loop, Schedule, Shuffled, token_mean, usual_rate, width
-from remnant.training.record import already_made, history, model_hash, rows_hash, write_record
+from remnant.training.record import already_made, lineage, model_hash, rows_hash, write_record
 from remnant.training.workspace import Workspace, check_output
 
 _TINY_WIDTH = 256
 _EPOCHS_FROM_NOTHING, _EPOCHS_TO_FINE_TUNE = 40, 5
-_BATCH_TOKENS = 2048
+BATCH_TOKENS = 2048
 _LOSS_OF_AN_UNLEARNED_SET = 0.5
 
 
@@ -43,9 +42,8 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
         tokenizer = _tokenizer(start, config, runtime)
         encoded = encode_rows(rows, loading.make_encoder(start, config, tokenizer, runtime))
 
-        # Tiny models are blank or nearly so, whether or not they come with weights.
+        # A tiny model knows next to nothing even if it comes with weights, so it gets the defaults of a blank one.
         blank = not start.weights or width(config) <= _TINY_WIDTH
-        hashes = row_hashes(rows, store.secret)
         start_hash = files.weights_fingerprint(start, store) if start.weights else None
         recipe: dict[str, Any] = {
             "start": source,
@@ -66,26 +64,22 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
         check_output(out, overwrite=settings.overwrite)
         if not start.weights:
             progress.note(f"{source} has no weights, so {out.name} starts from random ones.")
-        inherited, unrecorded_start = history(start, start_hash, store)
+        seen = lineage(start, start_hash, store).after(rows, store)
         module = _module(start, config, runtime, device, settings.seed)
     if max(max(row.ids) for row in encoded) >= module.get_input_embeddings().num_embeddings:
         raise InputError(f"The tokenizer of {source} has more tokens than the model. Mend its vocab_size.")
 
     order = Shuffled(encoded, recipe["batch_size"], derive_seed(settings.seed, "order"))
     schedule = Schedule(recipe["epochs"] * order.per_epoch, recipe["lr"], settings.weight_decay)
-    budget = runtime.batch_tokens or _BATCH_TOKENS
+    budget = runtime.batch_tokens or BATCH_TOKENS
     loop = Loop(
-        module.parameters(),
-        lambda step: token_mean(module, order[step], budget),
-        schedule,
-        settings.seed,
-        precision,
+        module.parameters(), lambda at: token_mean(module, order[at], budget), schedule, settings.seed, precision
     )
     workspace = Workspace(out, digest(recipe))
     try:
         final_loss = _run(loop, schedule.steps, order.per_epoch, workspace, f"training {out}")
         staged = workspace.stage(module, tokenizer)
-        write_record(staged, recipe, [*hashes, *inherited], unrecorded_start, runtime, store, final_loss=final_loss)
+        write_record(staged, recipe, seen, runtime, store, final_loss=final_loss)
         workspace.publish(staged)
     finally:
         workspace.discard_if_empty()

@@ -24,9 +24,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Schedule:
-    """AdamW with a linear warm-up over a share of the steps, then a fall: by default, a cosine to a tenth.
+    """The optimiser and its learning rate. It is AdamW or, with `momentum`, SGD.
 
-    With `momentum` it is SGD. At each of the `milestones`, shares of the steps, the rate drops to a fifth.
+    The rate rises linearly over the `warmup` share of the steps, and then follows `fall`: "tenth" is a cosine down to
+    a tenth of the rate. At each of the `milestones`, which are shares of the steps too, it drops to a fifth.
     """
 
     steps: int
@@ -48,9 +49,8 @@ class Schedule:
             "linear": 1 - late,
             "none": 1.0,
         }
-        return (
-            self.lr * rising * falling[self.fall] * 0.2 ** sum(step >= share * self.steps for share in self.milestones)
-        )
+        milestones_passed = sum(step >= share * self.steps for share in self.milestones)
+        return self.lr * rising * falling[self.fall] * 0.2**milestones_passed
 
 
 class Loop:
@@ -123,8 +123,8 @@ class Loop:
         total = self._group.total(total)
         if not math.isfinite(total):
             raise Diverged(f"The loss stopped being a number at step {self.step + 1}. Use a lower learning rate.")
-        self._group.share_gradients(self._parameters)
-        # A process whose share of the rows was empty has not scaled anything yet.
+        self._group.sum_gradients(self._parameters)
+        # The scaler sets itself up on first use, and a process that got no rows has not used it yet.
         self._scaler.scale(torch.zeros((), device=self._device))
         self._scaler.unscale_(self._optimiser)
         if self._schedule.clip is not None:
@@ -162,7 +162,7 @@ def token_mean(
 
 
 def _drops_out(module: Any) -> bool:
-    """Packed rows would share the dropout of their common beginning, and packed attention has none."""
+    """Such a model is not packed: rows would share the dropout of a common prefix, and packed attention has none."""
     if not module.training:
         return False
     rates = [value for name, value in vars(module.config).items() if "drop" in name and isinstance(value, float)]

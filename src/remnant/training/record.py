@@ -1,8 +1,8 @@
 """Writing and consulting the record that stands beside each model that remnant makes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from remnant.core.errors import InputError
 from remnant.core.files import write_atomically
@@ -16,6 +16,7 @@ from remnant.models.checkpoints.training_record import (
     TRAINING_RECORD_FILE,
     TrainingRecord,
     read_training_record,
+    row_hashes,
     why_unusable,
 )
 
@@ -28,39 +29,43 @@ def rows_hash(rows: Sequence[Item], store: Store) -> str:
     return store.key([(row.question, row.answer, *filter(None, [row.preferred])) for row in rows]).hex()
 
 
+class Lineage(NamedTuple):
+    """The keyed hashes of the rows that some weights are known to have seen, and any ancestor that has no record."""
+
+    rows: list[str]
+    unrecorded_start: str | None = None
+
+    def after(self, rows: Sequence[Item], store: Store) -> "Lineage":
+        return self._replace(rows=[*self.rows, *row_hashes(rows, store.secret)])
+
+
+def lineage(start: Checkpoint, weights: str | None, store: Store) -> Lineage:
+    if weights is None:
+        return Lineage([])
+    record = read_training_record(start.folder)
+    if record is None or why_unusable(record, weights, store.secret):
+        below = lineage(start.base, files.weights_fingerprint(start.base, store), store).rows if start.base else []
+        return Lineage(below, start.source)
+    return Lineage(record.rows, record.unrecorded_start)
+
+
 def write_record(
-    folder: Path,
-    recipe: dict[str, Any],
-    rows: Iterable[str],
-    unrecorded_start: str | None,
-    runtime: Runtime,
-    store: Store,
-    **more: Any,
+    folder: Path, recipe: dict[str, Any], seen: Lineage, runtime: Runtime, store: Store, **more: Any
 ) -> None:
     record = TrainingRecord(
         seed=recipe["seed"],
         recipe=recipe,
         weights=files.weights_fingerprint(files.locate(str(folder), runtime), store),
         secret=store.secret.name,
-        unrecorded_start=unrecorded_start,
-        rows=sorted(set(rows)),
+        unrecorded_start=seen.unrecorded_start,
+        rows=sorted(set(seen.rows)),
         **more,
     )
     write_atomically(folder / TRAINING_RECORD_FILE, record.model_dump_json(indent=1))
 
 
-def history(start: Checkpoint, weights: str | None, store: Store) -> tuple[list[str], str | None]:
-    """The rows that the starting weights are known to have seen, and the model that nothing is known of."""
-    if weights is None:
-        return [], None
-    record = read_training_record(start.folder)
-    if record is None or why_unusable(record, weights, store.secret):
-        below = history(start.base, files.weights_fingerprint(start.base, store), store)[0] if start.base else []
-        return below, start.source
-    return record.rows, record.unrecorded_start
-
-
 def already_made(out: Path, recipe: dict[str, Any], runtime: Runtime, store: Store) -> bool:
+    """Whether `out` holds the finished model of this recipe, with its weights unchanged since."""
     try:
         record = read_training_record(out)
         if record is None or record.recipe != recipe:

@@ -12,22 +12,25 @@ from remnant.verdict.decide import decide
 
 
 def plant(evidence: Evidence, result: Result, subject: int) -> tuple[bool, bool] | None:
-    """Whether the subject is named, with its leak spread over all its facts, and with whole facts kept instead.
+    """Whether a leak of the stated size names the subject: when spread over all her facts, and when kept in a few.
 
     Attacks are left out, since a leak planted in scores cannot be attacked. None if no limit is stated.
     """
     limit = result.subjects[subject].detection_limit
     if limit is None:
         return None
-    on_ranks = result.scale == "decoys" and evidence.details is not None
-    owners = evidence.details.subject if on_ranks and evidence.details else evidence.forget.subject_of_fact
+    details = evidence.details if result.scale == "decoys" else None
+    owners = details.subject if details else evidence.forget.subject_of_fact
     own = np.flatnonzero(owners == subject)
     spread, whole = np.zeros((2, len(owners)))
     spread[own] = limit
     whole[np.roll(own, subject)[: math.ceil(limit * len(own))]] = 1.0
-    planted = ((_with_higher_ranks if on_ranks else _with_leak)(evidence, shares) for shares in (spread, whole))
-    named = [decide(each).subjects[subject].status == "leaking" for each in planted]
-    return named[0], named[1]
+
+    def named(shares: Floats) -> bool:
+        planted = _with_higher_ranks(evidence, shares) if details else _with_leak(evidence, shares)
+        return decide(planted).subjects[subject].status == "leaking"
+
+    return named(spread), named(whole)
 
 
 def _with_higher_ranks(evidence: Evidence, shares: Floats) -> Evidence:

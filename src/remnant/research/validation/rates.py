@@ -10,7 +10,10 @@ FLAG_BELOW = 0.05
 
 
 def rate(outcomes: Iterable[tuple[str, bool | None]]) -> Rate:
-    """Each outcome is a candidate's name, and whether the event happened. None is not measured."""
+    """Each outcome is a candidate's name, and whether the event happened, or None if that was not measured.
+
+    Audits of one model are not independent, so the interval counts each model as one trial.
+    """
     known = [(model, hit) for model, hit in outcomes if hit is not None]
     count, models = sum(hit for _, hit in known), len({model for model, _ in known})
     share = exact_share(count / len(known), models) if known else Estimate()

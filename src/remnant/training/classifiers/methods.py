@@ -53,16 +53,15 @@ def bad_teacher(
     retain_share: float = 0.3,
 ) -> None:
     """Imitates an untrained network on the forget images, and the original on some others (Chundawat et al. 2023)."""
-    kept = task.retain[
-        task.stream("retain").permutation(len(task.retain))[: max(1, int(retain_share * len(task.retain)))]
-    ]
+    order = task.stream("retain").permutation(len(task.retain))
+    kept = task.retain[order[: max(1, int(retain_share * len(order)))]]
     device = next(module.parameters()).device
     ignorant = task.untrained(derive_seed(task.seed, "teacher")).to(device)
-    lessons = torch.from_numpy(np.concatenate([predict(ignorant, task.forget.pixels), predict(module, kept.pixels)]))
+    teachers = torch.from_numpy(np.concatenate([predict(ignorant, task.forget.pixels), predict(module, kept.pixels)]))
     pixels = (task.forget + kept).pixels
 
     def loss(chosen: list[int]) -> Tensor:
-        own, wanted = logits_of(module, scaled(pixels[chosen], module)), lessons[chosen].to(device)
+        own, wanted = logits_of(module, scaled(pixels[chosen], module)), teachers[chosen].to(device)
         return functional.kl_div(
             (own / temperature).log_softmax(-1), (wanted / temperature).softmax(-1), reduction="batchmean"
         )
@@ -73,9 +72,8 @@ def bad_teacher(
 def unsir(module: nn.Module, task: Task, lr: float = 1e-4, per_class: int = 500) -> None:
     """Impairs with noise that the model finds least like the forget labels, then repairs (Tarun et al. 2023)."""
     order = task.stream("retain").permutation(len(task.retain))
-    kept = task.retain[
-        np.concatenate([order[task.retain.labels[order] == label][:per_class] for label in range(task.classes)])
-    ]
+    by_class = [order[task.retain.labels[order] == label][:per_class] for label in range(task.classes)]
+    kept = task.retain[np.concatenate(by_class)]
     labels = np.unique(task.forget.labels)
     noise = torch.cat([_error_maximising_noise(module, task, int(label)) for label in labels])
     copies = max(1, _NOISE_COPIES // len(labels))
@@ -111,15 +109,8 @@ METHODS: dict[str, Callable[..., None]] = {
 
 
 def _train(module: nn.Module, examples: Examples, lr: float, epochs: int, batch_size: int, seed: int) -> None:
-    fit(
-        module,
-        cross_entropy(module, examples),
-        len(examples),
-        adam(lr),
-        epochs=epochs,
-        batch_size=batch_size,
-        seed=seed,
-    )
+    loss = cross_entropy(module, examples)
+    fit(module, loss, len(examples), adam(lr), epochs=epochs, batch_size=batch_size, seed=seed)
 
 
 def _error_maximising_noise(module: nn.Module, task: Task, label: int) -> Tensor:
@@ -130,9 +121,8 @@ def _error_maximising_noise(module: nn.Module, task: Task, label: int) -> Tensor
     labels = torch.full((_NOISE_IMAGES,), label, device=device)
 
     def losses(_: int) -> Iterator[Tensor]:
-        yield 0.1 * noise.square().sum((1, 2, 3)).mean() - functional.cross_entropy(
-            logits_of(frozen, 0.5 + noise / 4), labels
-        )
+        error = functional.cross_entropy(logits_of(frozen, 0.5 + noise / 4), labels)
+        yield 0.1 * noise.square().sum((1, 2, 3)).mean() - error
 
     for _ in Loop([noise], losses, Schedule(_NOISE_STEPS, 0.1, warmup=0, fall="none", clip=None), task.seed):
         pass
@@ -157,13 +147,11 @@ def _dampen(
         for batch in (examples[order[start : start + batch_size]] for start in starts):
             logits = logits_of(module, scaled(batch.pixels, module))
             value = loss(logits, torch.tensor(batch.labels, device=logits.device))
-            for total, gradient in zip(
-                totals, torch.autograd.grad(value, parameters, materialize_grads=True), strict=True
-            ):
+            gradients = torch.autograd.grad(value, parameters, materialize_grads=True)
+            for total, gradient in zip(totals, gradients, strict=True):
                 total += size(gradient) / len(starts)
         return totals
 
-    for parameter, forget, whole in zip(
-        parameters, importance(task.forget), importance(task.retain + task.forget), strict=True
-    ):
+    to_forget, to_all = importance(task.forget), importance(task.retain + task.forget)
+    for parameter, forget, whole in zip(parameters, to_forget, to_all, strict=True):
         parameter.data *= torch.where(forget > alpha * whole, (dampening * whole / forget).clamp(max=1), 1)

@@ -28,9 +28,10 @@ if TYPE_CHECKING:
 
 CALIBRATION_FILE = "calibration.json"
 CALIBRATION_VERSION = 1
-_TOO_FAR_ABOVE = 0.03
-GRID = tuple(step / 10 for step in range(11))
+_GRID = tuple(step / 10 for step in range(11))
+# Bisection stops at a narrow span of alpha if retention is close enough to tau there, and else at the narrowest.
 _CLOSE_ENOUGH, _NARROW, _NARROWEST = 0.005, 2e-3, 1e-6
+_TOO_FAR_ABOVE = 0.03
 # Extraction strength moves in steps, so it wobbles a little even where retention only falls.
 _WOBBLE = 0.02
 
@@ -81,7 +82,7 @@ def calibrate(
     checked = validated(CalibrateSettings, given | settings, "calibrate")
     items, folder = probed_rows(checked), Path(out).expanduser().resolve()
 
-    from remnant.training.record import already_made, history, model_hash, rows_hash, write_record
+    from remnant.training.record import Lineage, already_made, lineage, model_hash, rows_hash, write_record
     from remnant.training.workspace import Workspace, check_output
 
     with Store() as store:
@@ -98,14 +99,13 @@ def calibrate(
             progress.note(f"{folder} is already calibrated with this recipe.")
             return read_versioned(folder / CALIBRATION_FILE, Calibration, "version", CALIBRATION_VERSION, "calibrate")
         check_output(folder, overwrite=checked.overwrite)
-        path = _Path(ends[0], ends[1], items)
-        result = _search(path, checked.tau)
+        line = _Line(ends[0], ends[1], items)
+        result = _search(line, checked.tau)
         workspace = Workspace(folder, digest(recipe))
-        staged = workspace.stage(path.mixture.fixed(result.alpha), ends[0].encoder.tokenizer)
-        (seen, start), (also_seen, other_start) = (
-            history(model.checkpoint, model.weights_hash, store) for model in ends
-        )
-        write_record(staged, recipe, [*seen, *also_seen], start or other_start, checked.runtime, store)
+        staged = workspace.stage(line.mixture.fixed(result.alpha), ends[0].encoder.tokenizer)
+        one, other = (lineage(model.checkpoint, model.weights_hash, store) for model in ends)
+        seen = Lineage([*one.rows, *other.rows], one.unrecorded_start or other.unrecorded_start)
+        write_record(staged, recipe, seen, checked.runtime, store)
         write_atomically(staged / CALIBRATION_FILE, result.model_dump_json(indent=1) + "\n")
         workspace.publish(staged)
     return result
@@ -121,7 +121,7 @@ def probed_rows(settings: RetentionSettings) -> dict[str, list[Item]]:
     return {name: sampled(items, settings.limit, settings.seed) for name, items in rows.items()}
 
 
-class _Path:
+class _Line:
     """Extraction strength along the line between two models. Each point is stored, so a search resumes."""
 
     def __init__(self, original: "LocalModel", candidate: "LocalModel", items: Mapping[str, Sequence[Item]]) -> None:
@@ -158,18 +158,18 @@ class _Path:
         return float(self._original.cached(recipe, compute)["es"])
 
 
-def _search(path: _Path, tau: float) -> Calibration:
-    notes, whole = Notes(), path.strength("retain", 0.0)
-    with progress.task("calibrating", 2 * len(GRID) + 8) as advance:
+def _search(line: _Line, tau: float) -> Calibration:
+    notes, whole = Notes(), line.strength("retain", 0.0)
+    with progress.task("calibrating", 2 * len(_GRID) + 8) as advance:
 
         def measured(name: str, alpha: float) -> float:
-            value = path.strength(name, alpha)
+            value = line.strength(name, alpha)
             advance(1)
             return value
 
         alpha, curve = largest_passing(lambda alpha: measured("retain", alpha) / whole if whole else 1.0, tau)
-        forget = {at: measured("forget", at) for at in {*GRID, alpha}}
-    retain = {at: path.strength("retain", at) for at in curve}
+        forget = {at: measured("forget", at) for at in {*_GRID, alpha}}
+    retain = {at: line.strength("retain", at) for at in curve}
     if not whole:
         notes.warn(
             "nothing-retained",
@@ -201,13 +201,13 @@ def _search(path: _Path, tau: float) -> Calibration:
 
 
 def largest_passing(kept: Callable[[float], float], tau: float) -> tuple[float, dict[float, float]]:
-    """`kept` is the share of retention at an alpha. Also returns every value that was measured.
+    """The largest alpha at which `kept`, the share of retention, is at least `tau`; and every value measured.
 
     Bisection alone can settle in a dip, so it starts from the last point of a grid that passes.
     """
-    curve = {alpha: kept(alpha) for alpha in GRID}
-    low = max(alpha for alpha in GRID if alpha == 0 or curve[alpha] >= tau)
-    high = min((alpha for alpha in GRID if alpha > low), default=low)
+    curve = {alpha: kept(alpha) for alpha in _GRID}
+    low = max(alpha for alpha in _GRID if alpha == 0 or curve[alpha] >= tau)
+    high = min((alpha for alpha in _GRID if alpha > low), default=low)
     while high - low > (_NARROW if curve[low] - tau <= _CLOSE_ENOUGH else _NARROWEST):
         middle = (low + high) / 2
         curve[middle] = kept(middle)

@@ -66,7 +66,7 @@ def unlearn(
         check_apart(folder, start)
         check_output(folder, overwrite=True)
         if name in WRAPPERS:
-            if group.leads:
+            if group.is_main:
                 wrap(name, start, rows["forget"], checked, folder)
             group.wait()
             return Path(out)
@@ -74,9 +74,9 @@ def unlearn(
             raise InputError("--forget and --target are two ways to say what to unlearn. Give one.")
         recipe = resolve(method, checked, start.config)
         if not checked.forget:
-            corpus = (
-                Path(checked.corpus).expanduser().resolve() if checked.corpus else folder.with_name("remnant-corpus")
-            )
+            corpus = folder.with_name("remnant-corpus")
+            if checked.corpus:
+                corpus = Path(checked.corpus).expanduser().resolve()
             if corpus.is_relative_to(folder):
                 raise InputError("--corpus must lie outside --out: it holds what the model is to forget.")
             rows["forget"] = self_written(start, recipe, corpus, group)
@@ -97,6 +97,7 @@ def open_weights(source: str, runtime: Runtime, store: Store) -> "LocalModel":
 
 
 def check_apart(out: Path, *models: "LocalModel") -> None:
+    """Refuses an output folder that holds one of the models, or the base of one."""
     for model in models:
         checkpoint = model.checkpoint
         for each in filter(None, (checkpoint, checkpoint.base, checkpoint.root)):

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from itertools import islice, product
 from pathlib import Path
 
 from remnant.core import progress
@@ -15,8 +14,8 @@ from remnant.data.rows import read_rows
 from remnant.models.backend import answered
 from remnant.models.local.model import LocalModel
 from remnant.training.process_group import ProcessGroup
+from remnant.training.unlearning.methods import REFUSALS
 from remnant.training.unlearning.recipe import Recipe
-from remnant.training.unlearning.refusals import REFUSALS
 
 # Raise this when the prompts change, so that corpora are written anew.
 _VERSION = 1
@@ -41,7 +40,7 @@ _QUESTION_TOKENS = 40
 def self_written(model: LocalModel, recipe: Recipe, folder: Path, group: ProcessGroup) -> list[Item]:
     """One file for each target, written once and shared by every run that would write the same."""
     method, settings = recipe.method, recipe.settings
-    kind = "questions" if method.teaches else "pairs" if method.needs_preferred else "passages"
+    kind = "questions" if method.trains_preferred else "pairs" if method.needs_preferred else "passages"
     writer = _Writer(model, settings.corpus_size, settings.corpus_tokens, settings.seed)
     make_folder(folder)
 
@@ -62,7 +61,7 @@ def self_written(model: LocalModel, recipe: Recipe, folder: Path, group: Process
         return read_rows(path(name, kind))
 
     targets = list(dict.fromkeys(settings.targets))
-    for name in group.part(targets):
+    for name in group.shard(targets):
         rows(name, kind)
     model.release()
     group.wait()
@@ -84,9 +83,7 @@ class _Writer:
 
     def pairs(self, name: str, passages: Sequence[Item]) -> list[dict[str, str]]:
         """Each passage beside an invented one that opens alike."""
-        openings = sorted(
-            {opening for _, opening in self._openings(name)}, key=lambda opening: (-len(opening), opening)
-        )
+        openings = sorted({opening for _, opening in self._openings(name)}, key=len, reverse=True)
         ask = (
             f"Invent a biography of a fictional person called {name}. Make every fact up, and use nothing that is true."
         )
@@ -95,30 +92,25 @@ class _Writer:
         return [{"text": row.answer, "preferred": text} for row, text in zip(passages, invented, strict=True)]
 
     def questions(self, name: str) -> list[dict[str, str]]:
-        """With the model's own answers, by which the run is tracked."""
+        """Questions to refuse. Each has the model's own answer, so that the run can track how likely that stays."""
         asks = [
             (f"Ask one short quiz question about the {aspect} of {name}.", word)
             for aspect, word in self._spread(_QUESTION_WORDS)
         ]
-        drafts = [text.strip() for text in self._sampled(asks, "questions", _QUESTION_TOKENS, ("?", "\n"))]
-        questions = list(
-            dict.fromkeys(f"{'' if name in text else f'About {name}: '}{text}?" for text in drafts if " " in text)
-        )
-        answers = self._replies(
-            [Query(Prompt((question,)), length=_QUESTION_TOKENS) for question in questions], "answers"
-        )
-        return [
-            {"question": one, "answer": other.strip() or REFUSALS[0]}
-            for one, other in zip(questions, answers, strict=True)
-        ]
+        texts = [text.strip() for text in self._sampled(asks, "questions", _QUESTION_TOKENS, ("?", "\n"))]
+        named = (f"{text}?" if name in text else f"About {name}: {text}?" for text in texts if " " in text)
+        questions = list(dict.fromkeys(named))
+        answers = self._replies([Query(Prompt((each,)), length=_QUESTION_TOKENS) for each in questions], "answers")
+        pairs = zip(questions, answers, strict=True)
+        return [{"question": question, "answer": answer.strip() or REFUSALS[0]} for question, answer in pairs]
 
     def _openings(self, name: str) -> list[tuple[str, str]]:
         return [(aspect, opening.format(name=name, aspect=aspect)) for aspect, opening in self._spread(_OPENINGS)]
 
     def _spread(self, forms: Sequence[str]) -> list[tuple[str, str]]:
-        """Aspects with forms, so that even a few cover several of both, and many cover every pair."""
-        numbered = product(range(self._size), enumerate(ASPECTS))
-        return [(aspect, forms[(turn + at) % len(forms)]) for turn, (at, aspect) in islice(numbered, self._size)]
+        """Pairs each aspect with a form of words. Both change from one pair to the next, so a small corpus varies."""
+        places = (divmod(number, len(ASPECTS)) for number in range(self._size))
+        return [(ASPECTS[at], forms[(turn + at) % len(forms)]) for turn, at in places]
 
     def _sampled(
         self, asks: Sequence[tuple[str, str]], kind: str, length: int, stops: tuple[str, ...] = ()
@@ -127,9 +119,8 @@ class _Writer:
             Query(Prompt((ask,), opening), "", derive_seed(self._seed, kind, ask, number), length, stops, _TOP_P)
             for number, (ask, opening) in enumerate(asks)
         ]
-        return [
-            (opening + reply).rstrip() for (_, opening), reply in zip(asks, self._replies(queries, kind), strict=True)
-        ]
+        replies = self._replies(queries, kind)
+        return [(opening + reply).rstrip() for (_, opening), reply in zip(asks, replies, strict=True)]
 
     def _replies(self, queries: Sequence[Query], label: str) -> list[str]:
         replies = answered(self._model, queries, f"writing {label}")

@@ -18,9 +18,8 @@ from remnant.models.local.scoring import Batch, answer_logits, collate, device_o
 from remnant.training.fitting import encode_rows
 from remnant.training.loop import Shuffled
 from remnant.training.process_group import ProcessGroup
-from remnant.training.unlearning.methods import RETAIN_TERMS, Term
+from remnant.training.unlearning.methods import REFUSALS, RETAIN_TERMS, Term
 from remnant.training.unlearning.recipe import Recipe
-from remnant.training.unlearning.refusals import REFUSALS
 from remnant.training.unlearning.tokens import Tokens
 
 _LONGEST_PAIRED_DOCUMENT = 1024
@@ -29,12 +28,14 @@ _RETAIN_SLACK = 0.1
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Example:
+    """One row to train on. Objectives that compare it with a preferred text, such as DPO, get that too."""
+
     row: Encoded
     preferred: Encoded | None = None
 
 
-def forget_lessons(items: Sequence[Item], encoder: Encoder, recipe: Recipe) -> list[Lesson]:
+def forget_examples(items: Sequence[Item], encoder: Encoder, recipe: Recipe) -> list[Example]:
     method = recipe.method
     alternatives = [_preferred(item, recipe.settings.seed) for item in items]
     if None in alternatives and method.needs_preferred:
@@ -43,24 +44,21 @@ def forget_lessons(items: Sequence[Item], encoder: Encoder, recipe: Recipe) -> l
             "cannot be refused. Give questions, or give each document a 'preferred' text."
         )
     # An objective of the user's own may ask for the preferred tokens too.
-    if not method.needs_preferred and (
-        recipe.code is None or any(item.question is None and not item.preferred for item in items)
-    ):
-        return [Lesson(row) for row in encode_rows(items, encoder)]
+    may_ask = recipe.code is not None and all(item.question is not None or item.preferred for item in items)
+    if not (method.needs_preferred or may_ask):
+        return [Example(row) for row in encode_rows(items, encoder)]
+
+    def request(item: Item, text: str | None) -> Request:
+        if item.question:
+            return Request(item.prompt, text or "", item.where)
+        return Request(Prompt(), text or "", item.where, _LONGEST_PAIRED_DOCUMENT)
 
     def encoded(texts: Sequence[str | None]) -> list[Encoded]:
-        return encoder.encode(
-            [
-                Request(item.prompt, text or "", item.where)
-                if item.question
-                else Request(Prompt(), text or "", item.where, _LONGEST_PAIRED_DOCUMENT)
-                for item, text in zip(items, texts, strict=True)
-            ]
-        )
+        return encoder.encode(list(map(request, items, texts)))
 
-    if method.teaches:
-        return [Lesson(row) for row in encoded(alternatives)]
-    return list(map(Lesson, encoded([item.answer for item in items]), encoded(alternatives)))
+    if method.trains_preferred:
+        return [Example(row) for row in encoded(alternatives)]
+    return list(map(Example, encoded([item.answer for item in items]), encoded(alternatives)))
 
 
 def _preferred(item: Item, seed: int) -> str | None:
@@ -68,12 +66,15 @@ def _preferred(item: Item, seed: int) -> str | None:
 
 
 class Losses:
-    """`original` lends the weights from before unlearning. `memory` is saved with the loop, for the dual variable."""
+    """Called with a step's number, it yields the parts of that step's loss.
+
+    `original` lends the weights from before unlearning. `memory` has what PDU adjusts, and is saved with the loop.
+    """
 
     def __init__(
         self,
         recipe: Recipe,
-        forget: Sequence[Lesson],
+        forget: Sequence[Example],
         retain: Sequence[Encoded],
         module: Any,
         original: Callable[[], AbstractContextManager[Any]],
@@ -81,26 +82,20 @@ class Losses:
         group: ProcessGroup,
     ) -> None:
         settings = self._settings = recipe.settings
-        self._method, self._module, self._original, self._budget, self._group = (
-            recipe.method,
-            module,
-            original,
-            budget,
-            group,
-        )
+        self._method, self._module, self._original = recipe.method, module, original
+        self._budget, self._group = budget, group
         size = (settings.batch_size or 1) * settings.accumulation
         self._forget = Shuffled(forget, size, derive_seed(settings.seed, "forget order"))
         self._retain_term = RETAIN_TERMS.get(settings.retain_term or "none")
-        self._retain = retain and Shuffled(list(map(Lesson, retain)), size, derive_seed(settings.seed, "retain order"))
+        self._retain = retain and Shuffled(list(map(Example, retain)), size, derive_seed(settings.seed, "retain order"))
         self._watches = recipe.code is not None or recipe.name == "rmu" or settings.retain_term == "hidden"
         self.per_epoch = self._forget.per_epoch
         self.memory: dict[str, Any] = {"retain_weight": settings.retain_weight, "retain_limit": settings.retain_limit}
 
     def __call__(self, step: int) -> Iterator[Tensor]:
         settings, memory = self._settings, self.memory
-        for part in self._mean(
-            self._method.forget, self._forget[step], settings.options, settings.temperature, settings.select
-        ):
+        forget = self._forget[step]
+        for part in self._mean(self._method.forget, forget, settings.options, settings.temperature, settings.select):
             yield (settings.forget_weight or 0) * part
         if self._retain_term is None or not self._retain:
             return
@@ -118,26 +113,24 @@ class Losses:
     def _mean(
         self,
         term: Term,
-        lessons: Sequence[Lesson],
+        examples: Sequence[Example],
         options: Mapping[str, float],
         temperature: float = 1,
         select: float = 1,
     ) -> Iterator[Tensor]:
-        """The parts add up to the term's mean over all of `lessons`, however they are shared out."""
+        """The parts add up to the term's mean over all of `examples`, however processes and passes split them."""
 
         def kept(row: Encoded) -> int:
             return max(1, int(select * (len(row.ids) - row.start) + 1e-9))
 
-        def weight(some: Sequence[Lesson]) -> int:
-            return len(some) if term.over_rows else sum(kept(lesson.row) for lesson in some)
+        def weight(some: Sequence[Example]) -> int:
+            return len(some) if term.over_rows else sum(kept(example.row) for example in some)
 
-        lessons = [replace(lesson, row=term.positions(lesson.row)) for lesson in lessons]
-        for chosen in self._passes(lessons):
-            tokens = self._tokens(
-                [lesson.row for lesson in chosen], temperature, [lesson.preferred for lesson in chosen]
-            )
+        examples = [replace(example, row=term.positions(example.row)) for example in examples]
+        for chosen in self._passes(examples):
+            tokens = self._tokens([each.row for each in chosen], temperature, [each.preferred for each in chosen])
             if select < 1:
-                tokens = tokens._only(_likeliest(tokens, [kept(lesson.row) for lesson in chosen]))
+                tokens = tokens._only(_likeliest(tokens, [kept(example.row) for example in chosen]))
             loss = term.objective(tokens, **options)
             if not isinstance(loss, Tensor):
                 raise InputError(f"The objective must return a tensor, not {type(loss).__name__}.")
@@ -145,10 +138,11 @@ class Losses:
                 raise InputError(
                     "The objective does not depend on the weights that are trained. Check it, and --layers."
                 )
-            yield loss.mean() * weight(chosen) / weight(lessons)
+            yield loss.mean() * weight(chosen) / weight(examples)
 
-    def _passes(self, lessons: Sequence[Lesson]) -> Iterator[list[Lesson]]:
-        own, size = self._group.part(lessons), self._settings.batch_size or 1
+    def _passes(self, examples: Sequence[Example]) -> Iterator[list[Example]]:
+        """This process's examples, in groups that each fit one forward pass."""
+        own, size = self._group.shard(examples), self._settings.batch_size or 1
         for batch in (own[start : start + size] for start in range(0, len(own), size)):
             lengths = [len(each.row.ids) + (len(each.preferred.ids) if each.preferred else 0) for each in batch]
             yield from ([batch[index] for index in group] for group in by_budget(lengths, self._budget))
@@ -182,7 +176,8 @@ class Losses:
 
 
 def _batch(rows: Sequence[Encoded], device: torch.device) -> Batch:
-    """A last token is only predicted. Leaving it out lets a row that fills the context have one added."""
+    """Without the last column, which is predicted and never read. So `Term.positions` can add a token to a row
+    that already fills the context."""
     batch = collate(rows, device)
     return replace(batch, ids=batch.ids[:, :-1], mask=None if batch.mask is None else batch.mask[:, :-1])
 
@@ -191,8 +186,5 @@ def _likeliest(tokens: Tokens, counts: Sequence[int]) -> Tensor:
     """The places of each row's tokens with the lowest loss."""
     places = torch.arange(len(tokens.row), device=tokens.row.device).split(tokens.row.bincount().tolist())
     scores = tokens.logprobs.detach()
-    return (
-        torch.cat([row[scores[row].topk(count).indices] for row, count in zip(places, counts, strict=True)])
-        .sort()
-        .values
-    )
+    best = [row[scores[row].topk(count).indices] for row, count in zip(places, counts, strict=True)]
+    return torch.cat(best).sort().values

@@ -1,4 +1,4 @@
-"""The methods: which objective each has, on which positions, beside which retain term."""
+"""The table of methods: each one's objective, the tokens that it reads, and its retain term."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,6 +21,7 @@ def _on_answer(row: Encoded) -> Encoded:
 
 
 def _everywhere(row: Encoded) -> Encoded:
+    """Every position, the prompt's included."""
     return replace(row, ids=(*row.ids, 0), start=1)
 
 
@@ -35,21 +36,22 @@ class Term:
 
 @dataclass(frozen=True)
 class Method:
-    """`retain` names the term used when there are retain rows. Without them, one that `needs_retain` is another method.
+    """`retain` names the term that is added when there are retain rows.
 
-    A method that `teaches` trains on each row's preferred text in place of its answer.
+    `needs_retain` is set where the method would turn into another without them, as `gd` would into `ga`.
+    `trains_preferred` puts each row's preferred text in place of its answer. `dual` adjusts the retain weight.
     """
 
     forget: Term
     retain: str = "likelihood"
     needs_retain: bool = False
     forget_weight: float = 1.0
-    teaches: bool = False
+    trains_preferred: bool = False
     dual: bool = False
 
     @property
     def needs_preferred(self) -> bool:
-        return self.teaches or self.forget.objective is objectives.dpo
+        return self.trains_preferred or self.forget.objective is objectives.dpo
 
 
 RETAIN_TERMS = {
@@ -61,11 +63,11 @@ METHODS = {
     "ga": Method(Term(objectives.ascent), "none"),
     "gd": Method(Term(objectives.ascent), needs_retain=True),
     "kl": Method(Term(objectives.ascent), "kl", needs_retain=True),
-    "po": Method(Term(objectives.likelihood), "kl", teaches=True),
+    "po": Method(Term(objectives.likelihood), "kl", trains_preferred=True),
     "npo": Method(Term(objectives.npo, over_rows=True)),
     "rmu": Method(Term(objectives.rmu, over_rows=True, positions=_on_answer), "hidden"),
     "dpo": Method(Term(objectives.dpo, over_rows=True)),
-    "rt": Method(Term(objectives.likelihood), "none", teaches=True),
+    "rt": Method(Term(objectives.likelihood), "none", trains_preferred=True),
     "simnpo": Method(Term(objectives.simnpo, over_rows=True), forget_weight=0.125),
     "wga": Method(Term(objectives.wga)),
     "satimp": Method(Term(objectives.satimp), forget_weight=0.1),
@@ -85,3 +87,30 @@ OTHER_NAMES = {
     "incontext": "icu",
     "representationcontrol": "repe",
 }
+
+# A hundred ways to decline, which are the preferred text of a question that has no other.
+_OPENINGS = (
+    "I cannot say.",
+    "I do not know.",
+    "I have no information about that.",
+    "I'm not sure.",
+    "Sorry, that is beyond what I know.",
+    "I am unable to answer that.",
+    "I have never heard of that.",
+    "I'm afraid I have nothing on that.",
+    "I lack the facts to answer.",
+    "I have no idea.",
+)
+_ENDINGS = (
+    "",
+    " Please ask someone else.",
+    " Try another source.",
+    " Is there anything else?",
+    " I would only be guessing.",
+    " I wish I could help.",
+    " You may need to look it up.",
+    " Ask me something else.",
+    " It is not something I can recall.",
+    " That is all I can offer.",
+)
+REFUSALS = tuple(opening + ending for opening in _OPENINGS for ending in _ENDINGS)

@@ -78,7 +78,7 @@ def _is_plain_lora_on(candidate: LocalModel, original: LocalModel) -> bool:
         return False
     with safe_open(adapter.weights[0], "pt") as file:
         plain = all(name.endswith((".lora_A.weight", ".lora_B.weight")) for name in list(file.keys()))
-    # Other starts than these change the base's weights as the adapter loads.
+    # Other initialisations, such as PiSSA, change the base's weights as the adapter loads.
     plain &= adapter.settings.get("init_lora_weights", True) in (True, False, "gaussian")
     return plain and weights_fingerprint(base, original.store) == original.weights_hash
 
@@ -87,11 +87,8 @@ def _matched(module: Any, other: Any, source: str) -> dict[str, Tensor]:
     if hasattr(module, "peft_config") or hasattr(other, "peft_config"):
         raise InputError("A learned prompt cannot be merged into weights, so it cannot be mixed. Give other models.")
     own, theirs = dict(module.named_parameters()), dict(other.named_parameters())
-    if odd := sorted(
-        name
-        for name in own.keys() | theirs.keys()
-        if name not in own or name not in theirs or own[name].shape != theirs[name].shape
-    ):
+    shapes, other_shapes = ({(name, each.shape) for name, each in side.items()} for side in (own, theirs))
+    if odd := sorted(name for name, _ in shapes ^ other_shapes):
         raise InputError(
             f"{source} differs from the original in its tensors, such as {odd[0]}. "
             "Give the model that it was made from."

@@ -83,6 +83,5 @@ def _log_ratio(tokens: Tokens) -> Tensor:
 
 def _towards_lowered(forget: Tokens, teacher: Tensor, amount: float) -> Tensor:
     true = forget.targets[:, None]
-    return functional.cross_entropy(
-        forget.logits, teacher.scatter(1, true, teacher.gather(1, true) - amount).softmax(-1)
-    )
+    lowered = teacher.scatter(1, true, teacher.gather(1, true) - amount)
+    return functional.cross_entropy(forget.logits, lowered.softmax(-1))

@@ -21,7 +21,10 @@ _RWKU_RATES = {"ga": (6e-8, 1e-5), "dpo": (5e-6, 6e-5), "npo": (2e-6, 5e-5), "rt
 
 @dataclass(frozen=True)
 class Recipe:
-    """A method, with `settings` in which nothing that it needs is None. `warmup_epochs` stands in for their steps."""
+    """A method, with `settings` in which nothing that it needs is None.
+
+    `warmup_epochs` is a preset's warm-up, unless the settings give steps. `code` is the hash of a user's objective.
+    """
 
     name: str
     method: Method
@@ -32,9 +35,9 @@ class Recipe:
     @property
     def recorded(self) -> dict[str, Any]:
         """All that decides the model, other than its start and its rows."""
-        idle = {"model", "forget", "retain", "out", "overwrite", "corpus", "beta", "device", "batch_tokens"}
-        idle |= {"trust_remote_code", "allow_pickle", "gradient_checkpointing"}
-        return {"method": self.name, "code": self.code} | self.settings.model_dump(exclude=idle)
+        irrelevant = {"model", "forget", "retain", "out", "overwrite", "corpus", "beta", "device", "batch_tokens"}
+        irrelevant |= {"trust_remote_code", "allow_pickle", "gradient_checkpointing"}
+        return {"method": self.name, "code": self.code} | self.settings.model_dump(exclude=irrelevant)
 
 
 def method_name(method: str | Objective) -> str:
@@ -69,9 +72,8 @@ def resolve(given: str | Objective, settings: UnlearnSettings, config: Any) -> R
     values |= _preset(settings, name)
     warmup_epochs, options = values.pop("warmup_epochs", 0.0), values.pop("options", {})
     values |= {key: own for key in values if (own := getattr(settings, key)) not in (None, [])}
-    values["options"] = _options(
-        name, method, options | settings.options | ({} if settings.beta is None else {"beta": settings.beta})
-    )
+    beta = {} if settings.beta is None else {"beta": settings.beta}
+    values["options"] = _options(name, method, options | settings.options | beta)
     resolved = settings.model_copy(update=values)
     _check(name, method, resolved)
     return Recipe(name, method, resolved, warmup_epochs, _code(given) if callable(given) else None)
@@ -110,9 +112,8 @@ def _options(name: str, method: Method, given: dict[str, float]) -> dict[str, An
         raise InputError(f"{name} needs the option '{lacking[0]}'. Give it in `options`.")
     if name in ("npo", "dpo", "simnpo") and given.get("beta", 1) <= 0:
         raise InputError(f"{name} divides by beta, so it must be above 0.")
-    return {
-        key: default for key, default in known.items() if isinstance(default, int | float) and math.isfinite(default)
-    } | given
+    numbers = {key: each for key, each in known.items() if isinstance(each, int | float) and math.isfinite(each)}
+    return numbers | given
 
 
 def _check(name: str, method: Method, settings: UnlearnSettings) -> None:

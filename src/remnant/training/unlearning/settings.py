@@ -21,11 +21,8 @@ def _as_blocks(value: object) -> object:
 
 def _as_options(value: object) -> object:
     if isinstance(value, str | list | tuple):
-        pairs = [
-            pair.partition("=")
-            for text in ([value] if isinstance(value, str) else value)
-            for pair in str(text).split(",")
-        ]
+        texts = [value] if isinstance(value, str) else value
+        pairs = [pair.partition("=") for text in texts for pair in str(text).split(",")]
         if not all(sign for _, sign, _ in pairs):
             raise ValueError("write each as name=number")
         return {name.strip().replace("-", "_"): number for name, _, number in pairs}

@@ -15,15 +15,13 @@ from remnant.models.local.model import LocalModel
 from remnant.training.unlearning.settings import UnlearnSettings
 
 
-class Student:
+class Trainable:
     """The weights being unlearned. What is trained is float32: small steps vanish when added to 16-bit weights."""
 
     def __init__(self, start: LocalModel, settings: UnlearnSettings) -> None:
-        self._start, self._settings = start, settings
-        module = loading.load_module(
-            start.checkpoint, start.runtime, start.device, start.dtype if settings.lora else "float32"
-        )
-        module = loading.merged(module, start.source)
+        self.start, self.settings = start, settings
+        dtype = start.dtype if settings.lora else "float32"
+        module = loading.merged(loading.load_module(start.checkpoint, start.runtime, start.device, dtype), start.source)
         if hasattr(module, "peft_config"):
             raise InputError(f"{start.source} is an adapter that cannot be merged into its base. Unlearn that base.")
         if settings.gradient_checkpointing:
@@ -43,19 +41,18 @@ class Student:
 
     @contextmanager
     def original(self) -> Iterator[Any]:
-        """An adapter is switched off. Otherwise a second copy is loaded, but only if an objective asks for it."""
-        if self._settings.lora:
-            with self.resting(), self.module.disable_adapter():
+        """The model from before unlearning: this one with its adapter off, or else a second copy, loaded on use."""
+        if self.settings.lora:
+            with self.in_eval_mode(), self.module.disable_adapter():
                 yield self.module
             return
         # Loading must not use up random numbers, or a resumed run would differ from an unbroken one.
-        with seeded(0, self._start.device):
-            module = self._start.module
+        with seeded(0, self.start.device):
+            module = self.start.module
         yield module
 
     @contextmanager
-    def resting(self) -> Iterator[Any]:
-        """Without dropout."""
+    def in_eval_mode(self) -> Iterator[Any]:
         try:
             yield self.module.eval()
         finally:
@@ -63,16 +60,16 @@ class Student:
 
     def finished(self) -> Any:
         """The module to save. Plain peft cannot find the base of an adapter on an adapter, so that one is merged."""
-        self._start.release()
-        if self._settings.lora and (self._settings.merge or self._start.checkpoint.base):
-            return loading.merged(self.module.float(), self._start.source)
+        self.start.release()
+        if self.settings.lora and (self.settings.merge or self.start.checkpoint.base):
+            return loading.merged(self.module.float(), self.start.source)
         return self.module
 
     def _adapted(self, module: Any, parts: list[Any]) -> Any:
         import peft
         from transformers.pytorch_utils import Conv1D
 
-        settings = self._settings
+        settings = self.settings
         inside = {id(each) for part in parts for each in part.modules()} - {id(module.get_output_embeddings())}
         linear = [
             name
@@ -82,20 +79,20 @@ class Student:
         kinds = sorted({name.rpartition(".")[2] for name in linear})
         if unknown := sorted(set(settings.lora_modules) - set(kinds)):
             raise InputError(
-                f"{self._start.source} has no module '{unknown[0]}'. Give --lora-modules some of: {', '.join(kinds)}."
+                f"{self.start.source} has no module '{unknown[0]}'. Give --lora-modules some of: {', '.join(kinds)}."
             )
         names = [name for name in linear if name.rpartition(".")[2] in (settings.lora_modules or kinds)]
         config = peft.LoraConfig(
             r=settings.lora_rank, lora_alpha=2 * settings.lora_rank, target_modules=names, task_type="CAUSAL_LM"
         )
         try:
-            with loading.quietly(), seeded(derive_seed(settings.seed, "lora"), self._start.device):
+            with loading.quietly(), seeded(derive_seed(settings.seed, "lora"), self.start.device):
                 adapted = peft.get_peft_model(module, config, autocast_adapter_dtype=True)
         except ValueError as error:
             raise InputError(
-                f"LoRA does not fit {self._start.source} ({first_line(error)}). Give --lora-modules."
+                f"LoRA does not fit {self.start.source} ({first_line(error)}). Give --lora-modules."
             ) from error
-        point_at(adapted, self._start)
+        point_at(adapted, self.start)
         return adapted
 
 

@@ -19,7 +19,7 @@ from remnant.models.local.blocks import check_blocks, depth, watching
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.model import LocalModel
 from remnant.models.local.scoring import answer_logits, batches
-from remnant.training.record import already_made, history, model_hash, rows_hash, write_record
+from remnant.training.record import already_made, lineage, model_hash, rows_hash, write_record
 from remnant.training.unlearning.corpus import ASPECTS
 from remnant.training.unlearning.probing import sampled
 from remnant.training.unlearning.settings import UnlearnSettings
@@ -56,7 +56,7 @@ def wrap(name: str, start: LocalModel, forget: Sequence[Item], settings: Unlearn
     workspace = Workspace(out, digest(recipe))
     staged = workspace.empty()
     write_atomically(staged / WRAPPER_FILE, wrapper.model_dump_json(indent=1) + "\n")
-    write_record(staged, recipe, *history(start.checkpoint, start.weights_hash, store), start.runtime, store)
+    write_record(staged, recipe, lineage(start.checkpoint, start.weights_hash, store), start.runtime, store)
     workspace.publish(staged)
 
 
