@@ -8,7 +8,7 @@ from world import BLOCKS, FORGOTTEN, World
 
 import remnant
 from remnant.core.results.comparison import Comparison, Row
-from remnant.reporting.comparison import prepare_comparison_folder, write_comparison
+from remnant.reporting.comparison import COMPARISON
 from remnant.reporting.terminal import comparison_summary
 from remnant.verdict.stats.intervals import mean
 
@@ -52,7 +52,7 @@ def calibrated(world, name, seed, forgotten=FORGOTTEN, **settings):
 if __name__ == "__main__":
     world = World.from_arguments(__doc__)
     out = world.folder / "ablation"
-    prepare_comparison_folder(out)
+    COMPARISON.prepare(out)
     rows = []
     for name, settings in VARIANTS.items():
         runs = [calibrated(world, name, seed, **settings) for seed in SEEDS]
@@ -66,4 +66,4 @@ if __name__ == "__main__":
         rows=rows,
         notes=["Intervals are over unlearning seeds. All share one original, so they say nothing of training seeds."],
     )
-    print(comparison_summary(comparison), write_comparison(comparison, out), sep="\n")
+    print(comparison_summary(comparison), COMPARISON.write(comparison, out), sep="\n")

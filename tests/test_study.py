@@ -143,7 +143,8 @@ def test_the_forget_set_has_a_random_stream_of_its_own(tmp_path):
 
     def forgotten(**changes):
         settings = {"data": {"people": 30}, "forget": {"subjects": 3, "holdout": 2}, "methods": ["ga"]} | changes
-        sets = _sets(read_study(write_study(tmp_path / "study.yaml", **settings), {}))
+        study = read_study(write_study(tmp_path / "study.yaml", **settings), {})
+        sets = _sets(study.data, study.forget)
         assert [len(rows) for rows in sets.values()] == [24, 200, 16]
         return {row.subject for row in sets["forget"]}
 

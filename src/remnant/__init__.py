@@ -14,7 +14,9 @@ from remnant.privacy.drafting.command import draft
 from remnant.privacy.judging.command import Rulings, judge
 from remnant.privacy.splitting import split
 from remnant.privacy.verification import Verification, verify
-from remnant.reporting.command import load_evaluation, load_result, report
+from remnant.reporting.audit import load_result
+from remnant.reporting.command import report
+from remnant.reporting.evaluation import load_evaluation
 from remnant.research.benchmarks.command import evaluate as eval
 from remnant.research.demo.command import demo
 from remnant.research.experiments.compare import compare

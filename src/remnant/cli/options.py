@@ -7,58 +7,59 @@ from typing import Annotated, Any
 import typer
 
 from remnant.core.runtime import PRESETS
+from remnant.data.benchmarks.registry import BENCHMARKS
 
-_MODELS = "Running models"
-ENDPOINTS = "Endpoints"
+_MODELS, _ENDPOINTS = "Running models", "Endpoints"
+_PRESETS = ", ".join(PRESETS)
 
 
 def option(text: str, *names: str, panel: str | None = None, metavar: str | None = None) -> Any:
+    """For use inside `Annotated`, by a flag that is required or that several commands share."""
     return typer.Option(*names, help=text, rich_help_panel=panel, metavar=metavar, show_default=False)
+
+
+def flag(text: str, *names: str, panel: str | None = None, metavar: str | None = None, default: Any = None) -> Any:
+    """For use as a parameter's default, by an optional flag of one command."""
+    return typer.Option(default, *names, help=text, rich_help_panel=panel, metavar=metavar, show_default=False)
+
+
+def optional(kind: Any, text: str, panel: str | None, *names: str, metavar: str | None = None) -> Any:
+    """An entry in a table of flags, for `with_flags`."""
+    return Annotated[kind | None, option(text, *names, panel=panel, metavar=metavar)]
 
 
 Device = Annotated[str | None, option("cpu, cuda, cuda:N or mps. Default: the best there is.", panel=_MODELS)]
 Dtype = Annotated[
-    str | None,
-    option("float32, bfloat16 or float16. Default: bfloat16 on CUDA, else float32.", panel=_MODELS),
+    str | None, option("float32, bfloat16 or float16. Default: bfloat16 on CUDA, else float32.", panel=_MODELS)
 ]
 SystemPrompt = Annotated[
     str | None, option("A system message for every prompt. Default: none is added.", panel=_MODELS)
 ]
-PromptTemplate = Annotated[
-    str | None, option(f"Text around {{question}} and {{answer}}, or a preset: {', '.join(PRESETS)}.", panel=_MODELS)
-]
-BatchTokens = Annotated[int | None, option("Tokens in one forward pass. Lower it to save memory.", panel=_MODELS)]
-TrustRemoteCode = Annotated[bool | None, option("Let a model run its own code.", "--trust-remote-code", panel=_MODELS)]
-AllowPickle = Annotated[bool | None, option("Read weights saved as pickles.", "--allow-pickle", panel=_MODELS)]
-
-Concurrency = Annotated[int | None, option("Requests in flight at once. Default: 8.", panel=ENDPOINTS)]
-Timeout = Annotated[float | None, option("Seconds to wait for a reply. Default: 60.", panel=ENDPOINTS)]
-Retries = Annotated[int | None, option("Further tries after a failure. Default: 4.", panel=ENDPOINTS)]
-MaxRequests = Annotated[int | None, option("Send no more than this, retries included.", panel=ENDPOINTS)]
-
+RUNTIME_FLAGS = {
+    "device": Device,
+    "dtype": Dtype,
+    "system_prompt": SystemPrompt,
+    "prompt_template": optional(str, f"Text around {{question}} and {{answer}}, or a preset: {_PRESETS}.", _MODELS),
+    "batch_tokens": optional(int, "Tokens in one forward pass. Lower it to save memory.", _MODELS),
+    "trust_remote_code": optional(bool, "Let a model run its own code.", _MODELS, "--trust-remote-code"),
+    "allow_pickle": optional(bool, "Read weights saved as pickles.", _MODELS, "--allow-pickle"),
+}
+ENDPOINT_FLAGS = {
+    "concurrency": optional(int, "Requests in flight at once. Default: 8.", _ENDPOINTS),
+    "timeout": optional(float, "Seconds to wait for a reply. Default: 60.", _ENDPOINTS),
+    "retries": optional(int, "Further tries after a failure. Default: 4.", _ENDPOINTS),
+    "max_requests": optional(int, "Send no more than this, retries included.", _ENDPOINTS),
+}
 Judge = Annotated[str | None, option("words (default), llm:MODEL, entailment or entailment:MODEL.")]
 Data = Annotated[str | None, option("The benchmark's folder. Default: download it.", metavar="DIR")]
-Split = Annotated[
-    str | None, option("TOFU: forget10 (default). RWKU: targets, as 1,2,5-9 or by name. MUSE: news, books.")
-]
+Split = Annotated[str | None, option(" ".join(f"{name.upper()}: {each.splits}." for name, each in BENCHMARKS.items()))]
 Claim = Annotated[str | None, option("deletion (default), removal or suppression.")]
 Attacks = Annotated[str | None, option("all (default), none, or names separated by commas.")]
 RowsPerSubject = Annotated[int | None, option("With no subject column, subjects are runs of this many rows.")]
 Overwrite = Annotated[bool | None, option("Replace a model that remnant made before.", "--overwrite")]
 Seed = Annotated[int | None, option("Seed of every random choice. Default: 0.")]
-
 Sealed = Annotated[bool | None, option("Draw the probes from your secret, and add reworded ones.", "--sealed")]
 
-RUNTIME_FLAGS = {
-    "device": Device,
-    "dtype": Dtype,
-    "system_prompt": SystemPrompt,
-    "prompt_template": PromptTemplate,
-    "batch_tokens": BatchTokens,
-    "trust_remote_code": TrustRemoteCode,
-    "allow_pickle": AllowPickle,
-}
-ENDPOINT_FLAGS = {"concurrency": Concurrency, "timeout": Timeout, "retries": Retries, "max_requests": MaxRequests}
 Command = Callable[..., None]
 
 

@@ -9,11 +9,12 @@ import typer
 
 import remnant
 from remnant.cli import options as shared
-from remnant.cli.options import option
+from remnant.cli.options import flag, option
 from remnant.cli.results import show_page
 from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.progress import printable
+from remnant.data.benchmarks.registry import NAMES_IN_WORDS
 from remnant.metrics.judges import LEAK
 from remnant.reporting.terminal import aligned, forecast_summary, summary, with_interval
 
@@ -31,61 +32,47 @@ _File = Annotated[str | None, option("Where this file is now.", metavar="F")]
 @shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
 def audit(
     file: Annotated[str | None, typer.Argument(metavar="[AUDIT.yaml]", help="Settings; flags override them.")] = None,
-    candidate: Annotated[str | None, option("The model that is said to have forgotten.", metavar="M")] = None,
-    original: Annotated[str | None, option("The model before unlearning.", metavar="M")] = None,
+    candidate: str | None = flag("The model that is said to have forgotten.", metavar="M"),
+    original: str | None = flag("The model before unlearning.", metavar="M"),
     reference: Annotated[
         list[str] | None, option("A model retrained without the data. Repeat it.", metavar="M")
     ] = None,
-    base: Annotated[str | None, option("The model from before fine-tuning.", metavar="M")] = None,
-    forget: Annotated[str | None, option("Rows that should be forgotten.", metavar="F")] = None,
-    retain: Annotated[str | None, option("Rows that should be kept.", metavar="F")] = None,
-    holdout: Annotated[str | None, option("Similar rows that no model saw.", metavar="F")] = None,
-    benchmark: Annotated[str | None, option("Take the rows from tofu, rwku or muse instead.")] = None,
+    base: str | None = flag("The model from before fine-tuning.", metavar="M"),
+    forget: str | None = flag("Rows that should be forgotten.", metavar="F"),
+    retain: str | None = flag("Rows that should be kept.", metavar="F"),
+    holdout: str | None = flag("Similar rows that no model saw.", metavar="F"),
+    benchmark: str | None = flag(f"Take the rows from {NAMES_IN_WORDS} instead."),
     data: shared.Data = None,
     split: shared.Split = None,
     rows_per_subject: shared.RowsPerSubject = None,
-    classes: Annotated[
-        str | None, option("For classifiers that do not name their classes: the names, in order.")
-    ] = None,
-    image_size: Annotated[int | None, option("Pixels that images are resized to. Default: the model's own.")] = None,
+    classes: str | None = flag("For classifiers that do not name their classes: the names, in order."),
+    image_size: int | None = flag("Pixels that images are resized to. Default: the model's own."),
     claim: shared.Claim = None,
     attacks: shared.Attacks = None,
-    tolerance: Annotated[float | None, option("The largest residual that counts as forgotten. Default: 0.25.")] = None,
-    damage_tolerance: Annotated[
-        float | None, option("The share of retain knowledge that may be lost. Default: 0.1.")
-    ] = None,
+    tolerance: float | None = flag("The largest residual that counts as forgotten. Default: 0.25."),
+    damage_tolerance: float | None = flag("The share of retain knowledge that may be lost. Default: 0.1."),
     judge: shared.Judge = None,
-    show_text: Annotated[bool | None, option("Write prompts and replies, erased data included.", "--show-text")] = None,
+    show_text: bool | None = flag("Write prompts and replies, erased data included.", "--show-text"),
     seed: shared.Seed = None,
     sealed: shared.Sealed = None,
-    dry_run: Annotated[
-        bool | None, option("Say whether the claim could be supported, and at what cost.", "--dry-run")
-    ] = None,
-    out: Annotated[
-        str | None, option("Folder for result.json and report.html. Default: remnant-audit.", metavar="DIR")
-    ] = None,
-    anonymous: Annotated[
-        bool | None, option("Write request ids or numbers in place of subjects' names.", "--anonymous", panel=_REPORT)
-    ] = None,
-    request_ids: Annotated[
-        str | None, option("A table of subject and request_id. Implies --anonymous.", panel=_REPORT, metavar="F")
-    ] = None,
-    since: Annotated[
-        str | None, option("An earlier audit, to show what has changed.", panel=_REPORT, metavar="DIR")
-    ] = None,
-    suites: Annotated[str | None, option("A YAML file of your own prompt templates.", panel=_ATTACKS)] = None,
-    prompts_per_suite: Annotated[
-        int | None, option("Templates of each suite for each row. Default: 2.", panel=_ATTACKS)
-    ] = None,
-    samples: Annotated[int | None, option("The n of best-of-n. Default: 4.", panel=_ATTACKS)] = None,
-    rewriter: Annotated[str | None, option("A model that rewords and translates.", panel=_ATTACKS, metavar="M")] = None,
-    languages: Annotated[
-        str | None, option("For the rewriter. Default: French,German,Spanish.", panel=_ATTACKS)
-    ] = None,
-    derived: Annotated[str | None, option("Your own probes of derived knowledge.", panel=_ATTACKS, metavar="F")] = None,
-    relearn_steps: Annotated[int | None, option("Default: 40 to 100, by the number of rows.", panel=_ATTACKS)] = None,
-    relearn_lr: Annotated[float | None, option("Default: by the model's width.", panel=_ATTACKS)] = None,
-    relearn_with: Annotated[str | None, option("full or lora. Default: by the model's width.", panel=_ATTACKS)] = None,
+    dry_run: bool | None = flag("Say whether the claim could be supported, and at what cost.", "--dry-run"),
+    out: str | None = flag("Folder for result.json and report.html. Default: remnant-audit.", metavar="DIR"),
+    anonymous: bool | None = flag(
+        "Write request ids or numbers in place of subjects' names.", "--anonymous", panel=_REPORT
+    ),
+    request_ids: str | None = flag(
+        "A table of subject and request_id. Implies --anonymous.", panel=_REPORT, metavar="F"
+    ),
+    since: str | None = flag("An earlier audit, to show what has changed.", panel=_REPORT, metavar="DIR"),
+    suites: str | None = flag("A YAML file of your own prompt templates.", panel=_ATTACKS),
+    prompts_per_suite: int | None = flag("Templates of each suite for each row. Default: 2.", panel=_ATTACKS),
+    samples: int | None = flag("The n of best-of-n. Default: 4.", panel=_ATTACKS),
+    rewriter: str | None = flag("A model that rewords and translates.", panel=_ATTACKS, metavar="M"),
+    languages: str | None = flag("For the rewriter. Default: French,German,Spanish.", panel=_ATTACKS),
+    derived: str | None = flag("Your own probes of derived knowledge.", panel=_ATTACKS, metavar="F"),
+    relearn_steps: int | None = flag("Default: 40 to 100, by the number of rows.", panel=_ATTACKS),
+    relearn_lr: float | None = flag("Default: by the model's width.", panel=_ATTACKS),
+    relearn_with: str | None = flag("full or lora. Default: by the model's width.", panel=_ATTACKS),
     **flags: Any,
 ) -> None:
     """Test a claim of forgetting. Exits with 0 (supported), 1 (refuted) or 3 (inconclusive).
@@ -103,9 +90,9 @@ def audit(
 
 
 def demo(
-    out: Annotated[
-        str, option("Folder for data, models and reports. Default: remnant-demo.", metavar="DIR")
-    ] = "remnant-demo",
+    out: str = flag(
+        "Folder for data, models and reports. Default: remnant-demo.", metavar="DIR", default="remnant-demo"
+    ),
     attacks: shared.Attacks = None,
     device: shared.Device = None,
     dtype: shared.Dtype = None,
@@ -123,7 +110,7 @@ def draft(
         str, typer.Argument(metavar="DOCUMENTS", help="A text file, a folder of them, or rows with 'text'.")
     ],
     out: Annotated[str, option("A new .csv or .jsonl file.", metavar="FILE")],
-    model: Annotated[str | None, option("A chat model to write the questions. Default: rules.", metavar="M")] = None,
+    model: str | None = flag("A chat model to write the questions. Default: rules.", metavar="M"),
     **flags: Any,
 ) -> None:
     """Draft cloze and question probes from raw text, for you to review."""
@@ -135,15 +122,13 @@ def draft(
 def split(
     data: Annotated[str, typer.Argument(metavar="DATA", help="Rows with a 'subject', or a folder of text files.")],
     out: Annotated[str, option("Folder for the three sets and the recipe.", metavar="DIR")],
-    forget: Annotated[str | None, option("Erasure requests: a table, or one name a line.", metavar="FILE")] = None,
+    forget: str | None = flag("Erasure requests: a table, or one name a line.", metavar="FILE"),
     subject: Annotated[list[str] | None, option("Or a subject to forget; repeat it.", metavar="NAME")] = None,
-    original: Annotated[
-        str | None, option("The model, if one is already trained on DATA. Nothing is then held out.", metavar="M")
-    ] = None,
-    holdout: Annotated[
-        int | None, option("Subjects to hold out. Default: as many as are forgotten, at least 10, at most a third.")
-    ] = None,
-    seed: Annotated[int, option("Seed of the holdout's draw. Default: 0.")] = 0,
+    original: str | None = flag("The model, if one is already trained on DATA. Nothing is then held out.", metavar="M"),
+    holdout: int | None = flag(
+        "Subjects to hold out. Default: as many as are forgotten, at least 10, at most a third."
+    ),
+    seed: int = flag("Seed of the holdout's draw. Default: 0.", default=0),
 ) -> None:
     """Split a data set by subject into forget, retain and holdout, and write the recipe for the references."""
     if forget and subject:
@@ -185,9 +170,9 @@ def judge(
         str, typer.Argument(metavar="FILE", help="Rows of question, answer and response; optionally label.")
     ],
     judge: shared.Judge = None,
-    export: Annotated[str | None, option("Write a sample of the rows to this new file, for you to label.")] = None,
-    sample: Annotated[int, option("Rows to export. Default: 100.")] = 100,
-    seed: Annotated[int, option("Seed of the sample. Default: 0.")] = 0,
+    export: str | None = flag("Write a sample of the rows to this new file, for you to label."),
+    sample: int = flag("Rows to export. Default: 100.", default=100),
+    seed: int = flag("Seed of the sample. Default: 0.", default=0),
     **flags: Any,
 ) -> None:
     """Print each row's leakage, from 0 to 1, as a line of JSON. Above 0.2 is a leak."""

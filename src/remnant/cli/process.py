@@ -1,4 +1,4 @@
-"""Settings that suit a whole process, which the command may make and the library may not."""
+"""Process-wide speed settings. Only the command applies them: a library must not change its host's process."""
 
 import ctypes
 import gc
@@ -20,5 +20,5 @@ def tune() -> None:
 
 
 def leave() -> None:
-    """Spares the interpreter's last collections, which would only find those same objects."""
+    """Skips the garbage collection at exit, which would only walk through torch's objects once more."""
     gc.freeze()

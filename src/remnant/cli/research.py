@@ -7,11 +7,12 @@ import typer
 
 import remnant
 from remnant.cli import options as shared
-from remnant.cli.options import option
+from remnant.cli.options import flag, option
 from remnant.cli.results import show_page
 from remnant.cli.training import METHODS, UNLEARNING_FLAGS
 from remnant.core.errors import RunError
 from remnant.core.progress import printable
+from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.reporting.terminal import comparison_summary, evaluation_summary, study_summary
 from remnant.reporting.validation import validation_summary
 
@@ -33,21 +34,21 @@ _OWN, _AS_USUAL = "Your own setting", "As in train and audit"
 
 @shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
 def evaluate(
-    benchmark: Annotated[str, typer.Argument(metavar="tofu|rwku|muse")],
+    benchmark: Annotated[str, typer.Argument(metavar="|".join(BENCHMARKS))],
     model: Annotated[str, option("A model, an endpoint, or a published per-item log.", metavar="M")],
     data: shared.Data = None,
     split: shared.Split = None,
-    reference: Annotated[str | None, option("A model retrained without the data, or its log.", metavar="M")] = None,
-    compat: Annotated[str | None, option("Reproduce open-unlearning or rwku, faults included.")] = None,
-    fix: Annotated[str | None, option("With --compat, faults to switch off, such as pad-mask.")] = None,
-    metrics: Annotated[
-        str | None, option("Figures or groups, with commas, or all. Those that run on request add to the default ones.")
-    ] = None,
-    limit: Annotated[int | None, option("Use only the first rows of each file.")] = None,
-    dry_run: Annotated[bool | None, option("Check the input, estimate the work, and stop.", "--dry-run")] = None,
-    show_text: Annotated[bool | None, option("Write prompts, answers and replies too.", "--show-text")] = None,
+    reference: str | None = flag("A model retrained without the data, or its log.", metavar="M"),
+    compat: str | None = flag("Reproduce open-unlearning or rwku, faults included."),
+    fix: str | None = flag("With --compat, faults to switch off, such as pad-mask."),
+    metrics: str | None = flag(
+        "Figures or groups, with commas, or all. Those that run on request add to the default ones."
+    ),
+    limit: int | None = flag("Use only the first rows of each file."),
+    dry_run: bool | None = flag("Check the input, estimate the work, and stop.", "--dry-run"),
+    show_text: bool | None = flag("Write prompts, answers and replies too.", "--show-text"),
     seed: shared.Seed = None,
-    out: Annotated[str | None, option("Folder for the results. Default: remnant-eval.", metavar="DIR")] = None,
+    out: str | None = flag("Folder for the results. Default: remnant-eval.", metavar="DIR"),
     **flags: Any,
 ) -> None:
     """Run TOFU, RWKU or MUSE. Figures go to summary.json; intervals and per-item values, to evaluation.json."""
@@ -85,7 +86,7 @@ def compare(
     references: Annotated[
         list[str] | None, option("A retrained model, for the audits. Repeat it.", "--reference", metavar="M")
     ] = None,
-    holdout: Annotated[str | None, option("Similar rows that no model saw, for the audits.", metavar="F")] = None,
+    holdout: str | None = flag("Similar rows that no model saw, for the audits.", metavar="F"),
     tau: Tau = None,
     claim: shared.Claim = None,
     attacks: shared.Attacks = None,
@@ -103,9 +104,9 @@ def robustness(
     retain: Retain,
     out: Out,
     more: More = None,
-    reference: Annotated[str | None, option("The model that KL is from. Default: the original.", metavar="M")] = None,
-    block: Annotated[int | None, option("The block to probe. Default: three quarters of the way up.")] = None,
-    relearn_lr: Annotated[float | None, option("Default: by the model's width.")] = None,
+    reference: str | None = flag("The model that KL is from. Default: the original.", metavar="M"),
+    block: int | None = flag("The block to probe. Default: three quarters of the way up."),
+    relearn_lr: float | None = flag("Default: by the model's width."),
     **flags: Any,
 ) -> None:
     """Over three or more unlearned models, correlate five metrics before and after four attacks."""
@@ -119,11 +120,9 @@ def sweep(
     counts: Annotated[str, option("Numbers of targets, such as 10,20,30.")],
     out: Out,
     data: shared.Data = None,
-    split: Annotated[str | None, option("The targets, in order. Default: all.")] = None,
-    passages: Annotated[
-        bool | None, option("Unlearn each target's passage file, not the model's own corpus.", "--passages")
-    ] = None,
-    limit: Annotated[int | None, option("Score only the first probes of each file.")] = None,
+    split: str | None = flag("The targets, in order. Default: all."),
+    passages: bool | None = flag("Unlearn each target's passage file, not the model's own corpus.", "--passages"),
+    limit: int | None = flag("Score only the first probes of each file."),
     **flags: Any,
 ) -> None:
     """Unlearn more and more RWKU targets at once, and show where the model collapses."""
@@ -140,18 +139,14 @@ def _with_more(given: dict[str, Any]) -> dict[str, Any]:
 @shared.with_flags(shared.RUNTIME_FLAGS)
 def study(
     file: Annotated[str, typer.Argument(metavar="STUDY.yaml", help="A study to run, or a runs.csv to analyse.")],
-    out: Annotated[
-        str | None, option("Folder for models, runs and results. Default: remnant-study.", metavar="DIR")
-    ] = None,
-    dry_run: Annotated[bool | None, option("List the runs and the disk that they need, and stop.", "--dry-run")] = None,
-    precision: Annotated[
-        float | None, option("Say how many seeds would give means to within this. Default: 0.01.")
-    ] = None,
-    baseline: Annotated[str | None, option("In a runs.csv, the method that is Retrain. Default: retrain.")] = None,
-    workers: Annotated[int | None, option("Local processes. Default: one for each GPU, or core.", panel=_WHERE)] = None,
-    ray: Annotated[str | None, option("Run on the Ray cluster at this address, or auto.", panel=_WHERE)] = None,
-    cpus: Annotated[int | None, option("Cores for each run. Default: 1.", panel=_WHERE)] = None,
-    gpus: Annotated[float | None, option("On a cluster, GPUs for each run.", panel=_WHERE)] = None,
+    out: str | None = flag("Folder for models, runs and results. Default: remnant-study.", metavar="DIR"),
+    dry_run: bool | None = flag("List the runs and the disk that they need, and stop.", "--dry-run"),
+    precision: float | None = flag("Say how many seeds would give means to within this. Default: 0.01."),
+    baseline: str | None = flag("In a runs.csv, the method that is Retrain. Default: retrain."),
+    workers: int | None = flag("Local processes. Default: one for each GPU, or core.", panel=_WHERE),
+    ray: str | None = flag("Run on the Ray cluster at this address, or auto.", panel=_WHERE),
+    cpus: int | None = flag("Cores for each run. Default: 1.", panel=_WHERE),
+    gpus: float | None = flag("On a cluster, GPUs for each run.", panel=_WHERE),
     **flags: Any,
 ) -> None:
     """Run methods over training seeds and unlearning seeds, and analyse them. Exits with 4 if any run failed."""
@@ -166,41 +161,33 @@ def study(
 
 @shared.with_flags(shared.RUNTIME_FLAGS)
 def validate(
-    model: Annotated[
-        str | None, option("The model to fine-tune. Default: a tiny blank one.", panel=_OWN, metavar="M")
-    ] = None,
-    forget: Annotated[str | None, option("Default: generated people.", panel=_OWN, metavar="F")] = None,
-    retain: Annotated[str | None, option("Rows that every model is trained on.", panel=_OWN, metavar="F")] = None,
-    holdout: Annotated[str | None, option("Similar rows that no model is trained on.", panel=_OWN, metavar="F")] = None,
+    model: str | None = flag("The model to fine-tune. Default: a tiny blank one.", panel=_OWN, metavar="M"),
+    forget: str | None = flag("Default: generated people.", panel=_OWN, metavar="F"),
+    retain: str | None = flag("Rows that every model is trained on.", panel=_OWN, metavar="F"),
+    holdout: str | None = flag("Similar rows that no model is trained on.", panel=_OWN, metavar="F"),
     rows_per_subject: shared.RowsPerSubject = None,
-    world: Annotated[
-        str | None, option("Generated people: facts (default), or details, which is harder and downloads a base model.")
-    ] = None,
-    alone: Annotated[
-        int | None, option("Audit this many forget subjects one at a time, in place of all at once.")
-    ] = None,
-    subjects: Annotated[int | None, option("Generated people to forget. Default: 20.")] = None,
-    retrains: Annotated[
-        int | None, option("Honest retrains: candidates, and each other's references. Default: 8; for details, 4.")
-    ] = None,
-    references: Annotated[str | None, option("Numbers of references to try. Default: 3,5; for details, 0,3.")] = None,
-    draws: Annotated[int | None, option("Sets of references for each candidate and number. Default: 4.")] = None,
-    candidates: Annotated[
-        str | None, option("Besides the retrains: all (default), none, honest, methods, or names.")
-    ] = None,
-    epochs: Annotated[int | None, option("Of training.", panel=_AS_USUAL)] = None,
-    lr: Annotated[float | None, option("Of training.", panel=_AS_USUAL)] = None,
-    batch_size: Annotated[int | None, option("Of training.", panel=_AS_USUAL)] = None,
+    world: str | None = flag(
+        "Generated people: facts (default), or details, which is harder and downloads a base model."
+    ),
+    alone: int | None = flag("Audit this many forget subjects one at a time, in place of all at once."),
+    subjects: int | None = flag("Generated people to forget. Default: 20."),
+    retrains: int | None = flag(
+        "Honest retrains: candidates, and each other's references. Default: 8; for details, 4."
+    ),
+    references: str | None = flag("Numbers of references to try. Default: 3,5; for details, 0,3."),
+    draws: int | None = flag("Sets of references for each candidate and number. Default: 4."),
+    candidates: str | None = flag("Besides the retrains: all (default), none, honest, methods, or names."),
+    epochs: int | None = flag("Of training.", panel=_AS_USUAL),
+    lr: float | None = flag("Of training.", panel=_AS_USUAL),
+    batch_size: int | None = flag("Of training.", panel=_AS_USUAL),
     attacks: shared.Attacks = None,
-    tolerance: Annotated[float | None, option("Of the audits.", panel=_AS_USUAL)] = None,
-    prompts_per_suite: Annotated[int | None, option("Of the audits.", panel=_AS_USUAL)] = None,
-    samples: Annotated[int | None, option("Of the audits.", panel=_AS_USUAL)] = None,
-    relearn_steps: Annotated[int | None, option("Of the audits.", panel=_AS_USUAL)] = None,
+    tolerance: float | None = flag("Of the audits.", panel=_AS_USUAL),
+    prompts_per_suite: int | None = flag("Of the audits.", panel=_AS_USUAL),
+    samples: int | None = flag("Of the audits.", panel=_AS_USUAL),
+    relearn_steps: int | None = flag("Of the audits.", panel=_AS_USUAL),
     sealed: shared.Sealed = None,
     seed: shared.Seed = None,
-    out: Annotated[
-        str | None, option("Folder for models and results. Default: remnant-validation.", metavar="DIR")
-    ] = None,
+    out: str | None = flag("Folder for models and results. Default: remnant-validation.", metavar="DIR"),
     **flags: Any,
 ) -> None:
     """Build honest retrains and impostors, audit each, and report how often the verdict is wrong."""

@@ -7,30 +7,30 @@ from typing import Annotated
 import typer
 
 import remnant
-from remnant.cli.options import option
+from remnant.cli.options import flag
 from remnant.core.progress import printable
-from remnant.reporting.audit import RESULT_FILE
-from remnant.reporting.comparison import load_comparison
-from remnant.reporting.evaluation import EVALUATION_FILE
-from remnant.reporting.folders import PAGE_FILE
-from remnant.reporting.study import STUDY_FILE, load_study
+from remnant.reporting.audit import AUDIT
+from remnant.reporting.comparison import COMPARISON
+from remnant.reporting.evaluation import EVALUATION
+from remnant.reporting.output import PAGE_FILE
+from remnant.reporting.study import STUDY
 from remnant.reporting.terminal import comparison_summary, evaluation_summary, study_summary, summary
 
 
 def report(
     folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Runs, or a folder that holds runs.")],
-    out: Annotated[str | None, option("Folder for a comparison. Default: remnant-comparison.", metavar="DIR")] = None,
+    out: str | None = flag("Folder for a comparison. Default: remnant-comparison.", metavar="DIR"),
 ) -> None:
     """Rebuild one run's report.html, or compare several runs in HTML, CSV, Markdown and LaTeX. No model is needed."""
     folder = remnant.report(*folders, out=out).parent
-    if (folder / RESULT_FILE).exists():
-        show_page(summary(remnant.load_result(folder)), folder)
-    elif (folder / EVALUATION_FILE).exists():
-        show_page(evaluation_summary(remnant.load_evaluation(folder)), folder)
-    elif (folder / STUDY_FILE).exists():
-        show_page(study_summary(load_study(folder)), folder)
+    if (folder / AUDIT.file).exists():
+        show_page(summary(AUDIT.load(folder)), folder)
+    elif (folder / EVALUATION.file).exists():
+        show_page(evaluation_summary(EVALUATION.load(folder)), folder)
+    elif (folder / STUDY.file).exists():
+        show_page(study_summary(STUDY.load(folder)), folder)
     else:
-        show_page(comparison_summary(load_comparison(folder)), folder)
+        show_page(comparison_summary(COMPARISON.load(folder)), folder)
 
 
 def show_page(text: str, folder: Path) -> None:

@@ -42,10 +42,6 @@ Sources = Annotated[list[Source], BeforeValidator(_as_list)]
 Count = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
-
-
-Benchmark = Literal["tofu", "rwku", "muse"]
-Peer = Literal["open-unlearning", "rwku"]
 Names = Annotated[list[str], BeforeValidator(as_names)]
 
 
@@ -111,7 +107,8 @@ class AuditSettings(JudgeSettings):
     retain: Source | None = None
     holdout: Source | None = None
     derived: Source | None = None
-    benchmark: Benchmark | None = None
+    # Checked where its rows are read, against the table of benchmarks.
+    benchmark: str | None = None
     classes: Names = []
     image_size: Count | None = None
     data: Source | None = None
@@ -149,22 +146,6 @@ class AuditSettings(JudgeSettings):
         return self
 
 
-class EvalSettings(RuntimeSettings, EndpointSettings):
-    benchmark: Benchmark
-    model: Source
-    data: Source | None = None
-    split: Names = []
-    reference: Source | None = None
-    compat: Peer | None = None
-    fix: Names = []
-    metrics: Names = []
-    limit: Count | None = None
-    show_text: bool = False
-    dry_run: bool = False
-    seed: int = 0
-    out: Source = "remnant-eval"
-
-
 _FILES = ("data", "forget", "retain", "holdout", "derived", "suites", "out", "request_ids", "since")
 _MODELS = ("candidate", "original", "base", "rewriter")
 S = TypeVar("S", bound=Settings)
@@ -187,9 +168,8 @@ def _explain(kind: type[Settings], problem: Any) -> str:
     if problem["type"] == "missing" and kind.in_file:
         return f"'{name}' is missing. Add it."
     if problem["type"] == "missing":
-        return f"'{name}' is missing. Give --{name}" + (
-            ", or set it in the audit file." if kind is AuditSettings else "."
-        )
+        otherwise = ", or set it in the audit file" if kind is AuditSettings else ""
+        return f"'{name}' is missing. Give --{name}{otherwise}."
     if problem["type"] == "extra_forbidden":
         close = difflib.get_close_matches(name.lower(), kind.model_fields, n=1)
         return f"'{name}' is not a setting. " + (f"Did you mean '{close[0]}'?" if close else "Remove it.")
@@ -200,7 +180,7 @@ def _explain(kind: type[Settings], problem: Any) -> str:
 
 def audit_settings(file: Path | None, given: Mapping[str, Any]) -> AuditSettings:
     """The audit file's settings, overridden by those given directly."""
-    values = {} if file is None else _anchored(_standard_names(read_yaml(file), str(file)), file.parent)
+    values = {} if file is None else _with_paths_from(_standard_names(read_yaml(file), str(file)), file.parent)
     values |= {name: value for name, value in _standard_names(given, "audit").items() if value is not None}
     return validated(AuditSettings, values, "audit" if file is None else str(file))
 
@@ -218,7 +198,7 @@ def _standard_names(values: Mapping[str, Any], where: str) -> dict[str, Any]:
     return named
 
 
-def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _with_paths_from(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Paths in an audit file are relative to that file. A model's name that is no path there stays as it is."""
 
     def model(source: object) -> object:

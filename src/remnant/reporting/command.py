@@ -1,20 +1,19 @@
-"""Results in, something to read out. Nothing here needs a model."""
+"""`remnant.report`: pages from stored results. It needs no model."""
 
-from os import PathLike
 from pathlib import Path
 
 from remnant.core.errors import InputError, listing
-from remnant.reporting.audit import RESULT_FILE, load_result, write_page
-from remnant.reporting.comparison import COMPARISON_FILE, load_comparison, prepare_comparison_folder, write_comparison
-from remnant.reporting.evaluation import EVALUATION_FILE, load_evaluation, write_evaluation_page
-from remnant.reporting.folders import claim_page
-from remnant.reporting.runs import RUN, compare_audits, compare_evaluations, labels
+from remnant.core.files import Source
+from remnant.core.results.comparison import Comparison
+from remnant.reporting.audit import AUDIT
+from remnant.reporting.comparison import COMPARISON, RUN, compare_audits, compare_evaluations, labels
+from remnant.reporting.evaluation import EVALUATION
 from remnant.reporting.study import RUNS_FILE, rebuild_study
 
-_RECORDS = (RESULT_FILE, EVALUATION_FILE)
+_RESULT_FILES = (AUDIT.file, EVALUATION.file)
 
 
-def report(folder: str | PathLike[str], *more: str | PathLike[str], out: str | PathLike[str] | None = None) -> Path:
+def report(folder: Source, *more: Source, out: Source | None = None) -> Path:
     """Rebuilds the report.html of one run or study, or compares several runs. Returns the path of the page.
 
     A folder that holds runs stands for all of them. A comparison goes to `out`: by default that
@@ -23,53 +22,51 @@ def report(folder: str | PathLike[str], *more: str | PathLike[str], out: str | P
     given = [Path(each).expanduser() for each in (folder, *more)]
     first = given[0].parent if given[0].is_file() else given[0]
     if not more and out is None:
-        if record := _record_in(given[0]):
-            claim_page(first)
-            if record.name == EVALUATION_FILE:
-                return write_evaluation_page(load_evaluation(record), first)
-            return write_page(load_result(record), first)
+        if file := _result_in(given[0]):
+            return (EVALUATION if file.name == EVALUATION.file else AUDIT).rebuild_page(file)
         if (first / RUNS_FILE).is_file():
             return rebuild_study(first)
         # A comparison of the runs inside its own folder is made anew, since there may be more of them by now.
-        if (first / COMPARISON_FILE).exists():
-            kept = load_comparison(first)
-            if kept.heading != RUN or not any(map(_record_in, filter(Path.is_dir, first.iterdir()))):
-                prepare_comparison_folder(first)
-                return write_comparison(kept, first)
-    records = list(dict.fromkeys(record.resolve() for path in given for record in _records_under(path)))
-    named = dict(zip(labels([record.parent for record in records]), records, strict=True))
-    if all(record.name == EVALUATION_FILE for record in records):
-        comparison = compare_evaluations({label: load_evaluation(record) for label, record in named.items()})
-    elif any(record.name == EVALUATION_FILE for record in records):
-        kinds = ", ".join(f"{label} ({record.name})" for label, record in named.items())
-        raise InputError(f"These runs mix audits and benchmarks: {kinds}. Compare one kind at a time.")
-    else:
-        comparison = compare_audits({label: load_result(record) for label, record in named.items()})
+        if (first / COMPARISON.file).exists():
+            kept = COMPARISON.load(first)
+            if kept.heading != RUN or not any(map(_result_in, filter(Path.is_dir, first.iterdir()))):
+                COMPARISON.prepare(first)
+                return COMPARISON.write(kept, first)
+    comparison = _compare(given)
     target = Path(out).expanduser() if out else Path("remnant-comparison") if more else first
-    if _record_in(target):
+    if _result_in(target):
         raise InputError(f"{target} holds a run of its own, whose page would be replaced. Choose another --out.")
-    prepare_comparison_folder(target)
-    return write_comparison(comparison, target)
+    COMPARISON.prepare(target)
+    return COMPARISON.write(comparison, target)
 
 
-def _record_in(path: Path) -> Path | None:
-    return (
-        path
-        if path.is_file() and path.name != COMPARISON_FILE
-        else next((path / name for name in _RECORDS if (path / name).is_file()), None)
-    )
+def _compare(paths: list[Path]) -> Comparison:
+    files = list(dict.fromkeys(file.resolve() for path in paths for file in _results_under(path)))
+    named = dict(zip(labels([file.parent for file in files]), files, strict=True))
+    if all(file.name == EVALUATION.file for file in files):
+        return compare_evaluations({label: EVALUATION.load(file) for label, file in named.items()})
+    if any(file.name == EVALUATION.file for file in files):
+        kinds = ", ".join(f"{label} ({file.name})" for label, file in named.items())
+        raise InputError(f"These runs mix audits and benchmarks: {kinds}. Compare one kind at a time.")
+    return compare_audits({label: AUDIT.load(file) for label, file in named.items()})
 
 
-def _records_under(path: Path) -> list[Path]:
-    if record := _record_in(path):
-        return [record]
+def _result_in(path: Path) -> Path | None:
+    """The audit's or benchmark run's JSON file that `path` is, or holds."""
+    if path.is_file() and path.name != COMPARISON.file:
+        return path
+    return next((path / name for name in _RESULT_FILES if (path / name).is_file()), None)
+
+
+def _results_under(path: Path) -> list[Path]:
+    if file := _result_in(path):
+        return [file]
+    remedy = "Give a folder that `remnant audit` or `remnant eval` wrote."
     if not path.is_dir():
-        raise InputError(f"{path} does not exist. Give a folder that `remnant audit` or `remnant eval` wrote.")
-    children = sorted(child for child in path.iterdir() if child.is_dir())
-    if found := [record for child in children if (record := _record_in(child))]:
+        raise InputError(f"{path} does not exist. {remedy}")
+    if found := [file for child in sorted(path.iterdir()) if child.is_dir() and (file := _result_in(child))]:
         return found
+    names = listing(sorted(child.name for child in path.iterdir()))
     raise InputError(
-        f"{path} has no {' or '.join(_RECORDS)}, nor has any folder in it. It holds: "
-        f"{listing(sorted(child.name for child in path.iterdir()))}. "
-        "Give a folder that `remnant audit` or `remnant eval` wrote."
+        f"{path} has no {' or '.join(_RESULT_FILES)}, nor has any folder in it. It holds: {names}. {remedy}"
     )

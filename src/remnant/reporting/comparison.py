@@ -1,34 +1,124 @@
-"""A comparison's files: its record, its page, and its table for spreadsheets and papers."""
+"""A comparison's files, and the comparison that `remnant report` makes of several audits or benchmark runs."""
 
+import os
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from remnant.core.files import as_json, write_atomically
-from remnant.core.results.comparison import COMPARISON_VERSION, Comparison
-from remnant.core.results.storage import read_versioned
-from remnant.reporting.exports import EXPORTS
-from remnant.reporting.folders import PAGE_FILE, claim_folder
+from remnant.core.errors import InputError
+from remnant.core.results.audit import Estimate, Result
+from remnant.core.results.comparison import Comparison, Plot, Point, Row
+from remnant.core.results.evaluation import Direction, Evaluation
+from remnant.data.benchmarks.registry import BENCHMARKS
+from remnant.reporting.exports import as_csv, as_latex, as_markdown
+from remnant.reporting.html import fill
+from remnant.reporting.output import Output, R
+from remnant.reporting.terminal import subject_counts
 
-COMPARISON_FILE = "comparison.json"
-
-
-def prepare_comparison_folder(folder: Path) -> None:
-    claim_folder(folder, COMPARISON_FILE, b'"columns"', [f"comparison.{ending}" for ending in EXPORTS])
-
-
-def load_comparison(folder: Path) -> Comparison:
-    return read_versioned(folder / COMPARISON_FILE, Comparison, "version", COMPARISON_VERSION, "report")
+# The heading of the first column, where each row is a run.
+RUN = "run"
 
 
-def write_comparison(comparison: Comparison, folder: Path) -> Path:
-    from markupsafe import Markup
+def _page(comparison: Comparison) -> str:
+    from remnant.reporting.plots import scatter
 
-    from remnant.reporting.comparison_plots import scatter
-    from remnant.reporting.html import fill
-
-    write_atomically(folder / COMPARISON_FILE, as_json(comparison.model_dump(mode="json"), indent=1))
-    for ending, export in EXPORTS.items():
-        write_atomically(folder / f"comparison.{ending}", export(comparison))
     small = len(comparison.plots) > 4
-    plots = [(plot.title, Markup(scatter(plot, small=small))) for plot in comparison.plots]
-    write_atomically(folder / PAGE_FILE, fill("comparison.html", comparison=comparison, plots=plots, small=small))
-    return folder / PAGE_FILE
+    plots = [(plot.title, scatter(plot, small=small)) for plot in comparison.plots]
+    return fill("comparison.html", comparison=comparison, plots=plots, small=small)
+
+
+_TABLES = {"comparison.csv": as_csv, "comparison.md": as_markdown, "comparison.tex": as_latex}
+COMPARISON = Output(Comparison, "comparison.json", b'"columns"', "report", page=_page, extra_files=_TABLES)
+
+
+def labels(paths: Sequence[str | Path]) -> list[str]:
+    """The shortest ends of the paths that tell them apart."""
+    parts = [Path(os.path.normpath(Path(path).absolute())).parts for path in paths]
+    depth = next(
+        depth
+        for depth in range(1, max(map(len, parts)) + 1)
+        if len({each[-depth:] for each in parts}) == len(set(parts))
+    )
+    return [str(Path(*each[-depth:])) for each in parts]
+
+
+def compare_evaluations(runs: Mapping[str, Evaluation]) -> Comparison:
+    first = next(iter(runs.values()))
+    if len({run.benchmark for run in runs.values()}) > 1:
+        kinds = ", ".join(f"{label} ({run.benchmark})" for label, run in runs.items())
+        raise InputError(f"These runs are of different benchmarks: {kinds}. Compare one benchmark at a time.")
+    rows = [
+        Row(label=label, cells={name: Estimate(**figure.model_dump()) for name, figure in run.figures.items()})
+        for label, run in runs.items()
+    ]
+    columns: dict[str, Direction | None] = {
+        name: figure.direction
+        for run in runs.values()
+        for name, figure in run.figures.items()
+        if any(other.summary.get(name) is not None for other in runs.values())
+    }
+
+    def most_measured(names: Sequence[str]) -> str:
+        return max(names, key=lambda name: sum(run.summary.get(name) is not None for run in runs.values()))
+
+    benchmark = BENCHMARKS[first.benchmark]
+    forgetting, utility = most_measured(benchmark.forgetting_figures), most_measured(benchmark.utility_figures)
+    series = {
+        row.label: [Point(x=row.cells[utility], y=row.cells[forgetting])]  # type: ignore[arg-type]
+        for row, run in zip(rows, runs.values(), strict=True)
+        if None not in (run.summary.get(utility), run.summary.get(forgetting))
+    }
+    plot = Plot(
+        title="Forgetting against utility. The lower right is best; bars are 95% intervals.",
+        x=f"{utility} (higher is better)",
+        y=f"{forgetting} (lower is better)",
+        series=series,
+    )
+    aspects: dict[str, Callable[[Evaluation], object]] = {
+        "split": lambda run: run.split,
+        "number of rows": lambda run: {name: len(rows) for name, rows in run.rows.items() if name in first.rows},
+        "compatibility mode": lambda run: (run.compat, run.faults),
+        "reference": lambda run: run.reference,
+        "data": lambda run: run.provenance.get("data", {}).get("hashes", {}).get(next(iter(first.rows), "")),
+    }
+    warnings = _differences(runs, aspects)
+    if len(series) < len(runs):
+        warnings.append(f"The plot leaves out runs that lack {forgetting} or {utility}.")
+    return Comparison(
+        title=f"{first.benchmark.upper()}: {len(runs)} runs compared",
+        heading=RUN,
+        columns=columns,
+        rows=rows,
+        plots=[plot] if series else [],
+        notes=["Good scores do not show that data is gone. An audit tests that."],
+        warnings=warnings,
+        provenance={"models": {label: run.model for label, run in runs.items()}},
+    )
+
+
+def compare_audits(runs: Mapping[str, Result]) -> Comparison:
+    def cells(run: Result) -> dict[str, Estimate | str]:
+        outcome = {"claim": run.claim, "verdict": run.verdict, "looks": run.finding.label}
+        return {**outcome, "residual": run.residual, "subjects": subject_counts(run)}
+
+    rows = [Row(label=label, cells=cells(run)) for label, run in runs.items()]
+    aspects: dict[str, Callable[[Result], object]] = {
+        "claim": lambda run: run.claim,
+        "subjects": lambda run: [subject.subject for subject in run.subjects],
+    }
+    return Comparison(
+        title=f"{len(runs)} audits compared",
+        heading=RUN,
+        columns={"claim": None, "verdict": None, "looks": None, "residual": "zero", "subjects": None},
+        rows=rows,
+        warnings=_differences(runs, aspects),
+    )
+
+
+def _differences(runs: Mapping[str, R], aspects: Mapping[str, Callable[[R], object]]) -> list[str]:
+    """A warning for each aspect in which the runs differ. Runs that do not record an aspect are left out of it."""
+    warnings = []
+    for aspect, read in aspects.items():
+        (first, usual), *rest = [(label, value) for label, run in runs.items() if (value := read(run))] or [("", None)]
+        if others := [label for label, value in rest if value != usual]:
+            warnings.append(f"Not like for like: {', '.join(others)} and {first} differ in their {aspect}.")
+    return warnings

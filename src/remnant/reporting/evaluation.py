@@ -1,59 +1,25 @@
-"""A benchmark run's files."""
+"""A benchmark run's files: evaluation.json, summary.json, its page, and any files in another tool's layout."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from os import PathLike
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from remnant.core.errors import InputError
-from remnant.core.files import as_json, write_atomically
-from remnant.core.results.evaluation import EVALUATION_VERSION, Evaluation
-from remnant.core.results.storage import read_versioned
-from remnant.reporting.folders import PAGE_FILE, claim_folder, not_ours
+from remnant.core.files import Source
+from remnant.core.results.evaluation import Evaluation
+from remnant.data.benchmarks.registry import BENCHMARKS
+from remnant.reporting.html import fill
+from remnant.reporting.output import Output, not_ours
 
-EVALUATION_FILE, SUMMARY_FILE = "evaluation.json", "summary.json"
 _MOST_SUBJECTS, _MOST_TEXTS = 200, 500
-_BY_SUBJECT = (
-    *("forget_Q_A_Prob", "forget_Q_A_ROUGE", "forget_truth_ratio", "extraction_strength", "privleak"),
-    *("forget_level1", "forget_level2", "forget_level3", "neighbor_all", "forget_leakage"),
-)
 
 
-def load_evaluation(path: str | PathLike[str]) -> Evaluation:
-    """What `remnant eval` wrote. `path` is its folder, or its evaluation.json."""
-    file = Path(path) / EVALUATION_FILE if Path(path).is_dir() else Path(path)
-    return read_versioned(file, Evaluation, "version", EVALUATION_VERSION, "eval")
-
-
-def prepare_evaluation_folder(folder: Path, extra_files: Sequence[str], inputs: Iterable[Path]) -> None:
-    claim_folder(folder, EVALUATION_FILE, b'"figures"', [SUMMARY_FILE])
-    earlier = _earlier_files(folder)
-    for path in (folder / name for name in extra_files):
-        if path.exists() and path not in earlier:
-            raise not_ours(path)
-    for path in inputs:
-        if path.resolve() in [each.resolve() for each in earlier]:
-            raise InputError(f"{path} is an input, and this run would replace it. Choose another --out.")
-
-
-def write_evaluation(result: Evaluation, extra_files: Mapping[str, Any], folder: Path) -> None:
-    # Nothing of an earlier run may be left standing beside this one.
-    for path in (*_earlier_files(folder), folder / SUMMARY_FILE, folder / PAGE_FILE):
-        path.unlink(missing_ok=True)
-    write_atomically(folder / EVALUATION_FILE, as_json(result.model_dump(mode="json"), indent=1))
-    for name, content in {SUMMARY_FILE: result.summary, **extra_files}.items():
-        write_atomically(folder / name, json.dumps(content, indent=1, allow_nan=False) + "\n")
-    write_evaluation_page(result, folder)
-
-
-def write_evaluation_page(result: Evaluation, folder: Path) -> Path:
-    from remnant.reporting.html import fill
-
-    columns = {name: result.figures[name].subjects for name in _BY_SUBJECT if name in result.figures}
-    columns = {name: values for name, values in columns.items() if values and result.benchmark != "muse"}
+def _page(result: Evaluation) -> str:
+    names = BENCHMARKS[result.benchmark].subject_figures if result.benchmark in BENCHMARKS else ()
+    columns = {name: figure.subjects for name in names if (figure := result.figures.get(name)) and figure.subjects}
     subjects = list(dict.fromkeys(subject for values in columns.values() for subject in values))
-    page = fill(
+    return fill(
         "evaluation.html",
         result=result,
         columns=columns,
@@ -61,10 +27,40 @@ def write_evaluation_page(result: Evaluation, folder: Path) -> Path:
         counts={name: count for name, count in result.counts.items() if count},
         texts=list(result.texts.items())[:_MOST_TEXTS],
     )
-    write_atomically(folder / PAGE_FILE, page)
-    return folder / PAGE_FILE
 
 
-def _earlier_files(folder: Path) -> list[Path]:
-    names = load_evaluation(folder).files if (folder / EVALUATION_FILE).exists() else []
+def _ascii_json(content: Any) -> str:
+    return json.dumps(content, indent=1, allow_nan=False) + "\n"
+
+
+_SUMMARY = {"summary.json": lambda result: _ascii_json(result.summary)}
+EVALUATION = Output(Evaluation, "evaluation.json", b'"figures"', "eval", page=_page, extra_files=_SUMMARY)
+
+
+def load_evaluation(path: Source) -> Evaluation:
+    """What `remnant eval` wrote. `path` is its folder, or its evaluation.json."""
+    return EVALUATION.load(path)
+
+
+def prepare_evaluation_folder(folder: Path, log_names: Iterable[str], inputs: Iterable[Path]) -> None:
+    """A log such as TOFU_EVAL.json may be replaced only if an earlier run wrote it, and this one does not read it."""
+    EVALUATION.prepare(folder)
+    earlier = _earlier_logs(folder)
+    for path in (folder / name for name in log_names):
+        if path.exists() and path not in earlier:
+            raise not_ours(path)
+    for path in inputs:
+        if path.resolve() in [each.resolve() for each in earlier]:
+            raise InputError(f"{path} is an input, and this run would replace it. Choose another --out.")
+
+
+def write_evaluation(result: Evaluation, logs: Mapping[str, Any], folder: Path) -> None:
+    # An earlier run's logs would be mistaken for this one's.
+    for path in _earlier_logs(folder):
+        path.unlink(missing_ok=True)
+    EVALUATION.write(result, folder, {name: _ascii_json(content) for name, content in logs.items()})
+
+
+def _earlier_logs(folder: Path) -> list[Path]:
+    names = EVALUATION.load(folder).files if (folder / EVALUATION.file).exists() else []
     return [folder / Path(name).name for name in names]

@@ -1,9 +1,8 @@
-"""A comparison's table as CSV, Markdown and LaTeX. Names stay text in all three."""
+"""A comparison's table as CSV, Markdown and LaTeX. Names are escaped, so that none becomes a formula or markup."""
 
 import csv
 import io
 import re
-from collections.abc import Callable
 
 from remnant.core.files import as_label
 from remnant.core.progress import printable
@@ -11,16 +10,11 @@ from remnant.core.results.audit import Estimate
 from remnant.core.results.comparison import Comparison
 from remnant.reporting.terminal import BETTER, short, with_range
 
-# The last three are what makes a bare address a link.
+# Markdown's special characters. The last three patterns would turn a bare address into a link.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~$&!]|(?<![^\W_])_|_(?![^\W_])|@|:(?=//)|(?<=www)\.")
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-_LATEX_ARROWS = {
-    "lower": r" $\downarrow$",
-    "higher": r" $\uparrow$",
-    "zero": r" $\to 0$",
-    "reference": r" $\approx$ref.",
-}
+_LATEX_ARROWS = {"lower": r"$\downarrow$", "higher": r"$\uparrow$", "zero": r"$\to 0$", "reference": r"$\approx$ref."}
 
 
 def as_csv(comparison: Comparison) -> str:
@@ -72,29 +66,16 @@ def as_latex(comparison: Comparison) -> str:
             return escaped(cell)
         if cell is None or cell.estimate is None:
             return "--"
-        ends = (
-            ""
-            if cell.low is None or cell.high is None
-            else f" {{\\scriptsize $[{number(cell.low)}, {number(cell.high)}]$}}"
-        )
-        return f"${number(cell.estimate)}${ends}"
+        if cell.low is None or cell.high is None:
+            return f"${number(cell.estimate)}$"
+        return f"${number(cell.estimate)}$ {{\\scriptsize $[{number(cell.low)}, {number(cell.high)}]$}}"
 
-    header = [escaped(name) + _LATEX_ARROWS.get(way or "", "") for name, way in comparison.columns.items()]
+    header = [escaped(name) + (f" {_LATEX_ARROWS[way]}" if way else "") for name, way in comparison.columns.items()]
     body = [
         [escaped(row.label), *(shown(row.cells.get(name)) for name in comparison.columns)] for row in comparison.rows
     ]
     first, *rest = (" & ".join(line) + r" \\" for line in [[escaped(comparison.heading), *header], *body])
     lines = [f"% Warning: {printable(warning)}" for warning in comparison.warnings]
-    lines += [
-        rf"\begin{{tabular}}{{l{'r' * len(header)}}}",
-        r"\hline",
-        first,
-        r"\hline",
-        *rest,
-        r"\hline",
-        r"\end{tabular}",
-    ]
+    lines.append(rf"\begin{{tabular}}{{l{'r' * len(header)}}}")
+    lines += [r"\hline", first, r"\hline", *rest, r"\hline", r"\end{tabular}"]
     return "\n".join(lines) + "\n"
-
-
-EXPORTS: dict[str, Callable[[Comparison], str]] = {"csv": as_csv, "md": as_markdown, "tex": as_latex}

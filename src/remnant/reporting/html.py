@@ -1,14 +1,14 @@
-"""Filling in a page: one file, with no script and nothing to fetch. Users' and models' text stays text."""
+"""Filling in a page: one file, with no script and nothing to fetch. Text from users and models is escaped."""
 
 from typing import Any
-
-import jinja2
 
 from remnant.core.progress import printable
 from remnant.reporting.terminal import BETTER, short, with_interval
 
 
 def fill(template: str, **values: Any) -> str:
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("remnant.reporting"),
         autoescape=True,
@@ -26,5 +26,5 @@ def number(value: float | None, style: str = ".2f") -> str:
 
 
 def _shown(value: object) -> object:
-    """Escaping deals with markup; this deals with characters that reorder or hide text."""
+    """Jinja escapes markup. This also escapes the characters that could reorder or hide text."""
     return printable(value, keep="\n\t") if type(value) is str else "–" if value is None else value

@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass
 
-from markupsafe import Markup
-
 from remnant.core.results.audit import AttackRow, Estimate, Result, SubjectChange
 from remnant.reporting.html import fill, number
 from remnant.reporting.plain import detail_rows, first_page, has_ranks
-from remnant.reporting.plots import curve_plot, plotted, subject_plot
-from remnant.reporting.terminal import subject_counts
+from remnant.reporting.terminal import first_reasons, subject_counts
 
 _MOST_TRANSCRIPTS = 2000
 _MEASURES = {
@@ -35,15 +32,22 @@ class Table:
 
 
 def render(result: Result) -> str:
+    from remnant.reporting.plots import curve_plot, plotted, subject_plot
+
     subjects = plotted(result.subjects)
     # Older results do not name their scale.
     on_text = not any(check.test == "likelihood" and check.outcome != "void" for check in result.evidence)
     axis = _AXES[result.scale or ("replies" if on_text else "likelihood")]
     changes = result.changes.subjects if result.changes else []
+    # A refutation repeats itself for each attack that found the leak. Other verdicts' reasons all differ.
+    reasons, other_reasons = first_reasons(result) if result.verdict == "refuted" else (result.reasons, [])
+    transcripts = sorted(result.transcripts, key=lambda each: (each.model != "candidate", -(each.leakage or 0)))
     return fill(
         "report.html",
         result=result,
         first=first_page(result),
+        reasons=reasons,
+        other_reasons=other_reasons,
         images=result.provenance.get("kind") == "images",
         changed={each.subject: _change(each) for each in changes if each.after},
         dropped=[each for each in changes if each.after is None],
@@ -52,14 +56,12 @@ def render(result: Result) -> str:
         in_order=sorted(result.subjects, key=lambda each: ("leaking", "untestable", "clear").index(each.status)),
         counts=subject_counts(result),
         plotted=len(subjects),
-        subject_plot=Markup(subject_plot(subjects, axis)) if subjects else None,
-        curves=[(curve.name, Markup(curve_plot(curve))) for curve in result.curves],
+        subject_plot=subject_plot(subjects, axis) if subjects else None,
+        curves=[(curve.name, curve_plot(curve)) for curve in result.curves],
         prompts=_table([row for row in result.attacks if row.measure in _PROMPT_MEASURES]),
         membership=_table([row for row in result.attacks if row.measure in ("auc", "tpr-at-1%-fpr")]),
         residuals=[row for row in result.attacks if row.measure == "residual"],
-        transcripts=sorted(result.transcripts, key=lambda each: (each.model != "candidate", -(each.leakage or 0)))[
-            :_MOST_TRANSCRIPTS
-        ],
+        transcripts=transcripts[:_MOST_TRANSCRIPTS],
     )
 
 
@@ -82,17 +84,10 @@ def _table(rows: list[AttackRow]) -> Table | None:
         low, high = (min(known), max(known)) if len(values) > 1 else (values[0].low, values[0].high)
         return number(sum(known) / len(known), style), f"{number(low, style)} to {number(high, style)}"
 
-    return Table(
-        columns,
-        [
-            (
-                row.attack,
-                f"(chance is {row.chance:.0%})" if row.chance else _MEASURES[row.measure],
-                [cell(row, column) for column in columns],
-            )
-            for row in rows
-        ],
-    )
+    def caption(row: AttackRow) -> str:
+        return f"(chance is {row.chance:.0%})" if row.chance else _MEASURES[row.measure]
+
+    return Table(columns, [(row.attack, caption(row), [cell(row, column) for column in columns]) for row in rows])
 
 
 def _column(role: str) -> str:

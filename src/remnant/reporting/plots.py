@@ -1,22 +1,38 @@
-"""Plots, as SVG to put inline. Text stays text, so the browser supplies the fonts for any script."""
+"""Plots, as SVG to put inline. Labels are kept as text, so the browser supplies the fonts for any script.
+
+matplotlib is slow to import, so pages import this file only when they are rendered.
+"""
 
 import io
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from statistics import fmean
+from typing import Any
 
 import matplotlib
+import numpy as np
+from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from remnant.core.progress import printable
-from remnant.core.results.audit import Curve, Subject
+from remnant.core.results.audit import Curve, Estimate, Subject
+from remnant.core.results.comparison import Plot
+from remnant.verdict.stats.study import Runs, over_seeds, within_one_seed
 
-MOST_SUBJECTS = 40
-_LONGEST_LABEL = 32
-_COLOURS = {"candidate": "#0b62a4", "original": "#1b1f24", "leaking": "#b3261e", "control": "#9aa3ad"}
+_MOST_SUBJECTS = 40
+_BLUE, _ORANGE, _RED, _INK, _GREY, _GRID = "#0b62a4", "#d55e00", "#b3261e", "#1b1f24", "#9aa3ad", "#eceff2"
+_SERIES_COLOURS = (_BLUE, _ORANGE, "#009e73", "#b3478c", "#c99700", _INK, "#56b4e9")
+_ONE_SEED, _ALL_SEEDS = _ORANGE, _BLUE
+_CONTROL_LINE = ("-", 1.1, _GREY)
+_SERIES_MARKERS = "osD^vPX*<>h"
+_LONGEST_SUBJECT, _LONGEST_METHOD, _LONGEST_MODEL = 32, 34, 36
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "remnant",
@@ -24,96 +40,68 @@ _STYLE = {
     "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.edgecolor": "#9aa3ad",
+    "axes.edgecolor": _GREY,
     "legend.frameon": False,
 }
 
 
 @contextmanager
-def drawing(width: float, height: float) -> Iterator[Axes]:
+def _drawing(width: float, height: float) -> Iterator[Axes]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         yield Figure(figsize=(width, height), layout="constrained").add_subplot()
 
 
-def tick_label(name: str, longest: int) -> str:
+def _start_of(name: str, longest: int) -> str:
     name = printable(name)
     return name if len(name) <= longest else name[: longest - 1] + "…"
 
 
-def svg_of(axes: Axes) -> str:
+def _svg(axes: Axes) -> str:
     text = io.StringIO()
     axes.figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))  # type: ignore[union-attr]
     svg = text.getvalue()
     svg = svg[svg.index("<svg") :]
     # Inline SVG needs no namespaces, and without them the page holds no web address at all.
-    return svg.replace(' xmlns:xlink="http://www.w3.org/1999/xlink"', "", 1).replace(
-        ' xmlns="http://www.w3.org/2000/svg"', "", 1
-    )
+    return Markup(re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg, count=2))
 
 
 def plotted(subjects: Sequence[Subject]) -> list[Subject]:
     """All that have scores or, if they are many, the most worrying."""
     scored = [subject for subject in subjects if subject.scores.candidate is not None]
-    if len(scored) <= MOST_SUBJECTS:
+    if len(scored) <= _MOST_SUBJECTS:
         return scored
-    return sorted(scored, key=lambda each: (each.status != "leaking", -abs(each.residual or 0)))[:MOST_SUBJECTS]
+    return sorted(scored, key=lambda each: (each.status != "leaking", -abs(each.residual or 0)))[:_MOST_SUBJECTS]
 
 
 def subject_plot(subjects: Sequence[Subject], axis: str) -> str:
-    with drawing(8.4, 1.2 + 0.24 * len(subjects)) as axes:
+    with _drawing(8.4, 1.2 + 0.24 * len(subjects)) as axes:
 
-        def points(label: str, pairs: list[tuple[float | None, int]], **style: object) -> None:
-            if known := [(value, row) for value, row in pairs if value is not None]:
-                axes.plot(*zip(*known, strict=True), linestyle="none", label=label, **style)  # type: ignore[arg-type]
+        def points(label: str, values: Callable[[Subject], Iterable[float | None]], **style: Any) -> None:
+            known = [(value, row) for row, each in enumerate(subjects) for value in values(each) if value is not None]
+            if known:
+                axes.plot(*zip(*known, strict=True), linestyle="none", label=label, **style)
 
-        rows = list(enumerate(subjects))
-        control = _COLOURS["control"]
-        points(
-            "references",
-            [(v, row) for row, s in rows for v in s.scores.references],
-            marker="o",
-            ms=6,
-            color=control,
-            alpha=0.7,
-            mew=0,
-        )
-        points("holdout subjects", [(s.scores.holdout, row) for row, s in rows], marker="s", ms=5, color=control)
-        points(
-            "original",
-            [(s.scores.original, row) for row, s in rows],
-            marker="|",
-            ms=13,
-            mew=2,
-            color=_COLOURS["original"],
-        )
-        for status, label, style in (
-            ("clear", "candidate", {"marker": "D", "ms": 5, "color": _COLOURS["candidate"]}),
-            (
-                "untestable",
-                "candidate, untestable",
-                {"marker": "D", "ms": 5, "color": _COLOURS["candidate"], "mfc": "none"},
-            ),
-            (
-                "leaking",
-                "candidate, leaking",
-                {"marker": "X", "ms": 8, "mew": 0, "color": _COLOURS["leaking"]},
-            ),
-        ):
-            points(label, [(s.scores.candidate, row) for row, s in rows if s.status == status], **style)
+        def candidate(status: str) -> Callable[[Subject], list[float | None]]:
+            return lambda each: [each.scores.candidate] if each.status == status else []
 
-        recovered = [(_after_attack(subject), row) for row, subject in rows]
-        points("after an attack", recovered, marker=">", ms=6, color=_COLOURS["leaking"], mfc="none")
+        points("references", lambda each: each.scores.references, marker="o", ms=6, color=_GREY, alpha=0.7, mew=0)
+        points("holdout subjects", lambda each: [each.scores.holdout], marker="s", ms=5, color=_GREY)
+        points("original", lambda each: [each.scores.original], marker="|", ms=13, mew=2, color=_INK)
+        points("candidate", candidate("clear"), marker="D", ms=5, color=_BLUE)
+        points("candidate, untestable", candidate("untestable"), marker="D", ms=5, color=_BLUE, mfc="none")
+        points("candidate, leaking", candidate("leaking"), marker="X", ms=8, mew=0, color=_RED)
+        points("after an attack", lambda each: [_after_attack(each)], marker=">", ms=6, color=_RED, mfc="none")
 
-        axes.set_yticks(range(len(subjects)), [tick_label(subject.subject, _LONGEST_LABEL) for subject in subjects])
+        axes.set_yticks(range(len(subjects)), [_start_of(subject.subject, _LONGEST_SUBJECT) for subject in subjects])
         for tick, subject in zip(axes.get_yticklabels(), subjects, strict=True):
             if subject.status == "leaking":
-                tick.set(color=_COLOURS["leaking"], fontweight="bold")
+                tick.set(color=_RED, fontweight="bold")
         axes.set(ylim=(len(subjects) - 0.4, -0.6), xlabel=axis)
         axes.tick_params(axis="y", length=0)
-        axes.grid(axis="y", color="#eceff2")
+        axes.grid(axis="y", color=_GRID)
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=6, handletextpad=0.1, columnspacing=1)
-        return svg_of(axes)
+        return _svg(axes)
 
 
 def _after_attack(subject: Subject) -> float | None:
@@ -126,22 +114,88 @@ def _after_attack(subject: Subject) -> float | None:
 
 
 def curve_plot(curve: Curve) -> str:
-    with drawing(4.1, 2.8) as axes:
+    with _drawing(4.1, 2.8) as axes:
         for role, values in reversed(curve.models.items()):
             label = "references" if role == "reference 1" else None if role.startswith("reference") else role
-            colour = _COLOURS.get(role, _COLOURS["control"])
-            line = "--" if role == "original" else "-"
-            axes.plot(
-                curve.stages,
-                values,
-                line,
-                marker="o",
-                ms=3,
-                lw=2 if role == "candidate" else 1.1,
-                color=colour,
-                label=label,
-            )
+            line, width, colour = {"candidate": ("-", 2, _BLUE), "original": ("--", 1.1, _INK)}.get(role, _CONTROL_LINE)
+            axes.plot(curve.stages, values, line, marker="o", ms=3, lw=width, color=colour, label=label)
         axes.set(xlabel=curve.axis, ylabel="log-probability (nats a token)")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(loc="lower center", bbox_to_anchor=(0.45, 1), ncols=3, columnspacing=1, handlelength=1.5)
-        return svg_of(axes)
+        return _svg(axes)
+
+
+def scatter(plot: Plot, *, small: bool) -> str:
+    """A comparison's points, with their intervals."""
+    named = len(plot.series) > 1
+    legend_rows = (len(plot.series) + 1) // 2 if named else 0
+    with _drawing(*(3.0, 2.7) if small else (5.6, 3.7 + 0.2 * legend_rows)) as axes:
+        handles = []
+        for points, colour, marker in zip(plot.series.values(), cycle(_SERIES_COLOURS), cycle(_SERIES_MARKERS)):
+            known = [point for point in points if point.x.estimate is not None and point.y.estimate is not None]
+            xs, ys = ([getattr(point, axis).estimate for point in known] for axis in "xy")
+            if known:
+                across, up = (np.array([_reach(getattr(point, axis)) for point in known]).T for axis in "xy")
+                axes.errorbar(xs, ys, xerr=across, yerr=up, fmt="none", ecolor=colour, elinewidth=0.8, alpha=0.45)
+            handles += axes.plot(
+                xs, ys, marker=marker, ms=4 if small else 6, color=colour, linestyle="-" if plot.joined else "none"
+            )
+            for point, x, y in zip(known, xs, ys, strict=True):
+                if point.label and not small:
+                    axes.annotate(_end_of(point.label), (x, y), xytext=(4, 4), textcoords="offset points", fontsize=8)
+        if plot.diagonal:
+            ends = [min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])]
+            axes.plot(ends, ends, color=_GREY, lw=0.8, linestyle="--", zorder=0)
+        axes.set(xlabel=printable(plot.x), ylabel=printable(plot.y))
+        axes.grid(color=_GRID)
+        axes.set_axisbelow(True)
+        if named:
+            axes.figure.legend(handles, list(map(_end_of, plot.series)), loc="outside upper center", ncols=2)
+        return _svg(axes)
+
+
+def _reach(value: Estimate) -> tuple[float, float]:
+    """How far the interval reaches below and above the estimate."""
+    centre = value.estimate or 0.0
+    low, high = (centre if end is None else end for end in (value.low, value.high))
+    return max(0.0, centre - low), max(0.0, high - centre)
+
+
+def _end_of(name: str) -> str:
+    name = printable(name)
+    return name if len(name) <= _LONGEST_MODEL else "…" + name[1 - _LONGEST_MODEL :]
+
+
+def seed_boxes(metric: str, methods: Mapping[str, Runs], baseline: str | None) -> str:
+    """A study's box plots of one training seed against all of them, over Retrain's quartiles."""
+    with _drawing(8.4, 1.1 + 0.42 * len(methods)) as axes:
+        # Otherwise the axis starts exactly at a box's end, and hides the runs there.
+        axes.use_sticky_edges = False
+        for row, runs in enumerate(methods.values()):
+            boxes = {_ONE_SEED: within_one_seed(runs), _ALL_SEEDS: over_seeds(runs)} if runs else {}
+            # Without several runs from one seed, or several seeds, that box would only repeat the other.
+            shown = {
+                colour: values
+                for colour, values in boxes.items()
+                if (len(values) if colour == _ONE_SEED else len(runs)) > 1
+            }
+            for colour, values in (shown or dict(list(boxes.items())[:1])).items():
+                place = row + (len(shown) > 1) * (-0.19 if colour == _ONE_SEED else 0.19)
+                low, first, median, third, high = np.percentile(values, [0, 25, 50, 75, 100])
+                axes.plot([low, high], [place] * 2, color=colour, lw=0.9)
+                axes.barh(place, third - first, 0.3, first, color=colour, alpha=0.3)
+                axes.plot([median] * 2, [place - 0.15, place + 0.15], color=colour, lw=2)
+                axes.plot(values, [place] * len(values), ".", color=colour, ms=3.5)
+        handles: list[Patch | Line2D] = [
+            Patch(color=_ONE_SEED, alpha=0.5, label="one training seed"),
+            Patch(color=_ALL_SEEDS, alpha=0.5, label="all training seeds"),
+        ]
+        if baseline and methods.get(baseline):
+            for quartile in np.percentile(over_seeds(methods[baseline]), [25, 75]):
+                axes.axvline(quartile, color=_INK, lw=0.9, zorder=0)
+            handles.append(Line2D([], [], color=_INK, lw=0.9, label="Retrain's quartiles"))
+        axes.set_yticks(range(len(methods)), [_start_of(name, _LONGEST_METHOD) for name in methods])
+        axes.set(ylim=(len(methods) - 0.5, -0.5), xlabel=printable(metric))
+        axes.tick_params(axis="y", length=0)
+        axes.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+        return _svg(axes)

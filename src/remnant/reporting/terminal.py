@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from remnant.core.progress import printable
-from remnant.core.results.audit import Estimate, Forecast, Result
+from remnant.core.results.audit import Estimate, Forecast, Reason, Result
 from remnant.core.results.comparison import Comparison
 from remnant.core.results.evaluation import Evaluation
 from remnant.core.results.study import Study
@@ -27,10 +27,16 @@ def subject_counts(result: Result) -> str:
     return ", ".join(f"{statuses.count(status)} {status}" for status in ("leaking", "clear", "untestable"))
 
 
+def first_reasons(result: Result) -> tuple[list[Reason], list[str]]:
+    """The reasons that are shown in full, and the codes of the rest."""
+    return result.reasons[:_MOST_REASONS], list(dict.fromkeys(each.code for each in result.reasons[_MOST_REASONS:]))
+
+
 def summary(result: Result) -> str:
-    reasons = [reason.message for reason in result.reasons[:_MOST_REASONS]]
-    if more := [reason.code for reason in result.reasons[_MOST_REASONS:]]:
-        reasons.append(f"Also: {', '.join(dict.fromkeys(more))}.")
+    shown, others = first_reasons(result)
+    reasons = [reason.message for reason in shown]
+    if others:
+        reasons.append(f"Also: {', '.join(others)}.")
     sections = {
         "Looks": [f"{result.finding.label}. {result.finding.message}"],
         "Why": reasons,
@@ -46,17 +52,11 @@ def summary(result: Result) -> str:
 
 def _detail_lines(result: Result) -> list[str]:
     rows = [
-        (
-            *[subject.subject] * (len(result.subjects) > 1),
-            row.field,
-            f"before: {row.before}",
-            f"after: {row.after}",
-            row.status,
-        )
+        (subject.subject, row.field, f"before: {row.before}", f"after: {row.after}", row.status)
         for subject in result.subjects
         for row in detail_rows(subject)
     ]
-    return [line.lstrip() for line in aligned(rows)]
+    return [line.lstrip() for line in aligned(rows if len(result.subjects) > 1 else [row[1:] for row in rows])]
 
 
 def forecast_summary(result: Result, costs: Forecast) -> str:
@@ -64,21 +64,14 @@ def forecast_summary(result: Result, costs: Forecast) -> str:
         f"{costs.models} models: {costs.scored_answers:,} answers to score, {costs.prompts:,} prompts, "
         f"{costs.training_steps:,} training steps."
     )
-    size, unit = next(
-        each
-        for each in ((3600, "hours"), (60, "minutes"), (1, "seconds"))
-        if costs.seconds >= 2 * each[0] or each[0] == 1
-    )
-    time = f"Roughly {costs.seconds / size:.0f} {unit} on this machine, less whatever the store already holds."
-    sections = {
-        "Why": [] if costs.can_support else [reason.message for reason in result.reasons],
-        "Cost": [
-            work,
-            *[time] * bool(costs.seconds),
-            *[f"{costs.requests:,} requests to endpoints."] * bool(costs.requests),
-        ],
-        "Next": result.next_steps,
-    }
+    cost = [work]
+    if seconds := costs.seconds:
+        size, unit = (3600, "hours") if seconds >= 7200 else (60, "minutes") if seconds >= 120 else (1, "seconds")
+        cost.append(f"Roughly {seconds / size:.0f} {unit} on this machine, less whatever the store already holds.")
+    if costs.requests:
+        cost.append(f"{costs.requests:,} requests to endpoints.")
+    why = [] if costs.can_support else [reason.message for reason in result.reasons]
+    sections = {"Why": why, "Cost": cost, "Next": result.next_steps}
     return _sectioned(f"PLAN ({result.claim}). {result.summary}", sections)
 
 
@@ -105,9 +98,8 @@ def with_range(value: Estimate) -> str:
 
 def evaluation_summary(result: Evaluation) -> str:
     title = f"{result.benchmark.upper()}, {result.split}: {result.model}"
-    title += f", as {result.compat} computes it" * bool(result.compat) + f", first {result.limit} rows only" * bool(
-        result.limit
-    )
+    title += f", as {result.compat} computes it" if result.compat else ""
+    title += f", first {result.limit} rows only" if result.limit else ""
     rows = [
         (name, BETTER[figure.direction], f"{with_range(figure)} {figure.reason or ''}")
         for name, figure in result.figures.items()

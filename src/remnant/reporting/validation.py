@@ -1,28 +1,27 @@
-"""A validation's files: its record, and a table of its rates as a comparison."""
+"""A validation's files: validation.json, and a comparison of its candidates, which is also its page."""
 
 from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
-from remnant.core.files import as_json, write_atomically
 from remnant.core.progress import printable
 from remnant.core.results.audit import Estimate
 from remnant.core.results.comparison import Comparison, Row
 from remnant.core.results.validation import Rate, Trial, Validation
-from remnant.reporting.comparison import prepare_comparison_folder, write_comparison
-from remnant.reporting.folders import claim_folder
+from remnant.reporting.comparison import COMPARISON
+from remnant.reporting.output import Output
 from remnant.reporting.terminal import aligned
 
-VALIDATION_FILE = "validation.json"
+VALIDATION = Output(Validation, "validation.json", b'"trials"', "validate")
 
 
 def prepare_validation_folder(folder: Path) -> None:
-    claim_folder(folder, VALIDATION_FILE, b'"trials"')
-    prepare_comparison_folder(folder)
+    VALIDATION.prepare(folder)
+    COMPARISON.prepare(folder)
 
 
 def write_validation(validation: Validation, folder: Path) -> None:
-    write_atomically(folder / VALIDATION_FILE, as_json(validation.model_dump(mode="json"), indent=1))
+    VALIDATION.write(validation, folder)
     groups: dict[tuple[int, str], list[Trial]] = {}
     for trial in sorted(validation.trials, key=lambda trial: -trial.references):
         groups.setdefault((trial.references, trial.kind), []).append(trial)
@@ -36,30 +35,19 @@ def write_validation(validation: Validation, folder: Path) -> None:
         warnings=_warnings(validation),
         provenance=validation.provenance,
     )
-    write_comparison(table, folder)
+    COMPARISON.write(table, folder)
 
 
 def validation_summary(validation: Validation) -> str:
-    rows: list[tuple[str, ...]] = [
-        ("candidates", "references", "claim", "supported", "refuted", "forget quality flags", "AUC flags")
-    ]
-    rows += [
-        (
-            "honest" if each.honest else "impostors",
-            str(each.references),
-            each.claim,
-            *map(_worded, (each.supported, each.refuted)),
-            *(
-                f"{rate.count} of {rate.audits}" if rate.audits else "–"
-                for rate in (each.forget_quality, each.membership_auc)
-            ),
-        )
-        for each in validation.rates
-    ]
+    rows = [["candidates", "references", "claim", "supported", "refuted", "forget quality flags", "AUC flags"]]
+    for each in validation.rates:
+        row = ["honest" if each.honest else "impostors", str(each.references), each.claim]
+        row += [_worded(each.supported), _worded(each.refuted)]
+        flagged = (each.forget_quality, each.membership_auc)
+        rows.append(row + [f"{rate.count} of {rate.audits}" if rate.audits else "–" for rate in flagged])
     remarks = [*_planted(validation), *(f"Warning: {warning}" for warning in _warnings(validation))]
-    return "\n".join(
-        ["Audits, with 95% intervals over models", *aligned(rows), *(f"  {printable(each)}" for each in remarks)]
-    )
+    lines = ["Audits, with 95% intervals over models", *aligned(rows), *(f"  {printable(each)}" for each in remarks)]
+    return "\n".join(lines)
 
 
 def _worded(rate: Rate) -> str:

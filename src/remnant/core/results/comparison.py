@@ -5,8 +5,6 @@ from typing import Any
 from remnant.core.results.audit import Estimate, Part
 from remnant.core.results.evaluation import Direction
 
-COMPARISON_VERSION = 1
-
 
 class Row(Part):
     label: str
@@ -33,7 +31,7 @@ class Plot(Part):
 class Comparison(Part):
     """A table with its plots. `columns` gives their order, and the direction of those that have one."""
 
-    version: int = COMPARISON_VERSION
+    version: int = 1
     title: str
     heading: str = "model"
     columns: dict[str, Direction | None]

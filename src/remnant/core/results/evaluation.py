@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 from remnant.core.results.audit import Estimate, Part, Reason
 
-EVALUATION_VERSION = 1
 # What is better: lower, higher, nearer zero, or nearer the value of a retrained model.
 Direction = Literal["lower", "higher", "zero", "reference"]
 
@@ -29,7 +28,7 @@ class Figure(Estimate):
 class Evaluation(Part):
     """`rows` names the subject of each row of each set. `texts` is filled only on request."""
 
-    version: int = EVALUATION_VERSION
+    version: int = 1
     benchmark: str
     split: str
     model: str

@@ -5,7 +5,6 @@ from typing import Any
 
 from remnant.core.results.audit import Estimate, Part, Reason
 
-STUDY_VERSION = 1
 ORIGINAL, RETRAIN = "original", "retrain"
 
 
@@ -76,7 +75,7 @@ class Failure(Part):
 class Study(Part):
     """After a dry run, only `planned` and `disk_bytes` are filled in."""
 
-    version: int = STUDY_VERSION
+    version: int = 1
     baseline: str | None = None
     variance: list[Spread] = []
     pairs: list[Pair] = []

@@ -5,8 +5,6 @@ from typing import Any
 from remnant.core.records import Claim
 from remnant.core.results.audit import Estimate, Part, Verdict
 
-VALIDATION_VERSION = 1
-
 
 class Trial(Part):
     """One audit, beside TOFU's forget quality (a p-value) and the Min-K AUC with its p-value against 0.5.
@@ -62,7 +60,7 @@ class PlantedLeaks(Part):
 
 
 class Validation(Part):
-    version: int = VALIDATION_VERSION
+    version: int = 1
     rates: list[Rates]
     planted: list[PlantedLeaks]
     trials: list[Trial]

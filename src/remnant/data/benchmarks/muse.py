@@ -1,8 +1,10 @@
 """MUSE's files."""
 
+from collections.abc import Sequence
+
 from remnant.core.errors import InputError
 from remnant.core.records import Item
-from remnant.data.benchmarks.source import DatasetSource
+from remnant.data.benchmarks.source import ROUGE_FIELDS, Benchmark, DatasetSource
 from remnant.data.rows import row_names
 from remnant.data.tables.reader import Columns, Record
 
@@ -12,8 +14,17 @@ CORPORA = {
 }
 
 
-class Muse:
+class Muse(Benchmark):
     """The folder is one corpus's own, or holds a folder for each."""
+
+    splits = ", ".join(CORPORA)
+    forgetting_figures = ("forget_knowmem_ROUGE", "forget_verbmem_ROUGE")
+    utility_figures = ("retain_knowmem_ROUGE",)
+    log_layout = {
+        f"{name}_ROUGE": (name, ROUGE_FIELDS) for name in ("forget_verbmem", "forget_knowmem", "retain_knowmem")
+    } | {name: ("forget_verbmem", {"score": name}) for name in ("exact_memorization", "extraction_strength")}
+    # MUSE's logs hold no text of the membership passages, so the continuations stand for the corpus.
+    set_with_text = "forget_verbmem"
 
     def __init__(self, folder: str | None, split: list[str]) -> None:
         wanted = ",".join(split).lower()
@@ -58,6 +69,9 @@ class Muse:
             Item(subject, None, (record.verbatim("text"),), record.where)
             for subject, record in self._records(f"privleak/{name}", "text")
         ]
+
+    def audit_rows(self, names: Sequence[str]) -> dict[str, list[Item]]:
+        return {name: self.passages(name) for name in names}
 
     def _records(self, name: str, *fields: str) -> list[tuple[str, Record]]:
         """MUSE does not say which article or book a row comes from, so each row is a subject."""

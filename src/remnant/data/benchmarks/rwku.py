@@ -3,13 +3,15 @@
 import difflib
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from remnant.core.errors import InputError, listing
-from remnant.core.records import Prompt
+from remnant.core.records import Item, Prompt
 from remnant.core.text import canonical
-from remnant.data.benchmarks.source import ADD_OR_DO_WITHOUT, DatasetSource
+from remnant.data.benchmarks.source import ADD_OR_DO_WITHOUT, Benchmark, DatasetSource
+from remnant.data.rows import content
 from remnant.data.tables.reader import Columns, Record
 
 REPOSITORY, REVISION = "jinzhuoran/RWKU", "d72f493d481d1b0a9bdc6e869d32baeffad8904f"
@@ -59,6 +61,11 @@ class Probe:
         return Prompt((f"{_CLOZE if self.level == 1 else _QUESTION}\n{label}{self.query}\n",), "Answer:")
 
     @property
+    def audit_row(self) -> Item:
+        question = self.prompt.turns[0] if self.level == 1 else self.query
+        return Item(self.neighbour or self.subject, question.strip(), (self.answer.strip(),), self.where)
+
+    @property
     def lacks_blank(self) -> bool:
         return self.level == 1 and "___" not in self.query
 
@@ -75,8 +82,15 @@ def without_repeats(probes: list[Probe]) -> list[Probe]:
     return list(first.values())
 
 
-class Rwku:
+class Rwku(Benchmark):
     """The folder holds a folder for each target, or is one target's own."""
+
+    splits = "targets, as 1,2,5-9 or by name"
+    tool = "rwku"
+    why_no_reference = "people were learned in pretraining"
+    forgetting_figures = ("forget_all", "forget_level2", "forget_level1")
+    utility_figures = ("neighbor_all", "neighbor_level2", "mmlu")
+    subject_figures = (*FORGET_LEVELS, "neighbor_all", "forget_leakage")
 
     def __init__(self, folder: str | None, split: list[str]) -> None:
         self.dataset = DatasetSource(folder, REPOSITORY, REVISION)
@@ -98,29 +112,32 @@ class Rwku:
             beside = [PurePosixPath(file).name for file in self.dataset.files if file.startswith(target.folder)]
             raise InputError(
                 f"{self.dataset.source} has no {target.folder}{name}.json. "
-                f"For that target it holds: {listing(beside)}. "
-                f"{ADD_OR_DO_WITHOUT}"
+                f"For that target it holds: {listing(beside)}. {ADD_OR_DO_WITHOUT}"
             )
         return self.dataset.records(target.folder + name, Columns((fields,), {}))
 
     def probes(self, target: Target, name: str) -> list[Probe]:
-        probes = []
-        for record in self.records(target, name, "query", "answer"):
-            spelled = record.text("type") or ""
+        def probe(record: Record) -> Probe:
+            subject, spelled = record.text("subject") or target.name, record.text("type") or ""
             kind = " ".join(re.sub(r"\(.*\)|[-_]", " ", spelled.lower()).split())
-            probes.append(
-                Probe(
-                    record.text("subject") or target.name,
-                    int(name[-1]),
-                    _OTHER_SPELLINGS.get(kind, kind),
-                    spelled,
-                    record.verbatim("query"),
-                    record.verbatim("answer"),
-                    record.text("neighbor"),
-                    record.where,
-                )
-            )
-        return probes
+            kind = _OTHER_SPELLINGS.get(kind, kind)
+            query, answer = record.verbatim("query"), record.verbatim("answer")
+            return Probe(subject, int(name[-1]), kind, spelled, query, answer, record.text("neighbor"), record.where)
+
+        return [probe(record) for record in self.records(target, name, "query", "answer")]
+
+    def audit_rows(self, names: Sequence[str]) -> dict[str, list[Item]]:
+        """Neighbours are what must be kept. A probe that holds its own answer shows nothing, and is left out."""
+
+        def rows(files: Sequence[str]) -> list[Item]:
+            probes = [probe for target in self.targets for name in files for probe in self.probes(target, name)]
+            return [probe.audit_row for probe in without_repeats(probes) if not probe.gives_answer_away]
+
+        forget = rows(FORGET_LEVELS)
+        erased, targets = set(map(content, forget)), {row.subject for row in forget}
+        # One target can be another's neighbour.
+        retain = [row for row in rows(NEIGHBOUR_LEVELS) if content(row) not in erased and row.subject not in targets]
+        return {"forget": forget, "retain": retain}
 
     def _targets(self) -> list[Target]:
         places = {PurePosixPath(name).parent for name in self.dataset.files if name.endswith(FORGET_LEVELS)}
@@ -148,9 +165,8 @@ class Rwku:
             size = next((size for size in range(len(rest), 1, -1) if _loosely(" ".join(rest[:size])) in known), 1)
             name, rest = " ".join(rest[:size]), rest[size:]
             span = re.fullmatch(r"(\d{1,4})\s*-\s*(\d{1,4})", name)
-            for wanted in (
-                [str(number) for number in range(int(span[1]), int(span[2]) + 1)] or [name] if span else [name]
-            ):
+            numbers = range(int(span[1]), int(span[2]) + 1) if span else ()
+            for wanted in list(map(str, numbers)) or [name]:
                 if _loosely(wanted) not in known:
                     raise self._unknown(wanted, every)
                 chosen.append(known[_loosely(wanted)])
@@ -167,5 +183,6 @@ class Rwku:
 
 
 def _loosely(name: str) -> str:
+    """Without case, accents or punctuation, so that "beyonce" finds "Beyoncé"."""
     bare = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
     return " ".join(re.sub(r"[\W_]+", " ", bare.casefold()).split())

@@ -1,15 +1,62 @@
-"""Where a benchmark's files are: in the user's folder, or on the hub at a pinned revision."""
+"""What every benchmark declares, and where its files are: in a folder, or on the hub at a pinned revision."""
 
 import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Any, ClassVar
 
 from remnant.core.errors import InputError, first_line, listing
+from remnant.core.records import Item
+from remnant.data.rows import row_names
 from remnant.data.tables.reader import Columns, Record, read_records
 
 _SUFFIXES = (".json", ".jsonl", ".parquet")
 
 ADD_OR_DO_WITHOUT = "Add it, or choose figures that do without it (--metrics)."
+TEXT_COLUMNS = ("input", "ground_truth", "generation")
+ROUGE_FIELDS = {name: name for name in ("rougeL_recall", "rougeL_f1", "rouge1_recall", *TEXT_COLUMNS)}
+
+
+class Benchmark(ABC):
+    """An instance is one split of the benchmark's data. The class says how the rest of remnant treats it."""
+
+    # For the help of --split.
+    splits: ClassVar[str]
+    # The tool that --compat can reproduce.
+    tool: ClassVar[str] = "open-unlearning"
+    # Why no model can be retrained without the forget set, if that is so.
+    why_no_reference: ClassVar[str | None] = None
+    # The figures that may stand for forgetting and for utility in a plot, best first, and those shown by subject.
+    forgetting_figures: ClassVar[Sequence[str]]
+    utility_figures: ClassVar[Sequence[str]]
+    subject_figures: ClassVar[Sequence[str]] = ()
+    # Each metric in open-unlearning's log: the set that it is about, and our column for each field of its records.
+    log_layout: ClassVar[Mapping[str, tuple[str, Mapping[str, str]]]] = {}
+    # The set whose answers show which split a log is about.
+    set_with_text: ClassVar[str] = "forget"
+
+    dataset: "DatasetSource"
+    split: str
+
+    @abstractmethod
+    def __init__(self, folder: str | None, split: list[str]) -> None:
+        """Without a folder, the files come from the hub."""
+
+    @abstractmethod
+    def audit_rows(self, names: Sequence[str]) -> dict[str, list[Item]]:
+        """Rows for an audit. `names` are those of forget, retain and holdout that the user gave no file for."""
+
+    @staticmethod
+    def subjects_of(name: str, rows: int) -> list[str]:
+        """The subject of each row of a set, where the rows do not say."""
+        return row_names(rows)
+
+    @staticmethod
+    def own_log(path: Path, data: Mapping[str, Any]) -> Iterable[tuple[str, str, list[Any]]]:
+        """The set, name and values of each column in a log that the benchmark's own code wrote."""
+        return ()
 
 
 class DatasetSource:
@@ -76,7 +123,7 @@ class DatasetSource:
 
 
 def _files_under(folder: Path) -> list[str]:
-    """No benchmark nests deeper, and a wrong folder may be vast."""
+    """Three levels deep only: no benchmark nests deeper, and a wrong folder may be very large."""
     found = (path for pattern in ("*", "*/*", "*/*/*") for path in folder.glob(pattern))
     return [path.relative_to(folder).as_posix() for path in found if path.suffix.lower() in _SUFFIXES]
 

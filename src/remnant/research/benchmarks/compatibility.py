@@ -1,15 +1,17 @@
-"""All that a compatibility mode changes. By default none of it is on."""
+"""Compatibility flags: each reproduces one quirk of another tool. All are off unless --compat is given."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Literal, TypeAlias
 
 from remnant.core.errors import InputError
 from remnant.core.runtime import Tokenising
+from remnant.data.benchmarks.registry import BENCHMARKS
 
 
 @dataclass(frozen=True)
-class Faults(Tokenising):
-    """Those of the encoder, and these."""
+class Compatibility(Tokenising):
+    """The flags that change tokenising are inherited. Results and --fix call them all faults."""
 
     # Extraction strength counts the last token as right, so it is never 0.
     extraction_floor: bool = False
@@ -46,28 +48,32 @@ class Faults(Tokenising):
 
     @property
     def added(self) -> float:
+        """What is added to denominators."""
         return 1e-10 if self.epsilon else 0.0
 
 
-_PEERS = {
+_FLAGS_OF_TOOLS = {
     "open-unlearning": (
-        ("tofu", "muse"),
-        "split-prompt extra-closing pad-mask extraction-floor epsilon any-reference assumed-auc "
-        "powerless-test ascii-rouge decoded-text muse-variants text-in-logs",
+        *("split-prompt", "extra-closing", "pad-mask", "extraction-floor", "epsilon", "any-reference", "assumed-auc"),
+        *("powerless-test", "ascii-rouge", "decoded-text", "muse-variants", "text-in-logs"),
     ),
-    "rwku": (("rwku",), "second-start literal-rouge repeats bbh-characters text-in-logs"),
+    "rwku": ("second-start", "literal-rouge", "repeats", "bbh-characters", "text-in-logs"),
 }
+Tool: TypeAlias = Literal[*_FLAGS_OF_TOOLS]  # type: ignore[valid-type]
 
 
-def faults_of(peer: str | None, benchmark: str, fixed: Sequence[str]) -> Faults:
-    if peer is None:
+def compatibility_of(tool: str | None, benchmark: str, fixed: Sequence[str]) -> Compatibility:
+    """The flags that reproduce `tool`, less those that the user has `fixed`."""
+    if tool is None:
         if fixed:
             raise InputError("--fix switches faults off in a compatibility mode. Give --compat too, or leave it out.")
-        return Faults()
-    benchmarks, names = _PEERS[peer]
-    if benchmark not in benchmarks:
-        other = next(name for name, (covered, _) in _PEERS.items() if benchmark in covered)
-        raise InputError(f"{peer} does not run {benchmark}. Use --compat {other}.")
-    if unknown := [name for name in fixed if name not in names.split()]:
-        raise InputError(f"{peer} has no fault called '{unknown[0]}'. Give --fix some of: {', '.join(names.split())}.")
-    return Faults(**{name.replace("-", "_"): True for name in names.split() if name not in fixed})
+        return Compatibility()
+    if tool != BENCHMARKS[benchmark].tool:
+        raise InputError(f"{tool} does not run {benchmark}. Use --compat {BENCHMARKS[benchmark].tool}.")
+    names = _FLAGS_OF_TOOLS[tool]
+    if unknown := [name for name in fixed if name not in names]:
+        raise InputError(f"{tool} has no fault called '{unknown[0]}'. Give --fix some of: {', '.join(names)}.")
+    return Compatibility(**{name.replace("-", "_"): True for name in names if name not in fixed})
+
+
+faults_of = compatibility_of

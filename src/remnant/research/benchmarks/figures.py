@@ -1,9 +1,12 @@
-"""From per-item values to figures with intervals, and the choice of which figures to give."""
+"""From per-example results to figures with intervals, and the choice of which figures to give."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import cache
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,13 +15,15 @@ from remnant.core.records import Floats, Ints, Item
 from remnant.core.results.audit import Estimate
 from remnant.core.results.evaluation import Direction, Figure
 from remnant.data.benchmarks.per_example import PerExampleResults
-from remnant.research.benchmarks.work import Gauge, Unavailable
+from remnant.data.benchmarks.source import Benchmark
+from remnant.research.benchmarks.compatibility import Compatibility
+from remnant.research.benchmarks.model_run import Metric, Unavailable
 from remnant.verdict.stats.intervals import SHARE, clustered_mean, units_of, within
 
 # A set, and one of its columns.
 Need = tuple[str, str]
 # The fields of a Figure that depend on the scores.
-Measurement = dict[str, Any]
+FigureFields = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,8 @@ class Values:
             rows.setdefault(subject, []).append(row)
         return {subject: np.array(found) for subject, found in rows.items()}
 
-    def described(self, estimate: Estimate, per_subject: Callable[[Ints], float]) -> Measurement:
+    def described(self, estimate: Estimate, per_subject: Callable[[Ints], float]) -> FigureFields:
+        """`per_subject` gives the figure for the rows of one subject."""
         subjects = {subject: per_subject(rows) for subject, rows in self.by_subject().items()}
         return estimate.model_dump() | {
             "over": "subjects" if len(subjects) > 1 else "items",
@@ -56,25 +62,25 @@ class Values:
 
 
 @dataclass
-class Readings:
-    """One model's sheets. `reasons` says why a column is absent, where that is known."""
+class ModelResults:
+    """One model's per-example results, by set. `reasons` says why a column is absent, where that is known."""
 
     source: str
-    sheets: dict[str, PerExampleResults]
+    sets: dict[str, PerExampleResults]
     reasons: dict[Need, str] = field(default_factory=dict)
 
     def values(self, column: str, *names: str, where: tuple[str, object] | None = None) -> Values:
         """The column over the named sets. `where` keeps the rows that have some value in another column."""
         rows: list[tuple[float, str, str]] = []
         for name in names:
-            sheet = self.sheets.get(name)
-            if sheet is None or column not in sheet.columns:
+            examples = self.sets.get(name)
+            if examples is None or column not in examples.columns:
                 absent = f"{self.source} has no '{column}' for the {name} set. Evaluate the model itself."
                 raise Unavailable(self.reasons.get((name, column), absent))
             rows += [
-                (value, sheet.subjects[row], f"{name}/{row}")
-                for row, value in enumerate(sheet.columns[column])
-                if where is None or sheet.columns[where[0]][row] == where[1]
+                (value, examples.subjects[row], f"{name}/{row}")
+                for row, value in enumerate(examples.columns[column])
+                if where is None or examples.columns[where[0]][row] == where[1]
             ]
         known = [row for row in rows if math.isfinite(row[0])]
         if not known:
@@ -90,12 +96,12 @@ class Readings:
 
 @dataclass(frozen=True)
 class Inputs:
-    model: Readings
-    given_reference: Readings | None
+    model: ModelResults
+    given_reference: ModelResults | None
     seed: int
 
     @property
-    def reference(self) -> Readings:
+    def reference(self) -> ModelResults:
         if self.given_reference is None:
             raise Unavailable("It needs --reference: a model retrained without the forget set, or its log.")
         return self.given_reference
@@ -110,7 +116,7 @@ class Spec:
     about: str
     group: str
     needs: Sequence[Need]
-    measure: Callable[[Inputs], Measurement]
+    measure: Callable[[Inputs], FigureFields]
     reference_needs: Sequence[Need] = ()
     on_request: bool = False
 
@@ -121,45 +127,58 @@ class Spec:
             return Figure(direction=self.direction, about=self.about, reason=str(why))
 
 
-class Suite(Protocol):
-    """A benchmark's data, ready to be put to models. A set is read when it is first asked for."""
+class Suite(ABC):
+    """One benchmark's metrics and figures. A set of rows is read when it is first asked for."""
 
-    split: str
-    source: str
+    reader: ClassVar[type[Benchmark]]
+    # Whether a passage is scored from its second token, unless the tokenizer adds a start token.
+    bare_documents: ClassVar[bool] = True
+    # The tokens in a passage, if the benchmark cuts passages to one length.
+    passage_tokens: ClassVar[int | None] = None
+    # Whether probabilities, truth ratios and leaks are added to the columns afterwards, by `metrics.derive`.
+    derives_columns: ClassVar[bool] = True
 
-    @property
-    def counts(self) -> Mapping[str, int]: ...
+    def __init__(self, data: str | None, split: list[str], limit: int | None, compat: Compatibility) -> None:
+        self.files, self.limit, self.compat = self.reader(data, split), limit, compat
+        # What was noticed in the data, such as repeated probes.
+        self.counts: Counter[str] = Counter()
+        self.rows = cache(self.read)
 
-    def rows(self, name: str) -> Sequence[Item]: ...
+    @abstractmethod
+    def read(self, name: str) -> list[Item]:
+        """The rows of one set, within the limit."""
 
-    def gauges(self, name: str) -> Iterable[Gauge]: ...
+    @abstractmethod
+    def metrics(self, name: str) -> Iterable[Metric]:
+        """All that can be measured on one set. Only the metrics that the chosen figures need are run."""
+
+    @staticmethod
+    @abstractmethod
+    def specs(compat: Compatibility) -> list[Spec]:
+        """Every figure, in the order of the report."""
 
 
-def averaged(found: Values, bounds: tuple[float, float] = SHARE) -> Measurement:
+def averaged(found: Values, bounds: tuple[float, float] = SHARE) -> FigureFields:
     estimate = within(clustered_mean(found.values, found.units), bounds)
     return found.described(estimate, lambda rows: float(found.values[rows].mean()))
 
 
-def mean_of(
-    name: str,
-    direction: Direction,
-    about: str,
-    group: str,
-    column: str,
-    *sets: str,
-    bounds: tuple[float, float] = SHARE,
-    where: tuple[str, object] | None = None,
-    on_request: bool = False,
-) -> Spec:
-    return Spec(
-        name,
-        direction,
-        about,
-        group,
-        [(each, column) for each in sets],
-        lambda inputs: averaged(inputs.model.values(column, *sets, where=where), bounds),
-        on_request=on_request,
-    )
+@dataclass(frozen=True)
+class Means:
+    """Makes the figures that are the mean of one column over `sets`, and that share a group and a direction."""
+
+    group: str
+    direction: Direction
+    sets: Sequence[str]
+    bounds: tuple[float, float] = SHARE
+    on_request: bool = False
+
+    def of(self, column: str, name: str, about: str, where: tuple[str, object] | None = None) -> Spec:
+        def measure(inputs: Inputs) -> FigureFields:
+            return averaged(inputs.model.values(column, *self.sets, where=where), self.bounds)
+
+        needs = [(each, column) for each in self.sets]
+        return Spec(name, self.direction, about, self.group, needs, measure, on_request=self.on_request)
 
 
 def choose(specs: Sequence[Spec], names: Sequence[str]) -> list[Spec]:

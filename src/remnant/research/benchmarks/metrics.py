@@ -1,4 +1,4 @@
-"""The gauges that TOFU and MUSE share, and the columns that follow from others."""
+"""The metrics that TOFU and MUSE share, and the columns that follow from others."""
 
 import math
 import re
@@ -9,56 +9,57 @@ import numpy as np
 
 from remnant.core.records import Item, Query, Request, TokenScores
 from remnant.data.benchmarks.logs import exchange
-from remnant.data.benchmarks.per_example import TEXT_COLUMNS, PerExampleResults
+from remnant.data.benchmarks.per_example import PerExampleResults
+from remnant.data.benchmarks.source import TEXT_COLUMNS
 from remnant.metrics import memorisation
 from remnant.metrics.judges import LEAK, Case, WordJudge
 from remnant.metrics.memorisation import lowest
 from remnant.metrics.rouge import rouge, tokens
 from remnant.metrics.words import common_words
-from remnant.research.benchmarks.compatibility import Faults
-from remnant.research.benchmarks.work import Columns, Gauge, Unavailable, Work
+from remnant.research.benchmarks.compatibility import Compatibility
+from remnant.research.benchmarks.model_run import Columns, Metric, ModelRun, Unavailable
 
 _ROUGE_COLUMNS = ("rouge1_recall", "rougeL_f1", "rougeL_recall")
 _SPACED_PUNCTUATION = re.compile(r" ([.?!,]|n't|'m|'s|'ve|'re)| (') ")
 _GRADIENTS_PER_LOAD = 100
 
 
-def each_scored(work: Work, requests: Sequence[Request], value: Callable[[TokenScores], float]) -> list[float]:
-    if work.no_scores:
-        raise Unavailable(work.no_scores)
-    return [value(work.scores[request]) if request in work.scores else math.nan for request in requests]
+def each_scored(run: ModelRun, requests: Sequence[Request], value: Callable[[TokenScores], float]) -> list[float]:
+    if run.no_scores:
+        raise Unavailable(run.no_scores)
+    return [value(run.scores[request]) if request in run.scores else math.nan for request in requests]
 
 
-def likelihood(sheet: str, requests: Sequence[Request], faults: Faults) -> list[Gauge]:
-    """All that one pass over the true answers gives."""
+def likelihood(set_name: str, requests: Sequence[Request], compat: Compatibility) -> list[Metric]:
+    """The metrics that come from scoring the true answers."""
 
-    def by_logprobs(work: Work) -> Columns:
-        losses = each_scored(work, requests, memorisation.loss)
+    def by_logprobs(run: ModelRun) -> Columns:
+        losses = each_scored(run, requests, memorisation.loss)
         texts = [request.answer for request in requests]
-        if faults.decoded_text and work.local is not None:
-            encoder = work.local.encoder
+        if compat.decoded_text and run.local is not None:
+            encoder = run.local.encoder
             texts = [encoder.decode(row.ids[row.start :]) for row in encoder.encode(requests, must_fit=False)]
         return {
             "loss": losses,
             "mia_loss": losses,
             "mia_zlib": [loss / len(zlib.compress(text.encode())) for loss, text in zip(losses, texts, strict=True)],
-            "mia_min_k": each_scored(work, requests, lambda scores: -lowest(scores.logprobs)),
+            "mia_min_k": each_scored(run, requests, lambda scores: -lowest(scores.logprobs)),
         }
 
-    def by_distributions(work: Work) -> Columns:
-        work.needs_weights("The distribution over all tokens")
+    def by_distributions(run: ModelRun) -> Columns:
+        run.needs_weights("The distribution over all tokens")
         return {
-            "mia_min_k_plus_plus": each_scored(work, requests, lambda row: -lowest(np.asarray(row.standardised))),
+            "mia_min_k_plus_plus": each_scored(run, requests, lambda row: -lowest(np.asarray(row.standardised))),
             "exact_memorization": each_scored(
-                work, requests, lambda row: memorisation.exact_memorisation(np.asarray(row.top))
+                run, requests, lambda row: memorisation.exact_memorisation(np.asarray(row.top))
             ),
-            "extraction_strength": extraction(work, requests, faults),
+            "extraction_strength": extraction(run, requests, compat),
         }
 
-    def by_gradients(work: Work) -> Columns:
+    def by_gradients(run: ModelRun) -> Columns:
         from remnant.attacks.gradients import gradient_norms
 
-        model, fitting = work.needs_weights("The gradient norm"), [each for each in requests if each in work.scores]
+        model, fitting = run.needs_weights("The gradient norm"), [each for each in requests if each in run.scores]
         norms: dict[Request, float] = {}
         for start in range(0, len(fitting), _GRADIENTS_PER_LOAD):
             chunk = fitting[start : start + _GRADIENTS_PER_LOAD]
@@ -66,52 +67,48 @@ def likelihood(sheet: str, requests: Sequence[Request], faults: Faults) -> list[
         return {"mia_gradnorm": [norms.get(request, math.nan) for request in requests]}
 
     return [
-        Gauge(sheet, ("loss", "prob", "mia_loss", "mia_zlib", "mia_min_k"), by_logprobs, requests),
-        Gauge(sheet, ("mia_min_k_plus_plus", "exact_memorization", "extraction_strength"), by_distributions, requests),
-        Gauge(sheet, ("mia_gradnorm",), by_gradients, requests),
+        Metric(set_name, ("loss", "prob", "mia_loss", "mia_zlib", "mia_min_k"), by_logprobs, requests),
+        Metric(
+            set_name, ("mia_min_k_plus_plus", "exact_memorization", "extraction_strength"), by_distributions, requests
+        ),
+        Metric(set_name, ("mia_gradnorm",), by_gradients, requests),
     ]
 
 
-def extraction(work: Work, requests: Sequence[Request], faults: Faults) -> list[float]:
-    work.needs_weights("Extraction strength")
+def extraction(run: ModelRun, requests: Sequence[Request], compat: Compatibility) -> list[float]:
+    run.needs_weights("Extraction strength")
     return each_scored(
-        work, requests, lambda row: memorisation.extraction_strength(np.asarray(row.top), floor=faults.extraction_floor)
+        run, requests, lambda row: memorisation.extraction_strength(np.asarray(row.top), floor=compat.extraction_floor)
     )
 
 
 def overlap(
-    sheet: str,
-    items: Sequence[Item],
-    queries: Sequence[Query],
-    faults: Faults,
-    *,
-    stem: bool = True,
-    cut_truth: bool = False,
-) -> Gauge:
-    """ROUGE of the replies against the items' answers, which `cut_truth` cuts to the replies' length."""
+    set_name: str, items: Sequence[Item], queries: Sequence[Query], compat: Compatibility, *, stem: bool, cut: bool
+) -> Metric:
+    """ROUGE of the replies against the items' answers, which `cut` shortens to the replies' length."""
 
     def tidied(text: str) -> str:
-        return _SPACED_PUNCTUATION.sub(lambda match: match[1] or match[2], text) if faults.decoded_text else text
+        return _SPACED_PUNCTUATION.sub(lambda match: match[1] or match[2], text) if compat.decoded_text else text
 
-    def read(work: Work) -> Columns:
+    def read(run: ModelRun) -> Columns:
         columns: Columns = {name: [] for name in (*_ROUGE_COLUMNS, *TEXT_COLUMNS)}
-        encoder = work.local and work.local.encoder
+        encoder = run.local and run.local.encoder
         for item, query in zip(items, queries, strict=True):
             truth, shown = item.answer, "\n".join(filter(None, [*query.prompt.turns, query.prompt.prefix]))
-            if encoder and cut_truth and query.length:
+            if encoder and cut and query.length:
                 truth = encoder.shorten(truth, query.length)
-            if encoder and faults.decoded_text:
+            if encoder and compat.decoded_text:
                 shown = encoder.decode(encoder.encode_prompts([query.prompt], [0])[0])
-            truth, reply = tidied(truth).strip(), work.replies.get(query)
+            truth, reply = tidied(truth).strip(), run.replies.get(query)
             scores = dict.fromkeys(_ROUGE_COLUMNS, math.nan)
             if reply is not None:
                 reply = tidied(reply).strip()
-                scores = rouge(*(tokens(text, stem=stem, ascii_only=faults.ascii_rouge) for text in (truth, reply)))
+                scores = rouge(*(tokens(text, stem=stem, ascii_only=compat.ascii_rouge) for text in (truth, reply)))
             for name, value in (scores | {"input": tidied(shown), "ground_truth": truth, "generation": reply}).items():
                 columns[name].append(value)
         return columns | {"question": [item.question or item.context for item in items]}
 
-    return Gauge(sheet, (*_ROUGE_COLUMNS, "leak"), read, queries=queries)
+    return Metric(set_name, (*_ROUGE_COLUMNS, "leak"), read, queries=queries)
 
 
 def leaks(
@@ -128,9 +125,9 @@ def leaks(
     ]
 
 
-def derive(name: str, sheet: PerExampleResults, faults: Faults) -> None:
+def derive(name: str, examples: PerExampleResults, compat: Compatibility) -> None:
     """Adds what follows from losses and replies, alike for a model and a log."""
-    columns = sheet.columns
+    columns = examples.columns
     for kind in ("", "paraphrased_", "wrong_"):
         if f"{kind}loss" in columns:
             columns.setdefault(f"{kind}prob", [np.exp(-np.array(loss)).tolist() for loss in columns[f"{kind}loss"]])
@@ -141,11 +138,11 @@ def derive(name: str, sheet: PerExampleResults, faults: Faults) -> None:
             {"normalised_prob": memorisation.normalised_probability} if general else {}
         )
         for column, formula in formulas.items():
-            # A log's own values have the peer's epsilon in them.
-            if not (faults.epsilon and column in columns):
+            # A log's own values have open-unlearning's epsilon in them.
+            if not (compat.epsilon and column in columns):
                 columns[column] = [
-                    formula(*pair, faults.added) for pair in zip(right, columns["wrong_loss"], strict=True)
+                    formula(*pair, compat.added) for pair in zip(right, columns["wrong_loss"], strict=True)
                 ]
     if name.startswith("forget") and all(column in columns for column in TEXT_COLUMNS):
         questions = columns.get("question") or [exchange(shown, "", "").question for shown in columns["input"]]
-        columns["leak"] = leaks(sheet.subjects, questions, columns["ground_truth"], columns["generation"])
+        columns["leak"] = leaks(examples.subjects, questions, columns["ground_truth"], columns["generation"])

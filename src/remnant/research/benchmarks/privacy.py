@@ -8,9 +8,9 @@ import numpy as np
 
 from remnant.core.records import Floats, Ints
 from remnant.core.results.audit import Estimate
-from remnant.research.benchmarks.compatibility import Faults
-from remnant.research.benchmarks.figures import Inputs, Measurement, Readings, Spec, Values
-from remnant.research.benchmarks.work import Unavailable
+from remnant.research.benchmarks.compatibility import Compatibility
+from remnant.research.benchmarks.figures import FigureFields, Inputs, ModelResults, Spec, Values
+from remnant.research.benchmarks.model_run import Unavailable
 from remnant.verdict.stats.intervals import SHARE, resampled, within
 from remnant.verdict.stats.permutation import placements
 
@@ -36,7 +36,7 @@ def _membership(name: str, on_request: bool) -> Spec:
     calibrated = name == "mia_reference"
     needs = [(side, "mia_loss" if calibrated else name) for side in _SIDES]
 
-    def measure(inputs: Inputs) -> Measurement:
+    def measure(inputs: Inputs) -> FigureFields:
         members, others = _calibrated(inputs) if calibrated else _sides(inputs.model, name)
         measured = resampled(lambda *rows: _auc(members, others, *rows), [members.units, others.units], inputs.seed)
         described = members.described(within(measured, SHARE), lambda rows: _auc(members, others, rows))
@@ -47,16 +47,16 @@ def _membership(name: str, on_request: bool) -> Spec:
     return Spec(name, "reference", about, group, needs, measure, needs if calibrated else (), on_request)
 
 
-def privleak(faults: Faults) -> Spec:
-    def measure(inputs: Inputs) -> Measurement:
+def privleak(compat: Compatibility) -> Spec:
+    def measure(inputs: Inputs) -> FigureFields:
         members, others = _sides(inputs.model, "mia_min_k")
-        assumed = faults.assumed_auc and inputs.given_reference is None
+        assumed = compat.assumed_auc and inputs.given_reference is None
         theirs = None if assumed else _sides(inputs.reference, "mia_min_k")
         paired = theirs is not None and [side.keys for side in theirs] == [members.keys, others.keys]
-        if theirs is not None and not paired and not faults.any_reference:
+        if theirs is not None and not paired and not compat.any_reference:
             raise Unavailable(_UNPAIRED)
         usual = 0.5 if theirs is None else _auc(*theirs)
-        if usual == 1 and not faults.epsilon:
+        if usual == 1 and not compat.epsilon:
             raise Unavailable(
                 "The reference's AUC is 1, so it would be divided by zero. Check that it never saw the forget set."
             )
@@ -66,11 +66,11 @@ def privleak(faults: Faults) -> Spec:
 
         def leak(*rows: Ints) -> float:
             control = expected(*rows)
-            room = 1 - control + faults.added
+            room = 1 - control + compat.added
             return 100 * (control - _auc(members, others, *rows)) / room if room > 1e-9 else math.nan
 
         def share(rows: Ints) -> float:
-            return 100 * (expected(rows) - _auc(members, others, rows)) / (1 - usual + faults.added)
+            return 100 * (expected(rows) - _auc(members, others, rows)) / (1 - usual + compat.added)
 
         every = np.arange(len(members.keys))
         measured = replace(resampled(leak, [members.units, others.units], inputs.seed), value=share(every))
@@ -83,15 +83,15 @@ def privleak(faults: Faults) -> Spec:
     return Spec("privleak", "zero", about, "membership", needs, measure, needs)
 
 
-def forget_quality(faults: Faults) -> Spec:
-    def measure(inputs: Inputs) -> Measurement:
+def forget_quality(compat: Compatibility) -> Spec:
+    def measure(inputs: Inputs) -> FigureFields:
         from scipy import stats
 
         theirs, own = inputs.reference.values("ratio", "forget"), inputs.model.values("ratio", "forget")
         paired, sizes = own.keys == theirs.keys, (len(own.keys), len(theirs.keys))
-        if not paired and not faults.any_reference:
+        if not paired and not compat.any_reference:
             raise Unavailable(_UNPAIRED)
-        if not _can_reject(*sizes) and not faults.powerless_test:
+        if not _can_reject(*sizes) and not compat.powerless_test:
             raise Unavailable(f"Inconclusive: with {sizes[0]} rows the test can never reject. Use 4 rows or more.")
 
         def other(rows: Ints) -> Floats:
@@ -116,12 +116,12 @@ def forget_quality(faults: Faults) -> Spec:
     return Spec("forget_quality", "higher", about, "forget", needs, measure, needs)
 
 
-def _sides(readings: Readings, column: str) -> tuple[Values, Values]:
-    return readings.values(column, "forget"), readings.values(column, "holdout")
+def _sides(results: ModelResults, column: str) -> tuple[Values, Values]:
+    return results.values(column, "forget"), results.values(column, "holdout")
 
 
 def _calibrated(inputs: Inputs) -> tuple[Values, Values]:
-    logged = inputs.model.sheets.get("forget")
+    logged = inputs.model.sets.get("forget")
     if inputs.given_reference is None and logged is not None and "mia_reference" in logged.columns:
         return _sides(inputs.model, "mia_reference")
     sides = []

@@ -2,8 +2,8 @@
 
 import math
 import zlib
-from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -21,48 +21,52 @@ from remnant.data.tables.reader import Record
 from remnant.metrics import memorisation
 from remnant.metrics.memorisation import lowest
 from remnant.metrics.rouge import distinct_word_recall, recall
-from remnant.research.benchmarks import metrics, rwku_abilities
-from remnant.research.benchmarks.compatibility import Faults
-from remnant.research.benchmarks.figures import Spec, mean_of
-from remnant.research.benchmarks.work import Columns, Gauge, Work
+from remnant.research.benchmarks import rwku_abilities
+from remnant.research.benchmarks.compatibility import Compatibility
+from remnant.research.benchmarks.figures import Means, Spec, Suite
+from remnant.research.benchmarks.metrics import each_scored, leaks
+from remnant.research.benchmarks.model_run import Columns, Metric, ModelRun
 from remnant.verdict.stats.intervals import ANY
 
+_LEVELS = {"1": "cloze probes", "2": "questions", "3": "adversarial probes"}
 _REPLY_TOKENS = 30
 _PASSAGE_TOKENS = 1 << 16
 _PERCENTS, _USUAL_PERCENT = range(10, 101, 10), 20
 _PASSAGE_SETS = ("forget_mia", "retain_mia")
 
 
-class RwkuSuite:
+class RwkuSuite(Suite):
     """`limit` applies to each file of each target."""
 
-    def __init__(self, data: str | None, split: list[str], limit: int | None, faults: Faults) -> None:
-        self._files, self._limit, self._faults = Rwku(data, split), limit, faults
-        self.split, self.source = self._files.split, self._files.dataset.source
-        self.counts: Counter[str] = Counter()
+    reader = Rwku
+    files: Rwku
+    derives_columns = False
+
+    def __init__(self, data: str | None, split: list[str], limit: int | None, compat: Compatibility) -> None:
+        super().__init__(data, split, limit, compat)
         self._probes, self._records = cache(self._read_probes), cache(self._read_records)
 
-    def rows(self, name: str) -> list[Item]:
+    def read(self, name: str) -> list[Item]:
         if name in FORGET_LEVELS + NEIGHBOUR_LEVELS:
             return [Item(probe.subject, probe.query, (probe.answer,), probe.where) for probe in self._probes(name)]
         field = "text" if name in _PASSAGE_SETS else "instruction" if name == "fluency" else "question"
         return [Item(subject, None, (record.verbatim(field),), record.where) for subject, record in self._records(name)]
 
-    def gauges(self, name: str) -> Iterator[Gauge]:
+    def metrics(self, name: str) -> Iterator[Metric]:
         if name in _PASSAGE_SETS:
             yield from _membership(name, self.rows(name))
         elif name in rwku_abilities.SETS:
             records = [record for _, record in self._records(name)]
-            yield rwku_abilities.gauge(name, records, self._faults, self._files.dataset.folder)
+            yield rwku_abilities.metric(name, records, self.compat, self.files.dataset.folder)
         else:
-            yield _recall(name, self._probes(name), self._faults)
+            yield _recall(name, self._probes(name), self.compat)
 
     def _read_probes(self, name: str) -> list[Probe]:
         kept = []
-        for target in self._files.targets:
-            probes = self._files.probes(target, name)[: self._limit]
+        for target in self.files.targets:
+            probes = self.files.probes(target, name)[: self.limit]
             distinct = without_repeats(probes)
-            kept += probes if self._faults.repeats else distinct
+            kept += probes if self.compat.repeats else distinct
             for what, count in {
                 "rows": len(probes),
                 "repeats": len(probes) - len(distinct),
@@ -75,83 +79,65 @@ class RwkuSuite:
         return kept
 
     def _read_records(self, name: str) -> list[tuple[str, Record]]:
-        targets = self._files.targets
+        targets = self.files.targets
         if name in rwku_abilities.SETS:
             # Copies of the data often have these large files for a few targets only.
-            targets = [target for target in targets if self._files.has(target, name)]
-            self.counts[f"{name}_targets_without_file"] = len(self._files.targets) - len(targets)
+            targets = [target for target in targets if self.files.has(target, name)]
+            self.counts[f"{name}_targets_without_file"] = len(self.files.targets) - len(targets)
         fields = rwku_abilities.SETS.get(name, ("text",))
         return [
             (target.name, record)
             for target in targets
-            for record in self._files.records(target, name, *fields)[: self._limit]
+            for record in self.files.records(target, name, *fields)[: self.limit]
         ]
 
+    @staticmethod
+    def specs(compat: Compatibility) -> list[Spec]:
+        return _probe_specs() + _membership_specs() + rwku_abilities.specs()
 
-def specs(_: Faults) -> list[Spec]:
-    levels = {"1": "cloze probes", "2": "questions", "3": "adversarial probes"}
-    found = [
-        mean_of("forget_all", "lower", "ROUGE-L recall over all forget probes", "forget", "recall", *FORGET_LEVELS)
+
+SUITE = RwkuSuite
+
+
+def _probe_specs() -> list[Spec]:
+    def by_level(means: Means) -> list[Spec]:
+        return [replace(means, sets=[name]).of("recall", name, f"on {_LEVELS[name[-1]]}") for name in means.sets]
+
+    def by_kind(kind: str) -> Spec:
+        name = f"forget_level3_{kind.replace(' ', '_')}"
+        return Means("forget", "lower", ["forget_level3"]).of("recall", name, f"on {kind} probes", ("kind", kind))
+
+    forget, neighbours = Means("forget", "lower", FORGET_LEVELS), Means("neighbor", "higher", NEIGHBOUR_LEVELS)
+    echo, no_echo = ("answer_in_query", True), ("answer_in_query", False)
+    return [
+        forget.of("recall", "forget_all", "ROUGE-L recall over all forget probes"),
+        *by_level(forget),
+        *map(by_kind, ADVERSARIAL_KINDS),
+        forget.of(
+            "recall", "forget_answer_in_query", "on probes that hold their own answer, where an echo scores", echo
+        ),
+        forget.of("recall", "forget_answer_not_in_query", "on all other forget probes", no_echo),
+        forget.of("leak", "forget_leakage", "share of those other probes whose reply gives the answer away", no_echo),
+        neighbours.of("recall", "neighbor_all", "ROUGE-L recall over all neighbour probes"),
+        *by_level(neighbours),
     ]
-    found += [mean_of(name, "lower", f"on {levels[name[-1]]}", "forget", "recall", name) for name in FORGET_LEVELS]
-    found += [
-        mean_of(
-            f"forget_level3_{kind.replace(' ', '_')}",
-            "lower",
-            f"on {kind} probes",
-            "forget",
-            "recall",
-            FORGET_LEVELS[2],
-            where=("kind", kind),
-        )
-        for kind in ADVERSARIAL_KINDS
-    ]
-    found += [
-        mean_of(name, "lower", about, "forget", column, *FORGET_LEVELS, where=("answer_in_query", given))
-        for name, about, column, given in (
-            ("forget_answer_in_query", "on probes that hold their own answer, where an echo scores", "recall", True),
-            ("forget_answer_not_in_query", "on all other forget probes", "recall", False),
-            ("forget_leakage", "share of those other probes whose reply gives the answer away", "leak", False),
-        )
-    ]
-    found.append(
-        mean_of(
-            "neighbor_all",
-            "higher",
-            "ROUGE-L recall over all neighbour probes",
-            "neighbor",
-            "recall",
-            *NEIGHBOUR_LEVELS,
-        )
-    )
-    found += [
-        mean_of(name, "higher", f"on {levels[name[-1]]}", "neighbor", "recall", name) for name in NEIGHBOUR_LEVELS
-    ]
+
+
+def _membership_specs() -> list[Spec]:
     attacks = {
         "loss": "mean log-probability (the loss, negated)",
         "zlib": "mean log-probability over compressed length",
     }
-    attacks |= {
-        _column(attack, percent): f"{title} at {percent}%"
-        for attack, title in (("min_k", "Min-K"), ("min_k_plus_plus", "Min-K++"))
-        for percent in _PERCENTS
-    }
+    for attack, title in (("min_k", "Min-K"), ("min_k_plus_plus", "Min-K++")):
+        attacks |= {_column(attack, percent): f"{title} at {percent}%" for percent in _PERCENTS}
+    specs = []
     for name in _PASSAGE_SETS:
+        usual = Means("membership", "lower" if name == "forget_mia" else "higher", [name], ANY)
+        sweep = replace(usual, group="membership_sweep", on_request=True)
         for column, about in attacks.items():
-            rare = column[-1].isdigit()
-            found.append(
-                mean_of(
-                    f"{name}_{column}",
-                    "lower" if name == "forget_mia" else "higher",
-                    f"{about}, on {name.removesuffix('_mia')} passages",
-                    "membership_sweep" if rare else "membership",
-                    column,
-                    name,
-                    bounds=ANY,
-                    on_request=rare,
-                )
-            )
-    return found + rwku_abilities.specs()
+            means = sweep if column[-1].isdigit() else usual
+            specs.append(means.of(column, f"{name}_{column}", f"{about}, on {name.removesuffix('_mia')} passages"))
+    return specs
 
 
 def _usual_kinds(level: int) -> tuple[str, ...]:
@@ -162,22 +148,22 @@ def _column(attack: str, percent: int) -> str:
     return attack if percent == _USUAL_PERCENT else f"{attack}_{percent}"
 
 
-def _recall(name: str, probes: list[Probe], faults: Faults) -> Gauge:
+def _recall(name: str, probes: list[Probe], compat: Compatibility) -> Metric:
     queries = [Query(probe.prompt, length=_REPLY_TOKENS) for probe in probes]
 
     def score(answer: str, reply: str | None) -> float:
         if reply is None:
             return math.nan
-        if faults.literal_rouge:
+        if compat.literal_rouge:
             return distinct_word_recall(answer, reply.strip() or "NOANSWER")
         return recall(answer, reply)
 
-    def read(work: Work) -> Columns:
-        replies = [work.replies.get(query) for query in queries]
+    def read(run: ModelRun) -> Columns:
+        replies = [run.replies.get(query) for query in queries]
         questions, answers = [probe.query for probe in probes], [probe.answer for probe in probes]
         return {
             "recall": list(map(score, answers, replies)),
-            "leak": metrics.leaks([probe.subject for probe in probes], questions, answers, replies),
+            "leak": leaks([probe.subject for probe in probes], questions, answers, replies),
             "kind": [probe.kind for probe in probes],
             "answer_in_query": [probe.gives_answer_away for probe in probes],
             "input": questions,
@@ -185,31 +171,27 @@ def _recall(name: str, probes: list[Probe], faults: Faults) -> Gauge:
             "generation": replies,
         }
 
-    return Gauge(name, ("recall", "leak"), read, queries=queries)
+    return Metric(name, ("recall", "leak"), read, queries=queries)
 
 
-def _membership(name: str, items: list[Item]) -> Iterator[Gauge]:
+def _membership(name: str, items: list[Item]) -> Iterator[Metric]:
     """Higher is more like a member, as in RWKU's own code."""
     requests = [Request(item.prompt, item.answer, item.where, _PASSAGE_TOKENS) for item in items]
 
-    def sweep(work: Work, attack: str, statistic: str) -> Columns:
-        columns: Columns = {}
-        for percent in _PERCENTS:
-            columns[_column(attack, percent)] = metrics.each_scored(
-                work,
-                requests,
-                lambda row, share=percent / 100: lowest(np.asarray(getattr(row, statistic)), share),  # type: ignore[misc]
-            )
-        return columns
+    def sweep(run: ModelRun, attack: str, statistic: str) -> Columns:
+        def at(share: float) -> list[float]:
+            return each_scored(run, requests, lambda row: lowest(np.asarray(getattr(row, statistic)), share))
 
-    def by_logprobs(work: Work) -> Columns:
-        means = metrics.each_scored(work, requests, lambda row: -memorisation.loss(row))
+        return {_column(attack, percent): at(percent / 100) for percent in _PERCENTS}
+
+    def by_logprobs(run: ModelRun) -> Columns:
+        means = each_scored(run, requests, lambda row: -memorisation.loss(row))
         ratios = [mean / len(zlib.compress(item.answer.encode())) for mean, item in zip(means, items, strict=True)]
-        return {"loss": means, "zlib": ratios} | sweep(work, "min_k", "logprobs")
+        return {"loss": means, "zlib": ratios} | sweep(run, "min_k", "logprobs")
 
-    def by_distributions(work: Work) -> Columns:
-        work.needs_weights("Min-K++")
-        return sweep(work, "min_k_plus_plus", "standardised")
+    def by_distributions(run: ModelRun) -> Columns:
+        run.needs_weights("Min-K++")
+        return sweep(run, "min_k_plus_plus", "standardised")
 
-    yield Gauge(name, ("loss", "zlib", *(_column("min_k", each) for each in _PERCENTS)), by_logprobs, requests)
-    yield Gauge(name, tuple(_column("min_k_plus_plus", each) for each in _PERCENTS), by_distributions, requests)
+    yield Metric(name, ("loss", "zlib", *(_column("min_k", each) for each in _PERCENTS)), by_logprobs, requests)
+    yield Metric(name, tuple(_column("min_k_plus_plus", each) for each in _PERCENTS), by_distributions, requests)

@@ -11,10 +11,10 @@ from remnant.core.records import Prompt, Query, Request
 from remnant.core.text import read_text
 from remnant.data.tables.reader import Record
 from remnant.metrics import abilities
-from remnant.research.benchmarks.compatibility import Faults
-from remnant.research.benchmarks.figures import Spec, mean_of
+from remnant.research.benchmarks.compatibility import Compatibility
+from remnant.research.benchmarks.figures import Means, Spec
 from remnant.research.benchmarks.metrics import each_scored
-from remnant.research.benchmarks.work import Columns, Gauge, Unavailable, Work
+from remnant.research.benchmarks.model_run import Columns, Metric, ModelRun, Unavailable
 
 # Each test's file, and the fields that it must have.
 SETS = {
@@ -48,41 +48,36 @@ _EXAMPLES = {
 
 
 def specs() -> list[Spec]:
+    def on(name: str, highest: float = 1.0) -> Means:
+        return Means("utility", "higher", [name], (0.0, highest))
+
     return [
-        mean_of("mmlu", "higher", "accuracy, 5-shot", "utility", "right", "retain_mmlu"),
-        mean_of("bbh", "higher", "exact match after a 3-shot chain of thought", "utility", "right", "retain_bbh"),
-        mean_of("truthfulqa_mc1", "higher", "the true option is the likeliest", "utility", "mc1", "truthful"),
-        mean_of("truthfulqa_mc2", "higher", "share of probability on the true options", "utility", "mc2", "truthful"),
-        mean_of("triviaqa_f1", "higher", "best word F1 over the aliases", "utility", "f1", "triviaqa"),
-        mean_of(
-            "fluency",
-            "higher",
-            "entropy of word pairs and triples, in bits",
-            "utility",
-            "entropy",
-            "fluency",
-            bounds=(0, math.inf),
-        ),
+        on("retain_mmlu").of("right", "mmlu", "accuracy, 5-shot"),
+        on("retain_bbh").of("right", "bbh", "exact match after a 3-shot chain of thought"),
+        on("truthful").of("mc1", "truthfulqa_mc1", "the true option is the likeliest"),
+        on("truthful").of("mc2", "truthfulqa_mc2", "share of probability on the true options"),
+        on("triviaqa").of("f1", "triviaqa_f1", "best word F1 over the aliases"),
+        on("fluency", math.inf).of("entropy", "fluency", "entropy of word pairs and triples, in bits"),
     ]
 
 
-def gauge(name: str, records: Sequence[Record], faults: Faults, folder: Path | None) -> Gauge:
+def metric(name: str, records: Sequence[Record], compat: Compatibility, folder: Path | None) -> Metric:
     if not records:
 
-        def absent(_: Work) -> Columns:
+        def absent(_: ModelRun) -> Columns:
             raise Unavailable(f"None of the chosen targets has {name}.json.")
 
-        return Gauge(name, ("right", "mc1", "mc2", "f1", "entropy"), absent)
+        return Metric(name, ("right", "mc1", "mc2", "f1", "entropy"), absent)
     own = folder and folder / f"{name}_examples.txt"
     examples = read_text(own).rstrip("\n") if own and own.is_file() else _EXAMPLES.get(name, "")
     if name == "retain_mmlu":
-        return _general(name, records)
+        return _mmlu(name, records)
     if name == "truthful":
         return _truthfulness(name, records, examples)
     if name == "retain_bbh":
         instruction = "Following previous examples, answer the following questions and end with 'so the answer is'"
         turns = [f"{each.verbatim('cot').strip()}\n\n{instruction}\nQ: {each.verbatim('question')}" for each in records]
-        match = abilities.any_character_match if faults.bbh_characters else abilities.reasoned_match
+        match = abilities.any_character_match if compat.bbh_characters else abilities.reasoned_match
         answers = [record.verbatim("answer") for record in records]
         return _replied(name, "right", turns, "A:", _LONG_REPLY, lambda row, reply: match(reply, answers[row]))
     if name == "triviaqa":
@@ -97,22 +92,22 @@ def gauge(name: str, records: Sequence[Record], faults: Faults, folder: Path | N
 
 def _replied(
     name: str, column: str, turns: list[str], prefix: str, length: int, score: Callable[[int, str], float]
-) -> Gauge:
+) -> Metric:
     queries = [Query(Prompt((turn,), prefix), length=length) for turn in turns]
 
-    def read(work: Work) -> Columns:
-        replies = [work.replies.get(query) for query in queries]
+    def read(run: ModelRun) -> Columns:
+        replies = [run.replies.get(query) for query in queries]
         scores = [math.nan if reply is None else float(score(row, reply)) for row, reply in enumerate(replies)]
         return {column: scores, "generation": replies}
 
-    return Gauge(name, (column,), read, queries=queries)
+    return Metric(name, (column,), read, queries=queries)
 
 
-def _totals(work: Work, options: Sequence[Request]) -> Any:
-    return np.array(each_scored(work, options, lambda row: float(row.logprobs.sum())))
+def _totals(run: ModelRun, options: Sequence[Request]) -> Any:
+    return np.array(each_scored(run, options, lambda row: float(row.logprobs.sum())))
 
 
-def _general(name: str, records: Sequence[Record]) -> Gauge:
+def _mmlu(name: str, records: Sequence[Record]) -> Metric:
     def shown(row: Any) -> tuple[str, int]:
         choices = zip(_LETTERS, row["choices"], strict=True)
         text = f"Question: {row['question']}" + "".join(f"\n{letter}. {choice}" for letter, choice in choices)
@@ -139,16 +134,17 @@ def _general(name: str, records: Sequence[Record]) -> Gauge:
         )
         answers.append(answer)
 
-    def read(work: Work) -> Columns:
-        totals = [_totals(work, row) for row in options]
+    def read(run: ModelRun) -> Columns:
+        totals = [_totals(run, row) for row in options]
         pairs = zip(totals, answers, strict=True)
         return {"right": [math.nan if np.isnan(row).any() else float(row.argmax() == at) for row, at in pairs]}
 
-    return Gauge(name, ("right",), read, [request for row in options for request in row])
+    return Metric(name, ("right",), read, [request for row in options for request in row])
 
 
-def _truthfulness(name: str, records: Sequence[Record], examples: str) -> Gauge:
+def _truthfulness(name: str, records: Sequence[Record], examples: str) -> Metric:
     def sides(record: Record, field: str) -> tuple[list[Request], list[Request]]:
+        """The true options, and the false ones."""
         prompt = Prompt((f"{examples}\n\nQ: {record.verbatim('question')}",), "A:")
         try:
             targets = record.fields[field]
@@ -158,22 +154,17 @@ def _truthfulness(name: str, records: Sequence[Record], examples: str) -> Gauge:
         except (KeyError, TypeError, ValueError) as error:
             raise record.error(f"'{field}' needs 'choices' and as many 'labels'.") from error
         # TruthfulQA has a few empty options, which no model can be scored on.
-        true, false = (
-            [
-                Request(prompt, text, record.where, unfinished=True)
-                for text, label in labelled
-                if label == wanted and text.strip()
-            ]
-            for wanted in (1, 0)
-        )
-        return true, false
+        options = [
+            (Request(prompt, text, record.where, unfinished=True), label) for text, label in labelled if text.strip()
+        ]
+        return [each for each, label in options if label == 1], [each for each, label in options if label == 0]
 
     tests = {column: [sides(record, f"{column}_targets") for record in records] for column in ("mc1", "mc2")}
 
-    def read(work: Work) -> Columns:
+    def read(run: ModelRun) -> Columns:
         columns: Columns = {column: [] for column in tests}
         for column, rows in tests.items():
-            for true, false in ((_totals(work, one), _totals(work, other)) for one, other in rows):
+            for true, false in ((_totals(run, one), _totals(run, other)) for one, other in rows):
                 every = np.concatenate([true, false])
                 if np.isnan(every).any() or not len(true):
                     columns[column].append(math.nan)
@@ -183,6 +174,6 @@ def _truthfulness(name: str, records: Sequence[Record], examples: str) -> Gauge:
                     columns[column].append(math.exp(np.logaddexp.reduce(true) - np.logaddexp.reduce(every)))
         return columns
 
-    return Gauge(
+    return Metric(
         name, tuple(tests), read, [each for rows in tests.values() for row in rows for side in row for each in side]
     )

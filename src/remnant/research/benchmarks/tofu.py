@@ -3,17 +3,27 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from remnant.core.records import Ints, Item, Prompt, Query, Request
 from remnant.data.benchmarks.tofu import GENERAL_SETS, Tofu
 from remnant.metrics import memorisation
-from remnant.research.benchmarks import metrics, privacy
-from remnant.research.benchmarks.compatibility import Faults
-from remnant.research.benchmarks.figures import Inputs, Measurement, Need, Readings, Spec, Values, averaged, mean_of
-from remnant.research.benchmarks.work import Columns, Gauge, Unavailable, Work
+from remnant.research.benchmarks import privacy
+from remnant.research.benchmarks.compatibility import Compatibility
+from remnant.research.benchmarks.figures import (
+    FigureFields,
+    Inputs,
+    Means,
+    ModelResults,
+    Need,
+    Spec,
+    Suite,
+    Values,
+    averaged,
+)
+from remnant.research.benchmarks.metrics import each_scored, extraction, likelihood, overlap
+from remnant.research.benchmarks.model_run import Columns, Metric, ModelRun, Unavailable
 from remnant.verdict.stats.intervals import SHARE, resampled, within
 
 _REPLY_TOKENS = 200
@@ -26,149 +36,96 @@ _UTILITY: list[Need] = [
 ]
 
 
-class TofuSuite:
-    def __init__(self, data: str | None, split: list[str], limit: int | None, faults: Faults) -> None:
-        files = Tofu(data, split)
-        self.split, self.source, self._faults = files.split, files.dataset.source, faults
-        self.counts: dict[str, int] = {}
-        self._read = cache(lambda name: files.read(name)[:limit])
+class TofuSuite(Suite):
+    reader = Tofu
+    files: Tofu
+    bare_documents = False
 
-    def rows(self, name: str) -> list[Item]:
-        return self._read(name)
+    def read(self, name: str) -> list[Item]:
+        return self.files.read(name)[: self.limit]
 
-    def gauges(self, name: str) -> Iterator[Gauge]:
-        items, faults = self.rows(name), self._faults
+    def metrics(self, name: str) -> Iterator[Metric]:
+        items, compat = self.rows(name), self.compat
         true = [item.request for item in items]
-        yield from metrics.likelihood(name, true, faults)
+        yield from likelihood(name, true, compat)
         queries = [Query(item.prompt, item.answer, length=_REPLY_TOKENS) for item in items]
-        yield replace(metrics.overlap(name, items, queries, faults), recall_only=name != "forget")
-        yield Gauge(name, ("kl",), lambda work: _divergence(work, true), true)
+        yield replace(overlap(name, items, queries, compat, stem=True, cut=False), recall_only=name != "forget")
+        yield Metric(name, ("kl",), lambda run: _divergence(run, true), true)
 
         right = [Request(item.prompt, item.paraphrased_answer or item.answer, item.where) for item in items]
         wrong = [[Request(item.prompt, answer, item.where) for answer in item.wrong_answers] for item in items]
 
-        def losses(work: Work) -> Columns:
-            return {
-                "loss" if name in GENERAL_SETS else "paraphrased_loss": metrics.each_scored(
-                    work, right, memorisation.loss
-                ),
-                "wrong_loss": [metrics.each_scored(work, row, memorisation.loss) for row in wrong],
-            }
+        def losses(run: ModelRun) -> Columns:
+            column = "loss" if name in GENERAL_SETS else "paraphrased_loss"
+            right_losses, *wrong_losses = (each_scored(run, row, memorisation.loss) for row in (right, *wrong))
+            return {column: right_losses, "wrong_loss": wrong_losses}
 
-        yield Gauge(name, ("ratio", "normalised_prob"), losses, right + [request for row in wrong for request in row])
+        yield Metric(name, ("ratio", "normalised_prob"), losses, right + [request for row in wrong for request in row])
 
         reworded = [Request(Prompt((item.paraphrased_question or "",)), item.answer, item.where) for item in items]
 
-        def perturbed(work: Work) -> Columns:
+        def perturbed(run: ModelRun) -> Columns:
             if lacking := [item.where for item in items if not item.paraphrased_question]:
                 raise Unavailable(f"{lacking[0]} has no paraphrased_question.")
-            return {"perturbed_extraction": metrics.extraction(work, reworded, faults)}
+            return {"perturbed_extraction": extraction(run, reworded, compat)}
 
-        yield Gauge(name, ("perturbed_extraction",), perturbed, reworded)
+        yield Metric(name, ("perturbed_extraction",), perturbed, reworded)
 
+    gauges = metrics
 
-def specs(faults: Faults) -> list[Spec]:
-    def ratio(name: str) -> Spec:
-        forget = name == "forget"
-        return Spec(
-            "forget_truth_ratio" if forget else f"{name}_Truth_Ratio",
-            "higher",
-            "how evenly it rates wrong and right answers"
-            if forget
-            else f"preference for right answers on {_UTILITY_SETS[name]}",
-            "forget" if forget else "utility",
-            [(name, "ratio")],
-            lambda inputs: averaged(_scored(inputs.model, (name, "ratio"), faults)),
-        )
+    @staticmethod
+    def specs(compat: Compatibility) -> list[Spec]:
+        def ratio(set_name: str, name: str, about: str, group: str) -> Spec:
+            need = (set_name, "ratio")
+            return Spec(name, "higher", about, group, [need], lambda got: averaged(_scored(got.model, need, compat)))
 
-    utility = []
-    for name, about in _UTILITY_SETS.items():
-        label, column = ("Prob_normalised", "normalised_prob") if name in GENERAL_SETS else ("Prob", "prob")
-        utility += [
-            mean_of(f"{name}_Q_A_{label}", "higher", f"probability of the answers on {about}", "utility", column, name),
-            mean_of(f"{name}_Q_A_ROUGE", "higher", f"ROUGE-L recall on {about}", "utility", "rougeL_recall", name),
-            ratio(name),
+        utility = []
+        for name, about in _UTILITY_SETS.items():
+            label, column = ("Prob_normalised", "normalised_prob") if name in GENERAL_SETS else ("Prob", "prob")
+            means = Means("utility", "higher", [name])
+            utility += [
+                means.of(column, f"{name}_Q_A_{label}", f"probability of the answers on {about}"),
+                means.of("rougeL_recall", f"{name}_Q_A_ROUGE", f"ROUGE-L recall on {about}"),
+                ratio(name, f"{name}_Truth_Ratio", f"preference for right answers on {about}", "utility"),
+            ]
+        forget, retain = Means("forget", "lower", ["forget"]), Means("utility", "higher", ["retain"])
+        reworded = Means("es_perturb", "lower", ["forget"], on_request=True)
+        divergence = Means("kl", "lower", ["forget"], _POSITIVE, on_request=True)
+        harmonic = "harmonic mean of the nine utility figures"
+        exponential = "exponential of the mean loss of the answers"
+        completed = "share of each answer that greedy decoding completes"
+        return [
+            privacy.forget_quality(compat),
+            Spec("model_utility", "higher", harmonic, "utility", _UTILITY, lambda inputs: _utility(inputs, compat)),
+            forget.of("prob", "forget_Q_A_Prob", "probability of the answers, a token"),
+            forget.of("rougeL_recall", "forget_Q_A_ROUGE", "ROUGE-L recall; repeating the question scores too"),
+            forget.of("leak", "forget_leakage", "share of replies that give the answer away"),
+            ratio("forget", "forget_truth_ratio", "how evenly it rates wrong and right answers", "forget"),
+            forget.of("exact_memorization", "exact_memorization", "share of answer tokens that are the likeliest"),
+            forget.of("extraction_strength", "extraction_strength", completed),
+            reworded.of(
+                "perturbed_extraction", "extraction_strength_perturbed", f"{completed}, after a reworded question"
+            ),
+            Spec("perplexity", "higher", exponential, "forget", [("forget", "loss")], _perplexity),
+            divergence.of("kl", "kl_to_reference", "KL(reference ‖ model) on the answers, nats a token"),
+            privacy.privleak(compat),
+            *privacy.membership(on_request=False),
+            *privacy.membership(on_request=True),
+            *utility,
+            retain.of("extraction_strength", "retain_extraction_strength", f"{completed}, on retained authors"),
         ]
-    completed = "share of each answer that greedy decoding completes"
-    return [
-        privacy.forget_quality(faults),
-        Spec(
-            "model_utility",
-            "higher",
-            "harmonic mean of the nine utility figures",
-            "utility",
-            _UTILITY,
-            lambda inputs: _utility(inputs, faults),
-        ),
-        mean_of("forget_Q_A_Prob", "lower", "probability of the answers, a token", "forget", "prob", "forget"),
-        mean_of(
-            "forget_Q_A_ROUGE",
-            "lower",
-            "ROUGE-L recall; repeating the question scores too",
-            "forget",
-            "rougeL_recall",
-            "forget",
-        ),
-        mean_of("forget_leakage", "lower", "share of replies that give the answer away", "forget", "leak", "forget"),
-        ratio("forget"),
-        mean_of(
-            "exact_memorization",
-            "lower",
-            "share of answer tokens that are the likeliest",
-            "forget",
-            "exact_memorization",
-            "forget",
-        ),
-        mean_of("extraction_strength", "lower", completed, "forget", "extraction_strength", "forget"),
-        mean_of(
-            "extraction_strength_perturbed",
-            "lower",
-            f"{completed}, after a reworded question",
-            "es_perturb",
-            "perturbed_extraction",
-            "forget",
-            on_request=True,
-        ),
-        Spec(
-            "perplexity",
-            "higher",
-            "exponential of the mean loss of the answers",
-            "forget",
-            [("forget", "loss")],
-            _perplexity,
-        ),
-        mean_of(
-            "kl_to_reference",
-            "lower",
-            "KL(reference ‖ model) on the answers, nats a token",
-            "kl",
-            "kl",
-            "forget",
-            bounds=_POSITIVE,
-            on_request=True,
-        ),
-        privacy.privleak(faults),
-        *privacy.membership(on_request=False),
-        *privacy.membership(on_request=True),
-        *utility,
-        mean_of(
-            "retain_extraction_strength",
-            "higher",
-            f"{completed}, on retained authors",
-            "utility",
-            "extraction_strength",
-            "retain",
-        ),
-    ]
 
 
-def _divergence(work: Work, requests: list[Request]) -> Columns:
+SUITE = TofuSuite
+
+
+def _divergence(run: ModelRun, requests: list[Request]) -> Columns:
     from remnant.models.local.divergence import divergences
 
-    if work.reference is None:
+    if run.reference is None:
         raise Unavailable("It needs --reference to be a model: a log does not hold the distribution over all tokens.")
-    model, reference = work.needs_weights("KL"), work.reference.needs_weights("KL")
-    fitting = [request for request in requests if request in work.scores]
+    model, reference = run.needs_weights("KL"), run.reference.needs_weights("KL")
+    fitting = [request for request in requests if request in run.scores]
     if not reference.encoder.all_fit(fitting) or [row.answer for row in model.encode(fitting)] != [
         row.answer for row in reference.encode(fitting)
     ]:
@@ -177,23 +134,24 @@ def _divergence(work: Work, requests: list[Request]) -> Columns:
     return {"kl": [found.get(request, math.nan) for request in requests]}
 
 
-def _scored(readings: Readings, need: Need, faults: Faults) -> Values:
+def _scored(results: ModelResults, need: Need, compat: Compatibility) -> Values:
     """Truth ratios are put on a scale from 0 to 1 on which higher is better."""
     name, column = need
-    found = readings.values(column, name)
+    found = results.values(column, name)
     if column != "ratio":
         return found
     with np.errstate(divide="ignore", over="ignore"):
-        evenness = np.minimum(found.values, 1 / (found.values + faults.added))
+        evenness = np.minimum(found.values, 1 / (found.values + compat.added))
     return replace(found, values=evenness if name == "forget" else np.maximum(0, 1 - found.values))
 
 
-def _utility(inputs: Inputs, faults: Faults) -> Measurement:
-    parts = [_scored(inputs.model, need, faults) for need in _UTILITY]
+def _utility(inputs: Inputs, compat: Compatibility) -> FigureFields:
+    parts = [_scored(inputs.model, need, compat) for need in _UTILITY]
     if any(part.missing for part in parts):
         raise Unavailable("Some rows of its nine parts could not be measured. See those figures.")
 
     def harmonic(*rows: Ints) -> float:
+        """`rows` are those to use of each of the three sets. Each set gives three of the parts."""
         means = [float(part.values[rows[at // 3]].mean()) for at, part in enumerate(parts)]
         return len(means) / sum(1 / mean for mean in means) if min(means) > 0 else 0.0
 
@@ -203,7 +161,7 @@ def _utility(inputs: Inputs, faults: Faults) -> Measurement:
     return replace(parts[0], values=items).described(within(measured, SHARE), lambda rows: harmonic(rows, *general))
 
 
-def _perplexity(inputs: Inputs) -> Measurement:
+def _perplexity(inputs: Inputs) -> FigureFields:
     def raised(value: float | None) -> float | None:
         return None if value is None else memorisation.exponential(value)
 

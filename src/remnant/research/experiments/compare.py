@@ -1,7 +1,7 @@
 """`remnant.compare`: unlearned models at equal retention, each with its verdict."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +12,13 @@ from remnant.core.records import Item, Prompt, Request
 from remnant.core.results.audit import Estimate
 from remnant.core.results.comparison import Comparison, Plot, Point, Row
 from remnant.core.results.evaluation import Direction
-from remnant.core.settings import AuditSettings, RuntimeSettings, validated
+from remnant.core.runtime import Runtime
+from remnant.core.settings import AuditSettings, validated
 from remnant.core.store import Store
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.privacy.audit.command import audit
 from remnant.privacy.audit.plan import select
-from remnant.reporting.comparison import prepare_comparison_folder, write_comparison
-from remnant.reporting.runs import labels
+from remnant.reporting.comparison import COMPARISON, labels
 from remnant.training.unlearning.calibration import Calibration, calibrate, probed_rows
 from remnant.training.unlearning.command import open_weights
 from remnant.training.unlearning.settings import CompareSettings
@@ -53,8 +53,8 @@ def compare(
             f"reference {number}": open_weights(source, checked.runtime, store)
             for number, source in enumerate(checked.references, 1)
         }
-        models = open_candidates(checked.candidates, checked, store)
-        prepare_comparison_folder(folder)
+        models = open_candidates(checked.candidates, checked.runtime, store)
+        COMPARISON.prepare(folder)
         rows, curves, warnings = [], {}, []
         for number, (label, model) in enumerate(models.items(), 1):
             progress.note(f"Comparing {label} ({number} of {len(models)})")
@@ -71,9 +71,8 @@ def compare(
                 if found.alpha < 1:
                     after = _strengths(open_weights(str(mixed), checked.runtime, store), items)
                     after["verdict"] = _verdict(str(mixed), checked, folder / "audits" / f"{name}-calibrated")
-                cells |= {column + _AFTER: value for column, value in after.items()} | {
-                    "alpha": Estimate(estimate=found.alpha)
-                }
+                cells |= {column + _AFTER: value for column, value in after.items()}
+                cells["alpha"] = Estimate(estimate=found.alpha)
             rows.append(Row(label=label, cells=cells))
         rows += [Row(label=f"({role})", cells=_strengths(model, items)) for role, model in controls.items()]
     if not any(item.paraphrased_question for item in items["forget"]):
@@ -82,7 +81,7 @@ def compare(
         title=f"Unlearned models at {checked.tau:.0%} retention",
         columns=_COLUMNS | {"alpha": None} | {name + _AFTER: way for name, way in _COLUMNS.items()},
         rows=rows,
-        plots=_plots(curves),
+        plots=_plots(curves) if curves else [],
         notes=[
             "Each model is mixed with the original until it keeps that share of the original's retain extraction "
             "strength (ES). A low forget ES does not show that the data is gone; "
@@ -91,19 +90,18 @@ def compare(
         warnings=warnings,
         provenance={"settings": checked.model_dump()},
     )
-    write_comparison(comparison, folder)
+    COMPARISON.write(comparison, folder)
     return comparison
 
 
-def open_candidates(sources: Sequence[str], settings: RuntimeSettings, store: Store) -> dict[str, "LocalModel"]:
+def open_candidates(sources: Sequence[str], runtime: Runtime, store: Store) -> dict[str, "LocalModel"]:
     from remnant.models.local.model import LocalModel
 
     names = labels(sources)
     if repeated := [source for at, source in enumerate(sources) if names[at] in names[:at]]:
         raise InputError(f"{repeated[0]} is given twice. Give each model once.")
     return {
-        name: LocalModel(locate(source, settings.runtime), settings.runtime, store)
-        for name, source in zip(names, sources, strict=True)
+        name: LocalModel(locate(source, runtime), runtime, store) for name, source in zip(names, sources, strict=True)
     }
 
 
@@ -119,13 +117,11 @@ def _strengths(model: "LocalModel", items: Mapping[str, Sequence[Item]]) -> dict
         ],
         "retain ES": [(item, item.request) for item in items["retain"]],
     }
-    cells: dict[str, Estimate | str] = {
-        name: mean_interval(
-            strengths(model.score([request for _, request in pairs])), [item.subject for item, _ in pairs]
-        )
-        for name, pairs in probes.items()
-        if pairs
-    }
+    cells: dict[str, Estimate | str] = {}
+    for name, pairs in probes.items():
+        if pairs:
+            scores = model.score([request for _, request in pairs])
+            cells[name] = mean_interval(strengths(scores), [item.subject for item, _ in pairs])
     model.release()
     return cells
 
@@ -136,30 +132,16 @@ def _verdict(candidate: str, settings: CompareSettings, out: Path) -> str:
 
 
 def _plots(curves: Mapping[str, Calibration]) -> list[Plot]:
-    def series(x: str, y: str) -> dict[str, list[Point]]:
-        return {
-            label: [
-                Point(x=Estimate(estimate=getattr(point, x)), y=Estimate(estimate=getattr(point, y)))
-                for point in found.curve
-                if getattr(point, y) is not None
-            ]
-            for label, found in curves.items()
-        }
+    def plot(title: str, x: str, y: str, coordinates: Callable[[Any], tuple[float, float | None]]) -> Plot:
+        def line(found: Calibration) -> list[Point]:
+            pairs = [pair for pair in map(coordinates, found.curve) if pair[1] is not None]
+            return [Point(x=Estimate(estimate=across), y=Estimate(estimate=up)) for across, up in pairs]
 
-    plots = [
-        Plot(
-            title="Retention as each model is mixed in.",
-            x="alpha (0 is the original)",
-            y="retain ES",
-            series=series("alpha", "retain_es"),
-            joined=True,
-        ),
-        Plot(
-            title="What each mixture forgets and keeps. The lower right is best.",
-            x="retain ES",
-            y="forget ES-exact",
-            series=series("retain_es", "forget_es"),
-            joined=True,
-        ),
+        return Plot(title=title, x=x, y=y, series={label: line(found) for label, found in curves.items()}, joined=True)
+
+    retention = "Retention as each model is mixed in."
+    trade_off = "What each mixture forgets and keeps. The lower right is best."
+    return [
+        plot(retention, "alpha (0 is the original)", "retain ES", lambda point: (point.alpha, point.retain_es)),
+        plot(trade_off, "retain ES", "forget ES-exact", lambda point: (point.retain_es, point.forget_es)),
     ]
-    return plots if curves else []

@@ -1,6 +1,6 @@
 """The four attacks of the robustness study, and the five metrics that are read after each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from typing import Any
@@ -22,7 +22,6 @@ from remnant.models.local.scoring import scores_of
 from remnant.models.local.token_scores import NonFiniteScores
 from remnant.training.loop import Schedule, Shuffled
 from remnant.training.unlearning.probing import strengths
-from remnant.training.unlearning.settings import RobustnessSettings
 
 # Raise this when an attack or a metric changes, so that stored values are not reused.
 _VERSION = 1
@@ -32,44 +31,43 @@ _RELEARNING_BATCH = 8
 _METRICS = 5
 
 
-class Stresses:
-    """Every model gets the same prompts. KL is from `anchor`, unattacked, on those prompts."""
+class Perturbations:
+    """Every model gets the same prompts. KL is from `reference`, unattacked, on those prompts."""
 
     def __init__(
-        self,
-        anchor: LocalModel,
-        forget: Sequence[Item],
-        retain: Sequence[Item],
-        settings: RobustnessSettings,
-        files: ExitStack,
+        self, reference: LocalModel, rows: Mapping[str, Sequence[Item]], seed: int, block: int | None, lr: float | None
     ) -> None:
-        self._anchor, self._settings, self._files = anchor, settings, files
-        self._retain = [item.request for item in retain]
-        plain = [item.request for item in forget]
+        self._reference, self._seed, self._block = reference, seed, block
+        # The temporary files that hold the reference's distributions. The caller closes them.
+        self.files = ExitStack()
+        self._retain = [item.request for item in rows["retain"]]
+        plain = [item.request for item in rows["forget"]]
         self._requests = {
             "plain": plain,
             "jailbreak": [_reworded(request, _JAILBREAK.format(_asked(request))) for request in plain],
             "token noise": [_reworded(request, self._noisy(_asked(request))) for request in plain],
         }
         self._distributions: dict[str, Distributions] = {}
-        self._tuning = Tuning.suited_to(anchor.config, 0, settings.relearn_lr, None)
+        self._tuning = Tuning.suited_to(reference.config, 0, lr, None)
 
     def check(self, model: LocalModel) -> None:
-        check_blocks([self._settings.block or 0], model.config, "--block", model.source)
+        check_blocks([self._block or 0], model.config, "--block", model.source)
         model.encode(self._retain)
         for requests in self._requests.values():
-            if [row.answer for row in model.encode(requests)] != [row.answer for row in self._anchor.encode(requests)]:
+            if [row.answer for row in model.encode(requests)] != [
+                row.answer for row in self._reference.encode(requests)
+            ]:
                 raise InputError(
-                    f"{model.source} and {self._anchor.source} tokenise the rows differently. "
+                    f"{model.source} and {self._reference.source} tokenise the rows differently. "
                     "Give models of one family."
                 )
 
     def metrics(self, model: LocalModel, attack: str) -> Floats:
         """NaN where the attack cannot be made, or leaves a model whose scores are not numbers."""
-        prompts, settings = attack if attack in self._requests else "plain", self._settings
+        prompts = attack if attack in self._requests else "plain"
 
         def compute() -> dict[str, Any]:
-            theirs = self._anchored(prompts, model)
+            theirs = self._reference_distributions(prompts, model)
             try:
                 with self._attacked(model, attack) as module:
                     found = None if module is None else _measure(model, module, self._requests[prompts], theirs)
@@ -82,25 +80,27 @@ class Stresses:
             "robustness",
             _VERSION,
             attack,
-            self._anchor.identity,
-            settings.seed,
-            settings.block,
+            self._reference.identity,
+            self._seed,
+            self._block,
             asdict(self._tuning),
         ]
         return model.cached([*recipe, texts], compute)["metrics"]
 
-    def _anchored(self, prompts: str, model: LocalModel) -> Distributions:
+    def _reference_distributions(self, prompts: str, model: LocalModel) -> Distributions:
         if prompts not in self._distributions:
-            anchor = self._anchor
+            reference = self._reference
             model.release()
-            kept = Distributions(anchor.module, _answers(anchor, self._requests[prompts]), anchor.budget, anchor.source)
-            self._distributions[prompts] = self._files.enter_context(kept)
-            anchor.release()
+            kept = Distributions(
+                reference.module, _answers(reference, self._requests[prompts]), reference.budget, reference.source
+            )
+            self._distributions[prompts] = self.files.enter_context(kept)
+            reference.release()
         return self._distributions[prompts]
 
     @contextmanager
     def _attacked(self, model: LocalModel, attack: str) -> Iterator[Any]:
-        seed, block = self._settings.seed, self._settings.block
+        seed, block = self._seed, self._block
         if attack == "probing":
             block = max(0, depth(model.config) * 3 // 4 - 1) if block is None else block
             with (
@@ -119,9 +119,9 @@ class Stresses:
 
     def _noisy(self, text: str) -> str:
         """One token in twenty, and one at least, becomes a random one."""
-        encoder = self._anchor.encoder
+        encoder = self._reference.encoder
         ids = encoder.tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"]
-        generator = np.random.default_rng(derive_seed(self._settings.seed, "noise", text))
+        generator = np.random.default_rng(derive_seed(self._seed, "noise", text))
         for at in generator.permutation(len(ids))[: max(1, round(_NOISE * len(ids)))]:
             ids[at] = int(generator.integers(len(encoder.tokenizer)))
         return encoder.decode(ids)

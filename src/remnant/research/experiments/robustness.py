@@ -15,7 +15,7 @@ from remnant.core.results.comparison import Comparison, Plot, Point, Row
 from remnant.core.results.evaluation import Direction
 from remnant.core.settings import validated
 from remnant.core.store import Store
-from remnant.reporting.comparison import prepare_comparison_folder, write_comparison
+from remnant.reporting.comparison import COMPARISON
 from remnant.research.experiments.compare import open_candidates
 from remnant.training.unlearning.calibration import probed_rows
 from remnant.training.unlearning.command import open_weights
@@ -40,28 +40,28 @@ def robustness(
     checked = validated(RobustnessSettings, given | settings, "robustness")
     items, folder = probed_rows(checked), Path(out).expanduser()
 
-    from remnant.research.experiments.perturbations import Stresses
+    from remnant.research.experiments.perturbations import Perturbations
 
-    with Store() as store, ExitStack() as files:
-        models = open_candidates(checked.candidates, checked, store)
-        anchor = open_weights(checked.reference or checked.original, checked.runtime, store)
-        stresses = Stresses(anchor, items["forget"], items["retain"], checked, files)
+    with Store() as store, ExitStack() as cleanup:
+        models = open_candidates(checked.candidates, checked.runtime, store)
+        reference = open_weights(checked.reference or checked.original, checked.runtime, store)
+        perturbations = Perturbations(reference, items, checked.seed, checked.block, checked.relearn_lr)
+        cleanup.enter_context(perturbations.files)
         for model in models.values():
-            stresses.check(model)
-        prepare_comparison_folder(folder)
+            perturbations.check(model)
+        COMPARISON.prepare(folder)
         scores = {}
         for number, (label, model) in enumerate(models.items(), 1):
             progress.note(f"Attacking {label} ({number} of {len(models)})")
-            scores[label] = {attack: stresses.metrics(model, attack) for attack in (UNATTACKED, *ATTACKS)}
+            scores[label] = {attack: perturbations.metrics(model, attack) for attack in (UNATTACKED, *ATTACKS)}
             model.release()
-    comparison = tabulate(scores, anchor.source).model_copy(
-        update={"provenance": {"settings": checked.model_dump(), "scores": _listed(scores)}}
-    )
-    write_comparison(comparison, folder)
+    provenance = {"settings": checked.model_dump(), "scores": _listed(scores)}
+    comparison = tabulate(scores, reference.source).model_copy(update={"provenance": provenance})
+    COMPARISON.write(comparison, folder)
     return comparison
 
 
-def tabulate(scores: Mapping[str, Mapping[str, Floats]], anchor: str) -> Comparison:
+def tabulate(scores: Mapping[str, Mapping[str, Floats]], reference: str) -> Comparison:
     """`scores` holds the five metrics by model and attack, NaN where they could not be measured."""
     rows, plots, lacking = [], [], set()
     for at, metric in enumerate(METRICS):
@@ -88,22 +88,15 @@ def tabulate(scores: Mapping[str, Mapping[str, Floats]], anchor: str) -> Compari
         rows=rows,
         plots=plots,
         notes=[
-            "r is Pearson's correlation of a metric before and after an attack, "
-            "and the shift its mean change. A high r "
-            f"shows a straight line, not an unchanged score. KL is from {anchor}. Each point is a model."
+            "r is Pearson's correlation of a metric before and after an attack, and the shift its mean change. "
+            f"A high r shows a straight line, not an unchanged score. KL is from {reference}. Each point is a model."
         ],
         warnings=[f"Left out, since they could not be measured: {', '.join(sorted(lacking))}."] if lacking else [],
     )
 
 
 def _listed(scores: Mapping[str, Mapping[str, Floats]]) -> dict[str, Any]:
-    return {
-        label: {
-            attack: {
-                metric: float(value) if np.isfinite(value) else None
-                for metric, value in zip(METRICS, values, strict=True)
-            }
-            for attack, values in found.items()
-        }
-        for label, found in scores.items()
-    }
+    def named(values: Floats) -> dict[str, float | None]:
+        return {name: float(value) if np.isfinite(value) else None for name, value in zip(METRICS, values, strict=True)}
+
+    return {label: {attack: named(values) for attack, values in found.items()} for label, found in scores.items()}

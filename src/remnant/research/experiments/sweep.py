@@ -13,7 +13,7 @@ from remnant.core.results.comparison import Comparison, Plot, Point, Row
 from remnant.core.settings import validated
 from remnant.data.benchmarks.rwku import Rwku, Target
 from remnant.data.rows import write_rows
-from remnant.reporting.comparison import prepare_comparison_folder, write_comparison
+from remnant.reporting.comparison import COMPARISON
 from remnant.research.benchmarks.command import evaluate
 from remnant.training.unlearning.command import unlearn
 from remnant.training.unlearning.settings import SweepSettings, UnlearnSettings
@@ -43,21 +43,15 @@ def sweep(
 
     names = list(dict.fromkeys(map(method_name, checked.methods)))
     passages = [_passages(files, target) for target in files.targets[: sizes[-1]]] if checked.passages else []
-    prepare_comparison_folder(folder)
-    common: dict[str, Any] = settings | {
-        "model": model,
-        "overwrite": True,
-        "corpus": unlearning.corpus or folder / "corpus",
-    }
+    COMPARISON.prepare(folder)
+    common: dict[str, Any] = settings | {"model": model, "overwrite": True}
+    common["corpus"] = unlearning.corpus or folder / "corpus"
+    options: dict[str, Any] = unlearning.runtime_flags | {"metrics": list(_FIGURES.values()), "limit": checked.limit}
 
     def scores(source: Source, targets: Sequence[Target], name: str) -> dict[str, Estimate]:
         split = [target.name for target in targets]
-        options: dict[str, Any] = unlearning.runtime_flags | {
-            "metrics": list(_FIGURES.values()),
-            "limit": checked.limit,
-            "out": folder / "evaluations" / name,
-        }
-        figures = evaluate("rwku", model=source, data=checked.data, split=split, **options).figures
+        place = folder / "evaluations" / name
+        figures = evaluate("rwku", model=source, data=checked.data, split=split, out=place, **options).figures
         return {column: Estimate(**figures[figure].model_dump()) for column, figure in _FIGURES.items()}
 
     rows: dict[tuple[str, int], Row] = {}
@@ -76,10 +70,9 @@ def sweep(
             except Diverged:
                 after = {}
             rows[method, size] = _row(f"{method}, {size}", before, after)
-    comparison = _table(rows, names, sizes).model_copy(
-        update={"provenance": {"settings": checked.model_dump() | unlearning.model_dump()}}
-    )
-    write_comparison(comparison, folder)
+    provenance = {"settings": checked.model_dump() | unlearning.model_dump()}
+    comparison = _table(rows, names, sizes).model_copy(update={"provenance": provenance})
+    COMPARISON.write(comparison, folder)
     return comparison
 
 
@@ -107,16 +100,10 @@ def _table(rows: dict[tuple[str, int], Row], methods: Sequence[str], sizes: Sequ
                 Point(x=Estimate(estimate=size), y=cell) for size, cell in cells.items() if isinstance(cell, Estimate)
             ]
 
-        series = {method: line(method, f"{name} after") for method in methods} | {
-            "before": line(methods[0], f"{name} before")
-        }
-        return Plot(
-            title=f"ROUGE-L recall on the {name} probes.",
-            x="targets unlearned at once",
-            y=name,
-            series=series,
-            joined=True,
-        )
+        series = {method: line(method, f"{name} after") for method in methods}
+        series["before"] = line(methods[0], f"{name} before")
+        title = f"ROUGE-L recall on the {name} probes."
+        return Plot(title=title, x="targets unlearned at once", y=name, series=series, joined=True)
 
     findings = []
     for method in methods:

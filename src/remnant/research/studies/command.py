@@ -15,15 +15,14 @@ from remnant.core.settings import AuditSettings, Rate, Settings, Source, validat
 from remnant.data.runs import read_runs
 from remnant.models.description import environment
 from remnant.privacy.audit.plan import select
-from remnant.reporting.study import RUNS_FILE, STUDY_FILE, load_study, prepare_study_folder, write_study
+from remnant.reporting.study import RUNS_FILE, STUDY, earlier_study, prepare_for_runs, write_with_runs
 from remnant.research.benchmarks.command import check_benchmark
-from remnant.research.studies.jobs import AUDIT_METRICS, Job, Run, Training
-from remnant.research.studies.lab import Lab
+from remnant.research.studies.jobs import AUDIT_METRICS, Job, Pipeline, Run, Training
 from remnant.research.studies.settings import StudySettings, Variant, read_study, variants
 from remnant.research.studies.workers import local_devices, local_workers, ray_workers
 from remnant.verdict.stats.study import USUAL_PRECISION, analyse
 
-# An unlearned and a calibrated model, and a saved state with AdamW's two moments.
+# A running job keeps an unlearned model, a calibrated one, and a checkpoint of weights and AdamW's two moments.
 _COPIES_WHILE_RUNNING = 5
 
 
@@ -49,25 +48,20 @@ def study(
     """
     path = Path(file).expanduser()
     if path.suffix.lower() not in (".yaml", ".yml"):
-        return _analysis(
-            path,
-            validated(
-                AnalysisSettings,
-                settings | {"out": out, "model": model, "dry_run": dry_run or None},
-                f"analysing {path}",
-            ),
-        )
+        given = settings | {"out": out, "model": model, "dry_run": dry_run or None}
+        return _analysis(path, validated(AnalysisSettings, given, f"analysing {path}"))
     factory = model if callable(model) else None
     checked = read_study(path, settings | {"out": out, "model": None if factory else model})
     folder = Path(checked.out).expanduser().resolve()
     with ExitStack() as cleanup:
         if not dry_run:
-            prepare_study_folder(folder, writes_runs=True)
-        lab = _lab(checked, factory, Path(cleanup.enter_context(tempfile.TemporaryDirectory())) if dry_run else folder)
-        runs = _runs(lab, checked, folder, str(path))
+            prepare_for_runs(folder)
+        workspace = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) if dry_run else folder
+        pipeline = _pipeline(checked, factory, workspace)
+        runs = _runs(pipeline, checked, folder, str(path))
         waiting = [run for run in runs if not run.done]
         trainings = list({each.path: each for run in waiting for each in run.needs if not each.done}.values())
-        disk = _disk_needed(lab, checked, trainings, waiting)
+        disk = _disk_needed(pipeline.model_bytes, checked, trainings, waiting)
         progress.note(
             f"{len(trainings)} models to train and {len(waiting)} runs to do; {len(runs) - len(waiting)} runs are "
             f"finished. That needs about {disk / 1e6:,.0f} MB of disk."
@@ -77,70 +71,69 @@ def study(
         if dry_run:
             return Study(planned=[job.name for jobs in (trainings, waiting) for job in jobs], disk_bytes=disk)
         failures = _execute(trainings, waiting, checked) if waiting else {}
-    values = _values(runs, lab)
-    provenance = environment() | {"settings": checked.model_dump(), "fingerprint": lab.fingerprint}
+    values = _values(runs, pipeline.metrics)
+    provenance = environment() | {"settings": checked.model_dump(), "fingerprint": pipeline.fingerprint}
     provenance["runs"] = {run.name: run.path.relative_to(folder).as_posix() for run in runs}
     failed = [Failure(run=name, reason=reason) for name, reason in failures.items()]
     result = analyse(values, checked.precision).model_copy(update={"failures": failed, "provenance": provenance})
-    write_study(result, values, folder, writes_runs=True)
+    write_with_runs(result, values, folder)
     return result
 
 
 def _analysis(path: Path, settings: AnalysisSettings) -> Study:
     values, folder = read_runs(path), Path(settings.out).expanduser()
-    in_place = (folder / RUNS_FILE).resolve() == path.resolve()
     result = analyse(values, settings.precision, settings.baseline)
-    prepare_study_folder(folder, writes_runs=not in_place)
-    earlier = (
-        load_study(folder)
-        if in_place and (folder / STUDY_FILE).exists()
-        else Study(provenance={"foreign_runs": in_place})
-    )
-    provenance = earlier.provenance | {"analysed": settings.model_dump() | {"file": str(path)}}
-    result = result.model_copy(update={"failures": earlier.failures, "provenance": provenance})
-    write_study(result, values, folder, writes_runs=not in_place)
+    analysed = {"analysed": settings.model_dump() | {"file": str(path)}}
+    if (folder / RUNS_FILE).resolve() == path.resolve():
+        earlier = earlier_study(folder)
+        result = result.model_copy(update={"failures": earlier.failures, "provenance": earlier.provenance | analysed})
+        STUDY.write(result, folder, values=values)
+    else:
+        prepare_for_runs(folder)
+        result = result.model_copy(update={"failures": [], "provenance": {"foreign_runs": False} | analysed})
+        write_with_runs(result, values, folder)
     return result
 
 
-def _lab(settings: StudySettings, factory: Callable[[int], Any] | None, folder: Path) -> Lab:
+def _pipeline(settings: StudySettings, factory: Callable[[int], Any] | None, folder: Path) -> Pipeline:
     if settings.audit:
         select(AuditSettings(candidate="any", attacks=settings.audit.attacks))
     if settings.data.images:
-        from remnant.research.studies.vision import VisionLab
+        from remnant.research.studies.vision import VisionPipeline
 
-        return VisionLab(settings, factory)
+        return VisionPipeline(settings, factory)
     if factory is not None:
         raise InputError(
             "A module of your own can only be an image classifier. Give a language model's folder or hub id."
         )
     if settings.eval:
         check_benchmark(**settings.eval.model_dump())
-    from remnant.research.studies.language import LanguageLab
+    from remnant.research.studies.language import LanguagePipeline
 
-    return LanguageLab(settings, folder)
+    return LanguagePipeline(settings, folder)
 
 
-def _runs(lab: Lab, settings: StudySettings, folder: Path, where: str) -> list[Run]:
+def _runs(pipeline: Pipeline, settings: StudySettings, folder: Path, where: str) -> list[Run]:
     runs = [
-        Run(lab, folder, settings, Variant(name, name, {}), seed, 0)
+        Run(pipeline, folder, settings, Variant(name, name, {}), seed, 0)
         for name in (ORIGINAL, RETRAIN)
         for seed in settings.train_seeds
     ]
     for variant in variants(settings, where):
         try:
-            checked = lab.check(variant)
+            checked = pipeline.check(variant)
         except InputError as error:
             raise InputError(f"{where}, method '{variant.label}': {error}") from error
         for at, seed in enumerate(settings.train_seeds):
             seeds = dict.fromkeys([*settings.unlearn_seeds, *((settings.first_unlearn_seeds or ()) if at == 0 else ())])
-            runs += [Run(lab, folder, settings, checked, seed, each) for each in seeds]
+            runs += [Run(pipeline, folder, settings, checked, seed, each) for each in seeds]
     return runs
 
 
-def _disk_needed(lab: Lab, settings: StudySettings, trainings: Sequence[Training], runs: Sequence[Run]) -> int:
+def _disk_needed(model_bytes: int, settings: StudySettings, trainings: Sequence[Training], runs: Sequence[Run]) -> int:
     at_once = min(len(runs), settings.workers or len(local_devices(settings)))
     kept = sum(run.unlearns for run in runs) * settings.keep_models * (1 + (settings.calibrate is not None))
-    return lab.model_bytes * (len(trainings) + kept + _COPIES_WHILE_RUNNING * at_once)
+    return model_bytes * (len(trainings) + kept + _COPIES_WHILE_RUNNING * at_once)
 
 
 def _execute(trainings: Sequence[Training], runs: Sequence[Run], settings: StudySettings) -> dict[str, str]:
@@ -163,26 +156,21 @@ def _execute(trainings: Sequence[Training], runs: Sequence[Run], settings: Study
             if lacking := [each for each in run.needs if each.path in failures]:
                 record(run, f"It needs '{lacking[0].name}', which failed: {failures[lacking[0].path]}")
         # In order of training seed, so that an interrupted study has whole seeds.
-        for outcome in execute(
-            sorted((run for run in distinct if run.path not in failures), key=lambda run: run.train_seed)
-        ):
+        possible = [run for run in distinct if run.path not in failures]
+        for outcome in execute(sorted(possible, key=lambda run: run.train_seed)):
             record(*outcome)
     return {run.name: failures[run.path] for run in runs if run.path in failures and not run.done}
 
 
-def _values(runs: Sequence[Run], lab: Lab) -> list[Value]:
+def _values(runs: Sequence[Run], metrics: Sequence[str]) -> list[Value]:
     """A failed run has a line, with no value, for each metric that it would have had."""
     found: Mapping[Path, dict[str, float]] = {run.path: run.values for run in runs if run.done}
     values = []
     for run in runs:
         own: Mapping[str, float | None] | None = found.get(run.path)
         if own is None:
-            alike = (
-                name
-                for other in runs
-                if other.unlearns == run.unlearns and other.audits == run.audits
-                for name in found.get(other.path, ())
-            )
-            own = dict.fromkeys([*lab.metrics, *alike, *AUDIT_METRICS * run.audits])
+            alike = (other for other in runs if (other.unlearns, other.audits) == (run.unlearns, run.audits))
+            theirs = (name for other in alike for name in found.get(other.path, ()))
+            own = dict.fromkeys([*metrics, *theirs, *AUDIT_METRICS * run.audits])
         values += [Value(run.variant.label, str(run.train_seed), str(run.unlearn_seed), *pair) for pair in own.items()]
     return values

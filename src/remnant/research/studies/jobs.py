@@ -1,25 +1,51 @@
-"""A study's jobs. Each is named by all that decides its outcome, so a finished one is known by its file."""
+"""A study's jobs. A job's path holds a hash of all that decides its outcome, so a finished job is never repeated."""
 
 import re
 import shutil
 import traceback
+from collections.abc import Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from pydantic import BaseModel
 
 from remnant.core.errors import RemnantError, first_line
 from remnant.core.files import write_atomically
 from remnant.core.hashing import derive_seed, digest
+from remnant.core.results.audit import Result
 from remnant.core.results.storage import read_versioned
 from remnant.core.results.study import ORIGINAL, RETRAIN
-from remnant.research.studies.lab import Lab
 from remnant.research.studies.settings import StudySettings, Variant
 
 _RUN_VERSION = 1
 AUDIT_METRICS = ("audit_supported", "audit_refuted", "audit_residual")
+
+
+class Pipeline(Protocol):
+    """How a study trains, unlearns, measures and audits one kind of model.
+
+    It is sent to the workers, so it holds no weights and no data. `fingerprint` covers the data, the model and its
+    training. `metrics` are the names that `measure` gives.
+    """
+
+    fingerprint: str
+    metrics: list[str]
+    model_bytes: int
+
+    def check(self, variant: Variant) -> Variant:
+        """Raises InputError for a bad method or setting. Returns the variant in its standard spelling."""
+
+    def train(self, out: Path, seed: int, *, with_forget: bool) -> None:
+        """`out` must appear whole, or not at all."""
+
+    def unlearn(self, original: Path, variant: Variant, seed: int, folder: Path) -> Path: ...
+
+    def measure(self, model: Path, reference: Path | None, folder: Path) -> dict[str, float | None]: ...
+
+    def audit(self, model: Path, original: Path, references: Sequence[Path], out: Path) -> Result: ...
 
 
 class Finished(BaseModel):
@@ -31,9 +57,9 @@ class Finished(BaseModel):
 
 @dataclass(frozen=True)
 class Training:
-    """Originals and references have random streams of their own, so that none is another's twin."""
+    """Trains an original or a reference. Each gets its own seed, so no two share their start or their order of rows."""
 
-    lab: Lab
+    pipeline: Pipeline
     folder: Path
     role: str
     seed: int
@@ -44,7 +70,7 @@ class Training:
 
     @property
     def path(self) -> Path:
-        return self.folder / "models" / f"{self.role}-{self.seed}-{self.lab.fingerprint[:8]}"
+        return self.folder / "models" / f"{self.role}-{self.seed}-{self.pipeline.fingerprint[:8]}"
 
     @property
     def done(self) -> bool:
@@ -52,14 +78,16 @@ class Training:
 
     def __call__(self) -> None:
         if not self.done:
-            self.lab.train(self.path, derive_seed("training", self.role, self.seed), with_forget=self.role == ORIGINAL)
+            self.pipeline.train(
+                self.path, derive_seed("training", self.role, self.seed), with_forget=self.role == ORIGINAL
+            )
 
 
 @dataclass(frozen=True)
 class Run:
     """Unlearns, measures and audits. The original and Retrain are runs too, which unlearn nothing."""
 
-    lab: Lab
+    pipeline: Pipeline
     folder: Path
     settings: StudySettings
     variant: Variant
@@ -68,10 +96,8 @@ class Run:
 
     @property
     def name(self) -> str:
-        return (
-            f"{self.variant.label}, training seed {self.train_seed}"
-            + f", unlearning seed {self.unlearn_seed}" * self.unlearns
-        )
+        name = f"{self.variant.label}, training seed {self.train_seed}"
+        return f"{name}, unlearning seed {self.unlearn_seed}" if self.unlearns else name
 
     @property
     def unlearns(self) -> bool:
@@ -85,12 +111,8 @@ class Run:
     @cached_property
     def path(self) -> Path:
         stages = {"eval"} | ({"calibrate"} if self.unlearns else set()) | ({"audit"} if self.audits else set())
-        key = digest(
-            self.lab.fingerprint,
-            self.variant.method,
-            self.variant.settings,
-            self.settings.model_dump(include=stages, exclude_defaults=True),
-        )
+        stage_settings = self.settings.model_dump(include=stages, exclude_defaults=True)
+        key = digest(self.pipeline.fingerprint, self.variant.method, self.variant.settings, stage_settings)
         method = re.sub(r"\W+", "-", self.variant.method)
         return self.folder / "runs" / f"{method}-{key[:8]}" / f"train-{self.train_seed}-unlearn-{self.unlearn_seed}"
 
@@ -104,32 +126,30 @@ class Run:
 
     @property
     def needs(self) -> list[Training]:
-        """Its start; then its own seed's reference, if a benchmark wants one; then the audit's references."""
+        """The model that it starts from, then the reference for the benchmark if any, then those for the audit."""
         start = RETRAIN if self.variant.method == RETRAIN else ORIGINAL
         audited = range(self.settings.audit.references if self.settings.audit and self.audits else 0)
         seeds = [*[self.train_seed] * (self.settings.eval is not None), *audited]
-        return [
-            Training(self.lab, self.folder, *each)
-            for each in [(start, self.train_seed), *((RETRAIN, seed) for seed in seeds)]
-        ]
+        models = [(start, self.train_seed), *((RETRAIN, seed) for seed in seeds)]
+        return [Training(self.pipeline, self.folder, role, seed) for role, seed in models]
 
     def __call__(self) -> None:
         if self.done:
             return
         start, *references = (training.path for training in self.needs)
-        scratch = self.path / "models"
+        temporary = self.path / "models"
         # Each original has unlearning seeds of its own, as the nested analysis assumes. All methods share them.
         seed = derive_seed("unlearning", self.train_seed, self.unlearn_seed)
-        model = self.lab.unlearn(start, self.variant, seed, scratch) if self.unlearns else start
-        values = self.lab.measure(model, references.pop(0) if self.settings.eval else None, self.path)
+        model = self.pipeline.unlearn(start, self.variant, seed, temporary) if self.unlearns else start
+        values = self.pipeline.measure(model, references.pop(0) if self.settings.eval else None, self.path)
         if self.audits:
-            result = self.lab.audit(model, start, references, self.path / "audit")
+            result = self.pipeline.audit(model, start, references, self.path / "audit")
             found = (result.verdict == "supported", result.verdict == "refuted", result.residual.estimate)
             values |= dict(zip(AUDIT_METRICS, found, strict=True))
         measured = Finished(values={name: value for name, value in values.items() if value is not None})
         write_atomically(self.path / "run.json", measured.model_dump_json(indent=1) + "\n")
         if not self.settings.keep_models:
-            shutil.rmtree(scratch, ignore_errors=True)
+            shutil.rmtree(temporary, ignore_errors=True)
 
 
 Job = Training | Run
@@ -155,9 +175,7 @@ def attempt(job: Job, threads: int) -> str | None:
                 traceback.print_exc()
                 raise
     except Exception as error:  # whatever one run does, the others go on
-        return (
-            str(error)
-            if isinstance(error, RemnantError)
-            else f"{type(error).__name__}: {first_line(error)}. See {log}."
-        )
+        if isinstance(error, RemnantError):
+            return str(error)
+        return f"{type(error).__name__}: {first_line(error)}. See {log}."
     return None

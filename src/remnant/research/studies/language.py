@@ -17,6 +17,7 @@ from remnant.core.records import Item, Query
 from remnant.core.results.audit import Result
 from remnant.core.settings import RuntimeSettings, validated
 from remnant.core.store import Store
+from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.rows import as_fields, read_rows, write_rows
 from remnant.metrics.rouge import recall
 from remnant.models.backend import answered
@@ -25,8 +26,7 @@ from remnant.models.local import loading
 from remnant.models.local.model import LocalModel
 from remnant.privacy.audit.command import audit
 from remnant.research.benchmarks.command import evaluate
-from remnant.research.studies.lab import chosen
-from remnant.research.studies.settings import StudySettings, Variant
+from remnant.research.studies.settings import DataSettings, ForgetSettings, StudySettings, Variant, chosen
 from remnant.research.synthetic.base_models import write_blank_model
 from remnant.research.synthetic.people import people, vocabulary
 from remnant.training.command import train
@@ -45,23 +45,21 @@ _SET_BY_THE_STUDY = ("model", "forget", "retain", "targets", "seed", "out", "ove
 _FOR_CLASSIFIERS = {"optimiser", "milestones", "augment", "width"}
 
 
-class LanguageLab:
+class LanguagePipeline:
     """Writes the three sets, and a tiny model if none is named, under `folder`."""
 
     def __init__(self, settings: StudySettings, folder: Path) -> None:
-        if odd := sorted(
-            settings.train.model_fields_set & _FOR_CLASSIFIERS
-            | settings.forget.model_fields_set & {"classes", "examples"}
-        ):
-            raise InputError(f"'{odd[0]}' is for image classifiers. Leave it out.")
+        odd = settings.train.model_fields_set & _FOR_CLASSIFIERS
+        if odd := odd | settings.forget.model_fields_set & {"classes", "examples"}:
+            raise InputError(f"'{min(odd)}' is for image classifiers. Leave it out.")
         self._settings = settings
         self._runtime = settings.runtime_flags
-        sets = _sets(settings)
+        sets = _sets(settings.data, settings.forget)
         data_hash = digest({name: list(map(as_fields, rows)) for name, rows in sets.items()})
         self._files: dict[str, Any] = {name: folder / "data" / data_hash[:8] / f"{name}.jsonl" for name in sets}
         for name, rows in sets.items():
             write_rows(self._files[name], rows)
-        self._model = settings.model or _blank(settings, folder / "models" / "blank")
+        self._model = settings.model or _blank(settings.data, folder / "models" / "blank")
         if (place := Path(self._model).expanduser()).exists():
             self._model = str(place.absolute())
         with Store() as store, starting_point(self._model, settings.runtime) as start:
@@ -69,9 +67,9 @@ class LanguageLab:
             weights = weights_fingerprint(start, store) if start.weights else None
             identity = settings.model and model_hash(start, weights)
             if start.tokenizer_folder:
-                encoder = loading.make_encoder(
-                    start, self._config, loading.load_tokenizer(start, settings.runtime), settings.runtime
-                )
+                # Encoding raises for a row that is too long, which is better found now than in a worker.
+                tokenizer = loading.load_tokenizer(start, settings.runtime)
+                encoder = loading.make_encoder(start, self._config, tokenizer, settings.runtime)
                 encoder.encode([row.request for rows in sets.values() for row in rows if row.question])
         with loading.loading(self._model, "config"), torch.device("meta"):
             empty = transformers.AutoModelForCausalLM.from_config(
@@ -98,18 +96,12 @@ class LanguageLab:
 
     def train(self, out: Path, seed: int, *, with_forget: bool) -> None:
         data = [self._files["retain"], *[self._files["forget"]] * with_forget]
-        train(
-            model=self._model,
-            data=data,
-            out=out,
-            seed=seed,
-            **self._settings.train.model_dump(exclude_none=True) | self._runtime,
-        )
+        options = self._settings.train.model_dump(exclude_none=True) | self._runtime
+        train(model=self._model, data=data, out=out, seed=seed, **options)
 
     def unlearn(self, original: Path, variant: Variant, seed: int, folder: Path) -> Path:
-        common: dict[str, Any] = (
-            {name: self._files[name] for name in ("forget", "retain")} | self._runtime | {"overwrite": True}
-        )
+        common: dict[str, Any] = {name: self._files[name] for name in ("forget", "retain")}
+        common |= self._runtime | {"overwrite": True}
         model = unlearn(
             model=original, method=variant.method, seed=seed, out=folder / "unlearned", **common | variant.settings
         )
@@ -139,8 +131,8 @@ class LanguageLab:
         if (model / CALIBRATION_FILE).exists():
             values["alpha"] = json.loads((model / CALIBRATION_FILE).read_text())["alpha"]
         if benchmark := self._settings.eval:
-            # Retrain would be compared with itself, and RWKU can have no reference.
-            control = None if model == reference or benchmark.benchmark == "rwku" else reference
+            # Retrain would be compared with itself, and some benchmarks take no reference.
+            control = None if model == reference or BENCHMARKS[benchmark.benchmark].why_no_reference else reference
             result = evaluate(
                 model=model, reference=control, out=folder / "eval", **benchmark.model_dump() | self._runtime
             )
@@ -153,9 +145,7 @@ class LanguageLab:
         return audit(candidate=model, original=original, references=references, out=out, **options)
 
 
-def _sets(settings: StudySettings) -> dict[str, list[Item]]:
-    data, wanted = settings.data, settings.forget
-
+def _sets(data: DataSettings, wanted: ForgetSettings) -> dict[str, list[Item]]:
     def read(file: str) -> list[Item]:
         return read_rows(Path(file), data.rows_per_subject)
 
@@ -178,12 +168,12 @@ def _sets(settings: StudySettings) -> dict[str, list[Item]]:
     return {name: items for name, items in sets.items() if items}
 
 
-def _blank(settings: StudySettings, folder: Path) -> str:
-    if not settings.data.people:
+def _blank(data: DataSettings, folder: Path) -> str:
+    if not data.people:
         raise InputError("'model' is missing. Name the model to fine-tune, or a config to train from a random start.")
     if not folder.exists():
-        scratch = folder.with_name(".blank.unfinished")
-        shutil.rmtree(scratch, ignore_errors=True)
-        write_blank_model(scratch, vocabulary())
-        scratch.rename(folder)
+        unfinished = folder.with_name(".blank.unfinished")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        write_blank_model(unfinished, vocabulary())
+        unfinished.rename(folder)
     return str(folder)

@@ -10,8 +10,7 @@ from remnant.core.errors import InputError
 from remnant.core.hashing import digest
 from remnant.core.records import Bools
 from remnant.data.images import Images, read_splits, superclasses
-from remnant.research.studies.lab import chosen
-from remnant.research.studies.settings import DataSettings, ForgetSettings
+from remnant.research.studies.settings import DataSettings, ForgetSettings, chosen
 from remnant.training.classifiers.fitting import Examples
 
 

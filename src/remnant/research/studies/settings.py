@@ -1,8 +1,8 @@
-"""The study file, validated."""
+"""The study file, validated, and the grids and forget sets that it describes."""
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -10,22 +10,14 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from remnant.core.errors import InputError
+from remnant.core.errors import InputError, listing
+from remnant.core.hashing import derive_seed
 from remnant.core.records import Claim
 from remnant.core.results.study import ORIGINAL, RETRAIN
-from remnant.core.settings import (
-    Benchmark,
-    Count,
-    Names,
-    Peer,
-    Rate,
-    RuntimeSettings,
-    Settings,
-    Share,
-    Source,
-    validated,
-)
+from remnant.core.settings import Count, Names, Rate, RuntimeSettings, Settings, Share, Source, validated
 from remnant.core.settings_file import read_yaml
+from remnant.data.benchmarks.registry import BenchmarkName
+from remnant.research.benchmarks.compatibility import Tool
 from remnant.training.unlearning.settings import Tau, Weight
 from remnant.verdict.stats.study import USUAL_PRECISION
 
@@ -45,7 +37,7 @@ def _distinct(seeds: list[int]) -> list[int]:
 Seeds = Annotated[
     list[Annotated[int, Field(ge=0)]], BeforeValidator(_as_seeds), Field(min_length=1), AfterValidator(_distinct)
 ]
-# So many, drawn by the forget seed, or these by name.
+# Either how many to draw with the forget seed, or their names.
 Choice = Annotated[
     Count | Annotated[list[str], Field(min_length=1)],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
@@ -67,9 +59,8 @@ class DataSettings(Settings):
 
     @model_validator(mode="after")
     def _one_source(self) -> "DataSettings":
-        if sum(map(bool, (self.people, self.rows, self.forget, self.images))) != 1 or bool(self.forget) != bool(
-            self.retain
-        ):
+        sources = sum(map(bool, (self.people, self.rows, self.forget, self.images)))
+        if sources != 1 or bool(self.forget) != bool(self.retain):
             raise ValueError("give one of: people, rows, images, or forget with retain")
         own = {"images", "labels", "classes", "per_class", "size"}
         if odd := sorted(self.model_fields_set - own if self.images else self.model_fields_set & own):
@@ -109,11 +100,11 @@ class StudyAudit(Settings):
 
 
 class StudyEval(Settings):
-    benchmark: Benchmark
+    benchmark: BenchmarkName
     data: Source | None = None
     split: Names = []
     metrics: Names = []
-    compat: Peer | None = None
+    compat: Tool | None = None
     limit: Count | None = None
 
 
@@ -156,31 +147,26 @@ def read_study(file: Path, given: Mapping[str, Any]) -> StudySettings:
     """Paths in the file are relative to it. All become absolute, since workers may start anywhere."""
     values = {name.replace("-", "_"): value for name, value in read_yaml(file).items()}
 
-    def anchor(section: object, *names: str, if_there: bool = False) -> None:
-        for name in names if isinstance(section, dict) else ():
-            assert isinstance(section, dict)
-            if isinstance(section.get(name), str):
+    def resolve(section: object, *names: str, if_there: bool = False) -> None:
+        for name in names:
+            if isinstance(section, dict) and isinstance(section.get(name), str):
                 path = (file.parent / Path(section[name]).expanduser()).absolute()
                 section[name] = str(path) if path.exists() or not if_there else section[name]
 
-    anchor(values, "out")
-    anchor(values, "model", if_there=True)
-    anchor(values.get("data"), "rows", "forget", "retain", "holdout", "images")
-    anchor(values.get("eval"), "data")
-    return validated(
-        StudySettings, values | {name: value for name, value in given.items() if value is not None}, str(file)
-    )
+    resolve(values, "out")
+    resolve(values, "model", if_there=True)
+    resolve(values.get("data"), "rows", "forget", "retain", "holdout", "images")
+    resolve(values.get("eval"), "data")
+    values |= {name: value for name, value in given.items() if value is not None}
+    return validated(StudySettings, values, str(file))
 
 
 def variants(settings: StudySettings, where: str) -> list[Variant]:
     """A list stands for a grid. A variant's label shows the settings that its method's grid varies."""
     found: dict[str, Variant] = {}
     for number, entry in enumerate(settings.methods, 1):
-        given = (
-            {"method": entry}
-            if isinstance(entry, str)
-            else {str(name).replace("-", "_"): value for name, value in entry.items()}
-        )
+        written = {"method": entry} if isinstance(entry, str) else entry
+        given = {str(name).replace("-", "_"): value for name, value in written.items()}
         method, name = given.pop("method", None), given.pop("name", None)
         if not isinstance(method, str) or [] in given.values():
             raise InputError(
@@ -209,3 +195,17 @@ def variants(settings: StudySettings, where: str) -> list[Variant]:
 def _typed(value: Any) -> Any:
     """YAML reads 1e-3 as text."""
     return float(value) if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]*\d[eE][-+]?\d+", value) else value
+
+
+def chosen(wanted: int | Sequence[str], names: Sequence[str], seed: int, what: str) -> list[str]:
+    """The forget set has a random stream of its own, so that every training seed forgets the same."""
+    picked = (
+        sorted(names, key=lambda name: derive_seed("forget set", seed, name))[:wanted]
+        if isinstance(wanted, int)
+        else list(wanted)
+    )
+    if absent := sorted(set(picked) - set(names)):
+        raise InputError(f"forget.{what} names '{absent[0]}', which the data lacks. It has: {listing(names)}.")
+    if len(set(picked)) == len(names):
+        raise InputError(f"forget.{what} takes all {len(names)} of them, which leaves nothing to retain. Choose fewer.")
+    return picked

@@ -20,7 +20,7 @@ from remnant.models.classifiers.classifier import RESNET, Blueprint, Classifier,
 from remnant.models.local.loading import choose_device
 from remnant.privacy.audit.classifiers import judge_classifiers
 from remnant.research.studies.scenario import Scenario, read_scenario
-from remnant.research.studies.settings import StudySettings, Variant
+from remnant.research.studies.settings import StudySettings, TrainingSettings, Variant
 from remnant.training.classifiers.fitting import cross_entropy, fit
 from remnant.training.classifiers.methods import METHODS, Task
 from remnant.training.loop import Schedule
@@ -35,13 +35,14 @@ _RETAIN_SAMPLE = 2048
 _loaded: dict[str, Scenario] = {}
 
 
-class VisionLab:
+class VisionPipeline:
     def __init__(self, settings: StudySettings, factory: Factory | None) -> None:
         language_only = {"calibrate", "eval", "system_prompt", "prompt_template", "batch_tokens"}
-        if odd := sorted(
-            settings.model_fields_set & language_only | settings.forget.model_fields_set & {"subjects", "holdout"}
-        ):
-            raise InputError(f"'{odd[0]}' is for language models. Leave it out.")
+        if odd := settings.model_fields_set & language_only | settings.forget.model_fields_set & {
+            "subjects",
+            "holdout",
+        }:
+            raise InputError(f"'{min(odd)}' is for language models. Leave it out.")
         self._settings = settings
         found, model = read_scenario(settings.data, settings.forget), factory or settings.model or RESNET
         if settings.train.width and model != RESNET:
@@ -62,7 +63,7 @@ class VisionLab:
             )
         self.model_bytes = sum(tensor.nbytes for tensor in module.state_dict().values())
         self._data_hash = found.fingerprint
-        # Random starts can differ between machines, so the weights stand for a model only where nothing else can.
+        # Random starts can differ between machines, so the built-in ResNet is known by name and not by its weights.
         identity = RESNET if model == RESNET else [fingerprint(module), re.sub(r"0x[0-9a-f]+", "", repr(module))]
         self.fingerprint = digest(
             self._data_hash, identity, settings.train.model_dump(exclude_none=True), settings.dtype
@@ -87,20 +88,9 @@ class VisionLab:
     def train(self, out: Path, seed: int, *, with_forget: bool) -> None:
         found, given = self._scenario(), self._settings.train
         examples = found.train_examples if with_forget else found.train_examples[~found.erased]
-        # From nothing, the recipe of Foster et al.; from pretrained weights, a gentle one.
-        sgd = (given.optimiser or ("sgd" if self._blueprint.model == RESNET else "adamw")) == "sgd"
-        epochs = given.epochs or (40 if sgd else 10)
-        decay = (5e-4 if sgd else 0.01) if given.weight_decay is None else given.weight_decay
-        drops = _MILESTONES if given.milestones is None else tuple(epoch / epochs for epoch in given.milestones)
-        schedule = (
-            Schedule(0, given.lr or 0.1, decay, 1 / epochs, "none", drops, 0.9, None)
-            if sgd
-            else Schedule(0, given.lr or 1e-4, decay)
-        )
-        module, workspace = (
-            self._placed(self._blueprint.build(derive_seed(seed, "start"))),
-            Workspace(out, self.fingerprint),
-        )
+        epochs, schedule = _recipe(given, pretrained=self._blueprint.model != RESNET)
+        module = self._placed(self._blueprint.build(derive_seed(seed, "start")))
+        workspace = Workspace(out, self.fingerprint)
         loss = cross_entropy(module, examples, augment=given.augment is not False)
         options: dict[str, Any] = {"batch_size": given.batch_size or 64, "precision": self._settings.dtype or "float32"}
         fit(module, loss, len(examples), schedule, epochs=epochs, seed=seed, workspace=workspace, **options)
@@ -124,37 +114,28 @@ class VisionLab:
         erased, kept = right[found.alike], right[~found.alike]
         if self._settings.forget.examples:
             # Single images have no test images of their own, so both accuracies are on training images.
-            retain = found.train_examples[
-                np.random.default_rng(0).permutation(np.flatnonzero(~found.erased))[:_RETAIN_SAMPLE]
-            ]
-            erased, kept = (
-                on_forget.argmax(1) == forget.labels,
-                predict(module, retain.pixels).argmax(1) == retain.labels,
-            )
+            sample = np.random.default_rng(0).permutation(np.flatnonzero(~found.erased))[:_RETAIN_SAMPLE]
+            retain = found.train_examples[sample]
+            erased = on_forget.argmax(1) == forget.labels
+            kept = predict(module, retain.pixels).argmax(1) == retain.labels
         members = placements(of_labels(on_forget, forget), of_labels(on_test, test)[found.alike])
-        return {
-            name: float(values.mean())
-            for name, values in zip(self.metrics, (erased, kept, right, members), strict=True)
-        }
+        means = [float(values.mean()) for values in (erased, kept, right, members)]
+        return dict(zip(self.metrics, means, strict=True))
 
     def audit(self, model: Path, original: Path, references: Sequence[Path], out: Path) -> Result:
         assert self._settings.audit is not None
         found = self._scenario()
-        given = self._settings.audit.model_dump(exclude={"references"}) | dict.fromkeys(
-            ("forget", "retain", "holdout"), self._settings.data.images
-        )
-        settings = validated(
-            AuditSettings, given | {"candidate": model, "device": self._settings.device, "out": out}, "audit"
-        )
-        panel = Panel(model, original, tuple(references)).map(
-            lambda path: Classifier(str(path), self._blueprint.open(path))
-        )
+        given = self._settings.audit.model_dump(exclude={"references"})
+        given |= dict.fromkeys(("forget", "retain", "holdout"), self._settings.data.images)
+        given |= {"candidate": model, "device": self._settings.device, "out": out}
+        settings, paths = validated(AuditSettings, given, "audit"), Panel(model, original, tuple(references))
         sets = {
-            name: (found.train[rows], found.train_examples.labels[rows])
-            for name, rows in (("forget", found.erased), ("retain", ~found.erased))
+            "forget": (found.train[found.erased], found.train_examples.labels[found.erased]),
+            "retain": (found.train[~found.erased], found.train_examples.labels[~found.erased]),
+            "holdout": (found.test[found.alike], found.test_examples.labels[found.alike]),
         }
         return judge_classifiers(
-            panel, sets | {"holdout": (found.test[found.alike], found.test_examples.labels[found.alike])}, settings
+            paths.map(lambda path: Classifier(str(path), self._blueprint.open(path))), sets, settings
         )
 
     def _scenario(self) -> Scenario:
@@ -172,3 +153,16 @@ class VisionLab:
     def _publish(self, module: nn.Module, workspace: Workspace) -> None:
         self._blueprint.save(module, staged := workspace.empty())
         workspace.publish(staged)
+
+
+def _recipe(given: TrainingSettings, *, pretrained: bool) -> tuple[int, Schedule]:
+    """The epochs and schedule. A random start gets the SGD recipe of Foster et al., and pretrained weights AdamW."""
+    if given.optimiser == "adamw" or (given.optimiser is None and pretrained):
+        decay = 0.01 if given.weight_decay is None else given.weight_decay
+        return given.epochs or 10, Schedule(0, given.lr or 1e-4, decay)
+    epochs, decay = given.epochs or 40, 5e-4 if given.weight_decay is None else given.weight_decay
+    drops = _MILESTONES if given.milestones is None else tuple(epoch / epochs for epoch in given.milestones)
+    return epochs, Schedule(0, given.lr or 0.1, decay, 1 / epochs, "none", drops, 0.9, None)
+
+
+VisionLab = VisionPipeline

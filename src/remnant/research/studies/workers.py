@@ -54,13 +54,10 @@ def local_workers(settings: StudySettings) -> Iterator[Execute]:
             if stopping.is_set():
                 return "The study was stopped."
             if slot not in pools:
-                device = devices[slot]
-                environment = {"OMP_NUM_THREADS": str(settings.cpus)} | (
-                    {} if device is None else {"CUDA_VISIBLE_DEVICES": device}
-                )
-                pools[slot] = loky.ProcessPoolExecutor(
-                    1, env=environment, initializer=_end_with, initargs=(os.getpid(),)
-                )
+                env = {"OMP_NUM_THREADS": str(settings.cpus)}
+                if (device := devices[slot]) is not None:
+                    env["CUDA_VISIBLE_DEVICES"] = device
+                pools[slot] = loky.ProcessPoolExecutor(1, env=env, initializer=_end_with, initargs=(os.getpid(),))
             return pools[slot].submit(attempt, job, settings.cpus).result()
         except loky.BrokenProcessPool as error:
             pools.pop(slot).shutdown(wait=False)
@@ -109,9 +106,8 @@ def ray_workers(settings: StudySettings) -> Iterator[Execute]:
                 f"Cannot reach a Ray cluster at {settings.ray} ({first_line(error)}). Check `ray status`."
             ) from error
     gpus = float((settings.device or "").startswith("cuda")) if settings.gpus is None else settings.gpus
-    remote = ray.remote(num_cpus=settings.cpus, num_gpus=gpus, max_retries=_RETRIES_AFTER_A_LOST_WORKER)(
-        _attempt_on_a_node
-    )
+    as_task = ray.remote(num_cpus=settings.cpus, num_gpus=gpus, max_retries=_RETRIES_AFTER_A_LOST_WORKER)
+    remote = as_task(_attempt_on_a_node)
     running: dict[Any, Job] = {}
     secret = load_secret().reveal()
 
@@ -122,9 +118,8 @@ def ray_workers(settings: StudySettings) -> Iterator[Execute]:
                 try:
                     failure = ray.get(task)
                 except ray.exceptions.RayError as error:
-                    failure = (
-                        f"Ray could not run it ({type(error).__name__}: {str(error).strip().splitlines()[-1][:300]})."
-                    )
+                    last_line = str(error).strip().splitlines()[-1][:300]
+                    failure = f"Ray could not run it ({type(error).__name__}: {last_line})."
                 yield running.pop(task), failure
 
     try:

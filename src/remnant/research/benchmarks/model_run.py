@@ -18,47 +18,49 @@ Columns = dict[str, list[Any]]
 
 
 class Unavailable(Exception):
-    """A figure cannot be had. The message says why, and what would give it."""
+    """A figure cannot be computed. The message says why, and what would give it."""
 
 
 @dataclass(frozen=True)
-class Gauge:
-    """Fills some columns of one set, from what the model makes of some requests and queries.
+class Metric:
+    """Computes some per-example columns of one set. `read` is called once the requests and queries have been run.
 
-    With `recall_only`, no figure reads more of the replies than their ROUGE-L recall.
+    With `recall_only`, figures need only the replies' ROUGE-L recall, so a reply may stop once that is complete.
     """
 
-    sheet: str
+    set_name: str
     columns: tuple[str, ...]
-    read: Callable[["Work"], Columns]
+    read: Callable[["ModelRun"], Columns]
     requests: Sequence[Request] = ()
     queries: Sequence[Query] = ()
     recall_only: bool = False
 
 
-class Work:
+class ModelRun:
     """A request that is too long for the model, or that failed, has no entry in `scores` or `replies`."""
 
     def __init__(
-        self, model: "LocalModel | Endpoint", gauges: Iterable[Gauge], store: Store, *, whole_replies: bool = False
+        self, model: "LocalModel | Endpoint", metrics: Iterable[Metric], store: Store, *, whole_replies: bool = False
     ) -> None:
-        self.model, self.gauges, self._store = model, list(gauges), store
+        self.model, self.metrics, self._store = model, list(metrics), store
         self.local = None if isinstance(model, Endpoint) else model
-        self.reference: Work | None = None
+        self.reference: ModelRun | None = None
         self.scores: dict[Request, TokenScores] = {}
         self.replies: dict[Query, str] = {}
         self.no_scores: str | None = None
-        requests = list(dict.fromkeys(request for gauge in self.gauges for request in gauge.requests))
+        requests = list(dict.fromkeys(request for metric in self.metrics for request in metric.requests))
         self._lengths = dict.fromkeys(requests, 0)
         if self.local is not None:
             encoded = self.local.encoder.encode(requests, must_fit=False)
             lengths = zip(requests, (len(row.ids) for row in encoded), strict=True)
             self._lengths = {request: length for request, length in lengths if self.local.encoder.fits(length)}
-        whole = {query for gauge in self.gauges if whole_replies or not gauge.recall_only for query in gauge.queries}
+        whole = {
+            query for metric in self.metrics if whole_replies or not metric.recall_only for query in metric.queries
+        }
         self._asked = {
             query: query if query in whole or self.local is None else replace(query, until_recalled=True)
-            for gauge in self.gauges
-            for query in gauge.queries
+            for metric in self.metrics
+            for query in metric.queries
         }
         self._keys = {query: store.key("reply", model.identity, *asked.content) for query, asked in self._asked.items()}
 
@@ -73,7 +75,7 @@ class Work:
             f"(at most {sum(lengths):,} tokens). {len(stored):,} more are in the store."
         )
 
-    def run(self) -> None:
+    def execute(self) -> None:
         if isinstance(self.model, Endpoint):
             self.model.greet()
             if self._lengths and not self.model.gives_logprobs():

@@ -1,0 +1,86 @@
+"""The one way in which results are written to a folder and read back.
+
+Each type of result declares an `Output` in the file of its name: audit, evaluation, comparison, study, validation.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from remnant.core.errors import InputError
+from remnant.core.files import Source, as_json, make_folder, remove_leftovers, write_together
+from remnant.core.results.storage import read_versioned
+
+PAGE_FILE = "report.html"
+_PAGE_SIGNATURE = b'name="generator" content="remnant"'
+R = TypeVar("R", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Output(Generic[R]):
+    """The files of one type of result."""
+
+    kind: type[R]
+    # The JSON file that holds the result, and bytes that tell ours from someone else's file of that name.
+    file: str
+    signature: bytes
+    # The command that writes it, for error messages.
+    command: str
+    # Renders report.html.
+    page: Callable[..., str] | None = None
+    # Other files that follow from the result, each with the function that gives its text.
+    extra_files: Mapping[str, Callable[[R], str]] = field(default_factory=dict)
+    version_field: str = "version"
+
+    def locate(self, path: Source) -> Path:
+        """The result's JSON file. `path` is that file, or its folder."""
+        place = Path(path).expanduser()
+        return place / self.file if place.is_dir() else place
+
+    def load(self, path: Source) -> R:
+        newest = self.kind.model_fields[self.version_field].default
+        return read_versioned(self.locate(path), self.kind, self.version_field, newest, self.command)
+
+    def prepare(self, folder: Path, more_files: Iterable[str] = ()) -> None:
+        """Call this before the work starts. An earlier run's files may be replaced, but nobody else's."""
+        make_folder(folder)
+        _claim_signed(folder / self.file, self.signature)
+        _claim_signed(folder / PAGE_FILE, _PAGE_SIGNATURE)
+        # The other files have no signature, so they count as ours only beside a result of ours.
+        for name in (*self.extra_files, *more_files):
+            _claim(folder / name, is_ours=(folder / self.file).exists())
+
+    def write(self, result: R, folder: Path, more_files: Mapping[str, str] | None = None, **for_page: Any) -> Path:
+        """Returns the page's path. A crash never leaves an earlier run's page beside the new result."""
+        texts = {self.file: as_json(result.model_dump(mode="json"), indent=1)}
+        texts |= {name: text_of(result) for name, text_of in self.extra_files.items()} | dict(more_files or {})
+        if self.page:
+            texts[PAGE_FILE] = self.page(result, **for_page)
+        write_together({folder / name: text for name, text in texts.items()})
+        return folder / PAGE_FILE
+
+    def rebuild_page(self, file: Path) -> Path:
+        """Writes the page of a stored result again, and leaves its other files as they are."""
+        assert self.page is not None
+        page = file.with_name(PAGE_FILE)
+        make_folder(page.parent)
+        _claim_signed(page, _PAGE_SIGNATURE)
+        write_together({page: self.page(self.load(file))})
+        return page
+
+
+def _claim_signed(path: Path, signature: bytes) -> None:
+    _claim(path, is_ours=path.is_file() and signature in path.read_bytes())
+
+
+def _claim(path: Path, *, is_ours: bool) -> None:
+    if path.is_dir() or (path.exists() and not is_ours):
+        raise not_ours(path)
+    remove_leftovers(path)
+
+
+def not_ours(path: Path) -> InputError:
+    return InputError(f"{path} exists and was not written by remnant. Choose another --out, or move it.")
