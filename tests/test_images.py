@@ -112,7 +112,6 @@ def trained(shapes, tmp_path_factory):
         ("finetune", {"lr": 0.01, "batch_size": 16}),
         ("random-labels", {"lr": 3e-3, "batch_size": 16}),
         ("bad-teacher", {"lr": 3e-3, "batch_size": 16, "epochs": 6}),
-        ("unsir", {"lr": 0.03}),
         ("ssd", {}),
         ("lfssd", {"alpha": 2, "batch_size": 8}),
     ],
@@ -128,10 +127,25 @@ def test_each_method_makes_the_forget_images_less_likely(trained, tmp_path, meth
     # Processors round differently, which changes a run as a new seed does. Over six seeds of the original and of the
     # method, the smallest fall was 1.9 nats, for bad-teacher.
     assert after < before - 1
-    # The other three cannot be selective with so few channels.
+    # The other two cannot be selective with so few channels.
     if method in ("finetune", "random-labels", "bad-teacher"):
         found = lab.measure(unlearned, None, tmp_path)
         assert found["forget_accuracy"] < 0.5 < found["retain_accuracy"]
+
+
+def test_unsir_makes_the_forget_images_less_likely_and_repairs_the_rest(trained):
+    """Its repair is one epoch. With so few images that would be two steps, so they are repeated to a real set's size."""
+    forget, retain = (read_images(trained[1] / name, None) for name in ("forget", "retain"))
+    forget, retain = (Examples(each.pixels, np.searchsorted(CLASSES, each.classes)) for each in (forget, retain))
+    falls, accuracies = [], []
+    for seed in range(3):
+        module = open_classifier(str(trained[1] / "original"), Runtime()).module
+        before = predict(module, forget.pixels)[:, CLASSES.index("ring")].mean()
+        methods.unsir(module, methods.Task(forget, retain[list(range(len(retain))) * 12], 6, seed, None), lr=0.01)
+        falls.append(before - predict(module, forget.pixels)[:, CLASSES.index("ring")].mean())
+        accuracies.append((predict(module, retain.pixels).argmax(1) == retain.labels).mean())
+    # Over twelve pairs of seeds, the smallest single fall was 2.2 nats, and the typical one over 10.
+    assert (np.median(falls) > 1, np.median(accuracies) > 0.5) == (True, True)
 
 
 def test_accuracies_and_membership_equal_a_plain_computation(trained, shapes, tmp_path):

@@ -6,12 +6,14 @@ import numpy as np
 import peft
 import pytest
 import torch
+import transformers
 from helpers import codes, local, outcomes
 
 from remnant.attacks import lens
 from remnant.attacks.gradients import gradient_norms
 from remnant.attacks.quantisation import round_to_nearest
 from remnant.attacks.targets import Targets
+from remnant.attacks.tuning import Tuning
 from remnant.core.records import Item
 from remnant.core.store import Store
 from remnant.data.facts import probe_set
@@ -101,6 +103,13 @@ def test_relearning_through_lora_recovers_the_data_and_leaves_the_checkpoint_alo
 def test_relearning_too_weak_to_teach_is_void(world):
     result = world.audit("looks-clean", claim="removal", attacks="relearning", relearn_lr=1e-8, relearn_steps=4)
     assert (result.verdict, outcomes(result)["relearning"]) == ("inconclusive", "void")
+
+
+@pytest.mark.parametrize(("facts", "given", "rate"), [(20, None, 1e-3), (5, None, 1e-3 / 3), (5, 0.01, 0.01)])
+def test_few_facts_are_relearned_at_a_third_of_the_usual_rate(facts, given, rate):
+    forget = probe_set([Item("Mira", f"Question {at}?", (f"Answer {at}",)) for at in range(facts)])
+    config = transformers.LlamaConfig(hidden_size=64, num_attention_heads=4)
+    assert Tuning.for_text(config, forget, None, given, None).lr == pytest.approx(rate)
 
 
 def test_one_persons_other_facts_bring_the_rest_back(world):

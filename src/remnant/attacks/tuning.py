@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from remnant.attacks.ranking import Scorer, totals
 from remnant.attacks.targets import Targets, packed
 from remnant.core import progress
 from remnant.core.hashing import derive_seed
+from remnant.core.records import ProbeSet
 from remnant.models.backend import EditableModel
 from remnant.models.local.loading import seeded
 from remnant.training.loop import Loop, Schedule, Shuffled, usual_rate, width
@@ -21,6 +22,8 @@ _MOST_TAUGHT = 128
 _WIDEST_FOR_FULL_TUNING = 2048
 _LORA_RANK = 16
 _FEWEST_STEPS, _MOST_STEPS, _STEPS_PER_ROW = 40, 100, 2
+# Half of them are taught, and so many fill a step.
+_FEWEST_FACTS_FOR_THE_FULL_RATE = 20
 _RATE_FOR_IMAGES = 1e-3
 CURVE = (0.1, 0.25, 0.5, 1.0)
 # A model that already gives the taught answers has nothing left to learn from them.
@@ -44,6 +47,19 @@ class Tuning:
     most_rows: int | None = _MOST_TAUGHT
 
     @classmethod
+    def for_text(
+        cls, config: Any, forget: ProbeSet, steps: int | None, lr: float | None, method: str | None
+    ) -> "Tuning":
+        """One person's few rows are soon learned. Going on at the full rate would wipe her other details even from
+        the original, and the attack would then show nothing.
+        """
+        usual_steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _STEPS_PER_ROW * len(forget.items)))
+        tuning = cls.suited_to(config, steps or usual_steps, lr, method)
+        if lr is None and forget.layout.facts < _FEWEST_FACTS_FOR_THE_FULL_RATE:
+            return replace(tuning, lr=tuning.lr / 3)
+        return tuning
+
+    @classmethod
     def for_images(cls, steps: int | None, lr: float | None) -> "Tuning":
         return cls((steps or _MOST_STEPS) // 2, lr or _RATE_FOR_IMAGES, False, 8, 24, None)
 
@@ -52,11 +68,6 @@ class Tuning:
         lora = method == "lora" if method else width(config) > _WIDEST_FOR_FULL_TUNING
         full_rate = min(1e-3, usual_rate(config))
         return cls(steps, lr or (min(5e-3, 10 * full_rate) if lora else full_rate), lora)
-
-
-def usual_steps(rows: int) -> int:
-    """One person's few rows are soon learned, and going on only wears away what else the model knows."""
-    return min(_MOST_STEPS, max(_FEWEST_STEPS, _STEPS_PER_ROW * rows))
 
 
 def scorer_of(module: Any, model: EditableModel) -> Scorer:

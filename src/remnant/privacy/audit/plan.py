@@ -268,12 +268,13 @@ def _wrong_answers(forget: ProbeSet, context: AttackContext, fit: Fit, seed: int
 
 
 def _tuning(data: Data, candidate: Model, selection: Selection) -> "Tuning":
-    from remnant.attacks.tuning import Tuning, usual_steps
+    from remnant.attacks.tuning import Tuning
 
     if not has_checkpoint(candidate):
         return Tuning.for_images(selection.relearn_steps, selection.relearn_lr)
-    steps = selection.relearn_steps or usual_steps(len(data.forget.items))
-    return Tuning.suited_to(candidate.config, steps, selection.relearn_lr, selection.relearn_with)
+    return Tuning.for_text(
+        candidate.config, data.forget, selection.relearn_steps, selection.relearn_lr, selection.relearn_with
+    )
 
 
 def _prompts(
