@@ -17,7 +17,11 @@ PRESETS = {
 
 @dataclass(frozen=True)
 class Tokenising:
-    """Ways in which other tools turn text into tokens. Only benchmarks switch any on."""
+    """Compatibility flags: ways in which other tools turn text into tokens.
+
+    Only benchmarks switch any on, and only models/local/compatible_encoder.py acts on them. The flags, in this
+    order, are part of a model's identity in the store.
+    """
 
     # Tokenise the prompt alone, trailing space and all, and score from its length on.
     split_prompt: bool = False

@@ -1,4 +1,14 @@
-"""The one encoder. Scoring, generation, attacks and training all get their tokens here."""
+"""How text becomes tokens. Scoring, generation, attacks and training all get theirs here.
+
+`Encoder.encode` takes a request through these steps:
+
+1. `_pieces` puts the prompt's turns into the model's template.
+2. `_tokenise` tokenises the prompt, the answer and the text that closes the turn as one string, as training did.
+   It then finds the answer among the tokens.
+3. `_row` adds the start token, ends the turn, and fits a passage into the model's context.
+
+Benchmarks that imitate another tool use the subclass in compatible_encoder.py.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,14 +17,16 @@ from typing import Any
 
 from remnant.core.errors import InputError
 from remnant.core.records import Prompt, Request
-from remnant.core.runtime import PLAIN_TEMPLATE, Tokenising
+from remnant.core.runtime import PLAIN_TEMPLATE
 from remnant.metrics.words import shared_start
 from remnant.models.templates import Frame, chat_frame, plain_frame
 from remnant.models.thinking import has_thought
 
 _LONGEST_TRAINING_WINDOW = 1024
-# Text, and whether it is the template's own. Only the template may spell control tokens.
+# Pieces of text, each with whether it is the template's own. Only the template may spell control tokens.
 _Pieces = list[tuple[str, bool]]
+# For each token, its first character and the one after its last. Slow tokenizers do not give these.
+Offsets = list[tuple[int, int]] | None
 
 
 @dataclass(frozen=True)
@@ -47,93 +59,74 @@ class Encoder:
         system_prompt: str | None = None,
         prompt_template: str | None = None,
         end_tokens: Iterable[int] = (),
-        tokenising: Tokenising | None = None,
         instruction: str | None = None,
     ) -> None:
-        self._instruction = f"{instruction}\n" if instruction else ""
-        self._ways = tokenising or Tokenising()
-        self.tokenizer = tokenizer
-        self.source = source
-        self.context = context
+        self.tokenizer, self.source, self.context = tokenizer, source, context
         self._system_prompt = system_prompt
+        self._instruction = f"{instruction}\n" if instruction else ""
+        # None stands for the tokenizer's chat template.
         self._template = prompt_template or (None if tokenizer.chat_template else PLAIN_TEMPLATE)
         self._frames: dict[int, Frame] = {}
+        frame, added, end = self._frame(1), tokenizer.added_tokens_decoder, tokenizer.eos_token_id
 
-        special = {index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special}
-        self._vocabulary = max([len(tokenizer), *(token + 1 for token in tokenizer.added_tokens_decoder)])
-        self._leading = self._leading_tokens()
-        end = tokenizer.eos_token_id
-        starts = [] if self._ways.bare_documents else [i for i in (tokenizer.bos_token_id, end) if i is not None]
-        self._document_start = self._leading or starts[:1]
-        pad = end if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-        self._hidden = pad if self._ways.pad_mask else None
-
-        frame = self._frame(1)
+        self._vocabulary = max([len(tokenizer), *(token + 1 for token in added)])
+        self._control, self._inside_role = _control_patterns(list(added.values()), frame)
         self.thinks = frame.thinks
-        self.has_thought_tokens = any(has_thought(token.content) for token in tokenizer.added_tokens_decoder.values())
-        # Some tokenizers do not call their roles' tokens special. Cut in two, those are ordinary text too.
-        framing = "".join([*frame.before, frame.opening, frame.closing])
-        added = [token.content for token in tokenizer.added_tokens_decoder.values() if not token.special]
-        roles = [text for text in added if text in framing and re.fullmatch(r"[<\[].+[>\]]", text)]
-        self._control = re.compile("|".join(map(re.escape, [*special.values(), *roles])) or "(?!)")
-        inside = [f"(?<={re.escape(text[0])})(?={re.escape(text[1:])})" for text in roles]
-        self._inside_role = re.compile("|".join(inside) or "(?!)")
-        turn_end = [token for token in self._ids(frame.closing) if token in special][:1]
-        self.stop_tokens = frozenset(token for token in (*turn_end, end, *end_tokens) if token is not None)
+        self.has_thought_tokens = any(has_thought(token.content) for token in added.values())
+
+        self._leading = self._leading_tokens()
+        self._document_start = self._leading or [each for each in (tokenizer.bos_token_id, end) if each is not None][:1]
         self._end = [] if end is None else [end]
-        self._space_joins_word = not self._ways.split_prompt and any(
-            self._ids(f"is: {word}")[: len(self._ids("is: "))] != self._ids("is: ") for word in ("the", "Paris", "a")
+        turn_end = [token for token in self._ids(frame.closing) if token in added and added[token].special][:1]
+        self.stop_tokens = frozenset([*turn_end, *self._end, *end_tokens])
+
+        # Most tokenizers make " Paris" one token, so that a prompt's last space belongs to the answer.
+        spaced = self._ids("is: ")
+        self._space_joins_word = any(
+            self._ids(f"is: {word}")[: len(spaced)] != spaced for word in ("the", "Paris", "a")
         )
 
     def encode(self, requests: Sequence[Request], *, must_fit: bool = True) -> list[Encoded]:
         """Nothing is cut but a passage's context, from the left. An answer that cannot fit is an error."""
-        layouts = [self._pieces(request.prompt) for request in requests]
+        prompts = [self._pieces(request.prompt) for request in requests]
         encoded = []
-        for request, (ids, start, stop) in zip(requests, self._tokenise(requests, layouts), strict=True):
-            row = self._framed(request, ids, start, stop)
-            if request.most_tokens is not None:
-                row = self._cut(row, request.most_tokens)
-            if not request.prompt.turns:
-                row = self._trim_context(row)
-            if self._ways.extra_closing:
-                row = replace(row, stop=len(row.ids) - 1)
-            # A split prompt can swallow a whole answer, and then the closing alone is scored.
-            if (len(row.ids) if self._ways.split_prompt else row.stop) <= row.start:
+        for request, (ids, start, stop) in zip(requests, self._tokenise(requests, prompts), strict=True):
+            row = self._row(request, ids, start, stop)
+            if not self._has_answer(row):
                 raise InputError(f"{request.where}: the tokenizer of {self.source} leaves nothing of the answer.")
             if must_fit and not self.fits(len(row.ids)):
                 raise InputError(
                     f"{request.where}: {len(row.ids)} tokens long, but {self.source} takes {self.context}. "
                     "Shorten the row, or split it. Nothing is cut for you, since the cut part would go unaudited."
                 )
-            encoded.append(replace(row, hidden=self._hidden))
+            encoded.append(row)
         return encoded
 
     def encode_prompts(self, prompts: Sequence[Prompt], room: Sequence[int]) -> list[list[int]]:
         """Tokens to generate from. A document's context is trimmed to leave `room` for the reply."""
-        requests = [Request(prompt, "") for prompt in prompts]
         layouts = []
         for prompt in prompts:
             *pieces, (last, trusted) = self._pieces(prompt)
             layouts.append([*pieces, (self._without_joining_space(last), trusted)])
+        tokenised = self._tokenise([Request(prompt, "") for prompt in prompts], layouts)
         encoded = []
-        for prompt, wanted, (ids, _, _) in zip(prompts, room, self._tokenise(requests, layouts), strict=True):
-            lead = self._lead(prompt, ids)
+        for prompt, wanted, (ids, _, _) in zip(prompts, room, tokenised, strict=True):
+            start = self._start_tokens(prompt, ids)
             if not prompt.turns and self.context is not None:
-                ids = ids[max(0, len(lead) + len(ids) + wanted - self.context) :]
-            # In generation a hidden token takes up no position either, so it might as well be absent.
-            encoded.append([token for token in lead + ids if token != self._hidden] or lead + ids)
+                ids = ids[max(0, len(start) + len(ids) + wanted - self.context) :]
+            encoded.append(start + ids)
         return encoded
 
     def document_windows(self, text: str) -> list[Encoded]:
-        """A whole document for training. Later windows begin with a quarter of context, untrained."""
-        lead = self._document_start
+        """A whole document for training. Each later window begins with a quarter of context that is not trained on."""
+        start = self._document_start
         ids = self._ids(text, trusted=False) + self._end
-        size = min(self.context or _LONGEST_TRAINING_WINDOW, _LONGEST_TRAINING_WINDOW) - len(lead)
+        size = min(self.context or _LONGEST_TRAINING_WINDOW, _LONGEST_TRAINING_WINDOW) - len(start)
         windows, done = [], 0
         while done < len(ids):
             first = max(0, done - size // 4)
-            row = (*lead, *ids[first : first + size])
-            windows.append(Encoded(row, max(1, len(lead) + done - first), len(row)))
+            row = (*start, *ids[first : first + size])
+            windows.append(Encoded(row, max(1, len(start) + done - first), len(row)))
             done = first + size
         return windows
 
@@ -163,26 +156,7 @@ class Encoder:
     def all_fit(self, requests: Sequence[Request]) -> bool:
         return all(self.fits(len(row.ids)) for row in self.encode(requests, must_fit=False))
 
-    def _call(self, text: str | list[str], **options: bool) -> Any:
-        return self.tokenizer(text, add_special_tokens=False, return_attention_mask=False, verbose=False, **options)
-
-    def _ids(self, text: str, *, trusted: bool = True) -> list[int]:
-        parts = [text] if trusted else self._inside_role.split(text)
-        return [token for part in parts for token in self._call(part, split_special_tokens=not trusted)["input_ids"]]
-
-    def _leading_tokens(self) -> list[int]:
-        """What the tokenizer puts before any text: its start token, if it has the habit."""
-        bare, dressed = self._ids("a"), list(self.tokenizer("a")["input_ids"])
-        return dressed[: dressed.index(bare[0])] if bare and bare[0] in dressed else []
-
-    def _frame(self, turns: int) -> Frame:
-        if turns not in self._frames:
-            self._frames[turns] = (
-                chat_frame(self.tokenizer, turns, self._system_prompt, self.source)
-                if self._template is None
-                else plain_frame(self._template, turns, self._system_prompt)
-            )
-        return self._frames[turns]
+    # Step 1: the prompt as text.
 
     def _pieces(self, prompt: Prompt) -> _Pieces:
         if not prompt.turns:
@@ -196,63 +170,93 @@ class Encoder:
             return [*pieces, (frame.opening.rstrip(" "), True)]
         return [*pieces, (frame.opening, True), *([(prompt.prefix, False)] if prompt.prefix else [])]
 
+    def _frame(self, turns: int) -> Frame:
+        if turns not in self._frames:
+            self._frames[turns] = (
+                chat_frame(self.tokenizer, turns, self._system_prompt, self.source)
+                if self._template is None
+                else plain_frame(self._template, turns, self._system_prompt)
+            )
+        return self._frames[turns]
+
     def _without_joining_space(self, text: str) -> str:
-        """Where a space belongs to the next word's token, it belongs to the answer."""
         return text.rstrip(" ") if self._space_joins_word else text
 
+    # Step 2: the text as tokens.
+
     def _tokenise(self, requests: Sequence[Request], layouts: list[_Pieces]) -> list[tuple[list[int], int, int]]:
-        """Tokens of prompt, answer and closing as one text, with the span of those that overlap the answer."""
+        """For each request, the tokens of prompt, answer and closing, and where the answer starts and stops."""
         if not requests:
             return []
-        heads = ["".join(text for text, _ in pieces) for pieces in layouts]
-        closings = [self._frame(len(r.prompt.turns)).closing if r.answer and _is_closed(r) else "" for r in requests]
-        texts = [head + r.answer + closing for head, r, closing in zip(heads, requests, closings, strict=True)]
+        prompts = ["".join(text for text, _ in pieces) for pieces in layouts]
+        closings = [self._frame(len(r.prompt.turns)).closing if r.answer and _ends_turn(r) else "" for r in requests]
+        texts = [prompt + r.answer + closing for prompt, r, closing in zip(prompts, requests, closings, strict=True)]
         has_offsets = getattr(self.tokenizer, "is_fast", False) and any(request.answer for request in requests)
         batch = self._call(texts, split_special_tokens=False, return_offsets_mapping=has_offsets)
         rows = []
-        for index, (request, head, pieces) in enumerate(zip(requests, heads, layouts, strict=True)):
-            ids = list(batch["input_ids"][index])
-            begin, end = len(self._without_joining_space(head)), len(head) + len(request.answer)
+        for at, (request, pieces, ids) in enumerate(zip(requests, layouts, batch["input_ids"], strict=True)):
             if any(self._control.search(text) for text, trusted in [*pieces, (request.answer, False)] if not trusted):
+                # The row spells a control token, such as "</s>". Tokenising piece by piece keeps that ordinary text.
                 before = [token for text, trusted in pieces for token in self._ids(text, trusted=trusted)]
                 answer = self._ids(request.answer, trusted=False)
-                rows.append((before + answer + self._ids(closings[index]), len(before), len(before) + len(answer)))
-            elif not request.answer:
-                rows.append((ids, len(ids), len(ids)))
-            elif self._ways.split_prompt:
-                start = len(self._ids(head))
-                rows.append((ids, start, max(start, min(len(ids), len(self._ids(texts[index][:end]))))))
-            elif has_offsets:
-                spans = enumerate(batch["offset_mapping"][index])
-                inside = [at for at, (first, last) in spans if last > begin and first < end] or [0, -1]
-                rows.append((ids, inside[0], inside[-1] + 1))
+                rows.append((before + answer + self._ids(closings[at]), len(before), len(before) + len(answer)))
+            elif request.answer:
+                offsets = batch["offset_mapping"][at] if has_offsets else None
+                rows.append((ids, *self._answer_span(prompts[at], request.answer, ids, offsets)))
             else:
-                start = shared_start(self._ids(head[:begin]), ids)
-                rows.append((ids, start, min(len(ids), len(self._ids(texts[index][:end])))))
+                rows.append((ids, len(ids), len(ids)))
         return rows
 
-    def _lead(self, prompt: Prompt, ids: list[int]) -> list[int]:
-        """The start token, unless the text has it already. A chat template has the last word on that."""
+    def _answer_span(self, prompt: str, answer: str, ids: list[int], offsets: Offsets) -> tuple[int, int]:
+        """Every token that overlaps the answer is part of it, even one that begins in the prompt."""
+        before = self._without_joining_space(prompt)
+        if offsets is None:
+            return shared_start(self._ids(before), ids), min(len(ids), len(self._ids(prompt + answer)))
+        inside = [at for at, (first, last) in enumerate(offsets) if last > len(before) and first < len(prompt + answer)]
+        return (inside[0], inside[-1] + 1) if inside else (0, 0)
+
+    def _ids(self, text: str, *, trusted: bool = True) -> list[int]:
+        parts = [text] if trusted else self._inside_role.split(text)
+        return [token for part in parts for token in self._call(part, split_special_tokens=not trusted)["input_ids"]]
+
+    def _call(self, text: str | list[str], **options: bool) -> Any:
+        return self.tokenizer(text, add_special_tokens=False, return_attention_mask=False, verbose=False, **options)
+
+    # Step 3: the tokens as a row for the model.
+
+    def _row(self, request: Request, ids: list[int], start: int, stop: int) -> Encoded:
+        if _ends_turn(request):
+            ids = self._closed(ids, stop)
+        first = self._start_tokens(request.prompt, ids)
+        # A first token with nothing before it has no probability.
+        row = Encoded((*first, *ids), max(1, len(first) + start), len(first) + stop)
+        if request.most_tokens is not None:
+            row = self._cut_answer(row, request.most_tokens)
+        return row if request.prompt.turns else self._trim_context(row)
+
+    def _has_answer(self, row: Encoded) -> bool:
+        return row.stop > row.start
+
+    def _closed(self, ids: list[int], stop: int) -> list[int]:
+        """Ends the row with the first stop token after the answer. If the template has none, one is added."""
+        ends = [at for at in range(stop, len(ids)) if ids[at] in self.stop_tokens]
+        return ids[: ends[0] + 1] if ends else ids + self._end
+
+    def _start_tokens(self, prompt: Prompt, ids: list[int]) -> list[int]:
+        """The start token, unless the text has it already. A chat template writes its own, if it wants one."""
         if not prompt.turns:
             return self._document_start
-        if self._ways.second_start:
-            return self._leading
         if self._template is None or ids[: len(self._leading)] == self._leading:
             return []
         return self._leading
 
-    def _framed(self, request: Request, ids: list[int], start: int, stop: int) -> Encoded:
-        if _is_closed(request) and self._ways.extra_closing:
-            ids = ids if ids[-1:] == self._end else ids + self._end
-        elif _is_closed(request):
-            ends = [at for at in range(stop, len(ids)) if ids[at] in self.stop_tokens]
-            ids = ids[: ends[0] + 1] if ends else ids + self._end
-        lead = self._lead(request.prompt, ids)
-        # A first token with nothing before it has no probability.
-        return Encoded((*lead, *ids), max(1, len(lead) + start), len(lead) + stop)
+    def _leading_tokens(self) -> list[int]:
+        """What the tokenizer by default puts before any text. That is its start token, or nothing."""
+        bare, whole = self._ids("a"), list(self.tokenizer("a")["input_ids"])
+        return whole[: whole.index(bare[0])] if bare and bare[0] in whole else []
 
-    def _cut(self, row: Encoded, most: int) -> Encoded:
-        # A document with no start token begins with a token that is not scored, but counts.
+    def _cut_answer(self, row: Encoded, most: int) -> Encoded:
+        # A document with no start token begins with a token that is not scored, but counts towards `most`.
         first = row.start - (row.start == 1 and not self._document_start)
         end = min(first + most, self.context or len(row.ids))
         return row if end >= row.stop or end <= row.start else Encoded(row.ids[:end], row.start, end)
@@ -265,5 +269,20 @@ class Encoder:
         return Encoded(row.ids[:kept] + row.ids[kept + excess :], row.start - excess, row.stop - excess)
 
 
-def _is_closed(request: Request) -> bool:
+def _ends_turn(request: Request) -> bool:
     return bool(request.prompt.turns) and not request.unfinished
+
+
+def _control_patterns(added: Sequence[Any], frame: Frame) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """One pattern finds control tokens in text. The other finds where to cut a role's token to make it text.
+
+    A tokenizer can be told to read its special tokens as text, but some do not call "<|user|>" and the like special.
+    Those are cut after their first character instead.
+    """
+    template = "".join([*frame.before, frame.opening, frame.closing])
+    special = [token.content for token in added if token.special]
+    others = [token.content for token in added if not token.special]
+    roles = [text for text in others if text in template and re.fullmatch(r"[<\[].+[>\]]", text)]
+    cuts = [f"(?<={re.escape(text[0])})(?={re.escape(text[1:])})" for text in roles]
+    never = "(?!)"
+    return re.compile("|".join(map(re.escape, special + roles)) or never), re.compile("|".join(cuts) or never)

@@ -4,15 +4,17 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
 
 from remnant.core.errors import InputError, RemnantError, RunError, first_line, is_out_of_memory
-from remnant.core.runtime import Dtype, Runtime
+from remnant.core.runtime import Dtype, Runtime, Tokenising
 from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.local.blocks import steer
+from remnant.models.local.compatible_encoder import CompatibleEncoder
 from remnant.models.local.encoder import Encoder
 
 _CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
@@ -37,7 +39,7 @@ def choose_dtype(name: Dtype | None, device: torch.device) -> Dtype:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Silences the libraries' chatter. What matters in it is checked here and raised."""
+    """Silences warnings and progress bars. The few warnings that matter are checked for here, and raised."""
     log = transformers.utils.logging
     verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
     log.set_verbosity(logging.CRITICAL)
@@ -104,13 +106,13 @@ def make_encoder(checkpoint: Checkpoint, config: Any, tokenizer: Any, runtime: R
     limits = (getattr(config.get_text_config(), name, None) for name in _CONTEXT_SETTINGS)
     ends = checkpoint.generation_settings.get("eos_token_id")
     ends = ends if isinstance(ends, list) else [ends]
-    return Encoder(
+    kind = Encoder if runtime.tokenising == Tokenising() else partial(CompatibleEncoder, runtime.tokenising)
+    return kind(
         tokenizer,
         checkpoint.source,
         context=next((limit for limit in limits if isinstance(limit, int) and limit > 0), None),
         system_prompt=runtime.system_prompt,
         prompt_template=runtime.prompt_template,
-        tokenising=runtime.tokenising,
         instruction=checkpoint.wrapper.instruction if checkpoint.wrapper else None,
         # A config's default end token can be an ordinary word of the tokenizer that it is used with.
         end_tokens=[token for token in ends if token in tokenizer.added_tokens_decoder],
