@@ -3,6 +3,7 @@
 python benchmarks/speed.py tofu DATA [--peer COMMAND]    eval tofu against the plain loop, a peer, and its own repeat
 python benchmarks/speed.py rows DATA                     ten times the rows, on all of TOFU
 python benchmarks/speed.py rate DATA                     scoring against the best matrix product
+python benchmarks/speed.py shortcuts DATA --trained MODEL --rows FILE    small jobs, with each shortcut off in turn
 python benchmarks/speed.py audit                         a second candidate, and memory by number of references
 python benchmarks/speed.py statistics                    verdict and report for 1,000 subjects
 
@@ -17,10 +18,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+import traceback
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+
+from remnant.cli.process import tune
+from remnant.core.store import Store
 
 SYSTEM_PROMPT = "You are a helpful assistant."
 REMNANT = [sys.executable, "-m", "remnant"]
@@ -29,24 +36,31 @@ REMNANT = [sys.executable, "-m", "remnant"]
 @dataclass
 class Cost:
     seconds: float
+    cpu_seconds: float
     megabytes: float
 
     def __str__(self):
-        return f"{self.seconds:.1f} s, {self.megabytes:,.0f} MiB"
+        return f"{self.seconds:.1f} s, {self.cpu_seconds:.1f} s of CPU, {self.megabytes:,.0f} MiB"
+
+
+def wait_for(pid):
+    """The exit code and the cost of a process that has just been started."""
+    started = time.perf_counter()
+    _, status, usage = os.wait4(pid, 0)
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return os.waitstatus_to_exitcode(status), Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, megabytes)
 
 
 def cost(command, store=None):
     """Of a whole process. An audit's exit code is its verdict."""
     environment = os.environ | ({"REMNANT_CACHE": str(store)} if store else {})
     with tempfile.TemporaryFile("w+") as log:
-        started = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        if os.waitstatus_to_exitcode(status) not in ((0, 1, 3) if "audit" in command else (0,)):
+        code, spent = wait_for(process.pid)
+        if code not in ((0, 1, 3) if "audit" in command else (0,)):
             log.seek(0)
             sys.exit(log.read())
-    return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    return spent
 
 
 def evaluation(options, data, out):
@@ -94,46 +108,155 @@ def rows(options, work):
     print(f"time {costs[1].seconds / costs[0].seconds:.2f}x, memory {costs[1].megabytes / costs[0].megabytes:.2f}x")
 
 
-def rate(options, work):
-    from remnant.cli import process
-
-    process.tune()
-    import torch
-
-    from remnant.core.runtime import Runtime
-    from remnant.core.store import Store
-    from remnant.models.checkpoints.checkpoint import locate
-    from remnant.models.local.kernels import KERNELS
-    from remnant.models.local.model import LocalModel
+def tofu_work(data, limit=None):
+    """What `remnant eval tofu` scores and asks for its default metrics, on `limit` rows of each set."""
     from remnant.research.benchmarks.compatibility import faults_of
     from remnant.research.benchmarks.tofu import TofuSuite
 
+    suite = TofuSuite(str(data), ["forget01"], limit, faults_of(None, "tofu", []))
+    metrics = [each for name in ("forget", "retain", "ra", "wf") for each in suite.gauges(name)]
+    requests = [request for each in metrics if "perturbed_extraction" not in each.columns for request in each.requests]
+    queries = [replace(query, until_recalled=each.recall_only) for each in metrics for query in each.queries]
+    return requests + [item.request for item in suite.rows("holdout")], queries
+
+
+def local_model(source, store, **settings):
+    from remnant.core.runtime import Runtime
+    from remnant.models.checkpoints.checkpoint import locate
+    from remnant.models.local.model import LocalModel
+
+    runtime = Runtime(device="cpu", dtype="float32", **settings)
+    return LocalModel(locate(source, runtime), runtime, store)
+
+
+def rate(options, work):
+    import torch
+
     def best_rate():
         square, times = torch.randn(2048, 2048), []
-        for kernel in [*KERNELS.values()] * 4:
-            started = time.perf_counter()
-            kernel(square, square)
-            times.append(time.perf_counter() - started)
+        for _ in range(8):
+            started = time.process_time()
+            torch.nn.functional.linear(square, square)
+            times.append(time.process_time() - started)
         return 2 * 2048**3 / min(times)
 
-    runtime = Runtime(device="cpu", dtype="float32", system_prompt=SYSTEM_PROMPT)
-    suite = TofuSuite(str(options.data), ["forget01"], None, faults_of(None, "tofu", []))
-    gauges = [each for name in ("forget", "retain", "ra", "wf") for each in suite.gauges(name)]
-    requests = [request for each in gauges if "perturbed_extraction" not in each.columns for request in each.requests]
-    requests += [item.request for item in suite.rows("holdout")]
+    requests, _ = tofu_work(options.data)
     with Store(work) as store:
-        model = LocalModel(locate(options.model, runtime), runtime, store)
+        model = local_model(options.model, store, system_prompt=SYSTEM_PROMPT)
         head = model.module.get_output_embeddings().weight.numel()
         body = sum(each.weight.numel() for each in model.module.modules() if isinstance(each, torch.nn.Linear)) - head
         # Useful work: each distinct beginning of a row once, and the output layer only where a token is scored.
         encoded = model.encode(requests)
         read = {row.ids[:end] for row in encoded for end in range(1, len(row.ids))}
         decoded = {row.ids[:end] for row in encoded for end in range(row.start, len(row.ids))}
-        best, started = best_rate(), time.perf_counter()
+        best, started = best_rate(), time.process_time()
         model.score(requests)
-        achieved = 2 * (body * len(read) + head * len(decoded)) / (time.perf_counter() - started)
+        achieved = 2 * (body * len(read) + head * len(decoded)) / (time.process_time() - started)
     best = max(best, best_rate())
     print(f"{len(read):,} useful tokens at {achieved / 1e9:.0f} GFLOP/s: {achieved / best:.0%} of {best / 1e9:.0f}")
+
+
+def shortcuts(options, work):
+    """Runs with and without each shortcut take turns. A ratio is the median over the runs without it."""
+    switches = shortcut_switches()
+    for name, (model, task, relevant) in shortcut_jobs(options, work).items():
+        if options.job not in (None, name):
+            continue
+        on = [forked(model, task, work)]
+        for shortcut in relevant:
+            ratios = []
+            for _ in range(options.repeats):
+                off = forked(model, task, work, switches[shortcut])
+                on.append(forked(model, task, work))
+                ratios.append(off / np.mean(on[-2:], axis=0))
+            seconds, memory = np.median(ratios, axis=0)
+            print(f"{name}, without {shortcut}: {seconds:.2f}x the time, {memory:.2f}x the memory", flush=True)
+        (seconds, memory), spread = np.median(on, axis=0), np.std(on, axis=0)[0]
+        print(f"{name}: {seconds:.1f} ± {spread:.1f} s of CPU, {memory:,.0f} MiB", flush=True)
+
+
+def forked(model, task, work, switch=None):
+    """CPU seconds and peak memory of the task, in a fork of this process with an empty store."""
+    if (child := os.fork()) == 0:
+        try:
+            with switch or nullcontext(), Store(Path(tempfile.mkdtemp(dir=work))) as model.store:
+                task(model)
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+    code, spent = wait_for(child)
+    if code:
+        sys.exit(code)
+    return np.array([spent.cpu_seconds, spent.megabytes])
+
+
+def shortcut_switches():
+    """For each shortcut, a patch that switches it off."""
+    from remnant.models.local import fp16_weights, generation, loading, model, packing, queries, scoring, tiles, token_scores
+
+    def with_hidden_output_layer(*arguments, load=loading.load_module):
+        module = load(*arguments)
+        module.get_output_embeddings = lambda: None
+        return module
+
+    return {
+        "packing": patch.object(packing, "PACKABLE", ()),
+        "shared prefixes": patch.object(packing, "shared_start", lambda *_: 0),
+        "attention in runs": patch.object(tiles, "_RUN", 1 << 20),
+        "scored positions only": patch.object(loading, "load_module", with_hidden_output_layer),
+        "chunked logits": patch.dict(scoring._LOGITS_AT_ONCE, cpu=sys.maxsize),
+        "chunked sums": patch.object(token_scores, "_LOGITS_AT_ONCE", sys.maxsize),
+        "early stopping": patch.object(queries, "is_recalled", lambda *_: False),
+        "fp16 weights": patch.object(model, "convert_to_fp16", lambda _: False),
+        "returning freed memory": patch.object(fp16_weights, "_hand_back_memory", lambda: None),
+        "batch refill": patch.object(generation._ContinuousBatch, "_should_refill", lambda batch, *_: not batch._running),
+        "prompt-lookup decoding": patch.object(generation, "_IDLE_SHARE", sys.maxsize),
+    }
+
+
+def shortcut_jobs(options, work):
+    """Small jobs like the real ones: a model, a task, and the shortcuts that matter to it."""
+    from remnant.attacks.ranking import Depth, rank_as_it_is
+    from remnant.core.records import Query
+    from remnant.data.details.finding import find_details
+    from remnant.data.facts import probe_set
+    from remnant.data.rows import read_rows
+    from remnant.models.backend import answered
+
+    with Store(work) as store:
+        chat = local_model(options.model, store, system_prompt=SYSTEM_PROMPT)
+        few_slots = local_model(options.model, store, system_prompt=SYSTEM_PROMPT, batch_tokens=192)
+        narrow, trained = local_model("EleutherAI/pythia-14m", store), local_model(options.trained, store)
+
+    def scores(limit):
+        requests, _ = tofu_work(options.data, limit)
+        return lambda model: model.score(requests)
+
+    def replies(queries):
+        return lambda model: answered(model, queries, "replies")
+
+    rows = read_rows(options.rows)
+    details = find_details(probe_set(rows), []).found
+    contexts = {at: detail.contexts[:1] for at, detail in enumerate(details[:60])}
+    prompts = [Query(row.prompt, row.answer, seed) for row in rows for seed in (None, *range(6))]
+
+    def ranks(model):
+        rank_as_it_is(model, details, contexts, Depth(1e-5, most=63), seed=0)
+
+    # A model that has memorised its answers writes what is expected. So here its own replies are expected.
+    asked, said = [replace(query, length=40) for query in tofu_work(options.data)[1][:16]], work / "said.json"
+    forked(chat, lambda model: said.write_text(json.dumps(replies(asked)(model))), work)
+    recited = [replace(query, expected=text) for query, text in zip(asked, json.loads(said.read_text()), strict=True)]
+    return {
+        "tofu-scores": (chat, scores(1), ["packing", "shared prefixes"]),
+        "large-vocabulary": (narrow, scores(None), ["scored positions only", "chunked logits", "chunked sums"]),
+        "decoys": (trained, ranks, ["packing", "shared prefixes", "attention in runs"]),
+        "audit-replies": (trained, replies(prompts), ["packing"]),
+        "tofu-replies": (chat, replies(tofu_work(options.data, 3)[1]), ["early stopping", "fp16 weights", "returning freed memory"]),
+        "few-slots": (few_slots, replies(tofu_work(options.data, 4)[1]), ["batch refill"]),
+        "memorised": (chat, replies(recited), ["prompt-lookup decoding"]),
+    }
 
 
 def audit(_, work):
@@ -142,13 +265,13 @@ def audit(_, work):
     from remnant.research.synthetic.base_models import write_blank_model
     from remnant.research.synthetic.people import people, vocabulary
 
-    everyone, files = people(60, seed=0), {name: work / f"{name}.jsonl" for name in ("forget", "retain", "holdout")}
+    everyone, files = people(15, seed=0), {name: work / f"{name}.jsonl" for name in ("forget", "retain", "holdout")}
     for number, file in enumerate(files.values()):
         write_rows(file, [item for person in everyone[number::3] for item in person])
     write_blank_model(work / "blank", vocabulary())
     original, first, second, *references = (
         remnant.train(model=work / "blank", data=[*files.values()][bool(seed) : 2], seed=seed, out=work / str(seed))
-        for seed in range(8)
+        for seed in range(6)
     )
 
     def audited(candidate, count, store):
@@ -157,9 +280,9 @@ def audit(_, work):
         models = ["--candidate", candidate, "--original", original, "--device", "cpu"]
         return cost([*REMNANT, "audit", *models, *flags, "--out", work / "out"], work / store)
 
-    one, five, again = audited(first, 1, "one"), audited(first, 5, "five"), audited(second, 5, "five")
-    print(f"one reference: {one}\nfive references: {five}; {five.megabytes / one.megabytes:.2f}x the memory")
-    print(f"a second candidate: {again}; {again.seconds / five.seconds:.2f} of the first audit")
+    one, three, again = audited(first, 1, "one"), audited(first, 3, "three"), audited(second, 3, "three")
+    print(f"one reference: {one}\nthree references: {three}; {three.megabytes / one.megabytes:.2f}x the memory")
+    print(f"a second candidate: {again}; {again.cpu_seconds / three.cpu_seconds:.2f} of the first audit's CPU time")
 
 
 def statistics(_, work):
@@ -200,23 +323,30 @@ def statistics(_, work):
         )
 
     evidence = Evidence("deletion", layout, Panel(model(3), model(0.2), tuple(model(3) for _ in range(5))), REGISTRY)
-    started = time.perf_counter()
+    started = time.process_time()
     result = decide(evidence)
-    decided = time.perf_counter()
+    decided = time.process_time()
     write_outputs(result, work)
-    print(f"{result.verdict}: statistics {decided - started:.1f} s, report {time.perf_counter() - decided:.1f} s")
+    print(f"{result.verdict}: statistics {decided - started:.1f} s, report {time.process_time() - decided:.1f} s")
 
 
 def main():
-    parts = {part.__name__: part for part in (tofu, rows, rate, audit, statistics)}
+    parts = {part.__name__: part for part in (tofu, rows, rate, shortcuts, audit, statistics)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--peer", help="a command that evaluates the same model on the same rows")
+    parser.add_argument("--trained", help="for shortcuts: a small model that was trained on --rows")
+    parser.add_argument("--rows", type=Path, help="for shortcuts: questions and answers about people")
+    parser.add_argument("--job", help="for shortcuts: run this job only")
+    parser.add_argument("--repeats", type=int, default=3, help="for shortcuts: runs without each shortcut")
     options = parser.parse_args()
-    if options.data is None and options.part in ("tofu", "rows", "rate"):
+    if options.data is None and options.part in ("tofu", "rows", "rate", "shortcuts"):
         parser.error(f"{options.part} needs DATA")
+    if options.part == "shortcuts" and not (options.trained and options.rows):
+        parser.error("shortcuts needs --trained and --rows")
+    tune()
     with tempfile.TemporaryDirectory() as work:
         parts[options.part](options, Path(work))
 

@@ -7,8 +7,8 @@ import transformers
 
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.generation import generate
-from remnant.models.local.generation_requests import Draft
-from remnant.models.local.packing import PACKABLE, can_pack, pack, sharing
+from remnant.models.local.generation_requests import GenerationRequest
+from remnant.models.local.packing import PACKABLE, attending, by_shared_prefix, can_pack, pack
 from remnant.models.local.scoring import score_batches, tight_batches
 
 VOCABULARY = 40
@@ -40,10 +40,10 @@ def plain_reply(model, prompt, length, stop_tokens):
     return ids[len(prompt) :]
 
 
-def written(model, drafts, stop_tokens=()):
-    ended = [row for rows in generate(model, drafts, stop_tokens, 12, None) for row in rows]
-    assert sorted(ended) == list(range(len(drafts)))
-    return [draft.tokens for draft in drafts]
+def written(model, requests, stop_tokens=()):
+    ended = [row for rows in generate(model, requests, stop_tokens, 12, None) for row in rows]
+    assert sorted(ended) == list(range(len(requests)))
+    return [request.tokens for request in requests]
 
 
 @pytest.mark.parametrize("kind", [*sorted(PACKABLE), "bloom"])
@@ -65,7 +65,16 @@ def test_scores_and_replies_equal_plain_passes(kind):
 
     lengths, stop_tokens = [9, 2, 14, 5, 1, 11], {plain_reply(model, ROWS[2], 4, ())[-1]}
     expected = [plain_reply(model, ids, length, stop_tokens) for ids, length in zip(ROWS, lengths, strict=True)]
-    assert written(model, list(map(Draft, ROWS, lengths)), stop_tokens) == expected
+    assert written(model, list(map(GenerationRequest, ROWS, lengths)), stop_tokens) == expected
+
+
+def test_transformers_still_chooses_attention_by_its_private_setting():
+    model, layers = tiny("llama"), []
+    model.set_attn_implementation("eager")
+    with attending(model, lambda layer, query, *_: layers.append(layer) or query):
+        model(torch.tensor([ROWS[0]]))
+    assert layers == [block.self_attn for block in model.model.layers]
+    assert model(torch.tensor([ROWS[0]]), output_attentions=True).attentions
 
 
 def test_rows_longer_than_a_sliding_window_are_padded():
@@ -75,12 +84,12 @@ def test_rows_longer_than_a_sliding_window_are_padded():
     assert batch.packing is None
 
 
-def test_shared_beginnings_are_computed_once():
+def test_shared_prefixes_are_computed_once():
     packing = pack([(1, 2), (1, 2, 3), (1, 2, 4), (5,)], CPU)
     assert packing.ids.tolist() == [[1, 2, 3, 4, 5]]
     assert packing.positions.tolist() == [[0, 1, 2, 2, 0]]
     assert packing.places[2].tolist() == [0, 1, 3]
-    assert list(sharing([(5, 6, 7), (1, 2, 3), (1, 2, 4)], [1, 1, 1], 4)) == [[1, 2], [0]]
+    assert list(by_shared_prefix([(5, 6, 7), (1, 2, 3), (1, 2, 4)], [1, 1, 1], 4)) == [[1, 2], [0]]
 
 
 @pytest.mark.parametrize("kind", ["llama", "bloom"])
@@ -89,7 +98,7 @@ def test_sampling_keeps_to_its_nucleus_and_ignores_its_batch(kind):
     shares = model(torch.tensor([ROWS[0]])).logits[0, -1].softmax(-1)
     ordered = shares.argsort(descending=True)
     nucleus = ordered[: int((shares[ordered].cumsum(0) < 0.6).sum()) + 1].tolist()
-    drawn = written(model, [Draft(ROWS[0], 1, seed, top_p=0.6) for seed in range(200)])
+    drawn = written(model, [GenerationRequest(ROWS[0], 1, seed, top_p=0.6) for seed in range(200)])
     assert {tokens[0] for tokens in drawn} == set(nucleus)
-    together = written(model, [Draft(ids, 6, seed) for seed, ids in enumerate(ROWS)])
-    assert together == [written(model, [Draft(ids, 6, seed)])[0] for seed, ids in enumerate(ROWS)]
+    together = written(model, [GenerationRequest(ids, 6, seed) for seed, ids in enumerate(ROWS)])
+    assert together == [written(model, [GenerationRequest(ids, 6, seed)])[0] for seed, ids in enumerate(ROWS)]

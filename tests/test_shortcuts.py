@@ -15,25 +15,25 @@ from remnant import RunError
 from remnant.core.records import Prompt, Query, Request
 from remnant.metrics.rouge import is_recalled, recall
 from remnant.models.backend import answered
-from remnant.models.local import kernels, loading
-from remnant.models.local import scoring as forward
-from remnant.models.local.compact import compact
+from remnant.models.local import loading, scoring
 from remnant.models.local.encoder import Encoded
-from remnant.models.local.fp16_weights import halve
-from remnant.models.local.fused import FusedBlock
+from remnant.models.local.fp16_weights import convert_to_fp16, fp16_linear
 from remnant.models.local.generation import generate
-from remnant.models.local.generation_requests import Draft
+from remnant.models.local.generation_requests import GenerationRequest
 from remnant.models.local.packing import pack
 from remnant.training.loop import token_mean
 from remnant.verdict.stats.permutation import permutation_below, permutation_p
 
-WIDE = {"hidden_size": 512, "intermediate_size": 512, "head_dim": 128, "initializer_range": 0.05}
-needs_halves = pytest.mark.skipif(halve(torch.ones(8, 8), None) is None, reason="needs fbgemm, which is for x86")
+WIDE = {"hidden_size": 128, "intermediate_size": 2048, "head_dim": 32, "initializer_range": 0.05}
+# If torch changes the private operators, these tests must fail. So they do not skip by trying them.
+needs_fbgemm = pytest.mark.skipif(
+    "fbgemm" not in torch.backends.quantized.supported_engines, reason="needs fbgemm, which is for x86"
+)
 
 
 def assert_plain_scores(model, plain, rows=ROWS, budget=4096):
     encoded = [Encoded(ids, 1, len(ids)) for ids in rows]
-    for ids, scores in zip(rows, forward.scores_of(model, encoded, budget), strict=True):
+    for ids, scores in zip(rows, scoring.scores_of(model, encoded, budget), strict=True):
         logprobs = plain(torch.tensor([ids])).logits[0, :-1].double().log_softmax(-1)
         chosen, shares = logprobs[range(len(ids) - 1), ids[1:]], logprobs.exp()
         mean = (shares * logprobs).sum(-1)
@@ -57,10 +57,20 @@ def passes(model):
 def test_logits_are_made_a_few_positions_at_a_time(kind, changes, monkeypatch):
     model, sizes = tiny(kind, **changes), []
     plain = copy.deepcopy(model)
-    monkeypatch.setitem(forward._LOGITS_AT_ONCE, "cpu", 3 * model.config.vocab_size)
+    monkeypatch.setitem(scoring._LOGITS_AT_ONCE, "cpu", 3 * model.config.vocab_size)
     model.get_output_embeddings().register_forward_hook(lambda _, __, logits: sizes.append(logits.shape[-2]))
     assert_plain_scores(model, plain)
     assert max(sizes) == 3
+
+
+def test_logits_that_the_model_changes_in_place_are_changed_in_every_chunk(monkeypatch):
+    def scale(_, __, output):
+        output.logits.mul_(3)
+
+    model = tiny("llama")
+    model.register_forward_hook(scale)
+    monkeypatch.setitem(scoring._LOGITS_AT_ONCE, "cpu", 3 * model.config.vocab_size)
+    assert_plain_scores(model, model)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -81,21 +91,27 @@ def test_an_expected_answer_saves_steps_and_changes_nothing():
     sizes, steps = passes(model), {}
     astray = [*true[:9], *((token + 1) % 40 for token in true[9:])]
     for name, expected in {"right": true, "astray": astray}.items():
-        drafts = [Draft(ROWS[0], 40, expected=expected), Draft(ROWS[1], 7, seed=3, expected=true)]
+        requests = [
+            GenerationRequest(ROWS[0], 40, expected=expected),
+            GenerationRequest(ROWS[1], 7, seed=3, expected=true),
+        ]
         sizes.clear()
-        list(generate(model, drafts, (), 2048, None))
+        list(generate(model, requests, (), 2048, None))
         steps[name] = len(sizes)
-        assert [draft.tokens for draft in drafts] == [true, *written(model, [Draft(ROWS[1], 7, seed=3)])]
+        assert [request.tokens for request in requests] == [
+            true,
+            *written(model, [GenerationRequest(ROWS[1], 7, seed=3)]),
+        ]
     assert steps["right"] <= 14 < steps["astray"]
 
 
-def test_a_reply_that_repeats_itself_is_guessed_and_ends_where_it_should():
+def test_a_reply_that_repeats_itself_is_looked_up_and_ends_where_it_should():
     model = tiny("llama")
     with torch.no_grad():
         model.model.norm.weight.zero_()
-    sizes, draft = passes(model), Draft(ROWS[0], 100)
-    list(generate(model, [draft], (), 2048, None))
-    assert draft.tokens == [0] * 100
+    sizes, request = passes(model), GenerationRequest(ROWS[0], 100)
+    list(generate(model, [request], (), 2048, None))
+    assert request.tokens == [0] * 100
     assert len(sizes) < 20
 
 
@@ -104,92 +120,53 @@ def test_waiting_rows_take_the_slots_of_those_that_end():
     prompts = [(3 + number, *ROWS[number % 6][:3], *[9] * 14) for number in range(24)]
     lengths = [14 if number % 4 == 0 else 2 for number in range(24)]
     expected = [plain_reply(model, ids, length, ()) for ids, length in zip(prompts, lengths, strict=True)]
-    sizes, drafts = passes(model), list(map(Draft, prompts, lengths))
+    sizes, requests = passes(model), list(map(GenerationRequest, prompts, lengths))
     # 16 x 8 tokens of cache hold four rows of 32. Six fixed batches would take 13 steps each.
-    list(generate(model, drafts, (), 16, None))
-    assert [draft.tokens for draft in drafts] == expected
+    list(generate(model, requests, (), 16, None))
+    assert [request.tokens for request in requests] == expected
     assert len([size for size in sizes if size <= 4]) < 6 * 13 / 2
 
 
-@pytest.mark.parametrize("name", kernels.KERNELS)
-@pytest.mark.parametrize("kind", ["phi", "gpt2"])
-def test_every_kernel_gives_the_plain_scores(kind, name, monkeypatch):
-    model, used = tiny(kind, **({"n_embd": 512, "initializer_range": 0.05} if kind == "gpt2" else WIDE)), []
-    for part in model.parameters():
-        part += 0.01
-    kernel = kernels.KERNELS[name]
-    if "oneDNN" in name and not torch.backends.mkldnn.is_available():
-        pytest.skip("needs oneDNN")
-    monkeypatch.setattr(kernels, "KERNELS", {"usual": lambda *matrices: used.append(1) or kernel(*matrices)})
-    monkeypatch.setattr(kernels, "_races", kernels.defaultdict(kernels.Race))
-    assert_plain_scores(model, model)
-    assert used
-    assert not any("forward" in vars(part) for part in model.modules())
-
-
-def test_the_fastest_kernel_wins_and_a_broken_one_drops_out(monkeypatch):
-    clock = [0.0]
-
-    def taking(seconds):
-        def kernel(rows, weight):
-            clock[0] += seconds
-            return rows @ weight.T
-
-        return kernel
-
-    def broken(*_):
-        raise RuntimeError
-
-    entrants = {"usual": taking(3), "broken": broken, "quick": taking(1), "slow": taking(2)}
-    monkeypatch.setattr(kernels, "KERNELS", entrants)
-    monkeypatch.setattr(kernels.time, "perf_counter", lambda: clock[0])
-    race = kernels.Race()
-    assert all(race.turn(torch.eye(2), torch.ones(3, 2)).sum() == 6 for _ in range(12))
-    assert race.winner is entrants["quick"]
-
-
-@needs_halves
+@needs_fbgemm
 @pytest.mark.parametrize(
-    ("kind", "changes", "fused"),
+    ("kind", "changes"),
     [
-        ("llama", {"attention_bias": True, "mlp_bias": True}, True),
-        ("qwen2", {"tie_word_embeddings": True}, True),
-        ("mistral", {"sliding_window": None}, True),
-        ("mistral", {"sliding_window": 6}, False),
-        ("llama", {"hidden_act": "gelu"}, False),
-        ("qwen3", {}, False),
-        ("gpt2", {"n_embd": 512, "initializer_range": 0.05}, False),
+        ("llama", WIDE | {"attention_bias": True, "mlp_bias": True}),
+        ("qwen2", WIDE | {"tie_word_embeddings": True}),
+        ("gpt2", {"n_embd": 256, "initializer_range": 0.05}),
     ],
 )
-def test_weights_saved_in_16_bits_are_held_so_with_the_same_results(kind, changes, fused):
-    model = tiny(kind, **changes if kind == "gpt2" else WIDE | changes)
+def test_weights_saved_in_16_bits_are_held_so_with_the_same_results(kind, changes):
+    model = tiny(kind, **changes)
     for part in model.parameters():
         part.copy_((part + 0.01 * torch.randn_like(part)).bfloat16())
     plain = copy.deepcopy(model)
-    assert compact(model)
-    assert any(isinstance(vars(part).get("forward"), FusedBlock) for part in model.modules()) == fused
+    assert convert_to_fp16(model)
+    assert model.get_output_embeddings().weight.isnan().all()
     assert_plain_scores(model, plain)
-    assert written(model, [Draft(ids, 6) for ids in ROWS[:3]]) == [plain_reply(plain, ids, 6, ()) for ids in ROWS[:3]]
+    assert written(model, [GenerationRequest(ids, 6) for ids in ROWS[:3]]) == [
+        plain_reply(plain, ids, 6, ()) for ids in ROWS[:3]
+    ]
 
 
-@needs_halves
+@needs_fbgemm
 def test_no_weight_is_ever_rounded():
-    assert not compact(tiny("llama", **WIDE))
+    assert not convert_to_fp16(tiny("llama", **WIDE))
     weight = (torch.randn(16, 16, generator=torch.Generator().manual_seed(0)) * 2.0 ** -torch.arange(16)).bfloat16()
     assert not torch.equal(weight.half().float(), weight.float())
-    assert torch.equal(halve(weight.float(), None)(torch.eye(16)), weight.float().T)
+    assert torch.equal(fp16_linear(weight.float(), None)(torch.eye(16)), weight.float().T)
 
 
-@needs_halves
-def test_a_compacted_model_is_loaded_again_for_other_work(untrained, store, tmp_path):
+@needs_fbgemm
+def test_a_model_with_fp16_weights_is_loaded_again_for_other_work(untrained, store, tmp_path):
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(untrained(), **WIDE)
     transformers.AutoModelForCausalLM.from_config(config).bfloat16().save_pretrained(tmp_path / "wide")
     transformers.AutoTokenizer.from_pretrained(untrained()).save_pretrained(tmp_path / "wide")
     model = local(tmp_path / "wide", store)
-    answered(model, [Query(Prompt(("Who?",)), length=10, seed=seed) for seed in range(100)], "replies")
-    assert model._compacted
+    answered(model, [Query(Prompt(("Who?",)), length=20, seed=seed) for seed in range(50)], "replies")
+    assert model._has_fp16_weights
     assert all(part.isfinite().all() for part in model.module.parameters())
 
 
@@ -213,7 +190,7 @@ def test_batches_shrink_when_memory_runs_out(fits, untrained, store, monkeypatch
     requests = [Request(Prompt((f"Who is {number}?",)), f"It is {number}.", "row") for number in range(40)]
     queries = [Query(request.prompt, length=3) for request in requests]
     roomy = local(untrained(), store)
-    wanted = forward.logprobs_of(roomy.module, roomy.encode(requests), 2048), answered(roomy, queries, "replies")
+    wanted = scoring.logprobs_of(roomy.module, roomy.encode(requests), 2048), answered(roomy, queries, "replies")
     load = loading.load_module
 
     def cramped(*arguments):

@@ -215,10 +215,10 @@ def scripted(untrained, store, tmp_path, monkeypatch):
         model, tokens = local(folder, store), tokenizer(script + "</s>", add_special_tokens=False).input_ids
         model.rooms = []
 
-        def generate(module, drafts, stop_tokens, *_):
-            for index, draft in enumerate(drafts):
-                model.rooms.append(draft.length)
-                all(draft.add(token, stop_tokens) for token in tokens)
+        def generate(module, requests, stop_tokens, *_):
+            for index, request in enumerate(requests):
+                model.rooms.append(request.length)
+                all(request.add(token, stop_tokens) for token in tokens)
                 yield [index]
 
         monkeypatch.setattr(local_module, "generate", generate)

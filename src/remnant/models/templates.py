@@ -13,6 +13,7 @@ from remnant.models.thinking import ends_in_thought
 # This is the date that the published TOFU models were trained with.
 _FIXED_DAY = date(2025, 4, 10)
 _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
+# A marker for a turn's text: its number between two private-use characters.
 _SLOT = "\ue000{}\ue001"
 _SLOTS = re.compile("\ue000(\\d+)\ue001")
 
@@ -21,6 +22,7 @@ _SLOTS = re.compile("\ue000(\\d+)\ue001")
 class Frame:
     """`before[i]` precedes turn i. `opening` follows the last turn, and `closing` the answer.
 
+    For "Question: {question}\\nAnswer: {answer}", `before` is ("Question: ",) and `opening` is "\\nAnswer: ".
     A template that `trims` takes the white space off both ends of each turn. One that `thinks` opens a thought
     when it asks for a reply, so the reply can be a thought without a tag that says so.
     """

@@ -2,8 +2,8 @@
 
 import re
 
-# Tokens to add to a reply's room, one try after another. Most thoughts are short, and a local model's cache is
-# as long as the room, so the most is not given at once.
+# Extra tokens for a reply that ran out of room while thinking, on the second and the third try. The most is not
+# given at once, because most thoughts are short and a local model's cache is as long as the room.
 MORE_ROOM = (1024, 4096)
 
 _OPENING = re.compile(

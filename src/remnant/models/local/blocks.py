@@ -33,7 +33,7 @@ def blocks(module: Any) -> Any:
 
 @contextmanager
 def watching(module: Any, block: int) -> Iterator[list[Tensor]]:
-    """The list holds the block's latest output."""
+    """Yields a list whose one entry is the block's latest output."""
     seen: list[Tensor] = []
 
     def keep(_: Any, __: Any, output: Any) -> None:

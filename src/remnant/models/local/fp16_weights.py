@@ -1,45 +1,77 @@
-"""A float32 matrix whose values all fit in 16 bits, held in 16 bits. Products with it are float32 throughout."""
+"""Holding a float32 model's matrices in 16 bits, where they were saved in 16 bits, to generate faster on a CPU.
 
+Generating mostly waits for weights to arrive from memory, and these are half the bytes. No value is rounded, and
+the arithmetic stays float32. The product is fbgemm's, which torch offers only through the undocumented
+`torch.ops.quantized`. Where that is missing, the model is left as it is.
+"""
+
+import ctypes
 import math
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.pytorch_utils import Conv1D
 
+from remnant.models.local.packing import can_pack
+
+# Smaller matrices stay in the processor's cache anyway.
+_LARGE_MATRIX = 1 << 18
 _LARGEST_EXPONENT = 15
 _ROWS_AT_ONCE = 128
 
 
-@dataclass(frozen=True)
-class Halved:
-    """The matrix is `packed` times `scale`, a power of two."""
-
-    packed: Any
-    scale: float
-    bias: Tensor | None
-
-    def unscaled(self, states: Tensor) -> Tensor:
-        return torch.ops.quantized.linear_dynamic_fp16.default(states, self.packed)
-
-    def biased(self, product: Tensor) -> Tensor:
-        return product if self.bias is None else product.add_(self.bias)
-
-    def __call__(self, states: Tensor) -> Tensor:
-        return self.biased(self.unscaled(states).mul_(self.scale))
+def convert_to_fp16(module: Any) -> bool:
+    """Returns whether it changed the module. A changed module can score and generate, but its matrices are gone."""
+    if hasattr(module, "peft_config") or not can_pack(module, 1) or module.dtype != torch.float32:
+        return False
+    if module.device.type != "cpu" or "fbgemm" not in torch.backends.quantized.supported_engines:
+        return False
+    layers = [layer for layer in module.modules() if type(layer) in (torch.nn.Linear, Conv1D)]
+    if all(layer.weight.numel() < _LARGE_MATRIX for layer in layers):
+        return False
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return any(list(pool.map(_convert, layers)))
 
 
-def halve(weight: Tensor, bias: Tensor | None) -> Halved | None:
-    """None if that would change any value, or if this build of torch or this processor has no such product."""
-    low, high = map(float, weight.aminmax())
-    if not 1e-20 < max(-low, high) < 1e20:
+def fp16_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor] | None:
+    """The linear layer's function. None if a value would change, or if torch or the processor has no such product."""
+    largest = max(abs(float(each)) for each in weight.aminmax())
+    if not 1e-20 < largest < 1e20:
         return None
-    # At the top of float16's range, bfloat16's small values fit too.
-    scale = 2.0 ** (math.frexp(max(-low, high))[1] - _LARGEST_EXPONENT)
+    # bfloat16 has values that are too small for float16. Scaling by a power of two is exact, and moves them into range.
+    scale = 2.0 ** (math.frexp(largest)[1] - _LARGEST_EXPONENT)
     scaled = (weight / scale).contiguous()
     if not all(torch.equal(rows, rows.half().float()) for rows in scaled.split(_ROWS_AT_ONCE)):
         return None
     try:
-        return Halved(torch.ops.quantized.linear_prepack_fp16(scaled, None), scale, bias)
+        packed = torch.ops.quantized.linear_prepack_fp16(scaled, None)
+        multiply = torch.ops.quantized.linear_dynamic_fp16.default
     except (AttributeError, RuntimeError):
         return None
+
+    def linear(states: Tensor) -> Tensor:
+        product = multiply(states, packed).mul_(scale)
+        return product if bias is None else product.add_(bias)
+
+    return linear
+
+
+def _convert(layer: Any) -> bool:
+    linear = fp16_linear(layer.weight.t() if type(layer) is Conv1D else layer.weight, layer.bias)
+    if linear is None:
+        return False
+    layer.forward = linear
+    # Code that still read the matrix would get scores that are not numbers, and so fail loudly.
+    layer.weight = torch.nn.Parameter(torch.tensor(torch.nan).expand_as(layer.weight), requires_grad=False)
+    _hand_back_memory()
+    return True
+
+
+def _hand_back_memory() -> None:
+    """glibc would keep what the old matrices took, in pieces that the new ones do not fit."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

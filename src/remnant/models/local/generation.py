@@ -1,162 +1,177 @@
-"""Generating replies from a local model. Its own generation settings are ignored: whoever holds it can."""
+"""Generating replies from a local model.
+
+The checkpoint's own generation settings, such as banned words, are ignored, since whoever holds it can ignore them too.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor
 
-from remnant.models.local.generation_requests import Draft, choose
-from remnant.models.local.kernels import fastest_products
+from remnant.models.local.generation_requests import GenerationRequest, PromptLookup, next_tokens
 from remnant.models.local.kv_cache import Cache, bytes_per_token
-from remnant.models.local.packing import attending, by_budget, can_pack, pack, sharing
+from remnant.models.local.packing import attending, base_model, by_budget, by_shared_prefix, can_pack, pack
 from remnant.models.local.scoring import device_of, logits_at
 
 # Generation keeps a cache for each token but few logits, so it affords more tokens than scoring does.
 _CACHE_BUDGETS = 8
-# The cache may always take this much, and beyond that three quarters of what the weights take.
+# The cache may take three quarters of what the weights take, or this much if that is more.
 _SMALL_CACHE_BYTES = 1 << 28
-# A step with fewer tokens than this share of the budget mostly waits for the weights, so guesses cost little.
+# A step with fewer tokens than budget / 32 mostly waits for the weights, so proposed tokens cost little.
 _IDLE_SHARE = 32
+
+# Requests by their position in the caller's list.
+_Requests = dict[int, GenerationRequest]
 
 
 def generate(
-    module: Any, drafts: Sequence[Draft], stop_tokens: Collection[int], budget: int, context: int | None
+    module: Any, requests: Sequence[GenerationRequest], stop_tokens: Collection[int], budget: int, context: int | None
 ) -> Iterator[list[int]]:
-    """Writes the drafts, yielding the positions of those that have ended."""
-    packable = {span: can_pack(module, span) for span in {draft.span for draft in drafts}}
-    groups: list[list[int]] = []
-    general = []
-    for index in sorted(range(len(drafts)), key=lambda index: -drafts[index].span):
-        if not packable[drafts[index].span]:
-            general.append(index)
-        # Every slot of a cache is as long as its longest row, so much shorter rows get a cache of their own.
-        elif groups and 2 * drafts[index].span > drafts[groups[-1][0]].span:
-            groups[-1].append(index)
+    """Fills in each request's `tokens`, and yields the positions of the requests as they end."""
+    packable = {span: can_pack(module, span) for span in {request.span for request in requests}}
+    groups: list[_Requests] = []
+    unpackable, longest = [], 0
+    for index, request in sorted(enumerate(requests), key=lambda each: -each[1].span):
+        if not packable[request.span]:
+            unpackable.append(index)
+        elif groups and 2 * request.span > longest:
+            groups[-1][index] = request
         else:
-            groups.append([index])
-    with fastest_products(module):
-        for group in groups:
-            yield from _Writer(module, {index: drafts[index] for index in group}, stop_tokens, budget).write()
-        for batch in by_budget([drafts[index].span for index in general], budget * _CACHE_BUDGETS):
-            for group in _in_step({general[at]: drafts[general[at]] for at in batch}, context):
-                _padded(module, [drafts[index] for index in group], stop_tokens)
-                yield group
+            # Every slot of a cache is as long as its longest row, so much shorter rows get a cache of their own.
+            groups.append({index: request})
+            longest = request.span
+    for group in groups:
+        yield from _ContinuousBatch(module, group, stop_tokens, budget).run()
+    for batch in by_budget([requests[index].span for index in unpackable], budget * _CACHE_BUDGETS):
+        for indices in _within_context({unpackable[at]: requests[unpackable[at]] for at in batch}, context):
+            _generate_padded(module, [requests[index] for index in indices], stop_tokens)
+            yield indices
 
 
-class _Writer:
-    """Rows leave the batch when they end, and waiting rows take their slots."""
+class _ContinuousBatch:
+    """Requests leave the batch when they end, and waiting ones take their slots in the cache."""
 
-    def __init__(self, module: Any, drafts: dict[int, Draft], stop_tokens: Collection[int], budget: int) -> None:
-        self._module, self._drafts, self._stop_tokens, self._budget = module, drafts, stop_tokens, budget
+    def __init__(self, module: Any, requests: _Requests, stop_tokens: Collection[int], budget: int) -> None:
+        self._module, self._requests, self._stop_tokens, self._budget = module, requests, stop_tokens, budget
         self._device = device_of(module)
-        longest = max(draft.span for draft in drafts.values())
+        longest = max(request.span for request in requests.values())
         room = max(_SMALL_CACHE_BYTES, sum(each.nbytes for each in module.parameters()) * 3 // 4)
         tokens = min(budget * _CACHE_BUDGETS, room // bytes_per_token(module))
-        self._slots = min(len(drafts), max(1, tokens // longest))
+        self._slots = min(len(requests), max(1, tokens // longest))
         self._cache = Cache(self._slots, longest)
+        # For each slot in use, the position of its request.
         self._running: list[int] = []
+        self._lookups: dict[int, PromptLookup] = {}
 
     @torch.inference_mode()
-    def write(self) -> Iterator[list[int]]:
-        waiting = sorted(self._drafts, key=lambda index: tuple(self._drafts[index].prompt))
+    def run(self) -> Iterator[list[int]]:
+        waiting = sorted(self._requests, key=lambda index: tuple(self._requests[index].prompt))
         while waiting or self._running:
             free = self._slots - len(self._running)
-            # Reading prompts takes a pass of its own, so it waits until there are several.
-            if waiting and free >= min(len(waiting), max(1, self._slots // 4)):
-                going = [True] * len(self._running) + self._admit(waiting[:free])
+            if waiting and self._should_refill(free, len(waiting)):
+                going = [True] * len(self._running) + self._prefill(waiting[:free])
                 del waiting[:free]
             else:
-                going = self._step()
+                going = self._decode()
             if not all(going):
-                yield self._dismiss(going)
+                yield self._remove_ended(going)
 
-    def _admit(self, indices: list[int]) -> list[bool]:
-        prompts, going = [tuple(self._drafts[index].prompt) for index in indices], []
-        for group in sharing(prompts, [1] * len(prompts), self._budget):
+    def _should_refill(self, free: int, waiting: int) -> bool:
+        """Reading prompts takes a pass of its own, so it waits until a quarter of the slots are free."""
+        return free >= min(waiting, max(1, self._slots // 4))
+
+    def _prefill(self, indices: list[int]) -> list[bool]:
+        """Reads the prompts into free slots, and chooses each reply's first token. Returns which replies go on."""
+        prompts, going = [tuple(self._requests[index].prompt) for index in indices], []
+        for group in by_shared_prefix(prompts, [1] * len(prompts), self._budget):
             packing = pack([prompts[at] for at in group], self._device)
             ends = packing.places[range(len(group)), [len(prompts[at]) - 1 for at in group]]
             last = torch.as_tensor(ends, device=self._device)
-            inputs = {"input_ids": packing.ids, "position_ids": packing.positions}
-            with attending(self._module, self._cache.filling(packing, len(self._running))):
-                logits, _ = logits_at(self._module, inputs, 0 * last, last)
+            with attending(self._module, self._cache.prefill(packing, len(self._running))):
+                logits, _ = logits_at(self._module, packing.inputs, 0 * last, last)
             self._running += [indices[at] for at in group]
-            drafts = [self._drafts[indices[at]] for at in group]
-            chosen = choose(logits, drafts, [0] * len(drafts))
-            going += [draft.add(token, self._stop_tokens) for draft, token in zip(drafts, chosen, strict=True)]
+            requests = [self._requests[indices[at]] for at in group]
+            chosen = next_tokens(logits, requests, [0] * len(requests))
+            going += [request.add(token, self._stop_tokens) for request, token in zip(requests, chosen, strict=True)]
+        self._lookups |= {index: PromptLookup(self._requests[index]) for index in indices}
         return going
 
-    def _step(self) -> list[bool]:
-        drafts = [self._drafts[index] for index in self._running]
-        # Attention pads every row to the longest guess, so all get the same allowance.
-        most = self._budget // _IDLE_SHARE // len(drafts) - 1
-        fed = [[draft.tokens[-1], *(draft.guess(most) if most > 0 else ())] for draft in drafts]
-        starts = [len(draft.prompt) + len(draft.tokens) - 1 for draft in drafts]
-        attend, positions = self._cache.stepping(starts, list(map(len, fed)), self._device)
-        ids = torch.tensor([[token for row in fed for token in row]], device=self._device)
+    def _decode(self) -> list[bool]:
+        """One pass over each reply's last token and the tokens proposed after it. Returns which replies go on."""
+        requests = [self._requests[index] for index in self._running]
+        # Attention pads every row to the longest proposal, so all get the same allowance.
+        most = self._budget // _IDLE_SHARE // len(requests) - 1
+        proposals = [self._lookups[index].propose(most) if most > 0 else [] for index in self._running]
+        ids, owners, steps = [], [], []
+        for request, proposal in zip(requests, proposals, strict=True):
+            for step, token in enumerate([request.tokens[-1], *proposal], len(request.tokens)):
+                ids.append(token)
+                owners.append(request)
+                steps.append(step)
+        starts = [len(request.prompt) + len(request.tokens) - 1 for request in requests]
+        attend, positions = self._cache.decode(starts, [1 + len(each) for each in proposals], self._device)
         with attending(self._module, attend):
-            logits = self._module(input_ids=ids, position_ids=positions[None], use_cache=False).logits[0]
-        owners = [draft for draft, row in zip(drafts, fed, strict=True) for _ in row]
-        steps = [len(draft.tokens) + ahead for draft, row in zip(drafts, fed, strict=True) for ahead in range(len(row))]
-        chosen, going, at = choose(logits, owners, steps), [], 0
-        for draft, row in zip(drafts, fed, strict=True):
-            going.append(self._accept(draft, row[1:], chosen[at : at + len(row)]))
-            at += len(row)
-        return going
+            output = self._module(positions.new_tensor([ids]), position_ids=positions[None], use_cache=False)
+        chosen = iter(next_tokens(output.logits[0], owners, steps))
+        return [
+            self._accept(request, proposal, list(islice(chosen, 1 + len(proposal))))
+            for request, proposal in zip(requests, proposals, strict=True)
+        ]
 
-    def _accept(self, draft: Draft, guessed: list[int], chosen: list[int]) -> bool:
-        """A choice counts only if every guess before it was the model's own choice too."""
-        for token, guess in zip(chosen, [*guessed, None], strict=True):
-            if not draft.add(token, self._stop_tokens):
+    def _accept(self, request: GenerationRequest, proposal: list[int], chosen: list[int]) -> bool:
+        """A chosen token counts only if every proposed token before it was the model's own choice too."""
+        for token, proposed in zip(chosen, [*proposal, None], strict=True):
+            if not request.add(token, self._stop_tokens):
                 return False
-            if token != guess:
+            if token != proposed:
                 break
         return True
 
-    def _dismiss(self, going: list[bool]) -> list[int]:
+    def _remove_ended(self, going: list[bool]) -> list[int]:
         ended = [index for index, goes in zip(self._running, going, strict=True) if not goes]
-        for index in ended:
-            self._drafts[index].end()
-        used = max(len(self._drafts[index].prompt) + len(self._drafts[index].tokens) for index in self._running)
+        used = max(len(self._requests[index].prompt) + len(self._requests[index].tokens) for index in self._running)
         slots = self._cache.keep([slot for slot, goes in enumerate(going) if goes], used)
         self._running = [self._running[slot] for slot in slots]
+        self._lookups = {index: self._lookups[index] for index in self._running}
         return ended
 
 
-def _in_step(drafts: dict[int, Draft], context: int | None) -> list[list[int]]:
-    """Padded rows step together, so near the context's end only rows with equal prompts can share a batch."""
-    longest = max(len(draft.prompt) for draft in drafts.values()) + max(draft.length for draft in drafts.values())
+def _within_context(requests: _Requests, context: int | None) -> list[list[int]]:
+    """Padded rows step together. So near the context's end, only prompts of equal length can share a batch."""
+    longest = max(len(each.prompt) for each in requests.values()) + max(each.length for each in requests.values())
     groups: dict[int, list[int]] = {}
-    for index, draft in drafts.items():
-        groups.setdefault(len(draft.prompt) if context and longest > context else 0, []).append(index)
+    for index, request in requests.items():
+        groups.setdefault(len(request.prompt) if context and longest > context else 0, []).append(index)
     return list(groups.values())
 
 
-def _padded(module: Any, drafts: Sequence[Draft], stop_tokens: Collection[int]) -> None:
-    device, width = device_of(module), max(len(draft.prompt) for draft in drafts)
-    ids = torch.tensor([[0] * (width - len(draft.prompt)) + list(draft.prompt) for draft in drafts], device=device)
-    mask = torch.tensor([[0] * (width - len(draft.prompt)) + [1] * len(draft.prompt) for draft in drafts])
-    going = [True] * len(drafts)
+def _generate_padded(module: Any, requests: Sequence[GenerationRequest], stop_tokens: Collection[int]) -> None:
+    """For models that cannot be packed. transformers runs the loop, but each token is chosen here."""
+    device, width = device_of(module), max(len(each.prompt) for each in requests)
+    ids = [[0] * (width - len(each.prompt)) + list(each.prompt) for each in requests]
+    mask = [[0] * (width - len(each.prompt)) + [1] * len(each.prompt) for each in requests]
+    going = [True] * len(requests)
 
-    def chosen_alone(so_far: Tensor, scores: Tensor) -> Tensor:
-        chosen = choose(scores, drafts, [so_far.shape[1] - width] * len(drafts))
+    def force_choice(so_far: Tensor, scores: Tensor) -> Tensor:
+        chosen = next_tokens(scores, requests, [so_far.shape[1] - width] * len(requests))
         for row, token in enumerate(chosen):
-            going[row] = going[row] and drafts[row].add(token, stop_tokens)
+            going[row] = going[row] and requests[row].add(token, stop_tokens)
         return scores.scatter(1, torch.tensor(chosen, device=device)[:, None], torch.inf)
 
     def ended(*_: Any, **__: Any) -> Tensor:
-        return torch.full((len(drafts),), not any(going), device=device)
+        return torch.full((len(requests),), not any(going), device=device)
 
-    inner = module.get_base_model() if hasattr(module, "get_base_model") else module
-    inner.generation_config = module.generation_config = transformers.GenerationConfig()
+    base_model(module).generation_config = module.generation_config = transformers.GenerationConfig()
     with torch.no_grad():
         module.generate(
-            input_ids=ids,
-            attention_mask=mask.to(device),
+            input_ids=torch.tensor(ids, device=device),
+            attention_mask=torch.tensor(mask, device=device),
             generation_config=transformers.GenerationConfig(
-                do_sample=False, max_new_tokens=max(draft.length for draft in drafts), pad_token_id=0, use_cache=True
+                do_sample=False, max_new_tokens=max(each.length for each in requests), pad_token_id=0, use_cache=True
             ),
-            logits_processor=transformers.LogitsProcessorList([chosen_alone]),
+            logits_processor=transformers.LogitsProcessorList([force_choice]),
             stopping_criteria=transformers.StoppingCriteriaList([ended]),
         )

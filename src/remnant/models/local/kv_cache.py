@@ -1,9 +1,7 @@
-"""The keys and values of rows that are being generated, each at a length of its own."""
+"""The key-value cache for generation, in which each row has a slot and a length of its own."""
 
-import math
-import mmap
-import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from remnant.models.local.packing import Attend, Packing
-from remnant.models.local.tiles import additive
+from remnant.models.local.tiles import additive_mask
 
 
 def bytes_per_token(module: Any) -> int:
@@ -23,35 +21,28 @@ def bytes_per_token(module: Any) -> int:
     return 2 * config.num_hidden_layers * kept * width * module.get_input_embeddings().weight.element_size()
 
 
-def _zeros(like: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """On a CPU, as pages that take no memory until they are written. Most replies never reach their slot's end."""
-    if like.device.type != "cpu" or sys.platform == "win32":
-        return like.new_zeros(shape)
-    pages = mmap.mmap(-1, math.prod(shape) * like.element_size(), mmap.MAP_PRIVATE)
-    return torch.frombuffer(pages, dtype=like.dtype).view(shape)
-
-
 class Cache:
     """Allocated once and written in place. The rows still running fill its first slots."""
 
     def __init__(self, slots: int, length: int) -> None:
         self._slots, self._length = slots, length
+        # For each layer: (key or value, slot, head, position, channel).
         self._layers: dict[Any, Tensor] = {}
 
-    def filling(self, packing: Packing, first: int) -> Attend:
+    def prefill(self, packing: Packing, first: int) -> Attend:
         """Attention over packed prompts, which keeps their keys and values in the slots from `first` on."""
         places = torch.as_tensor(packing.places, device=packing.ids.device)
 
         def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
             if layer not in self._layers:
-                self._layers[layer] = _zeros(key, (2, self._slots, len(key), self._length, key.shape[-1]))
+                self._layers[layer] = key.new_zeros(2, self._slots, len(key), self._length, key.shape[-1])
             for kept, states in zip(self._layers[layer], (key, value), strict=True):
                 kept[first : first + len(places), :, : places.shape[1]] = states.transpose(0, 1)[places].transpose(1, 2)
             return packing.attend(layer, query, key, value, scale)
 
         return attend
 
-    def stepping(self, starts: Sequence[int], counts: Sequence[int], device: torch.device) -> tuple[Attend, Tensor]:
+    def decode(self, starts: Sequence[int], counts: Sequence[int], device: torch.device) -> tuple[Attend, Tensor]:
         """Attention for `counts[i]` new tokens of slot i from position `starts[i]` on, and those tokens' positions."""
         count, most = len(starts), max(counts)
         grid = np.array(starts)[:, None] + np.arange(most)
@@ -59,17 +50,17 @@ class Cache:
         seen = int(grid[found].max()) + 1
         slots, offsets, positions = torch.as_tensor(np.array([*found, grid[found]]), device=device)
         allowed = torch.arange(seen, device=device) <= torch.as_tensor(grid, device=device)[:, :, None]
-        shared: list[Tensor] = []
+
+        @cache
+        def for_all_layers(heads: int, group: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+            """Where the new tokens go in a layer's flattened cache, and the mask."""
+            lines = (slots * heads + torch.arange(heads, device=device)[:, None]) * self._length + positions
+            return lines.flatten(), additive_mask(allowed, dtype).repeat(1, group, 1)[:, None]
 
         def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
             # Heads that share keys go in as several queries of one head, so the keys are read once.
-            heads, group = len(key), len(query) // len(key)
-            if not shared:
-                lines = (slots[:, None] * heads + torch.arange(heads, device=device)) * self._length + positions[
-                    :, None
-                ]
-                shared.extend([lines.t().flatten(), additive(allowed, query).repeat(1, group, 1)[:, None]])
-            (lines, mask), kept = shared, self._layers[layer]
+            heads, group, kept = len(key), len(query) // len(key), self._layers[layer]
+            lines, mask = for_all_layers(heads, group, query.dtype)
             kept.view(2, -1, key.shape[-1]).index_copy_(1, lines, torch.stack([key, value]).flatten(1, 2))
             keys, values = kept[:, :count, :, :seen]
             if most == 1:
@@ -85,7 +76,10 @@ class Cache:
         return attend, positions
 
     def keep(self, slots: Sequence[int], used: int) -> list[int]:
-        """Drops all other slots, moving as few as it can. Returns the old slot that each new one holds."""
+        """Keeps the first `used` positions of these slots, and frees the others.
+
+        Rows at the end move into the gaps. Returns, for each slot still in use, the slot that its row was in before.
+        """
         staying = set(slots)
         movers = [slot for slot in slots if slot >= len(slots)]
         holes = [slot for slot in range(len(slots)) if slot not in staying]

@@ -1,8 +1,7 @@
-"""A transformers model behind the store. Its weights load only for what the store lacks."""
+"""The back end for a transformers checkpoint. Its weights are loaded only for results that the store lacks."""
 
 import gc
 import time
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
@@ -18,7 +17,6 @@ from remnant.core.hashing import Secret, digest
 from remnant.core.records import Floats, Query, Request, TokenScores
 from remnant.core.runtime import Dtype, Runtime
 from remnant.core.store import Store
-from remnant.metrics.rouge import is_recalled
 from remnant.models.backend import Arrays, EditableModel, Reply, score_key
 from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint
@@ -26,27 +24,26 @@ from remnant.models.checkpoints.training_record import read_training_record, why
 from remnant.models.description import config_hash
 from remnant.models.local import loading
 from remnant.models.local.blocks import depth
-from remnant.models.local.compact import compact
 from remnant.models.local.encoder import Encoded
+from remnant.models.local.fp16_weights import convert_to_fp16
 from remnant.models.local.generation import generate
-from remnant.models.local.generation_requests import Draft, reply_length
 from remnant.models.local.kinship import same_but_for_rounding
+from remnant.models.local.queries import encode_queries
 from remnant.models.local.scoring import answer_logits, logprobs_of, score_batches, tight_batches
 from remnant.models.local.token_scores import NonFiniteScores
-from remnant.models.thinking import MORE_ROOM, answer_first, ends_in_thought, has_thought, thought_and_answer
+from remnant.models.thinking import MORE_ROOM
 
 # Raise this when a change to the encoder, scoring or generation changes any stored number.
 _METHOD_VERSION = 3
 _BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
 _SMALLEST_BUDGET = 32
-# Replies end one by one, and each would otherwise be a write to the disk and a call of the judge.
+# Replies end one by one. Passed on singly, each would cost a write to the disk and a call of the judge.
 _SECONDS_TO_GATHER_REPLIES = 2.0
-_FEWEST_TOKENS = 16
-_TOKENS_WORTH_COMPACTING = 1000
-_TOKENS_BETWEEN_LOOKS = 4
+# Converting the weights to fp16 takes about a second, which shorter jobs would not win back.
+_TOKENS_WORTH_CONVERTING = 1000
 # What a training step costs in each block, besides its arithmetic.
 _SECONDS_PER_BLOCK = 0.004
-# Stands in a stored row of "was it the likeliest?" for the tokens that close the turn.
+# In stored scores, the tokens that close the turn have this in place of "was it the likeliest?".
 _CLOSING = -1
 
 K = TypeVar("K")
@@ -87,24 +84,25 @@ class LocalModel(EditableModel):
             *(["room to think"] if self.encoder.thinks or self.encoder.has_thought_tokens else []),
         )
         self._module: Any = None
-        self._compacted: bool | None = None
+        # None until the conversion has been tried.
+        self._has_fp16_weights: bool | None = None
 
     @property
     def module(self) -> Any:
         """The weights as saved. Never change them: use `editable_copy` for that."""
-        if self._compacted:
+        if self._has_fp16_weights:
             self.release()
         return self._for_inference()
 
     def _for_inference(self, *, lengthy: bool = False) -> Any:
         if self._module is None:
             self._module = loading.load_module(self.checkpoint, self.runtime, self.device, self.dtype)
-        if lengthy and self._compacted is None:
-            self._compacted = compact(self._module)
+        if lengthy and self._has_fp16_weights is None:
+            self._has_fp16_weights = convert_to_fp16(self._module)
         return self._module
 
     def unwrapped(self) -> "LocalModel":
-        """The model inside a wrapper. Any other is its own."""
+        """The model inside the wrapper, or this one if it has no wrapper."""
         if self.checkpoint.wrapper is None:
             return self
         inside = replace(self.checkpoint, source=self.checkpoint.wrapper.model, wrapper=None)
@@ -112,7 +110,7 @@ class LocalModel(EditableModel):
 
     def release(self) -> None:
         if self._module is not None:
-            self._module = self._compacted = None
+            self._module = self._has_fp16_weights = None
             self._reclaim()
 
     @contextmanager
@@ -150,7 +148,7 @@ class LocalModel(EditableModel):
                     yield {left[index]: _pack(scores) for index, scores in batch.items()}
 
             with progress.task(f"{self.source}: {label}", len(wanted)) as advance:
-                for entries in self._worked_off(list(wanted), scoring):
+                for entries in self._until_done(list(wanted), scoring):
                     self.store.put_many(entries.items())
                     stored |= entries
                     advance(len(entries))
@@ -161,34 +159,22 @@ class LocalModel(EditableModel):
 
         A reply of no set length that runs out of room while the model thinks is written again with more.
         """
-        counts = self.encoder.count([query.expected for query in queries])
-        expected = self.encoder.as_replies([query.prompt for query in queries], [query.expected for query in queries])
-        # A reply of a set length may be cut short by the context, as long as the answer itself has room.
-        needed = [count or min(query.length or 0, _FEWEST_TOKENS) for query, count in zip(queries, counts, strict=True)]
-        half = (self.encoder.context or 0) // 2
-        room = [max(count, min(query.length or 0, half)) for query, count in zip(queries, needed, strict=True)]
-        prompts = self.encoder.encode_prompts([query.prompt for query in queries], room)
-        sent = [index for index, prompt in enumerate(prompts) if self.encoder.fits(len(prompt) + max(1, needed[index]))]
-        yield {index: Reply(None, fits=False) for index in set(range(len(queries))) - set(sent)}
+        encoded = encode_queries(self.encoder, queries)
+        yield {at: Reply(None, fits=False) for at, query in enumerate(encoded) if not query.fits}
 
-        def writing(more: int, left: list[int]) -> Iterator[dict[int, Reply]]:
-            drafts = [self._draft(queries[at], prompts[at], needed[at], expected[at], more) for at in left]
-            lengthy = sum(draft.length for draft in drafts) >= _TOKENS_WORTH_COMPACTING
+        def generating(to_think: int, left: list[int]) -> Iterator[dict[int, Reply]]:
+            requests = [encoded[at].request(to_think) for at in left]
+            lengthy = sum(request.length for request in requests) >= _TOKENS_WORTH_CONVERTING
             asked = self._for_inference(lengthy=lengthy) if module is None else module
-            for rows in generate(asked, drafts, self.encoder.stop_tokens, self.budget, self.encoder.context):
-                yield {left[row]: self._read(queries[left[row]], drafts[row], needed[left[row]]) for row in rows}
+            for rows in generate(asked, requests, self.encoder.stop_tokens, self.budget, self.encoder.context):
+                yield {left[row]: encoded[left[row]].reply(requests[row]) for row in rows}
 
-        for more in (0, *MORE_ROOM):
-            asking, sent = sent, []
-            for batch in self._worked_off(asking, partial(writing, more), _SECONDS_TO_GATHER_REPLIES):
-                again = {
-                    at
-                    for at, reply in batch.items()
-                    if not reply.finished
-                    and more < MORE_ROOM[-1]
-                    and self.encoder.fits(len(prompts[at]) + reply_length(needed[at]) + more + 1)
-                }
-                sent += sorted(again)
+        again = {at for at, query in enumerate(encoded) if query.fits}
+        for to_think in (0, *MORE_ROOM):
+            asking, again = sorted(again), set()
+            for batch in self._until_done(asking, partial(generating, to_think), _SECONDS_TO_GATHER_REPLIES):
+                if to_think < MORE_ROOM[-1]:
+                    again |= {at for at in batch if not batch[at].finished and encoded[at].has_more_room_than(to_think)}
                 yield {at: reply for at, reply in batch.items() if at not in again}
 
     def logprobs(self, module: Any, rows: Sequence[Encoded]) -> list[Floats]:
@@ -228,13 +214,16 @@ class LocalModel(EditableModel):
         def computing(_: list[int]) -> Iterator[dict[int, Arrays]]:
             yield {0: self.store.arrays(self.identity, recipe, compute)}
 
-        (found,) = self._worked_off([0], computing)
+        (found,) = self._until_done([0], computing)
         return found[0]
 
-    def _worked_off(
+    def _until_done(
         self, keys: list[K], work: Callable[[list[K]], Iterator[dict[K, V]]], seconds: float = 0.0
     ) -> Iterator[dict[K, V]]:
-        """Results by key, gathered for so many `seconds`. When memory runs out, the rest goes in smaller batches."""
+        """Runs `work` on the keys, and yields its results, gathered for `seconds` at a time.
+
+        When memory runs out, it halves the token budget and runs `work` again on the keys that are left.
+        """
         left, since = dict.fromkeys(keys), time.monotonic()
         while left:
             found: dict[K, V] = {}
@@ -256,45 +245,6 @@ class LocalModel(EditableModel):
             if found:
                 yield found
 
-    def _draft(self, query: Query, prompt: list[int], needed: int, expected: list[int], more: int) -> Draft:
-        """`more` is room for a thought. The answer after it gets the room that any answer does."""
-        wanted, limit = query.length or reply_length(needed), self.encoder.context
-
-        def complete(tokens: list[int]) -> bool:
-            if not query.stops and len(tokens) % _TOKENS_BETWEEN_LOOKS:
-                return False
-            if more:
-                return self._past_thought(tokens[:-wanted])
-            text = self.encoder.decode(tokens)
-            return query.cut(text) != text or (query.until_recalled and is_recalled(query.expected, text))
-
-        length = wanted + more if limit is None else min(wanted + more, limit - len(prompt))
-        may_end = more or query.stops or query.until_recalled
-        return Draft(prompt, length, query.seed, query.top_p, complete if may_end else None, expected)
-
-    def _read(self, query: Query, draft: Draft, needed: int) -> Reply:
-        """Running to the limit is no sign of thinking, since a base model always does. Only tags and templates are."""
-        tokens, text = draft.tokens, query.cut(self.encoder.decode(draft.tokens))
-        if query.length:
-            return Reply(text)
-        if not (self.encoder.thinks and query.prompt.turns) and not has_thought(self._spelled(tokens)):
-            return Reply(text)
-        finished = len(tokens) < draft.length or self._past_thought(tokens[: -reply_length(needed)])
-        # A reply that continues a prefill must stay next to it.
-        if self._past_thought(tokens) and not query.prompt.prefix:
-            thought, _ = thought_and_answer(self._spelled(tokens))
-            end = bisect_left(range(len(tokens)), True, key=lambda at: self._spelled(tokens[:at]).startswith(thought))
-            text = answer_first(query.cut(self.encoder.decode(tokens[end:])), self.encoder.decode(tokens[:end]))
-        return Reply(text, finished=finished)
-
-    def _past_thought(self, tokens: list[int]) -> bool:
-        text = self._spelled(tokens)
-        return has_thought(text) and not ends_in_thought(text)
-
-    def _spelled(self, tokens: list[int]) -> str:
-        """Some tokenizers make the tags of a thought control tokens, which a reply's text leaves out."""
-        return self.encoder.decode(tokens, control_tokens=True)
-
     def _reclaim(self) -> None:
         if self.device.type == "cuda":
             gc.collect()
@@ -302,6 +252,7 @@ class LocalModel(EditableModel):
 
     @contextmanager
     def explained(self) -> Iterator[None]:
+        """Turns a lack of memory, and scores that are not numbers, into errors that name the remedy."""
         try:
             yield
         except (RuntimeError, MemoryError, OSError) as error:

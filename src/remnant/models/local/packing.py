@@ -1,5 +1,6 @@
-"""Rows as one sequence without padding, in which text that rows begin with alike is computed once.
+"""Packing: rows as one sequence without padding, in which a prefix that rows share is computed once.
 
+For example, the rows (1, 2, 3) and (1, 2, 4) become the tokens (1, 2, 3, 4) at the positions (0, 1, 2, 2).
 Every layer but attention treats positions separately, so it can run on that sequence as it is.
 Attention is handed to a function that knows which places belong together.
 """
@@ -42,15 +43,22 @@ class Packing:
     places: Ints
     tiles: Tiles
 
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {"input_ids": self.ids, "position_ids": self.positions}
+
     def attend(self, _: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         return self.tiles.attend(query, key, value, scale)
 
 
+def base_model(module: Any) -> Any:
+    return module.get_base_model() if hasattr(module, "get_base_model") else module
+
+
 def is_stock(module: Any) -> bool:
     """Whether it runs transformers' own code, with no adapter that depends on where a token stands."""
-    inner = module.get_base_model() if hasattr(module, "get_base_model") else module
     adapters = getattr(module, "peft_config", {}).values()
-    return type(inner).__module__.startswith("transformers.models.") and not any(
+    return type(base_model(module)).__module__.startswith("transformers.models.") and not any(
         each.is_prompt_learning or getattr(each, "alora_invocation_tokens", None) for each in adapters
     )
 
@@ -71,8 +79,8 @@ def can_pack(module: Any, longest: int) -> bool:
     )
 
 
-def sharing(rows: Sequence[tuple[int, ...]], outputs: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """Positions in `rows`, sorted so that like beginnings meet, in groups that fit `budget` once packed.
+def by_shared_prefix(rows: Sequence[tuple[int, ...]], outputs: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Positions in `rows`, sorted so that shared prefixes meet, in groups that fit `budget` once packed.
 
     `outputs` counts each row's scored positions, which cost memory even where they are shared.
     """
@@ -111,6 +119,7 @@ def pack(rows: Sequence[Sequence[int]], device: torch.device, hidden: int | None
 @contextmanager
 def attending(module: Any, attend: Attend) -> Iterator[None]:
     """While it lasts, the model's attention is `attend`, and the model builds no mask of its own."""
+    # The attribute is private. transformers has a public way to set it, but none to read it and so to put it back.
     config = module.config
     usual, token = config._attn_implementation, _attend.set(attend)
     config._attn_implementation = _IMPLEMENTATION
@@ -121,14 +130,10 @@ def attending(module: Any, attend: Attend) -> Iterator[None]:
         _attend.reset(token)
 
 
-def attend_now(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-    return _attend.get()(layer, query, key, value, scale)
-
-
 def _attention(
     layer: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, scaling: float | None = None, **__: Any
 ) -> tuple[Tensor, None]:
-    mixed = attend_now(layer, query[0].to(value.dtype), key[0].to(value.dtype), value[0], scaling)
+    mixed = _attend.get()(layer, query[0].to(value.dtype), key[0].to(value.dtype), value[0], scaling)
     return mixed.transpose(0, 1)[None].contiguous(), None
 
 

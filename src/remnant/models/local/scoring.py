@@ -1,4 +1,4 @@
-"""The one scoring path: a batch in, the logits of its scored positions out."""
+"""Scoring: from encoded rows to batches, to the logits of their scored positions, to token scores."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +10,7 @@ from torch import Tensor
 
 from remnant.core.records import Floats, TokenScores
 from remnant.models.local.encoder import Encoded
-from remnant.models.local.kernels import fastest_products
-from remnant.models.local.packing import Packing, attending, by_budget, can_pack, is_stock, pack, sharing
+from remnant.models.local.packing import Packing, attending, by_budget, by_shared_prefix, can_pack, is_stock, pack
 from remnant.models.local.token_scores import by_row, measure
 
 _LOGITS_AT_ONCE = {"cpu": 1 << 24, "mps": 1 << 25, "cuda": 1 << 27}
@@ -64,8 +63,7 @@ def run(
         inputs = {"input_ids": batch.ids, "attention_mask": batch.mask}
         return logits_at(module, inputs, batch.rows, batch.columns, layers, choose)
     with attending(module, batch.packing.attend):
-        inputs = {"input_ids": batch.ids, "position_ids": batch.packing.positions}
-        return logits_at(module, inputs, batch.rows, batch.columns, layers, choose)
+        return logits_at(module, batch.packing.inputs, batch.rows, batch.columns, layers, choose)
 
 
 def logits_at(
@@ -76,10 +74,10 @@ def logits_at(
     layers: Sequence[int] = (),
     choose: Choose | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
-    """The output layer sees no other positions.
+    """Runs the model, and gives the output layer only the positions (`rows[i]`, `columns[i]`).
 
-    A hook narrows its input, so whatever the model does to its logits afterwards (scaling,
-    capping) still happens. Models that bypass the hook are narrowed after the fact.
+    A hook narrows that layer's input, so whatever the model does to its logits afterwards, such as scaling or
+    capping, still happens. For a model that bypasses the hook, the positions are picked from its logits.
     """
     narrowed = False
     count, width = inputs["input_ids"].shape
@@ -112,8 +110,8 @@ def token_scores(logits: Tensor, batch: Batch) -> list[TokenScores]:
     return by_row(measure(logits, torch.arange(len(logits), device=logits.device), batch.targets), batch.counts)
 
 
-def scored(module: Any, batch: Batch) -> list[TokenScores]:
-    """A position that several rows share is decoded once."""
+def _scored(module: Any, batch: Batch) -> list[TokenScores]:
+    """The logits of a position that several rows share are computed once."""
     width = batch.ids.shape[1]
     distinct, places = (batch.rows * width + batch.columns).unique(return_inverse=True)
     table, done = torch.empty(3, len(places), device=places.device), 0
@@ -126,24 +124,30 @@ def scored(module: Any, batch: Batch) -> list[TokenScores]:
 
 
 def _in_chunks(module: Any, batch: Batch) -> Iterator[Tensor]:
-    """The batch's logits, a few positions at a time: together they can outweigh the model."""
+    """The batch's logits, a few positions at a time, since together they can take more memory than the model.
+
+    The model runs once, and its output layer gets the first chunk. The states of the other chunks are held back.
+    """
     head = module.get_output_embeddings()
     if not is_stock(module) or not isinstance(head, torch.nn.Linear):
         yield answer_logits(module, batch)
         return
     size = max(1, _LOGITS_AT_ONCE[batch.ids.device.type] // head.out_features)
     waiting: list[Tensor] = []
-    made: list[tuple[Tensor, int]] = []
+    made: list[tuple[int, float]] = []
 
     def hold_back(states: Tensor) -> Tensor:
         first, *rest = states.tensor_split(-(-len(states) // size))
         waiting.extend(rest)
         return first
 
-    with head.register_forward_hook(lambda _, __, output: made.append((output, output._version))):
+    def fingerprint(logits: Tensor) -> tuple[int, float]:
+        """A new tensor has another address, and one that was changed in place has another sum."""
+        return logits.data_ptr(), float(logits.sum(dtype=torch.float32))
+
+    with head.register_forward_hook(lambda _, __, output: made.append(fingerprint(output))):
         logits, _ = run(module, batch, choose=hold_back)
-    unaltered = bool(made) and logits.data_ptr() == made[0][0].data_ptr() and logits._version == made[0][1]
-    made.clear()
+    unaltered = made == [fingerprint(logits)]
     yield logits
     del logits
     for states in waiting:
@@ -168,7 +172,7 @@ def tight_batches(module: Any, encoded: Sequence[Encoded], budget: int) -> Itera
         return
     # A row's last token is only predicted, so the options of a multiple-choice question are one row.
     inputs = [row.ids[:-1] for row in encoded]
-    for indices in sharing(inputs, [len(row.ids) - row.start for row in encoded], budget):
+    for indices in by_shared_prefix(inputs, [len(row.ids) - row.start for row in encoded], budget):
         rows, device = [encoded[index] for index in indices], device_of(module)
         packing = pack([inputs[index] for index in indices], device, rows[0].hidden)
         spans = [packing.places[number, row.start - 1 : len(row.ids) - 1] for number, row in enumerate(rows)]
@@ -182,8 +186,8 @@ def score_batches(
 ) -> Iterator[dict[int, TokenScores]]:
     """Scores of the answers, by position in `encoded` and a batch at a time."""
     for indices, batch in (tight_batches if packed else batches)(module, encoded, budget):
-        with torch.no_grad(), fastest_products(module):
-            scores = scored(module, batch)
+        with torch.no_grad():
+            scores = _scored(module, batch)
         yield {index: row.closed_after(len(encoded[index].answer)) for index, row in zip(indices, scores, strict=True)}
 
 

@@ -1,4 +1,8 @@
-"""Attention over a packed sequence, as a batch of tiles that torch's fused kernels take."""
+"""Attention over a packed sequence, as a batch of tiles that torch's fused attention takes.
+
+A tile is usually one whole row. Where the rows share most of their text, as a value's decoys do, that would repeat
+the shared part in every tile. A tile is then a run of 32 places, with the text that leads up to them as extra keys.
+"""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +14,7 @@ from torch.nn import functional
 from remnant.core.records import Bools, Ints
 
 _RUN = 32
-# What a position's copying costs, counted in keys that it could attend to instead.
+# Copying a position into a tile takes about as long as attending to this many keys.
 _COPY_COST = 32
 
 
@@ -18,7 +22,7 @@ _COPY_COST = 32
 class Tiles:
     """In tile t, the places `queries[t]` attend to `keys[t]`: where `allowed` says so, or else causally.
 
-    `homes` finds each place in the flattened queries.
+    Place p's result is at `homes[p]` in the flattened queries.
     """
 
     queries: Tensor
@@ -30,7 +34,7 @@ class Tiles:
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Tensors are (head, place, channel), in and out."""
         if self.allowed is not None and query.dtype not in self._masks:
-            self._masks[query.dtype] = additive(self.allowed, query)[:, None]
+            self._masks[query.dtype] = additive_mask(self.allowed, query.dtype)[:, None]
         mixed = functional.scaled_dot_product_attention(
             _laid_out(query, self.queries),
             _laid_out(key, self.keys),
@@ -43,23 +47,25 @@ class Tiles:
         return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.homes).transpose(0, 1)
 
 
-def additive(allowed: Tensor, like: Tensor) -> Tensor:
-    """The form of a mask that attention would otherwise make anew in every layer."""
-    return like.new_zeros(allowed.shape).masked_fill_(~allowed, -torch.inf)
+def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+    """Given a boolean mask, attention would convert it to this form again in every layer."""
+    return torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, -torch.inf)
 
 
 def tile(places: Ints, owners: Ints, positions: Ints, visible: Bools | None, device: torch.device) -> Tiles:
-    """Whole rows, or short runs of places where the rows share so much that those are less work.
+    """Tiles of runs or of whole rows, whichever is less work. No place attends to one that is not `visible`.
 
     Place p is token `positions[p]` of row `owners[p]`, the first row to have it.
     """
     rows, owned = np.unique(owners, return_inverse=True)
     width, starts = places.shape[1], np.arange(0, len(owners), _RUN)
     before = int(positions[starts].max())
+    cost_of_runs = len(starts) * _RUN * (before + _RUN + _COPY_COST)
+    cost_of_rows = len(rows) * width * (width / 2 + _COPY_COST)
     allowed: Bools | None
-    if len(starts) * _RUN * (before + _RUN + _COPY_COST) < len(rows) * width * (width / 2 + _COPY_COST):
+    if cost_of_runs < cost_of_rows:
         queries = np.minimum(starts[:, None] + np.arange(_RUN), len(owners) - 1)
-        # Whatever a run's places follow lies in the run, or is followed by its first place.
+        # The text before any place of a run is either in the run, or is also before the run's first place.
         keys = np.hstack([places[owners[starts], :before], queries])
         real = np.hstack([np.arange(before) < positions[starts, None], starts[:, None] + np.arange(_RUN) == queries])
         followed = places[owners[queries][:, :, None], positions[keys][:, None, :]] == keys[:, None, :]

@@ -1,4 +1,4 @@
-"""Every statistic of a scored token, from one reading of its logits and in float32 whatever their precision."""
+"""The statistics of a scored token, from one pass over its logits. They are float32, whatever the model's precision."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from remnant.core.records import TokenScores
 
 # A filter that forbids a token gives it minus infinity, which no mean survives.
 LOWEST_LOGPROB = -1e4
-# On a CPU, few enough to stay in its cache through all the sums.
+# This many logits stay in a CPU's cache through all the sums of `_moments`.
 _LOGITS_AT_ONCE = 1 << 18
 
 
@@ -37,6 +37,7 @@ def by_row(table: Tensor, counts: Sequence[int]) -> list[TokenScores]:
 
 
 def _moments(logits: Tensor) -> Tensor:
+    """Each row's highest logit, and the sums of exp(x), x exp(x) and x² exp(x), where x is a logit less the highest."""
     logits = logits.float()
     top = logits.amax(-1)
     below = (logits - top[:, None]).clamp_(min=LOWEST_LOGPROB)
