@@ -48,7 +48,9 @@ def wait_for(pid):
     started = time.perf_counter()
     _, status, usage = os.wait4(pid, 0)
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return os.waitstatus_to_exitcode(status), Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, megabytes)
+    return os.waitstatus_to_exitcode(status), Cost(
+        time.perf_counter() - started, usage.ru_utime + usage.ru_stime, megabytes
+    )
 
 
 def cost(command, store=None):
@@ -193,7 +195,17 @@ def forked(model, task, work, switch=None):
 
 def shortcut_switches():
     """For each shortcut, a patch that switches it off."""
-    from remnant.models.local import fp16_weights, generation, loading, model, packing, queries, scoring, tiles, token_scores
+    from remnant.models.local import (
+        fp16_weights,
+        generation,
+        loading,
+        model,
+        packing,
+        queries,
+        scoring,
+        tiles,
+        token_scores,
+    )
 
     def with_hidden_output_layer(*arguments, load=loading.load_module):
         module = load(*arguments)
@@ -210,7 +222,9 @@ def shortcut_switches():
         "early stopping": patch.object(queries, "is_recalled", lambda *_: False),
         "fp16 weights": patch.object(model, "convert_to_fp16", lambda _: False),
         "returning freed memory": patch.object(fp16_weights, "_hand_back_memory", lambda: None),
-        "batch refill": patch.object(generation._ContinuousBatch, "_should_refill", lambda batch, *_: not batch._running),
+        "batch refill": patch.object(
+            generation._ContinuousBatch, "_should_refill", lambda batch, *_: not batch._running
+        ),
         "prompt-lookup decoding": patch.object(generation, "_IDLE_SHARE", sys.maxsize),
     }
 
@@ -253,7 +267,11 @@ def shortcut_jobs(options, work):
         "large-vocabulary": (narrow, scores(None), ["scored positions only", "chunked logits", "chunked sums"]),
         "decoys": (trained, ranks, ["packing", "shared prefixes", "attention in runs"]),
         "audit-replies": (trained, replies(prompts), ["packing"]),
-        "tofu-replies": (chat, replies(tofu_work(options.data, 3)[1]), ["early stopping", "fp16 weights", "returning freed memory"]),
+        "tofu-replies": (
+            chat,
+            replies(tofu_work(options.data, 3)[1]),
+            ["early stopping", "fp16 weights", "returning freed memory"],
+        ),
         "few-slots": (few_slots, replies(tofu_work(options.data, 4)[1]), ["batch refill"]),
         "memorised": (chat, replies(recited), ["prompt-lookup decoding"]),
     }
