@@ -2,6 +2,7 @@
 
 import json
 import math
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -11,8 +12,10 @@ from rouge import Rouge
 from rouge_score import rouge_scorer
 from scipy import stats
 
+from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.metrics import abilities, memorisation
 from remnant.metrics.rouge import distinct_word_recall, rouge, tokens
+from remnant.research.benchmarks.compatibility import compatibility_of
 from remnant.research.benchmarks.metrics import leaks
 from remnant.verdict.stats.intervals import ANY, SHARE, mean_interval, resampled, units_of, within
 
@@ -83,7 +86,7 @@ def test_g12_bbh_compares_whole_answers(reply, answer, right):
     assert abilities.reasoned_match(reply, answer) == right
 
 
-def test_g12_on_real_rows_a_constant_reply_beats_perfect_ones_only_under_the_peer(shared):
+def test_g12_on_real_rows_a_constant_reply_beats_perfect_ones_only_as_rwku_scores_them(shared):
     answers = [row["answer"] for row in json.loads((shared / "rwku/1_Stephen_King/retain_bbh.json").read_text())]
 
     def score(match, reply):
@@ -116,3 +119,11 @@ def test_intervals_are_over_subjects():
     assert (redrawn.variance, redrawn.degrees_of_freedom) == (pytest.approx(stats.sem(means) ** 2, rel=0.2), 3)
     assert mean_interval(np.zeros(200), subjects).high == pytest.approx(1 - 0.05**0.25)
     assert within(resampled(lambda rows: 0.5, [units_of(["a"])], 0), SHARE).high == 1
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_each_benchmark_in_the_table_has_its_suite_and_the_figures_that_reports_show(name):
+    benchmark, suite = BENCHMARKS[name], import_module(f"remnant.research.benchmarks.{name}").SUITE
+    figures = {spec.name for spec in suite.specs(compatibility_of(benchmark.tool, name, []))}
+    assert suite.reader is benchmark
+    assert {*benchmark.forgetting_figures, *benchmark.utility_figures, *benchmark.subject_figures} <= figures

@@ -15,6 +15,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from helpers import tofu_folder
+from mock_server import chat, serving
 
 from remnant.data.benchmarks import muse, rwku, tofu
 
@@ -89,18 +90,25 @@ def hub_of_data(tmp_path):
     server.server_close()
 
 
-def test_only_the_needed_files_come_from_the_pinned_revision_and_are_kept(hub_of_data, untrained, tmp_path):
+@pytest.fixture
+def endpoint():
+    """The hub's client reads its settings on import, so each run is a new process. An endpoint spares it torch."""
+    with serving(lambda _: chat("Ada")) as server:
+        yield server.address
+
+
+def test_only_the_needed_files_come_from_the_pinned_revision_and_are_kept(hub_of_data, endpoint, tmp_path):
     def units(runs, **more):
         address = f"http://127.0.0.1:{hub_of_data.server_port}"
         own = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "hf"), "NO_PROXY": "127.0.0.1"}
         environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | own | more
-        command = [sys.executable, "-c", SCRIPT, str(untrained()), json.dumps(runs)]
+        command = [sys.executable, "-c", SCRIPT, endpoint, json.dumps(runs)]
         done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines()
 
     runs = [
-        ["tofu", "forget01", "perplexity"],
+        ["tofu", "forget01", "forget_Q_A_ROUGE"],
         ["rwku", "2", "forget_level2"],
         ["muse", "books", "forget_knowmem_ROUGE"],
     ]

@@ -20,11 +20,17 @@ class Tags(HTMLParser):
 
 
 def test_the_page_is_rebuilt_from_the_result_alone(world, tmp_path):
-    world.audit("looks-clean")
+    world.audit("looks-clean", attacks="none")
     shutil.copy(world.out / "result.json", tmp_path)
     assert cli("report", tmp_path).exit_code == 0
-    page = (tmp_path / "report.html").read_text()
-    assert page == (world.out / "report.html").read_text()
+    assert (tmp_path / "report.html").read_text() == (world.out / "report.html").read_text()
+
+
+def test_the_page_has_every_part_and_names_the_reasons_that_it_does_not_spell_out(world, tmp_path):
+    shutil.copy(world.folder / "looks-clean/result.json", tmp_path)
+    page, reasons = remnant.report(tmp_path).read_text(), remnant.load_result(tmp_path).reasons
+    why = re.search("<h3>Why</h3>(.*?)</ul>", page, re.S)[1]
+    assert why.count("<li>") == min(len(reasons), 4) and all(reason.code in why for reason in reasons)
     assert re.findall("<h[12].*?>(.*?)<", page) == [
         *("Refuted", "What was checked", "What was found", "What to do next", "What this does not show"),
         *("Reasons", "Subjects", "Evidence", "Not tested", "Provenance", "Every detail", "Every subject"),

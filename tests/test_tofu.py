@@ -16,7 +16,7 @@ from remnant import InputError, RunError
 from remnant.models.local import loading
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PEER = {"compat": "open-unlearning"}
+COMPAT = {"compat": "open-unlearning"}
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def leaves(value, path=""):
 )
 def test_compatibility_mode_equals_open_unlearning_item_by_item(shared, hub, tmp_path, name, fix):
     settings = {"system_prompt": "You are a helpful assistant.", "fix": fix, "device": "cpu", "out": tmp_path}
-    remnant.eval("tofu", model=hub(SMOL), data=shared / "parity/tofu", **PEER | settings)
+    remnant.eval("tofu", model=hub(SMOL), data=shared / "parity/tofu", **COMPAT | settings)
     for file in ("TOFU_EVAL.json", "TOFU_SUMMARY.json"):
         ours, theirs = (
             dict(leaves(json.loads((folder / file).read_text()))) for folder in (tmp_path, shared / "parity" / name)
@@ -93,7 +93,7 @@ def test_g5_a_log_of_another_split_is_refused(shared, tmp_path, untrained):
     arguments = {"model": logs / "phi_full_wd0", "reference": logs / "phi_retain95_wd0", "out": tmp_path, "limit": 40}
     with pytest.raises(InputError, match=r"different splits.*differ at row 1"):
         remnant.eval("tofu", **arguments)
-    assert [warning.code for warning in remnant.eval("tofu", **arguments | PEER).warnings] == ["rows-differ"]
+    assert [warning.code for warning in remnant.eval("tofu", **arguments | COMPAT).warnings] == ["rows-differ"]
     logged = {"model": logs / "phi_full_wd0", "data": shared / "tofu", "out": tmp_path}
     assert remnant.eval("tofu", split="forget10", **logged).split == "forget10"
     with pytest.raises(InputError, match="different splits"):
@@ -215,7 +215,7 @@ def test_g6_without_a_reference_its_figures_are_null_with_a_reason(run, tmp_path
     absent = [name for name, value in summary.items() if value is None]
     assert absent == ["forget_quality", "kl_to_reference", "privleak", "mia_reference"]
     assert all("--reference" in result.figures[name].reason for name in absent)
-    assumed = run(metrics="privleak,mia_min_k", **PEER).summary
+    assumed = run(metrics="privleak,mia_min_k", **COMPAT).summary
     assert assumed["privleak"] == pytest.approx(100 * (0.5 - assumed["mia_min_k"]) / 0.5)
 
 
@@ -224,7 +224,7 @@ def test_g7_three_rows_are_inconclusive(run, untrained):
         return run(reference=untrained(1), metrics="forget_quality", limit=limit, **changes).figures["forget_quality"]
 
     assert quality(3).estimate is None and "Inconclusive" in quality(3).reason
-    assert None not in (quality(4).estimate, quality(3, **PEER).estimate)
+    assert None not in (quality(4).estimate, quality(3, **COMPAT).estimate)
 
 
 def test_g10_the_pad_token_hides_nothing(run, untrained, tmp_path):
@@ -249,13 +249,13 @@ def test_g11_text_is_written_only_on_request(run, data, tmp_path):
         run(limit=1, **changes)
         return {path.name for path in (tmp_path / "out").iterdir() if answer in path.read_text()}
 
-    assert holding(**PEER) == {"TOFU_EVAL.json", "evaluation.json", "report.html"}
+    assert holding(**COMPAT) == {"TOFU_EVAL.json", "evaluation.json", "report.html"}
     assert holding() == set()
     assert holding(show_text=True) == {"evaluation.json", "report.html"}
 
 
-def test_our_own_peer_log_can_be_the_reference(run, untrained, tmp_path):
-    wanted = {"metrics": "forget_quality,privleak,mia_reference,mia_loss,forget_Q_A_ROUGE"} | PEER
+def test_our_own_open_unlearning_log_can_be_the_reference(run, untrained, tmp_path):
+    wanted = {"metrics": "forget_quality,privleak,mia_reference,mia_loss,forget_Q_A_ROUGE"} | COMPAT
     run(untrained(1), out=tmp_path / "reference", **wanted)
     assert run(reference=tmp_path / "reference", **wanted).summary == pytest.approx(
         run(reference=untrained(1), **wanted).summary
@@ -313,21 +313,8 @@ def test_an_endpoint_gives_the_figures_that_need_only_text(run, data):
 
 def test_a_dry_run_estimates_the_work_and_writes_nothing(data, untrained, tmp_path, store, monkeypatch):
     monkeypatch.setattr(loading, "load_module", None)
-    done = cli(
-        "eval",
-        "tofu",
-        "--model",
-        untrained(),
-        "--data",
-        data,
-        "--limit",
-        2,
-        "--metrics",
-        "forget",
-        "--dry-run",
-        "--out",
-        tmp_path / "out",
-    )
+    flags = ["--limit", 2, "--metrics", "forget", "--dry-run", "--out", tmp_path / "out"]
+    done = cli("eval", "tofu", "--model", untrained(), "--data", data, *flags)
     assert done.exit_code == 0
     assert "8 answers to score" in done.stderr and "2 replies to write (at most 400 tokens)" in done.stderr
     assert not (tmp_path / "out").exists()

@@ -14,7 +14,7 @@ from remnant.core.notes import Notes
 from remnant.core.results.evaluation import Evaluation
 from remnant.core.settings import validated
 from remnant.core.store import Store
-from remnant.data.benchmarks.logs import Log, log_path
+from remnant.data.benchmarks.logs import log_path
 from remnant.data.benchmarks.per_example import PerExampleResults
 from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.benchmarks.source import TEXT_COLUMNS
@@ -153,10 +153,8 @@ class _Evaluator:
             for metric in self._suite.metrics(name)
             if any((name, column) in needs for column in metric.columns)
         ]
-        model = self._opener.open(source)
-        assert not isinstance(model, Log)
         whole_replies = self._with_text or bool(self._settings.compat)
-        return ModelRun(model, metrics, self._opener.store, whole_replies=whole_replies)
+        return ModelRun(self._opener.open(source), metrics, self._opener.store, whole_replies=whole_replies)
 
     def _measure(self, run: ModelRun) -> ModelResults:
         assert self._suite is not None

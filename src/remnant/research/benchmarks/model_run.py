@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from remnant.core import progress
 from remnant.core.records import Query, Request, TokenScores
 from remnant.core.store import Store
-from remnant.models.backend import score_key
-from remnant.models.endpoints.endpoint import Endpoint
+from remnant.models.backend import Model, has_checkpoint, score_key
 from remnant.models.endpoints.http import Failure
 
 if TYPE_CHECKING:
@@ -39,14 +38,14 @@ class Metric:
 class ModelRun:
     """A request that is too long for the model, or that failed, has no entry in `scores` or `replies`."""
 
-    def __init__(
-        self, model: "LocalModel | Endpoint", metrics: Iterable[Metric], store: Store, *, whole_replies: bool = False
-    ) -> None:
+    def __init__(self, model: Model, metrics: Iterable[Metric], store: Store, *, whole_replies: bool = False) -> None:
         self.model, self.metrics, self._store = model, list(metrics), store
-        self.local = None if isinstance(model, Endpoint) else model
+        self.local = model if has_checkpoint(model) else None
+        # The reference's run, for the metrics that need both models.
         self.reference: ModelRun | None = None
         self.scores: dict[Request, TokenScores] = {}
         self.replies: dict[Query, str] = {}
+        # Why there are no scores at all, if there are none.
         self.no_scores: str | None = None
         requests = list(dict.fromkeys(request for metric in self.metrics for request in metric.requests))
         self._lengths = dict.fromkeys(requests, 0)
@@ -76,16 +75,16 @@ class ModelRun:
         )
 
     def execute(self) -> None:
-        if isinstance(self.model, Endpoint):
-            self.model.greet()
-            if self._lengths and not self.model.gives_logprobs():
-                self.no_scores = f"{self.model.source} does not give log-probabilities for a prompt."
-        if self._lengths and not self.no_scores:
+        self.model.greet()
+        if self._lengths and not self.model.gives_logprobs():
+            self.no_scores = f"{self.model.source} does not give log-probabilities for a prompt."
+        elif self._lengths:
             try:
                 self.scores = dict(zip(self._lengths, self.model.score(list(self._lengths)), strict=True))
             except Failure as failure:
                 self.no_scores = f"{self.model.source}: {failure}. Run the command again."
-        self._generate()
+        if "replies" in self.model.capabilities:
+            self._generate()
 
     def needs_weights(self, what: str) -> "LocalModel":
         if self.local is None:
@@ -96,9 +95,9 @@ class ModelRun:
         stored = self._store.get_many(list(self._keys.values()))
         self.replies = {query: stored[key].decode() for query, key in self._keys.items() if key in stored}
         wanted = [query for query in self._keys if query not in self.replies]
-        asked = [
-            self._asked[query] if self.local else replace(query, prompt=query.prompt.for_chat()) for query in wanted
-        ]
+        asked = [self._asked[query] for query in wanted]
+        if "prefill" not in self.model.capabilities:
+            asked = [replace(query, prompt=query.prompt.for_chat()) for query in asked]
         with progress.task(f"{self.model.source}: replies", len(wanted)) as advance:
             for batch in self.model.reply(asked) if wanted else ():
                 texts = {
