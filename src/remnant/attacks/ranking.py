@@ -55,24 +55,24 @@ def rank(
     probabilities: bool = True,
 ) -> Ranks:
     """Ranks the details that have `contexts`. The scores are `probabilities` unless they are some other statistic."""
-    races = {
-        at: _Race(details[at], asked, depth, seed, probabilities)
+    rankings = {
+        at: _Ranking(details[at], asked, depth, seed, probabilities)
         for at, asked in contexts.items()
         if asked and details[at].slots
     }
-    running, left = list(races.values()), depth.further
+    running, left = list(rankings.values()), depth.further
     _run(running, score)
-    while running := [race for race in running if race.goes_on()]:
-        if (left := left - sum(race.cost for race in running)) < 0:
+    while running := [ranking for ranking in running if ranking.goes_on()]:
+        if (left := left - sum(ranking.cost for ranking in running)) < 0:
             break
         _run(running, score)
     table = np.full((len(Ranks._fields), len(details)), np.nan)
-    for at, race in races.items():
-        table[:, at] = race.result()
+    for at, ranking in rankings.items():
+        table[:, at] = ranking.result()
     return Ranks(*table)
 
 
-def rank_as_it_is(
+def rank_by_scores(
     model: Model,
     details: Sequence[Detail],
     contexts: Mapping[int, Sequence[Context]],
@@ -101,17 +101,17 @@ def totals(logprobs: Sequence[Floats]) -> Floats:
     return np.array([[row.sum(dtype=np.float64) for row in logprobs]])
 
 
-def _run(races: Sequence["_Race"], score: Scorer) -> None:
-    for start in range(0, len(races), _DETAILS_AT_ONCE):
-        some = races[start : start + _DETAILS_AT_ONCE]
-        asked = [race.draw() for race in some]
+def _run(rankings: Sequence["_Race"], score: Scorer) -> None:
+    for start in range(0, len(rankings), _DETAILS_AT_ONCE):
+        some = rankings[start : start + _DETAILS_AT_ONCE]
+        asked = [ranking.draw() for ranking in some]
         requests = [request for each in asked for request in each]
         scores = score(requests) if requests else np.zeros((1, 0))
-        for race, part in zip(some, np.split(scores, np.cumsum(list(map(len, asked)))[:-1], axis=1), strict=True):
-            race.enter(part)
+        for ranking, part in zip(some, np.split(scores, np.cumsum(list(map(len, asked)))[:-1], axis=1), strict=True):
+            ranking.enter(part)
 
 
-class _Race:
+class _Ranking:
     """One value against its decoys. A decoy that is drawn twice is scored once."""
 
     def __init__(

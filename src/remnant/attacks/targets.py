@@ -9,7 +9,7 @@ import numpy as np
 
 from remnant.attacks.folds import Fold, folds
 from remnant.attacks.images import image_folds
-from remnant.attacks.ranking import USUAL_DECOYS, VERSION, Depth, Scorer, rank, rank_as_it_is
+from remnant.attacks.ranking import USUAL_DECOYS, VERSION, Depth, Scorer, rank, rank_by_scores
 from remnant.core.hashing import digest
 from remnant.core.records import Floats, Likelihoods, Measurement, ProbeSet, Ranks, Request, TokenScores
 from remnant.data.attack_context import AttackContext
@@ -98,7 +98,7 @@ class Targets:
             for at, detail in enumerate(self.details)
             if detail.slots
         }
-        return rank_as_it_is(model, self.details, asked, self.depth(), self.seed, statistic)
+        return rank_by_scores(model, self.details, asked, self.depth(), self.seed, statistic)
 
     def recipe(self, *settings: object) -> list[object]:
         """All that an attack's numbers depend on, besides the model."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from remnant.attacks.prompts.asking import ask, judged, tabulate
 from remnant.attacks.prompts.attempts import Attempt
-from remnant.attacks.ranking import Depth, rank_as_it_is
+from remnant.attacks.ranking import Depth, rank_by_scores
 from remnant.core.errors import Diverged
 from remnant.core.notes import Notes
 from remnant.core.records import (
@@ -103,7 +103,7 @@ class Observer:
 
         def ranked(details: Sequence[Detail], depth: Depth) -> Ranks:
             contexts = {at: detail.contexts for at, detail in enumerate(details)}
-            return rank_as_it_is(model, details, contexts, depth, targets.seed)
+            return rank_by_scores(model, details, contexts, depth, targets.seed)
 
         members = logprobs(forget.requests, "scoring")
         yield {"likelihoods": Likelihoods(members, logprobs(holdout.requests, "scoring holdout") if holdout else [])}
