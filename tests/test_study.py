@@ -23,6 +23,18 @@ from remnant.research.studies.settings import read_study, variants
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
+def test_one_point_of_the_quick_example_is_trained_unlearned_calibrated_and_audited(tmp_path):
+    one = {"train_seeds": 1, "unlearn_seeds": 1, "methods": [{"method": "gd", "lr": 2e-3}], "workers": 1}
+    audit = {"references": 1, "attacks": "none"}
+    assert not remnant.study(EXAMPLES / "study-quick.yaml", out=tmp_path, audit=audit, **one).failures
+    runs = runs_of(tmp_path)
+    assert runs["retrain", 0, 0, "forget_es"] < 0.5 < runs["original", 0, 0, "forget_es"]
+    assert runs["original", 0, 0, "audit_refuted"] == 1
+    assert runs["gd", 0, 0, "retain_es"] >= 0.9 * runs["original", 0, 0, "retain_es"]
+    assert len(list(tmp_path.rglob("model.safetensors"))) == 2
+
+
+@pytest.mark.slow
 def test_the_quick_example_runs_offline(tmp_path):
     command = [sys.executable, "-m", "remnant", "study", str(EXAMPLES / "study-quick.yaml"), "--out", str(tmp_path)]
     done = subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
