@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 import torch
@@ -117,8 +118,6 @@ def test_a_bare_config_is_trained_from_nothing_on_several_files(data, tmp_path, 
 
 
 def test_documents_are_trained_on_and_audited(untrained, tmp_path):
-    import random
-
     draw = random.Random(0)
     texts = [{"subject": f"letter {number}", "text": " ".join(draw.choices(vocabulary(), k=72))} for number in range(6)]
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import peft
+import processes
 import pytest
 import torch
 import transformers
@@ -24,6 +25,7 @@ from remnant.training.unlearning.methods import METHODS
 
 # SatImp weighs a token by 1 - p, and DPO is content once the refusal gains: neither moves a model that is sure.
 PUSHES = {"satimp": {"retain_term": "none"}, "dpo": {"beta": 0.005}, "kl": {"retain_weight": 0.2}}
+FEW = 24
 
 
 @pytest.fixture
@@ -37,6 +39,15 @@ def unlearn(world, tmp_path):
     return run
 
 
+@pytest.fixture
+def few(world, tmp_path):
+    """Three people of each set, in small batches: as many steps for far fewer tokens."""
+    for name in ("forget", "retain"):
+        lines = world.data(name).read_text().splitlines(keepends=True)
+        (tmp_path / f"few-{name}.jsonl").write_text("".join(lines[:FEW]))
+    return {"forget": tmp_path / "few-forget.jsonl", "retain": tmp_path / "few-retain.jsonl", "batch_size": 4}
+
+
 def weights(folder):
     return load_file(next(folder.glob("*.safetensors")))
 
@@ -46,25 +57,25 @@ def assert_same(one, other, tolerance=0.0):
 
 
 def forget_loss(folder, world, store):
-    scores = local(folder, store).score([row.request for row in world.rows("forget")])
+    scores = local(folder, store).score([row.request for row in world.rows("forget")[:FEW]])
     return -sum(row.logprobs.mean() for row in scores) / len(scores)
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_each_method_lowers_the_forget_score(unlearn, world, store, method):
-    out = unlearn(method, epochs=4, lr=2e-3, **PUSHES.get(method, {}))
+def test_each_method_lowers_the_forget_score(unlearn, few, world, store, method):
+    out = unlearn(method, epochs=4, lr=2e-3, **few | PUSHES.get(method, {}))
     first, last = read_training_record(out).scores
     assert last["forget_loss"] > first["forget_loss"] + 0.05 and last["forget_es"] < first["forget_es"]
     assert forget_loss(out, world, store) == pytest.approx(last["forget_loss"], rel=1e-3)
 
 
-@pytest.mark.parametrize("term", ["likelihood", "kl", "hidden"])
-def test_a_retain_term_protects_the_retain_rows(unlearn, term):
-    bare, kept = (
-        read_training_record(unlearn("ceu", name, retain_term=name, retain_weight=5, epochs=3, block=1)).scores[-1]
-        for name in ("none", term)
-    )
-    assert kept["retain_loss"] < bare["retain_loss"] / 2
+def test_each_retain_term_protects_the_retain_rows(unlearn):
+    def retain_loss(term):
+        out = unlearn("ceu", term, retain_term=term, retain_weight=5, epochs=3, block=1)
+        return read_training_record(out).scores[-1]["retain_loss"]
+
+    unprotected = retain_loss("none")
+    assert [term for term in ("likelihood", "kl", "hidden") if retain_loss(term) >= unprotected / 2] == []
 
 
 def test_the_output_loads_in_plain_transformers_with_its_record(unlearn, world, capsys):
@@ -132,47 +143,46 @@ def test_accumulation_and_checkpointing_change_nothing(unlearn, method):
 
 
 @pytest.mark.parametrize("settings", [{"dtype": "bfloat16"}, {"dtype": "float16"}, {"dtype": "bfloat16", "lora": True}])
-def test_mixed_precision_trains_float32_weights(unlearn, settings):
-    out = unlearn("kl", epochs=3, retain_weight=0.01, **settings)
+def test_mixed_precision_trains_float32_weights(unlearn, few, settings):
+    out = unlearn("kl", epochs=3, retain_weight=0.01, **few | settings)
     first, last = read_training_record(out).scores
     assert last["forget_loss"] > 2 * first["forget_loss"]
     assert {tensor.dtype for tensor in weights(out).values()} == {torch.float32}
 
 
-def test_two_processes_give_the_model_that_one_does(unlearn, world, tmp_path):
-    # With 13 rows in batches of 2, one process has no row in one step of each epoch.
-    forget = write_jsonl(
-        tmp_path / "few.jsonl", [{"question": row.question, "answer": row.answer} for row in world.rows("forget")[:13]]
-    )
-    flags = [
-        "--model",
-        world.model("original"),
-        "--forget",
-        forget,
-        "--retain",
-        world.data("retain"),
-        "--device",
-        "cpu",
-    ]
-    flags += ["--method", "pdu", "--epochs", 6, "--batch-size", 2, "--lr", 1e-4, "--out", tmp_path / "two"]
-    launch = [
-        "-m",
-        "accelerate.commands.launch",
-        "--multi_gpu",
-        "--num_processes",
-        2,
-        "--main_process_port",
-        free_port(),
-    ]
-    done = subprocess.run(
-        [sys.executable, *map(str, [*launch, "-m", "remnant", "unlearn", *flags])],
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
+def started_directly(arguments, tmp_path, monkeypatch):
+    """With the environment that `accelerate launch` gives, but without three imports of torch."""
+    group = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    commands = []
+    for rank in range(2):
+        with monkeypatch.context() as patch:
+            for name, value in (group | {"RANK": rank, "LOCAL_RANK": rank}).items():
+                patch.setenv(name, str(value))
+            commands.append(processes.start(tmp_path / f"{rank}.log", arguments))
+    exit_codes, printed = zip(*(each.wait() for each in commands), strict=True)
+    assert exit_codes == (0, 0), printed
+    return "".join(printed)
+
+
+def started_by_accelerate(arguments, *_):
+    launch = ["accelerate.commands.launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", free_port()]
+    command = [sys.executable, "-m", *map(str, [*launch, "-m", "remnant", *arguments])]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    assert (done.stdout.count(str(tmp_path / "two")), done.stderr.count("step 0:")) == (2, 1)
-    assert_same(tmp_path / "two", unlearn("pdu", forget=forget, epochs=6, batch_size=2, lr=1e-4), 2e-5)
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("start", [started_directly, pytest.param(started_by_accelerate, marks=pytest.mark.slow)])
+def test_two_processes_give_the_model_that_one_does(unlearn, world, tmp_path, monkeypatch, start):
+    # With 13 rows in batches of 2, one process has no row in one step of each epoch.
+    rows = [{"question": row.question, "answer": row.answer} for row in world.rows("forget")[:13]]
+    forget, out = write_jsonl(tmp_path / "few.jsonl", rows), tmp_path / "two"
+    flags = ["--model", world.model("original"), "--forget", forget, "--retain", world.data("retain"), "--out", out]
+    flags += ["--method", "pdu", "--epochs", 6, "--batch-size", 2, "--lr", 1e-4, "--device", "cpu"]
+    printed = start(["unlearn", *flags], tmp_path, monkeypatch)
+    announced = [line for line in printed.splitlines() if line.endswith(str(out))]
+    assert (len(announced), printed.count("step 0:")) == (2, 1), printed
+    assert_same(out, unlearn("pdu", forget=forget, epochs=6, batch_size=2, lr=1e-4), 2e-5)
 
 
 def free_port():
@@ -181,8 +191,8 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(unlearn, tmp_path, monkeypatch, capsys):
-    settings = {"epochs": 7, "batch_size": 48, "track_every": 3, "save_every": 5, "retain_term": "kl"}
+def test_an_interrupted_run_resumes_to_the_same_weights(unlearn, few, tmp_path, monkeypatch, capsys):
+    settings = few | {"epochs": 7, "batch_size": FEW // 2, "track_every": 3, "save_every": 5, "retain_term": "kl"}
     unbroken, save = unlearn("pdu", "unbroken", **settings), workspace.Workspace.save_if_due
 
     def dying(self, loop):
