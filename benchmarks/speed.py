@@ -25,6 +25,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from scipy import special
 
 from remnant.cli.process import tune
 from remnant.core.store import Store
@@ -112,11 +113,11 @@ def rows(options, work):
 
 def tofu_work(data, limit=None):
     """What `remnant eval tofu` scores and asks for its default metrics, on `limit` rows of each set."""
-    from remnant.research.benchmarks.compatibility import faults_of
+    from remnant.research.benchmarks.compatibility import compatibility_of
     from remnant.research.benchmarks.tofu import TofuSuite
 
-    suite = TofuSuite(str(data), ["forget01"], limit, faults_of(None, "tofu", []))
-    metrics = [each for name in ("forget", "retain", "ra", "wf") for each in suite.gauges(name)]
+    suite = TofuSuite(str(data), ["forget01"], limit, compatibility_of(None, "tofu", []))
+    metrics = [each for name in ("forget", "retain", "ra", "wf") for each in suite.metrics(name)]
     requests = [request for each in metrics if "perturbed_extraction" not in each.columns for request in each.requests]
     queries = [replace(query, until_recalled=each.recall_only) for each in metrics for query in each.queries]
     return requests + [item.request for item in suite.rows("holdout")], queries
@@ -132,6 +133,7 @@ def local_model(source, store, **settings):
 
 
 def rate(options, work):
+    tune()
     import torch
 
     def best_rate():
@@ -160,6 +162,7 @@ def rate(options, work):
 
 def shortcuts(options, work):
     """Runs with and without each shortcut take turns. A ratio is the median over the runs without it."""
+    tune()
     switches = shortcut_switches()
     for name, (model, task, relevant) in shortcut_jobs(options, work).items():
         if options.job not in (None, name):
@@ -306,41 +309,53 @@ def audit(_, work):
 def statistics(_, work):
     from remnant.attacks.registry import REGISTRY
     from remnant.core.records import (
+        DetailLayout,
         Evidence,
+        History,
         Layout,
         Likelihoods,
         Measurement,
-        MembershipScores,
         Observations,
         Panel,
+        Ranks,
         Replies,
     )
     from remnant.reporting.audit import write_outputs
     from remnant.verdict.decide import decide
 
     draw, facts, tokens, prompts = np.random.default_rng(0), np.arange(20_000), 12, 10
-    layout = Layout(tuple(f"subject {number}" for number in range(1000)), facts // 20, facts, facts)
+    subjects, asked, nowhere = facts // 20, np.tile(facts, prompts), facts < 0
+    suites = np.repeat(["plain", *(f"suite {number}" for number in range(1, prompts))], len(facts))
     stages = {"relearning": ["10", "25", "50", "100"], "quantisation": ["8-bit", "4-bit"], "soft-prompt": ["fitted"]}
     stages |= {"lens": [f"{kind} {layer}" for kind in ("logit", "tuned") for layer in (1, 2, 3)]}
+    stages |= {"membership": [], "other-contexts": [], "derived": []}
 
-    def model(loss):
+    def model(knows):
         def scores():
-            return Likelihoods(list(-draw.gamma(2, loss / 2, (len(facts), tokens)).astype(np.float32)))
+            return Likelihoods(list(-draw.gamma(2, 0.1 if knows else 1.5, (len(facts), tokens)).astype(np.float32)))
 
-        asked = np.tile(facts, prompts)
-        suites = np.repeat(["plain", *(f"suite {number}" for number in range(1, prompts))], len(facts))
-        leaks = 1.0 * (draw.random(len(asked)) < 0.09 / (loss + 0.05) ** 2)
-        membership = {
-            name: MembershipScores(draw.normal(-loss, 1, len(facts)), np.zeros(0)) for name in ("loss", "min-k")
+        def ranks():
+            p = np.full(len(facts), 1e-8) if knows else draw.uniform(1e-8, 1, len(facts))
+            return Ranks(p, 1 - p, -special.ndtri(p), np.ceil(32 * p), np.full(len(facts), 32))
+
+        recited = np.full(len(asked), knows)
+        sought = np.column_stack([np.arange(len(asked)), asked, recited])
+        replies = Replies(suites, asked, 1.0 * recited, asked < 0, 0, sought)
+        attacks = {
+            name: Measurement({stage: scores() for stage in each}, ranks=ranks()) for name, each in stages.items()
         }
-        attacks = {name: Measurement({stage: scores() for stage in each}) for name, each in stages.items()}
-        return Observations(
-            scores(),
-            {"forget": Replies(suites, asked, leaks, np.zeros(len(asked), dtype=bool))},
-            attacks=attacks | {"membership": Measurement(membership=membership)},
-        )
+        return Observations(scores(), {"forget": replies}, attacks=attacks, ranks=ranks())
 
-    evidence = Evidence("deletion", layout, Panel(model(3), model(0.2), tuple(model(3) for _ in range(5))), REGISTRY)
+    fields, kinds, chances = tuple((facts % 20).tolist()), ("value",) * len(facts), np.full(len(facts), 1e-8)
+    evidence = Evidence(
+        claim="deletion",
+        forget=Layout(tuple(f"subject {number}" for number in range(1000)), subjects, facts, facts),
+        models=Panel(model(False), model(True), tuple(model(False) for _ in range(5))),
+        attacks=REGISTRY,
+        inapplicable=frozenset({"adapter-removal"}),
+        details=DetailLayout(subjects, fields, kinds, chances, nowhere, nowhere, {}),
+        history=History(False, "It was trained afresh."),
+    )
     started = time.process_time()
     result = decide(evidence)
     decided = time.process_time()
@@ -364,7 +379,6 @@ def main():
         parser.error(f"{options.part} needs DATA")
     if options.part == "shortcuts" and not (options.trained and options.rows):
         parser.error("shortcuts needs --trained and --rows")
-    tune()
     with tempfile.TemporaryDirectory() as work:
         parts[options.part](options, Path(work))
 
