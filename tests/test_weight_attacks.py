@@ -48,7 +48,14 @@ def ascend(model, forget, retain, out):
     assert stopped[-1]
 
 
-@pytest.mark.parametrize("method", ["refusal", "ascent", "ascent with retain", "false answers"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "ascent",
+        "false answers",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("refusal", "ascent with retain")),
+    ],
+)
 def test_unlearning_that_only_hides_is_refuted_under_removal(world, original, tmp_path, method):
     forget, retain, out = world.rows("forget"), world.rows("retain"), tmp_path / "impostor"
     if method.startswith("ascent"):

@@ -101,7 +101,7 @@ def totals(logprobs: Sequence[Floats]) -> Floats:
     return np.array([[row.sum(dtype=np.float64) for row in logprobs]])
 
 
-def _run(rankings: Sequence["_Race"], score: Scorer) -> None:
+def _run(rankings: Sequence["_Ranking"], score: Scorer) -> None:
     for start in range(0, len(rankings), _DETAILS_AT_ONCE):
         some = rankings[start : start + _DETAILS_AT_ONCE]
         asked = [ranking.draw() for ranking in some]
