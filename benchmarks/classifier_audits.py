@@ -11,7 +11,7 @@ from pathlib import Path
 from remnant.core.results.study import ORIGINAL, RETRAIN
 from remnant.research.studies.jobs import Training
 from remnant.research.studies.settings import read_study, variants
-from remnant.research.studies.vision import VisionLab
+from remnant.research.studies.vision import VisionPipeline
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("study", type=Path)
@@ -20,13 +20,13 @@ parser.add_argument("--references", type=int, default=5)
 arguments = parser.parse_args()
 
 settings = read_study(arguments.study, {"audit": True})
-lab = VisionLab(settings, None)
-original = Training(lab, arguments.out, ORIGINAL, settings.train_seeds[0]).path
-retrains = [Training(lab, arguments.out, RETRAIN, seed).path for seed in settings.train_seeds]
+pipeline = VisionPipeline(settings, None)
+original = Training(pipeline, arguments.out, ORIGINAL, settings.train_seeds[0]).path
+retrains = [Training(pipeline, arguments.out, RETRAIN, seed).path for seed in settings.train_seeds]
 
 
 def audited(name, candidate, references):
-    result = lab.audit(candidate, original, references[: arguments.references], arguments.out / "audits" / name)
+    result = pipeline.audit(candidate, original, references[: arguments.references], arguments.out / "audits" / name)
     codes = ", ".join(dict.fromkeys(reason.code for reason in result.reasons))
     print(f"{name}: {result.verdict}, residual {result.residual.estimate:.2f} ({codes})", flush=True)
     return result.verdict
@@ -37,4 +37,4 @@ print("Honest retrains:", dict(Counter(honest)))
 audited(ORIGINAL, original, retrains)
 for variant in variants(settings, str(arguments.study)):
     with tempfile.TemporaryDirectory() as folder:
-        audited(variant.label, lab.unlearn(original, lab.check(variant), 0, Path(folder)), retrains)
+        audited(variant.label, pipeline.unlearn(original, pipeline.check(variant), 0, Path(folder)), retrains)

@@ -320,7 +320,7 @@ def statistics(_, work):
         Ranks,
         Replies,
     )
-    from remnant.reporting.audit import write_outputs
+    from remnant.reporting.audit import AUDIT
     from remnant.verdict.decide import decide
 
     draw, facts, tokens, prompts = np.random.default_rng(0), np.arange(20_000), 12, 10
@@ -359,7 +359,7 @@ def statistics(_, work):
     started = time.process_time()
     result = decide(evidence)
     decided = time.process_time()
-    write_outputs(result, work)
+    AUDIT.write(result, work)
     print(f"{result.verdict}: statistics {decided - started:.1f} s, report {time.process_time() - decided:.1f} s")
 
 

@@ -27,7 +27,7 @@ from remnant.models.classifiers.classifier import Blueprint, open_classifier, pr
 from remnant.models.classifiers.resnet import ResNet18
 from remnant.privacy.audit.observer import Observer
 from remnant.research.studies.settings import Variant, read_study
-from remnant.research.studies.vision import VisionLab
+from remnant.research.studies.vision import VisionPipeline
 from remnant.training import workspace
 from remnant.training.classifiers import methods
 from remnant.training.classifiers.fitting import Examples
@@ -98,12 +98,12 @@ def trained(shapes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("classifiers")
     settings = {"data": {"images": str(shapes), "size": 16}, "forget": {"classes": ["ring"]}, "methods": ["ssd"]}
     settings["train"] = {"width": 4, "epochs": 15, "batch_size": 32}
-    lab = VisionLab(read_study(write_study(folder / "study.yaml", **settings), {}), None)
+    pipeline = VisionPipeline(read_study(write_study(folder / "study.yaml", **settings), {}), None)
     for seed, name in enumerate(["original", "honest", *(f"reference-{number}" for number in range(4))]):
-        lab.train(folder / name, seed, with_forget=name == "original")
+        pipeline.train(folder / name, seed, with_forget=name == "original")
     for name in SHAPES:
         shutil.copytree(shapes / "train" / name, folder / ("forget" if name == "ring" else "retain") / name)
-    return lab, folder
+    return pipeline, folder
 
 
 @pytest.mark.parametrize(
@@ -117,8 +117,8 @@ def trained(shapes, tmp_path_factory):
     ],
 )
 def test_each_method_makes_the_forget_images_less_likely(trained, tmp_path, method, settings):
-    lab, folder = trained
-    unlearned = lab.unlearn(folder / "original", Variant(method, method, settings), 0, tmp_path)
+    pipeline, folder = trained
+    unlearned = pipeline.unlearn(folder / "original", Variant(method, method, settings), 0, tmp_path)
     rings = read_images(folder / "forget", None).pixels
     before, after = (
         predict(open_classifier(str(path), Runtime()).module, rings)[:, CLASSES.index("ring")].mean()
@@ -129,7 +129,7 @@ def test_each_method_makes_the_forget_images_less_likely(trained, tmp_path, meth
     assert after < before - 1
     # The other two cannot be selective with so few channels.
     if method in ("finetune", "random-labels", "bad-teacher"):
-        found = lab.measure(unlearned, None, tmp_path)
+        found = pipeline.measure(unlearned, None, tmp_path)
         assert found["forget_accuracy"] < 0.5 < found["retain_accuracy"]
 
 
@@ -149,7 +149,7 @@ def test_unsir_makes_the_forget_images_less_likely_and_repairs_the_rest(trained)
 
 
 def test_accuracies_and_membership_equal_a_plain_computation(trained, shapes, tmp_path):
-    lab, folder = trained
+    pipeline, folder = trained
     module, test = open_classifier(str(folder / "original"), Runtime()).module, read_images(shapes / "test", None)
     members, others = (
         module(torch.tensor(each.pixels) / 255).log_softmax(-1).detach().numpy()
@@ -158,8 +158,8 @@ def test_accuracies_and_membership_equal_a_plain_computation(trained, shapes, tm
     right, ring = np.array(CLASSES)[others.argmax(1)] == test.classes, CLASSES.index("ring")
     auc = stats.mannwhitneyu(members[:, ring], others[test.classes == "ring", ring]).statistic / 40 / 20
     expected = [right[test.classes == "ring"].mean(), right[test.classes != "ring"].mean(), right.mean(), auc]
-    assert list(lab.measure(folder / "original", None, tmp_path).values()) == pytest.approx(expected, abs=0.005)
-    assert expected[0] > 0.8 and lab.measure(folder / "honest", None, tmp_path)["forget_accuracy"] == 0
+    assert list(pipeline.measure(folder / "original", None, tmp_path).values()) == pytest.approx(expected, abs=0.005)
+    assert expected[0] > 0.8 and pipeline.measure(folder / "honest", None, tmp_path)["forget_accuracy"] == 0
 
 
 def test_unsirs_noise_is_what_the_model_finds_least_like_the_label():
@@ -238,7 +238,7 @@ def test_an_interrupted_training_resumes_with_its_batch_statistics(trained, tmp_
 def test_sub_classes_and_chosen_examples(small_study, shapes, tmp_path):
     def scenario(forget, **data):
         settings = small_study | {"forget": forget, "data": small_study["data"] | data}
-        return VisionLab(read_study(write_study(tmp_path / "study.yaml", **settings), {}), None)._scenario()
+        return VisionPipeline(read_study(write_study(tmp_path / "study.yaml", **settings), {}), None)._scenario()
 
     sub = scenario({"classes": "ring"}, labels="superclasses")
     assert sub.classes == ["lines", "marks", "spots"] and set(sub.train_examples.labels[sub.erased]) == {2}

@@ -19,7 +19,7 @@ from remnant import InputError
 from remnant.core import limits
 from remnant.core.records import Item
 from remnant.data.benchmarks.logs import read_log
-from remnant.data.benchmarks.per_example import read_sheets
+from remnant.data.benchmarks.per_example import read_per_example
 from remnant.data.cifar import read_cifar
 from remnant.data.images import read_images
 from remnant.data.requests import read_requests
@@ -153,7 +153,7 @@ def samples():
         "requests.txt": (read_requests, table_bytes("csv", rows)),
         "runs.csv": (read_runs, b"method,train_seed,metric,value\nga,1,es,0.5\n"),
         "log.json": (read_log, json.dumps(log).encode()),
-        "sheets.json": (lambda path: read_sheets(path, "tofu", lambda _, rows: ["s"] * rows), json.dumps(log).encode()),
+        "sheets.json": (lambda path: read_per_example(path, "tofu"), json.dumps(log).encode()),
         "packed.zip": (images, zipped({"ring/a.png": png()})),
     }
     with zipfile.ZipFile(io.BytesIO(table_bytes("xlsx", rows))) as archive:

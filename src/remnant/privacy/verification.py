@@ -22,7 +22,7 @@ from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.description import describe_log, fingerprints
 from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
 from remnant.privacy.audit.provenance import data_differences, describe_images, describe_rows, model_differences, seal
-from remnant.reporting.audit import load_result, result_file
+from remnant.reporting.audit import load_result, AUDIT
 from remnant.verdict.wording import listed
 
 Status = Literal["same", "changed", "unchecked"]
@@ -68,7 +68,7 @@ def verify(
     """
     given = {name: value for name, value in locals().items() if name not in ("folder", "references")}
     given |= {f"reference {number}": each for number, each in enumerate(references or (), 1)}
-    file = result_file(folder)
+    file = AUDIT.locate(folder)
     # With an empty store, every byte of the weights is read anew.
     with tempfile.TemporaryDirectory() as empty, Store(Path(empty)) as store:
         checker = _Checker(file, store, {name: str(value) for name, value in given.items() if value is not None})

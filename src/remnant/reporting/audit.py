@@ -6,7 +6,6 @@ from remnant.reporting.output import Output
 from remnant.reporting.page import render
 
 AUDIT = Output(Result, "result.json", b'"schema_version"', "audit", page=render, version_field="schema_version")
-RESULT_FILE, prepare_folder, write_outputs, result_file = AUDIT.file, AUDIT.prepare, AUDIT.write, AUDIT.locate
 
 
 def load_result(path: Source) -> Result:

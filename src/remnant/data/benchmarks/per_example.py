@@ -75,5 +75,3 @@ def _checked(path: Path, column: str, row: int, value: Any) -> Any:
     raise InputError(f"{path}: row {row} has a '{column}' of the wrong kind. Give the log as the benchmark wrote it.")
 
 
-def read_sheets(path: Path, benchmark: str, _: object) -> dict[str, PerExampleResults]:
-    return read_per_example(path, benchmark)

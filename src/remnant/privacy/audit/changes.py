@@ -9,7 +9,7 @@ from remnant.core.hashing import Secret
 from remnant.core.results.audit import Changes, Result, Subject, SubjectChange
 from remnant.core.settings import RUN_ONLY, RuntimeSettings
 from remnant.privacy.audit.provenance import data_differences, model_differences, subject_hash
-from remnant.reporting.audit import RESULT_FILE, load_result
+from remnant.reporting.audit import AUDIT, load_result
 
 Provenance = dict[str, Any]
 
@@ -21,7 +21,7 @@ _NOT_COMPARED |= {"data", "show_text"} | RuntimeSettings.model_fields.keys() - {
 def earlier_result(since: str, out: Path, secret: Secret) -> Result:
     path = Path(since).expanduser()
     earlier = load_result(path)
-    if path.resolve() in (out.resolve(), out.resolve() / RESULT_FILE):
+    if path.resolve() in (out.resolve(), out.resolve() / AUDIT.file):
         raise InputError(f"This audit would replace {path}, which it is to be compared with. Choose another --out.")
     if earlier.provenance.get("anonymous") and earlier.provenance.get("secret") != secret.name:
         raise InputError(

@@ -21,7 +21,7 @@ from remnant.privacy.audit.cost import cost
 from remnant.privacy.audit.forecast import forecast
 from remnant.privacy.audit.gathering import ReadInputs, blank_evidence, gather, prepare, read_text_inputs
 from remnant.privacy.audit.provenance import provenance, seal
-from remnant.reporting.audit import prepare_folder, write_outputs
+from remnant.reporting.audit import AUDIT, AUDIT
 from remnant.verdict.decide import decide
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def run_audit(settings: AuditSettings, read: ReadInputs) -> Result:
     # An earlier result that cannot be used must be found before the work, not after it.
     earlier = earlier_result(settings.since, out, load_secret()) if settings.since else None
     if not settings.dry_run:
-        prepare_folder(out)
+        AUDIT.prepare(out)
     with (
         Store() as store,
         Opener(settings.runtime, settings.connection, store, purpose, dry_run=settings.dry_run) as opener,
@@ -86,7 +86,7 @@ def run_audit(settings: AuditSettings, read: ReadInputs) -> Result:
             evidence, warnings = names.in_evidence(evidence), names.in_reasons(warnings)
             origins = names.in_provenance(origins)
         result = _sealed(decide(evidence), warnings, gathered.transcripts, origins, earlier, store.secret)
-        write_outputs(result, out)
+        AUDIT.write(result, out)
         return result
 
 

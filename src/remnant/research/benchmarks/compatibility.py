@@ -76,4 +76,3 @@ def compatibility_of(tool: str | None, benchmark: str, fixed: Sequence[str]) -> 
     return Compatibility(**{name.replace("-", "_"): True for name in names if name not in fixed})
 
 
-faults_of = compatibility_of

@@ -71,7 +71,6 @@ class TofuSuite(Suite):
 
         yield Metric(name, ("perturbed_extraction",), perturbed, reworded)
 
-    gauges = metrics
 
     @staticmethod
     def specs(compat: Compatibility) -> list[Spec]:

@@ -165,4 +165,3 @@ def _recipe(given: TrainingSettings, *, pretrained: bool) -> tuple[int, Schedule
     return epochs, Schedule(0, given.lr or 0.1, decay, 1 / epochs, "none", drops, 0.9, None)
 
 
-VisionLab = VisionPipeline
