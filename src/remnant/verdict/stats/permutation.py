@@ -60,14 +60,9 @@ def references_needed(units: int, level: float) -> int:
 
 def fisher_exact_p(hits: int, trials: int, other_hits: int, other_trials: int) -> float:
     """Fisher's exact test, one-sided: the chance that the first group would get so many of all the hits."""
-    total, drawn = trials + other_trials, hits + other_hits
-    counts = np.arange(hits, min(trials, drawn) + 1)
-    logs = _log_choose(trials, counts) + _log_choose(other_trials, drawn - counts) - _log_choose(total, drawn)
-    return min(1.0, float(np.exp(logs).sum()))
+    from scipy import stats
 
-
-def _log_choose(n: int, k: "int | np.ndarray") -> Floats:
-    return special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1)
+    return float(stats.hypergeom.sf(hits - 1, trials + other_trials, trials, hits + other_hits))
 
 
 def _lattice(deficits: np.ndarray) -> float:
