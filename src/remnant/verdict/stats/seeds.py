@@ -83,11 +83,11 @@ def two_sided_p(difference: Measured) -> float | None:
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    known = sorted((value, at) for at, value in enumerate(p_values) if value is not None)
-    adjusted, highest = list(p_values), 0.0
-    for rank, (value, at) in enumerate(known):
-        adjusted[at] = highest = min(1.0, max(highest, value * (len(known) - rank)))
-    return adjusted
+    from statsmodels.stats.multitest import multipletests  # type: ignore[import-untyped]
+
+    known = [value for value in p_values if value is not None]
+    adjusted = iter(multipletests(known, method="holm")[1].tolist() if known else ())
+    return [None if value is None else next(adjusted) for value in p_values]
 
 
 def _variance_bounds(variance: float, degrees_of_freedom: int) -> tuple[float, float]:
