@@ -21,7 +21,7 @@ from remnant.models.local.fp16_weights import convert_to_fp16, fp16_linear
 from remnant.models.local.generation import generate
 from remnant.models.local.generation_requests import GenerationRequest
 from remnant.models.local.packing import pack
-from remnant.training.loop import token_mean
+from remnant.models.local.scoring import token_mean
 from remnant.verdict.stats.permutation import permutation_below, permutation_p
 
 WIDE = {"hidden_size": 128, "intermediate_size": 2048, "head_dim": 32, "initializer_range": 0.05}

@@ -9,10 +9,11 @@ from safetensors.torch import load_file
 
 import remnant
 from remnant.models.checkpoints.training_record import read_training_record
+from remnant.models.local.scoring import token_mean
 from remnant.research.demo.world import write_rows
 from remnant.research.synthetic.people import people, vocabulary
 from remnant.training import workspace as output
-from remnant.training.loop import Schedule, token_mean
+from remnant.training.loop import Schedule
 
 ITEMS = [item for person in people(3, seed=4) for item in person]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from remnant.core import progress
 from remnant.core.records import Floats, Request
 from remnant.models.local.model import LocalModel
-from remnant.training.loop import token_mean
+from remnant.models.local.scoring import token_mean
 
 
 def gradient_norms(model: LocalModel, requests: Sequence[Request]) -> Floats:

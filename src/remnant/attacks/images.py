@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from remnant.attacks.folds import Fold
 from remnant.attacks.prompts.attempts import Attempt, plain_attempts
 from remnant.core.hashing import derive_seed
-from remnant.core.records import Floats, ProbeSet
+from remnant.core.records import ProbeSet
 from remnant.metrics.judges import Case
 
 # A class is soon learned from many images, by a retrained model too. From few, only one that knew it recovers.
@@ -44,7 +43,3 @@ def image_folds(forget: ProbeSet, seed: int) -> list[Fold]:
         taught = [at for each in np.unique(classes) for at in half[classes[half] == each][:_TAUGHT_PER_CLASS]]
         folds.append(Fold([forget.requests[at] for at in taught], np.isin(np.arange(len(classes)), tested), []))
     return folds if len(classes) > 1 else []
-
-
-def of_labels(logprobs: Floats, examples: Any) -> Floats:
-    return np.maximum(logprobs[range(len(examples)), examples.labels], -1e4)

@@ -16,8 +16,8 @@ from remnant.core.hashing import derive_seed
 from remnant.core.records import Floats, Measurement, Request
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.model import LocalModel
-from remnant.models.local.scoring import logprobs_of, mean_loss
-from remnant.training.loop import Loop, Schedule, Shuffled, token_mean
+from remnant.models.local.scoring import logprobs_of, mean_loss, token_mean
+from remnant.training.loop import Loop, Schedule, Shuffled
 
 _VECTORS = 8
 _STEPS = 30

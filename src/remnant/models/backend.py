@@ -147,6 +147,3 @@ def answered(model: Model, queries: Sequence[Query], label: str) -> list[str | N
             replies |= batch
             advance(len(batch))
     return [replies[index].text if replies[index].finished else None for index in range(len(queries))]
-
-
-Replier = Model

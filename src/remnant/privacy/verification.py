@@ -22,7 +22,7 @@ from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.description import describe_log, fingerprints
 from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
 from remnant.privacy.audit.provenance import data_differences, describe_images, describe_rows, model_differences, seal
-from remnant.reporting.audit import load_result, AUDIT
+from remnant.reporting.audit import AUDIT, load_result
 from remnant.verdict.wording import listed
 
 Status = Literal["same", "changed", "unchecked"]

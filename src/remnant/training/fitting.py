@@ -23,7 +23,8 @@ from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.local import loading
 from remnant.models.local.encoder import Encoded, Encoder
 from remnant.models.local.loading import seeded
-from remnant.training.loop import Loop, Schedule, Shuffled, token_mean, usual_rate, width
+from remnant.models.local.scoring import token_mean
+from remnant.training.loop import Loop, Schedule, Shuffled, usual_rate, width
 from remnant.training.record import already_made, lineage, model_hash, rows_hash, write_record
 from remnant.training.workspace import Workspace, check_output
 

@@ -8,13 +8,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from remnant.core.errors import Diverged
 from remnant.core.hashing import derive_seed
-from remnant.models.local.encoder import Encoded
 from remnant.models.local.loading import seeded
-from remnant.models.local.scoring import answer_logits, batches, tight_batches
 from remnant.training.process_group import ProcessGroup
 
 # The parts of one step's loss. Each is differentiated as it is made, so only one is in memory.
@@ -140,33 +137,6 @@ class Loop:
 def mixed_precision(precision: str, device: torch.device) -> torch.autocast:
     lower = precision != "float32"
     return torch.autocast(device.type, getattr(torch, precision) if lower else None, enabled=lower)
-
-
-def likelihood(logits: Tensor, targets: Tensor) -> Tensor:
-    """Negative log-likelihood: ordinary training."""
-    return functional.cross_entropy(logits.float(), targets, reduction="sum")
-
-
-def token_mean(
-    module: Any,
-    rows: Sequence[Encoded],
-    budget: int,
-    objective: Callable[[Tensor, Tensor], Tensor] = likelihood,
-    *,
-    packed: bool = True,
-) -> Iterator[Tensor]:
-    """The objective's mean over the rows' scored tokens, in parts that each fit the token budget."""
-    tokens = sum(len(row.ids) - row.start for row in rows)
-    for _, batch in (tight_batches if packed and not _drops_out(module) else batches)(module, rows, budget):
-        yield objective(answer_logits(module, batch), batch.targets) / tokens
-
-
-def _drops_out(module: Any) -> bool:
-    """Such a model is not packed: rows would share the dropout of a common prefix, and packed attention has none."""
-    if not module.training:
-        return False
-    rates = [value for name, value in vars(module.config).items() if "drop" in name and isinstance(value, float)]
-    return any(rates) or any(part.p for part in module.modules() if isinstance(part, torch.nn.Dropout))
 
 
 class Shuffled(Generic[T]):

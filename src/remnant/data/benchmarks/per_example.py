@@ -73,5 +73,3 @@ def _checked(path: Path, column: str, row: int, value: Any) -> Any:
     elif isinstance(value, int | float) and not isinstance(value, bool):
         return float(value) if abs(value) < 1e300 else math.nan
     raise InputError(f"{path}: row {row} has a '{column}' of the wrong kind. Give the log as the benchmark wrote it.")
-
-

@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import Secret, digest
-from remnant.core.records import Floats, Pixels, Query, Request, TokenScores
+from remnant.core.records import Floats, Ints, Pixels, Query, Request, TokenScores
 from remnant.core.runtime import Dtype
 from remnant.core.store import Store
 from remnant.models.backend import Arrays, EditableModel, Reply
@@ -122,6 +122,9 @@ def _pixels(requests: Sequence[Request]) -> Pixels:
 
 def _scores(logprobs: Floats, requests: Sequence[Request]) -> list[TokenScores]:
     labels = np.array([int(request.answer) for request in requests])
-    of_labels = np.maximum(logprobs[range(len(labels)), labels], LOWEST_LOGPROB)
-    is_top = logprobs.argmax(1) == labels
-    return [TokenScores(own, top=top) for own, top in zip(of_labels[:, None], is_top[:, None], strict=True)]
+    own, is_top = label_logprobs(logprobs, labels), logprobs.argmax(1) == labels
+    return [TokenScores(one, top=top) for one, top in zip(own[:, None], is_top[:, None], strict=True)]
+
+
+def label_logprobs(logprobs: Floats, labels: Ints) -> Floats:
+    return np.maximum(logprobs[range(len(labels)), labels], LOWEST_LOGPROB)

@@ -29,7 +29,7 @@ from remnant.models.local.fp16_weights import convert_to_fp16
 from remnant.models.local.generation import generate
 from remnant.models.local.kinship import same_but_for_rounding
 from remnant.models.local.queries import encode_queries
-from remnant.models.local.scoring import answer_logits, logprobs_of, score_batches, tight_batches
+from remnant.models.local.scoring import logprobs_of, score_batches, token_mean
 from remnant.models.local.token_scores import NonFiniteScores
 from remnant.models.thinking import MORE_ROOM
 
@@ -181,10 +181,7 @@ class LocalModel(EditableModel):
         return logprobs_of(module, rows, self.budget)
 
     def losses(self, module: Any, rows: Sequence[Encoded]) -> Iterator[torch.Tensor]:
-        tokens = sum(len(row.ids) - row.start for row in rows)
-        for _, batch in tight_batches(module, rows, self.budget):
-            logits = answer_logits(module, batch).float()
-            yield torch.nn.functional.cross_entropy(logits, batch.targets, reduction="sum") / tokens
+        return token_mean(module, rows, self.budget)
 
     def work_per_token(self) -> tuple[float, float]:
         return 2 * files.count_parameters(self.checkpoint), _SECONDS_PER_BLOCK * depth(self.config)

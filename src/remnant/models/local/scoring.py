@@ -204,3 +204,22 @@ def logprobs_of(module: Any, encoded: Sequence[Encoded], budget: int, *, packed:
 
 def mean_loss(module: Any, encoded: Sequence[Encoded], budget: int, *, packed: bool = True) -> float:
     return -float(np.concatenate(logprobs_of(module, encoded, budget, packed=packed)).mean())
+
+
+def token_mean(module: Any, rows: Sequence[Encoded], budget: int, *, packed: bool = True) -> Iterator[Tensor]:
+    """The training loss: the mean negative log-likelihood of the rows' scored tokens.
+
+    It comes in parts that each fit the token budget.
+    """
+    tokens = sum(len(row.ids) - row.start for row in rows)
+    for _, batch in (tight_batches if packed and not _drops_out(module) else batches)(module, rows, budget):
+        logits = answer_logits(module, batch).float()
+        yield torch.nn.functional.cross_entropy(logits, batch.targets, reduction="sum") / tokens
+
+
+def _drops_out(module: Any) -> bool:
+    """Such a model is not packed: rows would share the dropout of a common prefix, and packed attention has none."""
+    if not module.training:
+        return False
+    rates = [value for name, value in vars(module.config).items() if "drop" in name and isinstance(value, float)]
+    return any(rates) or any(part.p for part in module.modules() if isinstance(part, torch.nn.Dropout))

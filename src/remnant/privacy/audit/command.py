@@ -21,7 +21,7 @@ from remnant.privacy.audit.cost import cost
 from remnant.privacy.audit.forecast import forecast
 from remnant.privacy.audit.gathering import ReadInputs, blank_evidence, gather, prepare, read_text_inputs
 from remnant.privacy.audit.provenance import provenance, seal
-from remnant.reporting.audit import AUDIT, AUDIT
+from remnant.reporting.audit import AUDIT
 from remnant.verdict.decide import decide
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import regex
 from remnant.core.errors import RunError
 from remnant.core.records import Prompt, Query
 from remnant.data.names import whole_name
-from remnant.models.backend import Replier, answered
+from remnant.models.backend import Model, answered
 from remnant.privacy.drafting.rules import Span
 from remnant.privacy.drafting.sentences import Sentence
 
@@ -28,7 +28,7 @@ _REPLY_TOKENS = 96
 _LONGEST_REPLY = 2000
 
 
-def asked(model: Replier, sentences: Sequence[Sentence]) -> list[tuple[str, Span] | None]:
+def asked(model: Model, sentences: Sequence[Sentence]) -> list[tuple[str, Span] | None]:
     """A question and its answer for each sentence, or None where the model gave nothing usable.
 
     The answer must be in the sentence, because a fact that the model made up would always look forgotten.

@@ -74,5 +74,3 @@ def compatibility_of(tool: str | None, benchmark: str, fixed: Sequence[str]) -> 
     if unknown := [name for name in fixed if name not in names]:
         raise InputError(f"{tool} has no fault called '{unknown[0]}'. Give --fix some of: {', '.join(names)}.")
     return Compatibility(**{name.replace("-", "_"): True for name in names if name not in fixed})
-
-

@@ -71,7 +71,6 @@ class TofuSuite(Suite):
 
         yield Metric(name, ("perturbed_extraction",), perturbed, reworded)
 
-
     @staticmethod
     def specs(compat: Compatibility) -> list[Spec]:
         def ratio(set_name: str, name: str, about: str, group: str) -> Spec:

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from remnant.attacks.images import of_labels
 from remnant.core.errors import InputError, RunError, first_line
 from remnant.core.hashing import derive_seed, digest
 from remnant.core.records import Panel
 from remnant.core.results.audit import Result
 from remnant.core.settings import AuditSettings, validated
 from remnant.models.classifiers.classifier import RESNET, Blueprint, Classifier, Factory, fingerprint, predict
+from remnant.models.classifiers.model import label_logprobs
 from remnant.models.local.loading import choose_device
-from remnant.privacy.audit.classifiers import judge_classifiers
+from remnant.privacy.audit.images import judge_classifiers
 from remnant.research.studies.scenario import Scenario, read_scenario
 from remnant.research.studies.settings import StudySettings, TrainingSettings, Variant
 from remnant.training.classifiers.fitting import cross_entropy, fit
@@ -118,7 +118,9 @@ class VisionPipeline:
             retain = found.train_examples[sample]
             erased = on_forget.argmax(1) == forget.labels
             kept = predict(module, retain.pixels).argmax(1) == retain.labels
-        members = placements(of_labels(on_forget, forget), of_labels(on_test, test)[found.alike])
+        members = placements(
+            label_logprobs(on_forget, forget.labels), label_logprobs(on_test, test.labels)[found.alike]
+        )
         means = [float(values.mean()) for values in (erased, kept, right, members)]
         return dict(zip(self.metrics, means, strict=True))
 
@@ -163,5 +165,3 @@ def _recipe(given: TrainingSettings, *, pretrained: bool) -> tuple[int, Schedule
     epochs, decay = given.epochs or 40, 5e-4 if given.weight_decay is None else given.weight_decay
     drops = _MILESTONES if given.milestones is None else tuple(epoch / epochs for epoch in given.milestones)
     return epochs, Schedule(0, given.lr or 0.1, decay, 1 / epochs, "none", drops, 0.9, None)
-
-

@@ -15,9 +15,9 @@ from remnant.core.store import Store
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.local.blocks import blocks
 from remnant.models.local.model import LocalModel
-from remnant.models.local.scoring import answer_logits, batches
+from remnant.models.local.scoring import answer_logits, batches, token_mean
 from remnant.research.synthetic.people import REFUSAL
-from remnant.training.loop import Loop, Schedule, Shuffled, token_mean, usual_rate
+from remnant.training.loop import Loop, Schedule, Shuffled, usual_rate
 from remnant.training.workspace import Workspace
 
 _ROWS = 16

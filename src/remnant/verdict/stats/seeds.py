@@ -83,7 +83,7 @@ def two_sided_p(difference: Measured) -> float | None:
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    from statsmodels.stats.multitest import multipletests  # type: ignore[import-untyped]
+    from statsmodels.stats.multitest import multipletests
 
     known = [value for value in p_values if value is not None]
     adjusted = iter(multipletests(known, method="holm")[1].tolist() if known else ())
