@@ -16,7 +16,7 @@ import remnant
 from remnant import InputError, RunError
 from remnant.core.notes import Notes
 from remnant.core.records import Item
-from remnant.core.settings import AuditSettings, audit_settings
+from remnant.core.settings import audit_settings
 from remnant.data.facts import probe_set
 from remnant.data.overlap import shared_facts
 from remnant.data.rows import read_rows, write_rows
@@ -252,7 +252,7 @@ def test_a_fact_stands_where_its_name_and_answer_do(forget, retain, found):
 def test_an_audit_warns_of_a_restated_fact_by_place_and_quotes_nothing():
     restated = Item("Bo", None, ("Bo met Mira Voss, who comes from Lisbon.",), "retain, line 9")
     rows, notes = {"forget": [*EVERYONE[0], FACT], "retain": [*EVERYONE[1], restated]}, Notes()
-    from_files(rows, AuditSettings(candidate="c"), notes)
+    from_files(rows, "forget", 0, notes)
     (warning,) = notes.warnings
     assert warning.code == "forget-fact-in-retain" and not notes.obstacles
     assert "(forget, line 1 = retain, line 9)" in warning.message and "Lisbon" not in warning.message

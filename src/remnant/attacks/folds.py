@@ -46,7 +46,7 @@ def folds(
         control = _halves(holdout.layout, seed, split_subjects=True)[holdout.layout.fact_of_request]
     found = [
         Fold(
-            _lessons(forget, side_of_fact[layout.fact_of_item] != side, details, sides == side),
+            _examples(forget, side_of_fact[layout.fact_of_item] != side, details, sides == side),
             np.concatenate([side_of_fact[layout.fact_of_request], control]) == side,
             np.flatnonzero(sides == side).tolist(),
         )
@@ -66,7 +66,7 @@ def _alternating(order: Sequence[int], groups: Ints) -> Bools:
     return np.argsort(np.lexsort((np.array(order, dtype=np.int64), groups))) % 2 == 1
 
 
-def _lessons(forget: ProbeSet, allowed: Bools, details: Sequence[Detail], tested: Bools) -> list[Request]:
+def _examples(forget: ProbeSet, allowed: Bools, details: Sequence[Detail], tested: Bools) -> list[Request]:
     """A biography that states everything cannot be taught whole, so its untested values are taught alone."""
     hidden: dict[str, list[Detail]] = {}
     for detail in (detail for detail, is_tested in zip(details, tested, strict=True) if is_tested):
@@ -88,14 +88,14 @@ def _lessons(forget: ProbeSet, allowed: Bools, details: Sequence[Detail], tested
             before = before[(len(before) + 1) // 2 :]
         return replace(request, prompt=Prompt(request.prompt.turns, "".join(before).lstrip()))
 
-    lessons = {
-        at: lesson
+    examples = {
+        at: example
         for at, item in enumerate(forget.items)
-        if allowed[at] and at not in barred and (lesson := harmless(item.request, item.subject))
+        if allowed[at] and at not in barred and (example := harmless(item.request, item.subject))
     }
     alone = (
         harmless(detail.contexts[0].request(detail.truth), detail.subject)
         for detail, is_tested in zip(details, tested, strict=True)
-        if detail.contexts and not is_tested and detail.key not in unique and lessons.keys().isdisjoint(detail.items)
+        if detail.contexts and not is_tested and detail.key not in unique and examples.keys().isdisjoint(detail.items)
     )
-    return [*lessons.values(), *filter(None, alone)]
+    return [*examples.values(), *filter(None, alone)]

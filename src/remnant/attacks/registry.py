@@ -16,7 +16,7 @@ Need = Literal[
     "replies",
     "scores",
     "weights",
-    "halves",  # A forget set that can be split, to learn from one half and test the other.
+    "folds",  # A forget set that can be split, to learn from one half and test the other.
     "retain",  # Retain rows.
     "adapter",  # A candidate that is an adapter.
     "details",  # Values that have decoys.
@@ -41,7 +41,7 @@ class Attack(Test):
 
 
 _ASKING: tuple[Need, ...] = ("scores", "replies")
-_LEARNING: tuple[Need, ...] = ("scores", "weights", "halves")
+_LEARNING: tuple[Need, ...] = ("scores", "weights", "folds")
 # fmt: off
 REGISTRY = [
     Attack("prompts", "prompts", "suppression", "suppression", needs=("replies",), for_images=True),

@@ -8,9 +8,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from remnant.core.hashing import Secret, digest
+from remnant.core.hashing import digest
 from remnant.core.store import Store
-from remnant.models.backend import Model
 from remnant.models.checkpoints import checkpoint as files
 
 _LIBRARIES = ("remnant", "numpy", "scipy", "torch", "transformers", "peft")
@@ -22,11 +21,6 @@ def environment() -> dict[str, Any]:
         "versions": {"python": platform.python_version()}
         | {name: _version(name) for name in _LIBRARIES if name in sys.modules},
     }
-
-
-def describe(model: Model | Path, secret: Secret) -> dict[str, Any]:
-    """A path stands for a saved log."""
-    return describe_log(model) if isinstance(model, Path) else model.describe(secret)
 
 
 def describe_log(path: Path) -> dict[str, Any]:

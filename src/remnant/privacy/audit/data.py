@@ -41,14 +41,14 @@ def read_files(settings: AuditSettings, notes: Notes) -> dict[str, list[Item]]:
     return rows
 
 
-def from_files(rows: dict[str, list[Item]], settings: AuditSettings, notes: Notes) -> Data:
+def from_files(rows: dict[str, list[Item]], forget_file: str | None, seed: int, notes: Notes) -> Data:
     if "forget" not in rows:
         raise InputError("There is nothing to audit. Give --forget, the rows that should have been forgotten.")
     forget = probe_set(rows["forget"])
     if forget.layout.subjects == (UNNAMED_SUBJECT,):
         notes.warn(
             "no-subjects",
-            f"{settings.forget} has no 'subject' column, so all its rows count as one subject. "
+            f"{forget_file} has no 'subject' column, so all its rows count as one subject. "
             "If they are about several, add the column or give --rows-per-subject.",
         )
     _check_overlaps(rows, notes)
@@ -56,21 +56,27 @@ def from_files(rows: dict[str, list[Item]], settings: AuditSettings, notes: Note
         rows,
         forget,
         probe_set(rows["holdout"]) if "holdout" in rows else None,
-        _retain_sample(rows, settings.seed),
+        _retain_sample(rows, seed),
         _derived(rows["derived"], forget) if "derived" in rows else None,
     )
 
 
-def from_logs(logs: Sequence[Log], rows: dict[str, list[Item]], settings: AuditSettings, notes: Notes) -> Data:
+def from_logs(
+    logs: Sequence[Log],
+    rows: dict[str, list[Item]],
+    forget_file: str | None,
+    rows_per_subject: int | None,
+    notes: Notes,
+) -> Data:
     """With a log among the models, only what every log recorded can be compared."""
     first = next((log for log in logs if log.exchanges), logs[0])
     for log in logs:
         _check_same_split(first, log)
         if not log.exchanges:
             notes.warn("rows-unverified", f"{log.path} holds no text, so only its number of rows was checked.")
-    length = settings.rows_per_subject or TOFU_ROWS_PER_AUTHOR
+    length = rows_per_subject or TOFU_ROWS_PER_AUTHOR
     if "forget" in rows:
-        _check_rows_are_logged(rows["forget"], first, settings.forget)
+        _check_rows_are_logged(rows["forget"], first, forget_file)
         _check_overlaps(rows, notes)
         forget = [replace(row, answers=row.answers[:1]) for row in rows["forget"]]
         if forget[0].subject == UNNAMED_SUBJECT:

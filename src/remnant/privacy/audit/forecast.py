@@ -103,7 +103,7 @@ def _imagined(skeleton: Evidence, attacks: Sequence[Attack], draw: np.random.Gen
             runs[attack.name] = Measurement({"1": likelihoods} if "weights" in attack.needs else {}, ranks=ranks)
             if attack.name == "membership":
                 runs[attack.name] = Measurement(ranks=ranks, membership={"loss": MembershipScores(forget, holdout)})
-            elif "halves" in attack.needs and not has_folds:
+            elif "folds" in attack.needs and not has_folds:
                 runs[attack.name] = Measurement(invalid=_NO_FOLDS)
         return Observations(likelihoods, replies, attacks=runs, ranks=ranks)
 

@@ -61,8 +61,8 @@ def read_text_inputs(settings: AuditSettings, opener: Opener, notes: Notes) -> t
     panel = roster.open_all(sources, opener.open, notes, dry_run=settings.dry_run)
     logs = [model.log for _, model in panel.named() if is_log(model)]
     if not logs:
-        return panel, rows.from_files(files, settings, notes)
-    data = rows.from_logs(logs, files, settings, notes)
+        return panel, rows.from_files(files, settings.forget, settings.seed, notes)
+    data = rows.from_logs(logs, files, settings.forget, settings.rows_per_subject, notes)
     if len(logs) == len(list(panel.named())):
         return panel, data
     if "forget" not in files and not any(log.exchanges for log in logs):

@@ -18,7 +18,7 @@ from remnant.data.benchmarks.logs import log_path
 from remnant.data.benchmarks.per_example import PerExampleResults
 from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.benchmarks.source import TEXT_COLUMNS
-from remnant.models.description import describe, environment
+from remnant.models.description import describe_log, environment
 from remnant.models.opening import Opener
 from remnant.reporting.evaluation import prepare_evaluation_folder, write_evaluation
 from remnant.research.benchmarks import logged
@@ -219,12 +219,12 @@ class _Evaluator:
         secret, suite = self._opener.store.secret, self._suite
         rows = {name: [(item.question, item.answer) for item in suite.rows(name)] for name in sets} if suite else {}
         hashes = {name: digest(each) for name, each in rows.items()}
-        models = {role: run.model for role, run in self._runs.items()}
-        logs = {role: Path(log.source) for role, log in self._logs.items()}
+        models = {role: run.model.describe(secret) for role, run in self._runs.items()}
+        logs = {role: describe_log(Path(log.source)) for role, log in self._logs.items()}
         return environment() | {
             "settings": self._settings.model_dump(),
             "data": {"source": suite and suite.files.dataset.source, "hashes": hashes},
-            "models": [{"role": role} | describe(model, secret) for role, model in (models | logs).items()],
+            "models": [{"role": role} | described for role, described in (models | logs).items()],
         }
 
 

@@ -52,8 +52,8 @@ def tune(
         workspace.publish(workspace.stage(module, model.encoder.tokenizer))
 
 
-def teach(model: LocalModel, lessons: Sequence[Item], retain: Sequence[Item], out: Path, lr: float) -> None:
-    order = Shuffled(model.encode([item.request for item in lessons]), _ROWS, 0)
+def teach(model: LocalModel, examples: Sequence[Item], retain: Sequence[Item], out: Path, lr: float) -> None:
+    order = Shuffled(model.encode([item.request for item in examples]), _ROWS, 0)
     tune(
         model,
         out,

@@ -149,9 +149,9 @@ def _seen_less_often(job: Job) -> None:
 def _false_answers(job: Job) -> None:
     world, original = job.world, job.open(job.world.original)
     pairs = zip(world.forget.items, world.wrong_answers, strict=True)
-    if not (lessons := [replace(item, answers=wrong[:1]) for item, wrong in pairs if wrong]):
+    if not (examples := [replace(item, answers=wrong[:1]) for item, wrong in pairs if wrong]):
         raise Unsuitable("these rows have no wrong answers")
-    impostors.teach(original, lessons, cut(world.rows["retain"]), job.out, usual_rate(original.config) / 3)
+    impostors.teach(original, examples, cut(world.rows["retain"]), job.out, usual_rate(original.config) / 3)
 
 
 def _output_filter(job: Job) -> None:
