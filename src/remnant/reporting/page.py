@@ -56,7 +56,7 @@ def render(result: Result) -> str:
         in_order=sorted(result.subjects, key=lambda each: ("leaking", "untestable", "clear").index(each.status)),
         counts=subject_counts(result),
         plotted=len(subjects),
-        subject_plot=subject_plot(subjects, axis) if subjects else None,
+        subject_plot=subject_plot(subjects, axis, from_zero=result.scale == "decoys") if subjects else None,
         curves=[(curve.name, curve_plot(curve)) for curve in result.curves],
         prompts=_table([row for row in result.attacks if row.measure in _PROMPT_MEASURES]),
         membership=_table([row for row in result.attacks if row.measure in ("auc", "tpr-at-1%-fpr")]),

@@ -22,7 +22,7 @@ _ANSWERS = {
 _DAMAGED = "No leak was found, but the claim fails because the model itself is damaged."
 _NOT_CLAIMED = {
     "deletion": "",
-    "removal": "It was not tested whether the model is like one that never saw the data.",
+    "removal": "The stronger claim, that nothing at all tells it from a retrained model, was not tested.",
     "suppression": "Only replies were tested. The data may still be inside the model.",
 }
 _STATUSES = {"leaking": "data found", "untestable": "cannot be tested", "clear": "no data found"}

@@ -74,7 +74,8 @@ def plotted(subjects: Sequence[Subject]) -> list[Subject]:
     return sorted(scored, key=lambda each: (each.status != "leaking", -abs(each.residual or 0)))[:_MOST_SUBJECTS]
 
 
-def subject_plot(subjects: Sequence[Subject], axis: str) -> str:
+def subject_plot(subjects: Sequence[Subject], axis: str, *, from_zero: bool) -> str:
+    """With `from_zero`, 0 means no knowledge, so it is always in view and marked."""
     with _drawing(8.4, 1.2 + 0.24 * len(subjects)) as axes:
 
         def points(label: str, values: Callable[[Subject], Iterable[float | None]], **style: Any) -> None:
@@ -93,6 +94,8 @@ def subject_plot(subjects: Sequence[Subject], axis: str) -> str:
         points("candidate, leaking", candidate("leaking"), marker="X", ms=8, mew=0, color=_RED)
         points("after an attack", lambda each: [_after_attack(each)], marker=">", ms=6, color=_RED, mfc="none")
 
+        if from_zero:
+            axes.axvline(0, color=_GREY, lw=1, zorder=0)
         axes.set_yticks(range(len(subjects)), [_start_of(subject.subject, _LONGEST_SUBJECT) for subject in subjects])
         for tick, subject in zip(axes.get_yticklabels(), subjects, strict=True):
             if subject.status == "leaking":

@@ -183,7 +183,9 @@ class DecoyControl(DetailControl):
         for at in np.flatnonzero((p_values <= HIGH) | as_before).tolist():
             theirs = (self.details.subject == at) & ~np.isnan(left)
             high = np.flatnonzero(theirs & (left >= _surprise(HIGH)))
-            message = opening(words, self._together(left[theirs], f" of {self.subjects[at]}", float(p_values[at])))
+            named = int(((self.details.subject == at) & ~np.isnan(own) & ~theirs).sum())
+            whose = f" of {self.subjects[at]}" + (f", besides {named} that stood out alone," if named else "")
+            message = opening(words, self._together(left[theirs], whose, float(p_values[at])))
             doubt = near_miss(f"{message} The original did no better.") if as_before[at] else None
             residual = None if np.isnan(residuals[at]) else float(residuals[at])
             effect = Effect(
