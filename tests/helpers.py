@@ -22,6 +22,21 @@ CHAT_TEMPLATE = (
 )
 
 
+# Runs the command as on a machine that lacks both libraries.
+WITHOUT_TORCH = """
+import sys
+
+class Missing:
+    def find_spec(name, *_):
+        if name in ("torch", "transformers"):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Missing)
+from remnant.cli import main
+main()
+"""
+
+
 def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 

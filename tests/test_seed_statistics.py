@@ -140,9 +140,11 @@ def test_a_bad_table_names_its_line(analysed, text, expected):
 def test_another_tools_table_is_analysed_in_place_without_torch_and_left_alone(tmp_path):
     text = "Metric;Method;Training seed;Value\nacc;retrain;s1;0,5\nacc;retrain;s2;0,75\n"
     (tmp_path / "runs.csv").write_text(text)
-    script = "import sys; sys.modules['torch'] = None; from remnant.cli import main; main()"
+
     for arguments in (["study", "runs.csv", "--out", "."], ["report", "."]):
-        done = subprocess.run([sys.executable, "-c", script, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-c", WITHOUT_TORCH, *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
         assert done.returncode == 0 and "0.625" in done.stdout, done.stderr
     (tmp_path / "other.csv").write_text(HEADER + table(RESULTS))
     with pytest.raises(InputError, match="not written by remnant"):
