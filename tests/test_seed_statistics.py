@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import ot
 import pytest
-from helpers import cli
+from helpers import WITHOUT_TORCH, cli
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
