@@ -129,6 +129,7 @@ def test_a_guessed_encoding_shows_the_characters_that_it_gave(tmp_path, capsys):
         ("cp1252", "São João"),
         ("cp1252", "37°C"),
         ("cp1252", "“It’s £45” – or €50"),
+        ("cp1250", "Jiří Dvořák žije v Českých Budějovicích"),
         ("cp1251", "Он живёт в Москве на улице Ленина"),
         ("cp932", "東京都の新宿区に住んでいます。"),
         ("gbk", "他住在北京市朝阳区。"),

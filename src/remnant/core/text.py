@@ -75,7 +75,9 @@ def _implausibility(reading: CharsetMatch) -> float:
     # UTF-16 without a byte-order mark can be valid UTF-8, but has NULs from the start.
     if reading.encoding == "utf_8" and str(reading).count("\0", 0, 64) < 2:
         return -math.inf
-    return round(reading.chaos, 2) - 0.05 * ("cp1252" in reading.could_be_from_charset)
+    start = str(reading)[:10_000]
+    has_few_accents = sum(char.isalpha() and not char.isascii() for char in start) < 0.1 * len(start)
+    return round(reading.chaos, 2) - 0.05 * (has_few_accents and "cp1252" in reading.could_be_from_charset)
 
 
 def _refuse_damaged_utf8(data: bytes, path: Path) -> None:
