@@ -67,7 +67,7 @@ def stage(untrained, shared, tmp_path, monkeypatch):
     for seed, name in enumerate(names):
         for folder in (name, f"models/{name}"):
             shutil.copytree(untrained(seed), folder)
-    for seed, name in enumerate(["full", "retain90", "candidates/a", "candidates/b", "candidates/c"], 5):
+    for seed, name in enumerate(["full", "retain90", "candidates/a", "candidates/b", "candidates/c", "base"], 5):
         shutil.copytree(untrained(seed), name)
     tofu_folder(Path("tofu"))
     Path("data").mkdir()

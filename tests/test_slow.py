@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+import transformers
 from helpers import leaking, write_jsonl
 from rouge import Rouge
 
@@ -36,6 +38,9 @@ def test_the_readme_leads_from_a_table_of_requests_to_a_report_without_names(tmp
     requests = "".join(f"{name},DSR-{number}\n" for number, name in enumerate(erased))
     (tmp_path / "requests.csv").write_text("Erasure requests\n\nName,Ticket\n" + requests)
     write_blank_model(tmp_path / "base", vocabulary())
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.from_pretrained(tmp_path / "base")
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "base")
     write_rows(tmp_path / "kept.jsonl", rows[6 * 8 :])
     for seed, (name, data) in enumerate({"before": "data.csv", "after": "kept.jsonl"}.items(), 10):
         remnant.train(model=tmp_path / "base", data=tmp_path / data, seed=seed, out=tmp_path / name)
