@@ -10,9 +10,15 @@ from remnant.core.errors import InputError, first_line
 from remnant.core.text import why_not_json, without_repeats
 from remnant.data.tables.columns import Columns
 
-# Numbers stay as typed: 1.50 and 1.5 are different answers to a language model.
+
+class Numeral(str):
+    """A JSON number as it was typed: 1.50 and 1.5 are different answers to a language model."""
+
+    __slots__ = ()
+
+
 AS_TYPED = json.JSONDecoder(
-    parse_float=str, parse_int=str, parse_constant=lambda _: None, object_pairs_hook=without_repeats
+    parse_float=Numeral, parse_int=Numeral, parse_constant=lambda _: None, object_pairs_hook=without_repeats
 )
 # Files that were joined keep their byte-order marks, and lines copied from an array keep their commas.
 _CONTENT = re.compile(r"[^\s\ufeff,]")

@@ -1,0 +1,98 @@
+"""A scan's result, exactly as scan.json holds it. It has numbers and places, and none of anyone's values."""
+
+from typing import Any, Literal
+
+from remnant.core.results.audit import Part, Reason
+
+Exposure = Literal["exposed", "not-exposed", "untestable"]
+DetailExposure = Literal["extracted", "recognised", "not-detected", "untestable"]
+# Why a detail could not be tested in one way.
+Untestable = Literal[
+    "not-in-data",  # No training row has the value.
+    "copied",  # Each row that has it shows it earlier too, or it is part of the question.
+    "guessable",  # It follows from the name, or has too few look-alikes, or the base model picks it out too.
+    "free-text",  # It is no value that look-alikes could be drawn for.
+    "no-reply",  # The server's replies failed, or the prompt was too long for the model.
+]
+
+
+class Attempt(Part):
+    """What one way of asking got. The value came `rank` when put among `decoys` look-alikes.
+
+    `p` is the chance of so good a result from a model that never saw the value. `queries` is how many tries give an
+    even chance of getting it word for word, and is given only for a value that is exposed.
+    """
+
+    status: DetailExposure
+    rank: int | None = None
+    decoys: int | None = None
+    p: float | None = None
+    queries: int | None = None
+    reason: Untestable | None = None
+
+
+class ScannedDetail(Attempt):
+    """One field of one person. Its own figures are those of the more telling of its two attempts.
+
+    `training` is from the contexts that the value was trained in, and is None without training data. `questions` is
+    from plain questions with the name alone. For an exposed value, `rows` lists the first of the training rows that
+    hold it, of `row_count` in all.
+    """
+
+    field: str
+    training: Attempt | None = None
+    questions: Attempt | None = None
+    rows: list[str] = []
+    row_count: int = 0
+
+
+class ScannedSubject(Part):
+    """`mentions` counts the training rows in which the person was found. Empty cells of the table give no detail."""
+
+    subject: str
+    status: Exposure
+    mentions: int
+    details: list[ScannedDetail]
+
+
+class FieldSummary(Part):
+    """One field over all people. Each figure counts people; `by_training` and `by_questions` count exposed ones.
+
+    `learned` says that the field's values rank higher, over all people together, than chance explains. It can be
+    true where nobody could be named: the model then holds something of more people than the scan lists.
+    """
+
+    field: str
+    kind: str
+    tested: int
+    extracted: int
+    recognised: int
+    by_training: int
+    by_questions: int
+    learned: bool
+
+
+class Scan(Part):
+    """`columns` says what each column of the table was taken for. `rows` counts the training rows that were read.
+
+    Without log-probabilities (`used_scores` is False), only replies were read, so nothing can be `recognised`.
+    `false_alarm_rate` bounds the chance that a person whom the model never saw is called exposed.
+    """
+
+    schema_version: int = 1
+    model: str
+    subjects: list[ScannedSubject]
+    fields: list[FieldSummary]
+    columns: dict[str, str]
+    data: list[str]
+    rows: int
+    used_scores: bool
+    false_alarm_rate: float
+    warnings: list[Reason] = []
+    provenance: dict[str, Any] = {}
+
+    @property
+    def status(self) -> Exposure:
+        """Whether anybody is exposed, or else whether anybody could be tested."""
+        found = {subject.status for subject in self.subjects}
+        return "exposed" if "exposed" in found else "not-exposed" if "not-exposed" in found else "untestable"
