@@ -1,0 +1,90 @@
+"""Rows that a caller holds in memory: a DataFrame, a dataset or a list of dicts, read under a name like a file's."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from remnant.core import limits
+from remnant.core.errors import InputError
+from remnant.data.tables.cells import Unreadable
+
+_GIVEN: ContextVar[Mapping[str, Iterable[Any]]] = ContextVar("rows")
+
+
+def rows_named(path: Path) -> Iterable[dict] | None:
+    """The rows that were given under this name, as plain Python values. None means that `path` is a real path."""
+    rows = _GIVEN.get({}).get(str(path))
+    return None if rows is None else _plain_rows(str(path), rows)
+
+
+@contextmanager
+def rows_as(name: str, rows: Iterable[Any]) -> Iterator[None]:
+    """Lets every reader find `rows` under `name`."""
+    token = _GIVEN.set({**_GIVEN.get({}), name: rows})
+    try:
+        yield
+    finally:
+        _GIVEN.reset(token)
+
+
+def is_a(value: object, library: str, kind: str) -> bool:
+    """Without importing the library: whoever holds one of its objects has imported it already."""
+    return library in sys.modules and isinstance(value, getattr(sys.modules[library], kind))
+
+
+def _plain_rows(name: str, rows: Iterable[Any]) -> Iterator[Any]:
+    for number, row in enumerate(_frame_rows(name, rows) if is_a(rows, "pandas", "DataFrame") else rows, 1):
+        try:
+            plain = {str(column): _cell(row[column]) for column in row} if isinstance(row, Mapping) else _plain(row)
+        except RecursionError:
+            raise limits.too_deep(f"{name}, row {number}") from None
+        yield plain
+
+
+def _frame_rows(name: str, frame: Any) -> Iterator[dict]:
+    if frame.columns.nlevels > 1 or not frame.columns.is_unique:
+        raise InputError(f"{name} has two columns of one name, or several levels of names. Give each column its own.")
+    columns = {column: frame[column].array for column in frame.columns}
+    for level, label in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        # An index that has a name, or holds text, may say whose row it is. Any other only numbers the rows.
+        if (label is not None or values.dtype.kind not in "iu") and label not in columns:
+            columns = {f"level_{level}" if label is None else label: values.array} | columns
+    for values in zip(*columns.values(), strict=True):
+        yield dict(zip(columns, values, strict=True))
+
+
+def _cell(value: object) -> object:
+    """One missing value turns a column of integers into floats, so 1984.0 is read as 1984, as it is from Parquet."""
+    if not isinstance(value, float | np.floating) or not float(value).is_integer():
+        return _plain(value)
+    if abs(np.spacing(value)) > 1:
+        return Unreadable("is a float, and too long for one to hold all its digits. Load the column as text.")
+    return int(value)
+
+
+def _plain(value: Any) -> Any:
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
+        return [_plain(each) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_plain, value), key=str)
+    if isinstance(value, float | np.floating):
+        # By way of text, because 1.1 in 32 bits would otherwise become 1.100000023841858.
+        return None if np.isnan(value) else float(str(value))
+    if isinstance(value, np.datetime64):
+        return value.astype("datetime64[us]").item()
+    if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
+        return None
+    if isinstance(value, datetime):
+        return datetime.combine(value.date(), value.timetz())
+    return _plain(value.tolist()) if hasattr(value, "tolist") else value
