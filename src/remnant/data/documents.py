@@ -30,6 +30,7 @@ def folder_records(folder: Path, table: Columns) -> Iterator[Record]:
     for file in files:
         place = file.relative_to(folder)
         record = document_record(file, place.parts[0] if place.parent.name else place.stem)
+        record.fields["file"] = place.as_posix()
         if find_header(file, record.fields["text"], table):
             raise InputError(f"{file} is a table of rows, not a document. Give it by itself, or move it.")
         yield record

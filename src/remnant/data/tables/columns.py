@@ -8,6 +8,7 @@ from pathlib import Path
 
 from remnant.core.errors import InputError
 from remnant.core.text import canonical
+from remnant.data.tables.any_header import first_full_row
 
 LINES_BEFORE_HEADER = 50
 _LONGEST_NAME = 200
@@ -22,7 +23,10 @@ def _plain(name: str) -> str:
 
 @dataclass(frozen=True)
 class Columns:
-    """`required` lists the sets of columns that make a header, the best first. `other_names` maps aliases to names."""
+    """`required` lists the sets of columns that make a header, the best first. `other_names` maps aliases to names.
+
+    With nothing required, any header will do, and every column is kept under a name of its own.
+    """
 
     required: tuple[tuple[str, ...], ...]
     other_names: Mapping[str, str]
@@ -30,6 +34,8 @@ class Columns:
     def standardise(self, names: Iterable[object]) -> list[str]:
         """Replaces each alias by its standard name, unless the file has that name too. Two aliases may get one name."""
         plain = [_plain(name[:_LONGEST_NAME]) if isinstance(name, str) else "" for name in names]
+        if not self.required:
+            plain = _distinct(plain)
         present = set(plain)
         return [name if (standard := self.other_names.get(name, name)) in present else standard for name in plain]
 
@@ -40,6 +46,8 @@ class Columns:
 
     def header_at(self, rows: Iterable[Sequence[object]]) -> int | None:
         """The row with the best set of columns, so that a title such as "Text" is not taken for the header."""
+        if not self.required:
+            return first_full_row(list(rows))
         ranks = [(rank, at) for at, cells in enumerate(rows) if (rank := self.rank(cells)) is not None]
         return min(ranks)[1] if ranks else None
 
@@ -52,7 +60,24 @@ class Columns:
 
     @property
     def wanted(self) -> str:
-        return ", or ".join(" and ".join(f"'{name}'" for name in needed) for needed in self.required)
+        sets = (" and ".join(f"'{name}'" for name in needed) for needed in self.required)
+        return ", or ".join(sets) or "named columns"
+
+
+ANY_HEADER = Columns((), {})
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """A second `phone` becomes `phone_2`, and a nameless third column `column_3`."""
+    last = max((at for at, name in enumerate(names, 1) if name), default=0)
+    distinct: dict[str, None] = {}
+    for at, name in enumerate(names[:last], 1):
+        own, copy = name or f"column_{at}", 1
+        while own in distinct:
+            copy += 1
+            own = f"{name}_{copy}"
+        distinct[own] = None
+    return [*distinct, *names[last:]]
 
 
 class NoHeader(InputError):

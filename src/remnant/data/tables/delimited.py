@@ -8,6 +8,7 @@ from pathlib import Path
 
 from remnant.core import limits, progress
 from remnant.core.errors import InputError
+from remnant.data.tables.any_header import first_full_row, fit
 from remnant.data.tables.columns import LINES_BEFORE_HEADER, Columns, NoHeader
 from remnant.data.tables.grid import Row, too_wide, warn_of_rows_above
 
@@ -24,9 +25,26 @@ def find_header(path: Path, text: str, columns: Columns) -> tuple[int, str] | No
     """
     # Where the header has one name, nothing but the file's ending says what the separator is.
     marks = sorted(_SEPARATORS, key=lambda mark: mark != ("," if path.suffix.lower() == ".csv" else "\t"))
+    if not columns.required:
+        return _any_header(_first_lines(text, 4 * LINES_BEFORE_HEADER), marks)
     readings = [(at, mark, _cells(line, mark)) for at, line in enumerate(_first_lines(text)) for mark in marks]
     best = columns.header_at(cells for *_, cells in readings)
     return None if best is None else readings[best][:2]
+
+
+def _any_header(lines: list[str], marks: list[str]) -> tuple[int, str] | None:
+    """The separator is the one that gives the most rows of the header's width."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LONGEST_ROW))
+    found = []
+    for mark in marks:
+        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
+        ends, rows = zip(*((reader.line_num, cells) for cells in reader), strict=True)
+        if (at := first_full_row(rows)) is not None:
+            found.append((fit(rows[at:]), ends[at - 1] if at else 0, mark))
+    if not found:
+        return None
+    (matching, _), line, mark = max(found, key=lambda each: each[0])
+    return (line, mark) if matching else (next(at for at, line in enumerate(lines) if line.strip()), marks[0])
 
 
 def _first_lines(text: str, count: int = LINES_BEFORE_HEADER) -> list[str]:

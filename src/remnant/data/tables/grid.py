@@ -31,7 +31,7 @@ def grid_records(path: Path, rows: Iterator[Row], columns: Columns, unit: str) -
                 filled, plain, like_header = at, plain and cell[0] not in _GUARDS, like_header or bool(hint(cell))
         if not filled:
             continue
-        if like_header and columns.rank(cells) == rank:
+        if like_header and (columns.rank(cells) == rank if columns.required else list(cells) == list(header)):
             # Files that were joined repeat the header, and a row of group names may stand above it.
             again = columns.standardise(cells)
             if started and again[: _width(again)] != names[:width]:

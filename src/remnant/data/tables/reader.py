@@ -8,6 +8,7 @@ from pathlib import Path
 from remnant.core import limits
 from remnant.core.errors import InputError
 from remnant.core.text import as_text, read_bytes
+from remnant.data.in_memory import rows_named
 from remnant.data.tables.columns import Columns
 from remnant.data.tables.delimited import delimited_rows, find_header
 from remnant.data.tables.grid import grid_records
@@ -49,6 +50,8 @@ def refuse_other_formats(path: Path, data: bytes) -> None:
 
 
 def _records(path: Path, columns: Columns) -> Iterator[Record]:
+    if (rows := rows_named(path)) is not None:
+        return _from_objects(((f"{path}, row {number}", row) for number, row in enumerate(rows, 1)), columns)
     data, suffix = read_bytes(path), path.suffix.lower()
     refuse_other_formats(path, data)
     if suffix == ".parquet" or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
@@ -66,7 +69,9 @@ def _records(path: Path, columns: Columns) -> Iterator[Record]:
 def _is_json(path: Path, text: str, columns: Columns) -> bool:
     """JSON under another ending. A CSV file whose title starts with a bracket is still a table."""
     is_named_as_table = path.suffix.lower() in (".csv", ".tsv")
-    return bool(_JSON_START.match(text)) and not (is_named_as_table and find_header(path, text, columns))
+    return bool(_JSON_START.match(text)) and not (
+        is_named_as_table and columns.required and find_header(path, text, columns)
+    )
 
 
 def _without_fence(text: str) -> str:
@@ -79,7 +84,7 @@ def _without_fence(text: str) -> str:
 def _from_objects(rows: Iterable[tuple[str, object]], columns: Columns) -> Iterator[Record]:
     standardise = lru_cache(maxsize=64)(columns.standardise)
     for where, row in rows:
-        if isinstance(row, str) and ("text",) in columns.required:
+        if isinstance(row, str) and (("text",) in columns.required or not columns.required):
             row = {"text": row}
         if not isinstance(row, dict):
             raise InputError(f"{where}: a row must be an object with {columns.wanted}.")

@@ -3,9 +3,9 @@
 import ast
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, time
 from typing import Any
 
@@ -34,6 +34,8 @@ class Record:
 
     where: str
     fields: dict[str, Any]
+    _names: Sequence[str] = field(default=(), compare=False, repr=False)
+    _spelled: Sequence[object] = field(default=(), compare=False, repr=False)
 
     @classmethod
     def of(cls, where: str, names: Sequence[str], cells: Sequence[object], spelled: Sequence[object]) -> "Record":
@@ -48,7 +50,19 @@ class Record:
                     first[name], fields[name] = own, cell
                 elif cell != fields[name]:
                     fields[name] = Clash((first[name], own))
-        return cls(where, fields)
+        return cls(where, fields, names, spelled)
+
+    def spelled(self, name: str) -> str:
+        """The file's own spelling of a column."""
+        own = self._spelled[self._names.index(name)] if name in self._names else None
+        return own.strip() if isinstance(own, str) and own.strip() else name
+
+    def all_text(self) -> list[str]:
+        """Every string and number in the row, nested ones too, and then the keys of nested objects."""
+        texts: list[str] = []
+        keys: dict[object, None] = {}
+        _collect(self.fields.values(), texts, keys)
+        return [*texts, *map(str, keys)] if keys else texts
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}: {problem}")
@@ -116,6 +130,28 @@ class Record:
             case datetime() if value.time() == time():
                 return str(value.date())
         return "" if value is None or value != value else str(value)
+
+
+def _collect(values: Iterable[object], texts: list[str], keys: dict[object, None]) -> None:
+    for value in values:
+        if isinstance(value, str):
+            if value:
+                texts.append(value)
+            # A tool's arguments are JSON inside a string, where "Zo\u00eb" would hide Zoë.
+            if "\\" in value and value.lstrip().startswith(("{", "[")):
+                with suppress(ValueError, RecursionError):
+                    _collect([AS_TYPED.decode(value)], texts, keys)
+        elif isinstance(value, dict):
+            keys.update(dict.fromkeys(value))
+            _collect(value.values(), texts, keys)
+        elif isinstance(value, list | tuple):
+            _collect(value, texts, keys)
+        elif isinstance(value, Cell):
+            texts.append(shown if isinstance(shown := value.shown(), str) else str(value.value))
+        elif isinstance(value, bytes):
+            texts.append(value.decode("utf-8", "replace"))
+        elif value is not None and value == value and not isinstance(value, bool | Unreadable | Clash):
+            texts.append(str(value))
 
 
 def listed(value: object) -> list[Any] | None:
