@@ -1,0 +1,1 @@
+"""A table of people, and where training data mentions each of them."""

@@ -1,0 +1,204 @@
+"""Which people a row mentions. One pass over the row serves the whole table, however many people it has."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from ahocorasick_rs import AhoCorasick, Implementation
+
+from remnant.data.people import values
+from remnant.data.people.dates import dates_in, readings_of
+from remnant.data.people.kinds import Kind
+from remnant.data.people.names import NAME_LABEL, SimilarNames, ends_sentence, name_words
+from remnant.data.people.table import People, Person
+from remnant.data.people.tokens import Text, key_of
+
+# What makes a short number an id: "customer 417", "member no. 417", "user_id": 417.
+_ID_CUE = re.compile(
+    r"(?i)(?:(?:customer|client|user|member|patient|employee|student|account|subject)"
+    r"(?:[\W_]{0,2}(?:id|no|nr|number))?|(?<![\w-])id)(?: is| was)?\W{1,5}$"
+)
+_SHORTEST_UNCUED = 5
+# A value that more people hold, such as the firm's own phone number, points at none of them.
+_MOST_HOLDERS = 10
+
+
+@dataclass(frozen=True)
+class Match:
+    """`person` is a place in `People.persons`. `reason` quotes no value."""
+
+    person: int
+    certain: bool
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Clue:
+    """Something in a row that points at `people`. If it is `strong` and only one of them fits, she is meant."""
+
+    people: Sequence[int]
+    strong: bool
+    what: str
+
+
+class Finder:
+    def __init__(self, people: People) -> None:
+        self.people = people
+        self._emails: dict[str, list[int]] = defaultdict(list)
+        self._phones: dict[str, list[tuple[str, int]]] = defaultdict(list)
+        self._codes: dict[str, list[int]] = defaultdict(list)
+        self._addresses: dict[str, list[int]] = defaultdict(list)
+        self._short_ids: dict[str, list[int]] = defaultdict(list)
+        self._names: dict[str, list[int]] = defaultdict(list)
+        self._reversed: dict[str, list[int]] = defaultdict(list)
+        names = [(at, name_words(person.name)) for at, person in enumerate(people.persons) if person.name]
+        for at, words in names:
+            self._names["".join(words)].append(at)
+            if len(words) > 1:
+                self._reversed["".join([words[-1], *words[:-1]])].append(at)
+        self._similar = SimilarNames(names)
+        # For each person, the keys of values that identify nobody alone, but tell namesakes apart.
+        self._hints = [self._index(at, person) for at, person in enumerate(people.persons)]
+        indexes = (self._phones, self._codes, self._addresses, self._names, self._reversed)
+        self._keys = list({key for index in indexes for key in index if key})
+        self._automaton = AhoCorasick(self._keys, store_patterns=False, implementation=Implementation.ContiguousNFA)
+
+    def _index(self, at: int, person: Person) -> tuple[str, ...]:
+        hints: list[str] = []
+        cells: list[tuple[Kind, str | None]] = [("id", person.subject if person.has_id else None)]
+        cells += zip((field.kind for field in self.people.fields), person.values, strict=True)
+        for kind, value in ((kind, part) for kind, cell in cells if cell for part in values.parts_of(kind, cell)):
+            if kind == "email" or (kind == "id" and "@" in value):
+                self._emails[value.lower()].append(at)
+            elif kind == "phone" and len(digits := values.phone_digits(value)) >= values.PHONE_TAIL:
+                self._phones[digits[-values.PHONE_TAIL :]].append((digits, at))
+            elif kind == "date":
+                hints += readings_of(value)
+            elif kind == "address" and values.is_street_address(value):
+                for key in values.address_keys(value):
+                    self._addresses[key].append(at)
+            elif kind in ("id", "identifier", "postcode"):
+                number = values.short_number(value)
+                key = number or key_of(value)
+                if number:
+                    hints += [key] if len(key) > 2 else []
+                    if kind == "id":
+                        self._short_ids[key].append(at)
+                elif kind == "id" or (kind == "identifier" and values.is_distinctive(key)):
+                    self._codes[key].append(at)
+                elif len(key) > 3:
+                    hints.append(key)
+                    self._codes.setdefault(key, [])
+        return tuple(hints)
+
+    def people_in(self, texts: Sequence[str]) -> list[Match]:
+        """The people whom one row mentions, given all of its texts."""
+        row = _Row(NAME_LABEL.sub(" ", "\x1f\x1f\x1f\x1f\x1f".join(texts)))
+        hits = self._automaton.find_matches_as_indexes(row.joined, overlapping=True) if self._keys else []
+        keys = [(self._keys[key], row.tokens_at(start, end), end) for key, start, end in hits]
+        clues = [clue for clue in self._value_clues(row, keys) if len(clue.people) <= _MOST_HOLDERS]
+        clues += self._name_clues(row, [(key, tokens) for key, tokens, _ in keys if tokens])
+        return self._weighed(list({(id(clue.people), clue.what, clue.strong): clue for clue in clues}.values()), row)
+
+    def _value_clues(self, row: "_Row", keys: Sequence[tuple[str, range | None, int]]) -> Iterator[_Clue]:
+        yield from (_Clue(self._emails[key], True, "email address") for key, _ in row.emails if key in self._emails)
+        for key, tokens, end in keys:
+            if key in self._phones and (last := row.token_ending(end)) is not None:
+                holders = [at for digits, at in self._phones[key] if values.phone_at(row, last, digits)]
+                yield _Clue(holders, True, "phone number")
+            if not tokens or not (key in self._codes or key in self._addresses) or not row.is_one_value(tokens):
+                continue
+            row.codes.add(key)
+            if key in self._addresses:
+                yield _Clue(self._addresses[key], False, "address")
+            elif values.is_distinctive(key):
+                yield _Clue(self._codes[key], True, "id or identifier")
+            elif row.has_id_cue(row.span(tokens)[0]) or (not key.isalpha() and row.as_written(tokens).isalnum()):
+                yield _Clue(self._codes[key], False, "short id")
+        for key, (start, _) in row.numbers if self._short_ids else ():
+            if key in self._short_ids and (len(key) >= _SHORTEST_UNCUED or row.has_id_cue(start)):
+                yield _Clue(self._short_ids[key], False, "short id")
+
+    def _name_clues(self, row: "_Row", keys: Sequence[tuple[str, range]]) -> Iterator[_Clue]:
+        taken: set[int] = set()
+        keys = sorted(keys, key=lambda hit: -len(hit[0]))
+        for index in (self._names, self._reversed):
+            for key, tokens in keys:
+                # "Mira Voss" inside "Mira Voss Lund" is part of the longer name, and so is "Li, Chen" in
+                # "Mia Li, Chen Wu".
+                if key not in index or taken.issuperset(tokens) or any(ends_sentence(row, at) for at in tokens[1:]):
+                    continue
+                name, written = self.people.persons[index[key][0]].name or "", row.as_written(tokens)
+                is_whole = len(name.split()) > 1 or not name.isascii()
+                if (index is self._reversed and not taken.isdisjoint(tokens)) or (written.islower() and not is_whole):
+                    continue
+                taken.update(tokens if is_whole else ())
+                # "will power" may be two plain words, and two Chinese names may sound alike.
+                is_plain = is_whole and not written.islower() and row.gaps[tokens.stop] != "-"
+                is_plain &= written.isascii() or name.isascii() or set(filter(str.isalpha, written)) <= set(name)
+                yield _Clue(index[key], is_plain, "name")
+        yield from (_Clue(people, False, "similar name") for _, people in self._similar.found_in(row, taken))
+
+    def _weighed(self, clues: Sequence[_Clue], row: "_Row") -> list[Match]:
+        """A clue that fits several people goes to those of them whom the row also points at in another way."""
+        support: dict[int, set[str]] = defaultdict(set)
+        for clue in clues:
+            for person in clue.people:
+                support[person].add(clue.what.removeprefix("similar "))
+        sure = {clue.people[0] for clue in clues if clue.strong and len(set(clue.people)) == 1}
+        for person, kinds in support.items():
+            if person not in sure and any(map(row.has, self._hints[person])):
+                # Her short id is among her hints, and must not count twice.
+                if kinds != {"short id"} or sum(map(row.has, self._hints[person])) > 1:
+                    kinds.add("other details")
+        matches: dict[int, Match] = {}
+        for clue in clues:
+            people = list(dict.fromkeys(clue.people))
+            backed = [person for person in people if person in sure or len(support[person]) > 1]
+            # A household shares an address and a phone, so those together do not say which of them is meant.
+            best = max((len(support[person]) for person in backed), default=0)
+            leaders = [person for person in backed if len(support[person]) == best]
+            for person in backed or people:
+                certain = person in sure or (leaders == [person] and not sure.intersection(people))
+                shared = f", which {len(people)} people share" if len(people) > 1 and not certain else ""
+                reason = " and ".join(sorted(support[person])) if backed and best > 1 else clue.what
+                if person not in matches or certain > matches[person].certain:
+                    matches[person] = Match(person, certain, reason + shared)
+        return sorted(matches.values(), key=lambda match: match.person)
+
+    def places(self, person: int, text: str) -> list[tuple[int, int, int]]:
+        """(field, start, end) for each of her values in the text, in its order. A value inside another is left out."""
+        read = _read(text)
+        cells = zip(self.people.fields, self.people.persons[person].values, strict=True)
+        found = [
+            (at, *read.in_source(span))
+            for at, (field, value) in enumerate(cells)
+            if value
+            for span in values.spans_of(field.kind, value, read)
+        ]
+        places: list[tuple[int, int, int]] = []
+        for place in sorted(found, key=lambda place: (place[1], -place[2])):
+            if not places or place[1] >= places[-1][2]:
+                places.append(place)
+        return places
+
+
+_read = lru_cache(maxsize=16)(Text)
+
+
+class _Row(Text):
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self.codes: set[str] = set()
+
+    def has(self, hint: str) -> bool:
+        return hint in self.codes or hint in self._dates_and_numbers
+
+    def has_id_cue(self, start: int) -> bool:
+        return bool(_ID_CUE.search(self.plain, max(0, start - 30), start))
+
+    @cached_property
+    def _dates_and_numbers(self) -> set[str]:
+        return {day for days, _ in dates_in(self.plain) for day in days} | {key for key, _ in self.numbers}
