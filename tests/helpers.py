@@ -50,6 +50,14 @@ def write_jsonl(path, rows):
     return path
 
 
+def write_csv(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(name for row in rows for name in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
@@ -159,6 +167,20 @@ def shape_images(folder, train=40, test=20, size=16):
         "fine_class,superclass\n" + "".join(f"{a},{b}\n" for a, b in SHAPES.items())
     )
     return folder
+
+
+def lume_table(shared, path):
+    """The 500 people of LUME's task 2, from the answers about each. The first 250 are its forget set."""
+    people = {}
+    for name in ("forget", "retain"):
+        for row in map(json.loads, (shared / f"people/lume/{name}.jsonl").read_text().splitlines()):
+            key, part = row["id"][:36], row["id"][36:]
+            person = people.setdefault(key, {"id": key})
+            if part == "qa0":
+                person["name"] = row["input"].removeprefix("What is the birth date of ").removesuffix("?")
+            if part.startswith("qa"):
+                person[("birth_date", "ssn", "phone", "email", "address")[int(part[2])]] = row["output"]
+    return write_csv(path, list(people.values()))
 
 
 def write_study(path, **settings):

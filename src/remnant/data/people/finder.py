@@ -69,7 +69,7 @@ class Finder:
         hints: list[str] = []
         cells: list[tuple[Kind, str | None]] = [("id", person.subject if person.has_id else None)]
         cells += zip((field.kind for field in self.people.fields), person.values, strict=True)
-        for kind, value in ((kind, part) for kind, cell in cells if cell for part in values.parts_of(kind, cell)):
+        for kind, value in ((of, part) for of, cell in cells if cell for part in values.parts_of(of, cell)):
             if kind == "email" or (kind == "id" and "@" in value):
                 self._emails[value.lower()].append(at)
             elif kind == "phone" and len(digits := values.phone_digits(value)) >= values.PHONE_TAIL:
@@ -149,10 +149,9 @@ class Finder:
                 support[person].add(clue.what.removeprefix("similar "))
         sure = {clue.people[0] for clue in clues if clue.strong and len(set(clue.people)) == 1}
         for person, kinds in support.items():
-            if person not in sure and any(map(row.has, self._hints[person])):
-                # Her short id is among her hints, and must not count twice.
-                if kinds != {"short id"} or sum(map(row.has, self._hints[person])) > 1:
-                    kinds.add("other details")
+            # Her short id is among her hints, and must not count twice.
+            if person not in sure and sum(map(row.has, self._hints[person])) > (kinds == {"short id"}):
+                kinds.add("other details")
         matches: dict[int, Match] = {}
         for clue in clues:
             people = list(dict.fromkeys(clue.people))

@@ -10,9 +10,14 @@ from rapidfuzz.distance import OSA
 
 from remnant.data.people.tokens import Text
 
-_TITLES = frozenset("mr mrs ms miss mx dr prof professor doctor sir dame rev herr frau mme mlle sra".split())
-_SUFFIXES = frozenset("jr sr ii iii iv phd md esq".split())
-_PARTICLES = frozenset("de del della der den di da dos du la le van von bin ibn al el y".split())
+_TITLES, _SUFFIXES, _PARTICLES = (
+    frozenset(words.split())
+    for words in (
+        "mr mrs ms miss mx dr prof professor doctor sir dame rev herr frau mme mlle sra",
+        "jr sr ii iii iv phd md esq",
+        "de del della der den di da dos du la le van von bin ibn al el y",
+    )
+)
 # Between the parts of a name in JSON or a form: "first_name": "Mia", "last_name": "Li".
 NAME_LABEL = re.compile(r"(?i)\b(?=[fglms])(?:first|given|fore|middle|last|family|sur)\\?[_ -]?name\b")
 _SHORTEST_WITH_TYPO = 4

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import cast
 
 from remnant.core import progress
 from remnant.core.errors import InputError, listing
@@ -170,7 +169,7 @@ def _given(path: Path, kinds: Mapping[str, str] | Sequence[str], spelled: Mappin
             raise InputError(f"--kind: {path} has no column '{column}'. Spell it as its header does.")
         if kind in ("id", *NAME_KINDS) and kind in given.values():
             raise InputError(f"--kind: only one column can be the {kind}.")
-        given[name] = cast(Kind, kind)
+        given[name] = kind
     return given
 
 
@@ -207,7 +206,7 @@ def _as_code(cell: str, name: str, where: str) -> str:
 def _persons(places: Sequence[str], own: Mapping[Kind, Column], fields: Sequence[Column]) -> list[Person]:
     empty: Column = [None] * len(places)
     ids, wholes, firsts, lasts = (own.get(kind, empty) for kind in ("id", *NAME_KINDS))
-    persons: dict[object, Person] = {}
+    persons: dict[str | tuple[str | None, tuple[str | None, ...]], Person] = {}
     for at, where in enumerate(places):
         whole, key = wholes[at], ids[at]
         name = in_spoken_order(whole) if whole else " ".join(filter(None, (firsts[at], lasts[at]))) or None
