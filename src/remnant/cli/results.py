@@ -10,9 +10,11 @@ import remnant
 from remnant.cli.options import flag
 from remnant.core.progress import printable
 from remnant.reporting.audit import AUDIT
+from remnant.reporting.command import is_scan
 from remnant.reporting.comparison import COMPARISON
 from remnant.reporting.evaluation import EVALUATION
 from remnant.reporting.output import PAGE_FILE
+from remnant.reporting.scan import SCAN, scan_summary
 from remnant.reporting.study import STUDY
 from remnant.reporting.terminal import comparison_summary, evaluation_summary, study_summary, summary
 
@@ -23,7 +25,9 @@ def report(
 ) -> None:
     """Rebuild one run's report.html, or compare several runs in HTML, CSV, Markdown and LaTeX. No model is needed."""
     folder = remnant.report(*folders, out=out).parent
-    if (folder / AUDIT.file).exists():
+    if is_scan(Path(folders[0]).expanduser()):
+        show_page(scan_summary(SCAN.load(folder)), folder)
+    elif (folder / AUDIT.file).exists():
         show_page(summary(AUDIT.load(folder)), folder)
     elif (folder / EVALUATION.file).exists():
         show_page(evaluation_summary(EVALUATION.load(folder)), folder)

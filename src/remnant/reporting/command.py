@@ -8,13 +8,14 @@ from remnant.core.results.comparison import Comparison
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.comparison import COMPARISON, RUN, compare_audits, compare_evaluations, labels
 from remnant.reporting.evaluation import EVALUATION
+from remnant.reporting.scan import SCAN
 from remnant.reporting.study import RUNS_FILE, rebuild_study
 
 _RESULT_FILES = (AUDIT.file, EVALUATION.file)
 
 
 def report(folder: Source, *more: Source, out: Source | None = None) -> Path:
-    """Rebuilds the report.html of one run or study, or compares several runs. Returns the path of the page.
+    """Rebuilds the report.html of one run, scan or study, or compares several runs. Returns the path of the page.
 
     A folder that holds runs stands for all of them. A comparison goes to `out`: by default that
     folder or, if several were given, remnant-comparison.
@@ -22,6 +23,8 @@ def report(folder: Source, *more: Source, out: Source | None = None) -> Path:
     given = [Path(each).expanduser() for each in (folder, *more)]
     first = given[0].parent if given[0].is_file() else given[0]
     if not more and out is None:
+        if is_scan(given[0]):
+            return SCAN.rebuild_page(SCAN.locate(given[0]))
         if file := _result_in(given[0]):
             return (EVALUATION if file.name == EVALUATION.file else AUDIT).rebuild_page(file)
         if (first / RUNS_FILE).is_file():
@@ -34,7 +37,7 @@ def report(folder: Source, *more: Source, out: Source | None = None) -> Path:
                 return COMPARISON.write(kept, first)
     comparison = _compare(given)
     target = Path(out).expanduser() if out else Path("remnant-comparison") if more else first
-    if _result_in(target):
+    if _result_in(target) or is_scan(target):
         raise InputError(f"{target} holds a run of its own, whose page would be replaced. Choose another --out.")
     COMPARISON.prepare(target)
     return COMPARISON.write(comparison, target)
@@ -51,6 +54,13 @@ def _compare(paths: list[Path]) -> Comparison:
     return compare_audits({label: AUDIT.load(file) for label, file in named.items()})
 
 
+def is_scan(path: Path) -> bool:
+    """Whether `path` is a scan.json, or a folder that holds one and no other result."""
+    if path.is_dir():
+        return (path / SCAN.file).is_file() and not _result_in(path)
+    return path.name == SCAN.file and path.is_file()
+
+
 def _result_in(path: Path) -> Path | None:
     """The audit's or benchmark run's JSON file that `path` is, or holds."""
     if path.is_file() and path.name != COMPARISON.file:
@@ -59,6 +69,8 @@ def _result_in(path: Path) -> Path | None:
 
 
 def _results_under(path: Path) -> list[Path]:
+    if is_scan(path):
+        raise InputError(f"{path} is a scan, and scans cannot be compared. Give it alone, and without --out.")
     if file := _result_in(path):
         return [file]
     remedy = "Give a folder that `remnant audit` or `remnant eval` wrote."

@@ -1,4 +1,4 @@
-"""Filling in a page: one file, with no script and nothing to fetch. Text from users and models is escaped."""
+"""Filling in a page: one file, with nothing to fetch. Text from users and models is escaped."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
 """The one way in which results are written to a folder and read back.
 
-Each type of result declares an `Output` in the file of its name: audit, evaluation, comparison, study, validation.
+Each type of result declares an `Output` in the file of its name, such as audit.py or scan.py.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -19,6 +19,10 @@ _PAGE_SIGNATURE = b'name="generator" content="remnant"'
 R = TypeVar("R", bound=BaseModel)
 
 
+def _indented(result: BaseModel) -> str:
+    return as_json(result.model_dump(mode="json"), indent=1)
+
+
 @dataclass(frozen=True)
 class Output(Generic[R]):
     """The files of one type of result."""
@@ -34,6 +38,8 @@ class Output(Generic[R]):
     # Other files that follow from the result, each with the function that gives its text.
     extra_files: Mapping[str, Callable[[R], str]] = field(default_factory=dict)
     version_field: str = "version"
+    # Gives the text of the JSON file.
+    json_text: Callable[[R], str] = _indented
 
     def locate(self, path: Source) -> Path:
         """The result's JSON file. `path` is that file, or its folder."""
@@ -55,7 +61,7 @@ class Output(Generic[R]):
 
     def write(self, result: R, folder: Path, more_files: Mapping[str, str] | None = None, **for_page: Any) -> Path:
         """Returns the page's path. A crash never leaves an earlier run's page beside the new result."""
-        texts = {self.file: as_json(result.model_dump(mode="json"), indent=1)}
+        texts = {self.file: self.json_text(result)}
         texts |= {name: text_of(result) for name, text_of in self.extra_files.items()} | dict(more_files or {})
         if self.page:
             texts[PAGE_FILE] = self.page(result, **for_page)

@@ -47,7 +47,7 @@ def summary(result: Result) -> str:
         "Limit": [result.detection_limit.message],
         "Next": result.next_steps,
     }
-    return _sectioned(f"{result.verdict.upper()} ({result.claim}). {result.summary}", sections)
+    return sectioned(f"{result.verdict.upper()} ({result.claim}). {result.summary}", sections)
 
 
 def _detail_lines(result: Result) -> list[str]:
@@ -72,10 +72,10 @@ def forecast_summary(result: Result, costs: Forecast) -> str:
         cost.append(f"{costs.requests:,} requests to endpoints.")
     why = [] if costs.can_support else [reason.message for reason in result.reasons]
     sections = {"Why": why, "Cost": cost, "Next": result.next_steps}
-    return _sectioned(f"PLAN ({result.claim}). {result.summary}", sections)
+    return sectioned(f"PLAN ({result.claim}). {result.summary}", sections)
 
 
-def _sectioned(heading: str, sections: dict[str, list[str]]) -> str:
+def sectioned(heading: str, sections: dict[str, list[str]]) -> str:
     lines = [heading]
     for title, texts in sections.items():
         lines += [f"  {title if number == 0 else '':<9}{text}" for number, text in enumerate(texts)]
