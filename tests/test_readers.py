@@ -184,7 +184,7 @@ def test_what_a_cell_means(tmp_path, cell, answers):
         ("question,answer\nq,4.11111E+15\n", "a spreadsheet has rounded"),
         ('question\tanswer\nq\t"Open\nr\t12"\n', 'line 2: a cell that starts with " runs over 2 lines'),
         ('question,answer\nq,"Open\nr,b\ns,12"\n', 'line 2: a cell that starts with " runs over 3 lines'),
-        ("Title,\nq,a\nr,b\nquestion,answer\ns,c\n", "line 2, 3: skipped, because the header comes later"),
+        ("Exported by,Ann\nquestion,answer\ns,c\n", "line 1: skipped, because the header comes later"),
         ('question,answer,decoys\nq,Rome,"[""New\xa0York"", ""Oslo""]"\n', "the text holds a no-break space"),
     ],
 )

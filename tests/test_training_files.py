@@ -1,11 +1,20 @@
 """Training data with any columns: reading it, and writing the kept records back in its own format."""
 
 import json
+import zipfile
+from datetime import date
+from pathlib import Path
 
+import openpyxl
+import pyarrow
+import pyarrow.parquet
 import pytest
+from openpyxl.comments import Comment
 
+from remnant.core.errors import InputError
+from remnant.data.in_memory import rows_as
 from remnant.data.tables.json_rows import Numeral
-from remnant.data.training_files import training_records
+from remnant.data.training_files import training_records, write_kept
 
 HEADER = ["Ticket ID", "Customer", "Body"]
 TICKETS = [["T1", "Voss, Mira", "My card; it is lost, again"], ["T2", "Okoro, Ben", "Two\nlines"], ["T3", "Li", "Hi"]]
@@ -44,3 +53,102 @@ def test_all_text_reaches_nested_values_keys_and_json_in_strings(tmp_path):
     (record,) = training_records(tmp_path / "a.jsonl")
     assert record.all_text() == ["417", arguments, "Zoë", "Mira", "who"]
     assert type(record.fields["n"]) is Numeral
+
+
+def copy_without(path, *dropped):
+    target = path.parent / "out" / path.name
+    write_kept(path, lambda index: index not in dropped, target)
+    return target
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("dropped", [(), (0,), (1,), (2,), (0, 2), (0, 1, 2)])
+def test_kept_lines_are_the_files_own_bytes(tmp_path, encoding, end, dropped):
+    lines = {
+        "a.jsonl": ("", ['{"who":"Zoë Müller",  "n": 1.50}\n', '{"who": "Ren\\u00e9"}\n', '"a café"\n']),
+        "a.csv": ("Tickets\nwho;body\n", ['Zoë Müller;"a café"\n', 'Ben;"two\n""lines"""\n', 'Li;5" wide\n']),
+    }
+    for name, (head, rows) in lines.items():
+        (tmp_path / name).write_bytes((head + "".join(rows)).replace("\n", end).encode(encoding))
+        kept = head + "".join(row for at, row in enumerate(rows) if at not in dropped)
+        assert copy_without(tmp_path / name, *dropped).read_bytes() == kept.replace("\n", end).encode(encoding)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("shape", [lambda rows: rows, lambda rows: {"version": 2, "data": rows}])
+@pytest.mark.parametrize("dropped", [(), (0,), (1,), (2,), (0, 1), (1, 2)])
+def test_kept_json_has_the_files_shape(tmp_path, indent, shape, dropped):
+    rows = [dict(zip(HEADER, row, strict=True)) for row in TICKETS]
+    (tmp_path / "a.json").write_text(json.dumps(shape(rows), indent=indent))
+    kept = shape([row for at, row in enumerate(rows) if at not in dropped])
+    assert copy_without(tmp_path / "a.json", *dropped).read_text() == json.dumps(kept, indent=indent)
+
+
+def test_kept_parquet_has_the_schema_and_no_trace_of_a_dropped_category(tmp_path):
+    names = pyarrow.array(["Mira Voss", None, "Ben Okoro", "Li"]).dictionary_encode()
+    turns = [[{"role": "user", "content": "Lupus"}], None, [], [{"role": "user", "content": "Hi"}]]
+    whole = pyarrow.table({"who": names, "n": pyarrow.array([1, None, 2, 3], pyarrow.int16()), "messages": turns})
+    pyarrow.parquet.write_table(whole.replace_schema_metadata({"made": "here"}), tmp_path / "a.parquet")
+    # The empty second row is no record.
+    kept = pyarrow.parquet.read_table(copy_without(tmp_path / "a.parquet", 0, 2))
+    assert kept.schema.equals(pyarrow.parquet.read_schema(tmp_path / "a.parquet"), check_metadata=True)
+    assert kept.to_pylist() == whole.to_pylist()[1:3]
+    assert kept["who"].chunk(0).dictionary.to_pylist() == ["Ben Okoro"]
+
+
+def test_a_kept_workbook_holds_the_dropped_row_in_none_of_its_parts(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["Tickets"], ["Customer", "Code", "Team"], ["Mira Voss", 11, "North"], ["Ben Okoro", 70]]:
+        book.active.append(row)
+    book.active["B4"].number_format = "0000"
+    book.active["A4"].comment = Comment("Married to Mira Voss", "Ann")
+    book.active.merge_cells("C3:C4")
+    book.create_sheet("Mira Voss").append(["Call Mira Voss"])
+    book.properties.title = "Mira Voss"
+    book.save(tmp_path / "a.xlsx")
+    target = copy_without(tmp_path / "a.xlsx", 0)
+    assert texts(target) == [["Ben Okoro", "0070", "North"]]
+    with zipfile.ZipFile(target) as archive:
+        assert not [name for name in archive.namelist() if b"Mira" in archive.read(name)]
+    first = target.read_bytes()
+    assert copy_without(tmp_path / "a.xlsx", 0).read_bytes() == first
+
+
+def test_rows_in_memory_are_kept_as_json_lines(tmp_path):
+    with rows_as("rows", [{"who": "Mira"}, {}, {"who": "Zoë", "born": date(1984, 3, 2), "n": 1}]):
+        write_kept(Path("rows"), lambda index: index == 1, tmp_path / "a.jsonl")
+    assert (tmp_path / "a.jsonl").read_text() == '{}\n{"who": "Zoë", "born": "1984-03-02", "n": 1}\n'
+
+
+def test_a_mixed_folder_keeps_no_file_or_folder_that_is_named_after_dropped_records(tmp_path):
+    files = {
+        "Mira Voss/a.jsonl": '{"body": "Lupus"}\n',
+        "Mira Voss/notes/b.txt": "She has lupus.",
+        "c.eml": "From: ben@example.com\n\nHello\n",
+        "shards/0.csv": "who,body\nBen,Hi\nMira,Ho\n",
+        "shards/1.txt": "who\tbody\nMira\tHu\nLi\tHe\n",
+    }
+    for name, text in files.items():
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_text(text)
+    hers = [at for at, record in enumerate(texts(tmp_path / "in")) if "Mira" in " ".join(record)]
+    assert hers == [0, 1, 4, 5]
+    # An earlier copy kept everything.
+    copy_without(tmp_path / "in")
+    target = copy_without(tmp_path / "in", *hers)
+    assert {path.relative_to(target).as_posix(): path.is_file() and path.read_text() for path in target.rglob("*")} == {
+        "c.eml": files["c.eml"],
+        "shards": False,
+        "shards/0.csv": "who,body\nBen,Hi\n",
+        "shards/1.txt": "who\tbody\nLi\tHe\n",
+    }
+
+
+def test_a_copy_is_never_written_over_its_source(tmp_path):
+    (tmp_path / "a.txt").write_text("A letter.")
+    for path in (tmp_path, tmp_path / "a.txt"):
+        with pytest.raises(InputError, match="over it or into it"):
+            write_kept(path, lambda _: False, tmp_path / "a.txt")
+    assert (tmp_path / "a.txt").read_text() == "A letter."
+    assert not copy_without(tmp_path / "a.txt", 0).exists()

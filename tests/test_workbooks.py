@@ -114,9 +114,9 @@ def test_openpyxls_private_parser_still_gives_what_is_read_from_it(tmp_path):
     assert [span.coord for span in parser.merged_cells.mergeCell] == ["A1:A2"]
 
 
-def test_rows_that_were_sorted_above_the_header_are_reported(tmp_path, capsys):
-    assert len(read(workbook([("Customers",), ("Ada", "q", "a"), HEADER, ("Tom", "r", "b")]), tmp_path)) == 1
-    assert "a.xlsx, row 2: skipped" in capsys.readouterr().err
+def test_rows_that_were_sorted_above_the_header_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"a\.xlsx, row 2: looks like data"):
+        read(workbook([("Customers",), ("Ada", "q", "a"), HEADER, ("Tom", "r", "b")]), tmp_path)
 
 
 def test_rows_in_two_sheets_are_refused(tmp_path):

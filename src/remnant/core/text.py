@@ -3,7 +3,8 @@
 import json
 import math
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,22 +21,28 @@ _ENCODINGS = (
 )
 
 
-def read_bytes(path: Path) -> bytes:
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Checks a file's size, and turns a failure to read it into bad input."""
     try:
         limits.check_size(path, path.stat().st_size)
-        with path.open("rb") as file:
-            if path.is_file():
-                return file.read()
-            # A pipe does not say how much it holds.
-            data = bytearray()
-            while block := file.read(1 << 20):
-                data += block
-                limits.check_size(path, len(data))
-            return bytes(data)
+        yield
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist. Check the path.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give a readable file.") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with reading(path), path.open("rb") as file:
+        if path.is_file():
+            return file.read()
+        # A pipe does not say how much it holds.
+        data = bytearray()
+        while block := file.read(1 << 20):
+            data += block
+            limits.check_size(path, len(data))
+        return bytes(data)
 
 
 def read_text(path: Path) -> str:
@@ -44,30 +51,42 @@ def read_text(path: Path) -> str:
 
 def as_text(data: bytes, path: Path) -> str:
     """The file's text, with each line end as a line feed. An encoding that had to be guessed is reported."""
-    text = plain_line_ends(_decode(data, path)).lstrip("\ufeff").removesuffix("\x1a")
+    text = plain_line_ends(data.decode(likeliest_encoding(data, path))).lstrip("\ufeff").removesuffix("\x1a")
     if (at := text.find("\0")) >= 0:
-        line = text.count("\n", 0, at) + 1
-        raise InputError(f"{path}, line {line}: holds a NUL character. Remove it, or save the file as UTF-8 text.")
+        raise holds_nul(path, text.count("\n", 0, at) + 1)
     return text
+
+
+def holds_nul(path: Path, line: int) -> InputError:
+    return InputError(f"{path}, line {line}: holds a NUL character. Remove it, or save the file as UTF-8 text.")
 
 
 def plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode(data: bytes, path: Path) -> str:
+def line_ends(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def likeliest_reading(data: bytes) -> CharsetMatch | None:
     readings = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
-    reading = min(readings, key=_implausibility, default=None)
-    if reading is None:
+    return min(readings, key=_implausibility, default=None)
+
+
+def likeliest_encoding(data: bytes, path: Path, bad_line: int | None = None) -> str:
+    """Where `data` is a sample of the file, `bad_line` is the file's first line that is not UTF-8."""
+    if (best := likeliest_reading(data)) is None:
         raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    if reading.encoding != "utf_8" and not reading.bom:
-        _refuse_damaged_utf8(data, path)
-        encoding = "cp1252" if "cp1252" in reading.could_be_from_charset else reading.encoding
-        # The characters show a wrong guess. They are sorted so that they spell none of the user's words.
-        signs = " ".join(sorted(char for char in set(str(reading)) if not char.isascii())[:12])
-        gives = f", which gives the characters {signs}" if signs else ""
-        progress.note(f"Warning: {path} is not UTF-8; read as {encoding}{gives}. If that is wrong, save it as UTF-8.")
-    return str(reading)
+    if best.encoding == "utf_8" or best.bom:
+        return best.encoding
+    _refuse_damaged_utf8(data, path, bad_line)
+    encoding = "cp1252" if "cp1252" in best.could_be_from_charset else best.encoding
+    # The characters show a wrong guess. They are sorted so that they spell none of the user's words.
+    signs = " ".join(sorted(char for char in set(str(best)) if not char.isascii())[:12])
+    gives = f", which gives the characters {signs}" if signs else ""
+    progress.note(f"Warning: {path} is not UTF-8; read as {encoding}{gives}. If that is wrong, save it as UTF-8.")
+    return encoding
 
 
 def _implausibility(reading: CharsetMatch) -> float:
@@ -80,11 +99,11 @@ def _implausibility(reading: CharsetMatch) -> float:
     return round(reading.chaos, 2) - 0.05 * (has_few_accents and "cp1252" in reading.could_be_from_charset)
 
 
-def _refuse_damaged_utf8(data: bytes, path: Path) -> None:
+def _refuse_damaged_utf8(data: bytes, path: Path, bad_line: int | None) -> None:
     """Any other encoding would garble every accent of a UTF-8 file that has a few stray bytes."""
     text = data.decode("utf-8", "replace")
     if "\0" not in text and len(text) - len(data.decode("ascii", "ignore")) >= 2 * text.count("\ufffd"):
-        line = text.count("\n", 0, text.find("\ufffd")) + 1
+        line = bad_line or text.count("\n", 0, text.find("\ufffd")) + 1
         raise InputError(f"{path}, line {line}: not valid UTF-8. Save it as UTF-8.")
 
 

@@ -52,6 +52,13 @@ class Cell:
         return text
 
 
+def shown(cell: object) -> str:
+    """Any cell as text. A number whose format is not known comes as it is stored, and an unreadable cell as nothing."""
+    if isinstance(cell, Cell):
+        return text if isinstance(text := cell.shown(), str) else str(cell.value)
+    return cell if isinstance(cell, str) else ""
+
+
 def error_cell(text: str) -> Unreadable:
     return Unreadable(f"is the spreadsheet error {text[:20]}. Mend the cell; if that is its text, use JSON Lines.")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from remnant.core.errors import InputError
 from remnant.core.text import canonical
-from remnant.data.tables.any_header import first_full_row
+from remnant.data.tables.any_header import find_any_header
 
 LINES_BEFORE_HEADER = 50
 _LONGEST_NAME = 200
@@ -47,7 +47,7 @@ class Columns:
     def header_at(self, rows: Iterable[Sequence[object]]) -> int | None:
         """The row with the best set of columns, so that a title such as "Text" is not taken for the header."""
         if not self.required:
-            return first_full_row(list(rows))
+            return find_any_header(list(rows))
         ranks = [(rank, at) for at, cells in enumerate(rows) if (rank := self.rank(cells)) is not None]
         return min(ranks)[1] if ranks else None
 
@@ -57,6 +57,11 @@ class Columns:
         needed = {name for names in self.required for name in names}
         names = needed | {other for other, standard in self.other_names.items() if standard in needed}
         return re.compile(rf"\W*(?:{'|'.join(sorted({re.escape(name.split('_')[0]) for name in names}))})", re.I)
+
+    @property
+    def allow_text(self) -> bool:
+        """Whether a text alone makes a row."""
+        return not self.required or ("text",) in self.required
 
     @property
     def wanted(self) -> str:

@@ -2,20 +2,32 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
+from operator import length_hint
 from pathlib import Path
 
 from remnant.core import limits, progress
 from remnant.core.errors import InputError
-from remnant.data.tables.any_header import first_full_row, fit
+from remnant.core.text import plain_line_ends
+from remnant.core.text_file import TextFile
+from remnant.data.tables.any_header import find_any_header, fit
 from remnant.data.tables.columns import LINES_BEFORE_HEADER, Columns, NoHeader
-from remnant.data.tables.grid import Row, too_wide, warn_of_rows_above
+from remnant.data.tables.grid import Row, too_wide
+from remnant.data.tables.titles import check_rows_above
 
 _SEPARATORS = ",\t;|"
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _LONGEST_HEADER = 100_000
 _MARKDOWN_RULE = re.compile(r"[\s|:]*---[\s|:-]*")
+_LINES_LOOKED_AT = 10 * LINES_BEFORE_HEADER
+_MOST_WARNINGS = 10
+
+
+def split_rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LONGEST_ROW))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def find_header(path: Path, text: str, columns: Columns) -> tuple[int, str] | None:
@@ -25,66 +37,99 @@ def find_header(path: Path, text: str, columns: Columns) -> tuple[int, str] | No
     """
     # Where the header has one name, nothing but the file's ending says what the separator is.
     marks = sorted(_SEPARATORS, key=lambda mark: mark != ("," if path.suffix.lower() == ".csv" else "\t"))
+    lines = _first_lines(text)
     if not columns.required:
-        return _any_header(_first_lines(text, 4 * LINES_BEFORE_HEADER), marks)
-    readings = [(at, mark, _cells(line, mark)) for at, line in enumerate(_first_lines(text)) for mark in marks]
+        return _any_header(lines, marks)
+    readings = [(at, mark, _cells(line, mark)) for at, line in enumerate(lines[:LINES_BEFORE_HEADER]) for mark in marks]
     best = columns.header_at(cells for *_, cells in readings)
     return None if best is None else readings[best][:2]
 
 
+def is_plainly_a_table(text: str) -> bool:
+    """Whether a .txt file is a table from its first line on. Any other is safer read whole, as a document."""
+    lines = _first_lines(text)
+    for mark in _SEPARATORS:
+        rows = [cells for cells in split_rows(lines, mark) if any(cells)]
+        # In prose a comma has a space after it.
+        is_tight = bool(rows) and f"{mark} " not in next(filter(str.strip, lines), "")
+        if is_tight and fit(rows)[0] >= max(2, 0.9 * len(rows)) and find_any_header(rows) == 0:
+            return True
+    return False
+
+
 def _any_header(lines: list[str], marks: list[str]) -> tuple[int, str] | None:
     """The separator is the one that gives the most rows of the header's width."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LONGEST_ROW))
-    found = []
-    for mark in marks:
-        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
-        ends, rows = zip(*((reader.line_num, cells) for cells in reader), strict=True)
-        if (at := first_full_row(rows)) is not None:
-            found.append((fit(rows[at:]), ends[at - 1] if at else 0, mark))
-    if not found:
-        return None
-    (matching, _), line, mark = max(found, key=lambda each: each[0])
-    return (line, mark) if matching else (next(at for at, line in enumerate(lines) if line.strip()), marks[0])
+    fits = {mark: fit(list(split_rows(lines, mark))) for mark in marks}
+    mark = max(marks, key=fits.__getitem__)
+    numbered = _numbered(lines, mark)
+    is_one_column = not fits[mark][0] and len(next((cells for _, cells in numbered if any(cells)), ())) < 2
+    at = find_any_header([cells[:1] if is_one_column else cells for _, cells in numbered])
+    return None if at is None else (numbered[at][0] - 1, mark)
 
 
-def _first_lines(text: str, count: int = LINES_BEFORE_HEADER) -> list[str]:
-    return [match[0][:_LONGEST_HEADER] for match in islice(_LINE.finditer(text), count)]
+def _first_lines(text: str) -> list[str]:
+    return [match[0] for match in islice(_LINE.finditer(plain_line_ends(text)), _LINES_LOOKED_AT)]
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return next(split_rows([line[:_LONGEST_HEADER]], separator))
 
 
-def delimited_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:
-    """The rows from the header on, each with the line that it starts on."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LONGEST_ROW))
-    if (found := find_header(path, text, columns)) is None:
-        raise NoHeader(path, columns)
+def _numbered(lines: list[str], separator: str, skipped: int = 0) -> list[Row]:
+    """The rows that start after `skipped` lines, each with its line."""
+    rows: list[Row] = []
+    unread, number = iter(lines[skipped:]), skipped + 1
+    for cells in split_rows(unread, separator):
+        rows.append((number, cells))
+        number = len(lines) - length_hint(unread) + 1
+    return rows
+
+
+def delimited_rows(file: TextFile, columns: Columns) -> tuple[Iterator[Row], str]:
+    """The rows from the header on, each with the line that it starts on, and the separator."""
+    if (found := find_header(file.path, file.head, columns)) is None:
+        limits.check_count(file.path, file.line_count - 1)
+        raise NoHeader(file.path, columns)
     skipped, separator = found
-    top = [_cells(line, separator) for line in _first_lines(text, skipped + 1)]
-    warn_of_rows_above(path, list(enumerate(top, 1)), "line")
-    number, length, lines = skipped + 1, 0, 0
+    lines = _first_lines(file.head)
+    top: list[Row] = [(number, _cells(line, separator)) for number, line in enumerate(lines[:skipped], 1)]
+    check_rows_above(file.path, top + _numbered(lines, separator, skipped), skipped, columns, "line")
+    if file.line_count > limits.MOST_ROWS:
+        # Splitting alone is many times quicker than making records. Broken quoting is reported when they are made.
+        with suppress(csv.Error):
+            rows = filter(any, split_rows(islice(file.lines(), skipped + 1, None), separator))
+            limits.check_count(file.path, sum(1 for _ in islice(rows, limits.MOST_ROWS + 1)))
+    return _rows(file, skipped, separator), separator
+
+
+def _rows(file: TextFile, skipped: int, separator: str) -> Iterator[Row]:
+    path, number, length, lines = file.path, skipped + 1, 0, 0
 
     def counted_lines() -> Iterator[str]:
-        nonlocal length, lines
-        for match in islice(_LINE.finditer(text), skipped, None):
-            length, lines = length + match.end() - match.start(), lines + 1
+        nonlocal number, length, lines
+        for line in islice(file.lines(), skipped, None):
+            if separator == "|" and not lines and _MARKDOWN_RULE.fullmatch(line):
+                number += 1
+                continue
+            length, lines = length + len(line), lines + 1
             if length > limits.LONGEST_ROW:
                 raise limits.too_long(f"{path}, line {number}")
-            if separator != "|" or not _MARKDOWN_RULE.fullmatch(match[0]):
-                yield match[0]
+            yield line
 
-    width, first_too_wide, some_fit, warned = 0, 0, False, False
+    # In prose a comma has a space after it. Between cells it has none, unless the header's do.
+    is_spaced = separator == "\t" or f"{separator} " in _first_lines(file.head)[skipped]
+    between_cells = re.compile(re.escape(separator) + ("" if is_spaced else "(?! )"))
+    width, first_too_wide, some_fit, warnings = 0, 0, False, 0
     try:
-        for cells in csv.reader(counted_lines(), delimiter=separator, skipinitialspace=True, strict=True):
+        for cells in split_rows(counted_lines(), separator, strict=True):
             if not width:
                 width = len(cells)
             elif len(cells) > width and cells[width - 1].strip():
                 first_too_wide = first_too_wide or number
-            elif len(cells) == width and any(cells):
+            elif not some_fit and len(cells) == width and any(cells):
                 some_fit = True
-            if lines > 1 and not warned and _holds_rows(cells, lines, separator):
-                warned = True
+            if lines > 1 and warnings < _MOST_WARNINGS and _holds_rows(cells, width, between_cells):
+                warnings += 1
                 progress.note(
                     f'Warning: {path}, line {number}: a cell that starts with " runs over {lines} lines that look '
                     'like rows. If they are rows, put that cell in quotes and double each " inside it.'
@@ -102,9 +147,16 @@ def delimited_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:
         raise too_wide(f"{path}, line {first_too_wide}")
 
 
-def _holds_rows(cells: list[str], lines: int, separator: str) -> bool:
-    """Whether a quoted cell holds just as many separators as its lines would have if they were rows."""
-    # In prose a comma has a space after it, and between cells it has none.
-    pattern = "\t" if separator == "\t" else rf"{re.escape(separator)}(?!\s)"
-    inside = sum(len(re.findall(pattern, cell)) for cell in cells if "\n" in cell)
-    return len(cells) > 1 and inside == (len(cells) - 1) * (lines - 1)
+def _holds_rows(cells: list[str], width: int, between_cells: re.Pattern[str]) -> bool:
+    """Whether most later lines of a quoted cell have a row's separators.
+
+    A stray quote ends at the next one, which may be in any column. The cells after it belong to the last line.
+    """
+    for at, cell in enumerate(cells):
+        if width > 1 and "\n" in cell:
+            counts = [len(between_cells.findall(line)) for line in cell.split("\n")[1:] if line.strip()]
+            if any(counts) or len(between_cells.findall(cell)) >= width - 1 - at > 0:
+                counts[-1:] = [sum(counts[-1:]) + len(cells) - 1 - at]
+                if 2 * sum(count >= width - 1 for count in counts) > len(counts):
+                    return True
+    return False

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from remnant.core import progress
-from remnant.core.errors import InputError, listing
+from remnant.core.errors import InputError
 from remnant.data.tables.cells import FORMAT_COLUMN, FORMAT_VERSION, unguarded
 from remnant.data.tables.columns import Columns
 from remnant.data.tables.record import Record
@@ -19,7 +18,8 @@ def grid_records(path: Path, rows: Iterator[Row], columns: Columns, unit: str) -
     """`rows` start at the header. `unit` is what messages call one: "line" or "row"."""
     _, header = next(rows)
     names, rank = columns.standardise(header), columns.rank(header)
-    prefix, hint, started = f"{path}, {unit} ", columns.hint.match, False
+    prefix, started = f"{path}, {unit} ", False
+    hint = columns.hint.match if columns.required else {cell for cell in header if isinstance(cell, str)}.__contains__
     width, ours = _width(names), FORMAT_COLUMN in names
     for number, cells in rows:
         # `filled` is the place of the last cell that holds anything.
@@ -31,7 +31,7 @@ def grid_records(path: Path, rows: Iterator[Row], columns: Columns, unit: str) -
                 filled, plain, like_header = at, plain and cell[0] not in _GUARDS, like_header or bool(hint(cell))
         if not filled:
             continue
-        if like_header and (columns.rank(cells) == rank if columns.required else list(cells) == list(header)):
+        if like_header and (columns.rank(cells) == rank if columns.required else _has_names(cells, names, columns)):
             # Files that were joined repeat the header, and a row of group names may stand above it.
             again = columns.standardise(cells)
             if started and again[: _width(again)] != names[:width]:
@@ -44,20 +44,10 @@ def grid_records(path: Path, rows: Iterator[Row], columns: Columns, unit: str) -
             cells = [unguarded(cell, ours=ours) if isinstance(cell, str) else cell for cell in cells]
         if len(cells) < len(names):
             cells = [*cells[:width], *[""] * (width - len(cells))]
-        record, started = Record.of(where, names[:width], cells, header), True
+        record, started = Record.of(where, names[:width], cells, header, number), True
         if ours and (record.stored(FORMAT_COLUMN) or FORMAT_VERSION) != FORMAT_VERSION:
             raise record.error(f"'{FORMAT_COLUMN}' must be {FORMAT_VERSION}. If a newer remnant wrote it, upgrade.")
         yield record
-
-
-def warn_of_rows_above(path: Path, rows: Sequence[Row], unit: str) -> None:
-    """`rows` end with the header. Titles above it are skipped, but sorting a sheet can put data there too."""
-    *above, (_, width) = [(number, sum(cell != "" for cell in cells)) for number, cells in rows]
-    if numbers := [str(number) for number, filled in above if 2 * filled > width]:
-        progress.note(
-            f"Warning: {path}, {unit} {listing(numbers)}: skipped, because the header comes later. "
-            "If that is data, move the header to the top."
-        )
 
 
 def too_wide(where: str) -> InputError:
@@ -65,6 +55,10 @@ def too_wide(where: str) -> InputError:
         f"{where}: more cells than the header has names. "
         "Put quotes around any cell that holds the separator, or name the column."
     )
+
+
+def _has_names(cells: Sequence[object], names: Sequence[str], columns: Columns) -> bool:
+    return set(columns.standardise(cells)) - {""} == set(names) - {""}
 
 
 def _width(names: Sequence[str]) -> int:

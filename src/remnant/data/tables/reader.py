@@ -1,32 +1,52 @@
 """Files of rows, in any supported format, as plain records with standard column names."""
 
+import io
 import re
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from remnant.core import limits
 from remnant.core.errors import InputError
-from remnant.core.text import as_text, read_bytes
+from remnant.core.text import line_ends, read_bytes, reading
+from remnant.core.text_file import Opener, TextFile, opener
 from remnant.data.in_memory import rows_named
+from remnant.data.mail import MBOX_START, copy_mbox, mail_records
+from remnant.data.office import READERS
+from remnant.data.tables.binary_copies import copy_parquet, copy_workbook
 from remnant.data.tables.columns import Columns
 from remnant.data.tables.delimited import delimited_rows, find_header
 from remnant.data.tables.grid import grid_records
-from remnant.data.tables.json_rows import json_rows
+from remnant.data.tables.json_rows import JsonRows, Numeral
+from remnant.data.tables.json_shape import count_rows
 from remnant.data.tables.parquet import parquet_rows
 from remnant.data.tables.record import Record
-from remnant.data.tables.workbook import workbook_rows
+from remnant.data.tables.text_copies import copy_delimited, copy_json, copy_objects
+from remnant.data.tables.workbook import read_sheet
 
+TABLE_ENDINGS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", ".xlsm")
+DOCUMENT_ENDINGS = (".eml", ".mbox", *READERS)
 _OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as xlsx, without a password",
-    b"%PDF-": "a PDF. Save its text as a .txt file",
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as xlsx, docx or eml, without a password",
+    b"%PDF-": "a PDF. Save a table as CSV, or give a document a name that ends in .pdf",
     b"{\\rtf": "rich text. Save it as plain text",
     b"\x1f\x8b": "compressed with gzip. Unpack it",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
 }
 _JSON_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*[\[\]{"])')
-_FENCE = re.compile(r"\s*```\w*[ \t]*(?=\n)")
+_FENCE = re.compile(r"\s*```\w*[ \t]*(?=[\r\n])")
+
+
+class Table(NamedTuple):
+    """`copy` writes the file again. It is told for each `Record.place`, from 1 on, whether to keep what is there."""
+
+    records: Iterator[Record]
+    copy: Callable[[Iterator[bool], BinaryIO], None]
+    is_document: bool = False
 
 
 def read_records(path: Path, columns: Columns) -> list[Record]:
@@ -34,8 +54,12 @@ def read_records(path: Path, columns: Columns) -> list[Record]:
 
 
 def each_record(path: Path, columns: Columns) -> Iterator[Record]:
+    yield from within_limits(path, open_table(path, columns).records, columns)
+
+
+def within_limits(path: Path, records: Iterator[Record], columns: Columns) -> Iterator[Record]:
     count = cells = 0
-    for count, record in enumerate(_records(path, columns), 1):
+    for count, record in enumerate(records, 1):
         cells += len(record.fields)
         limits.check_count(path, count, cells)
         yield record
@@ -49,46 +73,87 @@ def refuse_other_formats(path: Path, data: bytes) -> None:
             raise InputError(f"{path} is {what}.")
 
 
-def _records(path: Path, columns: Columns) -> Iterator[Record]:
+def open_table(path: Path, columns: Columns) -> Table:
     if (rows := rows_named(path)) is not None:
-        return _from_objects(((f"{path}, row {number}", row) for number, row in enumerate(rows, 1)), columns)
-    data, suffix = read_bytes(path), path.suffix.lower()
-    refuse_other_formats(path, data)
-    if suffix == ".parquet" or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
-        return _from_objects(parquet_rows(path, data), columns)
-    if suffix in (".xlsx", ".xlsm") or data.startswith(b"PK\x03\x04"):
-        return grid_records(path, workbook_rows(path, data, columns), columns, "row")
-    text = _without_fence(as_text(data, path))
-    if not text or text.isspace():
+        numbered = ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+        return Table(_from_objects(numbered, columns), partial(copy_objects, path))
+    open_bytes, suffix = opener(path), path.suffix.lower()
+    with reading(path), open_bytes() as file:
+        start = file.read(1 << 16)
+        file.seek(max(0, file.seek(0, io.SEEK_END) - 4))
+        end = file.read()
+    if suffix in DOCUMENT_ENDINGS or MBOX_START.match(start):
+        if not columns.allow_text:
+            raise InputError(f"{path} holds documents. It must be a table with {columns.wanted}.")
+        if suffix in READERS:
+            document = READERS[suffix](read_bytes(path), str(path))
+            limits.check_length(path, len(document.text))
+            records = iter([Record(str(path), {"text": document.text}, 1, document.beside)])
+            return Table(records, partial(copy_whole, open_bytes), is_document=True)
+        is_mbox = suffix != ".eml"
+        copy = partial(copy_mbox, path, open_bytes) if is_mbox else partial(copy_whole, open_bytes)
+        return Table(mail_records(path, open_bytes, is_mbox=is_mbox), copy, is_document=True)
+    refuse_other_formats(path, start)
+    if suffix == ".parquet" or start[:4] == end == b"PAR1":
+        return Table(_from_objects(parquet_rows(path, open_bytes), columns), partial(copy_parquet, open_bytes))
+    if suffix in (".xlsx", ".xlsm") or start.startswith(b"PK\x03\x04"):
+        sheet = read_sheet(path, open_bytes, columns)
+        records = grid_records(path, iter(sheet.rows[sheet.header :]), columns, "row")
+        return Table(records, partial(copy_workbook, path, open_bytes, sheet))
+    text = _unwrapped(TextFile(path, open_bytes))
+    if text.is_blank:
         raise InputError(f"{path} is empty. It needs rows with {columns.wanted}.")
-    if suffix in (".json", ".jsonl", ".ndjson") or _is_json(path, text, columns):
-        return _from_objects(json_rows(path, text, columns), columns)
-    return grid_records(path, delimited_rows(path, text, columns), columns, "line")
+    if suffix in (".json", ".jsonl", ".ndjson") or _is_json(path, text.head, columns):
+        return Table(_json_records(text, columns), partial(copy_json, text, columns))
+    cells, separator = delimited_rows(text, columns)
+    return Table(grid_records(path, cells, columns, "line"), partial(copy_delimited, text, separator))
+
+
+def copy_whole(open_bytes: Opener, keep: Iterator[bool], out: BinaryIO) -> None:
+    if next(keep):
+        with open_bytes() as file:
+            shutil.copyfileobj(file, out)
 
 
 def _is_json(path: Path, text: str, columns: Columns) -> bool:
     """JSON under another ending. A CSV file whose title starts with a bracket is still a table."""
-    is_named_as_table = path.suffix.lower() in (".csv", ".tsv")
-    return bool(_JSON_START.match(text)) and not (
-        is_named_as_table and columns.required and find_header(path, text, columns)
-    )
+    may_be_table = columns.required and path.suffix.lower() in (".csv", ".tsv")
+    return bool(_JSON_START.match(text)) and not (may_be_table and find_header(path, text, columns))
 
 
-def _without_fence(text: str) -> str:
-    """Removes the Markdown code fence around rows that were copied from a chat. Lines keep their numbers."""
-    if (fence := _FENCE.match(text)) and text.rstrip().endswith("\n```"):
-        return "\n" * fence[0].count("\n") + text[fence.end() :].rstrip().removesuffix("```")
-    return text
+def _unwrapped(file: TextFile) -> TextFile:
+    """Without DOS's end mark, or the Markdown fence around rows copied from a chat. Lines keep their numbers."""
+    if file.tail.endswith("\x1a"):
+        file = file.holding("".join(file.blocks())[:-1])
+    if (fence := _FENCE.match(file.head)) and file.tail.rstrip().endswith(("\n```", "\r```")):
+        inside = "".join(file.blocks())[fence.end() :].rstrip().removesuffix("```")
+        return file.holding("\n" * line_ends(fence[0]) + inside)
+    return file
+
+
+def _json_records(file: TextFile, columns: Columns) -> Iterator[Record]:
+    # No row is shorter than {"":0}.
+    if file.size > 6 * limits.MOST_ROWS:
+        limits.check_count(file.path, count_rows(file.blocks()))
+    rows = JsonRows(file, columns)
+    beside = None
+    for record in _from_objects((row[:2] for row in rows), columns):
+        if rows.wrapper:
+            if beside is None:
+                # {"customer": "Mira Voss", "orders": [...]} makes every order hers. A count says nothing of anyone.
+                beside = [text for text in Record("", rows.wrapper.beside).all_text() if type(text) is not Numeral]
+            record = replace(record, beside=beside)
+        yield record
 
 
 def _from_objects(rows: Iterable[tuple[str, object]], columns: Columns) -> Iterator[Record]:
     standardise = lru_cache(maxsize=64)(columns.standardise)
-    for where, row in rows:
-        if isinstance(row, str) and (("text",) in columns.required or not columns.required):
+    for place, (where, row) in enumerate(rows, 1):
+        if isinstance(row, str) and columns.allow_text:
             row = {"text": row}
         if not isinstance(row, dict):
             raise InputError(f"{where}: a row must be an object with {columns.wanted}.")
         # An empty row of a sheet is still there once the sheet is converted.
         if any(row.values()) or any(value is not None and value != "" for value in row.values()):
             spelled = tuple(row)
-            yield Record.of(where, standardise(spelled), list(row.values()), spelled)
+            yield Record.of(where, standardise(spelled), list(row.values()), spelled, place)

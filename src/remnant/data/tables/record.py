@@ -11,7 +11,7 @@ from typing import Any
 
 from remnant.core.errors import InputError
 from remnant.core.text import composed
-from remnant.data.tables.cells import Cell, Unreadable
+from remnant.data.tables.cells import Cell, Unreadable, shown
 from remnant.data.tables.json_rows import AS_TYPED
 
 _LIST_START = re.compile(r"""\s*\[\s*["']""")
@@ -30,15 +30,23 @@ class Clash:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """`where` is the file and row, for messages. `fields` are the cells, by standard column name."""
+    """`where` is the file and row, for messages. `fields` are the cells, by standard column name.
+
+    `place` is the row's number in its file, or its first line. `beside` is text that belongs to the record but to no
+    column, such as an email's Bcc line.
+    """
 
     where: str
     fields: dict[str, Any]
+    place: int = field(default=1, compare=False)
+    beside: Sequence[str] = field(default=(), compare=False, repr=False)
     _names: Sequence[str] = field(default=(), compare=False, repr=False)
     _spelled: Sequence[object] = field(default=(), compare=False, repr=False)
 
     @classmethod
-    def of(cls, where: str, names: Sequence[str], cells: Sequence[object], spelled: Sequence[object]) -> "Record":
+    def of(
+        cls, where: str, names: Sequence[str], cells: Sequence[object], spelled: Sequence[object], place: int = 1
+    ) -> "Record":
         """`names` are the columns' standard names, and `spelled` the file's own."""
         fields = dict(zip(names, cells, strict=False))
         if len(fields) < len(names):
@@ -50,7 +58,7 @@ class Record:
                     first[name], fields[name] = own, cell
                 elif cell != fields[name]:
                     fields[name] = Clash((first[name], own))
-        return cls(where, fields, names, spelled)
+        return cls(where, fields, place, (), names, spelled)
 
     def spelled(self, name: str) -> str:
         """The file's own spelling of a column."""
@@ -58,11 +66,11 @@ class Record:
         return own.strip() if isinstance(own, str) and own.strip() else name
 
     def all_text(self) -> list[str]:
-        """Every string and number in the row, nested ones too, and then the keys of nested objects."""
+        """Every string and number in the row, nested ones too, then nested objects' keys and the text beside it."""
         texts: list[str] = []
         keys: dict[object, None] = {}
         _collect(self.fields.values(), texts, keys)
-        return [*texts, *map(str, keys)] if keys else texts
+        return [*texts, *map(str, keys), *self.beside] if keys or self.beside else texts
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}: {problem}")
@@ -147,7 +155,7 @@ def _collect(values: Iterable[object], texts: list[str], keys: dict[object, None
         elif isinstance(value, list | tuple):
             _collect(value, texts, keys)
         elif isinstance(value, Cell):
-            texts.append(shown if isinstance(shown := value.shown(), str) else str(value.value))
+            texts.append(shown(value))
         elif isinstance(value, bytes):
             texts.append(value.decode("utf-8", "replace"))
         elif value is not None and value == value and not isinstance(value, bool | Unreadable | Clash):

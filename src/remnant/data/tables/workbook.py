@@ -1,22 +1,23 @@
 """An xlsx workbook's rows, as its user sees them."""
 
-import io
 import warnings
 import zipfile
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 from remnant.core import limits, progress
 from remnant.core.errors import InputError, first_line, import_extra
 from remnant.core.text import plain_line_ends
+from remnant.core.text_file import Opener
 from remnant.data.tables.cells import Cell, Unreadable, error_cell
 from remnant.data.tables.columns import LINES_BEFORE_HEADER, Columns, NoHeader
-from remnant.data.tables.grid import Row, warn_of_rows_above
+from remnant.data.tables.grid import Row
 from remnant.data.tables.number_formats import SHORT_DATE, SHORT_DATE_AND_TIME
+from remnant.data.tables.titles import check_rows_above
 
 # Built-in formats that follow the computer's region. The other regional ones are currencies and East Asian dates.
 _REGIONAL_DATES = {14: SHORT_DATE, 22: SHORT_DATE_AND_TIME}
@@ -24,23 +25,40 @@ _OTHER_REGIONAL = (*range(5, 9), *range(23, 37), 42, 44, *range(50, 164))
 _UNCOMPUTED = Unreadable("is a formula with no saved result. Open the workbook in a spreadsheet, and save it again.")
 
 
-def workbook_rows(path: Path, data: bytes, columns: Columns) -> Iterator[Row]:
-    """The rows of the one sheet that has a header, from that header on."""
+class Sheet(NamedTuple):
+    """The rows that are not empty, and the header's place among them."""
+
+    title: str
+    rows: Sequence[Row]
+    header: int
+
+
+def read_sheet(path: Path, open_bytes: Opener, columns: Columns) -> Sheet:
+    """The one sheet that has a header."""
     openpyxl = import_extra("openpyxl", "xlsx", f"Reading {path}")
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            limits.check_size(path, sum(entry.file_size for entry in archive.infolist()), "unpacks to")
         # openpyxl warns of features that it would lose in saving.
-        with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, keep_links=False)
-            rows = _Sheet(path, _chosen(path, book, columns)).whole()
+        with open_bytes() as file, warnings.catch_warnings(action="ignore"):
+            _check_size(path, file)
+            sheet = _chosen(path, openpyxl.load_workbook(file, read_only=True, keep_links=False), columns)
+            rows = _Sheet(path, sheet).whole()
     except (InputError, MemoryError):
         raise
     except Exception as error:  # zipfile, XML and openpyxl each raise their own kinds
         raise InputError(f"{path} is not a readable workbook ({first_line(error)}). Save it again as xlsx.") from error
     header = _header_at(rows, columns) or 0
-    warn_of_rows_above(path, rows[: header + 1], "row")
-    return islice(rows, header, None)
+    check_rows_above(path, rows[: header + LINES_BEFORE_HEADER], header, columns, "row")
+    return Sheet(sheet.title, rows, header)
+
+
+def _check_size(path: Path, file: BinaryIO) -> None:
+    with zipfile.ZipFile(file) as archive:
+        limits.check_size(path, sum(entry.file_size for entry in archive.infolist()), "unpacks to")
+        for entry in archive.infolist():
+            if entry.file_size > len("<row/>") * limits.MOST_ROWS:
+                with archive.open(entry) as part:
+                    rows = sum(block.count(b"</row>") for block in iter(partial(part.read, 1 << 24), b""))
+                limits.check_count(path, rows - LINES_BEFORE_HEADER)
 
 
 def _header_at(rows: Iterable[Row], columns: Columns) -> int | None:
@@ -48,12 +66,20 @@ def _header_at(rows: Iterable[Row], columns: Columns) -> int | None:
 
 
 def _chosen(path: Path, book: Any, columns: Columns) -> Any:
-    usable = [sheet for sheet in book.worksheets if _header_at(_Sheet(path, sheet).rows(), columns) is not None]
+    tops = {sheet: list(islice(_Sheet(path, sheet).rows(), LINES_BEFORE_HEADER)) for sheet in book.worksheets}
+    usable = [sheet for sheet, rows in tops.items() if _header_at(rows, columns) is not None]
+    if not columns.required:
+        # Any line of notes could be a header, so a sheet with a table of several columns comes first.
+        tables = [sheet for sheet, rows in tops.items() if sum(len(cells) > 1 for _, cells in rows) > 1]
+        usable = tables if len(tables) > 1 else [sheet for sheet in usable if sheet in tables or not tables]
     if not usable:
         raise NoHeader(path, columns)
     if len(usable) > 1:
         names = ", ".join(sheet.title + " (hidden)" * (sheet.sheet_state != "visible") for sheet in usable)
         raise InputError(f"{path} has rows in several sheets ({names}). Save one sheet alone.")
+    if not columns.required and sum(map(bool, tops.values())) > 1:
+        number = book.worksheets.index(usable[0]) + 1
+        progress.note(f"Warning: {path}: only sheet {number} is read. If another holds data, save it as a file too.")
     return usable[0]
 
 

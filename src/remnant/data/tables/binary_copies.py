@@ -1,0 +1,94 @@
+"""Copies of Parquet files and workbooks without some rows. Both store text apart from the rows, so both are rebuilt."""
+
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from remnant.core import progress
+from remnant.core.text_file import Opener
+from remnant.data.tables.cells import Cell
+from remnant.data.tables.parquet import BATCH, open_parquet
+from remnant.data.tables.workbook import Sheet
+
+_TIMES = re.compile(rb"<dcterms:(created|modified)\b.*?</dcterms:\1>")
+
+
+def copy_parquet(open_bytes: Opener, keep: Iterator[bool], out: BinaryIO) -> None:
+    import pyarrow.parquet
+
+    # Asking for the first row has the file checked, before it is opened here.
+    keep = chain([next(keep)], keep)
+    with open_bytes() as source:
+        file = open_parquet(source)
+        with pyarrow.parquet.ParquetWriter(out, file.schema_arrow) as writer:
+            for batch in file.iter_batches(BATCH, use_threads=False):
+                kept = batch.filter(pyarrow.array(islice(keep, len(batch)), pyarrow.bool_()))
+                # A categorical column's dictionary would still list the values of the dropped rows.
+                columns = [
+                    pyarrow.array(column.to_pylist(), column.type) if "dictionary<" in str(column.type) else column
+                    for column in kept.columns
+                ]
+                if len(kept):
+                    writer.write_batch(pyarrow.RecordBatch.from_arrays(columns, schema=kept.schema))
+
+
+def copy_workbook(path: Path, open_bytes: Opener, sheet: Sheet, keep: Iterator[bool], out: BinaryIO) -> None:
+    """A new workbook with the kept rows' values and number formats.
+
+    Other sheets, comments, formulas and pivot tables can all repeat a dropped row, so none is copied.
+    """
+    import openpyxl
+
+    copy, saved, as_read = openpyxl.Workbook(write_only=True), io.BytesIO(), dict(sheet.rows)
+    # The rows are chosen first, because openpyxl leaves a temporary file behind if it is interrupted.
+    chosen = list(islice(keep, max(as_read)))
+    with open_bytes() as source, warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(source, read_only=True, data_only=True, keep_links=False)
+        copy.epoch = book.epoch
+        for number, own in enumerate(book.worksheets, 1):
+            # Empty sheets stand in for the others, since a pipeline may ask for a sheet by its number.
+            new = copy.create_sheet(own.title if own.title == sheet.title else f"Left out {number}")
+            if own.title == sheet.title:
+                copy.active = number - 1
+                own.reset_dimensions()
+                for place, (is_kept, cells) in enumerate(zip(chosen, own.iter_rows(), strict=False), 1):
+                    if is_kept:
+                        new.append([_cell(new, *pair) for pair in zip_longest(cells, as_read.get(place, ()))])
+    if len(book.worksheets) > 1:
+        progress.note(f"The copy of {path} has only the sheet of rows. The other sheets are left empty.")
+    copy.save(saved)
+    _without_times(saved, out)
+
+
+def _cell(sheet: Any, own: Any, as_read: object) -> Any:
+    """`as_read` has the value of a cell that was merged with one above it, whose row may be dropped."""
+    from openpyxl.cell import WriteOnlyCell
+
+    if own is not None and own.value is not None:
+        value, code = own.value, own.number_format
+    elif isinstance(as_read, Cell):
+        value, code = as_read.value, as_read.format
+    elif isinstance(as_read, str) and as_read:
+        value, code = as_read, "General"
+    else:
+        return None
+    cell = WriteOnlyCell(sheet, value)
+    cell.number_format = code
+    if isinstance(value, str) and getattr(own, "data_type", None) != "e":
+        # Text that starts with = must not become a formula.
+        cell.data_type = "s"
+    return cell
+
+
+def _without_times(saved: BinaryIO, out: BinaryIO) -> None:
+    """The same rows then give the same bytes, so a command that runs again accepts its earlier copy."""
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(out, "w") as target:
+        for name in source.namelist():
+            data = source.read(name)
+            data = _TIMES.sub(b"", data) if name == "docProps/core.xml" else data
+            target.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
