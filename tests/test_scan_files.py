@@ -85,7 +85,7 @@ def test_nothing_found_is_told_from_nothing_tested():
     [
         ({"used_scores": False}, "Only replies were read"),
         ({"data": []}, "--data"),
-        ({"learned": ["phone"]}, "has learned something of phone"),
+        ({"learned": ["phone"]}, "has partly learned"),
         ({"false_alarm_rate": 0.05}, "chance alone"),
         ({"warnings": [{"code": "any", "message": "Mind the gap."}]}, "Mind the gap."),
     ],

@@ -72,7 +72,10 @@ def scan_summary(scan: Scan) -> str:
     rows = [("", "tested", "word for word", "picked out")]
     rows += [(each.field, f"{each.tested:,}", f"{each.extracted:,}", f"{each.recognised:,}") for each in found.fields]
     sections = {
-        "People": [found.people],
+        "People": [
+            f"{found.counts['exposed']:,} exposed, {found.counts['not-exposed']:,} with nothing found, "
+            f"{found.counts['untestable']:,} that could not be tested"
+        ],
         "Fields": [line[2:] for line in aligned(rows)] if scan.status == "exposed" else [],
         "Asked": [f"{way.title}: {way.result}" for way in found.ways],
         "Limits": [_NO_PROOF, *found.blind_spots, *filter(None, [found.chance])],

@@ -14,8 +14,9 @@ _MOST_FIELDS_NAMED = 8
 # A field that was learned gets a warning if fewer than this share of the people tested for it are exposed.
 _FEW = 0.25
 _REPLIES_ONLY = (
-    "Only replies were read, because the model gave no log-probabilities. That misses every value that the model "
-    "knows but did not write out, which can be most of them. Scan the weights to find those."
+    "Only replies were read, because the model does not say how likely it finds a text (it gives no "
+    "log-probabilities). That misses every value that it knows but did not write out, which can be most of them. "
+    "Scan the weights to find those."
 )
 _NO_DATA = (
     "No training data was given, so only plain questions were asked. A model often gives a value only after the text "
@@ -40,8 +41,6 @@ class Findings:
     """`fields` has the most exposed first."""
 
     headline: str
-    through: str
-    people: str
     counts: Counter[str]
     fields: list[FieldSummary]
     ways: list[Way]
@@ -59,9 +58,6 @@ def findings(scan: Scan) -> Findings:
     learned = [each for each in fields if each.learned and exposed_in(each) < max(1, _FEW * at_risk[each.field])]
     return Findings(
         headline=_headline(counts),
-        through=by_field(Counter({field.field: exposed_in(field) for field in fields})),
-        people=f"{counts['exposed']:,} exposed, {counts['not-exposed']:,} with nothing found, "
-        f"{counts['untestable']:,} that could not be tested",
         counts=counts,
         fields=fields,
         ways=[training, questions],
@@ -80,7 +76,7 @@ def people(count: int) -> str:
 
 
 def by_field(counts: Counter[str]) -> str:
-    return _some([f"{field} ({count:,})" for field, count in counts.most_common() if count])
+    return _some([f"{field}\N{NO-BREAK SPACE}({count:,})" for field, count in counts.most_common() if count])
 
 
 def _some(fields: Sequence[str]) -> str:
@@ -133,12 +129,13 @@ def _chance(counts: Counter[str], rate: float) -> str:
     tested = counts["exposed"] + counts["not-exposed"]
     if counts["exposed"] <= rate * tested:
         return f"{text} Among the {tested:,} tested, chance alone could list as many as were found."
-    return text + f" Among the {tested:,} tested, that is up to about {rate * tested:,.0f}." * (rate * tested >= 1)
+    mistakes = rate * tested
+    return text + f" So up to about {mistakes:,.0f} of the {tested:,} tested may be listed by chance." * (mistakes >= 1)
 
 
 def _learned(fields: list[FieldSummary]) -> str:
     return (
-        f"The model has learned something of {_some([field.field for field in fields])}, though few people or none "
-        "can be named. Over everyone together, it prefers the true values more often than chance explains. "
-        "Assume that it holds something of more people than are listed."
+        f"The model has partly learned people's {_some([field.field for field in fields])}. Over everyone together it "
+        "prefers the true values more often than chance explains, but mostly too faintly to say whose. "
+        "Assume that it holds data about more people than are listed."
     )

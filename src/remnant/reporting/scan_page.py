@@ -14,11 +14,11 @@ from remnant.core.progress import printable
 from remnant.core.results.scan import Attempt, Scan, ScannedDetail, ScannedSubject
 from remnant.metrics.words import ordinal
 from remnant.reporting.html import fill
-from remnant.reporting.scan_findings import EXPOSING, Way, by_field, findings, people
+from remnant.reporting.scan_findings import EXPOSING, Way, by_field, exposed_in, findings, people
 
-PAGE_SIZE = 50
-_MOST_PICTURED, _MOST_PATTERNS = 30, 12
-_MOST_ROWS_NAMED = 3
+_PAGE_SIZE = 50
+# Up to this many people each get a row of the picture. Among more, only the most exposed do.
+_MOST_PICTURED, _WORST_PICTURED = 30, 12
 _STATUSES = {"exposed": "Exposed", "not-exposed": "Nothing found", "untestable": "Could not be tested"}
 # In the order in which a cell of the picture is filled.
 _MARKS = {
@@ -90,20 +90,23 @@ def render(scan: Scan) -> str:
     subjects = sorted(scan.subjects, key=_worst_first)
     entries = [_entry(subject, bool(scan.data)) for subject in subjects]
     script = resources.files("remnant.reporting").joinpath("templates/scan.js").read_text("utf-8")
-    is_paged = len(entries) > PAGE_SIZE
+    is_paged, is_grouped = len(subjects) > _PAGE_SIZE, len(subjects) > _MOST_PICTURED
+    pictured = subjects[: min(_WORST_PICTURED, found.counts["exposed"])] if is_grouped else subjects
+    fields = [field.field for field in found.fields]
     return fill(
         "scan.html",
         scan=scan,
         found=found,
+        through=by_field(Counter({field.field: exposed_in(field) for field in found.fields})),
         written_out=sum(any(each.status == "extracted" for each in subject.details) for subject in subjects),
-        bands=_bands(subjects, [field.field for field in found.fields]),
-        grouped=len(subjects) > _MOST_PICTURED,
-        untested=[row for way in found.ways for row in _untested(way)],
-        entries=entries[:PAGE_SIZE],
+        pictured=[_band(subject.subject, [subject], fields) for subject in pictured],
+        groups=_groups(subjects, fields) if is_grouped else [],
+        untested={way.title: _untested(way) for way in found.ways if way.untestable},
+        without_values=sum(not subject.details for subject in subjects),
+        entries=entries[:_PAGE_SIZE],
         packed=_packed(entries) if is_paged else None,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() if is_paged else None,
-        by_field=by_field,
         people=people,
         statuses=_STATUSES,
         marks=_MARKS,
@@ -117,22 +120,14 @@ def _worst_first(subject: ScannedSubject) -> tuple[bool, int, int, bool]:
     return not exposed, -statuses.count("extracted"), -statuses.count("recognised"), subject.status == "untestable"
 
 
-def _bands(subjects: list[ScannedSubject], fields: list[str]) -> list[Band]:
-    """Among many people, those who are exposed through the same fields share a row."""
-    if len(subjects) <= _MOST_PICTURED:
-        return [_band(subject.subject, [subject], fields) for subject in subjects]
-    patterns: dict[frozenset[str], list[ScannedSubject]] = {}
+def _groups(subjects: list[ScannedSubject], fields: list[str]) -> list[Band]:
+    """People who are exposed through equally many fields share a row."""
+    groups: dict[tuple[int, str], list[ScannedSubject]] = {}
     for subject in subjects:
-        if subject.status == "exposed":
-            pattern = frozenset(each.field for each in subject.details if each.status in EXPOSING)
-            patterns.setdefault(pattern, []).append(subject)
-    ranked = sorted(patterns.items(), key=lambda item: -len(item[1]))
-    shown = sorted(ranked[:_MOST_PATTERNS], key=lambda item: -len(item[0]))
-    groups = [(f"Exposed in {len(pattern)} field{'s' * (len(pattern) != 1)}", group) for pattern, group in shown]
-    groups.append(("Exposed in other mixes", [subject for _, group in ranked[_MOST_PATTERNS:] for subject in group]))
-    for status in ("not-exposed", "untestable"):
-        groups.append((_STATUSES[status], [subject for subject in subjects if subject.status == status]))
-    return [_band(label, group, fields) for label, group in groups if group]
+        leaks = sum(each.status in EXPOSING for each in subject.details)
+        label = f"Exposed in {leaks} field{'s' * (leaks != 1)}" if leaks else _STATUSES[subject.status]
+        groups.setdefault((leaks, label), []).append(subject)
+    return [_band(label, groups[leaks, label], fields) for leaks, label in sorted(groups, key=lambda key: -key[0])]
 
 
 def _band(label: str, group: list[ScannedSubject], fields: list[str]) -> Band:
@@ -143,26 +138,27 @@ def _band(label: str, group: list[ScannedSubject], fields: list[str]) -> Band:
     return Band(label, len(group), cells)
 
 
-def _untested(way: Way) -> list[tuple[str, str, str, str]]:
+def _untested(way: Way) -> list[tuple[str, str, str]]:
     by_reason: dict[str | None, Counter[str]] = {}
     for (reason, field), count in way.untestable.most_common():
         by_reason.setdefault(reason, Counter())[field] = count
-    return [(way.title, *_REASONS[reason], by_field(fields)) for reason, fields in by_reason.items()]
+    return [(*_REASONS[reason], by_field(fields)) for reason, fields in by_reason.items()]
 
 
 def _entry(subject: ScannedSubject, has_data: bool) -> Entry:
     leaks, rest = [], dict[str, list[str]]()
     for each in subject.details:
         if each.status in EXPOSING:
-            leaks.append(Leak(printable(each.field), _outcome(each.training), _outcome(each.questions), _rows(each)))
+            rows = _rows(each) or ("none found" if has_data else "not known")
+            leaks.append(Leak(printable(each.field), _outcome(each.training), _outcome(each.questions), rows))
         else:
             rest.setdefault(_title(each.status, each.reason), []).append(each.field)
     others = " ".join(f"{title}: {', '.join(rest[title])}." for title in sorted(rest, reverse=True))
-    mentions = f"in {subject.mentions or 'no'} training row{'s' * (subject.mentions != 1)}" * has_data
+    mentions = f"\nMentioned in {subject.mentions:,} row{'s' * (subject.mentions != 1)}" * has_data
     return Entry(
         printable(subject.subject),
         subject.status,
-        ", ".join(filter(None, [_STATUSES[subject.status], mentions])),
+        _STATUSES[subject.status] + mentions,
         leaks,
         printable(others) if subject.details else "The table has no value to test.",
     )
@@ -195,12 +191,11 @@ def _tries(queries: int) -> str:
 
 
 def _rows(detail: ScannedDetail) -> str:
-    named = detail.rows[:_MOST_ROWS_NAMED]
-    more = detail.row_count - len(named)
-    return "\n".join([*map(printable, named), *[f"and {more:,} more"] * (more > 0)])
+    more = detail.row_count - len(detail.rows)
+    return "\n".join([*map(printable, detail.rows), *[f"and {more:,} more"] * (more > 0)])
 
 
 def _packed(entries: Sequence[Entry]) -> str:
-    """Compressed, it is about a twentieth of the size. In base64, no name can close the element that holds it."""
+    """Compression keeps 100,000 people small enough to send. In base64, no name can close the element that holds it."""
     text = json.dumps(entries, separators=(",", ":"))
     return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
