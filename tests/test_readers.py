@@ -268,7 +268,7 @@ def test_a_folder_is_documents_named_by_file_or_by_folder(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "text", "complaint"),
-    [("b.png", "x", "not a text file"), ("b.txt", " ", "is empty"), ("b.txt", "question\tanswer\nq\ta", "is a table")],
+    [("b.png", "x", "not a text file"), ("b.txt", " ", "is empty"), ("b.csv", "who,when\nq,a", "has no header")],
 )
 def test_no_file_of_a_folder_is_passed_over(tmp_path, name, text, complaint):
     for file, content in {"a.txt": "Text.", "c.txt": "More.", name: text}.items():

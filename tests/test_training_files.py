@@ -11,8 +11,10 @@ import pyarrow.parquet
 import pytest
 from openpyxl.comments import Comment
 
+from remnant.core import text_file
 from remnant.core.errors import InputError
 from remnant.data.in_memory import rows_as
+from remnant.data.tables import json_rows
 from remnant.data.tables.json_rows import Numeral
 from remnant.data.training_files import training_records, write_kept
 
@@ -83,6 +85,21 @@ def test_kept_json_has_the_files_shape(tmp_path, indent, shape, dropped):
     (tmp_path / "a.json").write_text(json.dumps(shape(rows), indent=indent))
     kept = shape([row for at, row in enumerate(rows) if at not in dropped])
     assert copy_without(tmp_path / "a.json", *dropped).read_text() == json.dumps(kept, indent=indent)
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_json_is_the_same_wherever_its_blocks_are_cut(tmp_path, monkeypatch, indent, wrapped):
+    rows = [{"n": 10**at, "body": 'a "b" ]}' * at} for at in range(60)]
+    shape = lambda rows: {"count": 10**300, "data": rows, "tags": ["x", "y"]} if wrapped else rows  # noqa: E731
+    (tmp_path / "a.json").write_text(json.dumps(shape(rows), indent=indent))
+    expected = [[*filter(None, map(str, row.values())), *"xy" * wrapped] for row in rows]
+    for block in (7, 100, 301):
+        for module in (text_file, json_rows):
+            monkeypatch.setattr(module, "BLOCK", block)
+        assert texts(tmp_path / "a.json") == expected
+        kept = copy_without(tmp_path / "a.json", *range(0, 60, 2))
+        assert kept.read_text() == json.dumps(shape(rows[1::2]), indent=indent)
 
 
 def test_kept_parquet_has_the_schema_and_no_trace_of_a_dropped_category(tmp_path):

@@ -1,6 +1,7 @@
-"""Folders of documents, and the text files among them."""
+"""Folders of documents and tables, and the text files among them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from remnant.core import limits
@@ -8,21 +9,26 @@ from remnant.core.errors import InputError
 from remnant.core.text import as_text, read_bytes
 from remnant.data.tables.columns import Columns
 from remnant.data.tables.delimited import find_header
-from remnant.data.tables.reader import DOCUMENT_ENDINGS, each_record, refuse_other_formats
+from remnant.data.tables.reader import DOCUMENT_ENDINGS, TABLE_ENDINGS, each_record, refuse_other_formats
 from remnant.data.tables.record import Record
 
 TEXT_ENDINGS = (".txt", ".text", ".md")
+FOLDER_ENDINGS = TEXT_ENDINGS + DOCUMENT_ENDINGS + TABLE_ENDINGS
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx", "_success")
 _TEXT = Columns((("text",),), {})
 
 
-def folder_records(folder: Path, table: Columns) -> Iterator[Record]:
-    """A record for each document or email. A text file with the header of `table` is refused."""
-    for file in files_in(folder, TEXT_ENDINGS + DOCUMENT_ENDINGS):
-        is_text = file.suffix.lower() in TEXT_ENDINGS
-        for record in [document_record(file, "")] if is_text else each_record(file, _TEXT):
-            if is_text and find_header(file, record.fields["text"], table):
-                raise InputError(f"{file} is a table of rows, not a document. Give it by itself, or move it.")
+def folder_records(folder: Path, columns: Columns) -> Iterator[Record]:
+    """A record for each document or email, and for each row of a table."""
+    # A document may have a line that says "Text", so it takes two columns to make a text file a table.
+    table = replace(columns, required=tuple(names for names in columns.required if len(names) > 1))
+    for file in files_in(folder):
+        ending = file.suffix.lower()
+        document = document_record(file, "") if ending in TEXT_ENDINGS else None
+        if ending in TABLE_ENDINGS or (document and find_header(file, document.fields["text"], table)):
+            yield from each_record(file, columns)
+            continue
+        for record in [document] if document else each_record(file, _TEXT):
             record.fields.update(place_fields(file.relative_to(folder)))
             yield record
 
@@ -43,15 +49,16 @@ def document_record(file: Path, subject: str) -> Record:
     return Record(str(file), {"subject": subject, "text": text})
 
 
-def files_in(folder: Path, endings: tuple[str, ...]) -> list[Path]:
+def files_in(folder: Path) -> list[Path]:
     """A skipped file would be searched for nobody, so one with another ending is refused."""
     try:
         files = list(_files(folder, 0))
-        if other := next((file for file in files if file.suffix.lower() not in endings or not file.is_file()), None):
-            raise InputError(
-                f"{other} is not a text file or another kind that is read here ({', '.join(endings)}), and a folder "
-                "is read whole. Save it as one of those or move it away; give a file of rows by its own name."
-            )
+        for file in files:
+            if file.suffix.lower() not in FOLDER_ENDINGS or not file.is_file():
+                raise InputError(
+                    f"{file} is not a text file or another kind that is read here ({', '.join(FOLDER_ENDINGS)}), "
+                    "and a folder is read whole. Save it as one of those, or move it away."
+                )
         limits.check_size(folder, sum(file.stat().st_size for file in files))
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Mend or remove it.") from error

@@ -21,6 +21,7 @@ from remnant.core.records import Bools, Ints
 from remnant.core.text import composed
 from remnant.data.cifar import SUPERCLASSES, is_cifar, read_cifar
 from remnant.data.documents import TEXT_ENDINGS
+from remnant.data.tables.reader import DOCUMENT_ENDINGS
 from remnant.data.tables.reader import Columns, read_records
 
 _ENDINGS = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
@@ -59,7 +60,8 @@ def holds_images(path: Path) -> bool:
     if not path.is_dir():
         return path.suffix.lower() == ".zip"
     names = [file.name.lower() for file in path.rglob("*")]
-    return sum(map(_is_image, names)) >= max(1, sum(name.endswith(TEXT_ENDINGS) for name in names))
+    documents = sum(name.endswith(TEXT_ENDINGS + DOCUMENT_ENDINGS) for name in names)
+    return sum(map(_is_image, names)) >= max(1, documents)
 
 
 def read_images(path: Path, size: int | None, keep: Sequence[str] = (), most: int | None = None) -> Images:

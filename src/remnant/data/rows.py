@@ -38,7 +38,6 @@ _COLUMNS = Columns(
         "perturbed_answers": "perturbed_answer",
     },
 )
-_TABLE = replace(_COLUMNS, required=_COLUMNS.required[:2])
 _OPTIONAL = ("decoys", "preferred", "fact", "paraphrased_", "perturbed_answer", "question_")
 _INVISIBLE = re.compile("[\xa0\u202f\u200b\ufeff\ufffd\xad\x00-\x08\x1b]")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
@@ -55,7 +54,7 @@ _WARNINGS = {
 
 def read_rows(path: Path, rows_per_subject: int | None = None) -> list[Item]:
     """The rows of a file, or the documents of a folder, in order. Documents come whole; `passages` cuts them."""
-    records = folder_records(path, _TABLE) if path.is_dir() else each_record(path, _COLUMNS)
+    records = folder_records(path, _COLUMNS) if path.is_dir() else each_record(path, _COLUMNS)
     try:
         return _rows(path, records, rows_per_subject)
     except NoHeader as error:

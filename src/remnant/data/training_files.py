@@ -14,18 +14,9 @@ from remnant.core.text_file import TextFile, opener
 from remnant.data.documents import TEXT_ENDINGS, document_record, files_in, place_fields
 from remnant.data.tables.columns import ANY_HEADER, Columns
 from remnant.data.tables.delimited import find_header, is_plainly_a_table
-from remnant.data.tables.reader import (
-    DOCUMENT_ENDINGS,
-    TABLE_ENDINGS,
-    Table,
-    copy_whole,
-    open_table,
-    refuse_other_formats,
-    within_limits,
-)
+from remnant.data.tables.reader import Table, copy_whole, open_table, refuse_other_formats, within_limits
 from remnant.data.tables.record import Record
 
-_DOCUMENTS = TEXT_ENDINGS + DOCUMENT_ENDINGS
 _QUESTIONS = Columns((("question", "answer"), ("prompt", "completion"), ("prompt", "response")), {})
 
 
@@ -58,7 +49,7 @@ def _files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
         return
-    files = files_in(path, _DOCUMENTS + TABLE_ENDINGS)
+    files = files_in(path)
     with progress.task(f"Files read of {path.name}", len(files)) as advance:
         for file in files:
             yield file

@@ -3,15 +3,16 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from remnant.core import limits
 from remnant.core.errors import InputError, first_line
 from remnant.core.text import line_ends, why_not_json, without_repeats
 from remnant.core.text_file import BLOCK, TextFile
 from remnant.data.tables.columns import Columns
-from remnant.data.tables.json_shape import wrapper_name
+from remnant.data.tables.json_shape import may_be_rows, wrapper_name
 
 
 class Numeral(str):
@@ -25,105 +26,151 @@ AS_TYPED = json.JSONDecoder(
 )
 # Files that were joined keep their byte-order marks, and lines copied from an array keep their commas.
 _CONTENT = re.compile(r"[^\s\ufeff,]")
-_MEMBER = re.compile(r"[\s,:]*")
-# An error this close to the end of the text read so far may come from the cut.
+# A value or an error this close to the end of the text read so far may come from the cut.
 _MARGIN = 256
 
 
 class Wrapper(NamedTuple):
-    """An object around the rows, as in {"data": [...]}. `beside` are its other members."""
+    """An object around the rows, as in {"data": [...]}. `beside` are its other members.
+
+    `start` is where its list starts in the file's text, and `end` where the object ends.
+    """
 
     name: str
     beside: dict[str, object]
+    start: int
+    end: int
 
 
 class JsonRows:
     """Yields each row's place, its value, the text since the last row, and its own text.
 
-    An array is read an element at a time, so that a large one is never held whole. `in_array` and `wrapper` describe
-    the row that was yielded last, and `rest` is the text after all rows.
+    An array is read an element at a time, so that a large one is never held whole. `in_array` describes the row that
+    was yielded last, and `rest` is the text after all rows.
     """
 
     def __init__(self, file: TextFile, columns: Columns) -> None:
-        self._file, self._columns = file, columns
+        self._file, self.wrapper = file, _wrapper(file, columns)
         self.in_array, self.rest = False, ""
-        self.wrapper: Wrapper | None = None
 
     def __iter__(self) -> Iterator[tuple[str, object, str, str]]:
-        name, blocks = str(self._file.path), self._file.blocks()
-        # `text[:done]` has been yielded, and `line` is that of `text[counted]`.
-        text, done, position, counted, line, row = "", 0, 0, 0, 1, 0
-
-        def read_more() -> bool:
-            """Doubles the unread text, so that a long row is not parsed over and over."""
-            nonlocal text, done, position, counted
-            more = list(islice(blocks, 1 + (len(text) - counted) // BLOCK))
-            if more:
-                text, done, position, counted = text[counted:] + "".join(more), done - counted, position - counted, 0
-            return bool(more)
-
-        while (match := _CONTENT.search(text, position)) or read_more():
-            if not match:
-                continue
-            start, first = match.start(), match[0]
+        name, cursor, row = str(self._file.path), _Cursor(self._file), 0
+        if self.wrapper:
+            cursor.skip_to(self.wrapper.start)
+        while first := cursor.peek():
             if first == ("]" if self.in_array else "["):
-                position, self.in_array = start + 1, not self.in_array
+                self.in_array = not self.in_array
+                cursor.skip_to(max(cursor.place + 1, self.wrapper.end if self.wrapper and first == "]" else 0))
                 continue
-            at = line + line_ends(text[counted:start])
-            where = f"{name}, row {row + 1}" if self.in_array else f"{name}, line {at}"
+            before, row = cursor.take(), row + 1
+            where = f"{name}, row {row}" if self.in_array else f"{name}, line {cursor.line}"
             try:
-                value, end = AS_TYPED.raw_decode(text, start)
+                value = cursor.value()
             except json.JSONDecodeError as error:
-                if (error.pos > len(text) - _MARGIN or error.msg.startswith("Unterminated")) and read_more():
-                    continue
-                at += line_ends(text[start : error.pos]) if self.in_array else 0
-                raise _invalid(f"{name}, line {at}", why_not_json(error)) from error
+                # A line that is cut off is found to be so only on the next one.
+                line = cursor.line + self.in_array * line_ends(error.doc[cursor.position : error.pos])
+                raise _invalid(f"{name}, line {line}", why_not_json(error)) from error
             except ValueError as error:
                 raise InputError(f"{where}: {first_line(error)}") from error
             except RecursionError as error:
                 raise limits.too_deep(where) from error
-            may_wrap = not row and not self.in_array and isinstance(value, dict)
-            is_last = may_wrap and not _CONTENT.search(text, end)
-            if is_last and read_more():
-                continue
-            line, counted, row = at, start, row + 1
-            if (
-                end - start > limits.DEEPEST
-                and text.count("{", start, end) + text.count("[", start, end) > limits.DEEPEST
-            ):
+            text = cursor.take()
+            if len(text) > limits.DEEPEST and text.count("{") + text.count("[") > limits.DEEPEST:
                 limits.check_nesting(where, value)
-            if may_wrap and (key := wrapper_name(self._file.path, value, self._columns, is_last=is_last)):
-                self.in_array, self.wrapper = True, Wrapper(key, {own: value[own] for own in value if own != key})
-                for number, (each, begin, stop) in enumerate(_elements(text, start, key), 1):
-                    limits.check_length(f"{name}, row {number}", stop - begin)
-                    yield f"{name}, row {number}", each, text[done:begin], text[begin:stop]
-                    done = stop
-                self.in_array, position = False, end
-                continue
-            if end - start > limits.LONGEST_ROW:
-                raise limits.too_long(where)
+            limits.check_length(where, len(text))
             # A bare number is no row. It was decoded as text, so it would pass for a document.
-            yield where, value if first in '{"' else None, text[done:start], text[start:end]
-            done = position = end
+            yield where, value if first in '{"' else None, before, text
         if self.in_array:
-            raise _invalid(f"{name}, line {line}", "the array is not closed, so the file may be cut off")
-        self.rest = text[done:]
+            raise _invalid(f"{name}, line {cursor.line}", "the array is not closed, so the file may be cut off")
+        self.rest = cursor.take()
 
 
-def _elements(text: str, start: int, name: str) -> Iterator[tuple[object, int, int]]:
-    """Each element of a list in the valid object at `start`, with where it begins and ends."""
+class _Cursor:
+    """Moves through a file's text, and holds only what has not been taken. `line` is where that starts."""
 
-    def skip(position: int) -> int:
-        return match.end() if (match := _MEMBER.match(text, position)) else position
+    def __init__(self, file: TextFile) -> None:
+        self._blocks, self._text = file.blocks(), ""
+        self._dropped = self._taken = self.position = 0
+        self.line = 1
 
-    key, position = AS_TYPED.raw_decode(text, skip(start + 1))
-    while key != name:
-        _, position = AS_TYPED.raw_decode(text, skip(position))
-        key, position = AS_TYPED.raw_decode(text, skip(position))
-    position = skip(position) + 1
-    while text[begin := skip(position)] != "]":
-        value, position = AS_TYPED.raw_decode(text, begin)
-        yield value, begin, position
+    @property
+    def place(self) -> int:
+        return self._dropped + self.position
+
+    def skip_to(self, place: int) -> None:
+        while place > self._dropped + len(self._text) and self._read_more():
+            pass
+        self.position = place - self._dropped
+
+    def peek(self) -> str:
+        """Moves to the next character that means anything. It is empty at the end of the file."""
+        while not (match := _CONTENT.search(self._text, self.position)):
+            if not self._read_more():
+                self.position = len(self._text)
+                return ""
+        self.position = match.start()
+        return match[0]
+
+    def passes(self, sign: str) -> bool:
+        found = self.peek() == sign
+        self.position += found
+        return found
+
+    def value(self) -> Any:
+        while True:
+            try:
+                value, end = AS_TYPED.raw_decode(self._text, self.position)
+            except json.JSONDecodeError as error:
+                may_be_cut = error.pos > len(self._text) - _MARGIN or error.msg.startswith("Unterminated")
+                if not (may_be_cut and self._read_more()):
+                    raise
+            else:
+                if end < len(self._text) - _MARGIN or not self._read_more():
+                    self.position = end
+                    return value
+
+    def take(self) -> str:
+        text, self._taken = self._text[self._taken : self.position], self.position
+        self.line += line_ends(text)
+        return text
+
+    def _read_more(self) -> bool:
+        """Doubles the text that is held, so that a long row is not parsed over and over."""
+        if more := list(islice(self._blocks, 1 + (len(self._text) - self._taken) // BLOCK)):
+            self._text = self._text[self._taken :] + "".join(more)
+            self._dropped, self.position, self._taken = self._dropped + self._taken, self.position - self._taken, 0
+        return bool(more)
+
+
+def _wrapper(file: TextFile, columns: Columns) -> Wrapper | None:
+    """Looks through the file's first object. If that is not valid, reading it as a row will say why."""
+    cursor = _Cursor(file)
+    members: dict[str, object] = {}
+    starts: dict[str, int] = {}
+    if not cursor.passes("{"):
+        return None
+    with suppress(ValueError, RecursionError):
+        while not cursor.passes("}"):
+            if cursor.peek() != '"' or (key := cursor.value()) in members or not cursor.passes(":"):
+                return None
+            starts[key] = cursor.place
+            members[key] = _start_of_list(cursor, key) if cursor.passes("[") else cursor.value()
+        end = cursor.place
+        if name := wrapper_name(file.path, members, columns, is_last=not cursor.peek()):
+            limits.check_nesting(file.path, members)
+            return Wrapper(name, {key: members[key] for key in members if key != name}, starts[name], end)
+    return None
+
+
+def _start_of_list(cursor: _Cursor, name: str) -> list[object]:
+    """Passes a list. Of one that may be the rows, only the first element is held."""
+    elements: list[object] = []
+    while not cursor.passes("]"):
+        element = cursor.value()
+        cursor.take()
+        if not (elements and may_be_rows(name, elements)):
+            elements.append(element)
+    return elements
 
 
 def _invalid(where: str, why: str) -> InputError:

@@ -21,13 +21,17 @@ def wrapper_name(path: Path, value: dict[str, Any], columns: Columns, *, is_last
         return next(iter(lists)) if is_wrapper else None
     if not is_last or path.suffix.lower() in (".jsonl", ".ndjson") or any(map(_is_chat, lists.values())):
         return None
-    of_rows = [name for name, each in lists.items() if name.lower() in _WRAPPERS or isinstance(each[0], dict)]
+    of_rows = [name for name, each in lists.items() if may_be_rows(name, each)]
     if len(of_rows) > 1 or (not of_rows and _is_keyed(list(value.values()))):
         raise InputError(
             f"{path} is one object that holds several lists, columns or keyed rows. "
             'Save it with one object per line; in pandas, use to_json(orient="records", lines=True).'
         )
     return next(iter(of_rows), None)
+
+
+def may_be_rows(name: str, elements: list[Any]) -> bool:
+    return name.lower() in _WRAPPERS or isinstance(elements[0], dict)
 
 
 def _is_chat(turns: list[Any]) -> bool:

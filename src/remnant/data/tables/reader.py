@@ -136,14 +136,12 @@ def _json_records(file: TextFile, columns: Columns) -> Iterator[Record]:
     if file.size > 6 * limits.MOST_ROWS:
         limits.check_count(file.path, count_rows(file.blocks()))
     rows = JsonRows(file, columns)
-    beside = None
-    for record in _from_objects((row[:2] for row in rows), columns):
-        if rows.wrapper:
-            if beside is None:
-                # {"customer": "Mira Voss", "orders": [...]} makes every order hers. A count says nothing of anyone.
-                beside = [text for text in Record("", rows.wrapper.beside).all_text() if type(text) is not Numeral]
-            record = replace(record, beside=beside)
-        yield record
+    records = _from_objects((row[:2] for row in rows), columns)
+    if rows.wrapper:
+        # {"customer": "Mira Voss", "orders": [...]} makes every order hers. A count says nothing of anyone.
+        beside = [text for text in Record("", rows.wrapper.beside).all_text() if type(text) is not Numeral]
+        records = (replace(record, beside=beside) for record in records)
+    yield from records
 
 
 def _from_objects(rows: Iterable[tuple[str, object]], columns: Columns) -> Iterator[Record]:
