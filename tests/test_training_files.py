@@ -43,6 +43,27 @@ def test_any_header_is_found_under_a_title_with_any_separator(tmp_path, mark, ti
     )
 
 
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("C17,Mira Voss\nC18,Ben Okoro\n", "no header"),
+        ("text\nHello, Mira, how are you\nFine, thanks\n", "line 2: more cells"),
+        ("T1,Mira Voss\nticket,customer\nT2,Ben Okoro\n", "line 1: looks like data"),
+    ],
+)
+def test_a_row_of_data_is_never_silently_a_header_or_a_title(tmp_path, text, complaint):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=complaint):
+        texts(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(("first", "warns"), [("Mira Voss,Lisbon", True), ("Customer,Birthplace", False)])
+def test_a_header_with_no_usual_name_gives_a_warning(tmp_path, capsys, first, warns):
+    (tmp_path / "a.csv").write_text(f"{first}\nBen Okoro,Riga\n")
+    assert texts(tmp_path / "a.csv") == [["Ben Okoro", "Riga"]]
+    assert ("line 1: taken for the header" in capsys.readouterr().err) == warns
+
+
 def test_columns_that_share_a_name_or_have_none_are_all_kept(tmp_path):
     (tmp_path / "a.csv").write_text(",Phone,phone,prompt\n0,111,222,Hi\n")
     (record,) = training_records(tmp_path / "a.csv")

@@ -28,8 +28,16 @@ def find_any_header(rows: Sequence[Sequence[object]]) -> int | None:
         return first
     if named := next((at for at in later if _is_named(full[at])), None):
         return named
-    is_data = later and any(map(_are_values, full[first], full[later[0]]))
-    return None if is_data and not any(map(_COLUMN_NAME.fullmatch, full[first])) else first
+    if has_usual_name(full[first]):
+        return first
+    # Under a single column called "text", prose with unquoted commas is wider than its header.
+    if first and _is_named([shown(cell)[:1000].strip() for cell in rows[first - 1]]):
+        return first - 1
+    return None if later and any(map(_are_values, full[first], full[later[0]])) else first
+
+
+def has_usual_name(cells: Sequence[str]) -> bool:
+    return any(_COLUMN_NAME.fullmatch(cell[:1000]) for cell in cells)
 
 
 def full_rows(rows: Sequence[Sequence[object]]) -> list[int]:
