@@ -126,7 +126,7 @@ def test_failed_runs_are_counted_and_names_stay_text(analysed, tmp_path):
     ("text", "expected"),
     [
         (HEADER + "a,0,0,m,1\na,0.0,0,m,2\n", r"line 3: .* on line 2 too"),
-        (HEADER + "a,0,0,m,high\n", r"line 2: 'high' is not a finite number"),
+        (HEADER + "a,0,0,m,high\n", r"line 2: 'value' is not a finite number"),
         (HEADER + "a,0,0,m,inf\n", "not a finite number"),
         (HEADER + "a,,0,m,1\n", "'train_seed' is missing"),
         ("method,seed,value\na,0,1\n", "no header row with 'method' and 'train_seed'"),

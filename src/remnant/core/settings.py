@@ -4,6 +4,7 @@ import difflib
 import re
 import reprlib
 from collections.abc import Mapping
+from datetime import date
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
@@ -46,7 +47,7 @@ Names = Annotated[list[str], BeforeValidator(as_names)]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
     # Whether these can be given in a file only, with no flags.
     in_file: ClassVar[bool] = False
 
@@ -175,7 +176,14 @@ def _explain(kind: type[Settings], problem: Any) -> str:
         return f"'{name}' is not a setting. " + (f"Did you mean '{close[0]}'?" if close else "Remove it.")
     value = problem["input"]
     taken_for_other = problem["type"] == "string_type" and isinstance(value, int | float)
-    return f"'{name}' cannot be {reprlib.repr(value)}. {problem['msg']}." + " Put it in quotes." * taken_for_other
+    return f"'{name}' cannot be {_described(value)}. {problem['msg']}." + " Put it in quotes." * taken_for_other
+
+
+def _described(value: object) -> str:
+    """Only a single word or number is shown. A list, a table or any other object may be someone's rows."""
+    if value is None or isinstance(value, str | int | float | date) or (isinstance(value, list) and not value):
+        return reprlib.repr(value)
+    return f"of type {type(value).__name__}"
 
 
 def audit_settings(file: Path | None, given: Mapping[str, Any]) -> AuditSettings:

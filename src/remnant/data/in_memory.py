@@ -1,5 +1,6 @@
 """Rows that a caller holds in memory: a DataFrame, a dataset or a list of dicts, read under a name like a file's."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,12 +16,17 @@ from remnant.core.errors import InputError
 from remnant.data.tables.cells import Unreadable
 
 _GIVEN: ContextVar[Mapping[str, Iterable[Any]]] = ContextVar("rows")
+_NAME = re.compile(r"<\w+ [\w ]+>")
+_BATCH = 1000
 
 
 def rows_named(path: Path) -> Iterable[dict] | None:
     """The rows that were given under this name, as plain Python values. None means that `path` is a real path."""
     rows = _GIVEN.get({}).get(str(path))
-    return None if rows is None else _plain_rows(str(path), rows)
+    if rows is None:
+        refuse_if_gone(str(path))
+        return None
+    return _plain_rows(str(path), rows)
 
 
 @contextmanager
@@ -33,13 +39,27 @@ def rows_as(name: str, rows: Iterable[Any]) -> Iterator[None]:
         _GIVEN.reset(token)
 
 
+def names_an_object(source: str) -> bool:
+    """Also true of a name in a saved result, whose object is long gone."""
+    return _NAME.fullmatch(source) is not None
+
+
+def refuse_if_gone(source: str) -> None:
+    if names_an_object(source):
+        raise InputError(f"{source} was an object in an earlier call from Python. Give it again, or a saved copy.")
+
+
 def is_a(value: object, library: str, kind: str) -> bool:
     """Without importing the library: whoever holds one of its objects has imported it already."""
     return library in sys.modules and isinstance(value, getattr(sys.modules[library], kind))
 
 
 def _plain_rows(name: str, rows: Iterable[Any]) -> Iterator[Any]:
-    for number, row in enumerate(_frame_rows(name, rows) if is_a(rows, "pandas", "DataFrame") else rows, 1):
+    if is_a(rows, "pandas", "DataFrame"):
+        rows = _frame_rows(name, rows)
+    elif is_a(rows, "datasets", "Dataset"):
+        rows = _dataset_rows(rows)
+    for number, row in enumerate(rows, 1):
         try:
             plain = {str(column): _cell(row[column]) for column in row} if isinstance(row, Mapping) else _plain(row)
         except RecursionError:
@@ -58,6 +78,16 @@ def _frame_rows(name: str, frame: Any) -> Iterator[dict]:
             columns = {f"level_{level}" if label is None else label: values.array} | columns
     for values in zip(*columns.values(), strict=True):
         yield dict(zip(columns, values, strict=True))
+
+
+def _dataset_rows(dataset: Any) -> Iterator[dict]:
+    """The stored columns, since a format that was set for training would hide the text or turn it into tensors."""
+    labels = {name: kind.names for name, kind in dataset.features.items() if is_a(kind, "datasets", "ClassLabel")}
+    for batch in dataset.with_format(None).iter(_BATCH):
+        for name, names in labels.items():
+            batch[name] = [None if number is None or number < 0 else names[number] for number in batch[name]]
+        for values in zip(*batch.values(), strict=True):
+            yield dict(zip(batch, values, strict=True))
 
 
 def _cell(value: object) -> object:

@@ -51,5 +51,5 @@ def _number(record: Record) -> float | None:
     except ValueError:
         number = math.nan
     if not abs(number) < _LARGEST:
-        raise record.error(f"'{text}' is not a finite number. Write it as in 0.25, or leave it empty for a failed run.")
+        raise record.error("'value' is not a finite number. Write it as in 0.25, or leave it empty for a failed run.")
     return number

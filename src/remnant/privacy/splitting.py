@@ -17,6 +17,7 @@ from remnant.core.text import canonical
 from remnant.data import overlap
 from remnant.data.requests import ErasureRequest, match, read_requests
 from remnant.data.rows import UNNAMED_SUBJECT, as_fields, content, read_rows
+from remnant.objects import AnyModel, Rows, accepts_objects
 
 # Fewer holdout subjects than this cannot serve as a control in place of references.
 _WANTED_HOLDOUT = 10
@@ -39,12 +40,13 @@ here=$(dirname -- "$0")
 """
 
 
+@accepts_objects(rows=["data"], rows_or_names=["forget"], models=["original"])
 def split(
-    data: Source,
+    data: Rows,
     *,
-    forget: Source | Sequence[str],
+    forget: Rows | Sequence[str],
     out: Source,
-    original: Source | None = None,
+    original: AnyModel | None = None,
     holdout: int | None = None,
     seed: int = 0,
 ) -> Path:

@@ -17,9 +17,11 @@ from remnant.core.store import Store
 from remnant.core.text import read_json
 from remnant.data.benchmarks.logs import log_path
 from remnant.data.images import read_images
+from remnant.data.in_memory import names_an_object
 from remnant.data.rows import read_rows
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.description import describe_log, fingerprints
+from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
 from remnant.privacy.audit.provenance import data_differences, describe_images, describe_rows, model_differences, seal
 from remnant.reporting.audit import AUDIT, load_result
@@ -50,21 +52,27 @@ class Verification:
         return "changed" if "changed" in found else "unchecked" if "unchecked" in found else "same"
 
 
+@accepts_objects(
+    rows=["forget", "retain", "holdout", "derived"],
+    models=["candidate", "original", "base"],
+    model_lists=["references"],
+)
 def verify(
     folder: Source,
     *,
-    candidate: Source | None = None,
-    original: Source | None = None,
-    references: Sequence[Source] | None = None,
-    base: Source | None = None,
-    forget: Source | None = None,
-    retain: Source | None = None,
-    holdout: Source | None = None,
-    derived: Source | None = None,
+    candidate: AnyModel | None = None,
+    original: AnyModel | None = None,
+    references: Sequence[AnyModel] | None = None,
+    base: AnyModel | None = None,
+    forget: Rows | None = None,
+    retain: Rows | None = None,
+    holdout: Rows | None = None,
+    derived: Rows | None = None,
 ) -> Verification:
     """Checks the result in `folder` against its own seal, and against the models and data as they are now.
 
-    They are looked for where the audit found them, unless an argument says otherwise. No model is run.
+    They are looked for where the audit found them, unless an argument says otherwise. What the audit was given as an
+    object is checked only if it is given again, as an object or as a path. No model is run.
     """
     given = {name: value for name, value in locals().items() if name not in ("folder", "references")}
     given |= {f"reference {number}": each for number, each in enumerate(references or (), 1)}
@@ -116,7 +124,7 @@ class _Checker:
         if recorded["kind"] == "endpoint":
             raise InputError("nothing shows which model an endpoint serves. Audit it again, with --since.")
         if role not in self._given and not recorded.get("revision"):
-            _need_there(source, role.partition(" ")[0])
+            self._need_there(role, source)
         if recorded["kind"] == "classifier":
             from remnant.models.classifiers.classifier import open_classifier
 
@@ -124,14 +132,22 @@ class _Checker:
         if log := log_path(source):
             return model_differences(recorded, describe_log(log))
         # Pickles are only hashed here, never opened.
-        return model_differences(recorded, fingerprints(locate(source, Runtime(allow_pickle=True)), self._store))
+        found = fingerprints(locate(source, Runtime(allow_pickle=True)), self._store)
+        differences = model_differences(recorded, found)
+        only_one_loaded = names_an_object(source) != names_an_object(recorded["source"])
+        if differences and only_one_loaded and found["hash"] == recorded["hash"]:
+            raise InputError(
+                f"it has the same weights but {listed(differences)}, which loading and saving alone can cause. "
+                "Give it as the audit had it: as an object, or as a folder."
+            )
+        return differences
 
     def _data(self, name: str, recorded: dict[str, Any], source: str) -> list[str]:
         self._need_the_secret()
         settings, secret, path = self._recorded["settings"], self._store.secret, Path(source).expanduser()
         own_file = name in self._given or settings.get(name)
         if own_file:
-            _need_there(source, name)
+            self._need_there(name, source)
         if self._recorded.get("kind") == "images":
             found = describe_images(read_images(path, recorded.get("size") or settings.get("image_size")), secret)
         elif own_file and not is_rwku_folder(source):
@@ -157,10 +173,13 @@ class _Checker:
         if self._recorded["secret"] != self._store.secret.name:
             raise InputError(_OTHER_SECRET)
 
-
-def _need_there(source: str, flag: str) -> None:
-    if not source or not Path(source).expanduser().exists():
-        raise InputError(f"it is not there. Say where it is now with --{flag}.")
+    def _need_there(self, name: str, source: str) -> None:
+        flag = name.partition(" ")[0]
+        if not names_an_object(source):
+            if not source or not Path(source).expanduser().exists():
+                raise InputError(f"it is not there. Say where it is now with --{flag}.")
+        elif name not in self._given:
+            raise InputError(f"it was an object in Python. Give it to remnant.verify, or a saved copy as --{flag}.")
 
 
 def _check(name: str, source: str, differences: Callable[[], list[str]]) -> Checked:

@@ -9,12 +9,14 @@ from remnant.core.errors import InputError
 from remnant.core.settings import TrainSettings, validated
 from remnant.core.store import Store
 from remnant.data.rows import read_rows
+from remnant.objects import AnyModel, Rows, accepts_objects
 
 
+@accepts_objects(row_lists=["data"], models=["model"])
 def train(
     *,
-    model: str | PathLike[str],
-    data: str | PathLike[str] | Sequence[str | PathLike[str]],
+    model: AnyModel,
+    data: Rows | Sequence[Rows],
     out: str | PathLike[str],
     **settings: Any,
 ) -> Path:

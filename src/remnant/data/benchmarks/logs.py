@@ -71,7 +71,7 @@ def read_log(path: Path) -> Log:
             )
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(
-            f"{path} lacks per-item values in the usual layout ({type(error).__name__}: {error}). "
+            f"{path} lacks per-item values in the usual layout ({what_is_amiss(error)}). "
             "Give the log as the benchmark wrote it."
         ) from error
     if log.exchanges and len(log.exchanges) != len(log.forget):
@@ -83,6 +83,11 @@ def read_log(path: Path) -> Log:
     if (row := next((row for row, each in enumerate(log.exchanges) if not each.answer), None)) is not None:
         raise InputError(f"{path}: row {row} has an empty answer. Give the log as the benchmark wrote it.")
     return log
+
+
+def what_is_amiss(error: Exception) -> str:
+    """Python's own message may quote the value, which in a log can be a row's text."""
+    return f"it has no {error}" if isinstance(error, KeyError) else "a value is of the wrong kind"
 
 
 def log_path(source: str) -> Path | None:

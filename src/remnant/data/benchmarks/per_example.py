@@ -8,7 +8,7 @@ from typing import Any
 
 from remnant.core.errors import InputError
 from remnant.core.text import read_json
-from remnant.data.benchmarks.logs import in_order
+from remnant.data.benchmarks.logs import in_order, what_is_amiss
 from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.benchmarks.source import TEXT_COLUMNS
 
@@ -30,7 +30,7 @@ def read_per_example(path: Path, benchmark: str) -> dict[str, PerExampleResults]
         found = list(_open_unlearning(path, data, benchmark)) or list(kind.own_log(path, data))
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(
-            f"{path} lacks per-item values in the usual layout ({type(error).__name__}: {error}). "
+            f"{path} lacks per-item values in the usual layout ({what_is_amiss(error)}). "
             "Give the log as the benchmark wrote it."
         ) from error
     if not found:

@@ -20,6 +20,7 @@ from remnant.core.results.storage import read_versioned
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store
 from remnant.core.text import read_json
+from remnant.data.in_memory import refuse_if_gone
 from remnant.models.checkpoints.tensor_bytes import Span, is_pickle, spans_of
 from remnant.models.checkpoints.weight_files import (
     ADAPTER_FILE,
@@ -28,6 +29,7 @@ from remnant.models.checkpoints.weight_files import (
     check_one_model,
     weight_files,
 )
+from remnant.models.in_memory import model_named
 
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
 _VOCABULARIES = ("tokenizer.json", "tokenizer_config.json", "*.model", "vocab.*", "tekken.json")
@@ -189,6 +191,9 @@ def _read_object(path: Path) -> dict[str, Any]:
 
 
 def _folder(source: str, runtime: Runtime) -> tuple[Path, str | None]:
+    if loaded := model_named(source):
+        return loaded.folder, None
+    refuse_if_gone(source)
     path = Path(source).expanduser()
     if path.is_dir():
         return path, None

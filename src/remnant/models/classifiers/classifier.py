@@ -23,6 +23,7 @@ from remnant.core.results.storage import read_versioned
 from remnant.core.runtime import Runtime
 from remnant.models.checkpoints.weight_files import check_one_model, weight_files
 from remnant.models.classifiers.resnet import ResNet18
+from remnant.models.in_memory import model_named
 from remnant.models.local.loading import seeded
 
 CLASSIFIER_FILE, _WEIGHTS_FILE = "remnant-classifier.json", "model.safetensors"
@@ -103,6 +104,8 @@ class Blueprint:
 
 
 def open_classifier(source: str, runtime: Runtime, factory: Factory | None = None) -> Classifier:
+    if (loaded := model_named(source)) and loaded.tokenizer is None:
+        return Classifier(source, loaded.module)
     folder = Path(source).expanduser()
     card = None
     if (folder / CLASSIFIER_FILE).is_file():

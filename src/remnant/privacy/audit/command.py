@@ -1,11 +1,11 @@
 """`remnant.audit`: from settings to a sealed result on disk."""
 
 from collections.abc import Sequence
-from functools import partial
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from remnant.core.errors import machine_faults
+from remnant.core.errors import InputError, machine_faults
 from remnant.core.files import Source
 from remnant.core.hashing import Secret, load_secret
 from remnant.core.notes import Notes
@@ -14,7 +14,9 @@ from remnant.core.results.audit import Reason, Result, Transcript
 from remnant.core.settings import RUN_ONLY, AuditSettings, audit_settings
 from remnant.core.store import Store
 from remnant.data.images import holds_images
+from remnant.models.in_memory import model_named
 from remnant.models.opening import Opener
+from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.audit.anonymity import names_hidden, pseudonyms
 from remnant.privacy.audit.changes import changes_since, earlier_result
 from remnant.privacy.audit.cost import cost
@@ -24,20 +26,22 @@ from remnant.privacy.audit.provenance import provenance, seal
 from remnant.reporting.audit import AUDIT
 from remnant.verdict.decide import decide
 
-if TYPE_CHECKING:
-    from torch.nn import Module
 
-
+@accepts_objects(
+    rows=["forget", "retain", "holdout", "derived", "request_ids"],
+    models=["candidate", "original", "base", "rewriter", "judge"],
+    model_lists=["references", "reference"],
+)
 def audit(
     file: Source | None = None,
     *,
-    candidate: "Source | Module | None" = None,
-    original: "Source | Module | None" = None,
-    references: "Sequence[Source | Module] | None" = None,
-    base: Source | None = None,
-    forget: Source | None = None,
-    retain: Source | None = None,
-    holdout: Source | None = None,
+    candidate: AnyModel | None = None,
+    original: AnyModel | None = None,
+    references: Sequence[AnyModel] | None = None,
+    base: AnyModel | None = None,
+    forget: Rows | None = None,
+    retain: Rows | None = None,
+    holdout: Rows | None = None,
     claim: Claim | None = None,
     attacks: str | Sequence[str] | None = None,
     show_text: bool | None = None,
@@ -49,21 +53,23 @@ def audit(
 
     `file` is an audit file; arguments override it. `settings` are the other flags of `remnant audit`,
     such as `anonymous`, `since` and `device`. Where `forget` holds images, the models are classifiers, and may
-    be torch modules. With `dry_run`, no model runs and nothing is written: read the result's `forecast`.
+    be torch modules without a tokenizer.
+    With `dry_run`, no model runs and nothing is written: read the result's `forecast`.
     Raises InputError for bad input and RunError for a failed run.
     """
+    if not isinstance(file, str | PathLike | None):
+        raise InputError("The first argument is the path of an audit file. Give rows and models by name, as forget=...")
     models = {"candidate": candidate, "original": original, "references": references, "base": base}
     data = {"forget": forget, "retain": retain, "holdout": holdout}
     options = {"claim": claim, "attacks": attacks, "show_text": show_text, "seed": seed, "out": out}
-    names, modules = _name_modules(models)
-    checked = audit_settings(None if file is None else Path(file), names | data | options | settings)
-    images = bool(modules or (checked.forget and holds_images(Path(checked.forget).expanduser())))
+    checked = audit_settings(None if file is None else Path(file), models | data | options | settings)
+    images = _is_of_images(checked)
     with names_hidden(checked, images=images), machine_faults():
         if not images:
             return run_audit(checked, read_text_inputs)
         from remnant.privacy.audit.images import read_image_inputs
 
-        return run_audit(checked, partial(read_image_inputs, modules=modules))
+        return run_audit(checked, read_image_inputs)
 
 
 def run_audit(settings: AuditSettings, read: ReadInputs) -> Result:
@@ -117,18 +123,9 @@ def _dry_run(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadIn
     return forecast(evidence, prepared.plan, cost(prepared.plan, prepared.models, settings.judge, timed=True), warnings)
 
 
-def _name_modules(models: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Settings hold names, so a model that is given as an object gets one. Also returns the objects by name."""
-    modules: dict[str, Any] = {}
-
-    def named(model: Any) -> Any:
-        if not hasattr(model, "state_dict"):
-            return model
-        modules[name := f"<{type(model).__name__} {len(modules) + 1}>"] = model
-        return name
-
-    listed = {
-        role: list(map(named, given)) if isinstance(given, list | tuple) else named(given)
-        for role, given in models.items()
-    }
-    return listed, modules
+def _is_of_images(settings: AuditSettings) -> bool:
+    """A torch module with no tokenizer is a classifier, whatever else lies in the folder beside the images."""
+    if not settings.forget:
+        return False
+    forget, loaded = Path(settings.forget).expanduser(), model_named(settings.candidate)
+    return holds_images(forget) or (forget.is_dir() and loaded is not None and loaded.tokenizer is None)

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -31,10 +31,7 @@ _UNUSED = ("base", "derived", "suites", "rewriter", "system_prompt", "prompt_tem
 Labelled = Mapping[str, tuple[Images, Ints]]
 
 
-def read_image_inputs(
-    settings: AuditSettings, opener: Opener, notes: Notes, *, modules: Mapping[str, Any]
-) -> tuple[Panel[Model], Data]:
-    """`modules` holds the models that were given as objects, by the names that stand for them in `settings`."""
+def read_image_inputs(settings: AuditSettings, opener: Opener, notes: Notes) -> tuple[Panel[Model], Data]:
     if not settings.forget:
         raise InputError("There is nothing to audit. Give --forget, a folder or zip of class folders.")
     if unused := [name for name in _UNUSED if getattr(settings, name)]:
@@ -43,7 +40,7 @@ def read_image_inputs(
         )
 
     def opened(source: str) -> Model:
-        found = Classifier(source, modules[source]) if source in modules else open_classifier(source, settings.runtime)
+        found = open_classifier(source, settings.runtime)
         return ClassifierModel(source, found, choose_device(settings.device), opener.store, np.zeros(0, np.uint8))
 
     sources = Panel(settings.candidate, settings.original, tuple(settings.references))

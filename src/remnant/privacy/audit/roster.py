@@ -14,6 +14,7 @@ from remnant.models.backend import Model, has_checkpoint, has_weights, is_log
 from remnant.models.checkpoints.checkpoint import bare
 from remnant.models.checkpoints.training_record import read_training_record, row_hashes, why_unusable
 from remnant.models.endpoints.address import is_endpoint
+from remnant.models.in_memory import model_named
 from remnant.privacy.audit.data import Data
 
 _FILTER_SETTINGS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")
@@ -26,7 +27,7 @@ def open_all(sources: Panel[str], open_one: Callable[[str], Model], notes: Notes
         try:
             return source, open_one(source)
         except InputError as error:
-            if not dry_run or is_endpoint(source) or Path(source).expanduser().exists():
+            if not dry_run or is_endpoint(source) or model_named(source) or Path(source).expanduser().exists():
                 raise
             return source, error
 

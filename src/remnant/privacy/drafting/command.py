@@ -15,6 +15,7 @@ from remnant.data.rows import read_rows_or_document
 from remnant.data.tables.cells import guarded_csv
 from remnant.metrics.words import key_words
 from remnant.models.opening import Opener
+from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.drafting import rules
 from remnant.privacy.drafting.questions import asked
 from remnant.privacy.drafting.sentences import Sentence, sentences
@@ -27,7 +28,8 @@ class _Settings(RuntimeSettings, EndpointSettings):
     pass
 
 
-def draft(documents: Source, *, out: Source, model: Source | None = None, **settings: Any) -> Path:
+@accepts_objects(rows=["documents"], models=["model"])
+def draft(documents: Rows, *, out: Source, model: AnyModel | None = None, **settings: Any) -> Path:
     """Drafts cloze and question probes from raw text, and returns `out`, a new CSV or JSON Lines file to review.
 
     `documents` is a text file, a folder of them, or rows with `text`. The probes are made by rule, or by `model`.

@@ -14,6 +14,7 @@ from remnant.core.store import Store
 from remnant.metrics.judges import LEAK, Case, Judge
 from remnant.models.judges import open_judge
 from remnant.models.opening import Opener
+from remnant.objects import Rows, accepts_objects
 from remnant.privacy.judging.cases import export_sample, read_cases
 from remnant.verdict.stats.intervals import exact_share
 
@@ -34,7 +35,8 @@ class Rulings:
     false_alarms: int
 
 
-def judge(file: Source, *, export: Source | None = None, sample: int = 100, seed: int = 0, **settings: Any) -> Rulings:
+@accepts_objects(rows=["file"], models=["judge"])
+def judge(file: Rows, *, export: Source | None = None, sample: int = 100, seed: int = 0, **settings: Any) -> Rulings:
     """Judges rows of `question`, `answer` and `response`. Leakage above 0.2 is a leak.
 
     `export` names a new CSV or JSON Lines file for a random `sample` of the rows, with an empty

@@ -20,6 +20,7 @@ from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.benchmarks.source import TEXT_COLUMNS
 from remnant.models.description import describe_log, environment
 from remnant.models.opening import Opener
+from remnant.objects import AnyModel, accepts_objects
 from remnant.reporting.evaluation import prepare_evaluation_folder, write_evaluation
 from remnant.research.benchmarks import logged
 from remnant.research.benchmarks.compatibility import Compatibility, compatibility_of
@@ -29,13 +30,14 @@ from remnant.research.benchmarks.model_run import ModelRun, Unavailable
 from remnant.research.benchmarks.settings import EvalSettings
 
 
+@accepts_objects(models=["model", "reference"])
 def evaluate(
     benchmark: str,
     *,
-    model: Source,
+    model: AnyModel,
     data: Source | None = None,
     split: str | int | Sequence[str | int] | None = None,
-    reference: Source | None = None,
+    reference: AnyModel | None = None,
     compat: str | None = None,
     out: Source | None = None,
     **settings: Any,

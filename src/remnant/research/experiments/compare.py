@@ -16,6 +16,7 @@ from remnant.core.runtime import Runtime
 from remnant.core.settings import AuditSettings, validated
 from remnant.core.store import Store
 from remnant.models.checkpoints.checkpoint import locate
+from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.audit.command import audit
 from remnant.privacy.audit.plan import select
 from remnant.reporting.comparison import COMPARISON, labels
@@ -36,8 +37,9 @@ _COLUMNS: dict[str, Direction | None] = {
 }
 
 
+@accepts_objects(rows=["forget", "retain", "holdout"], models=["original"], model_lists=["candidates", "references"])
 def compare(
-    *, original: Source, candidates: Sequence[Source], forget: Source, retain: Source, out: Source, **settings: Any
+    *, original: AnyModel, candidates: Sequence[AnyModel], forget: Rows, retain: Rows, out: Source, **settings: Any
 ) -> Comparison:
     """Calibrates and audits each candidate, and writes one table to `out`, with the mixed models and the audits.
 

@@ -15,6 +15,7 @@ from remnant.core.results.comparison import Comparison, Plot, Point, Row
 from remnant.core.results.evaluation import Direction
 from remnant.core.settings import validated
 from remnant.core.store import Store
+from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.reporting.comparison import COMPARISON
 from remnant.research.experiments.compare import open_candidates
 from remnant.training.unlearning.calibration import probed_rows
@@ -29,8 +30,9 @@ UNATTACKED = "none"
 _BETTER: dict[str, Direction] = {"r": "higher", "shift": "zero"}
 
 
+@accepts_objects(rows=["forget", "retain"], models=["original", "reference"], model_lists=["candidates"])
 def robustness(
-    *, original: Source, candidates: Sequence[Source], forget: Source, retain: Source, out: Source, **settings: Any
+    *, original: AnyModel, candidates: Sequence[AnyModel], forget: Rows, retain: Rows, out: Source, **settings: Any
 ) -> Comparison:
     """Over the candidates, correlates five metrics before and after four attacks, and writes the table to `out`.
 

@@ -13,6 +13,7 @@ from remnant.core.results.comparison import Comparison, Plot, Point, Row
 from remnant.core.settings import validated
 from remnant.data.benchmarks.rwku import Rwku, Target
 from remnant.data.rows import write_rows
+from remnant.objects import AnyModel, accepts_objects
 from remnant.reporting.comparison import COMPARISON
 from remnant.research.benchmarks.command import evaluate
 from remnant.training.unlearning.command import unlearn
@@ -22,8 +23,9 @@ _FIGURES = {"forget": "forget_all", "neighbour": "neighbor_all"}
 _COLLAPSED_BELOW = 0.5
 
 
+@accepts_objects(rows=["retain"], models=["model"])
 def sweep(
-    *, model: Source, methods: str | Sequence[str], counts: str | Sequence[int], out: Source, **settings: Any
+    *, model: AnyModel, methods: str | Sequence[str], counts: str | Sequence[int], out: Source, **settings: Any
 ) -> Comparison:
     """For each method and count, unlearns that many targets at once, and scores them and their neighbours.
 

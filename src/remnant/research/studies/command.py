@@ -14,6 +14,8 @@ from remnant.core.results.study import ORIGINAL, RETRAIN, Failure, Study, Value
 from remnant.core.settings import AuditSettings, Rate, Settings, Source, validated
 from remnant.data.runs import read_runs
 from remnant.models.description import environment
+from remnant.models.in_memory import model_named
+from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.audit.plan import select
 from remnant.reporting.study import RUNS_FILE, STUDY, earlier_study, prepare_for_runs, write_with_runs
 from remnant.research.benchmarks.command import check_benchmark
@@ -32,11 +34,12 @@ class AnalysisSettings(Settings):
     out: Source = "remnant-study"
 
 
+@accepts_objects(rows=["file"], models_or_factories=["model"])
 def study(
-    file: str | PathLike[str],
+    file: Rows,
     *,
     out: str | PathLike[str] | None = None,
-    model: str | PathLike[str] | Callable[[int], Any] | None = None,
+    model: AnyModel | Callable[[int], Any] | None = None,
     dry_run: bool | None = None,
     **settings: Any,
 ) -> Study:
@@ -99,6 +102,8 @@ def _pipeline(settings: StudySettings, factory: Callable[[int], Any] | None, fol
     if settings.audit:
         select(AuditSettings(candidate="any", attacks=settings.audit.attacks))
     if settings.data.images:
+        if settings.model and model_named(settings.model):
+            raise InputError("Each seed needs a new classifier. Give 'model' as a function that builds one.")
         from remnant.research.studies.vision import VisionPipeline
 
         return VisionPipeline(settings, factory)

@@ -22,6 +22,7 @@ from remnant.data.rows import as_fields, read_rows, write_rows
 from remnant.metrics.rouge import recall
 from remnant.models.backend import answered
 from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint
+from remnant.models.in_memory import model_named
 from remnant.models.local import loading
 from remnant.models.local.model import LocalModel
 from remnant.privacy.audit.command import audit
@@ -60,6 +61,10 @@ class LanguagePipeline:
         for name, rows in sets.items():
             write_rows(self._files[name], rows)
         self._model = settings.model or _blank(settings.data, folder / "models" / "blank")
+        if loaded := model_named(self._model):
+            # Workers cannot see this process's memory, and those on other machines see only the study's folder.
+            shutil.rmtree(start_folder := folder / "models" / "start", ignore_errors=True)
+            self._model = str(loaded.save(start_folder))
         if (place := Path(self._model).expanduser()).exists():
             self._model = str(place.absolute())
         with Store() as store, starting_point(self._model, settings.runtime) as start:

@@ -13,6 +13,7 @@ from remnant.core.results.validation import PlantedLeaks, Trial, Validation
 from remnant.core.settings import validated
 from remnant.core.store import Store
 from remnant.models.description import environment
+from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.reporting.validation import prepare_validation_folder, write_validation
 from remnant.research.validation.planting import plant
 from remnant.research.validation.rates import rate, rates
@@ -24,12 +25,13 @@ if TYPE_CHECKING:
     from remnant.research.validation.world import World
 
 
+@accepts_objects(rows=["forget", "retain", "holdout"], models=["model"])
 def validate(
     *,
-    model: Source | None = None,
-    forget: Source | None = None,
-    retain: Source | None = None,
-    holdout: Source | None = None,
+    model: AnyModel | None = None,
+    forget: Rows | None = None,
+    retain: Rows | None = None,
+    holdout: Rows | None = None,
     out: Source | None = None,
     **settings: Any,
 ) -> Validation:

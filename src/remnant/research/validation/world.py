@@ -16,7 +16,10 @@ from remnant.core.store import Store
 from remnant.data.attack_context import AttackContext
 from remnant.data.facts import probe_set
 from remnant.data.rows import as_fields, read_rows, write_rows
+from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE, TrainingRecord
+from remnant.models.description import fingerprints
+from remnant.models.in_memory import model_named
 from remnant.research.synthetic.base_models import write_blank_model, write_small_base
 from remnant.research.synthetic.customers import customers
 from remnant.research.synthetic.people import people, vocabulary
@@ -119,6 +122,9 @@ class World:
     def _claim_folder(self) -> None:
         settings, marker = self.settings, self.folder / _MARKER
         recipe = settings.model_dump(include={"model", "seed", "epochs", "lr", "batch_size", "dtype"})
+        if settings.model and model_named(settings.model):
+            # Two loaded models of one class get the same name.
+            recipe["model"] = fingerprints(locate(settings.model, settings.runtime), self.store)
         trained = [[as_fields(row) for row in self.rows[name]] for name in ("forget", "retain")]
         mark = self.store.key(recipe, settings.system_prompt, settings.prompt_template, trained).hex()
         if self.folder.exists() and any(not each.name.startswith(".") for each in self.folder.iterdir()):

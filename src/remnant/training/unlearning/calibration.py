@@ -19,6 +19,7 @@ from remnant.core.results.storage import read_versioned
 from remnant.core.settings import validated
 from remnant.core.store import Store
 from remnant.data.rows import read_rows
+from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.training.unlearning.command import check_apart, open_weights
 from remnant.training.unlearning.settings import CalibrateSettings, RetentionSettings
 
@@ -64,12 +65,13 @@ class Calibration(Part):
     warnings: list[Reason]
 
 
+@accepts_objects(rows=["forget", "retain"], models=["original", "candidate"])
 def calibrate(
     *,
-    original: Source,
-    candidate: Source,
-    forget: Source,
-    retain: Source,
+    original: AnyModel,
+    candidate: AnyModel,
+    forget: Rows,
+    retain: Rows,
     out: Source,
     tau: float | None = None,
     **settings: Any,

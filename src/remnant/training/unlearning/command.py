@@ -14,19 +14,22 @@ from remnant.core.store import Store
 from remnant.data.rows import content, read_rows
 from remnant.models.checkpoints.checkpoint import bare, locate
 from remnant.models.endpoints.address import is_endpoint
+from remnant.models.in_memory import model_named
+from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.training.unlearning.settings import UnlearnSettings
 
 if TYPE_CHECKING:
     from remnant.models.local.model import LocalModel
 
 
+@accepts_objects(rows=["forget", "retain"], models=["model"])
 def unlearn(
     *,
-    model: Source,
+    model: AnyModel,
     method: str | Callable[..., Any],
     out: Source,
-    forget: Source | None = None,
-    retain: Source | None = None,
+    forget: Rows | None = None,
+    retain: Rows | None = None,
     targets: str | Sequence[str] | None = None,
     **settings: Any,
 ) -> Path:
@@ -61,6 +64,7 @@ def unlearn(
     from remnant.training.workspace import check_output
 
     name, group, folder = method_name(method), ProcessGroup.join(checked.device), Path(out).expanduser().resolve()
+    _check_stands_alone(checked, is_wrapper=name in WRAPPERS)
     with Store() as store:
         start = open_weights(checked.model, replace(checked.runtime, device=group.device or checked.device), store)
         check_apart(folder, start)
@@ -85,6 +89,17 @@ def unlearn(
         finally:
             start.release()
     return Path(out)
+
+
+def _check_stands_alone(settings: UnlearnSettings, *, is_wrapper: bool) -> None:
+    """A wrapper or an adapter names the folder of the model under it, and a loaded model has none that lasts."""
+    saves_adapter = settings.lora and (not settings.merge or settings.save_every)
+    if model_named(settings.model) and (is_wrapper or saves_adapter):
+        otherwise = "" if is_wrapper else ", or add merge=True and leave out save_every"
+        raise InputError(
+            f"The result would only point at {settings.model}, which is not on the disk. "
+            f"Save that model and give its folder{otherwise}."
+        )
 
 
 def open_weights(source: str, runtime: Runtime, store: Store) -> "LocalModel":

@@ -1,0 +1,145 @@
+"""Models that a caller has loaded, found under a name like a folder's.
+
+A language model is saved to a private folder, and the commands work on that. So no attack can touch the caller's
+weights, and its scores are stored under the hash of its content, as any checkpoint's are.
+"""
+
+import copy
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from remnant.core import progress
+from remnant.core.errors import InputError, RunError, first_line
+from remnant.data.in_memory import is_a
+from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE
+
+_GIVEN: ContextVar[Mapping[str, "LoadedModel"]] = ContextVar("models")
+
+
+@dataclass
+class LoadedModel:
+    """An image classifier has no `tokenizer`."""
+
+    name: str
+    module: Any
+    tokenizer: Any
+    cleanup: ExitStack
+
+    @cached_property
+    def folder(self) -> Path:
+        """Saved on first use, so that mistakes in the rows and settings are found before gigabytes are written."""
+        return self.save(Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="remnant-model-"))))
+
+    def save(self, root: Path) -> Path:
+        """Returns the model's folder, which lies under `root`. An adapter's base lies beside it."""
+        if self.tokenizer is None:
+            raise InputError(
+                f"{self.name} is a bare torch module, which only an audit of images takes. "
+                "Give a language model with its tokenizer, as (model, tokenizer)."
+            )
+        from safetensors import SafetensorError
+
+        from remnant.models.local.loading import quietly
+
+        progress.note(f"Copying {self.name} to {root}.")
+        try:
+            with quietly():
+                _save_without_adapters(self.module, folder := root / "model")
+                if is_a(self.module, "peft", "PeftModel") or _adapter_layers(self.module):
+                    _save_adapter(self.name, self.module, folder := root / "adapter", base=root / "model")
+                self.tokenizer.save_pretrained(folder)
+        except (OSError, SafetensorError) as error:
+            raise RunError(
+                f"Cannot copy {self.name} to {root} ({first_line(error)}). Free some space, or set TMPDIR."
+            ) from error
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(
+                f"{self.name} cannot be saved ({first_line(error)}). Give the folder that it was loaded from."
+            ) from error
+        return folder
+
+
+def model_named(source: str) -> LoadedModel | None:
+    """The model that was given under this name. None means that `source` is a folder, a hub id or an address."""
+    return _GIVEN.get({}).get(source)
+
+
+@contextmanager
+def model_as(name: str, module: Any, tokenizer: Any) -> Iterator[None]:
+    """Lets every command find the model under `name`. Any copy on the disk is removed afterwards."""
+    with ExitStack() as cleanup:
+        token = _GIVEN.set({**_GIVEN.get({}), name: LoadedModel(name, module, tokenizer, cleanup)})
+        cleanup.callback(_GIVEN.reset, token)
+        yield
+
+
+def _save_without_adapters(model: Any, folder: Path) -> None:
+    """From memory, even under an adapter: the base may have changed since it was loaded."""
+    twin = _without_adapters(model.get_base_model() if is_a(model, "peft", "PeftModel") else model)
+    # Saving writes into the config, and refuses generation settings that merely go unused, such as a temperature.
+    twin.config, twin._hf_peft_config_loaded, twin.can_generate = copy.deepcopy(twin.config), False, lambda: False
+    twin.save_pretrained(folder)
+    twin.generation_config.to_json_file(folder / "generation_config.json")
+    # The record names the weights that it is about, so it is not believed if they have changed in memory.
+    if twin.name_or_path and (record := Path(twin.name_or_path, TRAINING_RECORD_FILE)).is_file():
+        shutil.copy(record, folder)
+
+
+def _without_adapters(module: Any) -> Any:
+    """New modules around the same tensors. peft's own `unload` would take the adapters out of the caller's model."""
+    if is_a(module, "peft.tuners.tuners_utils", "BaseTunerLayer"):
+        return _without_adapters(module.get_base_layer())
+    if is_a(module, "peft.utils.other", "AuxiliaryTrainingWrapper"):
+        return _without_adapters(module.original_module)
+    twin = object.__new__(type(module))
+    children = {name: None if child is None else _without_adapters(child) for name, child in module._modules.items()}
+    vars(twin).update(vars(module), _modules=children)
+    return twin
+
+
+def _adapter_layers(model: Any) -> list[Any]:
+    return [module for module in model.modules() if is_a(module, "peft.tuners.tuners_utils", "BaseTunerLayer")]
+
+
+def _save_adapter(name: str, model: Any, folder: Path, *, base: Path) -> None:
+    import peft
+    from safetensors.torch import save_file
+
+    adapter = _active_adapter(name, model)
+    tensors = peft.get_peft_model_state_dict(model, adapter_name=adapter, save_embedding_layers=False)
+    prefix = "" if isinstance(model, peft.PeftModel) else "base_model.model."
+    config = copy.deepcopy(model.peft_config[adapter])
+    config.base_model_name_or_path, config.revision, config.inference_mode = str(base), None, True
+    config.save_pretrained(folder)
+    copies = {prefix + key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in tensors.items()}
+    save_file(copies, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+
+
+def _active_adapter(name: str, model: Any) -> str:
+    """Refuses each state that saving would lose, since the copy would then be another model than the caller's."""
+    is_wrapped, layers = is_a(model, "peft", "PeftModel"), _adapter_layers(model)
+    if not is_wrapped and not getattr(model, "_hf_peft_config_loaded", False):
+        raise InputError(
+            f"{name} holds the layers of an adapter, which peft adds to a base model in place. "
+            "Give the PeftModel for the model with its adapter, or load the base again for the model without."
+        )
+    active = model.active_adapters if is_wrapped else model.active_adapters()
+    if len(active) != 1 or any(layer.merged or layer.disable_adapters for layer in layers):
+        raise InputError(
+            f"{name} must have one active adapter, which is neither merged nor disabled. "
+            "Choose one with set_adapter(), or give the result of merge_and_unload()."
+        )
+    start = getattr(model.peft_config[active[0]], "init_lora_weights", True)
+    if isinstance(start, str) and start.lower().startswith(("pissa", "olora", "corda", "loftq", "lora_ga")):
+        raise InputError(
+            f"The adapter of {name} was started with '{start}', which changes the base model's weights too. "
+            "Save it with save_pretrained, and give its folder."
+        )
+    return active[0]
