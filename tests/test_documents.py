@@ -69,6 +69,12 @@ def test_an_email_is_its_decoded_headers_and_body(tmp_path, end, charset, transf
     assert "mira@example.com" in record.all_text()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_email_that_declares_no_encoding_keeps_its_accents(tmp_path, encoding):
+    text = "Subject: Card\n\nPlease send a new card to Zoë Müller, who has moved."
+    assert only_record(tmp_path / "a.eml", text.encode(encoding)).text("text") == text
+
+
 def test_an_emails_html_attachments_and_forwarded_mail_are_read(tmp_path, capsys):
     message = mail("ben@example.com", "<style>p {}</style><p>For <b>Mi</b>ra&nbsp;Voss</p><p>Bye</p>", subtype="html")
     message.add_attachment(pdf("An invoice."), "application", "octet-stream", filename="a.pdf")

@@ -1,6 +1,7 @@
 """Training data with any columns: reading it, and writing the kept records back in its own format."""
 
 import json
+import tracemalloc
 import zipfile
 from datetime import date
 from pathlib import Path
@@ -121,6 +122,28 @@ def test_json_is_the_same_wherever_its_blocks_are_cut(tmp_path, monkeypatch, ind
         assert texts(tmp_path / "a.json") == expected
         kept = copy_without(tmp_path / "a.json", *range(0, 60, 2))
         assert kept.read_text() == json.dumps(shape(rows[1::2]), indent=indent)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "wrapped.json", "a.csv"])
+def test_ten_times_the_rows_take_no_more_memory(tmp_path, monkeypatch, name):
+    for module in (text_file, json_rows):
+        monkeypatch.setattr(module, "BLOCK", 10_000)
+    peaks = []
+    for count in (150, 1500):
+        rows = [{"id": at, "body": f"{at:0300}"} for at in range(count)]
+        forms = {
+            "a.jsonl": "\n".join(map(json.dumps, rows)),
+            "a.json": json.dumps(rows),
+            "wrapped.json": json.dumps({"data": rows}),
+            "a.csv": "id,body\n" + "".join("{id},{body}\n".format(**row) for row in rows),
+        }
+        (tmp_path / name).write_text(forms[name])
+        tracemalloc.start()
+        copy_without(tmp_path / name, 0)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    # Holding the further rows would take 400,000 bytes at least.
+    assert peaks[1] - peaks[0] < 100_000
 
 
 def test_kept_parquet_has_the_schema_and_no_trace_of_a_dropped_category(tmp_path):

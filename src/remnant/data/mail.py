@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from remnant.core import limits, progress
 from remnant.core.errors import InputError
-from remnant.core.text import plain_line_ends
+from remnant.core.text import likeliest_reading, plain_line_ends
 from remnant.core.text_file import Opener
 from remnant.data.office import READERS, Document
 from remnant.data.tables.record import Record
@@ -119,11 +119,12 @@ def _content(part: Message, where: str, unread: list[str]) -> Document:
 
 
 def _decoded(data: bytes, charset: str) -> str:
-    """Mail that declares ASCII, or nothing that is known, is read as UTF-8, which contains ASCII."""
+    """Mail that declares ASCII, or nothing that is known, is often in another encoding."""
     with suppress(LookupError, ValueError):
         if codecs.lookup(charset).name != "ascii":
             return data.decode(charset, "replace")
-    return data.decode("utf-8", "replace")
+    reading = None if data.isascii() else likeliest_reading(data)
+    return str(reading) if reading else data.decode("utf-8", "replace")
 
 
 def _valid(header: str) -> str:
