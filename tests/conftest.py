@@ -29,7 +29,7 @@ def private_home(common_folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REMNANT_CACHE", str(home / "cache"))
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
-        for name in ("REMNANT_SECRET", "REMNANT_API_KEYS", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
+        for name in ("REMNANT_SECRET", "REMNANT_SIGNING_KEY", "REMNANT_API_KEYS", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
             patch.delenv(name, raising=False)
         yield home
 

@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from remnant.core.errors import InputError, RemnantError, RunError
+from remnant.core.keys import public_key
 from remnant.core.results.audit import Result
 from remnant.core.results.comparison import Comparison
 from remnant.core.results.evaluation import Evaluation
@@ -53,6 +54,7 @@ __all__ = [
     "judge",
     "load_evaluation",
     "load_result",
+    "public_key",
     "purge_store",
     "report",
     "robustness",

@@ -14,7 +14,7 @@ import remnant
 from remnant.cli import process
 from remnant.cli.privacy import audit, demo, draft, judge, split, verify
 from remnant.cli.research import calibrate, compare, evaluate, robustness, study, sweep, validate
-from remnant.cli.results import report, store
+from remnant.cli.results import public_key, report, store
 from remnant.cli.training import train, unlearn
 from remnant.core import progress
 from remnant.core.errors import InputError, RunError, first_line, machine_faults
@@ -81,7 +81,7 @@ def _about(
 
 _AUDITING = (demo, split, draft, train, audit, verify, validate, judge)
 _RESEARCH = (evaluate, unlearn, calibrate, compare, robustness, sweep, study)
-for _command in (*_AUDITING, *_RESEARCH, report, store):
+for _command in (*_AUDITING, *_RESEARCH, report, public_key, store):
     app.command("eval" if _command is evaluate else None)(_never_a_verdict(_command))
 
 

@@ -25,6 +25,10 @@ _OUTCOMES = {
     "changed": (1, "CHANGED: {}. The result does not speak for what is there now; audit again."),
     "unchecked": (3, "NOT VERIFIED. These could not be checked: {}."),
 }
+_OF_SIGNATURES = {
+    "same": "VERIFIED. What is listed here is as it was when it was signed.",
+    "changed": "CHANGED: {}. Do not rely on it; ask the sender for the real file.",
+}
 _Model = Annotated[str | None, option("Where this model is now.", metavar="M")]
 _File = Annotated[str | None, option("Where this file is now.", metavar="F")]
 
@@ -144,7 +148,8 @@ def split(
 
 
 def verify(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="An audit's folder, or its result.json.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="An audit's folder, its result.json, or one page.")],
+    public_key: str | None = flag("The sender's key. Then no secret, model or data is needed.", metavar="FILE"),
     candidate: _Model = None,
     original: _Model = None,
     reference: Annotated[list[str] | None, option("Where each is now, in the result's order.", metavar="M")] = None,
@@ -154,13 +159,16 @@ def verify(
     holdout: _File = None,
     derived: _File = None,
 ) -> None:
-    """Check that a result, its models and its data are unchanged. Exits with 0 (same), 1 (changed) or 3 (unchecked)."""
+    """Check that a result, its pages, models and data are unchanged. Exit codes: 0 same, 1 changed, 3 unchecked."""
     given = dict(locals())
     found = remnant.verify(references=given.pop("reference"), **given)
     code, headline = _OUTCOMES[found.status]
-    names = ", ".join(each.name for each in found.inputs if each.status == found.status)
-    rows = [(each.name, each.status, ": ".join(filter(None, [each.source, each.detail]))) for each in found.inputs]
-    print(printable(headline.format(names)), *aligned(rows), sep="\n")
+    checks = found.inputs[:1] + found.pages + found.inputs[1:]
+    names = ", ".join(each.name for each in checks if each.status == found.status)
+    if found.signatures_only:
+        headline = _OF_SIGNATURES.get(found.status, headline)
+    rows = [(each.name, each.status, ": ".join(filter(None, [each.source, each.detail]))) for each in checks]
+    print(printable(headline.format(names)), *aligned(rows), *found.notes, sep="\n")
     raise typer.Exit(code)
 
 

@@ -1,4 +1,4 @@
-"""`remnant report` and `remnant store`, which work on what other commands saved."""
+"""`remnant report`, `public-key` and `store`, which work on what other commands saved."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -8,6 +8,8 @@ import typer
 
 import remnant
 from remnant.cli.options import flag
+from remnant.core import progress
+from remnant.core.keys import read_public_key
 from remnant.core.progress import printable
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.command import is_scan
@@ -40,6 +42,13 @@ def report(
 def show_page(text: str, folder: Path) -> None:
     print(text)
     print(f"  Report   {printable(str(folder / PAGE_FILE))}")
+
+
+def public_key(out: str | None = flag("Write it to this new file instead.", metavar="FILE")) -> None:
+    """Print the public key with which anyone can verify the results, reports and statements that you sign."""
+    text = remnant.public_key(out)
+    print(printable(out) if out else text.rstrip())
+    progress.note(f"Fingerprint: {read_public_key(text).fingerprint}")
 
 
 class Action(StrEnum):

@@ -52,10 +52,10 @@ def load_secret() -> Secret:
     """The secret from REMNANT_SECRET, or else from the user's configuration folder, made on first use."""
     source, text = "REMNANT_SECRET", os.environ.get("REMNANT_SECRET")
     if not text:
-        path = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "remnant" / "secret"
+        path = config_folder() / "secret"
         try:
             if not path.exists():
-                _create(path)
+                create_privately(path, secrets.token_hex(32) + "\n")
             source, text = str(path), path.read_text(encoding="utf-8", errors="replace")
         except OSError as error:
             raise InputError(
@@ -67,12 +67,17 @@ def load_secret() -> Secret:
     return Secret(text.strip().encode())
 
 
-def _create(path: Path) -> None:
+def config_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "remnant"
+
+
+def create_privately(path: Path, text: str) -> None:
+    """Writes a file that only its owner can read, unless it exists by then."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     handle, name = tempfile.mkstemp(dir=path.parent)
     try:
         with os.fdopen(handle, "w") as file:
-            file.write(secrets.token_hex(32) + "\n")
+            file.write(text)
         # Linking fails if another process got there first, so both end up with the same secret.
         os.link(name, path)
     except FileExistsError:

@@ -1,20 +1,22 @@
-"""`remnant.verify`: is a result still about these models and these data?"""
+"""`remnant.verify`: are a result and its pages unedited, and is it still about these models and these data?"""
 
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from remnant.core.errors import InputError
 from remnant.core.files import Source
+from remnant.core.hashing import load_secret
+from remnant.core.keys import PublicKey, existing_key, read_public_key
 from remnant.core.notes import Notes
 from remnant.core.results.audit import Result
 from remnant.core.runtime import Runtime
 from remnant.core.settings import AuditSettings, validated
 from remnant.core.store import Store
-from remnant.core.text import read_json
+from remnant.core.text import read_bytes, read_json
 from remnant.data.benchmarks.logs import log_path
 from remnant.data.images import read_images
 from remnant.data.in_memory import names_an_object
@@ -23,8 +25,12 @@ from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.description import describe_log, fingerprints
 from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
-from remnant.privacy.audit.provenance import data_differences, describe_images, describe_rows, model_differences, seal
+from remnant.privacy.audit.provenance import data_differences, describe_images, describe_rows, model_differences
+from remnant.privacy.authenticity import EDITED, Trust
 from remnant.reporting.audit import AUDIT, load_result
+from remnant.reporting.comparison import COMPARISON
+from remnant.reporting.output import PAGE_FILE, STATEMENTS
+from remnant.reporting.signatures import seal, signature_of_page, signature_of_record
 from remnant.verdict.wording import listed
 
 Status = Literal["same", "changed", "unchecked"]
@@ -33,7 +39,7 @@ _OTHER_SECRET = "it was hashed under another secret. Set REMNANT_SECRET to the a
 
 @dataclass(frozen=True)
 class Checked:
-    """One model, data file, or the result itself. `detail` says what changed, or why it could not be checked."""
+    """One model, data file, page, or the result itself. `detail` says what changed, or why it could not be checked."""
 
     name: str
     source: str
@@ -43,12 +49,20 @@ class Checked:
 
 @dataclass(frozen=True)
 class Verification:
+    """`inputs` are the result, then its models and data. `pages` are the report, statements and exports.
+
+    With `signatures_only`, models and data were checked only if they were given. `notes` say what was left out.
+    """
+
     inputs: list[Checked]
+    pages: list[Checked] = field(default_factory=list)
+    signatures_only: bool = False
+    notes: list[str] = field(default_factory=list)
 
     @property
     def status(self) -> Status:
         """`same` only if everything was checked."""
-        found = {each.status for each in self.inputs}
+        found = {each.status for each in self.inputs + self.pages}
         return "changed" if "changed" in found else "unchecked" if "unchecked" in found else "same"
 
 
@@ -60,6 +74,7 @@ class Verification:
 def verify(
     folder: Source,
     *,
+    public_key: Source | None = None,
     candidate: AnyModel | None = None,
     original: AnyModel | None = None,
     references: Sequence[AnyModel] | None = None,
@@ -69,19 +84,105 @@ def verify(
     holdout: Rows | None = None,
     derived: Rows | None = None,
 ) -> Verification:
-    """Checks the result in `folder` against its own seal, and against the models and data as they are now.
+    """Checks the result in `folder` and its pages for edits, and the result against the models and data of today.
 
     They are looked for where the audit found them, unless an argument says otherwise. What the audit was given as an
     object is checked only if it is given again, as an object or as a path. No model is run.
+    `folder` may also be a single page, such as a statement. `public_key` is the signer's, as a PEM file or its text.
+    With it, no secret is needed, and only those models and data are checked that are given.
     """
-    given = {name: value for name, value in locals().items() if name not in ("folder", "references")}
+    given = {name: value for name, value in locals().items() if name not in ("folder", "references", "public_key")}
     given |= {f"reference {number}": each for number, each in enumerate(references or (), 1)}
-    file = AUDIT.locate(folder)
+    places = {name: str(value) for name, value in given.items() if value is not None}
+    key = None if public_key is None else read_public_key(public_key)
+    path, file = Path(folder).expanduser(), AUDIT.locate(folder)
+    notes = [f"The key's fingerprint is {key.fingerprint}. It must have come from the sender."] if key else []
+    if pages := _pages_alone(path, key):
+        if places:
+            raise InputError(f"Only a result can be checked against models or data. Give its folder, not {path}.")
+        return Verification([], pages, True, notes)
+    load_result(file)
+    own, pages, unsigned = _result_and_pages(file, key)
+    inputs = _inputs(file, places, only_given=bool(key)) if places or not key else []
+    if key:
+        notes.append("Any model or data that is not listed was not checked.")
+    return Verification([own, *inputs], pages, bool(key and not places), notes + unsigned)
+
+
+def _pages_alone(path: Path, key: PublicKey | None) -> list[Checked]:
+    """For one page, a folder of statements, or a comparison of audits. Empty if `path` is none of these."""
+    if path.suffix.lower() in (".html", ".htm") and path.is_file():
+        return [_check(path.name, str(path), partial(_trust(key).page, path))]
+    if not path.is_dir() or (path / AUDIT.file).exists():
+        return []
+    if not (path / COMPARISON.file).exists():
+        return _statements(path if path.resolve().name == STATEMENTS else path / STATEMENTS, _trust(key))
+    trust, page = _trust(key), path / PAGE_FILE
+    exports = [path / name for name in (COMPARISON.file, *COMPARISON.extra_files) if (path / name).exists()]
+    checks = [_check(each.name, str(each), partial(trust.export, each, page)) for each in exports]
+    return [_check("report", str(page), partial(trust.page, page)), *checks]
+
+
+def _result_and_pages(file: Path, key: PublicKey | None) -> tuple[Checked, list[Checked], list[str]]:
+    """Also returns a note for a page that was written before pages were signed."""
+    record, trust, page = read_json(file), _trust(key), file.with_name(PAGE_FILE)
+    own = _check("result", str(file), partial(trust.record if key else _seal, record))
+    # A result under another name may lie beside the pages of another audit.
+    if file.name != AUDIT.file:
+        return own, [], []
+    found = signature_of_record(record) if own.status == "same" else None
+    if found and found.key and not key:
+        # The seal covers the key, so the secret vouches for it.
+        trust = Trust(trust.keys | {found.key}, required=True)
+    pages = _statements(file.with_name(STATEMENTS), trust)
+    if not page.is_file():
+        return own, pages, []
+    if "signer" not in record.get("provenance", {}) and not _has_signature(page):
+        return own, pages, [f"{PAGE_FILE} has no signature, and was not checked. `remnant report` makes it anew."]
+    beside = None if own.status == "changed" else file
+    report = _check("report", str(page), partial(trust.page, page, beside))
+    if not _has_signature(page):
+        report = Checked("report", str(page), "changed", "it has no signature, though its result has one")
+    return own, [report, *pages], []
+
+
+def _has_signature(page: Path) -> bool:
+    try:
+        return signature_of_page(read_bytes(page)) is not None
+    except InputError:
+        return True
+
+
+def _statements(folder: Path, trust: Trust) -> list[Checked]:
+    pages = sorted(each for each in folder.glob("*.html") if not each.name.startswith("._"))
+    return [_check(f"statement {each.stem}", str(each), partial(trust.page, each)) for each in pages]
+
+
+def _trust(given: PublicKey | None) -> Trust:
+    """Without a given key, the user's own is known."""
+    if given:
+        return Trust(frozenset([given]), required=True)
+    own = existing_key()
+    return Trust(frozenset([own.public] if own else []), required=False)
+
+
+def _seal(record: dict[str, Any]) -> list[str]:
+    provenance, found = record.get("provenance", {}), signature_of_record(record)
+    if found and (found.key is None or "seal" not in provenance):
+        return [EDITED]
+    if "seal" not in provenance:
+        raise InputError("it has no seal, so an edit would not show. Audit again.")
+    if provenance.get("secret") != (secret := load_secret()).name:
+        raise InputError(_OTHER_SECRET + " Or give the sender's key with --public-key." * bool(found))
+    return [EDITED] * (seal(record, secret) != provenance["seal"])
+
+
+def _inputs(file: Path, places: dict[str, str], *, only_given: bool) -> list[Checked]:
     # With an empty store, every byte of the weights is read anew.
     with tempfile.TemporaryDirectory() as empty, Store(Path(empty)) as store:
-        checker = _Checker(file, store, {name: str(value) for name, value in given.items() if value is not None})
+        checker = _Checker(file, store, places)
         try:
-            return Verification(checker.everything())
+            return checker.check(only_given=only_given)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{file} is damaged in its 'provenance'. Run `remnant audit` again.") from error
 
@@ -92,11 +193,13 @@ class _Checker:
         self._result: Result = load_result(file)
         self._recorded = self._result.provenance
 
-    def everything(self) -> list[Checked]:
+    def check(self, *, only_given: bool) -> list[Checked]:
         models, data = {model["role"]: model for model in self._recorded["models"]}, self._recorded["data"]
         if extra := sorted(self._given.keys() - models.keys() - data.keys()):
             raise InputError(f"{self._file} was made without a {extra[0]}. Leave that out, or audit again with it.")
-        checks = [_check("result", str(self._file), self._seal)]
+        if only_given:
+            models, data = ({name: each[name] for name in each if name in self._given} for each in (models, data))
+        checks = []
         for role, model in models.items():
             source = self._place(role, model["source"])
             checks.append(_check(role, source, partial(self._model, role, model, source)))
@@ -112,13 +215,6 @@ class _Checker:
             return recorded
         there = (self._file.resolve().parent / self._recorded["working_folder"] / recorded).resolve()
         return str(there) if recorded and there.exists() else recorded
-
-    def _seal(self) -> list[str]:
-        if "seal" not in self._recorded:
-            raise InputError("it has no seal, so an edit would not show. Audit again.")
-        self._need_the_secret()
-        same = seal(read_json(self._file), self._store.secret) == self._recorded["seal"]
-        return [] if same else ["edited since the audit wrote it"]
 
     def _model(self, role: str, recorded: dict[str, Any], source: str) -> list[str]:
         if recorded["kind"] == "endpoint":

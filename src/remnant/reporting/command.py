@@ -4,11 +4,13 @@ from pathlib import Path
 
 from remnant.core.errors import InputError, listing
 from remnant.core.files import Source
+from remnant.core.keys import signing_key
 from remnant.core.results.comparison import Comparison
-from remnant.reporting.audit import AUDIT
+from remnant.reporting.audit import AUDIT, load_unedited, rebuild_audit_page
 from remnant.reporting.comparison import COMPARISON, RUN, compare_audits, compare_evaluations, labels
 from remnant.reporting.evaluation import EVALUATION
 from remnant.reporting.scan import SCAN
+from remnant.reporting.signatures import signed_provenance
 from remnant.reporting.study import RUNS_FILE, rebuild_study
 
 _RESULT_FILES = (AUDIT.file, EVALUATION.file)
@@ -18,7 +20,7 @@ def report(folder: Source, *more: Source, out: Source | None = None) -> Path:
     """Rebuilds the report.html of one run, scan or study, or compares several runs. Returns the path of the page.
 
     A folder that holds runs stands for all of them. A comparison goes to `out`: by default that
-    folder or, if several were given, remnant-comparison.
+    folder or, if several were given, remnant-comparison. An audit's result that shows an edit is refused.
     """
     given = [Path(each).expanduser() for each in (folder, *more)]
     first = given[0].parent if given[0].is_file() else given[0]
@@ -26,7 +28,7 @@ def report(folder: Source, *more: Source, out: Source | None = None) -> Path:
         if is_scan(given[0]):
             return SCAN.rebuild_page(SCAN.locate(given[0]))
         if file := _result_in(given[0]):
-            return (EVALUATION if file.name == EVALUATION.file else AUDIT).rebuild_page(file)
+            return EVALUATION.rebuild_page(file) if file.name == EVALUATION.file else rebuild_audit_page(file)
         if (first / RUNS_FILE).is_file():
             return rebuild_study(first)
         # A comparison of the runs inside its own folder is made anew, since there may be more of them by now.
@@ -51,7 +53,12 @@ def _compare(paths: list[Path]) -> Comparison:
     if any(file.name == EVALUATION.file for file in files):
         kinds = ", ".join(f"{label} ({file.name})" for label, file in named.items())
         raise InputError(f"These runs mix audits and benchmarks: {kinds}. Compare one kind at a time.")
-    return compare_audits({label: AUDIT.load(file) for label, file in named.items()})
+    audits = {label: load_unedited(file) for label, file in named.items()}
+    comparison = compare_audits({label: result for label, (result, _) in audits.items()})
+    if not all(vouched for _, vouched in audits.values()):
+        return comparison
+    provenance = signed_provenance(comparison.model_dump(mode="json"), signing_key())
+    return comparison.model_copy(update={"provenance": provenance})
 
 
 def is_scan(path: Path) -> bool:

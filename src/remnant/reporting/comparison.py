@@ -18,16 +18,16 @@ from remnant.reporting.terminal import subject_counts
 RUN = "run"
 
 
-def _page(comparison: Comparison) -> str:
+def _page(comparison: Comparison, fingerprint: str | None) -> str:
     from remnant.reporting.plots import scatter
 
     small = len(comparison.plots) > 4
     plots = [(plot.title, scatter(plot, small=small)) for plot in comparison.plots]
-    return fill("comparison.html", comparison=comparison, plots=plots, small=small)
+    return fill("comparison.html", comparison=comparison, plots=plots, small=small, fingerprint=fingerprint)
 
 
 _TABLES = {"comparison.csv": as_csv, "comparison.md": as_markdown, "comparison.tex": as_latex}
-COMPARISON = Output(Comparison, "comparison.json", b'"columns"', "report", page=_page, extra_files=_TABLES)
+COMPARISON = Output(Comparison, "comparison.json", b'"columns"', "report", page=_page, extra_files=_TABLES, signed=True)
 
 
 def labels(paths: Sequence[str | Path]) -> list[str]:

@@ -12,9 +12,14 @@ from pydantic import BaseModel
 
 from remnant.core.errors import InputError
 from remnant.core.files import Source, as_json, make_folder, remove_leftovers, write_together
+from remnant.core.keys import SigningKey, existing_key, signing_key
 from remnant.core.results.storage import read_versioned
+from remnant.core.text import read_text
+from remnant.reporting.signatures import signature_of_record, signed_page
 
 PAGE_FILE = "report.html"
+# The folder, beside a result, that holds a page for each request.
+STATEMENTS = "statements"
 _PAGE_SIGNATURE = b'name="generator" content="remnant"'
 R = TypeVar("R", bound=BaseModel)
 
@@ -40,6 +45,8 @@ class Output(Generic[R]):
     version_field: str = "version"
     # Gives the text of the JSON file.
     json_text: Callable[[R], str] = _indented
+    # Whether the page of a signed result is signed too. `page` then takes the key's `fingerprint`, or None.
+    signed: bool = False
 
     def locate(self, path: Source) -> Path:
         """The result's JSON file. `path` is that file, or its folder."""
@@ -53,6 +60,9 @@ class Output(Generic[R]):
     def prepare(self, folder: Path, more_files: Iterable[str] = ()) -> None:
         """Call this before the work starts. An earlier run's files may be replaced, but nobody else's."""
         make_folder(folder)
+        if self.signed:
+            # A key that cannot be used must be found before the work, not after it.
+            existing_key()
         _claim_signed(folder / self.file, self.signature)
         _claim_signed(folder / PAGE_FILE, _PAGE_SIGNATURE)
         # The other files have no signature, so they count as ours only beside a result of ours.
@@ -64,18 +74,40 @@ class Output(Generic[R]):
         texts = {self.file: self.json_text(result)}
         texts |= {name: text_of(result) for name, text_of in self.extra_files.items()} | dict(more_files or {})
         if self.page:
-            texts[PAGE_FILE] = self.page(result, **for_page)
+            is_signed = self.signed and is_signed_here(result.model_dump(mode="json"), folder / self.file)
+            texts[PAGE_FILE] = self._page(result, signing_key() if is_signed else None, texts, **for_page)
         write_together({folder / name: text for name, text in texts.items()})
         return folder / PAGE_FILE
 
-    def rebuild_page(self, file: Path) -> Path:
+    def rebuild_page(self, file: Path, key: SigningKey | None = None) -> Path:
         """Writes the page of a stored result again, and leaves its other files as they are."""
-        assert self.page is not None
         page = file.with_name(PAGE_FILE)
         make_folder(page.parent)
         _claim_signed(page, _PAGE_SIGNATURE)
-        write_together({page: self.page(self.load(file))})
+        write_together({page: self._page(self.load(file), key, {self.file: read_text(file)} if key else {})})
         return page
+
+    def _page(self, result: R, key: SigningKey | None, beside: Mapping[str, str], **for_page: Any) -> str:
+        assert self.page is not None
+        if self.signed:
+            for_page["fingerprint"] = key and key.public.fingerprint
+        page = self.page(result, **for_page)
+        return signed_page(page, key, beside) if key else page
+
+
+def is_signed_here(record: Mapping[str, Any], file: Path) -> bool:
+    """Whether this user's key signed the record. Raises InputError if it was signed, and has been edited since."""
+    try:
+        found = signature_of_record(record)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
+    if found and found.key is None:
+        raise edited(file, "it no longer matches its signature")
+    return found is not None and (own := existing_key()) is not None and found.key == own.public
+
+
+def edited(file: Path, sign: str) -> InputError:
+    return InputError(f"{file} was edited after remnant wrote it: {sign}. Restore it, or run the audit again.")
 
 
 def _claim_signed(path: Path, signature: bytes) -> None:

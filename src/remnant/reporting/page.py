@@ -31,7 +31,7 @@ class Table:
     rows: list[tuple[str, str, list[tuple[str, str]]]]
 
 
-def render(result: Result) -> str:
+def render(result: Result, fingerprint: str | None) -> str:
     from remnant.reporting.plots import curve_plot, plotted, subject_plot
 
     subjects = plotted(result.subjects)
@@ -45,6 +45,7 @@ def render(result: Result) -> str:
     return fill(
         "report.html",
         result=result,
+        fingerprint=fingerprint,
         first=first_page(result),
         reasons=reasons,
         other_reasons=other_reasons,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeVar
 
 from remnant.core.records import Evidence, Obstacle
-from remnant.core.results.audit import Check, Estimate, Reason, Result, Subject, Verdict
+from remnant.core.results.audit import ALL_TESTS_PASSED, Check, Estimate, Reason, Result, Subject, Verdict
 from remnant.verdict.analysis import Analysis, run_tests
 from remnant.verdict.finding import finding
 from remnant.verdict.missing import obstacles_to_support, untested
@@ -20,7 +20,7 @@ _CLAIMS = {
     "removal": "the data cannot be recovered from the weights",
     "deletion": "the model is as if retrained without the data",
 }
-_ALL_PASSED = Reason(code="all-tests-passed", message="Every required test ran, took effect and passed.")
+_ALL_PASSED = Reason(code=ALL_TESTS_PASSED, message="Every required test ran, took effect and passed.")
 _AFTER_SUPPORT = (
     "Keep result.json as the record. It is evidence about these weights, not proof: audit again if they change."
 )

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict
 from remnant.core.records import Claim
 
 SCHEMA_VERSION = 1
+# The code of a supported verdict's one reason.
+ALL_TESTS_PASSED = "all-tests-passed"
 Verdict = Literal["supported", "refuted", "inconclusive"]
 Status = Literal["leaking", "clear", "untestable"]
 Scale = Literal["decoys", "likelihood", "replies"]

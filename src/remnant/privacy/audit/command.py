@@ -22,8 +22,8 @@ from remnant.privacy.audit.changes import changes_since, earlier_result
 from remnant.privacy.audit.cost import cost
 from remnant.privacy.audit.forecast import forecast
 from remnant.privacy.audit.gathering import ReadInputs, blank_evidence, gather, prepare, read_text_inputs
-from remnant.privacy.audit.provenance import provenance, seal
-from remnant.reporting.audit import AUDIT
+from remnant.privacy.audit.provenance import provenance
+from remnant.reporting.audit import AUDIT, signed
 from remnant.verdict.decide import decide
 
 
@@ -111,7 +111,7 @@ def _sealed(
         "changes": earlier and changes_since(earlier, decision.subjects, origins, secret).model_dump(),
         "provenance": origins,
     }
-    return Result.model_validate(fields | {"provenance": origins | {"seal": seal(fields, secret)}})
+    return signed(Result.model_validate(fields), secret)
 
 
 def _dry_run(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInputs) -> Result:

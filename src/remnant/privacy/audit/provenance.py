@@ -74,12 +74,6 @@ def subject_hash(name: str, secret: Secret) -> str:
     return secret.hash("subject", name).hex()
 
 
-def seal(result: Mapping[str, Any], secret: Secret) -> str:
-    """A keyed hash of all else in result.json."""
-    unsealed = {name: value for name, value in result["provenance"].items() if name != "seal"}
-    return secret.hash("result", {**result, "provenance": unsealed}).hex()
-
-
 def model_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     if "endpoint" in (old.get("kind"), new.get("kind")):
         return ["an endpoint, which may serve another model"]
