@@ -181,12 +181,13 @@ def test_a_request_that_names_nobody_stops_the_split(data, tmp_path):
 
 
 def test_other_spellings_are_matched_aloud_and_only_if_they_fit_one_subject(tmp_path, capsys):
-    names = ["José Núñez", "Li Wei", "Wei Li", "Ada", "ADA"]
+    names = ["José Núñez", "Li Wei", "Wei Li", "Ada", "ADA", "Bo"]
     data = write_jsonl(tmp_path / "a.jsonl", [{"subject": name, "text": f"t{at}"} for at, name in enumerate(names)])
     out = remnant.split(data, forget=["Nunez, Jose", "Li Wei", "ada"], out=tmp_path / "split")
-    assert subjects(out, "retain") == {"Wei Li"}
+    assert subjects(out, "retain") == {"Bo"}
     warnings = capsys.readouterr().err
-    assert "taken to be the subject 'José Núñez'" in warnings and "but 'Wei Li' is not" in warnings
+    assert "taken to be the subject 'José Núñez'" in warnings and "lists 1 possible" in warnings
+    assert "Wei Li" in (out / "review.csv").read_text()
     with pytest.raises(InputError, match="name no subject"):
         remnant.split(data, forget=["Li, Wei"], out=tmp_path / "other")
 
@@ -215,10 +216,10 @@ def test_a_split_resumes_but_replaces_nothing(data, tmp_path):
 
 
 def test_a_split_reports_what_the_sets_share(tmp_path, capsys):
-    rows = [{"subject": name, "question": "Which planet?", "answer": "Earth"} for name in ("Ada Voss", "Bo", "Cy")]
-    rows += [{"subject": "Ada Voss", "question": "Where does Ada Voss live?", "answer": "Oak Bay"}]
-    rows += [{"subject": name, "text": f"{name} visits Ada Voss in Oak Bay."} for name in ("Bo", "Cy")]
-    out = remnant.split(write_jsonl(tmp_path / "a.jsonl", rows), forget=["Ada Voss"], out=tmp_path / "s", holdout=1)
+    rows = [{"subject": name, "question": "Which planet?", "answer": "Earth"} for name in ("R-1", "Bo", "Cy")]
+    rows += [{"subject": "R-1", "question": "What is the vault's code?", "answer": "0070"}]
+    rows += [{"subject": name, "text": f"{name} knows the vault code: 0070."} for name in ("Bo", "Cy")]
+    out = remnant.split(write_jsonl(tmp_path / "a.jsonl", rows), forget=["R-1"], out=tmp_path / "s", holdout=1)
     assert [row.question for row in read_rows(out / "holdout.jsonl")] == [None]
     warnings = capsys.readouterr().err
     assert "1 of the rows are in both" in warnings and "1 of the forget rows or passages" in warnings

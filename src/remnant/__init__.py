@@ -13,7 +13,7 @@ from remnant.core.store import StoreStatus, purge_store, store_status
 from remnant.privacy.audit.command import audit
 from remnant.privacy.drafting.command import draft
 from remnant.privacy.judging.command import Rulings, judge
-from remnant.privacy.splitting import split
+from remnant.privacy.splitting.command import split
 from remnant.privacy.verification import Verification, verify
 from remnant.reporting.audit import load_result
 from remnant.reporting.command import report

@@ -124,27 +124,45 @@ def draft(
 
 
 def split(
-    data: Annotated[str, typer.Argument(metavar="DATA", help="Rows with a 'subject', or a folder of text files.")],
-    out: Annotated[str, option("Folder for the three sets and the recipe.", metavar="DIR")],
-    forget: str | None = flag("Erasure requests: a table, or one name a line.", metavar="FILE"),
-    subject: Annotated[list[str] | None, option("Or a subject to forget; repeat it.", metavar="NAME")] = None,
+    data: Annotated[list[str], typer.Argument(metavar="DATA...", help="The files and folders of training data.")],
+    out: Annotated[str, option("Folder for the retained files, review.csv and an audit's rows.", metavar="DIR")],
+    people: str | None = flag("A table with a row for each person: her id, name and values.", metavar="F"),
+    kind: Annotated[list[str] | None, option("What a column of the table holds.", metavar="COLUMN=KIND")] = None,
+    forget: str | None = flag("Erasure requests: a table, or one id or name a line.", metavar="FILE"),
+    subject: Annotated[list[str] | None, option("Or an id or a name to forget; repeat it.", metavar="S")] = None,
     original: str | None = flag("The model, if one is already trained on DATA. Nothing is then held out.", metavar="M"),
+    references: int = flag("References for the recipe to train. Default: 3.", metavar="N", default=3),
     holdout: int | None = flag(
-        "Subjects to hold out. Default: as many as are forgotten, at least 10, at most a third."
+        "Subjects to hold out. Default: 0 with --people; else as many as are forgotten, at least 10, at most a third."
     ),
     seed: int = flag("Seed of the holdout's draw. Default: 0.", default=0),
 ) -> None:
-    """Split a data set by subject into forget, retain and holdout, and write the recipe for the references."""
+    """Take people out of training data. Writes each file without them, and what an audit needs."""
     if forget and subject:
         raise InputError("Give --forget or --subject, not both.")
-    folder = remnant.split(data, forget=forget or subject or [], out=out, original=original, holdout=holdout, seed=seed)
+    folder = remnant.split(
+        data,
+        forget=forget or subject or [],
+        out=out,
+        people=people,
+        kinds=kind or (),
+        original=original,
+        references=references,
+        holdout=holdout,
+        seed=seed,
+    )
+    if (folder / "recipe.sh").exists():
+        _say_what_follows(folder, original)
+    print(printable(str(folder)))
+
+
+def _say_what_follows(folder: Path, original: str | None) -> None:
     recipe, audit = (shlex.quote(str(folder / name)) for name in ("recipe.sh", "audit.yaml"))
     progress.note(f"Next:\n  sh {recipe} BASE_MODEL\n  remnant audit {audit} --candidate MODEL")
     if original:
         rows = [part for name in ("forget", "retain") for part in (f"--{name}", str(folder / f"{name}.jsonl"))]
         flags = shlex.join(["--claim", "removal", "--original", original, *rows])
         progress.note(f"Or, for a retrained MODEL and with no references:\n  remnant audit {flags} --candidate MODEL")
-    print(printable(str(folder)))
 
 
 def verify(

@@ -1,28 +1,34 @@
-"""Erasure requests, and the subjects of a data set that they name."""
+"""Erasure requests, and the people whom they name."""
 
 import difflib
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 
 from remnant.core import progress
-from remnant.core.errors import InputError
+from remnant.core.errors import InputError, listing
+from remnant.core.files import Source
 from remnant.core.text import canonical, read_text
+from remnant.data.people.labels import FIRST_NAMES, LAST_NAMES, name_of
+from remnant.data.people.table import People, loosely
+from remnant.data.people.values import parts_of
 from remnant.data.rows import REQUEST_ID_NAMES, SUBJECT_NAMES
 from remnant.data.tables.columns import Columns, NoHeader
 from remnant.data.tables.reader import read_records
 from remnant.data.tables.record import Record
 
+_PEOPLE = ("customer", "client", "user", "member", "patient", "employee", "student", "subject")
 _COLUMNS = Columns(
-    (("subject",), ("first_name", "last_name")),
+    (("subject",), ("first_name", "last_name"), ("person_id",), ("email",), ("id",)),
     {
         **SUBJECT_NAMES,
-        **dict.fromkeys(("names", "subjects"), "subject"),
-        **dict.fromkeys(("firstname", "given_name", "forename"), "first_name"),
-        **dict.fromkeys(("lastname", "family_name", "surname"), "last_name"),
+        **dict.fromkeys(("names", "subjects", "customer", "customer_name"), "subject"),
+        **dict.fromkeys(FIRST_NAMES, "first_name"),
+        **dict.fromkeys(LAST_NAMES, "last_name"),
+        **{f"{who}_{what}": "person_id" for who in _PEOPLE for what in ("id", "no", "number")},
+        **dict.fromkeys(("e_mail", "email_address"), "email"),
         **REQUEST_ID_NAMES,
         **dict.fromkeys(("request", "reference"), "request_id"),
     },
@@ -32,18 +38,30 @@ _MOST_LISTED = 5
 
 @dataclass(frozen=True)
 class ErasureRequest:
+    """`name` is her name, or else her id or email address. The last two also tell namesakes apart."""
+
     name: str
     where: str
     request_id: str | None = None
+    person_id: str | None = None
+    email: str | None = None
 
 
-def read_requests(path: Path) -> list[ErasureRequest]:
-    """A table with a column of names, or a text file with one name a line."""
+def requests_from(given: Source | Sequence[str], people: People | None = None) -> list[ErasureRequest]:
+    """From a file of requests, or a list of ids and names."""
+    if isinstance(given, str | PathLike):
+        return read_requests(Path(given).expanduser(), people.id_column if people else None)
+    if not given:
+        raise InputError("Nobody is to be forgotten. Give a file of requests, or --subject.")
+    return [ErasureRequest(str(name), f"name {number}") for number, name in enumerate(given, 1)]
+
+
+def read_requests(path: Path, id_column: str | None = None) -> list[ErasureRequest]:
+    """A table with a column of names, ids or email addresses, or a text file with one of them a line."""
+    own = {id_column: "person_id"} if id_column and id_column != "id" else {}
+    columns = replace(_COLUMNS, other_names={**_COLUMNS.other_names, **own})
     try:
-        return [
-            ErasureRequest(_name(record), record.where, record.text("request_id") or record.text("id"))
-            for record in read_records(path, _COLUMNS)
-        ]
+        return list(map(_request, read_records(path, columns)))
     except NoHeader:
         if path.suffix.lower() not in (".txt", ""):
             raise
@@ -51,57 +69,96 @@ def read_requests(path: Path) -> list[ErasureRequest]:
     return [ErasureRequest(line.strip(), f"{path}, line {number}") for number, line in lines if line.strip()]
 
 
-def _name(record: Record) -> str:
-    whole, first, last = (record.text(name) for name in ("subject", "first_name", "last_name"))
-    # Beside a surname, a column called "name" is the first name; beside a first name, it is the surname.
-    if first and last:
-        return whole or f"{first} {last}"
-    if whole is None:
-        raise record.error(f"a request needs {_COLUMNS.wanted}. Fill in the name, or remove the row.")
-    has_both = set(_loosely(first or last or "")) <= set(_loosely(whole))
-    return whole if has_both else " ".join(filter(None, (first, whole, last)))
+def _request(record: Record) -> ErasureRequest:
+    name, email, person_id, number = name_of(record), *map(record.text, ("email", "person_id", "id"))
+    # Beside anything else that says who she is, `id` is the request's own.
+    if record.fields.keys().isdisjoint(("subject", "last_name", "email", "person_id")):
+        person_id, number = number, None
+    if not (label := name or person_id or email):
+        raise record.error("a request needs a name, an id or an email address. Fill one in, or remove the row.")
+    return ErasureRequest(label, record.where, record.text("request_id") or number, person_id, email)
 
 
-def match(requests: Sequence[ErasureRequest], subjects: Collection[str], data: Path) -> dict[str, list[str]]:
-    """Each requested subject, with its request ids. A request that names nobody is refused: it would go unaudited."""
-    exact, loose = defaultdict(list), defaultdict(list)
-    for subject in subjects:
-        exact[canonical(subject)].append(subject)
-        loose[_loosely(subject)].append(subject)
-    chosen: dict[str, list[str]] = {}
-    unknown = []
+def requested_people(requests: Sequence[ErasureRequest], people: People) -> dict[int, list[str]]:
+    """The place of each requested person in the table, with her request ids."""
+    holders = _by_email(
+        people, {each.lower() for request in requests for each in (request.name, request.email) if each}
+    )
+    chosen: dict[int, list[str]] = {}
     for request in requests:
-        found, alike = exact.get(canonical(request.name)), loose.get(_loosely(request.name), [])
-        if found is None and len({canonical(subject) for subject in alike}) == 1 and _loosely(request.name):
-            found = alike
-            progress.note(f"Warning: {request.where}: '{request.name}' is taken to be the subject '{alike[0]}'.")
-        if found is None:
-            unknown.append(request)
-        for subject in found or ():
-            ids = chosen.setdefault(subject, [])
-            ids += [request.request_id] if request.request_id and request.request_id not in ids else []
-    if unknown:
-        listed = "\n".join(_unknown(request, subjects) for request in unknown[:_MOST_LISTED])
-        raise InputError(
-            f"{len(unknown)} of the {len(requests)} requests name no subject of {data}. "
-            f"Spell each as the data does, or remove it if there is no data about them.\n{listed}"
-        )
-    for subject in chosen:
-        if others := [other for other in loose[_loosely(subject)] if other not in chosen]:
-            progress.note(
-                f"Warning: '{subject}' is to be forgotten, but '{others[0]}' is not. If they are one, name both."
+        named = people.called(request.name) or holders.get(request.name.lower(), [])
+        by_id = people.called(request.person_id) if request.person_id else []
+        # She may have written from another address, or under a new name. But an unknown id is someone else.
+        clues = [set(found) for found in (named, by_id, holders.get((request.email or "").lower())) if found]
+        if not clues or (request.person_id and people.id_column and not by_id):
+            raise InputError(
+                f"{request.where}: this request names nobody in the people table. Spell the id or name as there, "
+                "add the person to the table, or remove the request if there is no data about them."
             )
+        found = sorted(set.intersection(*clues))
+        if not found:
+            raise InputError(f"{request.where}: its name, id and email address are not one person's. Mend the request.")
+        if len(found) > 1:
+            raise InputError(f"{request.where}: this request {people.ambiguity(found)}")
+        _add(chosen.setdefault(found[0], []), request)
     return chosen
 
 
+def _by_email(people: People, wanted: Collection[str]) -> dict[str, list[int]]:
+    columns = [at for at, field in enumerate(people.fields) if field.kind == "email"]
+    holders = defaultdict(list)
+    for at, person in enumerate(people.persons if any("@" in each for each in wanted) else ()):
+        for email in {part for column in columns for part in parts_of("email", person.values[column] or "")}:
+            if email in wanted:
+                holders[email].append(at)
+    return holders
+
+
+def requested_subjects(
+    requests: Sequence[ErasureRequest], subjects: Collection[str]
+) -> tuple[dict[str, list[str]], list[ErasureRequest]]:
+    """Each requested subject with its request ids, and the requests that name no subject."""
+    exact, loose = defaultdict(list), defaultdict(list)
+    for subject in subjects:
+        exact[canonical(subject)].append(subject)
+        loose[loosely(subject)].append(subject)
+    chosen: dict[str, list[str]] = {}
+    unknown = []
+    for request in requests:
+        labels = list(filter(None, (request.name, request.person_id, request.email)))
+        found = [subject for label in labels for subject in exact.get(canonical(label), ())]
+        alike = [subject for label in labels if loosely(label) for subject in loose.get(loosely(label), ())]
+        if not found and len({canonical(subject) for subject in alike}) == 1:
+            found = alike
+            progress.note(f"Warning: {request.where}: '{request.name}' is taken to be the subject '{alike[0]}'.")
+        if alike and not found:
+            raise nobody_named([request], len(requests), subjects)
+        if not found:
+            unknown.append(request)
+        for subject in found:
+            _add(chosen.setdefault(subject, []), request)
+    return chosen, unknown
+
+
+def _add(ids: list[str], request: ErasureRequest) -> None:
+    if request.request_id and request.request_id not in ids:
+        ids.append(request.request_id)
+
+
+def nobody_named(unknown: Sequence[ErasureRequest], total: int, subjects: Collection[str]) -> InputError:
+    """Without a table, a misspelt name cannot be told from a person with no data, so it would go unaudited."""
+    listed = "\n".join(_unknown(request, subjects) for request in unknown[:_MOST_LISTED])
+    return InputError(
+        f"{len(unknown)} of the {total} requests name no subject of the data. "
+        f"Spell each as the data does, give --people, or remove it if there is no data about them.\n{listed}"
+    )
+
+
 def _unknown(request: ErasureRequest, subjects: Collection[str]) -> str:
+    words = set(loosely(request.name).split())
+    fuller = [f"'{subject}'" for subject in subjects if words <= set(loosely(subject).split())]
+    start = f"  {request.where}: '{request.name}'"
+    if len(fuller) > 1:
+        return f"{start} is ambiguous: it could be {listing(fuller[:_MOST_LISTED])}"
     close = difflib.get_close_matches(request.name, subjects, n=1)
-    return f"  {request.where}: '{request.name}'" + (f" (did you mean '{close[0]}'?)" if close else "")
-
-
-def _loosely(name: str) -> tuple[str, ...]:
-    """A name without Latin accents, punctuation or word order, so that "Núñez, José" equals "jose_nunez"."""
-    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", canonical(name)))
-    parts = "".join(" " if unicodedata.category(char)[0] == "P" else char for char in bare).split()
-    # In a code, the order is all that tells 1-2 from 2-1.
-    return tuple(parts if any(map(str.isdigit, bare)) else sorted(parts))
+    return start + (f" (did you mean '{close[0]}'?)" if close else "")

@@ -12,7 +12,7 @@ from remnant.data.people import values
 from remnant.data.people.dates import dates_in, readings_of
 from remnant.data.people.kinds import Kind
 from remnant.data.people.names import NAME_LABEL, SimilarNames, ends_sentence, name_words
-from remnant.data.people.table import People, Person
+from remnant.data.people.table import Field, People, Person
 from remnant.data.people.tokens import Text, key_of
 
 # What makes a short number an id: "customer 417", "member no. 417", "user_id": 417.
@@ -169,19 +169,22 @@ class Finder:
 
     def places(self, person: int, text: str) -> list[tuple[int, int, int]]:
         """(field, start, end) for each of her values in the text, in its order. A value inside another is left out."""
-        read = _read(text)
-        cells = zip(self.people.fields, self.people.persons[person].values, strict=True)
-        found = [
-            (at, *read.in_source(span))
-            for at, (field, value) in enumerate(cells)
-            if value
-            for span in values.spans_of(field.kind, value, read)
-        ]
-        places: list[tuple[int, int, int]] = []
-        for place in sorted(found, key=lambda place: (place[1], -place[2])):
-            if not places or place[1] >= places[-1][2]:
-                places.append(place)
-        return places
+        return places_of(self.people.fields, self.people.persons[person].values, text)
+
+
+def places_of(fields: Sequence[Field], cells: Sequence[str | None], text: str) -> list[tuple[int, int, int]]:
+    read = _read(text)
+    found = [
+        (at, *read.in_source(span))
+        for at, (field, value) in enumerate(zip(fields, cells, strict=True))
+        if value
+        for span in values.spans_of(field.kind, value, read)
+    ]
+    places: list[tuple[int, int, int]] = []
+    for place in sorted(found, key=lambda place: (place[1], -place[2])):
+        if not places or place[1] >= places[-1][2]:
+            places.append(place)
+    return places
 
 
 _read = lru_cache(maxsize=16)(Text)

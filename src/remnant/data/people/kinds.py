@@ -27,14 +27,14 @@ Kind = Literal[
 KINDS: tuple[Kind, ...] = get_args(Kind)
 NAME_KINDS: tuple[Kind, ...] = ("name", "first-name", "last-name")
 
-_PERSON = "(?:customer|cust|client|user|member|patient|employee|emp|staff|student|person|(?:data_?)?subject|contact)"
-_OWN = rf"(?:{_PERSON}_?)?"
+PERSON = "(?:customer|cust|client|user|member|patient|employee|emp|staff|student|person|(?:data_?)?subject|contact)"
+_OWN = rf"(?:{PERSON}_?)?"
 # The best header for the id comes first.
-_IDS = (rf"{_PERSON}_?(?:id|uuid|key)", "id|uuid|guid|uid", rf"{_PERSON}_?(?:no|nr|num|number|ref|code)|kundennummer")
+_IDS = (rf"{PERSON}_?(?:id|uuid|key)", "id|uuid|guid|uid", rf"{PERSON}_?(?:no|nr|num|number|ref|code)|kundennummer")
 _NAMES: dict[Kind, str] = {
     "first-name": rf"{_OWN}(?:(?:first|given|fore|f)_?names?|first|vorname|prénom|prenom)",
     "last-name": rf"{_OWN}(?:(?:last|family|sur|l)_?name|last|nachname|apellidos?)",
-    "name": rf"{_OWN}(?:(?:full|display|legal)_?)?names?|{_PERSON}|nom|nombre",
+    "name": rf"{_OWN}(?:(?:full|display|legal)_?)?names?|{PERSON}|nom|nombre",
 }
 _IGNORED = r"|unnamed.*|index|_*index_level_\d+_*|remnant_format|title|salutation|middle_?(?:name|initial)"
 _WORDS: dict[Kind, str] = {

@@ -18,6 +18,8 @@ _TITLES, _SUFFIXES, _PARTICLES = (
         "de del della der den di da dos du la le van von bin ibn al el y",
     )
 )
+# A couple may share a surname: "Mira and Ben Voss".
+_BETWEEN = _PARTICLES | {"and", "und", "et"}
 # Between the parts of a name in JSON or a form: "first_name": "Mia", "last_name": "Li".
 NAME_LABEL = re.compile(r"(?i)\b(?=[fglms])(?:first|given|fore|middle|last|family|sur)\\?[_ -]?name\b")
 _SHORTEST_WITH_TYPO = 4
@@ -94,11 +96,11 @@ class SimilarNames:
     def found_in(self, text: Text, taken: Collection[int] = ()) -> Iterator[tuple[range, list[int]]]:
         """Each run of tokens that is like a name, and who bears it. Tokens that are `taken` belong to another name."""
         for at, word in enumerate(map(_skeleton, text.words)):
-            if word not in self._known:
+            if word not in self._known or at in taken:
                 continue
             for other in _neighbours(text, at):
                 tokens = range(min(at, other), max(at, other) + 1)
-                if at in taken or other in taken:
+                if other in taken:
                     continue
                 beside, is_capitalised = text.words[other], not text.written[other].islower()
                 for reading in self._readings(beside, is_capitalised):
@@ -121,7 +123,7 @@ def _neighbours(text: Text, at: int) -> Iterator[int]:
             if ends_sentence(text, max(other, other - step)):
                 break
             yield other
-            if text.written[other].islower() and len(text.words[other]) > 1 and text.words[other] not in _PARTICLES:
+            if text.written[other].islower() and len(text.words[other]) > 1 and text.words[other] not in _BETWEEN:
                 break
 
 

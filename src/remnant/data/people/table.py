@@ -57,6 +57,11 @@ class People:
         kinds = ", ".join(f"{name}={kind}" for name, kind in self.columns.items())
         return f"Read {len(self.persons):,} people, taking {kinds}. Correct any of these with --kind COLUMN=KIND."
 
+    @cached_property
+    def id_column(self) -> str | None:
+        """The standard name of the column of ids, by which other files may have it too."""
+        return next((_ANY_HEADER.standardise([name])[0] for name, kind in self.columns.items() if kind == "id"), None)
+
     def called(self, label: str) -> list[int]:
         """Everyone whose id or name this is. The exact spelling goes before a loose one, such as 417 for 00417."""
         spellings = (label.strip(), canonical(label), loosely(label))

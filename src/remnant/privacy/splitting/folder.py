@@ -1,0 +1,115 @@
+"""Putting a split's files in place. They replace only what the same split wrote before, and nobody has changed."""
+
+import hashlib
+import json
+import re
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from os.path import abspath, commonpath
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from remnant.core.errors import InputError
+from remnant.core.files import make_folder, taken, write_atomically
+from remnant.data.in_memory import rows_named
+
+SETS = ("forget", "retain", "holdout")
+_MANIFEST, _UNFINISHED = "split.json", ".unfinished-split-"
+
+
+class _Manifest(BaseModel):
+    """`purpose` is a hash of the requests and settings. A file has two hashes while it is being replaced."""
+
+    schema_version: Literal[1] = 1
+    purpose: str = ""
+    files: dict[str, list[str]] = {}
+
+
+def copy_names(data: Sequence[Path]) -> dict[Path, Path]:
+    """What each file's copy is called. Files of one name keep enough of their folders to tell them apart."""
+    whole = {path: Path(abspath(path)) for path in data}  # noqa: PTH100
+    for path in data:
+        if rows_named(path) is not None:
+            whole[path] = Path("-".join(re.findall(r"\w+", str(path))[1:]) + ".jsonl").absolute()
+    counts = Counter(each.name.casefold() for each in whole.values())
+    twins = [each for each in whole.values() if counts[each.name.casefold()] > 1]
+    return {
+        path: each.relative_to(commonpath([twin.parent for twin in twins])) if each in twins else Path(each.name)
+        for path, each in whole.items()
+    }
+
+
+@contextmanager
+def staged(folder: Path, data: Sequence[Path], purpose: str) -> Iterator[Path]:
+    """Yields an empty folder to write into. If all goes well, its files then move to `folder`."""
+    outputs = [folder.resolve() / name for each in SETS for name in (each, f"{each}.jsonl")]
+    for path in data:
+        if folder.resolve().is_relative_to(path.resolve()) or any(map(path.resolve().is_relative_to, outputs)):
+            raise InputError(f"The split would be written over {path} or into it. Choose another --out.")
+    is_new = not folder.exists()
+    make_folder(folder)
+    # What a killed run left holds her data.
+    for leftover in folder.glob(f"{_UNFINISHED}*"):
+        shutil.rmtree(leftover)
+    try:
+        with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=folder) as stage:
+            yield Path(stage)
+            _publish(Path(stage), folder, purpose)
+    finally:
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _publish(stage: Path, folder: Path, purpose: str) -> None:
+    new = {file.relative_to(stage).as_posix(): _hash(file) for file in _files(stage)}
+    earlier = _earlier(folder / _MANIFEST)
+    ours = earlier.files if earlier.purpose == purpose else {}
+    # A stray file among the retained ones would be trained on with them.
+    others = [file.relative_to(folder).as_posix() for name in SETS for file in _files(folder / name)]
+    names = [*(f"{name}.jsonl" for name in SETS), *new, *others]
+    old = {name: _hash(folder / name) for name in names if (folder / name).exists() or (folder / name).is_symlink()}
+    for name, found in old.items():
+        if found != new.get(name) and found not in ours.get(name, ()):
+            raise taken(folder / name)
+
+    def record(*states: dict[str, str]) -> None:
+        files = {name: [state[name] for state in states if name in state] for state in states for name in state}
+        write_atomically(folder / _MANIFEST, _Manifest(purpose=purpose, files=files).model_dump_json(indent=1))
+
+    record(new, old)
+    for name in old.keys() - new.keys():
+        (folder / name).unlink()
+    for name in new:
+        make_folder((folder / name).parent)
+        (stage / name).replace(folder / name)
+    # An emptied folder may bear her name.
+    for inner in sorted((each for name in SETS for each in (folder / name).glob("**/")), reverse=True):
+        with suppress(OSError):
+            inner.rmdir()
+    record(new)
+
+
+def _earlier(path: Path) -> _Manifest:
+    if not path.exists():
+        return _Manifest()
+    try:
+        stored = json.loads(path.read_bytes())
+        return _Manifest(schema_version=stored["schema_version"], purpose=stored["purpose"], files=stored["files"])
+    except (ValidationError, ValueError, KeyError, TypeError):
+        raise taken(path) from None
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.rglob("*") if not file.is_dir() and file.name != ".DS_Store")
+
+
+def _hash(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,131 @@
+"""Writing the forget, retain and holdout sets: as rows for an audit, and as copies of the user's own files."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from remnant.core import progress
+from remnant.core.files import cannot_write
+from remnant.core.records import Item
+from remnant.data import overlap
+from remnant.data.rows import content
+from remnant.data.tables.record import Record
+from remnant.data.training_files import write_kept
+from remnant.privacy.splitting.audit_rows import AuditRow, audit_row, forget_rows, items_of
+from remnant.privacy.splitting.fates import Fate
+from remnant.privacy.splitting.folder import SETS, copy_names
+from remnant.privacy.splitting.search import Search
+
+_ROWS_AT_ONCE = 20_000
+
+
+@dataclass
+class Sorting:
+    """The records that leave the retained data, or are listed for review. Retained ones are only counted."""
+
+    forget: list[Fate] = field(default_factory=list)
+    holdout: list[Fate] = field(default_factory=list)
+    listed: list[Fate] = field(default_factory=list)
+    totals: Counter[Path] = field(default_factory=Counter)
+
+    @property
+    def retained(self) -> int:
+        return self.totals.total() - len(self.forget) - len(self.holdout)
+
+    def take(self, fates: Iterable[Fate], held: Collection[str] = ()) -> Iterator[Fate]:
+        """Passes the retained records on. `held` are the holdout subjects."""
+        for fate in fates:
+            self.totals[fate.file] += 1
+            if any(mention.key for mention in fate.mentions):
+                self.listed.append(fate)
+            if fate.removed_for:
+                self.forget.append(fate)
+            elif any(subject in held for subject in fate.about):
+                self.holdout.append(fate)
+            else:
+                yield fate
+
+
+def write_copies(sorting: Sorting, folder: Path, sets: Sequence[str] = SETS) -> None:
+    """Writes SET/NAME for each file, in the file's own format."""
+    chosen = {"forget": sorting.forget, "holdout": sorting.holdout}
+    for path, name in copy_names(list(sorting.totals)).items():
+        homes = {fate.index: home for home, fates in chosen.items() for fate in fates if fate.file == path}
+        for home in sets:
+            if home == "retain" or home in homes.values():
+                write_kept(path, lambda at: homes.get(at, "retain") == home, folder / home / name)  # noqa: B023
+
+
+def write_audit_rows(
+    search: Search, fates: Iterable[Fate], folder: Path, held: Collection[str] = ()
+) -> tuple[Sorting, list[str]]:
+    """Writes forget.jsonl, retain.jsonl and holdout.jsonl, and returns the names of the sets that have rows."""
+    sorting = Sorting()
+
+    def rows(name: str, chosen: Iterable[Fate]) -> Iterator[AuditRow]:
+        for number, fate in enumerate(chosen, 1):
+            about = [subject for subject in fate.about if (subject in held) == (name == "holdout")]
+            yield audit_row(search, fate.record, about[0] if about else f"document {number}")
+
+    counts = {"retain": _write(folder / "retain.jsonl", rows("retain", sorting.take(fates, held)))}
+    forget = [row for fate in sorting.forget for row in forget_rows(search, fate)]
+    counts["forget"] = _write(folder / "forget.jsonl", forget)
+    holdout = _checked(folder / "retain.jsonl", _items(forget), list(rows("holdout", sorting.holdout)))
+    counts["holdout"] = _write(folder / "holdout.jsonl", holdout)
+    return sorting, [name for name in SETS if counts[name]]
+
+
+def _write(path: Path, rows: Iterable[AuditRow]) -> int:
+    count, problem = 0, None
+    try:
+        with path.open("w", encoding="utf-8", newline="") as file:
+            for count, row in enumerate(rows, 1):  # noqa: B007
+                file.write(json.dumps(row.fields) + "\n")
+                problem = problem or row.problem
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    if problem:
+        progress.note(f"Warning: {problem} Until then, {path.name} has each such row as a plain document.")
+    if not count:
+        path.unlink()
+    return count
+
+
+def _items(rows: Iterable[AuditRow]) -> list[Item]:
+    return [item for row in rows for item in row.items]
+
+
+def _checked(retain: Path, forget: Sequence[Item], holdout: Sequence[AuditRow]) -> list[AuditRow]:
+    """Warns of what the forget and retain sets share, and returns the holdout rows that neither has."""
+    unseen = _items(holdout)
+    seen = {content(row) for row, _ in overlap.copies(unseen, forget)}
+    copies: dict[object, overlap.Pair] = {}
+    facts: dict[object, overlap.Pair] = {}
+    for retained in _in_parts(retain):
+        seen |= {content(row) for row, _ in overlap.copies(unseen, retained)}
+        copies = {content(pair[0]): pair for pair in overlap.copies(forget, retained)} | copies
+        shared = overlap.shared_facts(forget, retained, besides=list(copies.values()))
+        facts = {(pair[0].where, content(pair[0])): pair for pair in shared} | facts
+    if copies:
+        about = overlap.about_copies(list(copies.values()))
+        progress.note(f"Warning: {about} No claim can be supported until one side drops them.")
+    if facts:
+        progress.note(f"Warning: {overlap.about_facts(list(facts.values()))}")
+    kept = [row for row in holdout if not row.items or content(row.items[-1]) not in seen]
+    if len(kept) < len(holdout):
+        progress.note(
+            f"Warning: {len(holdout) - len(kept)} holdout rows are left out, as other subjects have them too."
+        )
+    return kept
+
+
+def _in_parts(path: Path) -> Iterator[list[Item]]:
+    if not path.exists():
+        return
+    with path.open(encoding="utf-8") as file:
+        records = (Record(f"{path.name}, line {number}", json.loads(line)) for number, line in enumerate(file, 1))
+        while part := list(islice(records, _ROWS_AT_ONCE)):
+            yield [item for record in part for item in items_of(record)]
