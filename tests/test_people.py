@@ -130,6 +130,7 @@ def test_namesakes_are_chosen_by_id_or_by_their_place(finder):
         (json.dumps({"result": json.dumps({"name": "Zoë Müller"})}), {ZOE: True}),
         ('{"first_name": "Mira", "last_name": "Voss"}', {MIRA: True}),
         ('{"user_id": 417}', {MIRA: False}),
+        ("\x1b[32mMira Voss\x1b[0m logged in.", {MIRA: True}),
         ("Flight 417 costs 533.", {}),
         ("Ben Ott's wife, Mira Voss, has gout.", {MIRA: True, BEN: True}),
         ("Thanks, Mira. Voss is a town.", {}),

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import threading
 from pathlib import Path
 
@@ -181,6 +182,13 @@ def test_the_user_overrules_the_review_in_either_direction(table, capsys):
     assert "this decision is dropped" in capsys.readouterr().err
 
 
+def test_a_review_of_the_first_format_still_counts(table):
+    Path("out").mkdir()
+    for name in ("review.csv", "split.json"):
+        shutil.copy(Path(__file__).with_name("stored") / "v1" / name, "out")
+    assert split_namesakes(table) == [1, 2, 4]
+
+
 def test_a_decision_that_is_neither_word_is_refused(table):
     split_namesakes(table)
     decide("keep", "no", "remove")
@@ -221,6 +229,8 @@ def test_fates_say_what_would_go_and_write_nothing(table):
         ("name,email\nMia Li,MIA.B@example.org", "00601"),
         ("name,customer_id\nMia Lund,600", "00600"),
         ("id\n533", "00533"),
+        ("customer name,ticket\nBen Ott,1", "00533"),
+        ("name,customer,user_id,customer_id\nMia Li,Acme,7,601", "00601"),
         ("id,name\n533,Mira Voss", "00417"),
         ("name\nMia Li", "line 2: this request is ambiguous: it could be 2 people"),
         ("name,customer_id\nBen Ott,600", "line 2: its name, id and email address are not one person's"),

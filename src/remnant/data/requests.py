@@ -3,7 +3,7 @@
 import difflib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
@@ -19,21 +19,28 @@ from remnant.data.tables.columns import Columns, NoHeader
 from remnant.data.tables.reader import read_records
 from remnant.data.tables.record import Record
 
-_PEOPLE = ("customer", "client", "user", "member", "patient", "employee", "student", "subject")
+_PEOPLE = ("customer", "client", "user", "member", "patient", "employee", "student", "person", "subject")
+_NAMES = (*(f"{who}_name" for who in _PEOPLE), *_PEOPLE[:2])
+_IDS = tuple(f"{who}_{what}" for who in _PEOPLE for what in ("id", "no", "number"))
 _COLUMNS = Columns(
-    (("subject",), ("first_name", "last_name"), ("person_id",), ("email",), ("id",)),
+    (("subject",), ("first_name", "last_name"), ("email",), ("id",)),
     {
         **SUBJECT_NAMES,
-        **dict.fromkeys(("names", "subjects", "customer", "customer_name"), "subject"),
+        **dict.fromkeys(("names", "subjects"), "subject"),
         **dict.fromkeys(FIRST_NAMES, "first_name"),
         **dict.fromkeys(LAST_NAMES, "last_name"),
-        **{f"{who}_{what}": "person_id" for who in _PEOPLE for what in ("id", "no", "number")},
         **dict.fromkeys(("e_mail", "email_address"), "email"),
         **REQUEST_ID_NAMES,
         **dict.fromkeys(("request", "reference"), "request_id"),
     },
 )
 _MOST_LISTED = 5
+
+
+class _AnyName(Columns):
+    @property
+    def wanted(self) -> str:
+        return "'name', 'first name' and 'last name', 'email', or an id such as 'customer id'"
 
 
 @dataclass(frozen=True)
@@ -58,10 +65,10 @@ def requests_from(given: Source | Sequence[str], people: People | None = None) -
 
 def read_requests(path: Path, id_column: str | None = None) -> list[ErasureRequest]:
     """A table with a column of names, ids or email addresses, or a text file with one of them a line."""
-    own = {id_column: "person_id"} if id_column and id_column != "id" else {}
-    columns = replace(_COLUMNS, other_names={**_COLUMNS.other_names, **own})
+    ids = [id_column, *_IDS] if id_column and id_column != "id" else _IDS
+    columns = _AnyName((*_COLUMNS.required, *((name,) for name in (*ids, *_NAMES))), _COLUMNS.other_names)
     try:
-        return list(map(_request, read_records(path, columns)))
+        return [_request(record, ids) for record in read_records(path, columns)]
     except NoHeader:
         if path.suffix.lower() not in (".txt", ""):
             raise
@@ -69,10 +76,12 @@ def read_requests(path: Path, id_column: str | None = None) -> list[ErasureReque
     return [ErasureRequest(line.strip(), f"{path}, line {number}") for number, line in lines if line.strip()]
 
 
-def _request(record: Record) -> ErasureRequest:
-    name, email, person_id, number = name_of(record), *map(record.text, ("email", "person_id", "id"))
+def _request(record: Record, ids: Sequence[str]) -> ErasureRequest:
+    name = name_of(record) or next(filter(None, map(record.text, _NAMES)), None)
+    person_id = next((record.text(column) for column in ids if column in record.fields), None)
+    email, number = record.text("email"), record.text("id")
     # Beside anything else that says who she is, `id` is the request's own.
-    if record.fields.keys().isdisjoint(("subject", "last_name", "email", "person_id")):
+    if record.fields.keys().isdisjoint(("subject", "last_name", "email", *ids, *_NAMES)):
         person_id, number = number, None
     if not (label := name or person_id or email):
         raise record.error("a request needs a name, an id or an email address. Fill one in, or remove the row.")

@@ -14,13 +14,15 @@ LAST_NAMES = ("last_name", "lastname", "family_name", "surname")
 _WHOLE_NAMES = ("subject", *SUBJECT_NAMES)
 _ID = re.compile(rf"(?i)(?:.*[\W_])?{PERSON}(?:[\W_]?(?:id|uuid|key|no|nr|number))?s?")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_LONGEST_ID = 100
+_LONGEST_ID, _MOST_WORDS = 100, 4
 
 
 def labels_of(record: Record, id_column: str | None = None) -> list[str]:
     """The name or subject that the record is filed under, and then its people's ids."""
     ids = (_cell(record, name) for name in record.fields if name not in _WHOLE_NAMES and _is_id(name, id_column))
-    return list(dict.fromkeys(filter(None, (name_of(record), *ids))))
+    # A column called "user" may hold what the user said.
+    short = (cell for cell in ids if cell and len(cell.split()) <= _MOST_WORDS)
+    return list(dict.fromkeys(filter(None, (name_of(record), *short))))
 
 
 def name_of(record: Record) -> str | None:

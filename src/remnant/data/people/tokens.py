@@ -17,6 +17,7 @@ _TOKEN = regex.compile(rf"([{_UNSPACED}]\p{{M}}*|(?:[^\P{{L}}{_UNSPACED}]\p{{M}}
 _ASCII_TOKEN = re.compile(r"([A-Za-z]+|[0-9]+)")
 _ESCAPE = re.compile(
     r"\\+(?:u([0-9a-fA-F]{4})|([nrt])|([^\w\s\\]|_))|&#?\w{2,8};|%(?:40|20|2[Bb])|[\xad\u200b-\u200d\u2060\ufeff]"
+    r"|\x1b\[[\d;]*m"
 )
 _EMAIL = re.compile(r"(?<![\w.+'-])['_.-]*+([\w.+'-]{1,64}+@[\w-]+(?:\.[\w-]*[^\W_])+)")
 _NUMBER = re.compile(r"(?<![A-Za-z\d])(?<!\d[.,])(\d{1,3}(?:,\d{3})+(?!\d)|\d+)(\.\d+)?+(?![A-Za-z\d])")
@@ -44,7 +45,7 @@ def _number_key(match: re.Match[str]) -> str:
 
 
 class Text:
-    """`plain` is the text without its JSON, Markdown, HTML and URL escapes. All spans are places in `plain`."""
+    """`plain` is the text without its JSON, Markdown, HTML, URL and terminal escapes. Spans are places in `plain`."""
 
     def __init__(self, source: str) -> None:
         # For each escape, where it ends in `plain`, and how many characters all escapes so far have saved.
