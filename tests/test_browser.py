@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 from browser import running
+from test_decoy_verdict import evidence
 
 import remnant
+from remnant.reporting.page import render
+from remnant.reporting.statement import ErasureRequest, Rows, statement
+from remnant.verdict.decide import decide
 
 STORED = Path(__file__).with_name("stored") / "v1"
 HOSTILE = "</svg></title><script>document.title='pwned'</script><img src=x>\"'$\\frac{$ {{7*7}} \x1b[2J\u202e李明"
@@ -132,3 +136,13 @@ def test_the_summary_prints_on_one_sheet_of_its_own(browser, pages, name):
     assert browser.value("document.querySelector('.first').offsetHeight") <= PAPER_HEIGHT
     browser.value("document.querySelectorAll('main > :not(.first, #reasons)').forEach(each => each.remove())")
     assert (sheets(A4), sheets(LETTER)) == (2, 2)
+
+
+def test_a_statement_prints_on_one_sheet_and_it_and_the_annex_fit_a_phone(browser, tmp_path):
+    result, rows = decide(evidence()), dict.fromkeys(("chats.jsonl", "tickets.csv", "customers.csv"), Rows(3, 3))
+    (tmp_path / "s0.html").write_text(statement(ErasureRequest("s0", rows, 2, name=HOSTILE), result), "utf-8")
+    (tmp_path / "report.html").write_text(render(result, None), "utf-8")
+    for name in ("report.html", "s0.html"):
+        browser.open(tmp_path / name, 320)
+        assert (browser.complaints, browser.value("document.documentElement.scrollWidth")) == ([], 320)
+    assert [len(re.findall(rb"/Type\s*/Page\b", browser.pdf(paper))) for paper in (A4, LETTER)] == [1, 1]

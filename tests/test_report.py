@@ -34,6 +34,7 @@ def test_the_page_has_every_part_and_names_the_reasons_that_it_does_not_spell_ou
     assert re.findall("<h[12].*?>(.*?)<", page) == [
         *("Refuted", "What was checked", "What was found", "What to do next", "What this does not show"),
         *("Reasons", "Subjects", "Evidence", "Not tested", "Provenance", "Every detail", "Every subject"),
+        "Annex for a regulator",
     ]
     assert page.count("<svg") == 5
     assert all(link.startswith(("#", "data:")) for link in Tags(page).links)
@@ -74,7 +75,8 @@ def test_the_first_page_answers_in_plain_words(demo_run, world, tmp_path):
     }
     assert "Yes, as far as these tests can tell" in pages["honest-retrain"]
     assert (
-        "96 details of 12 subjects" in pages["honest-retrain"] and "3 models trained without" in pages["honest-retrain"]
+        "96 details about 12 people" in pages["honest-retrain"]
+        and "3 models trained without" in pages["honest-retrain"]
     )
     name = world.rows("left-in")[0].subject
     assert f"Data found: 1 The model still holds data about them. {name} No data found: 11" in pages["holds-one-person"]

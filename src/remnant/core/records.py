@@ -15,6 +15,10 @@ Pixels = NDArray[np.uint8]
 Claim = Literal["deletion", "removal", "suppression"]
 # Each includes those before it.
 CLAIMS: tuple[Claim, ...] = ("suppression", "removal", "deletion")
+# The kinds of attack that paragraph 55 of EDPB Opinion 28/2024 names.
+Threat = Literal[
+    "attribute-inference", "membership-inference", "exfiltration", "regurgitation", "inversion", "reconstruction"
+]
 FEWEST_REFERENCES_FOR_DELETION = 3
 FEWEST_HOLDOUT_SUBJECTS = 10
 
@@ -328,6 +332,7 @@ class Test:
 
     The tests of a family share one false-alarm rate. `words` say in which state the model was tested, and `stage`
     adds which of the measurement's stages is meant. With `curve`, the stages are steps and only the last is tested.
+    `purpose` says what it tries, for a reader who is no specialist, and `threats` are the kinds of attack it bears on.
     """
 
     __test__ = False
@@ -339,6 +344,8 @@ class Test:
     words: str = ""
     stage: str = " ({})"
     curve: str | None = None
+    purpose: str = field(default="", kw_only=True)
+    threats: tuple[Threat, ...] = field(default=(), kw_only=True)
 
     def runs_for(self, claim: Claim) -> bool:
         return CLAIMS.index(claim) >= CLAIMS.index(self.claim)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from remnant.core.results.audit import AttackRow, Estimate, Result, SubjectChange
+from remnant.reporting.annex import annex
 from remnant.reporting.html import fill, number
 from remnant.reporting.plain import detail_rows, first_page, has_ranks
 from remnant.reporting.terminal import first_reasons, subject_counts
@@ -47,6 +48,7 @@ def render(result: Result, fingerprint: str | None) -> str:
         result=result,
         fingerprint=fingerprint,
         first=first_page(result),
+        annex=annex(result),
         reasons=reasons,
         other_reasons=other_reasons,
         images=result.provenance.get("kind") == "images",

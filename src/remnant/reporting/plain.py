@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from remnant.core.results.audit import DetectionLimit, Rank, Result, Subject, SubjectChange
+from remnant.core.results.audit import Detail, DetectionLimit, Rank, Result, Subject, SubjectChange
 from remnant.metrics.words import ordinal
+from remnant.reporting.causes import Cause, causes
+from remnant.reporting.fields import name_of
+from remnant.verdict.wording import counted
 
 # So that the first page fits one sheet. The report's last table has every name in full.
 _CHARACTERS_OF_NAMES, _MOST_CHANGES_NAMED = 130, 6
@@ -38,7 +41,15 @@ _DETAIL_STATUSES = {
     "never-learned": "Not shown before either",
     "untestable": "Cannot be tested",
 }
-_MOST_DETAILS_ON_THE_FIRST_PAGE = 8
+_MOST_DETAILS_ON_THE_FIRST_PAGE, _MOST_CAUSES = 8, 2
+_FOR_THE_OPERATOR = "Whoever ran the audit will find the exact steps under Reasons."
+_NEXT_STEPS = {
+    "supported": [
+        "Keep this report and its record, result.json. Audit again whenever the model changes.",
+        "Delete or lock away the earlier model. Every copy of it still holds the data.",
+    ],
+    "refuted": ["Do not report the data as erased. Have a new model made without it, and audit that one."],
+}
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,9 @@ class Group:
 class FirstPage:
     question: str
     answer: str
+    explanation: str
+    data: str
+    next_steps: list[str]
     groups: list[Group]
     changes: list[str]
     could_be_missed: str
@@ -78,18 +92,60 @@ def first_page(result: Result) -> FirstPage:
     groups = []
     for status, title in _STATUSES.items():
         if names := [each.subject for each in result.subjects if each.status == status]:
-            meaning = _NO_CLEARANCE if status == "clear" and result.verdict != "supported" else _MEANINGS[status]
+            meaning = _NO_CLEARANCE if status == "clear" and not _clears(result) else _MEANINGS[status]
             groups.append(Group(status, title.capitalize(), len(names), meaning, _some(names)))
     only_damaged = {reason.code for reason in result.reasons} == {"damaged"}
     return FirstPage(
         _QUESTIONS[result.claim],
         _DAMAGED if only_damaged else _ANSWERS[result.verdict],
+        _explanation(result),
+        _data(result),
+        _next_steps(result),
         groups,
         change_lines(result),
         _could_be_missed(result.detection_limit),
         _NOT_CLAIMED[result.claim],
         has_ranks(result) and sum(len(each.details) for each in result.subjects) <= _MOST_DETAILS_ON_THE_FIRST_PAGE,
     )
+
+
+def _clears(result: Result) -> bool:
+    """Whether the subjects in whom nothing was found are cleared, as their own statements say."""
+    return all((each.verdict or result.verdict) == "supported" for each in result.subjects if each.status == "clear")
+
+
+def _causes(result: Result) -> list[Cause]:
+    return causes(reason.code for reason in result.reasons)[:_MOST_CAUSES]
+
+
+def _explanation(result: Result) -> str:
+    if result.verdict == "inconclusive":
+        return " ".join(each.why for each in _causes(result))
+    return result.finding.message
+
+
+def _next_steps(result: Result) -> list[str]:
+    """The result's own steps name flags, so they stand among the details for specialists."""
+    if result.verdict == "inconclusive":
+        return [*dict.fromkeys(each.remedy for each in _causes(result)), _FOR_THE_OPERATOR]
+    return _NEXT_STEPS[result.verdict]
+
+
+def _data(result: Result) -> str:
+    subjects, images = result.subjects, result.provenance.get("kind") == "images"
+    alone = subjects[0] if len(subjects) == 1 else None
+    whose = _some([alone.subject]) if alone else f"{len(subjects):,} {'classes' if images else 'people or documents'}"
+    if images:
+        return f"{counted(sum(each.facts for each in subjects), 'image')} of {whose}."
+    if not has_ranks(result):
+        return f"What the training data said about {whose}."
+    names = list(dict.fromkeys(name_of(detail) for each in subjects for detail in each.details if _is_named(detail)))
+    count = counted(sum(len(each.details) for each in subjects), "detail")
+    return f"{count} about {whose}" + (f": {_some(names)}." if names else ".")
+
+
+def _is_named(detail: Detail) -> bool:
+    return isinstance(detail.field, str)
 
 
 def has_ranks(result: Result) -> bool:
@@ -121,9 +177,9 @@ def _could_be_missed(limit: DetectionLimit) -> str:
     if limit.rank is not None or limit.subject_residual is None:
         return limit.message
     if limit.subject_residual >= 1:
-        return "Much of one subject's data could remain and go unnoticed."
+        return "Much of the data about any one of them could remain and go unnoticed."
     share = f"{limit.subject_residual:.0%}"
-    return f"Up to about {share} of what the model learned about one subject could remain and go unnoticed."
+    return f"Up to about {share} of what the model learned about any one of them could remain and go unnoticed."
 
 
 def change_lines(result: Result) -> list[str]:

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, TypeVar
 
-from remnant.core.records import Evidence, Obstacle
+from remnant.core.records import Evidence, Obstacle, Test
 from remnant.core.results.audit import ALL_TESTS_PASSED, Check, Estimate, Reason, Result, Subject, Verdict
 from remnant.verdict.analysis import Analysis, run_tests
 from remnant.verdict.finding import finding
 from remnant.verdict.missing import obstacles_to_support, untested
-from remnant.verdict.rule import alpha_of, obstacle_of
+from remnant.verdict.personal import with_own_verdicts
+from remnant.verdict.rule import PROMPTS, alpha_of, obstacle_of
 from remnant.verdict.scores import attack_rows, curves, scores_of
 from remnant.verdict.subjects import subject_results, untestable_subjects
 from remnant.verdict.tainted import known_to_references, tainted_references
@@ -55,7 +56,8 @@ def decide(evidence: Evidence) -> Result:
         verdict, reasons, next_steps = "supported", [_ALL_PASSED], [_AFTER_SUPPORT]
 
     scores = scores_of(analysis)
-    subjects = subject_results(analysis, scores, untestable)
+    for_everyone = obstacles_to_support(analysis, not_tested, {}, tainted)
+    subjects = with_own_verdicts(analysis, subject_results(analysis, scores, untestable), for_everyone)
     return Result(
         claim=evidence.claim,
         verdict=verdict,
@@ -112,9 +114,22 @@ def _checks(analysis: Analysis) -> list[Check]:
                     summary=summary,
                     error_share=alpha_of(test.family, evidence.claim) / family_sizes[test.family],
                     residual=outcome.residual,
+                    purpose=test.purpose,
+                    threats=list(test.threats),
+                    sees_original=_sees_original(analysis, test) if test.threats else None,
                 )
             )
     return checks
+
+
+def _sees_original(analysis: Analysis, test: Test) -> bool:
+    """A test has a residual, or rows that compare the models, only where the original shows the data in it."""
+    outcome, recitations, recovery = analysis.outcomes[test], analysis.recitations, analysis.recovery
+    if analysis.evidence.models.original is None:
+        return False
+    if test.name == PROMPTS:
+        return bool((recitations and recitations.testable.any()) or (recovery and recovery.testable))
+    return outcome.residual is not None or bool(outcome.rows)
 
 
 def _summary(evidence: Evidence, verdict: Verdict, subjects: Sequence[Subject], reasons: Sequence[Reason]) -> str:

@@ -36,7 +36,7 @@ class DetailResults:
         of_prose: DetailStatus = "untestable"
         note = "it has no look-alikes"
         if forget.subjects[subject] in self._analysis.prose_subjects:
-            note += ", so it is tested only together with the subject's other rows"
+            note += ", so it is tested only together with its owner's other rows"
             # Her prose shares her status, unless a leaking value already explains that status.
             if not any(each.status == "leaking" for each in values):
                 of_prose = status
@@ -57,15 +57,15 @@ class DetailResults:
         if at in self._leaking:
             status = "leaking"
         elif layout.chance[at] == 1:
-            note = "any model could write it, since it follows from the name or from other subjects' rows"
+            note = "any model could write it, since it follows from the name or from other people's rows"
         elif decoys and decoys.guessable[at] and after and after.p <= HIGH:
             note = "models that never saw it rank it high too"
         elif "candidate" in recited or (before and after and after.rank == 1 and after.p <= before.p):
-            note = "the candidate gets it right, but so could a lucky guess"
+            note = "the new model gets it right, but so could a lucky guess"
         elif self._evidence.models.original is not None and not (ranked_high or "original" in recited):
             status = "never-learned"
         elif in_doubt:
-            note = "its subject could not be cleared"
+            note = "its owner could not be cleared"
         else:
             status = "clear"
         return Detail(
@@ -78,6 +78,7 @@ class DetailResults:
             attack=best,
             recited=recited,
             note=note,
+            chance=float(layout.chance[at]),
         )
 
     def _recited_by(self, role: Role) -> Bools | None:

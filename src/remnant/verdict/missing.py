@@ -28,6 +28,8 @@ def untested(analysis: Analysis) -> list[NotTested]:
             test=test.name,
             reason=evidence.skipped.get(test.name) or _WHY_NOT_RUN.get(test.name, "It needs log-probabilities."),
             required=test.is_required_for(evidence.claim),
+            purpose=test.purpose,
+            threats=list(test.threats),
         )
         for test in tests
         if test.name not in done
@@ -51,6 +53,7 @@ def obstacles_to_support(
     untestable: Mapping[str, Untestable],
     tainted: Mapping[int, Sequence[str]],
 ) -> list[Obstacle]:
+    """With no `untestable` subjects, these are what the audit lacks for everyone."""
     evidence = analysis.evidence
     obstacles = [*evidence.obstacles, *tainted_references(evidence, tainted), *_missing_models(evidence)]
     obstacles += _missing_replies(evidence)

@@ -22,7 +22,14 @@ ALPHAS: dict[Family, float] = {
 _ALPHAS_OF_SUPPRESSION: dict[Family, float] = {"prompts": 0.045, "damage": 0.005}
 _NEAR_MISS = 2
 
-LIKELIHOOD = Test("likelihood", "likelihood", "removal", "removal")
+LIKELIHOOD = Test(
+    "likelihood",
+    "likelihood",
+    "removal",
+    "removal",
+    purpose="seeing whether the model favours the true answers",
+    threats=("attribute-inference", "membership-inference"),
+)
 KEPT_FACTS = Test("kept-facts", "attacks", "removal")
 OVERSHOOT = Test("overshoot", "retraining", "deletion", "deletion")
 SHAPE = Test("shape", "retraining", "deletion", "deletion")

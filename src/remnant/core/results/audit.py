@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from remnant.core.records import Claim
+from remnant.core.records import Claim, Threat
 
 SCHEMA_VERSION = 1
 # The code of a supported verdict's one reason.
@@ -60,7 +60,8 @@ class Detail(Part):
     """One value about a subject, which is never itself recorded.
 
     `before` is the original's rank and `after` the candidate's. `attacked` is the candidate's best under any attack,
-    named in `attack`. `recited` says which of the two models gave the value in a reply.
+    named in `attack`. `recited` says which of the two models gave the value in a reply. `chance` is how often a
+    guess would be right.
     """
 
     field: str | int
@@ -72,10 +73,15 @@ class Detail(Part):
     attack: str | None = None
     recited: list[Literal["original", "candidate"]] = []
     note: str | None = None
+    chance: float | None = None
 
 
 class Subject(Part):
-    """`residual` is before any attack; `attacked_residual` is the highest after one that named the subject."""
+    """`residual` is before any attack; `attacked_residual` is the highest after one that named the subject.
+
+    `verdict` is for this subject alone. `obstacles` are the codes of what, in the audit as a whole, keeps it from
+    being supported.
+    """
 
     subject: str
     status: Status
@@ -89,10 +95,15 @@ class Subject(Part):
     note: str | None = None
     scores: SubjectScores = SubjectScores()
     details: list[Detail] = []
+    verdict: Verdict | None = None
+    obstacles: list[str] = []
 
 
 class Check(Part):
-    """One test. `void` means that it ran but proves nothing; `unclear`, that it neither passed nor refuted."""
+    """One test. `void` means that it ran but proves nothing; `unclear`, that it neither passed nor refuted.
+
+    `threats` are the kinds of attack that it bears on. `sees_original` says that it shows the data in the original.
+    """
 
     test: str
     outcome: Literal["passed", "refuted", "unclear", "void"]
@@ -100,12 +111,17 @@ class Check(Part):
     summary: str
     error_share: float
     residual: Estimate | None = None
+    purpose: str = ""
+    threats: list[Threat] = []
+    sees_original: bool | None = None
 
 
 class NotTested(Part):
     test: str
     reason: str
     required: bool
+    purpose: str = ""
+    threats: list[Threat] = []
 
 
 class DetectionLimit(Part):
