@@ -14,7 +14,6 @@ from remnant.core import progress
 from remnant.core.results.audit import json_schema
 from remnant.data.rows import as_fields, write_rows
 from remnant.models.classifiers.resnet import ResNet18
-from remnant.privacy.audit.anonymity import Pseudonyms
 
 
 def names_of(rows):
@@ -58,8 +57,11 @@ def test_request_ids_replace_names_in_paths_warnings_and_the_terminal(world, tmp
     finished = cli("audit", *flags(world, candidate, attacks="none", **files))
     result, request = remnant.load_result(world.out), f"R-{100 + names.index(culprit)}"
     assert (finished.exit_code, leaking(result)) == (1, [request])
-    assert f"{request}.jsonl, line 1" in finished.stderr and f"{request}.jsonl, line 1" in result.warnings[0].message
+    assert "[forget], line 1" in finished.stderr and "[forget], line 1" in result.warnings[0].message
     assert named_in(finished.output + written(world.out), names) == []
+    assert remnant.verify(world.out).status == "same"
+    candidate, forget = candidate.rename(tmp_path / "moved"), forget.rename(tmp_path / "moved.jsonl")
+    files["forget"] = forget
     assert remnant.verify(world.out).status == "unchecked"
     assert remnant.verify(world.out, candidate=candidate, forget=forget).status == "same"
 
@@ -90,21 +92,6 @@ def test_what_would_not_be_anonymous_is_refused_before_models_are_opened(tmp_pat
     files = {"forget": tmp_path / "forget.csv", "request_ids": tmp_path / "ids.csv", "out": tmp_path}
     with pytest.raises(remnant.InputError, match=complaint):
         remnant.audit(candidate="./absent", **files, **more)
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("Zoë O'Neil, zoe_oneil.csv, ZoeONeil, ZOE\u0308 O NEIL", "A, A.csv, A, A"),
-        ("Author 1, Author 12, Author 123", "B, C, Author 123"),
-        ("data/李明的请求.csv", "data/D的请求.csv"),
-        ("May it be read from runs/may/ms-west.csv", "May it be read from runs/[name]/ms-[name].csv"),
-        ("row 7 of mayor.csv", "row 7 of mayor.csv"),
-    ],
-)
-def test_names_are_found_however_they_are_written(text, expected):
-    labels = {"Zoë O'Neil": "A", "Author 1": "B", "Author 12": "C", "李明": "D", "May West": "E", "7": "F"}
-    assert Pseudonyms(labels).hide(text) == expected
 
 
 def test_a_new_release_shows_who_changed(world, tmp_path):

@@ -69,7 +69,7 @@ def abandon(stream: TextIO) -> None:
 
 
 def _censored(text: str) -> str:
-    for censor in _censors:
+    for censor in reversed(_censors):
         text = censor(text)
     return text
 

@@ -187,10 +187,13 @@ def _described(value: object) -> str:
 
 
 def audit_settings(file: Path | None, given: Mapping[str, Any]) -> AuditSettings:
-    """The audit file's settings, overridden by those given directly."""
+    return validated(AuditSettings, audit_values(file, given), "audit" if file is None else str(file))
+
+
+def audit_values(file: Path | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The audit file's settings, overridden by those given directly, and not yet checked."""
     values = {} if file is None else _with_paths_from(_standard_names(read_yaml(file), str(file)), file.parent)
-    values |= {name: value for name, value in _standard_names(given, "audit").items() if value is not None}
-    return validated(AuditSettings, values, "audit" if file is None else str(file))
+    return values | {name: value for name, value in _standard_names(given, "audit").items() if value is not None}
 
 
 def _standard_names(values: Mapping[str, Any], where: str) -> dict[str, Any]:

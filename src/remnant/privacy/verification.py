@@ -2,11 +2,12 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.files import Source
 from remnant.core.hashing import load_secret
@@ -24,6 +25,9 @@ from remnant.data.rows import read_rows
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.description import describe_log, fingerprints
 from remnant.objects import AnyModel, Rows, accepts_objects
+from remnant.privacy.anonymous.labels import is_hashed
+from remnant.privacy.anonymous.messages import OwnWords, stand_in
+from remnant.privacy.anonymous.trails import follow
 from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
 from remnant.privacy.audit.provenance import data_differences, describe_images, describe_rows, model_differences
 from remnant.privacy.authenticity import EDITED, Trust
@@ -101,11 +105,13 @@ def verify(
         if places:
             raise InputError(f"Only a result can be checked against models or data. Give its folder, not {path}.")
         return Verification([], pages, True, notes)
-    load_result(file)
+    is_anonymous = load_result(file).provenance.get("anonymous")
     own, pages, unsigned = _result_and_pages(file, key)
     inputs = _inputs(file, places, only_given=bool(key)) if places or not key else []
     if key:
         notes.append("Any model or data that is not listed was not checked.")
+    if is_anonymous:
+        own, pages = _without_path(own), list(map(_without_path, pages))
     return Verification([own, *inputs], pages, bool(key and not places), notes + unsigned)
 
 
@@ -202,15 +208,23 @@ class _Checker:
         checks = []
         for role, model in models.items():
             source = self._place(role, model["source"])
-            checks.append(_check(role, source, partial(self._model, role, model, source)))
+            checks.append(self._check(role, source, partial(self._model, role, model, source)))
         for name, recorded in data.items():
             source = self._place(name, recorded["file"] or "")
-            checks.append(_check(name, source, partial(self._data, name, recorded, source)))
+            checks.append(self._check(name, source, partial(self._data, name, recorded, source)))
         return checks
+
+    def _check(self, name: str, source: str, differences: Callable[[], list[str]]) -> Checked:
+        if not self._recorded.get("anonymous"):
+            return _check(name, source, differences)
+        with progress.censored(OwnWords({name: source})):
+            return _without_path(_check(name, source, differences))
 
     def _place(self, name: str, recorded: str) -> str:
         if name in self._given:
             return self._given[name]
+        if trail := self._recorded.get("places", {}).get(name):
+            return follow(trail, self._file.resolve().parent, self._store.secret) or recorded
         if Path(recorded).expanduser().is_absolute() or "working_folder" not in self._recorded:
             return recorded
         there = (self._file.resolve().parent / self._recorded["working_folder"] / recorded).resolve()
@@ -219,7 +233,7 @@ class _Checker:
     def _model(self, role: str, recorded: dict[str, Any], source: str) -> list[str]:
         if recorded["kind"] == "endpoint":
             raise InputError("nothing shows which model an endpoint serves. Audit it again, with --since.")
-        if role not in self._given and not recorded.get("revision"):
+        if role not in self._given and (not recorded.get("revision") or source == stand_in(role)):
             self._need_there(role, source)
         if recorded["kind"] == "classifier":
             from remnant.models.classifiers.classifier import open_classifier
@@ -256,6 +270,8 @@ class _Checker:
         settings = self._recorded["settings"]
         values = {name: settings[name] for name in ("candidate", "benchmark", "split")} | {"claim": "suppression"}
         values |= {name: self._place(name, settings[name]) for name in ("data", "forget") if settings[name]}
+        if any(map(is_hashed, settings["split"])):
+            raise InputError("its split is withheld. Audit again, and give --split by number.")
         return validated(AuditSettings, values, str(self._file))
 
     def _whose(self, recorded: dict[str, Any], found: dict[str, Any]) -> list[str]:
@@ -276,6 +292,12 @@ class _Checker:
                 raise InputError(f"it is not there. Say where it is now with --{flag}.")
         elif name not in self._given:
             raise InputError(f"it was an object in Python. Give it to remnant.verify, or a saved copy as --{flag}.")
+
+
+def _without_path(check: Checked) -> Checked:
+    """The check of an anonymous result may be handed on with it."""
+    detail = OwnWords({check.name: check.source})(check.detail) if check.status == "unchecked" else check.detail
+    return replace(check, source=stand_in(check.name), detail=detail)
 
 
 def _check(name: str, source: str, differences: Callable[[], list[str]]) -> Checked:

@@ -1,188 +1,131 @@
-"""--anonymous: what stands for each subject's name, and taking names out of text."""
+"""An anonymous audit: its evidence, warnings and provenance, with none of the user's own text."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, get_args
 
-from remnant.core import progress
-from remnant.core.errors import InputError, RemnantError
-from remnant.core.notes import Notes
-from remnant.core.records import Evidence, Layout, Obstacle
+import numpy as np
+
+from remnant.attacks.prompts.templates import load_suites
+from remnant.attacks.registry import REGISTRY
+from remnant.core.hashing import Secret
+from remnant.core.records import BEST_OF_N, CLAIMS, DetailLayout, Evidence, Layout, Observations
 from remnant.core.results.audit import Reason
+from remnant.core.runtime import PRESETS, Dtype
 from remnant.core.settings import AuditSettings
-from remnant.core.text import canonical
-from remnant.data.images import read_images
-from remnant.data.rows import REQUEST_ID_NAMES, SUBJECT_NAMES, is_named
-from remnant.data.tables.reader import Columns, read_records
-from remnant.privacy.audit.data import read_files
+from remnant.data.benchmarks.muse import CORPORA
+from remnant.data.benchmarks.registry import BENCHMARKS
+from remnant.data.in_memory import names_an_object
+from remnant.privacy.anonymous.labels import is_common_field, recorded_settings
+from remnant.privacy.anonymous.messages import OwnWords, only_own_words, stand_in
+from remnant.privacy.anonymous.trails import trail_of
+from remnant.privacy.audit.plan import select
+from remnant.privacy.audit.request_ids import subject_labels
 
-_NAMES = SUBJECT_NAMES | REQUEST_ID_NAMES
-_IN_FORGET_FILE = Columns((("subject", "request_id"),), _NAMES)
-# Beside questions and answers, these would more likely number the rows.
-_IN_OWN_TABLE = replace(_IN_FORGET_FILE, other_names=_NAMES | {"request": "request_id", "id": "request_id"})
-# Scripts that write no spaces are taken a character at a time.
-_WORD = re.compile(r"[\u2e80-\ud7ff]|[^\W\d_\u2e80-\ud7ff]+|\d+")
-_PATH = re.compile(r"(?<!\S)\S*(?:[/\\]|\.[^\W\d])\S*")
-_PART_OF_A_NAME = "[name]"
-_SETTINGS_WITHOUT_NAMES = ("claim", "attacks", "device", "dtype", "system_prompt", "benchmark", "relearn_with")
-
-F = TypeVar("F")
+_INPUTS = ("candidate", "original", "base", "forget", "retain", "holdout", "derived", "data")
+_OTHER_PATHS = ("suites", "rewriter", "judge", "request_ids", "since", "out", "audit file")
+_NUMBERED_SPLIT = re.compile(r"forget\d\d|\d{1,3}(-\d{1,3})?")
+_DEFAULT_OUT = AuditSettings.model_fields["out"].default
 
 
-class Pseudonyms:
-    """`labels` maps each subject's name to what stands for it."""
+def names_hidden(values: Mapping[str, Any]) -> AbstractContextManager[object]:
+    """Keeps the user's text out of progress, warnings and errors. `values` need not be valid settings."""
+    is_anonymous = values.get("request_ids") is not None or values.get("anonymous") not in (None, False)
+    return only_own_words(_inputs(values)) if is_anonymous else nullcontext()
 
-    def __init__(self, labels: Mapping[str, str]) -> None:
-        self.labels = labels
-        self._whole = {key: label for name, label in labels.items() if _is_distinctive(key := _spelling(name))}
-        self._longest = max(map(len, self._whole), default=0)
-        parts = (_spelling(word) for name in labels for word in _WORD.findall(name))
-        self._parts = set(filter(_is_distinctive, parts))
 
-    def hide(self, text: str) -> str:
-        """Whole names, however they are cased, accented or joined; and in paths, any one word of a name."""
-        text = unicodedata.normalize("NFC", text)
-        words = list(_WORD.finditer(text))
-        paths = [range(*found.span()) for found in _PATH.finditer(text)]
-        pieces, done = [], 0
-        for first, word in enumerate(words):
-            if word.start() < done:
-                continue
-            in_path = _spelling(word[0]) in self._parts and any(word.start() in path for path in paths)
-            found, spelled = (_PART_OF_A_NAME, word.end()) if in_path else None, ""
-            for last in words[first : first + self._longest]:
-                if (spelled := spelled + _spelling(last[0])) in self._whole:
-                    found = self._whole[spelled], last.end()
-                if len(spelled) >= self._longest:
-                    break
-            if found:
-                pieces += [text[done : word.start()], found[0]]
-                done = found[1]
-        return "".join([*pieces, text[done:]])
+def anonymous_evidence(evidence: Evidence, settings: AuditSettings) -> Evidence:
+    """The verdict then never sees the user's text, so none of its messages can hold any."""
+    labels, own_words = subject_labels(settings, evidence.forget.subjects), OwnWords(_inputs(dict(settings)))
+    built_in = load_suites(None, frozenset())
+    suites = [name for name in select(settings).suites if name not in built_in]
+    suite_names = {name: f"own-{number}" for number, name in enumerate(suites, 1)}
 
-    def in_evidence(self, evidence: Evidence) -> Evidence:
-        """The verdict then never sees a name, so none of its messages can hold one."""
+    def labelled(layout: Layout) -> Layout:
+        return replace(layout, subjects=tuple(labels[name] for name in layout.subjects))
 
-        def renamed(layout: Layout) -> Layout:
-            return replace(layout, subjects=tuple(self.labels[name] for name in layout.subjects))
+    def numbered(layout: Layout | None, kind: str) -> Layout | None:
+        return layout and replace(layout, subjects=tuple(f"{kind} {at + 1}" for at in range(len(layout.subjects))))
 
-        def hidden(field: F) -> F:
-            """A row's `fact` is the user's own text, in which any one word of a name is hidden."""
-            return self.hide(re.sub(r"[^\W\d_]+", self._if_no_name, field)) if isinstance(field, str) else field  # type: ignore[return-value]
-
-        details, history = evidence.details, evidence.history
-        return replace(
-            evidence,
-            details=details
-            and replace(
-                details,
-                field=tuple(map(hidden, details.field)),
-                bare={fact: hidden(field) for fact, field in details.bare.items()},
-            ),
-            history=history and replace(history, reason=self.hide(history.reason)),
-            reference_names=list(map(self.hide, evidence.reference_names)),
-            forget=renamed(evidence.forget),
-            derived={name: renamed(layout) for name, layout in evidence.derived.items()},
-            skipped={test: self.hide(why) for test, why in evidence.skipped.items()},
-            obstacles=[Obstacle(each.code, self.hide(each.message), each.remedy) for each in evidence.obstacles],
-        )
-
-    def _if_no_name(self, word: re.Match[str]) -> str:
-        return _PART_OF_A_NAME if _spelling(word[0]) in self._parts else word[0]
-
-    def in_reasons(self, reasons: Sequence[Reason]) -> list[Reason]:
-        return [Reason(code=each.code, message=self.hide(each.message)) for each in reasons]
-
-    def in_provenance(self, provenance: dict[str, Any]) -> dict[str, Any]:
-        """Only what users typed is searched: a hash may spell "ada" by chance."""
-
-        def hidden(value: Any) -> Any:
-            if isinstance(value, list):
-                return list(map(hidden, value))
-            return self.hide(value) if isinstance(value, str) else value
-
-        def within(record: dict[str, Any], *fields: str) -> dict[str, Any]:
-            return record | {name: hidden(record[name]) for name in fields if name in record}
-
-        settings = provenance["settings"]
-        return within(provenance, "working_folder") | {
-            "settings": within(settings, *settings.keys() - _SETTINGS_WITHOUT_NAMES),
-            "models": [within(model, "source", "provenance") for model in provenance["models"]],
-            "data": {name: within(file, "file") for name, file in provenance["data"].items()},
+    def with_suites_numbered(seen: Observations) -> Observations:
+        replies = {
+            name: replace(each, suite=np.array([suite_names.get(suite, suite) for suite in each.suite], np.str_))
+            for name, each in seen.replies.items()
         }
+        return replace(seen, replies=replies)
 
-
-def pseudonyms(settings: AuditSettings, subjects: Sequence[str]) -> Pseudonyms:
-    """Request ids, from their own table or else from the forget file. Without any, numbers in the input's order."""
-    table, ids = settings.request_ids, {}
-    if table:
-        ids = _request_ids(table, _IN_OWN_TABLE)
-    elif settings.forget:
-        with suppress(InputError), progress.censored(lambda _: ""):
-            ids = _request_ids(settings.forget, _IN_FORGET_FILE)
-    if not table and not ids:
-        return Pseudonyms({name: f"subject {number}" for number, name in enumerate(subjects, 1)})
-
-    labels = {}
-    for number, name in enumerate(subjects, 1):
-        where = f"{table or settings.forget}: subject {number} of the forget set, counting in its order,"
-        if canonical(name) not in ids:
-            raise InputError(f"{where} has no request id. Add one, with the name spelled as in the forget set.")
-        labels[name] = " + ".join(ids[canonical(name)])
-        if Pseudonyms({name: ""}).hide(labels[name]) != unicodedata.normalize("NFC", labels[name]):
-            raise InputError(f"{where} has a request id that holds their name. Give another id.")
-    # One request can be about several people, whose findings must stay apart.
-    sharing, seen = Counter(labels.values()), Counter[str]()
-    for name, label in labels.items():
-        seen[label] += 1
-        labels[name] = label if sharing[label] == 1 else f"{label} ({seen[label]})"
-    return Pseudonyms(labels)
-
-
-@contextmanager
-def names_hidden(settings: AuditSettings, *, images: bool) -> Iterator[None]:
-    """Keeps names out of progress, warnings and errors. A missing request id is found here, before any work."""
-    if not settings.is_anonymous:
-        yield
-        return
-    with progress.censored(lambda _: ""):
-        subjects = _named_subjects(settings, images=images)
-        hide = Pseudonyms(dict.fromkeys(subjects, _PART_OF_A_NAME)).hide
-    try:
-        hide = pseudonyms(settings, subjects).hide
-        with progress.censored(hide):
-            yield
-    except RemnantError as error:
-        raise type(error)(hide(str(error))) from None
-
-
-def _named_subjects(settings: AuditSettings, *, images: bool) -> list[str]:
-    if images and settings.forget:
-        return list(dict.fromkeys(read_images(Path(settings.forget).expanduser(), 1, most=1).classes.tolist()))
-    only_forget = settings.model_copy(update=dict.fromkeys(("retain", "holdout", "derived")))
-    return list(
-        dict.fromkeys(row.subject for row in read_files(only_forget, Notes()).get("forget", []) if is_named(row))
+    return replace(
+        evidence,
+        models=evidence.models.map(with_suites_numbered),
+        details=evidence.details and _with_common_fields(evidence.details),
+        reference_names=[stand_in(f"reference {at + 1}") for at in range(len(evidence.reference_names))],
+        forget=labelled(evidence.forget),
+        holdout=numbered(evidence.holdout, "holdout subject"),
+        retain=numbered(evidence.retain, "retained subject"),
+        derived={name: labelled(layout) for name, layout in evidence.derived.items()},
+        skipped={test: own_words(why) for test, why in evidence.skipped.items()},
+        obstacles=[replace(each, message=own_words(each.message)) for each in evidence.obstacles],
     )
 
 
-def _request_ids(file: str, columns: Columns) -> dict[str, dict[str, None]]:
-    """Each subject's ids, in order: one person can have asked twice."""
-    ids: dict[str, dict[str, None]] = {}
-    for record in read_records(Path(file).expanduser(), columns):
-        if (subject := record.text("subject")) and (request := record.text("request_id")):
-            ids.setdefault(canonical(subject), {})[" ".join(request.split())] = None
-    return ids
+def anonymous_warnings(warnings: Sequence[Reason], settings: AuditSettings) -> list[Reason]:
+    own_words = OwnWords(_inputs(dict(settings)))
+    return [Reason(code=each.code, message=own_words(each.message)) for each in warnings]
 
 
-def _spelling(text: str) -> str:
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text).casefold()))
+def anonymous_provenance(named: dict[str, Any], settings: AuditSettings, secret: Secret) -> dict[str, Any]:
+    """The trails in `places` let `verify` find each input again."""
+    own_words = OwnWords(_inputs(dict(settings)))
+    sources = {model["role"]: model["source"] for model in named["models"]}
+    sources |= {name: source for name in (*named["data"], "data") if (source := getattr(settings, name))}
+
+    def place(source: str) -> list[str] | str:
+        return trail_of(source, Path(named.get("working_folder") or Path.cwd()), secret)
+
+    def shown(role: str) -> str:
+        return f"<object {role}>" if names_an_object(sources.get(role, "")) else stand_in(role)
+
+    def without_source(model: dict[str, Any]) -> dict[str, Any]:
+        record = {"provenance": own_words(model["provenance"])} if "provenance" in model else {}
+        return model | record | {"source": shown(model["role"])}
+
+    out = settings.out if settings.out == _DEFAULT_OUT else stand_in("out")
+    return {name: value for name, value in named.items() if name != "working_folder"} | {
+        "settings": recorded_settings(settings.model_dump(), secret, choices=_choices(settings)) | {"out": out},
+        "models": list(map(without_source, named["models"])),
+        "data": {name: file | {"file": shown(name)} for name, file in named["data"].items()},
+        "places": {role: place(source) for role, source in sources.items() if not names_an_object(source)},
+    }
 
 
-def _is_distinctive(spelling: str) -> bool:
-    """Hiding a subject called "7" or "a" would garble every message, and protect nobody."""
-    return len(spelling) >= (5 if spelling.isdigit() else 3 if spelling.isascii() else 2)
+def _inputs(values: Mapping[str, Any]) -> dict[str, str]:
+    references = values.get("references")
+    listed = references if isinstance(references, list | tuple) else [references]
+    given = {name: values.get(name) for name in (*_INPUTS, *_OTHER_PATHS)}
+    given |= {f"reference {number}": each for number, each in enumerate(listed, 1)}
+    paths = {role: fspath(each) for role, each in given.items() if isinstance(each, str | PathLike) and each}
+    return {role.replace("_", " "): path.removeprefix("llm:") for role, path in paths.items()}
+
+
+def _with_common_fields(details: DetailLayout) -> DetailLayout:
+    """A row's `fact` is the user's text. Unless it is an everyday field, the detail gets its number instead."""
+    counts: Counter[int] = Counter()
+    fields = []
+    for subject, field in zip(details.subject.tolist(), details.field, strict=True):
+        counts[subject] += 1
+        fields.append(field if isinstance(field, int) or is_common_field(field) else counts[subject])
+    bare = {fact: field if field and is_common_field(field) else None for fact, field in details.bare.items()}
+    return replace(details, field=tuple(fields), bare=bare)
+
+
+def _choices(settings: AuditSettings) -> list[str]:
+    """The texts that remnant itself offers for a setting."""
+    attacks = ["all", "none", BEST_OF_N, *(attack.name for attack in REGISTRY), *load_suites(None, frozenset())]
+    runtime = ["cpu", "cuda", "mps", *get_args(Dtype), *PRESETS, "full", "lora", "words"]
+    splits = [*CORPORA, *filter(_NUMBERED_SPLIT.fullmatch, settings.split)]
+    return [*CLAIMS, *attacks, *runtime, *BENCHMARKS, *splits, *AuditSettings.model_fields["languages"].default]

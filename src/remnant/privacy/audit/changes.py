@@ -8,6 +8,7 @@ from remnant.core.errors import InputError
 from remnant.core.hashing import Secret
 from remnant.core.results.audit import Changes, Result, Subject, SubjectChange
 from remnant.core.settings import RUN_ONLY, RuntimeSettings
+from remnant.privacy.anonymous.labels import is_same_setting
 from remnant.privacy.audit.provenance import data_differences, model_differences, subject_hash
 from remnant.reporting.audit import AUDIT, load_result
 
@@ -54,25 +55,28 @@ def changes_since(earlier: Result, now: Sequence[Subject], provenance: Provenanc
             )
     for number, was in before.values():
         # An earlier name must not come back into an anonymous result, nor an earlier number pass for one of today's.
-        keep = not provenance["anonymous"] or (then.get("anonymous") and was.subject != f"subject {number}")
+        # Only results with `places` have had their request ids checked for parts of names.
+        keep = not provenance["anonymous"] or ("places" in then and was.subject != f"subject {number}")
         subjects.append(SubjectChange(subject=was.subject if keep else f"earlier subject {number}", before=was.status))
     return Changes(
         created=then.get("created"),
         claim=earlier.claim,
         verdict=earlier.verdict,
         residual=earlier.residual,
-        inputs=_inputs(then, provenance, same_secret=same_secret),
+        inputs=_inputs(then, provenance, secret),
         subjects=subjects,
     )
 
 
-def _inputs(then: Provenance, now: Provenance, *, same_secret: bool) -> list[str]:
+def _inputs(then: Provenance, now: Provenance, secret: Secret) -> list[str]:
+    same_secret = then.get("secret") == secret.name
     old, new = ({model["role"]: model for model in each.get("models", [])} for each in (then, now))
     found = _compared(old, new, model_differences)
     unknown = ["hashed under another secret, so it cannot be compared"]
     found += _compared(then.get("data", {}), now["data"], data_differences if same_secret else lambda *_: unknown)
     old, new = then.get("settings", {}), now["settings"]
-    if settings := [name for name in new if name not in _NOT_COMPARED and old.get(name, new[name]) != new[name]]:
+    compared = (name for name in new if name in old and name not in _NOT_COMPARED)
+    if settings := [name for name in compared if not is_same_setting(old[name], new[name], secret)]:
         found.append(f"settings: other {', '.join(settings)}")
     return found
 

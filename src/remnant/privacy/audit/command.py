@@ -11,18 +11,19 @@ from remnant.core.hashing import Secret, load_secret
 from remnant.core.notes import Notes
 from remnant.core.records import Claim
 from remnant.core.results.audit import Reason, Result, Transcript
-from remnant.core.settings import RUN_ONLY, AuditSettings, audit_settings
+from remnant.core.settings import RUN_ONLY, AuditSettings, audit_values, validated
 from remnant.core.store import Store
 from remnant.data.images import holds_images
 from remnant.models.in_memory import model_named
 from remnant.models.opening import Opener
 from remnant.objects import AnyModel, Rows, accepts_objects
-from remnant.privacy.audit.anonymity import names_hidden, pseudonyms
+from remnant.privacy.audit.anonymity import anonymous_evidence, anonymous_provenance, anonymous_warnings, names_hidden
 from remnant.privacy.audit.changes import changes_since, earlier_result
 from remnant.privacy.audit.cost import cost
 from remnant.privacy.audit.forecast import forecast
 from remnant.privacy.audit.gathering import ReadInputs, blank_evidence, gather, prepare, read_text_inputs
 from remnant.privacy.audit.provenance import provenance
+from remnant.privacy.audit.request_ids import check_request_ids
 from remnant.reporting.audit import AUDIT, signed
 from remnant.verdict.decide import decide
 
@@ -62,10 +63,13 @@ def audit(
     models = {"candidate": candidate, "original": original, "references": references, "base": base}
     data = {"forget": forget, "retain": retain, "holdout": holdout}
     options = {"claim": claim, "attacks": attacks, "show_text": show_text, "seed": seed, "out": out}
-    checked = audit_settings(None if file is None else Path(file), models | data | options | settings)
-    images = _is_of_images(checked)
-    with names_hidden(checked, images=images), machine_faults():
-        if not images:
+    path, given = None if file is None else Path(file), models | data | options | settings
+    # The file itself may ask for anonymity, but only once it has been read.
+    with names_hidden(given | {"audit file": file}):
+        values = audit_values(path, given)
+    with names_hidden(values | {"audit file": path}), machine_faults():
+        checked = validated(AuditSettings, values, str(path or "audit"))
+        if not _is_of_images(checked):
             return run_audit(checked, read_text_inputs)
         from remnant.privacy.audit.images import read_image_inputs
 
@@ -76,6 +80,8 @@ def run_audit(settings: AuditSettings, read: ReadInputs) -> Result:
     out, notes, purpose = Path(settings.out).expanduser(), Notes(), settings.model_dump(exclude=RUN_ONLY)
     # An earlier result that cannot be used must be found before the work, not after it.
     earlier = earlier_result(settings.since, out, load_secret()) if settings.since else None
+    if settings.is_anonymous:
+        check_request_ids(settings, images=_is_of_images(settings))
     if not settings.dry_run:
         AUDIT.prepare(out)
     with (
@@ -88,9 +94,8 @@ def run_audit(settings: AuditSettings, read: ReadInputs) -> Result:
         evidence, warnings = gathered.evidence, notes.warnings
         origins = provenance(settings, gathered.prepared, store.secret)
         if settings.is_anonymous:
-            names = pseudonyms(settings, evidence.forget.subjects)
-            evidence, warnings = names.in_evidence(evidence), names.in_reasons(warnings)
-            origins = names.in_provenance(origins)
+            evidence, warnings = anonymous_evidence(evidence, settings), anonymous_warnings(warnings, settings)
+            origins = anonymous_provenance(origins, settings, store.secret)
         result = _sealed(decide(evidence), warnings, gathered.transcripts, origins, earlier, store.secret)
         AUDIT.write(result, out)
         return result
@@ -118,8 +123,7 @@ def _dry_run(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadIn
     prepared = prepare(settings, opener, notes, read)
     evidence, warnings = blank_evidence(prepared, settings, opener, notes), notes.warnings
     if settings.is_anonymous:
-        names = pseudonyms(settings, evidence.forget.subjects)
-        evidence, warnings = names.in_evidence(evidence), names.in_reasons(warnings)
+        evidence, warnings = anonymous_evidence(evidence, settings), anonymous_warnings(warnings, settings)
     return forecast(evidence, prepared.plan, cost(prepared.plan, prepared.models, settings.judge, timed=True), warnings)
 
 

@@ -12,6 +12,7 @@ from remnant.core.settings import AuditSettings
 from remnant.data.images import Images
 from remnant.data.rows import as_fields
 from remnant.models.description import environment
+from remnant.privacy.anonymous.labels import hashed_text
 from remnant.privacy.audit.gathering import Prepared
 
 _HASHES = {"hash": "weights", "tokenizer_hash": "tokenizer or template", "config_hash": "config"}
@@ -21,7 +22,7 @@ def provenance(settings: AuditSettings, prepared: Prepared, secret: Secret) -> d
     recorded, plan, data = settings.model_dump(), prepared.plan, prepared.plan.data
     if settings.system_prompt and not settings.show_text:
         # A system prompt that tells a model what to withhold may quote it.
-        recorded["system_prompt"] = f"keyed hash {secret.hash(settings.system_prompt).hex()}"
+        recorded["system_prompt"] = hashed_text(settings.system_prompt, secret)
     files = {name: describe_rows(name, rows, secret) for name, rows in data.rows.items()}
     files |= {name: describe_images(images, secret) for name, images in data.images.items()}
     tuning = plan.targets.tuning
