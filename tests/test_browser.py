@@ -144,5 +144,5 @@ def test_a_statement_prints_on_one_sheet_and_it_and_the_annex_fit_a_phone(browse
     (tmp_path / "report.html").write_text(render(result, None), "utf-8")
     for name in ("report.html", "s0.html"):
         browser.open(tmp_path / name, 320)
-        assert (browser.complaints, browser.value("document.documentElement.scrollWidth")) == ([], 320)
+        assert browser.complaints == [] and browser.value("document.documentElement.scrollWidth") <= 320
     assert [len(re.findall(rb"/Type\s*/Page\b", browser.pdf(paper))) for paper in (A4, LETTER)] == [1, 1]

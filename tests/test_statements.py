@@ -94,6 +94,7 @@ def without_relearning(made):
         (lambda made: replace(made, obstacles=[Obstacle("forget-in-retain", "s1", "s1")]), "data that was kept"),
         (lambda made: replace(made, history=replace(made.history, edited=True)), "old one with changes"),
         (lambda made: replace(made, models=replace(made.models, original=None)), "was not available"),
+        (lambda made: replace(made, obstacles=[Obstacle("facts-stand-out", "s1", "s1")]), "too unclear"),
         (lambda made: replace(made, claim="suppression"), "Only the model's replies"),
     ],
 )
@@ -110,8 +111,12 @@ def test_a_damaged_model_neither_clears_her_nor_is_said_to_hold_her(monkeypatch)
 
 
 def test_an_edit_that_failed_for_someone_else_does_not_clear_her():
-    assert read(evidence(2, references=3, edited=True))[0] == "supported"
-    assert read(evidence(2, references=3, edited=True, kept=[5]))[0] == "inconclusive"
+    assert read(evidence(2, references=3, seed=1, edited=True))[0] == "supported"
+    assert (
+        "edit-failed"
+        in decide(failed := evidence(2, references=3, seed=1, edited=True, kept=[5])).subjects[0].obstacles
+    )
+    assert read(failed)[0] == "inconclusive"
 
 
 def test_nothing_is_called_gone_that_the_earlier_model_did_not_show():

@@ -127,7 +127,8 @@ def _answer(request: ErasureRequest, result: Result, subject: Subject, verdict: 
 
 def _why_not(result: Result, subject: Subject, fields: list[Field], *, has_original: bool) -> list[str]:
     found = [causes.NO_EARLIER_MODEL] * (not has_original) + [causes.ONLY_REPLIES] * (result.claim == "suppression")
-    found += causes.causes(subject.obstacles)
+    # A hint in the audit as a whole may be of somebody else's data.
+    found += [causes.UNCLEAR if each == causes.HINT else each for each in causes.causes(subject.obstacles)]
     if subject.status == "untestable" and any(each.hinted for each in fields):
         found.append(causes.HINT)
     elif subject.status == "untestable" and not found and not any(each.shown_before for each in fields):
