@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import test_verdict as prose
 from helpers import cli
 from test_decoy_verdict import evidence
 
@@ -140,6 +141,11 @@ def test_everyone_is_cleared_exactly_when_the_audit_is_supported(seed):
     kept = np.flatnonzero(np.random.default_rng(seed).random(12) < 0.05)
     result = decide(evidence(3, kept=kept, seed=seed, edited=seed % 4 == 0))
     assert all(each.verdict == "supported" for each in result.subjects) == (result.verdict == "supported")
+
+
+def test_text_without_details_is_answered_as_a_whole():
+    verdict, text, fields = read(prose.evidence(kept=prose.first_facts(8)))
+    assert (verdict, fields, "still holds data about you" in text) == ("refuted", {}, True)
 
 
 def test_someone_who_is_not_in_the_data_gets_no_verdict():

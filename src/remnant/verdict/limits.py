@@ -44,7 +44,7 @@ def limits_of_decoys(control: DecoyControl, comparisons: float) -> tuple[Detecti
     message = f"A detail that the model put {places} of {among:,} look-alikes would have been caught."
     if weak := int((chances > level).sum()):
         message += (
-            f" That leaves out {counted(weak, 'detail')} with fewer possible values, which can only add to others."
+            f" That leaves out {counted(weak, 'detail')} with so few possible values that one alone could be missed."
         )
     if not control.plain.references:
         message += (
