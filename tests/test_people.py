@@ -64,6 +64,22 @@ def test_kinds_are_told_by_the_values_where_headers_say_nothing():
     assert [field.kind for field in people.fields] == ["email", "phone", "date", "address", "identifier", "small-set"]
 
 
+@pytest.mark.parametrize(
+    ("amounts", "expected"),
+    [(("1.234,50", "20,75"), None), (("1 234,50", "15 300,25"), None), (("1.23450E+03", "2.075E+01"), ("1234.50", "20.75"))],
+)  # fmt: skip
+def test_an_amount_is_a_number_however_it_is_written(amounts, expected):
+    people = table("name;balance\nMira Voss;{}\nBen Ott;{}\n".format(*amounts))
+    assert people.fields == [Field("balance", "number")]
+    assert tuple(person.values[0] for person in people.persons) == (expected or amounts)
+
+
+def test_a_row_of_totals_is_nobody(capsys):
+    people = table("id,name,balance\nC1,Mira Voss,5\nC2,Ben Ott,6\nTotal,,11\n")
+    assert [person.subject for person in people.persons] == ["C1", "C2"]
+    assert "line 4: skipped as a row of totals" in capsys.readouterr().err
+
+
 def test_the_user_corrects_a_kind():
     text = "Ref,Holder,Notes\nA-17,Mira Voss,mira@example.org\n"
     with pytest.raises(InputError, match="--kind COLUMN=id"):

@@ -44,6 +44,8 @@ _WORDS: dict[Kind, str] = {
     "date": r"date|dob|birth_?da(?:y|te)|born|geburtsdatum",
     "address": r"address\d?|addr\d?|street|adresse|strasse",
 }
+# With a decimal comma, as in 1.234,50, or with an exponent that is too small for a code that a spreadsheet has rounded.
+_AMOUNT = r"[$€£¥ -]*(?:\d{1,3}(?:[.\s]\d{3})+|\d+),\d\d?[$€£¥% ]*|\d[.,]\d+[eE]\+?0[0-5]"
 _SAMPLE = 500
 _LONGEST_CHOICE = 6
 
@@ -108,6 +110,8 @@ def _field_kind(name: str, cells: Sequence[str]) -> Kind:
     is_varied = 2 * len(set(cells)) > len(cells)
     if _mostly(cells, lambda cell: number_key(cell.strip("$€£¥%- "))):
         return "identifier" if is_varied and like(r"\d{7,}(?:\.0)?|0\d+") else "number"
+    if like(_AMOUNT):
+        return "number"
     if is_varied and like(r"(?=(?:\D*\d){2})(?:\S+|[A-Z\d ./-]+)"):
         return "identifier"
     return "text" if is_varied and _mostly(cells, lambda cell: len(cell.split()) > _LONGEST_CHOICE) else "small-set"

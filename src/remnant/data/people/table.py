@@ -23,6 +23,7 @@ from remnant.data.tables.record import Record
 _ANY_HEADER = Columns(required=(), other_names={})
 _BLANK = frozenset(("n/a", "null", "NULL", "None", "nan", "NaN", "NaT", "N/A", "<NA>", "\\N", "-", "--", "?"))
 _SCIENTIFIC = re.compile(r"\d[.,](\d+)[eE]\+?\d\d?")
+_TOTAL = re.compile(r"(?:grand )?totals?:?|sum(?:me)?:?|gesamt:?", re.I)
 _CODES = ("id", "phone", "postcode", "identifier")
 Column = list[str | None]
 
@@ -187,6 +188,8 @@ def _mended(cells: Column, kind: Kind, name: str, places: Sequence[str]) -> Colu
                 f"Warning: {places[unsure[0]]}: '{name}' does not show the order of day and month, or the century, "
                 f"in {len(unsure)} rows. Every reading is looked for. To settle it, write dates as YYYY-MM-DD."
             )
+    if kind == "number":
+        return [_in_full(cell) if cell and _SCIENTIFIC.fullmatch(cell) else cell for cell in cells]
     if kind not in _CODES:
         return cells
     cells = [cell and _as_code(cell, name, where) for cell, where in zip(cells, places, strict=True)]
@@ -196,9 +199,13 @@ def _mended(cells: Column, kind: Kind, name: str, places: Sequence[str]) -> Colu
     return cells
 
 
+def _in_full(number: str) -> str:
+    return f"{Decimal(number.replace(',', '.')):f}"
+
+
 def _as_code(cell: str, name: str, where: str) -> str:
     if match := _SCIENTIFIC.fullmatch(cell):
-        digits = f"{Decimal(cell.replace(',', '.')):f}"
+        digits = _in_full(cell)
         if len(match[1]) <= 5 and len(digits) > len(match[1]) + 1 and "E" in cell:
             raise InputError(
                 f"{where}: '{name}' is a long number that a spreadsheet has rounded. Export the column as text, "
@@ -219,6 +226,9 @@ def _persons(places: Sequence[str], own: Mapping[Kind, Column], fields: Sequence
         if not (subject := key or name):
             if any(values):
                 raise InputError(f"{where}: a person needs an id or a name. Fill one in, or remove the row.")
+            continue
+        if at == len(places) - 1 and name in (None, subject) and _TOTAL.fullmatch(subject):
+            progress.note(f"Warning: {where}: skipped as a row of totals. If it is a person, move it up.")
             continue
         person, identity = Person(subject, name, values, where, has_id=bool(key)), key or (name, values)
         persons[identity] = _merged(persons[identity], person) if identity in persons else person
