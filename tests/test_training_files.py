@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 from openpyxl.comments import Comment
 
-from remnant.core import text_file
+from remnant.core import limits, text_file
 from remnant.core.errors import InputError
 from remnant.data.in_memory import rows_as
 from remnant.data.tables import json_rows
@@ -144,6 +144,26 @@ def test_ten_times_the_rows_take_no_more_memory(tmp_path, monkeypatch, name):
         tracemalloc.stop()
     # Holding the further rows would take 400,000 bytes at least.
     assert peaks[1] - peaks[0] < 100_000
+
+
+@pytest.mark.parametrize("block", [1, 7, 1000])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", 'Tickets\r\nid,body\r\n1,"a\r\n""b""\r\n"\r\n,\r\n\r\n2,c\r\n3,d'),
+        ("a.json", json.dumps({"data": [{"id": at, "body": {"a": '"}{\\'}} for at in range(3)]})),
+        ("a.jsonl", '{"body": "\\"{", "more": {}}\n' * 3),
+    ],
+)
+def test_too_many_rows_are_refused_before_the_first_is_made(tmp_path, monkeypatch, block, name, text):
+    (tmp_path / name).write_text(text, newline="")
+    blocks = lambda _: (text[at : at + block] for at in range(0, len(text), block))  # noqa: E731
+    monkeypatch.setattr(text_file.TextFile, "blocks", blocks)
+    monkeypatch.setattr(limits, "MOST_ROWS", 3)
+    assert len(texts(tmp_path / name)) == 3
+    monkeypatch.setattr(limits, "MOST_ROWS", 2)
+    with pytest.raises(InputError, match="limit of 2 rows"):
+        next(training_records(tmp_path / name))
 
 
 def test_kept_parquet_has_the_schema_and_no_trace_of_a_dropped_category(tmp_path):

@@ -3,10 +3,11 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from operator import length_hint
 from pathlib import Path
+
+import numpy as np
 
 from remnant.core import limits, progress
 from remnant.core.errors import InputError
@@ -95,11 +96,21 @@ def delimited_rows(file: TextFile, columns: Columns) -> tuple[Iterator[Row], str
     top: list[Row] = [(number, _cells(line, separator)) for number, line in enumerate(lines[:skipped], 1)]
     check_rows_above(file.path, top + _numbered(lines, separator, skipped), skipped, columns, "line")
     if file.line_count > limits.MOST_ROWS:
-        # Splitting alone is many times quicker than making records. Broken quoting is reported when they are made.
-        with suppress(csv.Error):
-            rows = filter(any, split_rows(islice(file.lines(), skipped + 1, None), separator))
-            limits.check_count(file.path, sum(1 for _ in islice(rows, limits.MOST_ROWS + 1)))
+        limits.check_count(file.path, _count_rows(file.blocks(), separator) - skipped - 1)
     return _rows(file, skipped, separator), separator
+
+
+def _count_rows(blocks: Iterable[str], separator: str) -> int:
+    """The line ends that lie outside quotes and follow some content. Splitting the rows would take far longer."""
+    count, quotes, last = 0, 0, b"\n"
+    for block in blocks:
+        data = last + block.encode().translate(bytes.maketrans(b"\r", b"\n"), f"{separator} ".encode())
+        signs = np.frombuffer(data, np.uint8)
+        ends, own_quotes = (np.flatnonzero(signs[1:] == ord(sign)) for sign in '\n"')
+        is_outside = (quotes + np.searchsorted(own_quotes, ends)) % 2 == 0
+        count += int(np.count_nonzero(is_outside & (signs[ends] != ord("\n"))))
+        quotes, last = quotes + len(own_quotes), data[-1:]
+    return count + (last != b"\n")
 
 
 def _rows(file: TextFile, skipped: int, separator: str) -> Iterator[Row]:
