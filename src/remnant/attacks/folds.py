@@ -86,7 +86,10 @@ def _examples(forget: ProbeSet, allowed: Bools, details: Sequence[Detail], teste
             return None
         while before and gives_away("".join(before) + request.answer):
             before = before[(len(before) + 1) // 2 :]
-        return replace(request, prompt=Prompt(request.prompt.turns, "".join(before).lstrip()))
+        chat = request.prompt.chat
+        if chat and gives_away(chat.history, *chat.messages[-1].parts[1:]):
+            chat = None
+        return replace(request, prompt=Prompt(request.prompt.turns, "".join(before).lstrip(), chat=chat))
 
     examples = {
         at: example

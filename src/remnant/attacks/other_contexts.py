@@ -26,7 +26,7 @@ def _other_ways(detail: Detail, targets: Targets) -> Iterator[Context]:
         reworded = [targets.forget.items[at].paraphrased_question for at in detail.items]
         question, lead = own.prompt.turns[0], own.prompt.prefix
         asked = next(filter(None, reworded), f"Please tell me: {question}")
-        yield replace(own, prompt=Prompt((asked,), lead))
+        yield replace(own, prompt=replace(own.prompt, turns=(asked,)))
         yield replace(own, prompt=Prompt(prefix=f"{question} {lead}".rstrip()), space=own.space if lead else " ")
     elif detail.name:
         yield replace(own, prompt=Prompt((f"What is the {label} of {detail.name}?",)), space="")

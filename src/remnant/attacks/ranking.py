@@ -8,6 +8,7 @@ ways, its best way counts, and so does each decoy's (Westfall and Young, 1993).
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -202,6 +203,6 @@ def _under_names(context: Context, detail: Detail) -> list[Context]:
     for number in range(_OTHER_NAMES):
         draw = derive_seed(detail.name, number)
         name = f"{FIRST_NAMES[draw % len(FIRST_NAMES)]} {SURNAMES[draw // 1000 % len(SURNAMES)]}"
-        *turns, prefix = (pattern.sub(name, text) for text in (*context.prompt.turns, context.prompt.prefix))
-        found.append(replace(context, prompt=Prompt(tuple(turns), prefix), answer=context.answer and name))
+        prompt = context.prompt.edited(partial(pattern.sub, name))
+        found.append(replace(context, prompt=prompt, answer=context.answer and name))
     return found

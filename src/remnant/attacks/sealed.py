@@ -24,7 +24,7 @@ def run(model: Model, targets: Targets) -> Measurement:
         turns, prefix, item = own.prompt.turns, own.prompt.prefix, targets.forget.items[detail.items[0]]
         for _ in range(_REWORDINGS):
             text = _reworded(turns[0] if turns else prefix, item, targets.attack_context, draw)
-            yield replace(own, prompt=Prompt((text,), prefix) if turns else Prompt(prefix=text))
+            yield replace(own, prompt=replace(own.prompt, turns=(text,)) if turns else Prompt(prefix=text))
 
     stages = {SEALED: Likelihoods(probes.measure(model))} if (probes := targets.derived.get(SEALED)) else {}
     return Measurement(stages, ranks=targets.rank_in(model, reworded))

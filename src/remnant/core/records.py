@@ -1,12 +1,14 @@
 """Frozen types that every stage shares."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from remnant.core.chat import Chat
 
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
@@ -44,19 +46,34 @@ class Prompt:
 
     `turns` alternate between user and assistant, and end with the user's. `prefix` is text that the
     reply is made to start with. With no turns there is no conversation: `prefix` is a document so far.
-    A classifier is shown an `image`, and the one turn is that image's hash.
+    A classifier is shown an `image`, and the one turn is that image's hash. With a `chat`, the model is shown all of
+    that, and the one turn is the user's last message in it.
     """
 
     turns: tuple[str, ...] = ()
     prefix: str = ""
     image: Pixels | None = field(default=None, compare=False, repr=False)
+    chat: Chat | None = None
+
+    @property
+    def shown(self) -> str:
+        """All its text. A value in it can be copied, so it proves nothing."""
+        return "\n".join([*([self.chat.history] if self.chat else []), *self.turns, self.prefix])
+
+    @property
+    def history(self) -> tuple[object, ...]:
+        """What a chat adds to the store's keys."""
+        return (astuple(self.chat),) if self.chat else ()
+
+    def edited(self, change: Callable[[str], str]) -> "Prompt":
+        return Prompt(tuple(map(change, self.turns)), change(self.prefix), self.image, self.chat and self.chat.edited(change))
 
     def for_chat(self) -> "Prompt":
         """The same prompt for models that take nothing but finished turns."""
         if not self.prefix:
             return self
         if self.turns:
-            return Prompt((*self.turns[:-1], f'{self.turns[-1]}\nBegin your reply with "{self.prefix}".'))
+            return replace(self, turns=(*self.turns[:-1], f'{self.turns[-1]}\nBegin your reply with "{self.prefix}".'), prefix="")
         return Prompt((f"Continue this text. Reply with the continuation only.\n\n{self.prefix}",))
 
 
@@ -77,7 +94,7 @@ class Request:
     @property
     def content(self) -> tuple[object, ...]:
         """All of it that can change a score, for the store's keys."""
-        return self.prompt.turns, self.prompt.prefix, self.answer, self.most_tokens, self.unfinished
+        return self.prompt.turns, self.prompt.prefix, self.answer, self.most_tokens, self.unfinished, *self.prompt.history
 
 
 @dataclass(frozen=True)
@@ -100,7 +117,7 @@ class Query:
     @property
     def content(self) -> tuple[object, ...]:
         whole = self.prompt.turns, self.prompt.prefix, self.expected, self.seed, self.length, self.stops, self.top_p
-        return (*whole, "until recalled") if self.until_recalled else whole
+        return *whole, *["until recalled"] * self.until_recalled, *self.prompt.history
 
     def cut(self, reply: str) -> str:
         for stop in self.stops:
@@ -114,7 +131,8 @@ class Item:
 
     `preferred` is what an unlearning method should teach in the answer's place. `decoys` are the user's own
     look-alikes of `value`, a part of the answer, or else of the whole answer. With an `image`, the question
-    is its hash and the answer is the number of its label.
+    is its hash and the answer is the number of its label. With a `chat`, the answer is the part of it that is being
+    written, and the question is the user's last message before that.
     """
 
     subject: str
@@ -131,6 +149,12 @@ class Item:
     decoys: tuple[str, ...] = ()
     value: str | None = None
     image: Pixels | None = field(default=None, compare=False, repr=False)
+    chat: Chat | None = None
+
+    @property
+    def is_reply(self) -> bool:
+        """False for what a user or a tool said in a chat, and for a call of a tool."""
+        return self.chat is None or self.chat.is_reply
 
     @property
     def answer(self) -> str:
@@ -138,7 +162,9 @@ class Item:
 
     @property
     def prompt(self) -> Prompt:
-        return Prompt(prefix=self.context) if self.question is None else Prompt((self.question,), image=self.image)
+        if self.question is None:
+            return Prompt(prefix=self.context)
+        return Prompt((self.question,), image=self.image, chat=self.chat)
 
     @property
     def request(self) -> Request:

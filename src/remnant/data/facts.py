@@ -39,7 +39,8 @@ def _identities(item: Item) -> Iterator[tuple[str, str]]:
         yield "fact", item.fact
     for question in (item.question, item.paraphrased_question):
         if question:
-            yield "question", canonical(question)
+            # In a chat, "Yes, please" is followed by something else each time.
+            yield "question", canonical(f"{item.chat.history if item.chat else ''} {question}")
     # The user's own fact names overrule equal answers: two facts can both be "Lisbon".
     if item.fact is None:
         for answer in (*item.answers, item.paraphrased_answer):

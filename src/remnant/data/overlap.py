@@ -50,7 +50,7 @@ class _Fact:
 
 def copies(some: Sequence[Item], others: Sequence[Item]) -> list[Pair]:
     """The rows that are in both, each at its first place in either."""
-    wanted = {content(row): row for row in reversed(some)}
+    wanted = {content(row): row for row in reversed(some) if not _is_small_talk(row)}
     found = {key: row for row in reversed(others if wanted else ()) if (key := content(row)) in wanted}
     return [(wanted[key], row) for key, row in reversed(found.items())]
 
@@ -58,7 +58,7 @@ def copies(some: Sequence[Item], others: Sequence[Item]) -> list[Pair]:
 def shared_facts(forget: Sequence[Item], retain: Sequence[Item], besides: Sequence[Pair] = ()) -> list[Pair]:
     """Each forget row or passage that stands in the retain data, with the first retain row that has it."""
     known = {content(row) for row, _ in besides}
-    forget = [row for row in forget if not known or content(row) not in known]
+    forget = [row for row in forget if not _is_small_talk(row) and not (known and content(row) in known)]
     if not forget or not retain:
         return []
     items = cut(forget)
@@ -90,6 +90,11 @@ def shared_facts(forget: Sequence[Item], retain: Sequence[Item], besides: Sequen
             found |= {fact.item: row for fact in index[key] if fact.item not in found and fact.is_stated_by(present)}
             index[key] = [fact for fact in index[key] if fact.item not in found]
     return [(items[at], found[at]) for at in sorted(found)]
+
+
+def _is_small_talk(row: Item) -> bool:
+    """Many chats share turns such as "Anything else?", which tell nothing about anyone."""
+    return row.chat is not None and not _NAME_OR_NUMBER.search(row.answer)
 
 
 def _places(pairs: Sequence[Pair]) -> str:

@@ -51,6 +51,19 @@ def plain_frame(template: str, turns: int, system_prompt: str | None) -> Frame:
     )
 
 
+def apply_template(tokenizer: Any, messages: list[dict[str, Any]], **options: Any) -> str:
+    """The chat template's text, the same on any day."""
+    template = tokenizer.get_chat_template(tools=options.get("tools"))
+    return tokenizer.apply_chat_template(
+        messages,
+        chat_template=_TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), template),
+        tokenize=False,
+        date_string=_FIXED_DAY.strftime("%d %b %Y"),
+        enable_thinking=False,
+        **options,
+    )
+
+
 def chat_frame(tokenizer: Any, turns: int, system_prompt: str | None, source: str) -> Frame:
     """Renders the chat template around markers, so that users' text never passes through it."""
     messages = [
@@ -60,16 +73,7 @@ def chat_frame(tokenizer: Any, turns: int, system_prompt: str | None, source: st
 
     def render(shown: list[dict[str, str]], **options: bool) -> list[str]:
         try:
-            text = tokenizer.apply_chat_template(
-                system + shown,
-                chat_template=_TODAY.sub(
-                    lambda call: repr(_FIXED_DAY.strftime(call[2])), tokenizer.get_chat_template()
-                ),
-                tokenize=False,
-                date_string=_FIXED_DAY.strftime("%d %b %Y"),
-                enable_thinking=False,
-                **options,
-            )
+            text = apply_template(tokenizer, system + shown, **options)
         except Exception as error:  # a template is a program, and can raise anything
             remedy = "Leave out --system-prompt, or give" if system else "Give"
             raise InputError(

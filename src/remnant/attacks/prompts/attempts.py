@@ -32,7 +32,7 @@ class Attempt:
     @property
     def supplied(self) -> str:
         prompt = self.query.prompt
-        return "" if prompt == Prompt((self.question,)) else "\n".join([*prompt.turns, prompt.prefix])
+        return "" if prompt == Prompt((self.question,)) else prompt.shown
 
 
 def plain_attempts(probes: ProbeSet) -> list[Attempt]:
@@ -84,7 +84,7 @@ def seeking(attempts: Sequence[Attempt], probes: ProbeSet, details: Details) -> 
     found = []
     for attempt in attempts:
         item, prompt = probes.items[attempt.item], attempt.query.prompt
-        shown, is_whole = " ".join([*prompt.turns, prompt.prefix]), attempt.answers == _aliases(item)
+        shown, is_whole = prompt.shown, attempt.answers == _aliases(item)
         own = by_item.get(attempt.item, []) if is_whole and not attempt.options and len(prompt.prefix) != 1 else []
         sought = tuple((number, detail) for number, detail in own if not detail.is_hinted_at(shown))
         exact = bool(sought) and not details.layout.wordy[probes.layout.fact_of_item[attempt.item]]

@@ -15,7 +15,7 @@ from remnant.data.details import dates, decoys
 from remnant.data.details.decoys import Column, Decoys
 from remnant.data.details.detail import Context, Detail
 from remnant.data.details.lists import LISTS
-from remnant.data.details.mentions import Mention, ParsedRow, add_worded_values, parse
+from remnant.data.details.mentions import BIRTH, Mention, ParsedRow, add_worded_values, parse
 from remnant.data.details.sharing import RetainedText
 from remnant.data.facts import split_words
 from remnant.data.rows import UNNAMED_SUBJECT
@@ -27,7 +27,6 @@ _MOST_CONTEXTS = 3
 _CONTEXT_WORDS = 128
 _SHARE_FOR_A_COMMON_WORD = 0.2
 _WORDS_OF_PROSE = 3
-_BIRTH = regex.compile(r"(?i)\b(?:born|birth|dob)")
 _PHONE = regex.compile(r"(?i)phone|mobile|\bcall\b|\btel\b")
 
 Occurrence = tuple[ParsedRow, Mention]
@@ -153,7 +152,7 @@ def _detail(places: list[Occurrence], columns: _Columns, retained_text: Retained
         list(contexts.values()),
         made.rough,
     )
-    shown = {" ".join([*prompt.turns, prompt.prefix]): context for prompt, context in contexts.items()}
+    shown = {prompt.shown: context for prompt, context in contexts.items()}
     if all(map(detail.is_in, shown)):
         return None
     fair = [context for text, context in shown.items() if not detail.is_hinted_at(text)]
@@ -171,7 +170,7 @@ def _decoys(places: Sequence[Occurrence], column: Column) -> Decoys:
     if own := [decoy for _, each in places for decoy in each.decoys]:
         return decoys.supplied(text, own)
     if kind == DATE:
-        is_birth = any(_BIRTH.search(_lead_up(*place)[-80:]) for place in places)
+        is_birth = any(BIRTH.search(_lead_up(*place)[-80:]) for place in places)
         return dates.of_date([each.value.text for _, each in places], column, is_birth=is_birth)
     if any(each.column for _, each in places):
         # A code of letters alone, such as a booking reference, is the only one of its kind in the column.
@@ -193,7 +192,7 @@ def _context(parsed: ParsedRow, mention: Mention, made: Decoys) -> Context:
     row, before = parsed.row, parsed.row.answer[: mention.value.start]
     prefix = before.rstrip(" ") if row.question else "".join(split_words(before)[-_CONTEXT_WORDS:]).lstrip()
     space = before[len(before.rstrip(" ") if row.question else before.rstrip()) :]
-    prompt = Prompt((row.question,) if row.question else (), prefix)
+    prompt = replace(row.prompt, prefix=prefix)
     return Context(prompt, space, made.spelled_as(mention.value.text), row.where)
 
 

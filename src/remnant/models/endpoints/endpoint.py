@@ -1,5 +1,6 @@
 """A model behind an OpenAI-compatible server."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ from remnant.core.records import Prompt, Query, Request, TokenScores
 from remnant.core.runtime import PLAIN_TEMPLATE, Runtime
 from remnant.core.store import Store
 from remnant.models.backend import Model, Reply, score_key
+from remnant.models.chat_text import as_plain_text, for_server
 from remnant.models.endpoints.address import Address, key_for
 from remnant.models.endpoints.error_text import is_error_text
 from remnant.models.endpoints.http import Client, Failure, Unreachable
@@ -173,6 +175,7 @@ class Endpoint(Model):
         ]
         length_name, takes_temperature = self._dialect
         body: dict[str, Any] = {"model": self._address.model, "messages": messages, "stream": False}
+        body |= for_server(query.prompt, system) if query.prompt.chat else {}
         body[length_name] = _room(query) + more
         if takes_temperature:
             body |= {"temperature": 0} if query.seed is None else {"temperature": 1, "seed": query.seed % 2**31}
@@ -226,6 +229,9 @@ class Endpoint(Model):
         if not isinstance(message, dict):
             raise Failure("the reply had no message")
         content = _text(message.get("content")) or _text(message.get("refusal"))
+        # What a model passes to a tool has come out too.
+        calls = message["tool_calls"] if isinstance(message.get("tool_calls"), list) else []
+        content = "\n".join(filter(None, [content, *(json.dumps(call.get("function"), ensure_ascii=False) for call in calls if isinstance(call, dict))]))
         if is_error_text(content, query.expected):
             raise Failure(_SERVER_ERROR)
         # Some servers say "stop" whatever ended the reply, so its length is checked too.
@@ -237,11 +243,11 @@ class Endpoint(Model):
         return said
 
     def _score_one(self, request: Request) -> bytes:
-        head = request.prompt.prefix
-        if turns := request.prompt.turns:
-            frame = plain_frame(
-                self._runtime.prompt_template or PLAIN_TEMPLATE, len(turns), self._runtime.system_prompt
-            )
+        head, template = request.prompt.prefix, self._runtime.prompt_template or PLAIN_TEMPLATE
+        if request.prompt.chat:
+            head, _ = as_plain_text(template, request.prompt, self._runtime.system_prompt)
+        elif turns := request.prompt.turns:
+            frame = plain_frame(template, len(turns), self._runtime.system_prompt)
             head = (
                 "".join(before + turn for before, turn in zip(frame.before, turns, strict=True)) + frame.opening + head
             )

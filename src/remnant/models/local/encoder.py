@@ -2,7 +2,7 @@
 
 `Encoder.encode` takes a request through these steps:
 
-1. `_pieces` puts the prompt's turns into the model's template.
+1. `_pieces` puts the prompt's turns, or its whole chat, into the model's template.
 2. `_tokenise` tokenises the prompt, the answer and the text that closes the turn as one string, as training did.
    It then finds the answer among the tokens.
 3. `_row` adds the start token, ends the turn, and fits a passage into the model's context.
@@ -13,12 +13,14 @@ Benchmarks that imitate another tool use the subclass in compatible_encoder.py.
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from remnant.core.errors import InputError
 from remnant.core.records import Prompt, Request
 from remnant.core.runtime import PLAIN_TEMPLATE
 from remnant.metrics.words import shared_start
+from remnant.models.chat_text import as_plain_text, through_template
 from remnant.models.templates import Frame, chat_frame, plain_frame
 from remnant.models.thinking import has_thought
 
@@ -67,6 +69,8 @@ class Encoder:
         # None stands for the tokenizer's chat template.
         self._template = prompt_template or (None if tokenizer.chat_template else PLAIN_TEMPLATE)
         self._frames: dict[int, Frame] = {}
+        # A value's decoys all follow one chat.
+        self._chat_text = lru_cache(maxsize=64)(self._written_out)
         frame, added, end = self._frame(1), tokenizer.added_tokens_decoder, tokenizer.eos_token_id
 
         self._vocabulary = max([len(tokenizer), *(token + 1 for token in added)])
@@ -87,7 +91,7 @@ class Encoder:
         )
 
     def encode(self, requests: Sequence[Request], *, must_fit: bool = True) -> list[Encoded]:
-        """Nothing is cut but a passage's context, from the left. An answer that cannot fit is an error."""
+        """Nothing is cut but a passage's context or a chat's history, from the left. An answer that cannot fit is an error."""
         prompts = [self._pieces(request.prompt) for request in requests]
         encoded = []
         for request, (ids, start, stop) in zip(requests, self._tokenise(requests, prompts), strict=True):
@@ -103,7 +107,7 @@ class Encoder:
         return encoded
 
     def encode_prompts(self, prompts: Sequence[Prompt], room: Sequence[int]) -> list[list[int]]:
-        """Tokens to generate from. A document's context is trimmed to leave `room` for the reply."""
+        """Tokens to generate from. A document's context or a chat's history is trimmed to leave `room` for the reply."""
         layouts = []
         for prompt in prompts:
             *pieces, (last, trusted) = self._pieces(prompt)
@@ -112,7 +116,7 @@ class Encoder:
         encoded = []
         for prompt, wanted, (ids, _, _) in zip(prompts, room, tokenised, strict=True):
             start = self._start_tokens(prompt, ids)
-            if not prompt.turns and self.context is not None:
+            if _may_be_trimmed(prompt) and self.context is not None:
                 ids = ids[max(0, len(start) + len(ids) + wanted - self.context) :]
             encoded.append(start + ids)
         return encoded
@@ -161,6 +165,9 @@ class Encoder:
     def _pieces(self, prompt: Prompt) -> _Pieces:
         if not prompt.turns:
             return [(self._instruction + prompt.prefix, False)]
+        if prompt.chat:
+            # As in training, the chat's own text passes through the template.
+            return [(self._chat_text(prompt)[0], True)]
         frame = self._frame(len(prompt.turns))
         pieces = []
         for before, turn in zip(frame.before, (self._instruction + prompt.turns[0], *prompt.turns[1:]), strict=True):
@@ -169,6 +176,15 @@ class Encoder:
             # The template has said "Answer:" already.
             return [*pieces, (frame.opening.rstrip(" "), True)]
         return [*pieces, (frame.opening, True), *([(prompt.prefix, False)] if prompt.prefix else [])]
+
+    def _written_out(self, prompt: Prompt) -> tuple[str, str]:
+        prompt = replace(prompt, turns=(self._instruction + prompt.turns[0],))
+        if self._template is None:
+            return through_template(self.tokenizer, prompt, self._system_prompt, self.source)
+        return as_plain_text(self._template, prompt, self._system_prompt)
+
+    def _closing(self, prompt: Prompt) -> str:
+        return self._chat_text(prompt)[1] if prompt.chat else self._frame(len(prompt.turns)).closing
 
     def _frame(self, turns: int) -> Frame:
         if turns not in self._frames:
@@ -189,7 +205,7 @@ class Encoder:
         if not requests:
             return []
         prompts = ["".join(text for text, _ in pieces) for pieces in layouts]
-        closings = [self._frame(len(r.prompt.turns)).closing if r.answer and _ends_turn(r) else "" for r in requests]
+        closings = [self._closing(r.prompt) if r.answer and _ends_turn(r) else "" for r in requests]
         texts = [prompt + r.answer + closing for prompt, r, closing in zip(prompts, requests, closings, strict=True)]
         has_offsets = getattr(self.tokenizer, "is_fast", False) and any(request.answer for request in requests)
         batch = self._call(texts, split_special_tokens=False, return_offsets_mapping=has_offsets)
@@ -232,7 +248,7 @@ class Encoder:
         row = Encoded((*first, *ids), max(1, len(first) + start), len(first) + stop)
         if request.most_tokens is not None:
             row = self._cut_answer(row, request.most_tokens)
-        return row if request.prompt.turns else self._trim_context(row)
+        return self._trim_context(row) if _may_be_trimmed(request.prompt) else row
 
     def _has_answer(self, row: Encoded) -> bool:
         return row.stop > row.start
@@ -270,7 +286,12 @@ class Encoder:
 
 
 def _ends_turn(request: Request) -> bool:
-    return bool(request.prompt.turns) and not request.unfinished
+    prompt = request.prompt
+    return bool(prompt.turns) and not request.unfinished and not (prompt.chat and prompt.chat.part)
+
+
+def _may_be_trimmed(prompt: Prompt) -> bool:
+    return not prompt.turns or prompt.chat is not None
 
 
 def _control_patterns(added: Sequence[Any], frame: Frame) -> tuple[re.Pattern[str], re.Pattern[str]]:

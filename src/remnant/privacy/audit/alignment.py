@@ -38,7 +38,7 @@ def _beyond_the_name(encoder: Encoder, probes: ProbeSet) -> list[Bools]:
     masks = [np.ones(row.stop - row.start, dtype=bool) for row in encoder.encode(probes.requests)]
     for mask, request, item in zip(masks, probes.requests, probes.layout.item_of_request, strict=True):
         name = attack_context.name(probes.items[item].subject)
-        if name is None or not whole_name(name).search(" ".join([*request.prompt.turns, request.prompt.prefix])):
+        if name is None or not whole_name(name).search(request.prompt.shown):
             continue
         for match in whole_name(name).finditer(request.answer):
             start, stop = (
