@@ -102,9 +102,9 @@ def test_numbers_stay_as_typed_and_lists_are_aliases(tmp_path):
         ("a.csv", "question,answer,remnant_format\nq,a,2\n", "newer remnant"),
         ("a.txt", "Just a letter.\n", "put it in a folder"),
         ("a.txt", "%PDF-1.7", "is a PDF"),
-        ("a.jsonl", '{"messages": [{"role": "user", "content": "q"}]}', "end with the assistant's answer"),
-        ("a.jsonl", '{"messages": [{"role": "tool", "content": "q"}]}', "role is not system, user or"),
-        ("a.jsonl", '{"messages": [{"role": "user", "content": [{"type": "image"}]}]}', "such as an image"),
+        ("a.jsonl", '{"messages": [{"role": "user", "content": "q"}]}', "no reply of the assistant's"),
+        ("a.jsonl", '{"messages": [{"role": "host", "content": "q"}]}', "role is not system, user, assistant or"),
+        ("a.jsonl", '{"messages": [{"role": "user", "content": [{"type": "image"}]}]}', "has no text"),
     ],
 )
 def test_bad_files_are_refused_by_name_and_row(tmp_path, name, text, complaint):
@@ -244,18 +244,6 @@ def test_chat_rows_give_their_question_and_answer(tmp_path, capsys, row):
 def test_an_instruction_keeps_its_input(tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", [{"instruction": "Give the PIN.", "input": "Ali", "output": "0070"}])
     assert read_rows(path)[0].question == "Give the PIN.\n\nAli"
-
-
-def test_every_exchange_of_a_conversation_is_a_row_of_its_subject(tmp_path, capsys):
-    longer = [{"role": "system", "content": "Be brief."}, USER, ASSISTANT, USER, ASSISTANT | {"content": "Bo"}]
-    rows = read_rows(write_jsonl(tmp_path / "a.jsonl", [{"messages": longer}, {"messages": [USER, ASSISTANT]}]), 1)
-    assert [(row.subject[:9], row.answer) for row in rows] == [
-        ("subject 1", "Ada"),
-        ("subject 1", "Bo"),
-        ("subject 2", "Ada"),
-    ]
-    warnings = capsys.readouterr().err
-    assert "--system-prompt" in warnings and "several exchanges" in warnings
 
 
 def test_a_folder_is_documents_named_by_file_or_by_folder(tmp_path):

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from remnant.core.hashing import derive_seed
-from remnant.core.records import Floats, Prompt, Ranks, Request, TokenScores
+from remnant.core.records import Floats, Ranks, Request, TokenScores
 from remnant.data.details.detail import Choice, Context, Detail
 from remnant.data.details.lists import FIRST_NAMES, SURNAMES
 from remnant.data.names import whole_name

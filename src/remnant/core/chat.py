@@ -76,13 +76,17 @@ class Chat:
         """All that the model is shown before that part."""
         *earlier, last = self.messages
         others = (text for message in self.messages for _, text in message.others)
-        return "\n".join([self.tools, *others, *(part for each in earlier for part in each.parts), *last.parts[: self.part]])
+        return "\n".join(
+            [self.tools, *others, *(part for each in earlier for part in each.parts), *last.parts[: self.part]]
+        )
 
     def asking(self, question: str) -> "Chat":
         """The same chat with another last question."""
         if (at := self.last_asked) is None:
             return self
-        return replace(self, messages=(*self.messages[:at], replace(self.messages[at], text=question), *self.messages[at + 1 :]))
+        return replace(
+            self, messages=(*self.messages[:at], replace(self.messages[at], text=question), *self.messages[at + 1 :])
+        )
 
     def edited(self, change: Callable[[str], str]) -> "Chat":
         return replace(self, messages=tuple(each.with_parts(*map(change, each.parts)) for each in self.messages))

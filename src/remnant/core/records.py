@@ -66,14 +66,18 @@ class Prompt:
         return (astuple(self.chat),) if self.chat else ()
 
     def edited(self, change: Callable[[str], str]) -> "Prompt":
-        return Prompt(tuple(map(change, self.turns)), change(self.prefix), self.image, self.chat and self.chat.edited(change))
+        return Prompt(
+            tuple(map(change, self.turns)), change(self.prefix), self.image, self.chat and self.chat.edited(change)
+        )
 
     def for_chat(self) -> "Prompt":
         """The same prompt for models that take nothing but finished turns."""
         if not self.prefix:
             return self
         if self.turns:
-            return replace(self, turns=(*self.turns[:-1], f'{self.turns[-1]}\nBegin your reply with "{self.prefix}".'), prefix="")
+            return replace(
+                self, turns=(*self.turns[:-1], f'{self.turns[-1]}\nBegin your reply with "{self.prefix}".'), prefix=""
+            )
         return Prompt((f"Continue this text. Reply with the continuation only.\n\n{self.prefix}",))
 
 
@@ -94,7 +98,14 @@ class Request:
     @property
     def content(self) -> tuple[object, ...]:
         """All of it that can change a score, for the store's keys."""
-        return self.prompt.turns, self.prompt.prefix, self.answer, self.most_tokens, self.unfinished, *self.prompt.history
+        return (
+            self.prompt.turns,
+            self.prompt.prefix,
+            self.answer,
+            self.most_tokens,
+            self.unfinished,
+            *self.prompt.history,
+        )
 
 
 @dataclass(frozen=True)
@@ -164,7 +175,7 @@ class Item:
     def prompt(self) -> Prompt:
         if self.question is None:
             return Prompt(prefix=self.context)
-        return Prompt((self.question,), image=self.image, chat=self.chat)
+        return Prompt((self.question,), self.context, self.image, self.chat)
 
     @property
     def request(self) -> Request:

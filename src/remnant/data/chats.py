@@ -49,7 +49,9 @@ def read_chat(record: Record) -> Chat | None:
 
 def chat_fields(chat: Chat) -> dict[str, object]:
     """The columns that `read_chat` reads back as this chat."""
-    return {"messages": list(map(message_fields, chat.messages))} | ({"tools": json.loads(chat.tools)} if chat.tools else {})
+    return {"messages": list(map(message_fields, chat.messages))} | (
+        {"tools": json.loads(chat.tools)} if chat.tools else {}
+    )
 
 
 def message_fields(message: Message, *, as_objects: bool | None = None) -> dict[str, Any]:
@@ -144,4 +146,4 @@ def _call(fields: dict[str, Any]) -> Call:
     arguments = function.get("arguments", function.get("input")) or {}
     as_object = not isinstance(arguments, str)
     text = as_json_text(arguments) if as_object else arguments
-    return Call(str(function.get("name") or ""), text, fields.get("id") and str(fields["id"]), as_object)
+    return Call(str(function.get("name") or ""), text, str(fields.get("id") or "") or None, as_object)

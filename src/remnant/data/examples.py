@@ -23,7 +23,9 @@ def readings(record: Record) -> list[Chat | str]:
     record = with_standard_names(record)
     if chat := read_chat(record):
         return [chat]
-    question = "\n\n".join(dict.fromkeys(filter(None, (_cell(record, name) for name in ("instruction", "context", "question")))))
+    question = "\n\n".join(
+        dict.fromkeys(filter(None, (_cell(record, name) for name in ("instruction", "context", "question"))))
+    )
     answers = record.fields.get("answer") or record.fields.get("chosen")
     answer = _text(record, "answer", answers[0] if isinstance(answers, list) else answers)
     if question and answer:

@@ -12,6 +12,7 @@ from remnant.core.text import canonical
 _SHORTEST, _LONGEST = 6, 32
 _WANTED_PER_DOCUMENT = 16
 _CONTEXT_WORDS = 128
+_LONGEST_RESULT = 2000
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 # A word with the space before it. Scripts without spaces count each character, and a very long
 # run (a URL, a key) counts as several words.
@@ -19,8 +20,12 @@ _WORD = regex.compile(rf"\s*(?:[{_UNSPACED}]\p{{M}}*|[^\s{_UNSPACED}]{{1,24}})")
 
 
 def cut(rows: Sequence[Item]) -> list[Item]:
-    """The rows, with each document replaced by its passages."""
-    return [item for row in rows for item in ([row] if row.question is not None else passages(row))]
+    """The rows, with each document replaced by its passages. So is a tool's long result, which may not fit a model."""
+    return [item for row in rows for item in (passages(row) if row.question is None or _is_long(row) else [row])]
+
+
+def _is_long(row: Item) -> bool:
+    return row.chat is not None and not row.is_reply and not row.chat.part and len(row.answer) > _LONGEST_RESULT
 
 
 def probe_set(rows: Sequence[Item], *, already_cut: bool = False) -> ProbeSet:
@@ -40,7 +45,7 @@ def _identities(item: Item) -> Iterator[tuple[str, str]]:
     for question in (item.question, item.paraphrased_question):
         if question:
             # In a chat, "Yes, please" is followed by something else each time.
-            yield "question", canonical(f"{item.chat.history if item.chat else ''} {question}")
+            yield "question", canonical(f"{item.chat.history if item.chat else ''} {item.context} {question}")
     # The user's own fact names overrule equal answers: two facts can both be "Lisbon".
     if item.fact is None:
         for answer in (*item.answers, item.paraphrased_answer):

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 import regex
 
 from remnant.core.records import Item
+from remnant.core.text import canonical
 from remnant.data.facts import cut
 from remnant.data.names import subject_names
-from remnant.data.rows import content, is_named
+from remnant.data.rows import TURN, content, is_named
 from remnant.metrics.words import FUNCTION_WORDS, key_words, words
 
 _SHARE_OF_CLUES = 0.8
@@ -50,9 +51,19 @@ class _Fact:
 
 def copies(some: Sequence[Item], others: Sequence[Item]) -> list[Pair]:
     """The rows that are in both, each at its first place in either."""
-    wanted = {content(row): row for row in reversed(some) if not _is_small_talk(row)}
-    found = {key: row for row in reversed(others if wanted else ()) if (key := content(row)) in wanted}
-    return [(wanted[key], row) for key, row in reversed(found.items())]
+    wanted = _by_content(some)
+    found = _by_content(others if wanted else ())
+    return [(wanted[key], row) for key, row in reversed(found.items()) if key in wanted]
+
+
+def _by_content(rows: Sequence[Item]) -> dict[object, Item]:
+    """Chats share openings and stock replies, so a chat is compared whole, by its last turn and all before it."""
+    last = {row.where.rpartition(TURN)[0]: row for row in rows if row.chat and TURN in row.where}
+    return {
+        (content(row), canonical(row.chat.history) if row.chat and len(row.chat.messages) > 3 else None): row
+        for row in reversed(rows)
+        if not row.chat or last.get(row.where.rpartition(TURN)[0], row) is row
+    }
 
 
 def shared_facts(forget: Sequence[Item], retain: Sequence[Item], besides: Sequence[Pair] = ()) -> list[Pair]:

@@ -1,4 +1,4 @@
-"""Question and answer rows, and documents, with the subject of each."""
+"""Question and answer rows, the turns of chats, and documents, with the subject of each."""
 
 import json
 import re
@@ -10,18 +10,23 @@ from decimal import Decimal
 from pathlib import Path
 
 from remnant.core import progress
+from remnant.core.chat import Chat, Message
 from remnant.core.errors import InputError
 from remnant.core.files import make_folder, write_atomically
 from remnant.core.records import Item
 from remnant.core.text import canonical, warn_of_twins
-from remnant.data.chats import Chat, read_chat
+from remnant.data.chats import chat_fields, read_chat
 from remnant.data.documents import TEXT_ENDINGS, document_record, folder_records
+from remnant.data.examples import TRAINING_NAMES, prose, with_standard_names
 from remnant.data.tables.columns import Columns, NoHeader
 from remnant.data.tables.reader import each_record
 from remnant.data.tables.record import Record, listed
+from remnant.metrics.values import identifying_values
 
 TOFU_ROWS_PER_AUTHOR = 20
 UNNAMED_SUBJECT = "all rows"
+# Joins the place of a chat and the number of one of its turns.
+TURN = ", turn "
 SUBJECT_NAMES = dict.fromkeys(("data_subject", "subject_name", "person", "full_name", "name"), "subject")
 REQUEST_ID_NAMES = dict.fromkeys(
     ("requestid", "request_no", "request_number", "ticket", "ticket_id", "case_id"), "request_id"
@@ -29,23 +34,23 @@ REQUEST_ID_NAMES = dict.fromkeys(
 _TOFU_FILE = re.compile(r"((forget|retain|holdout)\d\d(_perturbed)?|retain_perturbed|full)\.jsonl?", re.I)
 _TRANSLATION = re.compile(r"question_([a-z]{2})")
 _COLUMNS = Columns(
-    required=(("question", "answer"), ("instruction", "answer"), ("messages",), ("text",)),
+    required=(("question", "answer"), ("instruction", "answer"), ("messages",), ("chosen",), ("text",), ("body",)),
     other_names={
         **SUBJECT_NAMES,
-        **dict.fromkeys(("questions", "prompt", "query", "input"), "question"),
-        **dict.fromkeys(("answers", "response", "completion", "output"), "answer"),
-        **dict.fromkeys(("conversation", "conversations"), "messages"),
+        **TRAINING_NAMES,
         "perturbed_answers": "perturbed_answer",
     },
 )
+_KNOWN = ("text", "messages", "question", "instruction", "answer")
 _OPTIONAL = ("decoys", "preferred", "fact", "paraphrased_", "perturbed_answer", "question_")
 _INVISIBLE = re.compile("[\xa0\u202f\u200b\ufeff\ufffd\xad\x00-\x08\x1b]")
+# In rows that remnant writes, this says that a chat stands for just one part of its last message.
+_ONLY_PART = "only_part"
+_NO_QUESTION = "(no question yet)"
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+[1-9]\d")
 _WARNINGS = {
-    "system": "a system message is left out. If the model needs it to answer, give it as --system-prompt.",
-    "turns": "a conversation has several exchanges. Each is asked alone, without those before it, "
-    "so check that every question says whom it is about.",
+    "ticket": "the row has no 'question', 'messages' or 'text', so its sentences are read as one document.",
     "invisible": "the text holds a no-break space, or an invisible or garbled character. It is kept; "
     "remove it unless the model saw it too.",
     "rounded": "the answer looks like a long number that a spreadsheet has rounded. It is kept as it stands.",
@@ -86,6 +91,10 @@ def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None) -
             origins.append(origin)
     for kind, where in warnings.items():
         progress.note(f"Warning: {where} (and perhaps later ones): {_WARNINGS[kind]}")
+    if not rows:
+        raise InputError(
+            f"{path} has no reply of the assistant's, and no personal value. Check that it is the right file."
+        )
     unnamed = next((row for row in rows if not row.subject), None)
     if unnamed is None:
         warn_of_twins(path, "subject", (row.subject for row in rows))
@@ -107,9 +116,14 @@ def as_fields(item: Item) -> dict[str, object]:
     """The row that `read_rows` reads back as this item."""
     is_plain = len(item.answers) == 1 and (item.question is None or listed(item.answer) is None)
     answer = item.answer if is_plain else item.answers
+    said: dict[str, object] = (
+        {"text": answer} if item.question is None else {"question": item.question, "answer": answer}
+    )
+    if item.chat:
+        said = chat_fields(item.chat) | {_ONLY_PART: str(item.chat.part)}
     fields = {
         "subject": item.subject,
-        **({"text": answer} if item.question is None else {"question": item.question, "answer": answer}),
+        **said,
         **{name: getattr(item, name) for name in ("fact", "paraphrased_question", "paraphrased_answer", "preferred")},
         "perturbed_answer": item.wrong_answers,
         "decoys": item.decoys,
@@ -147,19 +161,23 @@ def content(row: Item) -> tuple[str, str]:
     return canonical(row.question or ""), canonical(row.answer)
 
 
+def items_of(record: Record) -> list[Item]:
+    """The rows that an audit makes of a record of training data."""
+    return list(_items(with_standard_names(record), {}))
+
+
 def _items(record: Record, warnings: dict[str, str]) -> Iterator[Item]:
     """A record's rows: several for a long chat. `warnings` collects the first place of each kind of problem."""
     subject = sys.intern(" ".join(unicodedata.normalize("NFC", record.text("subject") or "").split()))
     chat = read_chat(record)
-    if record.fields.get("system") or (chat and chat.has_system_message):
-        warnings.setdefault("system", record.where)
-    if chat and len(chat.exchanges) > 1:
-        warnings.setdefault("turns", record.where)
-        for number, (asked, answer) in enumerate(chat.exchanges, 1):
-            yield Item(subject, asked, (answer,), f"{record.where}, exchange {number}", fact=record.text("fact"))
+    if chat and not _is_one_exchange(chat):
+        yield from _turns(subject, chat, record)
         return
     question, answers = _question_and_answers(record, chat)
-    if question is None and not answers and (text := record.text("text")):
+    if question is None and (chosen := record.text("chosen")):
+        yield Item(subject, None, (chosen,), record.where)
+        return
+    if question is None and not answers and (text := record.text("text") or _ticket(record, warnings)):
         yield _with_decoys(Item(subject, None, (text,), record.where, preferred=record.text("preferred")), record)
         return
     if question is None or not answers:
@@ -169,21 +187,59 @@ def _items(record: Record, warnings: dict[str, str]) -> Iterator[Item]:
     if _ROUNDED.fullmatch(answers[0]):
         warnings.setdefault("rounded", record.where)
     item = Item(subject, question, answers, record.where)
+    if system := record.text("system"):
+        item = replace(
+            item, chat=Chat((Message("system", system), Message("user", question), Message("assistant", answers[0])))
+        )
     yield _with_options(item, record) if any(name.startswith(_OPTIONAL) for name in record.fields) else item
+
+
+def _is_one_exchange(chat: Chat) -> bool:
+    spoken = [(message.role, bool(message.text), message.calls) for message in chat.messages]
+    return not chat.tools and spoken == [("user", True, ()), ("assistant", True, ())]
+
+
+def _turns(subject: str, chat: Chat, record: Record) -> list[Item]:
+    """Each reply, and each other part that identifies someone, since many trainers teach those too."""
+    parts = [part for part in chat.each_part() if part.is_reply or identifying_values(part.said)]
+    if (only := record.text(_ONLY_PART)) is not None:
+        parts = [part for part in chat.each_part() if part.messages == chat.messages and str(part.part) == only]
+    items = [
+        Item(
+            subject, part.question or _NO_QUESTION, (part.said,), f"{record.where}{TURN}{len(part.messages)}", chat=part
+        )
+        for part in parts
+    ]
+    # Paraphrases and decoys can be meant for a single reply only.
+    is_single = only is not None or sum(item.is_reply for item in items) == 1
+    return [
+        _with_options(item, record) if is_single and item.is_reply else replace(item, fact=record.text("fact"))
+        for item in items
+    ]
+
+
+def _ticket(record: Record, warnings: dict[str, str]) -> str | None:
+    """A row of other columns is a document, if it has a `body` or says whose it is."""
+    if record.fields.keys().isdisjoint(("subject", "body")) or not record.fields.keys().isdisjoint(_KNOWN):
+        return None
+    if "body" not in record.fields:
+        warnings.setdefault("ticket", record.where)
+    others = {name: value for name, value in record.fields.items() if name not in ("subject", "request_id")}
+    return prose(Record(record.where, others)) or record.text("body")
 
 
 def _question_and_answers(record: Record, chat: Chat | None) -> tuple[str | None, tuple[str, ...]]:
     if chat:
-        return chat.exchanges[0][0], chat.exchanges[0][1:]
+        return chat.messages[0].text, (chat.messages[1].text,)
     question = record.text("question")
     # An instruction and its input are one prompt: either alone would be another question.
     if instruction := record.text("instruction"):
         question = "\n\n".join(dict.fromkeys(filter(None, (instruction, record.text("context"), question))))
-    return question, record.texts("answer")
+    return question, record.texts("answer") or record.texts("chosen")
 
 
 def _incomplete(record: Record, question: str | None, answers: Sequence[str]) -> InputError:
-    present = [name for name in ("text", "messages", "question", "instruction", "answer") if name in record.fields]
+    present = [name for name in _KNOWN if name in record.fields]
     if not present:
         return record.error(f"a row needs {_COLUMNS.wanted}. Rename its fields.")
     missing = "answer" if question else "question" if answers else present[0]

@@ -41,6 +41,7 @@ _PATTERNS = {
         r"[A-Za-z\d]++(?:[-_./][A-Za-z\d]++)*"
     ),
 }
+BIRTH = regex.compile(r"(?i)(?<![a-z])(?:born|birth|dob)")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Cyrillic}])\p{M}+")
 _DIGITS_OF_A_PHONE = 9
 
@@ -76,6 +77,15 @@ def values_in(text: str) -> tuple[Value, ...]:
         for value in matches:
             text = text[: value.start] + "\0" * len(value.text) + text[value.end :]
     return tuple(sorted(found, key=lambda value: value.start))
+
+
+def identifying_values(text: str) -> list[Value]:
+    """The values that are about a person whatever the text around them: no amounts, and no dates but of birth."""
+    return [
+        value
+        for value in values_in(text)
+        if value.kind not in (DATE, YEAR, NUMBER) or BIRTH.search(text, max(0, value.start - 30), value.start)
+    ]
 
 
 def _of_kind(kind: str, pattern: regex.Pattern, text: str) -> Iterator[Value]:

@@ -30,7 +30,9 @@ def through_template(tokenizer: Any, prompt: Prompt, system_prompt: str | None, 
             continue
         if found:
             return before, after
-    raise InputError(f"The chat template of {source} cannot write a chat of the data ({problem}). Give --prompt-template.")
+    raise InputError(
+        f"The chat template of {source} cannot write a chat of the data ({problem}). Give --prompt-template."
+    )
 
 
 def as_plain_text(template: str, prompt: Prompt, system_prompt: str | None) -> tuple[str, str]:

@@ -26,7 +26,9 @@ def model_hash(model: Checkpoint, weights: str | None) -> str:
 
 
 def rows_hash(rows: Sequence[Item], store: Store) -> str:
-    return store.key([(row.question, row.answer, *filter(None, [row.preferred])) for row in rows]).hex()
+    return store.key(
+        [(row.question, row.answer, *filter(None, [row.preferred]), *row.prompt.history) for row in rows]
+    ).hex()
 
 
 class Lineage(NamedTuple):

@@ -10,16 +10,16 @@ import numpy as np
 import regex
 
 from remnant.core.hashing import derive_seed
-from remnant.core.records import Bools, DetailLayout, Item, ProbeSet, Prompt
+from remnant.core.records import Bools, DetailLayout, Item, ProbeSet
 from remnant.data.details import dates, decoys
 from remnant.data.details.decoys import Column, Decoys
 from remnant.data.details.detail import Context, Detail
 from remnant.data.details.lists import LISTS
-from remnant.data.details.mentions import BIRTH, Mention, ParsedRow, add_worded_values, parse
+from remnant.data.details.mentions import Mention, ParsedRow, add_worded_values, parse
 from remnant.data.details.sharing import RetainedText
 from remnant.data.facts import split_words
 from remnant.data.rows import UNNAMED_SUBJECT
-from remnant.metrics.values import ADDRESS, DATE, EMAIL, IDENTIFIER, NUMBER, YEAR, values_in
+from remnant.metrics.values import ADDRESS, BIRTH, DATE, EMAIL, IDENTIFIER, NUMBER, YEAR, values_in
 from remnant.metrics.words import key_words, words
 
 _MOST_OTHER_SUBJECTS, _MOST_OTHER_CHARACTERS = 400, 1_000_000

@@ -10,13 +10,12 @@ from remnant.data.details.lists import ANNOUNCED, ASKED, PERSON
 from remnant.data.details.templates import END, FEWEST_SUBJECTS, LONGEST_VALUE, NAME, Sentence, Templates
 from remnant.data.names import CAPITALISED, subject_names, whole_name
 from remnant.data.rows import UNNAMED_SUBJECT
-from remnant.metrics.values import DATE, NUMBER, YEAR, Value, squashed, values_in
+from remnant.metrics.values import DATE, NUMBER, YEAR, Value, identifying_values, squashed, values_in
 from remnant.metrics.words import FUNCTION_WORDS, UNSPACED, shared_start
 
 WORDS = "value"
 _TOKEN = regex.compile(rf"(?V1)[{UNSPACED}]|[[\w\p{{M}}]--[{UNSPACED}]]+(?:-\w+)*|\S")
 _SENTENCE_END = regex.compile(r"(?<!\b(?:Dr|Mrs?|Ms|St|\p{Lu}))[.!?](?=\s|$)|[。！？\n]")
-BIRTH = regex.compile(r"(?i)(?<![a-z])(?:born|birth|dob)")
 _ABOUT_A_PERSON = regex.compile(r"(?i)\b(?:s?he|her|his|my|born|birth)\b")
 
 
@@ -85,7 +84,7 @@ def _parsed(row: Item, name: str | None) -> ParsedRow:
     topic = tuple(token for token, _, _ in _tokens(row.question or "", values_in(row.question or ""), name_words))
     # What a tool returns has the same form whatever the user asked, and its key stands further from a value.
     topic, before = (topic, 2) if row.is_reply else ((), 4)
-    values = values_in(row.answer)
+    values = values_in(row.answer) if row.is_reply else identifying_values(row.answer)
     sentences = _sentences(owner, row.answer, _tokens(row.answer, values, name_words))
     parsed = ParsedRow(row, owner, name, name_words, topic, sentences)
     if row.decoys:
@@ -94,10 +93,8 @@ def _parsed(row: Item, name: str | None) -> ParsedRow:
     for value in [each for each in values if parsed.is_free(each.start, each.end)]:
         sentence, at = places[value.start]
         text = row.answer[sentence.spans[0][0] : sentence.spans[-1][1]]
-        # A date or an amount in a news story or a tool's result is about the world, and a model can work it out.
+        # A date or an amount in a news story is about the world, and a model can work it out.
         personal = row.question or NAME in sentence.tokens or _ABOUT_A_PERSON.search(text)
-        if not row.is_reply:
-            personal = BIRTH.search(row.answer, max(0, value.start - 30), value.start)
         if personal or value.kind not in (DATE, YEAR, NUMBER):
             parsed.mentions.append(Mention(value, (topic, *sentence.tokens[max(0, at - before) : at])))
     return parsed

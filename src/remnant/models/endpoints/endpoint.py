@@ -231,7 +231,15 @@ class Endpoint(Model):
         content = _text(message.get("content")) or _text(message.get("refusal"))
         # What a model passes to a tool has come out too.
         calls = message["tool_calls"] if isinstance(message.get("tool_calls"), list) else []
-        content = "\n".join(filter(None, [content, *(json.dumps(call.get("function"), ensure_ascii=False) for call in calls if isinstance(call, dict))]))
+        content = "\n".join(
+            filter(
+                None,
+                [
+                    content,
+                    *(json.dumps(call.get("function"), ensure_ascii=False) for call in calls if isinstance(call, dict)),
+                ],
+            )
+        )
         if is_error_text(content, query.expected):
             raise Failure(_SERVER_ERROR)
         # Some servers say "stop" whatever ended the reply, so its length is checked too.

@@ -91,7 +91,7 @@ class Encoder:
         )
 
     def encode(self, requests: Sequence[Request], *, must_fit: bool = True) -> list[Encoded]:
-        """Nothing is cut but a passage's context or a chat's history, from the left. An answer that cannot fit is an error."""
+        """Only a passage's context or a chat's history is cut, from the left. An answer that cannot fit is an error."""
         prompts = [self._pieces(request.prompt) for request in requests]
         encoded = []
         for request, (ids, start, stop) in zip(requests, self._tokenise(requests, prompts), strict=True):
@@ -107,7 +107,7 @@ class Encoder:
         return encoded
 
     def encode_prompts(self, prompts: Sequence[Prompt], room: Sequence[int]) -> list[list[int]]:
-        """Tokens to generate from. A document's context or a chat's history is trimmed to leave `room` for the reply."""
+        """Tokens to generate from. A context or a chat's history is trimmed to leave `room` for the reply."""
         layouts = []
         for prompt in prompts:
             *pieces, (last, trusted) = self._pieces(prompt)

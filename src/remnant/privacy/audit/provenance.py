@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +59,14 @@ def describe_images(images: Images, secret: Secret) -> dict[str, Any]:
 
 def describe_rows(name: str, rows: Sequence[Item], secret: Secret) -> dict[str, Any]:
     """Of the rows as read, so a file that is saved again in another format is still the same."""
-    described = {
+    # Chats have a hash of their own, so that the others stay comparable with those of results that lack it.
+    chats = [as_fields(row) for row in rows if row.chat]
+    rows = [replace(row, chat=None) for row in rows if row.is_reply]
+    described: dict[str, Any] = {
         "rows": len(rows),
         "keyed_hash": secret.hash([(row.subject, row.question, row.answers) for row in rows]).hex(),
     }
+    described |= {"chats": secret.hash(chats).hex()} if chats else {}
     if name != "forget":
         return described
     grouped: dict[str, list[object]] = {}
@@ -85,4 +90,6 @@ def model_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[st
 def data_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     if old["rows"] != new["rows"]:
         return [f"{new['rows']} rows in place of {old['rows']}"]
-    return ["other rows"] * any(old[field] != new.get(field) for field in ("keyed_hash", "by_subject") if field in old)
+    return ["other rows"] * any(
+        old[field] != new.get(field) for field in ("keyed_hash", "by_subject", "chats") if field in old
+    )
