@@ -7,17 +7,20 @@ from remnant.core.keys import public_key
 from remnant.core.results.audit import Result
 from remnant.core.results.comparison import Comparison
 from remnant.core.results.evaluation import Evaluation
+from remnant.core.results.scan import Scan
 from remnant.core.results.study import Study
 from remnant.core.results.validation import Validation
 from remnant.core.store import StoreStatus, purge_store, store_status
 from remnant.privacy.audit.command import audit
 from remnant.privacy.drafting.command import draft
 from remnant.privacy.judging.command import Rulings, judge
+from remnant.privacy.scan.command import scan
 from remnant.privacy.splitting.command import split
 from remnant.privacy.verification import Verification, verify
 from remnant.reporting.audit import load_result
 from remnant.reporting.command import report
 from remnant.reporting.evaluation import load_evaluation
+from remnant.reporting.scan import load_scan
 from remnant.research.benchmarks.command import evaluate as eval
 from remnant.research.demo.command import demo
 from remnant.research.experiments.compare import compare
@@ -40,6 +43,7 @@ __all__ = [
     "Result",
     "Rulings",
     "RunError",
+    "Scan",
     "StoreStatus",
     "Study",
     "Tokens",
@@ -54,10 +58,12 @@ __all__ = [
     "judge",
     "load_evaluation",
     "load_result",
+    "load_scan",
     "public_key",
     "purge_store",
     "report",
     "robustness",
+    "scan",
     "split",
     "store_status",
     "study",

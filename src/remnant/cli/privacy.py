@@ -16,9 +16,10 @@ from remnant.core.errors import InputError
 from remnant.core.progress import printable
 from remnant.data.benchmarks.registry import NAMES_IN_WORDS
 from remnant.metrics.judges import LEAK
+from remnant.reporting.scan import scan_summary
 from remnant.reporting.terminal import aligned, forecast_summary, summary, with_interval
 
-_EXIT_CODES = {"supported": 0, "refuted": 1, "inconclusive": 3}
+_EXIT_CODES = {"supported": 0, "refuted": 1, "inconclusive": 3, "not-exposed": 0, "exposed": 1, "untestable": 3}
 _ATTACKS, _REPORT = "Attacks", "The report"
 _OUTCOMES = {
     "same": (0, "VERIFIED. The result, the models and the data are as they were at the audit."),
@@ -31,6 +32,30 @@ _OF_SIGNATURES = {
 }
 _Model = Annotated[str | None, option("Where this model is now.", metavar="M")]
 _File = Annotated[str | None, option("Where this file is now.", metavar="F")]
+
+
+@shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
+def scan(
+    model: Annotated[str, option("A folder, hub id, adapter or endpoint.", metavar="M")],
+    people: str | None = flag("A table with a row for each person and a column for each field.", metavar="F"),
+    data: Annotated[list[str] | None, option("A training file or folder. Repeat it.", metavar="F")] = None,
+    base: str | None = flag("The model from before fine-tuning. What it knows too is no leak.", metavar="M"),
+    subject: Annotated[list[str] | None, option("Scan only this id or name. Repeat it.", metavar="S")] = None,
+    kind: Annotated[list[str] | None, option("Correct what a column is taken for.", metavar="COLUMN=KIND")] = None,
+    recogniser: str | None = flag("Also find people and values that the table lacks.", metavar="M"),
+    decoys: int | None = flag("Look-alikes that each value is ranked among. Default: 999."),
+    seed: shared.Seed = None,
+    anonymous: bool | None = flag("Write numbers in place of ids, names and paths.", "--anonymous"),
+    out: str = flag(
+        "Folder for the result and report.html. Default: remnant-scan.", metavar="DIR", default="remnant-scan"
+    ),
+    **flags: Any,
+) -> None:
+    """Find out whose data a model gives away. Exits with 0 (nobody), 1 (somebody) or 3 (nothing could be tested)."""
+    given = shared.arguments(locals())
+    result = remnant.scan(subjects=given.pop("subject"), kinds=given.pop("kind"), **given)
+    show_page(scan_summary(result), Path(out))
+    raise typer.Exit(_EXIT_CODES[result.status])
 
 
 @shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)

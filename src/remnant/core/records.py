@@ -108,6 +108,22 @@ class Request:
         )
 
 
+class Total(NamedTuple):
+    """A whole answer's log-probability, and whether a greedy reply is known to start with that answer."""
+
+    logprob: float
+    greedy: bool
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Other `answers` to the request's prompt, of which only one thing is asked: do they score `floor` or more?"""
+
+    request: Request
+    answers: Sequence[str]
+    floor: float
+
+
 @dataclass(frozen=True)
 class Query:
     """A prompt to reply to: greedily, or sampled from the random stream `seed`.

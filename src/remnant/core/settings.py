@@ -44,6 +44,11 @@ Count = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Names = Annotated[list[str], BeforeValidator(as_names)]
+# A comma may be part of a name, and an id may be a number.
+Subjects = Annotated[
+    list[Annotated[str, BeforeValidator(str)]],
+    BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value),
+]
 
 
 class Settings(BaseModel):
@@ -96,6 +101,24 @@ class EndpointSettings(Settings):
 
 class JudgeSettings(RuntimeSettings, EndpointSettings):
     judge: Source = "words"
+
+
+class ScanSettings(RuntimeSettings, EndpointSettings):
+    model: Source
+    people: Source | None = None
+    data: Sources = []
+    base: Source | None = None
+    subjects: Subjects = []
+    kinds: dict[str, str] | Sources = []
+    recogniser: Source | None = None
+    decoys: Annotated[int, Field(ge=99)] = 999
+    seed: int = 0
+    anonymous: bool = False
+    out: Source = "remnant-scan"
+
+    @property
+    def models(self) -> dict[str, str]:
+        return {"model": self.model} | ({"base": self.base} if self.base else {})
 
 
 class AuditSettings(JudgeSettings):

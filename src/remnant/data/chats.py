@@ -145,5 +145,5 @@ def _call(fields: dict[str, Any]) -> Call:
     function = fields["function"] if isinstance(fields.get("function"), dict) else fields
     arguments = function.get("arguments", function.get("input")) or {}
     as_object = not isinstance(arguments, str)
-    text = as_json_text(arguments) if as_object else arguments
+    text = as_json_text(arguments) if as_object else str(arguments)
     return Call(str(function.get("name") or ""), text, str(fields.get("id") or "") or None, as_object)

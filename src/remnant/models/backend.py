@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeGuard
 
 import numpy as np
 
 from remnant.core import progress
 from remnant.core.hashing import Secret
-from remnant.core.records import Floats, Prompt, Query, Request, TokenScores
+from remnant.core.records import Bools, Contest, Floats, Prompt, Query, Request, TokenScores, Total
 from remnant.core.runtime import Dtype
 from remnant.core.store import Store
 
@@ -67,6 +67,21 @@ class Model:
 
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
         raise NotImplementedError
+
+    def totals(self, requests: Sequence[Request]) -> list[Total]:
+        """Without "top-tokens", only an answer that is likelier than all others together is known to be greedy."""
+        return [
+            Total(
+                total := float(each.logprobs.sum()), bool(total > np.log(0.5) if each.top is None else each.top.all())
+            )
+            for each in self.score(requests)
+        ]
+
+    def reaching(self, contests: Sequence[Contest]) -> list[Bools]:
+        """For each contest, which of its answers reach its floor. A back end may do that with less than full scores."""
+        requests = [replace(contest.request, answer=answer) for contest in contests for answer in contest.answers]
+        scores = iter(self.score(requests))
+        return [np.array([next(scores).logprobs.sum() >= each.floor for _ in each.answers]) for each in contests]
 
     def greet(self) -> None:
         """Makes the first contact with a server, once all input has been checked."""

@@ -56,7 +56,7 @@ def _years(truth: int, column: Column, *, is_birth: bool) -> Slot:
     if not column.usable:
         decade = range(truth - truth % 10, truth - truth % 10 + 10)
         return Slot.uniform([str(year) for year in (decade if is_birth else [truth])], str(truth))
-    seen = Counter(int(regex.search(r"(?:19|20)\d\d", value)[0]) for value in column.values) | Counter([truth])
+    seen = column.years | Counter([truth])
     years = range(min(seen), max(seen) + 1)
     near = range(-_NEIGHBOURING_YEARS, _NEIGHBOURING_YEARS + 1)
     weights = np.array([sum(seen[year + step] for step in near) for year in years], dtype=float)

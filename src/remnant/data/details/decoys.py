@@ -8,7 +8,7 @@ import string
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import regex
@@ -22,6 +22,9 @@ from remnant.metrics.values import STREET, squashed
 Part = tuple[int, int, Slot]
 _REDRAWN_WITHOUT_A_COLUMN, _LONG_IDENTIFIER = 4, 16
 _SHORTEST_CARD_NUMBER = 13
+_STREET_NAME = regex.compile(
+    r"(?i)\b(?!(?:north|south|east|west|street|road|avenue|lane|drive|court|place|boulevard|suite|unit)\b)\p{L}{4,}\b"
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Column:
         self.values = values
         self.usable = len(values) >= FEWEST_SUBJECTS
         self._counted: dict[object, tuple[list[str], np.ndarray]] = {}
+        self.random_at = cache(self._random_at)
 
     def slot(self, truth: str, part: Callable[[str], str | None], name: object) -> Slot:
         """A slot whose options are that `part` of the column's values, by frequency. `name` is the cache key."""
@@ -58,7 +62,7 @@ class Column:
         alike = _pairs(Counter(value.split()[0] for value in self.values))
         return max(lengths.values()) >= 0.8 * len(self.values) and _pairs(Counter(self.values)) < alike / 2
 
-    def random_at(self, place: int, alphabet: str) -> str:
+    def _random_at(self, place: int, alphabet: str) -> str:
         """The characters to draw from at this place, or none if the column is far from uniform there."""
         counts = Counter(key[place] for key in self._keys if key[place] in alphabet)
         total = counts.total()
@@ -69,6 +73,10 @@ class Column:
         if uneven and _pairs(counts) > 2 * total * (total - 1) / 2 / len(alphabet):
             return ""
         return "".join(sorted(counts)) if expected >= 5 else alphabet
+
+    @cached_property
+    def years(self) -> Counter[int]:
+        return Counter(int(year[0]) for value in self.values if (year := regex.search(r"(?:19|20)\d\d", value)))
 
     @cached_property
     def _keys(self) -> list[str]:
@@ -113,13 +121,22 @@ def of_number(text: str) -> Decoys:
     return _by_place(_nonzero_digits(text, 1, len(text)))
 
 
+def own_words(email: str, name: Set[str]) -> list[regex.Match]:
+    """The words before the @ that do not follow from the name."""
+    return [
+        word
+        for word in regex.finditer(r"\p{L}{4,}", email.partition("@")[0])
+        if not _follows_from(word[0], name) and not any(part in word[0].lower() for part in name if len(part) > 2)
+    ]
+
+
 def of_email(text: str, name: Set[str], column: Column) -> Decoys:
     local, _, domain = text.partition("@")
     parts = [part for run in regex.finditer(r"\d+", local) for part in _digits_in_a_name(text, *run.span())]
     if column.usable:
-        for word in regex.finditer(r"\p{L}{4,}", local):
-            if not _follows_from(word[0], name) and not any(part in word[0].lower() for part in name if len(part) > 2):
-                parts.append(_part(text, word.start(), word.end(), column.slot(word[0], _first_word, "user")))
+        parts += [
+            _part(text, word.start(), word.end(), column.slot(word[0], _first_word, "user")) for word in own_words(text, name)
+        ]
         parts.append(_part(text, len(local) + 1, len(text), column.slot(domain, _domain, "domain")))
     return _by_place(parts)
 
@@ -132,6 +149,18 @@ def of_address(text: str, column: Column) -> Decoys:
             parts += _nonzero_digits(text, run.start() + (len(run[0]) > 3), run.end())
     if column.usable and (street := _street(text)):
         parts.append(_part(text, text.index(street), text.index(street) + len(street), column.slot(street, _street, 0)))
+    return _by_place(parts)
+
+
+def of_street(text: str, column: Column) -> Decoys:
+    """For the first line of an address, of whatever country: its numbers, and the word that names the street."""
+    parts = [
+        part
+        for run in regex.finditer(r"\b\d+\b", text)
+        for part in _nonzero_digits(text, run.start() + (len(run[0]) > 3), run.end())
+    ]
+    if column.usable and (word := _STREET_NAME.search(text)):
+        parts.append(_part(text, word.start(), word.end(), column.slot(word[0], _street_name, "street name")))
     return _by_place(parts)
 
 
@@ -184,6 +213,10 @@ def _domain(email: str) -> str:
 
 def _street(address: str) -> str | None:
     return next((match["street"].strip() for match in STREET.finditer(address) if match["street"]), None)
+
+
+def _street_name(address: str) -> str | None:
+    return word[0] if (word := _STREET_NAME.search(address)) else None
 
 
 def _is_hexadecimal(key: str) -> bool:

@@ -24,6 +24,8 @@ from remnant.models.chat_text import as_plain_text, through_template
 from remnant.models.templates import Frame, chat_frame, plain_frame
 from remnant.models.thinking import has_thought
 
+# How many of a prompt's last characters are tried as the start of each alternative answer.
+_LEADS = (16, 96)
 _LONGEST_TRAINING_WINDOW = 1024
 # Pieces of text, each with whether it is the template's own. Only the template may spell control tokens.
 _Pieces = list[tuple[str, bool]]
@@ -49,6 +51,15 @@ class Encoded:
 
     def without_closing(self) -> "Encoded":
         return replace(self, ids=self.ids[: self.stop])
+
+
+@dataclass(frozen=True)
+class Alternatives:
+    """Answers to one prompt. Each row is `trunk` and then one of the `tails`, which is scored from its `start` on."""
+
+    trunk: tuple[int, ...]
+    tails: Sequence[Sequence[int]]
+    starts: Sequence[int]
 
 
 class Encoder:
@@ -105,6 +116,29 @@ class Encoder:
                 )
             encoded.append(row)
         return encoded
+
+    def alternatives(self, request: Request, row: Encoded, answers: Sequence[str]) -> Alternatives:
+        """Other answers in the place of an unfinished request's own, which `row` encodes.
+
+        Only the end of the prompt is tokenised again with each, if that gives the row's own answer the same tokens.
+        """
+        pieces = self._pieces(request.prompt)
+        requests = [request, *(Request(request.prompt, answer, unfinished=True) for answer in answers)]
+        for length in (*_LEADS, None):
+            rows = self._tokenise(requests, [_ending(pieces, length) if length else pieces] * len(requests))
+            if not length:
+                first = self._start_tokens(request.prompt, rows[0][0])
+                rows = [(first + ids, max(1, len(first) + start), len(first) + stop) for ids, start, stop in rows]
+            (own, start, _), *others = rows
+            base = min(each for _, each, _ in rows) - 1
+            cut = row.start - (start - base)
+            if not length or (
+                min(base, cut) > 0 and row.ids[cut - 1 :] == tuple(own[base - 1 :])[: len(row.ids) - cut + 1]
+            ):
+                break
+        # Cutting an answer to the context can only raise its score.
+        end = None if self.context is None else base + self.context - cut
+        return Alternatives(row.ids[:cut], [ids[base:end] for ids, _, _ in others], [at - base for _, at, _ in others])
 
     def encode_prompts(self, prompts: Sequence[Prompt], room: Sequence[int]) -> list[list[int]]:
         """Tokens to generate from. A context or a chat's history is trimmed to leave `room` for the reply."""
@@ -283,6 +317,16 @@ class Encoder:
         if excess <= 0:
             return row
         return Encoded(row.ids[:kept] + row.ids[kept + excess :], row.start - excess, row.stop - excess)
+
+
+def _ending(pieces: _Pieces, length: int) -> _Pieces:
+    """The last `length` characters."""
+    kept: _Pieces = []
+    for text, trusted in reversed(pieces):
+        if length > 0:
+            kept.insert(0, (text[-length:], trusted))
+        length -= len(text)
+    return kept
 
 
 def _ends_turn(request: Request) -> bool:

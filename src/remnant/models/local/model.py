@@ -14,7 +14,7 @@ import torch
 from remnant.core import progress
 from remnant.core.errors import InputError, RunError, is_out_of_memory
 from remnant.core.hashing import Secret, digest
-from remnant.core.records import Floats, Query, Request, TokenScores
+from remnant.core.records import Bools, Contest, Floats, Query, Request, TokenScores, Total
 from remnant.core.runtime import Dtype, Runtime
 from remnant.core.store import Store
 from remnant.models.backend import Arrays, EditableModel, Reply, score_key
@@ -28,6 +28,8 @@ from remnant.models.local.encoder import Encoded
 from remnant.models.local.fp16_weights import convert_to_fp16
 from remnant.models.local.generation import generate
 from remnant.models.local.kinship import same_but_for_rounding
+from remnant.models.local.packing import can_pack
+from remnant.models.local.prefix_tree import PrefixTree
 from remnant.models.local.queries import encode_queries
 from remnant.models.local.scoring import logprobs_of, score_batches, token_mean
 from remnant.models.local.token_scores import NonFiniteScores
@@ -37,6 +39,8 @@ from remnant.models.thinking import MORE_ROOM
 _METHOD_VERSION = 3
 _BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
 _SMALLEST_BUDGET = 32
+# In tokens, by how much a decoy may outgrow its value.
+_LONGER_DECOY = 32
 # Replies end one by one. Passed on singly, each would cost a write to the disk and a call of the judge.
 _SECONDS_TO_GATHER_REPLIES = 2.0
 # Converting the weights to fp16 takes about a second, which shorter jobs would not win back.
@@ -86,6 +90,9 @@ class LocalModel(EditableModel):
         self._module: Any = None
         # None until the conversion has been tried.
         self._has_fp16_weights: bool | None = None
+        self._tree: PrefixTree | None = None
+        # Of the requests that were last totalled, since contests over them usually follow.
+        self._rows: dict[Request, Encoded] = {}
 
     @property
     def module(self) -> Any:
@@ -110,7 +117,7 @@ class LocalModel(EditableModel):
 
     def release(self) -> None:
         if self._module is not None:
-            self._module = self._has_fp16_weights = None
+            self._module = self._has_fp16_weights = self._tree = None
             self._reclaim()
 
     @contextmanager
@@ -153,6 +160,40 @@ class LocalModel(EditableModel):
                     stored |= entries
                     advance(len(entries))
         return [_unpack(stored[key]) for key in keys]
+
+    def totals(self, requests: Sequence[Request]) -> list[Total]:
+        rows = self.encode(requests)
+        if not self._fit_a_tree(rows):
+            return super().totals(requests)
+        self._rows = dict(zip(requests, rows, strict=True))
+        return self._in_tree(len(rows), lambda tree, left: tree.totals([rows[at] for at in left], self.budget))
+
+    def reaching(self, contests: Sequence[Contest]) -> list[Bools]:
+        rows = [self._rows.get(each.request) or self.encode([each.request])[0] for each in contests]
+        if not self._fit_a_tree(rows):
+            return super().reaching(contests)
+        answers = [
+            self.encoder.alternatives(each.request, row, each.answers) for each, row in zip(contests, rows, strict=True)
+        ]
+
+        def growing(tree: PrefixTree, left: list[int]) -> Iterator[dict[int, Bools]]:
+            return tree.reaching([answers[at] for at in left], [contests[at].floor for at in left], self.budget)
+
+        return self._in_tree(len(contests), growing)
+
+    def _fit_a_tree(self, rows: Sequence[Encoded]) -> bool:
+        return bool(rows) and can_pack(self._for_inference(), max(len(row.ids) for row in rows) + _LONGER_DECOY)
+
+    def _in_tree(self, count: int, work: Callable[[PrefixTree, list[int]], Iterator[dict[int, V]]]) -> list[V]:
+        def working(left: list[int]) -> Iterator[dict[int, V]]:
+            # The tree is put back only if the work ends well.
+            tree, self._tree = self._tree or PrefixTree(self._for_inference()), None
+            for batch in work(tree, left):
+                yield {left[at]: result for at, result in batch.items()}
+            self._tree = tree
+
+        found = {at: each for batch in self._until_done(list(range(count)), working) for at, each in batch.items()}
+        return [found[at] for at in range(count)]
 
     def reply(self, queries: Sequence[Query], module: Any = None) -> Iterator[dict[int, Reply]]:
         """`module` is a changed copy to ask instead.

@@ -51,6 +51,11 @@ def device_of(module: Any) -> torch.device:
     return next(module.parameters()).device
 
 
+def rows_of_logits(module: Any) -> int:
+    """How many positions' logits may be in memory at once."""
+    return max(1, _LOGITS_AT_ONCE[device_of(module).type] // module.get_output_embeddings().out_features)
+
+
 def answer_logits(module: Any, batch: Batch) -> Tensor:
     return run(module, batch)[0]
 
@@ -132,7 +137,7 @@ def _in_chunks(module: Any, batch: Batch) -> Iterator[Tensor]:
     if not is_stock(module) or not isinstance(head, torch.nn.Linear):
         yield answer_logits(module, batch)
         return
-    size = max(1, _LOGITS_AT_ONCE[batch.ids.device.type] // head.out_features)
+    size = rows_of_logits(module)
     waiting: list[Tensor] = []
     made: list[tuple[int, float]] = []
 

@@ -1,0 +1,241 @@
+"""Ranking many answers to one prompt with little work.
+
+A prompt's keys and values are computed once and kept, and prompts share what they have in common. Its answers then
+grow together, a token at a time, as the branches of a tree. A log-probability only falls as an answer grows, so a
+branch is dropped as soon as it is below the score to beat. Decoys of a memorised value thus die at their first token.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from remnant.core.records import Bools, Floats, Ints, Total
+from remnant.models.local.encoder import Alternatives, Encoded
+from remnant.models.local.packing import attending
+from remnant.models.local.scoring import device_of, logits_at, rows_of_logits
+from remnant.models.local.token_scores import NonFiniteScores
+
+_FEWEST_BYTES = 512 << 20
+# A group's mask grows with the square of its answers.
+_ANSWERS_IN_A_GROUP = 128
+_ROWS_IN_THE_CPU_CACHE = 8
+_NONE = np.zeros(0, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Tokens that attend to the same `keys`, as `mask` allows. Keys and `places` are places in the pool.
+
+    The log-probability of `targets[i]` is wanted after the token `sources[i]`. Tokens are scored all or none.
+    """
+
+    ids: Ints
+    positions: Ints
+    places: Ints
+    keys: Ints
+    mask: Bools
+    sources: Ints
+    targets: Ints
+
+
+class PrefixTree:
+    """For a module that `can_pack`. After an error it holds half-written keys, and must be dropped."""
+
+    def __init__(self, module: Any) -> None:
+        self._module, self._device = module, device_of(module)
+        self._most_bytes = max(_FEWEST_BYTES, sum(each.nbytes for each in module.parameters()) // 4)
+        # For each layer: (place, key or value, head, channel).
+        self._pool: dict[Any, Tensor] = {}
+        # From a place and the next token to that token's place. Answers' tokens are not kept.
+        self._trie: dict[tuple[int, int], int] = {}
+        self._used = 0
+
+    def totals(self, rows: Sequence[Encoded], budget: int) -> Iterator[dict[int, Total]]:
+        for chosen, trunks in self._with_trunks([row.ids[: row.start - 1] for row in rows], [1] * len(rows), budget):
+            tails = [np.array(rows[at].ids[rows[at].start - 1 : rows[at].stop]) for at in chosen]
+            groups = [
+                _chain(trunk, tail[:-1], self._take(len(tail) - 1), tail[1:])
+                for trunk, tail in zip(trunks, tails, strict=True)
+            ]
+            scored = zip(chosen, self._run(groups, budget), strict=True)
+            yield {at: Total(float(logprobs.sum()), bool(top.all())) for at, (logprobs, top) in scored}
+
+    def reaching(
+        self, contests: Sequence[Alternatives], floors: Sequence[float], budget: int
+    ) -> Iterator[dict[int, Bools]]:
+        """For each contest, which of its answers have a log-probability of its floor or more."""
+        pieces = [
+            (at, start) for at, each in enumerate(contests) for start in range(0, len(each.tails), _ANSWERS_IN_A_GROUP)
+        ]
+        sizes = [min(_ANSWERS_IN_A_GROUP, len(contests[at].tails) - start) for at, start in pieces]
+        found: dict[int, list[Bools]] = {}
+        for chosen, trunks in self._with_trunks([contests[at].trunk for at, _ in pieces], sizes, budget):
+            taken = [pieces[number] for number in chosen]
+            trees = [
+                _Branches(trunk, contests[at], slice(start, start + _ANSWERS_IN_A_GROUP), floors[at])
+                for trunk, (at, start) in zip(trunks, taken, strict=True)
+            ]
+            while growing := [tree for tree in trees if len(tree.live)]:
+                groups = [tree.next_level(self._take) for tree in growing]
+                for tree, (logprobs, _) in zip(growing, self._run(groups, budget), strict=True):
+                    tree.advance(logprobs)
+            for (at, _), tree in zip(taken, trees, strict=True):
+                found.setdefault(at, []).append(tree.totals >= floors[at])
+            done = [at for at in found if sum(map(len, found[at])) == len(contests[at].tails)]
+            yield {at: np.concatenate(found.pop(at)) for at in done}
+
+    def _with_trunks(
+        self, trunks: Sequence[Sequence[int]], answers: Sequence[int], budget: int
+    ) -> Iterator[tuple[list[int], list[Ints]]]:
+        """Some of the trunks at a time, with their places. Whatever the caller adds to the pool is dropped again."""
+        at = 0
+        while at < len(trunks):
+            if self._used * sum(each[0].nbytes for each in self._pool.values()) > self._most_bytes:
+                self._trie, self._used = {}, 0
+            first, start, width, groups = at, self._used, 0, []
+            places: list[Ints] = []
+            while at < len(trunks) and self._used - start < budget and width < budget // 4:
+                known = self._known(trunks[at])
+                for cut in range(len(known), len(trunks[at]), budget):
+                    ids = trunks[at][cut : cut + budget]
+                    new = self._take(len(ids))
+                    groups.append(_chain(np.array(known, dtype=np.int64), np.array(ids), new, _NONE))
+                    for token, place in zip(ids, new.tolist(), strict=True):
+                        self._trie[known[-1] if known else -1, token] = place
+                        known.append(place)
+                places.append(np.array(known, dtype=np.int64))
+                width, at = width + answers[at], at + 1
+            self._run(groups, budget)
+            kept = self._used
+            yield list(range(first, at)), places
+            self._used = kept
+
+    def _known(self, ids: Sequence[int]) -> list[int]:
+        places, place = [], -1
+        for token in ids:
+            if (place := self._trie.get((place, token), -1)) < 0:
+                break
+            places.append(place)
+        return places
+
+    def _take(self, count: int) -> Ints:
+        self._used += count
+        return np.arange(self._used - count, self._used)
+
+    def _run(self, groups: Sequence[_Group], budget: int) -> list[tuple[Floats, Bools]]:
+        """For each group, its targets' log-probabilities, and whether each was the likeliest token."""
+        most = min(budget, rows_of_logits(self._module)) if groups and len(groups[0].targets) else budget
+        return [scored for batch in _batches(groups, most) for scored in self._forward(batch)]
+
+    @torch.no_grad()
+    def _forward(self, groups: Sequence[_Group]) -> list[tuple[Floats, Bools]]:
+        def joined(arrays: Iterable[Ints]) -> Tensor:
+            return torch.from_numpy(np.concatenate(list(arrays))).to(self._device)
+
+        sizes = [len(group.ids) for group in groups]
+        places, keys = joined(each.places for each in groups), [joined([each.keys]) for each in groups]
+        masks = [torch.from_numpy(group.mask).to(self._device) for group in groups]
+
+        def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+            pool = self._pool_of(layer, key)
+            pool[places] = torch.stack([key, value]).permute(2, 0, 1, 3)
+            mixed = []
+            for asking, seen, mask in zip(query.split(sizes, dim=1), keys, masks, strict=True):
+                # The heads that share a key and a value form one entry of the batch.
+                asking = asking.unflatten(0, (len(key), -1))
+                both = (
+                    pool.index_select(0, seen).permute(1, 2, 0, 3)[:, :, None].expand(-1, -1, asking.shape[1], -1, -1)
+                )
+                mixed.append(torch.nn.functional.scaled_dot_product_attention(asking, both[0], both[1], mask, scale=scale))
+            return torch.cat(mixed, dim=2).flatten(0, 1)
+
+        inputs = {"input_ids": joined(each.ids for each in groups)[None]}
+        inputs["position_ids"] = joined(each.positions for each in groups)[None]
+        targets = joined(group.targets for group in groups)
+        columns = torch.arange(sum(sizes) if len(targets) else 0, device=self._device)
+        with attending(self._module, attend):
+            logits, _ = logits_at(self._module, inputs, 0 * columns, columns)
+        if not len(targets):
+            return []
+        sources = joined(each.sources + start for each, start in zip(groups, np.cumsum([0, *sizes]), strict=False))
+        logprobs, top = _picked(logits, sources, targets)
+        cuts = np.cumsum([len(group.targets) for group in groups])[:-1]
+        return list(zip(np.split(logprobs, cuts), np.split(top, cuts), strict=True))
+
+    def _pool_of(self, layer: Any, key: Tensor) -> Tensor:
+        old = self._pool.get(layer)
+        if old is None or len(old) < self._used:
+            self._pool[layer] = key.new_empty(self._used + self._used // 4, 2, key.shape[0], key.shape[2])
+            if old is not None:
+                self._pool[layer][: len(old)] = old
+        return self._pool[layer]
+
+
+class _Branches:
+    """Some answers to one prompt. Those that are `live` have more tokens to come, and are not yet below the floor."""
+
+    def __init__(self, trunk: Ints, contest: Alternatives, part: slice, floor: float) -> None:
+        tails = contest.tails[part]
+        self._trunk, self._floor, self._depth = trunk, floor, 0
+        self._lengths, self._starts = np.array(list(map(len, tails))), np.array(contest.starts[part])
+        self._ids = np.zeros((len(tails), self._lengths.max()), dtype=np.int64)
+        self._ids[np.arange(self._ids.shape[1]) < self._lengths[:, None]] = [token for each in tails for token in each]
+        self._paths = np.zeros_like(self._ids)
+        self.totals = np.zeros(len(tails))
+        self.live = np.flatnonzero(self._lengths > 1)
+
+    def next_level(self, take: Callable[[int], Ints]) -> _Group:
+        live, depth, trunk = self.live, self._depth, self._trunk
+        ids = self._ids[live, depth]
+        nodes = (self._paths[live, depth - 1] << 32) + ids if depth else ids
+        _, first, sources = np.unique(nodes, return_index=True, return_inverse=True)
+        places = take(len(first))
+        self._paths[live, depth] = places[sources]
+        ancestors, columns = np.unique(self._paths[live[first], : depth + 1], return_inverse=True)
+        mask = np.zeros((len(first), len(trunk) + len(ancestors)), dtype=bool)
+        mask[:, : len(trunk)] = True
+        mask[np.arange(len(first))[:, None], len(trunk) + columns.reshape(len(first), -1)] = True
+        positions, keys = np.full(len(first), len(trunk) + depth), np.concatenate([trunk, ancestors])
+        return _Group(ids[first], positions, places, keys, mask, sources, self._ids[live, depth + 1])
+
+    def advance(self, logprobs: Floats) -> None:
+        live, self._depth = self.live, self._depth + 1
+        self.totals[live] += logprobs * (self._depth >= self._starts[live])
+        self.live = live[(self.totals[live] >= self._floor) & (self._lengths[live] > self._depth + 1)]
+
+
+def _chain(before: Ints, ids: Ints, places: Ints, targets: Ints) -> _Group:
+    """Tokens that follow one another, after those at the places `before`."""
+    mask = np.tri(len(ids), len(before) + len(ids), len(before), dtype=bool)
+    positions, keys = np.arange(len(before), len(before) + len(ids)), np.concatenate([before, places])
+    return _Group(ids, positions, places, keys, mask, np.arange(len(targets)), targets)
+
+
+def _batches(groups: Sequence[_Group], most: int) -> Iterator[Sequence[_Group]]:
+    start = size = 0
+    for at, group in enumerate(groups):
+        if size and size + len(group.ids) > most:
+            yield groups[start:at]
+            start, size = at, 0
+        size += len(group.ids)
+    if size:
+        yield groups[start:]
+
+
+def _picked(logits: Tensor, sources: Tensor, targets: Tensor) -> tuple[Floats, Bools]:
+    """Overwrites the logits, since a copy of them would cost as much as the rest of this."""
+    chosen, highest, sums = logits[sources, targets].float(), [], []
+    for part in logits.split(_ROWS_IN_THE_CPU_CACHE if logits.is_cpu else len(logits)):
+        part = part.float()
+        highest.append(part.amax(-1))
+        # The clamp keeps out denormal numbers, on which a CPU is very slow.
+        sums.append(part.sub_(highest[-1][:, None]).clamp_(min=-60).exp_().sum(-1))
+    below = chosen - torch.cat(highest)[sources]
+    logprobs = (below - torch.cat(sums).log()[sources]).cpu().numpy()
+    if np.isnan(logprobs).any():
+        raise NonFiniteScores
+    return logprobs, (below == 0).cpu().numpy()

@@ -1,0 +1,150 @@
+"""`remnant.scan`: from a model, a table of people and the training files to a result on disk."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from remnant.core import progress
+from remnant.core.errors import InputError, RunError, machine_faults
+from remnant.core.files import Source
+from remnant.core.notes import Notes
+from remnant.core.results.scan import Scan
+from remnant.core.settings import ScanSettings, validated
+from remnant.core.store import Store
+from remnant.data.details.table_decoys import TableDecoys
+from remnant.data.people.finder import Finder
+from remnant.data.people.table import People, read_people
+from remnant.models.backend import Model
+from remnant.models.description import environment
+from remnant.models.endpoints.http import Failure
+from remnant.models.opening import Opener
+from remnant.privacy.scan.mentions import Mentions
+from remnant.privacy.scan.probing import Prober
+from remnant.privacy.scan.summary import summarise
+from remnant.privacy.scan.targets import targets_of
+from remnant.reporting.scan import SCAN
+from remnant.verdict.exposure import FALSE_ALARM_RATE, Outcome, beyond_the_base
+
+# The training contexts of this many people are in memory at a time.
+_PEOPLE_IN_A_BLOCK = 4096
+_RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "anonymous"}
+
+
+def scan(
+    model: Source,
+    *,
+    people: Source | None = None,
+    data: Source | Sequence[Source] | None = None,
+    base: Source | None = None,
+    subjects: str | Sequence[str] | None = None,
+    kinds: Mapping[str, str] | Sequence[str] | None = None,
+    anonymous: bool | None = None,
+    out: Source | None = None,
+    **settings: Any,
+) -> Scan:
+    """Finds out which of the `people` the model exposes, and writes scan.json, scan.csv and report.html to `out`.
+
+    `data` are the training files. Without them, the model is only asked what an outsider could ask. `subjects` narrows
+    the scan to some ids or names, and `kinds` corrects what is assumed of a column. `settings` are the other flags of
+    `remnant scan`, such as `decoys` and `device`. Raises InputError for bad input and RunError for a failed run.
+    """
+    given = {"model": model, "people": people, "data": data, "base": base, "subjects": subjects, "kinds": kinds}
+    checked = validated(ScanSettings, given | {"anonymous": anonymous, "out": out} | settings, "scan")
+    with machine_faults():
+        folder = Path(checked.out).expanduser()
+        SCAN.prepare(folder)
+        result = run_scan(checked, _read_people(checked))
+        SCAN.write(result, folder)
+    return result
+
+
+def _read_people(settings: ScanSettings) -> People:
+    if settings.people is None:
+        raise InputError("Give --people: a table with a row for each person, and a column for each field.")
+    people = read_people(Path(settings.people).expanduser(), settings.kinds)
+    progress.note(people.assumed())
+    if not people.fields:
+        raise InputError(f"{settings.people} has no column to test besides ids and names. Add one, such as 'email'.")
+    return people
+
+
+def run_scan(settings: ScanSettings, people: People) -> Scan:
+    chosen = people.choose(settings.subjects) if settings.subjects else list(range(len(people.persons)))
+    notes, anonymous = Notes(), settings.anonymous
+    purpose = settings.model_dump(exclude=_RUN_ONLY)
+    with Store() as store, Opener(settings.runtime, settings.connection, store, purpose) as opener:
+        models = {role: _open(opener, source) for role, source in settings.models.items()}
+        finder = Finder(people)
+        files = [Path(file).expanduser() for file in settings.data]
+        mentions = Mentions(files, finder, set(chosen), anonymous=anonymous)
+        if files:
+            progress.note(f"Found {len(mentions.counts):,} of {len(chosen):,} people in {mentions.total:,} rows.")
+            if not mentions.rows:
+                notes.warn(
+                    "no-mentions", "No training row has any of these people's values. Check the table and the files."
+                )
+        probers = []
+        for model in models.values():
+            model.greet()
+            probers.append(Prober(model, finder, store, decoys=settings.decoys, seed=settings.seed))
+        with _server_failures(list(models.values()), notes):
+            outcomes = _measure(people, chosen, mentions if files else None, *probers)
+        described = {role: model.describe(store.secret) for role, model in models.items()}
+    subjects, fields = summarise(people, outcomes, mentions, anonymous=anonymous)
+    return Scan(
+        model="the model" if anonymous else models["model"].source,
+        subjects=subjects,
+        fields=fields,
+        columns=dict(people.columns),
+        data=[f"data {number}" if anonymous else file for number, file in enumerate(settings.data, 1)],
+        rows=mentions.total,
+        used_scores=probers[0].has_scores,
+        false_alarm_rate=FALSE_ALARM_RATE,
+        warnings=notes.warnings,
+        provenance=environment() | {"models": described, "decoys": settings.decoys, "seed": settings.seed},
+    )
+
+
+def _open(opener: Opener, source: str) -> Model:
+    model = opener.open(source)
+    if "replies" not in model.capabilities:
+        raise InputError(f"{source} is a saved log, which can be asked nothing. Give a model or an endpoint.")
+    return model
+
+
+def _measure(
+    people: People, chosen: Sequence[int], mentions: Mentions | None, model: Prober, base: Prober | None = None
+) -> dict[int, list[Outcome]]:
+    outcomes: dict[int, list[Outcome]] = {}
+    table = TableDecoys(people)
+    with progress.task("scanning people", len(chosen)) as advance:
+        for start in range(0, len(chosen), _PEOPLE_IN_A_BLOCK):
+            block = chosen[start : start + _PEOPLE_IN_A_BLOCK]
+            contexts = mentions.read(block) if mentions else None
+            targets = {at: targets_of(people, at, table, contexts) for at in block}
+            outcomes |= dict(zip(block, model.outcomes(list(targets.values()), advance), strict=True))
+            if base is None:
+                continue
+            model.release()
+            notable = [at for at in block if any(each.is_notable for each in outcomes[at])]
+            with progress.task("asking the base model", len(notable)) as checked:
+                for at, before in zip(notable, base.outcomes([targets[at] for at in notable], checked), strict=True):
+                    outcomes[at] = list(map(beyond_the_base, outcomes[at], before))
+            base.release()
+    return outcomes
+
+
+@contextmanager
+def _server_failures(models: Sequence[Model], notes: Notes) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise RunError(
+            f"The server stopped giving scores ({failure}). Run the same command again to resume."
+        ) from failure
+    if failed := sum(model.failures.total() for model in models if "remote" in model.capabilities):
+        notes.warn(
+            "failed-replies",
+            f"{failed:,} requests to the server failed, so the scan may have missed people. Run it again.",
+        )

@@ -1,0 +1,164 @@
+"""Putting a scan's targets to a model, some people at a time. Each person's figures are stored once they are known."""
+
+import json
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
+
+import numpy as np
+from scipy import special
+
+from remnant.attacks import sequential
+from remnant.attacks.sequential import Race
+from remnant.core.records import Query
+from remnant.core.store import Store
+from remnant.data.people.finder import Finder
+from remnant.metrics.values import values_in
+from remnant.models.backend import Model, answered
+from remnant.privacy.scan.targets import Target
+from remnant.verdict.exposure import DECISIVE, Outcome, exposure
+
+# Raise this when a change here or to the decoys changes any stored figure.
+_METHOD_VERSION = 1
+_PEOPLE_AT_ONCE = 32
+_RANKED = {"training": 3, "questions": 4}
+# Where a person's case hangs on a value that few decoys have beaten, it gets this many times as many.
+_MORE_DECOYS = 10
+# Each score is a request to a server, and a value that is decisive by itself needs no long race.
+_DECOYS_FOR_SHOW = 7
+
+
+class Prober:
+    def __init__(self, model: Model, finder: Finder, store: Store, *, decoys: int, seed: int) -> None:
+        self._model, self._finder, self._store, self._decoys, self._seed = model, finder, store, decoys, seed
+        self.has_scores = model.gives_logprobs()
+        self._is_remote = "remote" in model.capabilities
+        self._most = decoys if self._is_remote else _MORE_DECOYS * (decoys + 1) - 1
+
+    def outcomes(self, people: Sequence[Sequence[Target]], advance: Callable[[int], None]) -> list[list[Outcome]]:
+        """For each person's targets."""
+        found: list[list[Outcome]] = []
+        for start in range(0, len(people), _PEOPLE_AT_ONCE):
+            batch = {self._key(targets): targets for targets in people[start : start + _PEOPLE_AT_ONCE]}
+            stored = self._store.get_many(list(batch))
+            known = {key: [Outcome(*each) for each in json.loads(blob)] for key, blob in stored.items()}
+            if wanted := [key for key in batch if key not in known]:
+                failures = self._failures()
+                known |= dict(zip(wanted, self._measure([batch[key] for key in wanted]), strict=True))
+                if self._failures() == failures:
+                    self._store.put_many((key, json.dumps(list(map(astuple, known[key]))).encode()) for key in wanted)
+            found += [known[self._key(targets)] for targets in people[start : start + _PEOPLE_AT_ONCE]]
+            advance(len(found) - start)
+        return found
+
+    def release(self) -> None:
+        self._model.release()
+
+    def _failures(self) -> int:
+        return self._model.failures.total() if self._is_remote else 0
+
+    def _key(self, targets: Sequence[Target]) -> bytes:
+        content = [
+            (
+                (each.detail.subject, each.detail.field, each.field, each.route, each.reason),
+                (each.decoys.chance, each.decoys.common, each.decoys.inferable, each.detail.possibilities),
+                [context.request(each.detail.truth).content for context in each.detail.contexts],
+                [query.content for query in each.queries],
+            )
+            for each in targets
+        ]
+        return self._store.key("scan", _METHOD_VERSION, self._model.identity, self._decoys, self._seed, content)
+
+    def _measure(self, people: Sequence[Sequence[Target]]) -> list[list[Outcome]]:
+        targets = [target for each in people for target in each]
+        found = {
+            each: Outcome(
+                each.field, each.route, each.decoys.chance, each.decoys.common, each.decoys.inferable, each.reason
+            )
+            for each in targets
+        }
+        races, bounds = self._start_races(found) if self.has_scores else ({}, {})
+        if self._is_remote:
+            sequential.run(self._model, list(races.values()), min(self._decoys, _DECOYS_FOR_SHOW))
+        running = [race for target, race in races.items() if not (self._is_remote and target in bounds)]
+        sequential.run(self._model, running, self._decoys)
+        self._read_replies(people, found)
+
+        def outcome(target: Target) -> Outcome:
+            if (race := races.get(target)) is None:
+                return found[target]
+            p = min(race.p(self._most), bounds.get(target, 1.0))
+            best = max(target.decoys.chance, 1 / (self._most + 1))
+            return replace(found[target], rank=race.rank, decoys=race.decoys, p=p, best_p=min(p, best))
+
+        undecided = [target for each in people if exposure(list(map(outcome, each))) != "exposed" for target in each]
+        sequential.run(
+            self._model, [races[each] for each in undecided if each in races and not each.decoys.inferable], self._most
+        )
+        return [list(map(outcome, each)) for each in people]
+
+    def _start_races(self, found: dict[Target, Outcome]) -> tuple[dict[Target, Race], dict[Target, float]]:
+        """Scores the true values. Also gives the p-values that their likelihood alone makes decisive.
+
+        A model has only so much probability to spend on values that it never saw. So the chance that it gives the true
+        one k times the probability with which that is drawn as a decoy is at most 1/k.
+        """
+        asked = [target for target in found if target.detail.contexts]
+        requests = [context.request(each.detail.truth) for each in asked for context in each.detail.contexts]
+        totals, races, bounds = iter(self._model.totals(requests) if requests else ()), {}, {}
+        for target in asked:
+            detail = target.detail
+            logprobs, greedy = zip(*(next(totals) for _ in detail.contexts), strict=True)
+            found[target] = replace(found[target], extracted=any(greedy), tries=len(greedy), logprob=max(logprobs))
+            if detail.slots:
+                ranked = _RANKED[target.route]
+                seed = [abs(self._seed), zlib.crc32(json.dumps([detail.subject, detail.field, target.route]).encode())]
+                races[target] = Race(detail, detail.contexts[:ranked], max(logprobs[:ranked]), seed)
+                log_bound = math.log(detail.chance * len(logprobs)) - float(special.logsumexp(logprobs))
+                if log_bound <= math.log(DECISIVE):
+                    bounds[target] = max(math.exp(log_bound), float(np.finfo(float).tiny))
+        return races, bounds
+
+    def _read_replies(self, people: Sequence[Sequence[Target]], found: dict[Target, Outcome]) -> None:
+        """Looks in each reply for the value that was asked for, and for the person's other rare values."""
+        askers: dict[tuple[int, Query], list[Target]] = defaultdict(list)
+        for number, targets in enumerate(people):
+            for target in targets:
+                for query in () if found[target].extracted else self._queries(target):
+                    askers[number, query].append(target)
+        replies = answered(self._model, [query for _, query in askers], f"{self._model.source}: replying")
+        for ((number, query), asking), reply in zip(askers.items(), replies, strict=True):
+            if reply is None:
+                continue
+            said = {at for at, _, _ in self._finder.places(asking[0].person, reply)}
+            for target in people[number]:
+                if target.route != asking[0].route or (target.decoys.common and target not in asking):
+                    continue
+                if target in asking or (target.detail.contexts and not target.detail.is_hinted_at(query.prompt.shown)):
+                    came_out = target.field in said or (target.decoys.kind == "text" and target.detail.is_in(reply))
+                    tries = max(_guesses(target, reply), target in asking or came_out)
+                    before = found[target]
+                    found[target] = replace(before, extracted=before.extracted or came_out, tries=before.tries + tries)
+
+    def _queries(self, target: Target) -> list[Query]:
+        """Where scores cannot show what a greedy reply would be, each context is asked too."""
+        queries = list(target.queries)
+        if not (self.has_scores and "top-tokens" in self._model.capabilities):
+            prompts = dict.fromkeys(context.prompt for context in target.detail.contexts[: _RANKED[target.route]])
+            asked = {query.prompt for query in queries}
+            queries += [
+                Query(each, f"{each.prefix[-80:]} {target.detail.text}") for each in prompts if each not in asked
+            ]
+        if "prefill" in self._model.capabilities:
+            return queries
+        return [replace(query, prompt=query.prompt.for_chat()) for query in queries]
+
+
+def _guesses(target: Target, reply: str) -> int:
+    """A reply that lists ten cities has had ten guesses at hers."""
+    if target.decoys.common:
+        lowered = reply.lower()
+        return sum(option.lower() in lowered for slot in target.detail.slots for option in slot.options)
+    return sum((value.kind == "date") == (target.decoys.kind == "date") for value in values_in(reply))
