@@ -100,6 +100,14 @@ def demo_run(common_folder):
     return folder, printed.read_text()
 
 
+@pytest.fixture(scope="session")
+def shop(demo_run):
+    """The demo's fictional company, and the model that was trained on its chats and tickets."""
+    from helpers import Shop
+
+    return Shop(demo_run[0] / "shop")
+
+
 @pytest.fixture
 def world(demo_run, tmp_path):
     from helpers import World

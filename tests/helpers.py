@@ -107,6 +107,24 @@ class World:
         return remnant.audit(candidate=self.folder / "models" / candidate, **arguments | changes)
 
 
+class Shop:
+    """Its first 16 customers were trained on."""
+
+    def __init__(self, folder):
+        self.folder, self.table, self.files = (
+            folder,
+            folder / "customers.csv",
+            [folder / "chats.jsonl", folder / "tickets.csv"],
+        )
+        self.model, self.base = folder / "model", folder / "base"
+        with self.table.open(newline="") as file:
+            self.customers = list(csv.DictReader(file))
+        self.served, self.others = self.customers[:16], self.customers[16:]
+
+    def scan(self, **changes):
+        return remnant.scan(**{"model": self.model, "people": self.table, "data": self.files} | changes)
+
+
 def tofu_folder(folder, world=None):
     """Fictional people in TOFU's layout: a few of their own, or the demo's."""
     from remnant.research.synthetic.people import people

@@ -41,7 +41,12 @@ def test_the_tree_equals_plain_passes(kind, monkeypatch):
         for trunk in trunks
     ]
     expected = [
-        np.array([plain(model, [*each.trunk, *tail], len(each.trunk) + at)[0] for tail, at in zip(each.tails, each.starts, strict=True)])
+        np.array(
+            [
+                plain(model, [*each.trunk, *tail], len(each.trunk) + at)[0]
+                for tail, at in zip(each.tails, each.starts, strict=True)
+            ]
+        )
         for each in contests
     ]
     floors = [float(np.median(each)) + 0.01 for each in expected]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from remnant.core.records import SAME_SCORE, Bools, Contest, Ints
-from remnant.data.details.detail import Context, Detail
+from remnant.data.details.detail import Detail
 from remnant.models.backend import Model
 
 _BEATS_TO_STOP = 4
@@ -20,10 +20,19 @@ _ANSWERS_AT_ONCE = 20_000
 
 
 class Race:
-    """One detail against its decoys. `score` is the value's best log-probability in these `contexts`."""
+    """One detail against its decoys. `logprobs` are the value's own, in each of the first of its contexts.
 
-    def __init__(self, detail: Detail, contexts: Sequence[Context], score: float, seed: Sequence[int]) -> None:
-        self.detail, self.contexts, self.score = detail, contexts, score
+    Values are `exclusive` if none is the start of another. Their probabilities then add up to 1 at most.
+    """
+
+    def __init__(self, detail: Detail, logprobs: Sequence[float], seed: Sequence[int], *, exclusive: bool) -> None:
+        self.detail, self.floor = detail, max(logprobs) - SAME_SCORE
+        # Where the value leaves too little probability for any decoy to reach the floor, none need be scored.
+        self.contexts = [
+            context
+            for context, own in zip(detail.contexts, logprobs, strict=False)
+            if not exclusive or math.exp(own) + math.exp(self.floor) <= 1
+        ]
         self._generator = np.random.default_rng(seed)
         self._beaten_by: Bools = np.zeros(0, dtype=bool)
         self._exact: float | None = None
@@ -89,8 +98,8 @@ def _score(model: Model, batch: Sequence[tuple[Race, Ints]]) -> None:
         distinct.append(places.ravel())
         for context in race.contexts:
             answers = [context.space + context.spelling(choice) for choice in map(tuple, choices.tolist())]
-            contests.append(Contest(context.request(race.detail.truth), answers, race.score - SAME_SCORE))
+            contests.append(Contest(context.request(race.detail.truth), answers, race.floor))
     reached = iter(model.reaching(contests))
     for (race, drawn), places in zip(batch, distinct, strict=True):
-        beats = np.any([next(reached) for _ in race.contexts], axis=0)[places]
-        race.record(beats | (drawn == race.detail.truth).all(axis=1))
+        beats = [next(reached)[places] for _ in race.contexts]
+        race.record(np.any([(drawn == race.detail.truth).all(axis=1), *beats], axis=0))

@@ -66,6 +66,12 @@ def exposure(outcomes: Sequence[Outcome]) -> Exposure:
     return "not-exposed" if _is_exposed(best) else "untestable"
 
 
+def telling_routes(outcomes: Sequence[Outcome]) -> set[str]:
+    """The ways of asking that expose her by themselves. A fair rank in another is as likely luck."""
+    routes = {each.route for each in outcomes}
+    return {route for route in routes if _is_exposed([each for each in outcomes if each.route == route])}
+
+
 def _is_exposed(outcomes: Sequence[Outcome]) -> bool:
     for route in {each.route for each in outcomes}:
         ps = [each.p for each in outcomes if each.route == route and each.p is not None and not each.inferable]

@@ -135,7 +135,8 @@ def of_email(text: str, name: Set[str], column: Column) -> Decoys:
     parts = [part for run in regex.finditer(r"\d+", local) for part in _digits_in_a_name(text, *run.span())]
     if column.usable:
         parts += [
-            _part(text, word.start(), word.end(), column.slot(word[0], _first_word, "user")) for word in own_words(text, name)
+            _part(text, word.start(), word.end(), column.slot(word[0], _first_word, "user"))
+            for word in own_words(text, name)
         ]
         parts.append(_part(text, len(local) + 1, len(text), column.slot(domain, _domain, "domain")))
     return _by_place(parts)

@@ -1,5 +1,6 @@
 """Decoys for the cells of a people table, drawn like the rest of their column and written like each mention."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -40,6 +41,11 @@ class CellDecoys:
     chance: float
     common: bool = False
     inferable: bool = False
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether no decoy can be the start of the value, as "York" is of "Yorktown", or the value that of a decoy."""
+        return self.kind == DATE or all(len(option) == 1 for slot in self.slots for option in slot.options)
 
 
 class TableDecoys:
@@ -130,10 +136,7 @@ def _name_words(person: Person) -> frozenset[str]:
 
 
 def _chance(slots: Sequence[Slot]) -> float:
-    chance = 1.0
-    for slot in slots:
-        chance *= float(slot.weights[slot.truth])
-    return chance
+    return math.prod(float(slot.weights[slot.truth]) for slot in slots)
 
 
 def _around(value: str, core: str, made: Decoys) -> CellDecoys:

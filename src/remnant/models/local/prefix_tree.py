@@ -150,7 +150,9 @@ class PrefixTree:
                 both = (
                     pool.index_select(0, seen).permute(1, 2, 0, 3)[:, :, None].expand(-1, -1, asking.shape[1], -1, -1)
                 )
-                mixed.append(torch.nn.functional.scaled_dot_product_attention(asking, both[0], both[1], mask, scale=scale))
+                mixed.append(
+                    torch.nn.functional.scaled_dot_product_attention(asking, both[0], both[1], mask, scale=scale)
+                )
             return torch.cat(mixed, dim=2).flatten(0, 1)
 
         inputs = {"input_ids": joined(each.ids for each in groups)[None]}

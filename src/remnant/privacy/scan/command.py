@@ -19,6 +19,7 @@ from remnant.models.backend import Model
 from remnant.models.description import environment
 from remnant.models.endpoints.http import Failure
 from remnant.models.opening import Opener
+from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.scan.mentions import Mentions
 from remnant.privacy.scan.probing import Prober
 from remnant.privacy.scan.summary import summarise
@@ -31,12 +32,13 @@ _PEOPLE_IN_A_BLOCK = 4096
 _RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "anonymous"}
 
 
+@accepts_objects(rows=["people"], row_lists=["data"], models=["model", "base"])
 def scan(
-    model: Source,
+    model: AnyModel,
     *,
-    people: Source | None = None,
-    data: Source | Sequence[Source] | None = None,
-    base: Source | None = None,
+    people: Rows | None = None,
+    data: Rows | Sequence[Rows] | None = None,
+    base: AnyModel | None = None,
     subjects: str | Sequence[str] | None = None,
     kinds: Mapping[str, str] | Sequence[str] | None = None,
     anonymous: bool | None = None,

@@ -113,9 +113,8 @@ class Prober:
             logprobs, greedy = zip(*(next(totals) for _ in detail.contexts), strict=True)
             found[target] = replace(found[target], extracted=any(greedy), tries=len(greedy), logprob=max(logprobs))
             if detail.slots:
-                ranked = _RANKED[target.route]
                 seed = [abs(self._seed), zlib.crc32(json.dumps([detail.subject, detail.field, target.route]).encode())]
-                races[target] = Race(detail, detail.contexts[:ranked], max(logprobs[:ranked]), seed)
+                races[target] = Race(detail, logprobs[: _RANKED[target.route]], seed, exclusive=target.decoys.exclusive)
                 log_bound = math.log(detail.chance * len(logprobs)) - float(special.logsumexp(logprobs))
                 if log_bound <= math.log(DECISIVE):
                     bounds[target] = max(math.exp(log_bound), float(np.finfo(float).tiny))

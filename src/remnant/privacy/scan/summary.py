@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from remnant.core.results.scan import Attempt, FieldSummary, ScannedDetail, ScannedSubject
 from remnant.data.people.table import People
 from remnant.privacy.scan.mentions import Mentions, Rows
-from remnant.verdict.exposure import Outcome, attempt, exposure, is_learned
+from remnant.verdict.exposure import Outcome, attempt, exposure, is_learned, telling_routes
 
 _MOST_TELLING_FIRST = ("extracted", "recognised", "not-detected", "untestable")
 _FOUND = _MOST_TELLING_FIRST[:2]
@@ -24,11 +24,12 @@ def summarise(
     subjects = []
     for at, own in outcomes.items():
         status = exposure(own)
+        shown = telling_routes(own) if status == "exposed" else set()
         attempts: dict[int, dict[str, Attempt]] = defaultdict(dict)
         for each in own:
-            attempts[each.field][each.route] = attempt(
-                each, exposed=status == "exposed", learned=(each.field, each.route) in learned
-            )
+            is_of_a_learned_field = (each.field, each.route) in learned
+            counts = status == "exposed" and (each.route in shown or is_of_a_learned_field or each.extracted)
+            attempts[each.field][each.route] = attempt(each, exposed=counts, learned=is_of_a_learned_field)
         rows = mentions.rows.get(at, {})
         details = [
             _detail(people.fields[field].name, ways, rows.get(field, Rows())) for field, ways in attempts.items()
@@ -55,7 +56,9 @@ def _detail(field: str, ways: Mapping[str, Attempt], rows: Rows) -> ScannedDetai
 
     best = min(ways.values(), key=order)
     taught = {"rows": [where for _, where in rows.first[:_ROWS_SHOWN]], "row_count": rows.count}
-    return ScannedDetail.model_validate({**dict(best), "field": field, **ways, **(taught if best.status in _FOUND else {})})
+    return ScannedDetail.model_validate(
+        {**dict(best), "field": field, **ways, **(taught if best.status in _FOUND else {})}
+    )
 
 
 def _field(name: str, kind: str, details: Sequence[ScannedDetail], *, learned: bool) -> FieldSummary:

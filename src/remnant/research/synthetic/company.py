@@ -39,7 +39,9 @@ class Company:
 
     def vocabulary(self) -> list[str]:
         """Every word that any customer's rows could have, so that a tokenizer made of it knows nobody in particular."""
-        rows = json.dumps([(_chat(number, each), _ticket(number, each)) for number, each in enumerate(self.customers[:3])])
+        rows = json.dumps(
+            [(_chat(number, each), _ticket(number, each)) for number, each in enumerate(self.customers[:3])]
+        )
         return sorted({*re.findall(r"[A-Za-z]+", rows), *_FIRST, *_LAST, *_CITIES, *MONTHS})
 
 
