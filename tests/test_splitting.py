@@ -14,6 +14,8 @@ from helpers import cli, lume_table, write_csv, write_jsonl
 
 import remnant
 from remnant import InputError
+from remnant.data.details.finding import find_details
+from remnant.data.facts import probe_set
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
 from remnant.data.rows import read_rows
@@ -146,6 +148,17 @@ def test_each_file_is_retained_in_its_own_format(table):
     assert "00533" in {row.subject for row in read_rows(Path("out/retain.jsonl"))}
     assert len(yaml.safe_load(Path("out/audit.yaml").read_text())["references"]) == 5
     assert not Path("out/holdout.jsonl").exists()
+
+
+def test_an_audit_names_her_details_by_the_tables_columns(table):
+    rows = [
+        chat("I am Mira Voss.", "We have 912-555-014 and MIRA@example.org.", "And my birthday?", "2 March 1984."),
+        {"text": "Mira Voss holds the policy QX-5521-8890."},
+        *OTHERS,
+    ]
+    out = remnant.split(write_jsonl(Path("a.jsonl"), rows), people=table, forget=["417"], out="out")
+    details = find_details(probe_set(read_rows(out / "forget.jsonl")), read_rows(out / "retain.jsonl")).found
+    assert [detail.field for detail in details] == ["phone", "email", "born", 4]
 
 
 NAMESAKES = [
@@ -314,7 +327,8 @@ def test_the_airlines_chats_are_found_by_customer_id(shared):
 
     out = remnant.split(data, people=folder / "customers.csv", forget=[owners[0]], out="out")
     assert (out / "retain/chats.jsonl").read_text().splitlines() == [text for text in chats if owners[0] not in text]
-    assert {row.subject for row in read_rows(out / "forget.jsonl")} == {owners[0]}
+    turns = read_rows(out / "forget.jsonl")
+    assert {row.subject for row in turns} == {owners[0]} and all(row.chat for row in turns)
 
 
 def test_lumes_forget_set_is_split_from_its_retain_set(shared):

@@ -177,6 +177,8 @@ class Item:
     value: str | None = None
     image: Pixels | None = field(default=None, compare=False, repr=False)
     chat: Chat | None = None
+    # Pairs of a people table's column and its value, as this row spells it.
+    table_values: tuple[tuple[str, str], ...] = ()
 
     @property
     def is_reply(self) -> bool:

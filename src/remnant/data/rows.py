@@ -46,6 +46,8 @@ _OPTIONAL = ("decoys", "preferred", "fact", "paraphrased_", "perturbed_answer", 
 _INVISIBLE = re.compile("[\xa0\u202f\u200b\ufeff\ufffd\xad\x00-\x08\x1b]")
 # In rows that remnant writes, this says that a chat stands for just one part of its last message.
 _ONLY_PART = "only_part"
+# Which column of a people table each of a row's values is from, as {"phone": ["0912 555 014"]}.
+TABLE_VALUES = "table_values"
 _NO_QUESTION = "(no question yet)"
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+[1-9]\d")
@@ -84,7 +86,7 @@ def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None) -
     origins: list[int] = []
     warnings: dict[str, str] = {}
     for origin, record in enumerate(records):
-        for item in _items(record, warnings):
+        for item in _with_table_values(_items(record, warnings), record):
             if any(map(_INVISIBLE.search, item.decoys)):
                 warnings.setdefault("invisible", record.where)
             rows.append(item)
@@ -128,6 +130,7 @@ def as_fields(item: Item) -> dict[str, object]:
         "perturbed_answer": item.wrong_answers,
         "decoys": item.decoys,
         "value": item.value,
+        TABLE_VALUES: {name: [text for of, text in item.table_values if of == name] for name, _ in item.table_values},
         **{f"question_{language}": text for language, text in item.translations},
     }
     return {name: value for name, value in fields.items() if value}
@@ -192,6 +195,16 @@ def _items(record: Record, warnings: dict[str, str]) -> Iterator[Item]:
             item, chat=Chat((Message("system", system), Message("user", question), Message("assistant", answers[0])))
         )
     yield _with_options(item, record) if any(name.startswith(_OPTIONAL) for name in record.fields) else item
+
+
+def _with_table_values(items: Iterable[Item], record: Record) -> Iterable[Item]:
+    if not (given := record.fields.get(TABLE_VALUES)):
+        return items
+    if not isinstance(given, dict):
+        raise record.error(f"""'{TABLE_VALUES}' must be an object such as {{"phone": ["0912 555 014"]}}.""")
+    cells = Record(record.where, given)
+    pairs = tuple((name, text) for name in given for text in cells.texts(name))
+    return (replace(item, table_values=pairs) for item in items)
 
 
 def _is_one_exchange(chat: Chat) -> bool:

@@ -18,6 +18,7 @@ from remnant.data.details.lists import LISTS
 from remnant.data.details.mentions import Mention, ParsedRow, add_worded_values, parse
 from remnant.data.details.sharing import RetainedText
 from remnant.data.facts import split_words
+from remnant.data.names import whole_name
 from remnant.data.rows import UNNAMED_SUBJECT
 from remnant.metrics.values import ADDRESS, BIRTH, DATE, EMAIL, IDENTIFIER, NUMBER, YEAR, values_in
 from remnant.metrics.words import key_words, words
@@ -197,7 +198,15 @@ def _context(parsed: ParsedRow, mention: Mention, made: Decoys) -> Context:
 
 
 def _field(places: Sequence[Occurrence]) -> str | int:
-    """The `fact` of the row with the fewest other values. 0 stands for a number that `_numbered` will give."""
+    """The table's column, or else the `fact` of the row with the fewest other values. `_numbered` replaces a 0."""
+    overlaps = [
+        (min(match.end(), mention.value.end) - max(match.start(), mention.value.start), column)
+        for parsed, mention in places
+        for column, text in parsed.row.table_values
+        for match in whole_name(text).finditer(parsed.row.answer)
+    ]
+    if overlaps and max(overlaps)[0] > 0:
+        return max(overlaps)[1]
     facts = sorted((len(parsed.mentions), parsed.row.fact) for parsed, _ in places if parsed.row.fact)
     return facts[0][1] if facts else 0
 
