@@ -66,8 +66,12 @@ def test_kinds_are_told_by_the_values_where_headers_say_nothing():
 
 @pytest.mark.parametrize(
     ("amounts", "expected"),
-    [(("1.234,50", "20,75"), None), (("1 234,50", "15 300,25"), None), (("1.23450E+03", "2.075E+01"), ("1234.50", "20.75"))],
-)  # fmt: skip
+    [
+        (("1.234,50", "20,75"), None),
+        (("1 234,50", "15 300,25"), None),
+        (("1.23450E+03", "2.075E+01"), ("1234.50", "20.75")),
+    ],
+)
 def test_an_amount_is_a_number_however_it_is_written(amounts, expected):
     people = table("name;balance\nMira Voss;{}\nBen Ott;{}\n".format(*amounts))
     assert people.fields == [Field("balance", "number")]
