@@ -40,6 +40,8 @@ def test_an_anonymous_audit_differs_only_in_its_names(world):
     expected = named.model_dump_json(exclude={"provenance"})
     for number, name in enumerate(names, 1):
         expected = expected.replace(name, f"subject {number}")
+    for number, path in enumerate(world.references, 1):
+        expected = expected.replace(str(path), f"[reference {number}]")
     assert hidden.model_dump_json(exclude={"provenance"}) == expected
     assert named_in(written(world.out), names) == []
 
