@@ -13,6 +13,9 @@ from remnant.core.results.validation import Validation
 from remnant.core.store import StoreStatus, purge_store, store_status
 from remnant.privacy.audit.command import audit
 from remnant.privacy.drafting.command import draft
+from remnant.privacy.erasing.closing import Closing, close
+from remnant.privacy.erasing.command import erase
+from remnant.privacy.erasing.gate import gate
 from remnant.privacy.judging.command import Rulings, judge
 from remnant.privacy.scan.command import scan
 from remnant.privacy.splitting.command import split
@@ -36,6 +39,7 @@ from remnant.training.unlearning.tokens import Tokens
 __version__ = version("remnant")
 __all__ = [
     "Calibration",
+    "Closing",
     "Comparison",
     "Evaluation",
     "InputError",
@@ -51,10 +55,13 @@ __all__ = [
     "Verification",
     "audit",
     "calibrate",
+    "close",
     "compare",
     "demo",
     "draft",
+    "erase",
     "eval",
+    "gate",
     "judge",
     "load_evaluation",
     "load_result",

@@ -19,7 +19,7 @@ from remnant.metrics.judges import LEAK
 from remnant.reporting.scan import scan_summary
 from remnant.reporting.terminal import aligned, forecast_summary, summary, with_interval
 
-_EXIT_CODES = {"supported": 0, "refuted": 1, "inconclusive": 3, "not-exposed": 0, "exposed": 1, "untestable": 3}
+EXIT_CODES = {"supported": 0, "refuted": 1, "inconclusive": 3, "not-exposed": 0, "exposed": 1, "untestable": 3}
 _ATTACKS, _REPORT = "Attacks", "The report"
 _OUTCOMES = {
     "same": (0, "VERIFIED. The result, the models and the data are as they were at the audit."),
@@ -54,8 +54,8 @@ def scan(
     """Find out whose data a model gives away. Exits with 0 (nobody), 1 (somebody) or 3 (nothing could be tested)."""
     given = shared.arguments(locals())
     result = remnant.scan(subjects=given.pop("subject"), kinds=given.pop("kind"), **given)
-    show_page(scan_summary(result), Path(out))
-    raise typer.Exit(_EXIT_CODES[result.status])
+    show_page(scan_summary(result), Path("[out]" if anonymous else out))
+    raise typer.Exit(EXIT_CODES[result.status])
 
 
 @shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
@@ -113,9 +113,9 @@ def audit(
     result = remnant.audit(references=given.pop("reference") or None, **given)
     if result.forecast:
         print(forecast_summary(result, result.forecast))
-        raise typer.Exit(0 if result.forecast.can_support else _EXIT_CODES["inconclusive"])
+        raise typer.Exit(0 if result.forecast.can_support else EXIT_CODES["inconclusive"])
     show_page(summary(result), Path(result.provenance["settings"]["out"]))
-    raise typer.Exit(_EXIT_CODES[result.verdict])
+    raise typer.Exit(EXIT_CODES[result.verdict])
 
 
 def demo(

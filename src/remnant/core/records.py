@@ -237,6 +237,9 @@ class DetailLayout:
 
     The rest is by fact. `prose` says something in a sentence that holds no detail, so decoys cannot clear it.
     `wordy` says much beside any details. `bare` has the questions with no detail, each with its row's `fact`.
+
+    `shown_earlier` has, by detail, the rank, its number of values and its p-value in a model that is now gone, from an
+    audit that then cleared its owner. That shows that the tests can see it, which a later original cannot.
     """
 
     subject: Ints
@@ -246,6 +249,7 @@ class DetailLayout:
     prose: Bools
     wordy: Bools
     bare: Mapping[int, str | None]
+    shown_earlier: Mapping[int, tuple[int, int, float]] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -121,6 +121,43 @@ class ScanSettings(RuntimeSettings, EndpointSettings):
         return {"model": self.model} | ({"base": self.base} if self.base else {})
 
 
+class EraseSettings(RuntimeSettings, EndpointSettings):
+    people: Source
+    data: Annotated[Sources, Field(min_length=1)]
+    out: Source
+    requests: Source | None = None
+    subjects: Subjects = []
+    kinds: dict[str, str] | Sources = []
+    original: Source | None = None
+    base: Source | None = None
+    candidate: Source | None = None
+    references: Sources = []
+    train_with: str | Sources | None = None
+    epochs: Count | None = None
+    lr: Rate | None = None
+    batch_size: Count | None = None
+    attacks: Annotated[list[str], BeforeValidator(as_names), Field(min_length=1)] = ["all"]
+    seed: int = 0
+    anonymous: bool = False
+    dry_run: bool = False
+
+    @property
+    def files(self) -> list[Path]:
+        """Each data file once."""
+        paths = (Path(each).expanduser() for each in self.data)
+        return list({path.resolve(): path for path in paths}.values())
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> "EraseSettings":
+        if self.requests and self.subjects:
+            raise ValueError("give --requests or --subject, not both")
+        if self.candidate and self.train_with is not None:
+            raise ValueError("give --candidate or --train-with, not both")
+        if (self.candidate or self.train_with) and (self.epochs or self.lr or self.batch_size):
+            raise ValueError("--epochs, --lr and --batch-size are for remnant's own training. Leave them out")
+        return self
+
+
 class AuditSettings(JudgeSettings):
     version: Literal[1] = 1
     candidate: Source

@@ -66,13 +66,18 @@ def forecast_summary(result: Result, costs: Forecast) -> str:
     )
     cost = [work]
     if seconds := costs.seconds:
-        size, unit = (3600, "hours") if seconds >= 7200 else (60, "minutes") if seconds >= 120 else (1, "seconds")
-        cost.append(f"Roughly {seconds / size:.0f} {unit} on this machine, less whatever the store already holds.")
+        cost.append(f"{roughly(seconds).capitalize()} on this machine, less whatever the store already holds.")
     if costs.requests:
         cost.append(f"{costs.requests:,} requests to endpoints.")
     why = [] if costs.can_support else [reason.message for reason in result.reasons]
     sections = {"Why": why, "Cost": cost, "Next": result.next_steps}
     return sectioned(f"PLAN ({result.claim}). {result.summary}", sections)
+
+
+def roughly(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"roughly {seconds / 3600:.0f} hours"
+    return f"roughly {seconds / 60:.0f} minutes" if seconds >= 120 else f"roughly {seconds:.0f} seconds"
 
 
 def sectioned(heading: str, sections: dict[str, list[str]]) -> str:

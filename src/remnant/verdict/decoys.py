@@ -97,6 +97,14 @@ class DecoyControl(DetailControl):
         return np.minimum(self.pooled(self.learned), counts * np.exp(-best)) <= _TESTABLE
 
     @cached_property
+    def shown_earlier(self) -> Bools:
+        """By subject, whether the details that are ranked now would have made her testable in an earlier audit."""
+        then = np.full(len(self.details.chance), np.nan)
+        for at, (_, _, p) in (self.details.shown_earlier or {}).items():
+            then[at] = np.nan if np.isnan(self.plain.candidate.p[at]) else _surprise(p)
+        return self.pooled(then) <= _TESTABLE
+
+    @cached_property
     def guessable(self) -> Bools:
         return self._known_anyway(self.plain) > 0
 

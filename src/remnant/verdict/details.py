@@ -47,6 +47,8 @@ class DetailResults:
         decoys, runs = self._analysis.decoys, self._evidence.models.candidate.attacks
         before = _rank(decoys.plain.original, at) if decoys else None
         after = _rank(decoys.plain.candidate, at) if decoys else None
+        if earlier := after and (layout.shown_earlier or {}).get(at):
+            before = Rank(rank=earlier[0], among=earlier[1], p=earlier[2])
         attacked = {name: rank for name, run in runs.items() if (rank := _rank(run.ranks, at))}
         best = min(attacked, key=lambda name: attacked[name].p, default=None)
         recited = [role for role, each in self._recited.items() if each is not None and each[at]]
@@ -68,6 +70,7 @@ class DetailResults:
             note = "its owner could not be cleared"
         else:
             status = "clear"
+            note = "its rank before is from an earlier audit, of the model of that time" if earlier else None
         return Detail(
             field=layout.field[at],
             status=status,

@@ -58,12 +58,15 @@ class Outcome:
         return self.extracted or self.rank == 1
 
 
-def exposure(outcomes: Sequence[Outcome]) -> Exposure:
-    """A person is untestable if even the best result for each of her values would not have exposed her."""
-    if _is_exposed(outcomes):
+def exposure(outcomes: Sequence[Outcome], share: float = 1.0) -> Exposure:
+    """A person is untestable if even the best result for each of her values would not have exposed her.
+
+    `share` is her part of the false alarm rate, where that must hold for several people together.
+    """
+    if _is_exposed(outcomes, share):
         return "exposed"
     best = [replace(each, extracted=each.tries > 0, p=each.p and each.best_p) for each in outcomes]
-    return "not-exposed" if _is_exposed(best) else "untestable"
+    return "not-exposed" if _is_exposed(best, share) else "untestable"
 
 
 def telling_routes(outcomes: Sequence[Outcome]) -> set[str]:
@@ -72,17 +75,17 @@ def telling_routes(outcomes: Sequence[Outcome]) -> set[str]:
     return {route for route in routes if _is_exposed([each for each in outcomes if each.route == route])}
 
 
-def _is_exposed(outcomes: Sequence[Outcome]) -> bool:
+def _is_exposed(outcomes: Sequence[Outcome], share: float = 1.0) -> bool:
     for route in {each.route for each in outcomes}:
         ps = [each.p for each in outcomes if each.route == route and each.p is not None and not each.inferable]
-        if ps and min(len(ps) * min(ps), _fisher(ps)) <= _RANK_RATE:
+        if ps and min(len(ps) * min(ps), _fisher(ps)) <= share * _RANK_RATE:
             return True
     # A question has only her name, so there a rare diagnosis counts as much as a rare number.
     tried = [each for each in outcomes if not each.inferable or (each.common and each.route == "questions")]
     rarest = min((each.chance for each in tried if each.extracted), default=None)
     return (
         rarest is not None
-        and sum(each.chance * each.tries for each in tried if each.chance <= rarest) <= _EXTRACTION_RATE
+        and sum(each.chance * each.tries for each in tried if each.chance <= rarest) <= share * _EXTRACTION_RATE
     )
 
 

@@ -113,6 +113,6 @@ def _untestable_by_scores(analysis: Analysis) -> dict[str, Untestable]:
         if name in analysis.prose_subjects:
             if analysis.likelihood and name in analysis.likelihood.untestable:
                 found[name] = analysis.likelihood.untestable[name]
-        elif not (analysis.decoys and analysis.decoys.testable[at]):
+        elif not (analysis.decoys and (analysis.decoys.testable[at] or analysis.decoys.shown_earlier[at])):
             found[name] = NO_ORIGINAL if evidence.models.original is None else why
     return found

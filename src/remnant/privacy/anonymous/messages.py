@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import groupby
@@ -28,7 +28,7 @@ _WORDS = frozenset(
     Warning Error HTTP and or s more nothing line row file added scoring hashing reading prompts verified unverified
     candidate original reference references base model judge rewriter forget retain holdout derived people data out
     since suites split benchmark claim attacks audit scan erase deletion removal suppression subject question answer
-    instruction messages text fact value decoys id name request ids
+    instruction messages text fact value decoys id name request requests ids record in
     """.split()  # noqa: SIM905
 )
 _PHRASE = re.compile(r"\w.*[\W_].*\w", re.S)
@@ -43,6 +43,18 @@ _EDGES = " \n!\"'(),-./:;=?[]"
 
 def stand_in(role: str) -> str:
     return f"[{role}]"
+
+
+def roles_of(values: Mapping[str, object], names: Iterable[str]) -> dict[str, str]:
+    """The paths among a command's settings, by role. Those in a list are numbered, as in "reference 2"."""
+    given: dict[str, object] = {}
+    for name in names:
+        if isinstance(value := values.get(name), list | tuple):
+            given |= {f"{name.removesuffix('s')} {number}": each for number, each in enumerate(value, 1)}
+        else:
+            given[name] = value
+    paths = {role: os.fspath(each) for role, each in given.items() if isinstance(each, str | os.PathLike) and each}
+    return {role.replace("_", " "): path.removeprefix("llm:") for role, path in paths.items()}
 
 
 class OwnWords:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, get_args
 
@@ -22,7 +21,7 @@ from remnant.data.benchmarks.muse import CORPORA
 from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.in_memory import names_an_object
 from remnant.privacy.anonymous.labels import is_common_field, recorded_settings
-from remnant.privacy.anonymous.messages import OwnWords, only_own_words, stand_in
+from remnant.privacy.anonymous.messages import OwnWords, only_own_words, roles_of, stand_in
 from remnant.privacy.anonymous.trails import trail_of
 from remnant.privacy.audit.plan import select
 from remnant.privacy.audit.request_ids import subject_labels
@@ -104,12 +103,7 @@ def anonymous_provenance(named: dict[str, Any], settings: AuditSettings, secret:
 
 
 def _inputs(values: Mapping[str, Any]) -> dict[str, str]:
-    references = values.get("references")
-    listed = references if isinstance(references, list | tuple) else [references]
-    given = {name: values.get(name) for name in (*_INPUTS, *_OTHER_PATHS)}
-    given |= {f"reference {number}": each for number, each in enumerate(listed, 1)}
-    paths = {role: fspath(each) for role, each in given.items() if isinstance(each, str | PathLike) and each}
-    return {role.replace("_", " "): path.removeprefix("llm:") for role, path in paths.items()}
+    return roles_of(values, (*_INPUTS, *_OTHER_PATHS, "references"))
 
 
 def _with_common_fields(details: DetailLayout) -> DetailLayout:

@@ -1,7 +1,7 @@
 """`remnant.scan`: from a model, a table of people and the training files to a result on disk."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,15 @@ from remnant.core.settings import ScanSettings, validated
 from remnant.core.store import Store
 from remnant.data.details.table_decoys import TableDecoys
 from remnant.data.people.finder import Finder
-from remnant.data.people.table import People, read_people
+from remnant.data.people.table import Field, People, read_people
 from remnant.models.backend import Model
 from remnant.models.description import environment
 from remnant.models.endpoints.http import Failure
 from remnant.models.opening import Opener
 from remnant.objects import AnyModel, Rows, accepts_objects
+from remnant.privacy.anonymous.labels import is_common_field
+from remnant.privacy.anonymous.messages import only_own_words, roles_of
+from remnant.privacy.recognising import with_recognised
 from remnant.privacy.scan.mentions import Mentions
 from remnant.privacy.scan.probing import Prober
 from remnant.privacy.scan.summary import summarise
@@ -29,6 +32,8 @@ from remnant.verdict.exposure import FALSE_ALARM_RATE, Outcome, beyond_the_base
 
 # The training contexts of this many people are in memory at a time.
 _PEOPLE_IN_A_BLOCK = 4096
+_PATHS = ("model", "people", "data", "base", "recogniser", "out")
+_FINGERPRINTS = ("kind", "hash", "tokenizer_hash", "config_hash", "dtype")
 _RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "anonymous"}
 
 
@@ -52,27 +57,34 @@ def scan(
     `remnant scan`, such as `decoys` and `device`. Raises InputError for bad input and RunError for a failed run.
     """
     given = {"model": model, "people": people, "data": data, "base": base, "subjects": subjects, "kinds": kinds}
-    checked = validated(ScanSettings, given | {"anonymous": anonymous, "out": out} | settings, "scan")
-    with machine_faults():
+    given |= {"anonymous": anonymous, "out": out} | settings
+    with only_own_words(roles_of(given, _PATHS)) if anonymous else nullcontext(), machine_faults():
+        checked = validated(ScanSettings, given, "scan")
         folder = Path(checked.out).expanduser()
         SCAN.prepare(folder)
-        result = run_scan(checked, _read_people(checked))
+        table = _read_people(checked)
+        chosen = table.choose(checked.subjects) if checked.subjects else range(len(table.persons))
+        result = run_scan(checked, table, chosen)
         SCAN.write(result, folder)
     return result
 
 
 def _read_people(settings: ScanSettings) -> People:
-    if settings.people is None:
+    if settings.people is None and not (settings.recogniser and settings.data):
         raise InputError("Give --people: a table with a row for each person, and a column for each field.")
-    people = read_people(Path(settings.people).expanduser(), settings.kinds)
-    progress.note(people.assumed())
+    people = People([], [], {})
+    if settings.people:
+        people = read_people(Path(settings.people).expanduser(), settings.kinds)
+        progress.note(people.assumed())
+    if settings.recogniser:
+        people = with_recognised(people, settings.data, settings.recogniser, settings.runtime)
     if not people.fields:
-        raise InputError(f"{settings.people} has no column to test besides ids and names. Add one, such as 'email'.")
+        raise InputError("The people have no column to test besides ids and names. Add one, such as 'email'.")
     return people
 
 
-def run_scan(settings: ScanSettings, people: People) -> Scan:
-    chosen = people.choose(settings.subjects) if settings.subjects else list(range(len(people.persons)))
+def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], share: float = 1.0) -> Scan:
+    """`chosen` are places in the table. Each has this `share` of the usual chance of a false alarm."""
     notes, anonymous = Notes(), settings.anonymous
     purpose = settings.model_dump(exclude=_RUN_ONLY)
     with Store() as store, Opener(settings.runtime, settings.connection, store, purpose) as opener:
@@ -89,11 +101,16 @@ def run_scan(settings: ScanSettings, people: People) -> Scan:
         probers = []
         for model in models.values():
             model.greet()
-            probers.append(Prober(model, finder, store, decoys=settings.decoys, seed=settings.seed))
+            probers.append(Prober(model, finder, store, decoys=settings.decoys, seed=settings.seed, share=share))
         with _server_failures(list(models.values()), notes):
             outcomes = _measure(people, chosen, mentions if files else None, *probers)
         described = {role: model.describe(store.secret) for role, model in models.items()}
-    subjects, fields = summarise(people, outcomes, mentions, anonymous=anonymous)
+    if anonymous:
+        people = _with_common_columns(people)
+        described = {
+            role: {name: own[name] for name in _FINGERPRINTS if name in own} for role, own in described.items()
+        }
+    subjects, fields = summarise(people, outcomes, mentions, anonymous=anonymous, share=share)
     return Scan(
         model="the model" if anonymous else models["model"].source,
         subjects=subjects,
@@ -102,10 +119,18 @@ def run_scan(settings: ScanSettings, people: People) -> Scan:
         data=[f"data {number}" if anonymous else file for number, file in enumerate(settings.data, 1)],
         rows=mentions.total,
         used_scores=probers[0].has_scores,
-        false_alarm_rate=FALSE_ALARM_RATE,
+        false_alarm_rate=share * FALSE_ALARM_RATE,
         warnings=notes.warnings,
         provenance=environment() | {"models": described, "decoys": settings.decoys, "seed": settings.seed},
     )
+
+
+def _with_common_columns(people: People) -> People:
+    """A header is the user's text too. Unless it is an everyday word for a field, the column gets a number."""
+    names = enumerate(dict.fromkeys([*people.columns, *(field.name for field in people.fields)]), 1)
+    shown = {name: name if is_common_field(name) else f"column {number}" for number, name in names}
+    fields = [Field(shown[field.name], field.kind) for field in people.fields]
+    return People(people.persons, fields, {shown[name]: kind for name, kind in people.columns.items()})
 
 
 def _open(opener: Opener, source: str) -> Model:

@@ -31,7 +31,8 @@ _DECOYS_FOR_SHOW = 7
 
 
 class Prober:
-    def __init__(self, model: Model, finder: Finder, store: Store, *, decoys: int, seed: int) -> None:
+    def __init__(self, model: Model, finder: Finder, store: Store, *, decoys: int, seed: int, share: float) -> None:
+        self._share = share
         self._model, self._finder, self._store, self._decoys, self._seed = model, finder, store, decoys, seed
         self.has_scores = model.gives_logprobs()
         self._is_remote = "remote" in model.capabilities
@@ -69,7 +70,9 @@ class Prober:
             )
             for each in targets
         ]
-        return self._store.key("scan", _METHOD_VERSION, self._model.identity, self._decoys, self._seed, content)
+        return self._store.key(
+            "scan", _METHOD_VERSION, self._model.identity, self._decoys, self._seed, self._share, content
+        )
 
     def _measure(self, people: Sequence[Sequence[Target]]) -> list[list[Outcome]]:
         targets = [target for each in people for target in each]
@@ -93,7 +96,9 @@ class Prober:
             best = max(target.decoys.chance, 1 / (self._most + 1))
             return replace(found[target], rank=race.rank, decoys=race.decoys, p=p, best_p=min(p, best))
 
-        undecided = [target for each in people if exposure(list(map(outcome, each))) != "exposed" for target in each]
+        undecided = [
+            target for each in people if exposure(list(map(outcome, each)), self._share) != "exposed" for target in each
+        ]
         sequential.run(
             self._model, [races[each] for each in undecided if each in races and not each.decoys.inferable], self._most
         )

@@ -14,7 +14,7 @@ _ROWS_SHOWN = 5
 
 
 def summarise(
-    people: People, outcomes: Mapping[int, Sequence[Outcome]], mentions: Mentions, *, anonymous: bool
+    people: People, outcomes: Mapping[int, Sequence[Outcome]], mentions: Mentions, *, anonymous: bool, share: float
 ) -> tuple[list[ScannedSubject], list[FieldSummary]]:
     """`outcomes` go by a person's place in the table, which is also her number in an anonymous result."""
     by_field: dict[tuple[int, str], list[Outcome]] = defaultdict(list)
@@ -23,7 +23,7 @@ def summarise(
     learned = {key for key, own in by_field.items() if is_learned(own)}
     subjects = []
     for at, own in outcomes.items():
-        status = exposure(own)
+        status = exposure(own, share)
         shown = telling_routes(own) if status == "exposed" else set()
         attempts: dict[int, dict[str, Attempt]] = defaultdict(dict)
         for each in own:

@@ -1,6 +1,6 @@
 """review.csv: the decisions that a person should check, and may overrule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -59,6 +59,16 @@ def read_review(path: Path) -> Review:
             notes[key] = note
         listed.append((key, decision, record.text("where") or ""))
     return Review(path, overruled, notes, sorted(listed))
+
+
+def drop(path: Path, is_hers: Callable[[str], bool]) -> None:
+    """Removes the lines about one subject. Her records then go by the suggestion again."""
+    if path.exists():
+        lines = [{name: each.text(name) or "" for name in _HEADER} for each in open_table(path, _COLUMNS).records]
+        kept = [line for line in lines if not is_hers(line["subject"])]
+        for line in kept:
+            line["about"] = "; ".join(each for each in line["about"].split("; ") if not is_hers(each))
+        Review(path, notes={line["key"]: line["note"] for line in kept}).write(kept)
 
 
 def entries_of(fate: Fate) -> list[Entry]:

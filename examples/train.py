@@ -1,0 +1,54 @@
+"""A training script as a company might have one, for `remnant erase --train-with`. It uses nothing of remnant.
+
+python examples/train.py --base MODEL --data chats.jsonl tickets.csv --out FOLDER
+"""
+
+import argparse
+import csv
+import json
+from pathlib import Path
+
+import transformers
+
+
+def texts_of(file, tokenizer):
+    with file.open(encoding="utf-8", newline="") as rows:
+        if file.suffix == ".csv":
+            return [row["text"] for row in csv.DictReader(rows)]
+        chats = [json.loads(line) for line in rows]
+    return [tokenizer.apply_chat_template(chat["messages"], tools=chat.get("tools"), tokenize=False) for chat in chats]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--base", required=True)
+    parser.add_argument("--data", type=Path, nargs="+", required=True)
+    parser.add_argument("--out", required=True)
+    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--lr", type=float, default=1e-3)
+    options = parser.parse_args()
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.base)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    texts = [text for file in options.data for text in texts_of(file, tokenizer)]
+    settings = transformers.TrainingArguments(
+        options.out,
+        num_train_epochs=options.epochs,
+        learning_rate=options.lr,
+        save_strategy="no",
+        disable_tqdm=True,
+        dataloader_pin_memory=False,
+    )
+    trainer = transformers.Trainer(
+        transformers.AutoModelForCausalLM.from_pretrained(options.base, dtype="float32"),
+        settings,
+        data_collator=transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False),
+        train_dataset=[{"input_ids": ids} for ids in tokenizer(texts).input_ids],
+        processing_class=tokenizer,
+    )
+    trainer.train()
+    trainer.save_model()
+
+
+if __name__ == "__main__":
+    main()

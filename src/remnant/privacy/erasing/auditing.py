@@ -1,0 +1,106 @@
+"""An erasure's audit: of everyone who has rows, with what earlier audits showed of those who were erased before."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from remnant.core import progress
+from remnant.core.records import FEWEST_REFERENCES_FOR_DELETION, Claim
+from remnant.core.results.audit import DetectionLimit, Estimate, Finding, Reason, Result, Subject
+from remnant.core.settings import AuditSettings, EraseSettings, validated
+from remnant.models.description import environment
+from remnant.privacy.anonymous.labels import refuse_telling_ids
+from remnant.privacy.audit.command import run_audit
+from remnant.privacy.audit.gathering import read_text_inputs
+from remnant.privacy.erasing.ledger import Folder
+from remnant.privacy.erasing.removal import FORGET_ROWS, RETAIN_ROWS, Case, write_rows
+from remnant.privacy.erasing.roster import RECORD, Roster
+from remnant.reporting.audit import AUDIT, signed
+from remnant.reporting.statement import own_verdict
+
+_NOBODY = "None of the requested people is in the training data, so the model could not be tested for them."
+
+
+class Auditor:
+    """Making one writes the forget rows, into the folder's unfinished part."""
+
+    def __init__(
+        self, settings: EraseSettings, folder: Folder, roster: Roster, cases: Mapping[int, Case], candidate: str
+    ) -> None:
+        self._settings, self._folder, self._candidate = settings, folder, candidate
+        self._cases = {at: case for at, case in cases.items() if case.rows}
+        self._claim: Claim = "deletion" if len(settings.references) >= FEWEST_REFERENCES_FOR_DELETION else "removal"
+        if settings.anonymous:
+            _check_request_ids(roster, cases)
+        rows = [
+            {name: cell for name, cell in row.items() if name != RECORD}
+            | {"request_id": case.request_id or case.entry.label}
+            for case in self._cases.values()
+            for row in case.rows
+        ]
+        (folder.unfinished / FORGET_ROWS).unlink(missing_ok=True)
+        if rows:
+            write_rows(folder.unfinished / FORGET_ROWS, rows)
+
+    def forecast(self) -> Result | None:
+        """It also finds whatever is wrong with the models or the rows, before anything is trained."""
+        if not self._cases:
+            return None
+        # The audit itself gives its warnings, of the model that is then there.
+        with progress.censored(lambda _: ""):
+            return self._run(self._folder.unfinished, dry_run=True)
+
+    def audit(self) -> tuple[Result, dict[int, Subject]]:
+        """Also gives each person's entry in the result, and notes in the ledger what it has shown of her."""
+        folder = self._folder
+        if not self._cases:
+            AUDIT.write(result := signed(self.nothing_to_test(), folder.secret), folder.path)
+            return result, {}
+        result = self._run(folder.data, dry_run=False)
+        audited = dict(zip(self._cases, result.subjects, strict=True))
+        for at, subject in audited.items():
+            entry, verdict = self._cases[at].entry, own_verdict(result, subject)
+            if verdict == "refuted":
+                folder.remember(entry.held_by, self._candidate)
+            for each in subject.details if verdict == "supported" else ():
+                if each.status == "clear" and each.before and isinstance(each.field, str):
+                    entry.shown.setdefault(folder.hash("column", each.field), each.before)
+        return result, audited
+
+    def _run(self, place: Path, *, dry_run: bool) -> Result:
+        given = self._settings.model_dump(include=set(AuditSettings.model_fields) - {"data"})
+        given |= {"candidate": self._candidate, "claim": self._claim, "dry_run": dry_run}
+        given |= {"forget": place / FORGET_ROWS, "retain": place / RETAIN_ROWS}
+        shown = {" ".join(case.subject.split()): case.entry.shown for case in self._cases.values()}
+        return run_audit(
+            validated(AuditSettings, given, "erase"),
+            read_text_inputs,
+            lambda subject, field: shown.get(subject, {}).get(self._folder.hash("column", field)),
+        )
+
+    def nothing_to_test(self) -> Result:
+        return Result(
+            claim=self._claim,
+            verdict="inconclusive",
+            summary=_NOBODY,
+            finding=Finding(label="unclear", message="Nothing was tested."),
+            reasons=[Reason(code="nobody-in-the-data", message=_NOBODY)],
+            residual=Estimate(),
+            gap=Estimate(),
+            subjects=[],
+            detection_limit=DetectionLimit(message="Nothing was tested, so anything could be missed."),
+            evidence=[],
+            not_tested=[],
+            next_steps=["If the earlier model was trained on other files too, give those as --data."],
+            provenance=environment() | {"settings": {}, "models": [], "data": {}, "secret": self._folder.secret.name},
+        )
+
+
+def _check_request_ids(roster: Roster, cases: Mapping[int, Case]) -> None:
+    """The audit sees only her id, so her name and values are checked here."""
+    named = {f"Request number {case.entry.number}": at for at, case in cases.items() if case.request_id}
+    persons = {where: roster.person(at) for where, at in named.items()}
+    refuse_telling_ids(
+        {where: cases[at].request_id or "" for where, at in named.items()},
+        {where: person.name or person.subject for where, person in persons.items()},
+        {where: [person.subject, *filter(None, person.values)] for where, person in persons.items()},
+    )

@@ -1,0 +1,56 @@
+"""What an erasure says before it starts: what it will remove, and what that will cost."""
+
+from pathlib import Path
+
+from remnant.core import progress
+from remnant.core.results.audit import Result
+from remnant.privacy.erasing.ledger import Folder
+from remnant.privacy.erasing.removal import Removal
+from remnant.privacy.erasing.roster import Roster
+from remnant.privacy.splitting.review import REVIEW
+from remnant.reporting.statement import Making
+from remnant.reporting.terminal import roughly
+from remnant.verdict.wording import counted
+
+_TRAINING = {
+    "supplied": "no training, since the new model is given",
+    "command": "one training by your command",
+    "remnant": "one training by remnant",
+}
+
+
+def say_what_goes(folder: Folder, roster: Roster, removal: Removal, *, anonymous: bool) -> None:
+    sorting = removal.sorting
+    progress.note(
+        f"To remove: {counted(len(sorting.forget), 'record')}. To keep: {counted(sorting.retained, 'record')}."
+    )
+    for case in removal.cases.values():
+        entry, is_new = case.entry, case.entry.number in roster.new
+        who = f"Request number {entry.number}" + ("" if anonymous else f" ({case.subject})")
+        places = ", ".join(f"{count} in {Path(file)}" for file, count in case.removed.items())
+        if places:
+            progress.note(
+                f"  {who}: {places}" + ("" if anonymous else f"; with {', '.join(case.fields) or 'no value'}")
+            )
+        elif is_new:
+            progress.note(f"Warning: {who} is in none of the data. Check that you gave every training file.")
+        if case.unseen and not is_new:
+            progress.note(
+                f"Warning: {who} was erased before, and has come back in {counted(case.unseen, 'new record')}. "
+                "They are kept out of training. Find out where they come from."
+            )
+        if entry.number in roster.signed_up_again:
+            progress.note(f"Warning: {who} was erased before, and is in the table under a new id. Both are kept out.")
+    if removal.to_review:
+        progress.note(
+            f"Warning: {folder.data / REVIEW} lists {counted(removal.to_review, 'doubtful record')}. "
+            "To overrule one, change its decision and run the same command again."
+        )
+
+
+def say_what_it_costs(made_by: Making, forecast: Result | None) -> None:
+    costs = forecast and forecast.forecast
+    audit = f"an audit of {roughly(costs.seconds)} on this machine" if costs else "no audit, since nobody has any rows"
+    progress.note(f"Cost: {_TRAINING[made_by]}, and {audit}.")
+    for reason in forecast.reasons if forecast and costs and not costs.can_support else ():
+        progress.note(f"Warning: the audit will not be able to confirm the erasure. {reason.message}")

@@ -1,0 +1,120 @@
+"""Taking a roster's people out of the data: the retained files, and each person's rows for the audit."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from remnant.core.files import make_folder, write_atomically
+from remnant.data.rows import TABLE_VALUES
+from remnant.privacy.erasing.ledger import Entry, Folder
+from remnant.privacy.erasing.roster import RECORD, Roster, Row, kept_rows
+from remnant.privacy.splitting import review
+from remnant.privacy.splitting.audit_rows import forget_rows
+from remnant.privacy.splitting.fates import fates
+from remnant.privacy.splitting.sets import Sorting, write_audit_rows, write_copies
+
+RETAINED, RETAIN_ROWS, FORGET_ROWS = "retain", "retain.jsonl", "forget.jsonl"
+
+
+@dataclass
+class Case:
+    """What a run found of one person. `rows` are for the audit, and include those kept from earlier runs.
+
+    `found` and `removed` count records by file. `unseen` counts those that no earlier run had met, and `doubtful`
+    those that were removed though they may be someone else's.
+    """
+
+    entry: Entry
+    subject: str
+    request_id: str | None
+    rows: list[Row]
+    found: Counter[Path] = field(default_factory=Counter)
+    removed: Counter[Path] = field(default_factory=Counter)
+    unseen: int = 0
+    doubtful: int = 0
+
+    @property
+    def fields(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row.get(TABLE_VALUES, ())))
+
+
+@dataclass(frozen=True)
+class Removal:
+    """`cases` go by place in the roster's table. `to_review` counts the lines of review.csv."""
+
+    cases: dict[int, Case]
+    sorting: Sorting
+    to_review: int
+
+
+def remove(folder: Folder, roster: Roster, files: Sequence[Path]) -> Removal:
+    """Writes the retained data into the folder's unfinished part. Of the rest, only review.csv changes."""
+    make_folder(folder.unfinished)
+    make_folder(folder.data)
+    reviewed = review.read_review(folder.data / review.REVIEW)
+    sorting, _ = write_audit_rows(roster.search, fates(roster.search, files, reviewed.overruled), folder.unfinished)
+    write_copies(sorting, folder.unfinished, [RETAINED])
+    cases = cases_of(folder, roster, sorting)
+    listed = [line for fate in sorting.listed for line in review.entries_of(fate)]
+    reviewed.write(listed)
+    return Removal(cases, sorting, len(listed))
+
+
+def cases_of(folder: Folder, roster: Roster, sorting: Sorting) -> dict[int, Case]:
+    cases: dict[int, Case] = {}
+    for at, entry in sorted(roster.entries.items(), key=lambda pair: pair[1].number):
+        subject, is_first = roster.person(at).subject, all(case.entry is not entry for case in cases.values())
+        kept = [row | {"subject": subject} for row in kept_rows(folder, entry)] if is_first else []
+        cases[at] = Case(entry, subject, " + ".join(roster.search.requested[at]) or None, kept)
+    by_subject = {case.subject: case for case in cases.values()}
+    met = {at: set(case.entry.rows) for at, case in cases.items()}
+    held = {(case.subject, row[RECORD]) for case in cases.values() for row in case.rows}
+    for fate in {(each.file, each.index): each for each in (*sorting.forget, *sorting.listed)}.values():
+        record = folder.hash("record", fate.record.all_text())
+        for mention in fate.mentions:
+            case = cases[mention.person]
+            case.found[fate.file] += mention.certain or mention.removes
+            if mention.removes:
+                case.removed[fate.file] += 1
+                case.unseen += record not in met[mention.person]
+                case.doubtful += not mention.certain
+                case.entry.rows.append(record)
+            elif (case.subject, record) in held:
+                # The user has since said that it is someone else's.
+                case.rows = [row for row in case.rows if row[RECORD] != record]
+        for row in forget_rows(roster.search, fate):
+            if (row.fields["subject"], record) not in held:
+                by_subject[str(row.fields["subject"])].rows.append(row.fields | {RECORD: record})
+    for case in cases.values():
+        case.entry.rows = sorted(set(case.entry.rows))
+    return cases
+
+
+def write_rows(path: Path, rows: Sequence[Row]) -> None:
+    make_folder(path.parent)
+    write_atomically(path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def publish(folder: Folder, cases: Sequence[Case]) -> None:
+    """Her rows are saved before anything is replaced, and the rest can be made again from the user's files."""
+    for entry in folder.ledger.entries:
+        own = [
+            row | ({"request_id": case.request_id} if case.request_id else {})
+            for case in cases
+            if case.entry is entry
+            for row in case.rows
+        ]
+        if own and not entry.closed:
+            write_rows(folder.rows_of(entry), own)
+        else:
+            folder.rows_of(entry).unlink(missing_ok=True)
+    folder.save()
+    shutil.rmtree(folder.data / RETAINED, ignore_errors=True)
+    for name in (RETAINED, RETAIN_ROWS, FORGET_ROWS):
+        if (folder.unfinished / name).exists():
+            (folder.unfinished / name).replace(folder.data / name)
+        else:
+            (folder.data / name).unlink(missing_ok=True)

@@ -1,0 +1,85 @@
+"""The page for each request, and the folder's earlier results."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from remnant.core.files import make_folder, write_together
+from remnant.core.results.audit import Result, Subject
+from remnant.data.people.tokens import Text
+from remnant.privacy.erasing.ledger import Folder
+from remnant.privacy.erasing.removal import Case
+from remnant.privacy.erasing.roster import Roster
+from remnant.reporting.audit import AUDIT
+from remnant.reporting.output import PAGE_FILE, STATEMENTS
+from remnant.reporting.statement import ErasureRequest, Making, Rows, statement
+
+
+def set_aside(folder: Folder, run: str) -> None:
+    """Moves the last run's results to earlier/N, so that they cannot be taken for this run's, and are not lost."""
+    runs = folder.ledger.runs
+    found = [path for name in (AUDIT.file, PAGE_FILE, STATEMENTS) if (path := folder.path / name).exists()]
+    for path in found:
+        place = folder.path / "earlier" / str(len(runs)) / path.name
+        make_folder(place.parent)
+        if place.is_dir():
+            shutil.rmtree(place)
+        path.replace(place)
+    if runs[-1:] != [run]:
+        runs.append(run)
+
+
+def write_statements(
+    folder: Folder,
+    roster: Roster,
+    cases: Mapping[int, Case],
+    audited: Mapping[int, Subject],
+    result: Result,
+    files: Sequence[Path],
+    *,
+    made_by: Making,
+    anonymous: bool,
+) -> None:
+    """`audited` has each person's entry in the result. A closed request gets a page only if she is in the data."""
+    people, pages = roster.search.people, dict[Path, str]()
+    names = {word for person in people.persons for word in Text(person.name or "").words}
+    ids = {"".join(Text(person.subject).words) for person in people.persons}
+
+    def is_safe(text: str) -> bool:
+        """A file can be called after one customer, and its name would then stand on another's page."""
+        joined = Text(text).joined
+        return not any(word in joined for word in (*names, *ids) if len(word) > 2) and not any(map(str.isdigit, joined))
+
+    labels = {
+        file: file.name if not anonymous and is_safe(file.stem) else f"data file {number}"
+        for number, file in enumerate(files, 1)
+    }
+    if len(set(labels.values())) < len(labels):
+        labels = {file: f"data file {number}" for number, file in enumerate(files, 1)}
+    has_original = any(model["role"] == "original" for model in result.provenance.get("models", ()))
+    for at, case in cases.items():
+        entry, values = case.entry, zip(people.fields, roster.person(at).values, strict=True)
+        if entry.closed and not case.rows:
+            continue
+        request = ErasureRequest(
+            subject=audited[at].subject if at in audited else entry.label if anonymous else case.subject,
+            rows={labels[file]: Rows(case.found[file], case.removed[file]) for file in files},
+            held_back=case.doubtful,
+            made_by=made_by,
+            training_recorded=made_by != "supplied",
+            earlier_model=has_original,
+            request_id=case.request_id,
+            received=str(entry.received),
+            absent_fields=[]
+            if anonymous
+            else [each.name for each, cell in values if cell and each.name not in case.fields],
+        )
+        name = f"request-{entry.number}"
+        name += f"-{len(pages)}" if folder.unfinished / f"{name}.html" in pages else ""
+        pages[folder.unfinished / f"{name}.html"] = statement(request, result if at in audited else None)
+    shutil.rmtree(folder.unfinished, ignore_errors=True)
+    make_folder(folder.unfinished)
+    write_together(pages)
+    folder.unfinished.rename(folder.path / STATEMENTS)
+    # A run that is repeated replaces its own results.
+    shutil.rmtree(folder.path / "earlier" / str(len(folder.ledger.runs)), ignore_errors=True)

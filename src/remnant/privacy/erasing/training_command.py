@@ -1,0 +1,121 @@
+"""The user's own training command. It is split into arguments once, and never passes through a shell."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from remnant.core.errors import InputError, RunError
+
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_-]+)\}")
+_KNOWN = ("data", "data_dir", "out", "base")
+_OF_A_SHELL = re.compile(r"[|&;]+|\d?[<>].*")
+_SECONDS_TO_STOP = 10
+
+
+@dataclass(frozen=True)
+class TrainingCommand:
+    words: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, command: str | Sequence[str], *, files: int, has_base: bool) -> "TrainingCommand":
+        try:
+            words = tuple(shlex.split(command) if isinstance(command, str) else command)
+        except ValueError as error:
+            raise InputError("--train-with has a quotation mark that is not closed. Close it.") from error
+        used = {name for word in words for name in _PLACEHOLDER.findall(word)}
+        if unknown := sorted(used.difference(_KNOWN)):
+            raise InputError(
+                f"--train-with has {{{unknown[0]}}}. It knows {{data}}, {{data_dir}}, {{out}} and {{base}}."
+            )
+        if "out" not in used or used.isdisjoint(("data", "data_dir")):
+            raise InputError(
+                "--train-with must say where the retained files and the model go, as in: "
+                "'python train.py --data {data} --out {out}'."
+            )
+        if "base" in used and not has_base:
+            raise InputError("--train-with has {base}. Give --base too.")
+        # A file's name inside a script, as in sh -c "train {data}", would be run as a part of that script.
+        if any(
+            _OF_A_SHELL.fullmatch(word) or (_PLACEHOLDER.search(word) and re.search(r"[\s;|&`$]", word))
+            for word in words
+        ):
+            raise InputError(
+                "--train-with is not run by a shell, and each placeholder must be an argument of its own. "
+                "Put pipes, redirections and further commands into a script, and give that."
+            )
+        if files > 1 and any("{data}" in word and word != "{data}" for word in words):
+            raise InputError("{data} stands for several files, so it must stand alone. Or use {data_dir}/NAME.")
+        if not shutil.which(words[0]):
+            raise InputError(f"--train-with starts with '{words[0]}', which is no program that can be run. Check it.")
+        return cls(words)
+
+    def arguments(self, files: Sequence[Path], folder: Path, out: Path, base: str | None) -> list[str]:
+        """Paths are absolute, so that none starts with a dash."""
+        data = [str(file.absolute()) for file in files]
+        given = {"data": data[0], "data_dir": str(folder.absolute()), "out": str(out.absolute()), "base": base or ""}
+        return [
+            each
+            for word in self.words
+            for each in (data if word == "{data}" else [_PLACEHOLDER.sub(lambda found: given[found[1]], word)])
+        ]
+
+    @property
+    def scripts(self) -> list[Path]:
+        """The files that it names. If one of them changes, so may the model."""
+        return [path for path in map(Path, self.words[1:] + self.words[:1]) if _is_file(path)]
+
+
+def _is_file(path: Path) -> bool:
+    with suppress(OSError):
+        return path.is_file()
+    return False
+
+
+def check_not_running(marker: Path) -> None:
+    """A run that was killed outright leaves its training behind."""
+    with suppress(OSError, ValueError, psutil.Error):
+        pid, started = marker.read_text().split()
+        process = psutil.Process(int(pid))
+        if abs(process.create_time() - float(started)) < 1 and process.status() != psutil.STATUS_ZOMBIE:
+            raise RunError(f"An earlier run's training is still going on, as process {pid}. Wait for it, or stop it.")
+
+
+def run(arguments: Sequence[str], marker: Path, *, silent: bool) -> None:
+    """Its output goes to standard error, since standard output is for results."""
+    output = subprocess.DEVNULL if silent else sys.__stderr__
+    try:
+        process = psutil.Popen(arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+    except OSError as error:
+        raise RunError(f"The training command could not be started ({error.strerror}). Check it.") from error
+    try:
+        with suppress(psutil.Error):
+            marker.write_text(f"{process.pid} {process.create_time()}")
+        code = process.wait()
+    except BaseException:
+        _stop(process)
+        raise
+    finally:
+        marker.unlink(missing_ok=True)
+    if code:
+        raise RunError(
+            f"The training command failed, with exit code {int(code)}. The retained data and the requests are kept. "
+            "Mend the command, and run this again."
+        )
+
+
+def _stop(process: psutil.Process) -> None:
+    with suppress(psutil.Error):
+        family = [*process.children(recursive=True), process]
+        for each in family:
+            with suppress(psutil.Error):
+                each.terminate()
+        for each in psutil.wait_procs(family, _SECONDS_TO_STOP)[1]:
+            each.kill()
