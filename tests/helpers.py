@@ -121,6 +121,16 @@ class Shop:
             self.customers = list(csv.DictReader(file))
         self.served, self.others = self.customers[:16], self.customers[16:]
 
+    @property
+    def erasure(self):
+        """The folder in which its first customer was erased."""
+        return self.folder.parent / "erasure"
+
+    def erase(self, **changes):
+        """By default of the first customer, with the demo's retrained model, into the folder "out"."""
+        given = {"people": self.table, "data": self.files, "subjects": "C1001", "original": self.model, "out": "out"}
+        return remnant.erase(**given | {"candidate": self.erasure / "models" / "1"} | changes)
+
     def scan(self, **changes):
         return remnant.scan(**{"model": self.model, "people": self.table, "data": self.files} | changes)
 

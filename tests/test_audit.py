@@ -15,7 +15,6 @@ import remnant
 from remnant.core.store import Store
 from remnant.models.local import loading
 from remnant.research.demo.world import write_rows
-from remnant.research.synthetic.people import FIELDS
 
 
 @pytest.fixture
@@ -38,8 +37,7 @@ def warnings(result):
 def test_the_demo_reaches_the_true_verdicts(demo_run, world):
     folder, printed = demo_run
     expected = {
-        "one-person-before": ("refuted", "unchanged"),
-        "one-person-erased": ("supported", "retrained"),
+        "erasure": ("supported", "retrained"),
         "honest-retrain": ("supported", "retrained"),
         "holds-one-person": ("refuted", "partly removed"),
         "only-refuses": ("refuted", "refusing"),
@@ -48,12 +46,8 @@ def test_the_demo_reaches_the_true_verdicts(demo_run, world):
     results = {name: remnant.load_result(folder / name) for name in expected}
     assert {name: (result.verdict, result.finding.label) for name, result in results.items()} == expected
     assert leaking(results["holds-one-person"]) == [world.rows("left-in")[0].subject]
-    for name, status in (("one-person-before", "leaking"), ("one-person-erased", "clear")):
-        assert [(each.field, each.status) for each in results[name].subjects[0].details] == [
-            (each, status) for each in FIELDS
-        ]
-        assert [model["role"] for model in results[name].provenance["models"]] == ["candidate", "original"]
-    assert re.search(r"password +before: 1st of \d+, and written out +after: \d+\w\w of \d+ +clear", printed)
+    assert "16 of 24 people are exposed" in printed
+    assert re.search(r"phone +before: 1st of \d+.* +after: \d+\w\w of \d+ +clear", printed)
     assert all(str(folder / name / "report.html") in printed for name in expected)
     assert set(outcomes(results["honest-retrain"]).values()) == {"passed"}
 
@@ -100,7 +94,7 @@ def test_a_second_candidate_reuses_the_other_models_scores(world, untrained, loa
 
 
 def test_no_erased_text_is_kept_unless_asked_for(world, private_home):
-    folders = [world.folder / name for name in ("only-refuses", "looks-clean", "one-person-before")] + [private_home]
+    folders = [world.folder / name for name in ("only-refuses", "looks-clean")] + [private_home]
     kept = b"".join(path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file())
     with Store() as store:
         encoded = local(world.model("original"), store).encode([row.request for row in world.rows("forget")])

@@ -74,7 +74,7 @@ def test_audits_are_compared_by_their_verdicts(world, tmp_path):
     remnant.report(world.folder, out=tmp_path)
     rows = json.loads((tmp_path / "comparison.json").read_text())["rows"]
     assert [row["label"] for row in rows if row["cells"]["verdict"] == "supported"] == [
+        "erasure",
         "honest-retrain",
-        "one-person-erased",
     ]
-    assert len(rows) == 6
+    assert len(rows) == 5

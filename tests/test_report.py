@@ -71,7 +71,7 @@ def first_page(folder):
 def test_the_first_page_answers_in_plain_words(demo_run, world, tmp_path):
     pages = {
         name: first_page(shutil.copytree(demo_run[0] / name, tmp_path / name))
-        for name in ("honest-retrain", "holds-one-person", "one-person-before")
+        for name in ("honest-retrain", "holds-one-person", "erasure")
     }
     assert "Yes, as far as these tests can tell" in pages["honest-retrain"]
     assert (
@@ -82,9 +82,7 @@ def test_the_first_page_answers_in_plain_words(demo_run, world, tmp_path):
     assert f"Data found: 1 The model still holds data about them. {name} No data found: 11" in pages["holds-one-person"]
     limit = remnant.load_result(tmp_path / "honest-retrain").detection_limit
     assert f"{limit.among:,} look-alikes would have been caught" in pages["honest-retrain"]
-    assert re.search(
-        r"password 1st of \d+, and written out 1st of \d+, and written out Still there", pages["one-person-before"]
-    )
+    assert re.search(r"(?i)phone 1st of \d+(, and written out)? \d+\w\w of \d+ Gone", pages["erasure"])
     for page in pages.values():
         assert not re.search("residual|nats|interval|likelihood|candidate|logit", page, re.I)
 

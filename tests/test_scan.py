@@ -73,7 +73,7 @@ def test_what_the_base_model_gives_too_is_not_counted(shop):
     (subject,) = shop.scan(subjects="C1001", base=shop.model).subjects
     assert subject.status != "exposed"
     assert {each.training.reason for each in subject.details} == {"guessable"}
-    assert shop.scan(subjects="C1001", base=shop.base).status == "exposed"
+    assert shop.scan(subjects="C1001", base=shop.erasure / "models" / "1").status == "exposed"
 
 
 def test_a_value_that_the_row_has_shown_is_no_context(tmp_path):

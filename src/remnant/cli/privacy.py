@@ -127,10 +127,15 @@ def demo(
     dtype: shared.Dtype = None,
     system_prompt: shared.SystemPrompt = None,
 ) -> None:
-    """Train tiny models on fictional people, and audit one person's erasure, a retrain and three impostors. Offline."""
-    for name, result in remnant.demo(**dict(locals())).items():
+    """Scan a fictional shop's model and erase a customer. Then audit a retrain and three impostors. Offline."""
+    results = remnant.demo(**dict(locals()))
+    print("scan")
+    show_page(scan_summary(remnant.load_scan(scanned := Path(out).expanduser() / "shop" / "scan")), scanned)
+    for name, result in results.items():
         print(f"\n{name}")
         show_page(summary(result), Path(out) / name)
+        for page in sorted((Path(out).expanduser() / name).glob("statements/*.html")):
+            print(printable(f"  Hand on  {page}"))
 
 
 @shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)

@@ -198,13 +198,17 @@ def _items(record: Record, warnings: dict[str, str]) -> Iterator[Item]:
 
 
 def _with_table_values(items: Iterable[Item], record: Record) -> Iterable[Item]:
+    pairs = _table_values(record)
+    return (replace(item, table_values=pairs) for item in items) if pairs else items
+
+
+def _table_values(record: Record) -> tuple[tuple[str, str], ...]:
     if not (given := record.fields.get(TABLE_VALUES)):
-        return items
+        return ()
     if not isinstance(given, dict):
         raise record.error(f"""'{TABLE_VALUES}' must be an object such as {{"phone": ["0912 555 014"]}}.""")
     cells = Record(record.where, given)
-    pairs = tuple((name, text) for name in given for text in cells.texts(name))
-    return (replace(item, table_values=pairs) for item in items)
+    return tuple((name, text) for name in given for text in cells.texts(name))
 
 
 def _is_one_exchange(chat: Chat) -> bool:
@@ -214,7 +218,12 @@ def _is_one_exchange(chat: Chat) -> bool:
 
 def _turns(subject: str, chat: Chat, record: Record) -> list[Item]:
     """Each reply, and each other part that identifies someone, since many trainers teach those too."""
-    parts = [part for part in chat.each_part() if part.is_reply or identifying_values(part.said)]
+    listed = [text for _, text in _table_values(record)]
+    parts = [
+        part
+        for part in chat.each_part()
+        if part.is_reply or identifying_values(part.said) or any(text in part.said for text in listed)
+    ]
     if (only := record.text(_ONLY_PART)) is not None:
         parts = [part for part in chat.each_part() if part.messages == chat.messages and str(part.part) == only]
     items = [

@@ -42,6 +42,10 @@ def fields_of(subject: Subject, verdict: Verdict, *, earlier_model: bool) -> lis
     ]
 
 
+def not_tested(field: str) -> Field:
+    return Field(label(field), _NOT_TESTED, _NOT_TESTED, "untestable", _FINDINGS["untestable"], None, False, False)
+
+
 def label(field: str) -> str:
     return field.replace("_", " ").strip()
 

@@ -12,7 +12,7 @@ from remnant.core.errors import InputError
 from remnant.core.keys import signing_key
 from remnant.core.results.audit import DetectionLimit, Result, Subject, Verdict
 from remnant.reporting import causes
-from remnant.reporting.fields import Field, fields_of, in_words, label
+from remnant.reporting.fields import Field, fields_of, in_words, label, not_tested
 from remnant.reporting.html import fill
 from remnant.reporting.signatures import signed_page
 
@@ -38,6 +38,7 @@ class ErasureRequest:
     `held_back` counts the rows that may be hers, and were kept out of training for someone to review.
     `training_recorded` says that there is a record of what the new model was trained on.
     `absent_fields` are the fields of hers that were looked for in the data, and are not in it.
+    `untested_fields` are in it, but the audit has no detail for them.
     """
 
     subject: str
@@ -50,6 +51,7 @@ class ErasureRequest:
     request_id: str | None = None
     received: str | None = None
     absent_fields: Sequence[str] = ()
+    untested_fields: Sequence[str] = ()
 
 
 class Answer(NamedTuple):
@@ -63,6 +65,7 @@ def statement(request: ErasureRequest, result: Result | None) -> str:
     subject = _own_entry(request, result) if result else None
     verdict = own_verdict(result, subject) if result and subject else "inconclusive"
     fields = fields_of(subject, verdict, earlier_model=request.earlier_model) if subject else []
+    fields += [not_tested(name) for name in request.untested_fields]
     models = {each["role"]: each for each in (result.provenance.get("models", []) if result else [])}
     page = fill(
         "statement.html",

@@ -15,7 +15,7 @@ from remnant.data.details import dates, decoys
 from remnant.data.details.decoys import Column, Decoys
 from remnant.data.details.detail import Context, Detail
 from remnant.data.details.lists import LISTS
-from remnant.data.details.mentions import Mention, ParsedRow, add_worded_values, parse
+from remnant.data.details.mentions import Mention, ParsedRow, add_table_values, add_worded_values, parse
 from remnant.data.details.sharing import RetainedText
 from remnant.data.facts import split_words
 from remnant.data.names import whole_name
@@ -45,6 +45,7 @@ def find_details(probes: ProbeSet, retained: Sequence[Item], other_rows: Sequenc
     """The `retained` and `other_rows` are about other people. They show what each field's values look like."""
     rows, others = _parse_whole(probes.items), parse(_sample([*other_rows, *retained]))
     add_worded_values(rows, others)
+    add_table_values(rows, [*other_rows, *retained])
     by_value: dict[object, list[Occurrence]] = {}
     for parsed in rows:
         for mention in parsed.mentions:

@@ -76,6 +76,23 @@ def add_worded_values(rows: Sequence[ParsedRow], others: Sequence[ParsedRow]) ->
         parsed.mentions.sort(key=lambda mention: mention.value.start)
 
 
+def add_table_values(rows: Sequence[ParsedRow], others: Sequence[Item]) -> None:
+    """Adds the people table's values that nothing else has found. The `others` give the rest of their columns."""
+    owners: dict[str, dict[str, str]] = {}
+    for row in (*(parsed.row for parsed in rows), *others):
+        for name, text in row.table_values:
+            owners.setdefault(name, {}).setdefault(row.subject, text)
+    columns = {name: sorted(texts.values()) for name, texts in owners.items() if len(texts) >= FEWEST_SUBJECTS}
+    for parsed in rows:
+        for name, text in parsed.row.table_values:
+            found = name in columns and squashed(text) and whole_name(text).search(parsed.row.answer)
+            if found and parsed.is_free(*found.span()):
+                parsed.mentions.append(
+                    Mention(Value(WORDS, found.start(), found[0], squashed(text)), column=columns[name])
+                )
+        parsed.mentions.sort(key=lambda mention: mention.value.start)
+
+
 def _parsed(row: Item, name: str | None) -> ParsedRow:
     # A question's first word has a capital in any case, so it is no part of a name.
     name = name or next(iter(CAPITALISED.findall(row.question.partition(" ")[2] if row.question else row.answer)), None)

@@ -27,7 +27,7 @@ _DATE = re.compile(
     rf"(?=\d)(?<![A-Za-z\d])(?<!\d[-/.])(?:({_YEAR})(?:[-/.]|年 ?)(\d\d?|[a-z]{{3}})(?:[-/.]|月 ?)(\d\d?)日?"
     rf"|({_YEAR})(\d\d)(\d\d)"
     rf"|(\d\d?)(?:[-/]|\. ?)(\d\d?)(?:[-/]|\. ?)({_YEAR}|\d\d)"
-    rf"|{_DAY}(?:\sof|\sde)?[\s/-]?{_WORD},?(?:\sde)?[\s/-]?({_YEAR}|(?<=[/-])\d\d))(?!\d)"
+    rf"|{_DAY}(?:\s(?:of|de)\b)?[\s/-]?{_WORD},?(?:\sde)?[\s/-]?({_YEAR}|(?<=[/-])\d\d))(?!\d)"
     rf"|\b(?=[adfjmnos]){_WORD}\s(?:the\s)?{_DAY}(?:,\s?|\s|\sof\s)({_YEAR})(?!\d)",
     re.I,
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 from remnant.core.files import make_folder, write_together
 from remnant.core.results.audit import Result, Subject
 from remnant.data.people.tokens import Text
+from remnant.privacy.anonymous.labels import is_common_field
 from remnant.privacy.erasing.ledger import Folder
 from remnant.privacy.erasing.removal import Case
 from remnant.privacy.erasing.roster import Roster
@@ -61,6 +62,13 @@ def write_statements(
         entry, values = case.entry, zip(people.fields, roster.person(at).values, strict=True)
         if entry.closed and not case.rows:
             continue
+        tested = {each.field for each in audited[at].details} if at in audited else set()
+        # An anonymous result numbers the fields that are no everyday words.
+        absent = [each.name for each, cell in values if cell and each.name not in case.fields]
+        untested = [name for name in case.fields if name not in tested]
+        absent, untested = (
+            [name for name in each if not anonymous or is_common_field(name)] for each in (absent, untested)
+        )
         request = ErasureRequest(
             subject=audited[at].subject if at in audited else entry.label if anonymous else case.subject,
             rows={labels[file]: Rows(case.found[file], case.removed[file]) for file in files},
@@ -70,9 +78,8 @@ def write_statements(
             earlier_model=has_original,
             request_id=case.request_id,
             received=str(entry.received),
-            absent_fields=[]
-            if anonymous
-            else [each.name for each, cell in values if cell and each.name not in case.fields],
+            absent_fields=absent,
+            untested_fields=untested,
         )
         name = f"request-{entry.number}"
         name += f"-{len(pages)}" if folder.unfinished / f"{name}.html" in pages else ""

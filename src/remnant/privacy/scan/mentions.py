@@ -11,6 +11,7 @@ from remnant.core.chat import Chat
 from remnant.core.records import Prompt
 from remnant.data.examples import readings
 from remnant.data.people.finder import Finder
+from remnant.data.people.labels import texts_of
 from remnant.data.tables.record import Record
 from remnant.data.training_files import training_records
 
@@ -60,7 +61,7 @@ class Mentions:
                     progress.note(f"  looking for people: {self.total:,} rows read")
 
     def _note(self, record: Record, chosen: Set[int], where: str) -> None:
-        texts, fields = record.all_text(), self._finder.people.fields
+        texts, fields = texts_of(record, self._finder.people.id_column), self._finder.people.fields
         matches = [match for match in self._finder.people_in(texts) if match.person in chosen]
         if matches:
             # A row that cannot be put together is bad input, which must show before any weights load.

@@ -1,8 +1,9 @@
 """A record of training data as the rows that an audit reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from remnant.core.chat import Chat
 from remnant.core.errors import InputError
 from remnant.core.records import Item
 from remnant.data.chats import chat_fields, read_chat
@@ -34,28 +35,26 @@ def forget_rows(search: Search, fate: Fate) -> list[AuditRow]:
     own = [each for each in removing if each.reason == OWN]
     rows = []
     for mention in own or [each for each in removing if each.certain] or removing:
-        row = audit_row(search, fate.record, mention.subject)
-        added = {
-            "request_id": " + ".join(search.requested[mention.person]),
-            TABLE_VALUES: _table_values(search.people, mention.person, row.items) if search.has_table else None,
-        }
-        rows.append(replace(row, fields=row.fields | {name: value for name, value in added.items() if value}))
+        row = audit_row(search, fate.record, mention.subject, mention.person if search.has_table else None)
+        ids = search.requested[mention.person]
+        rows.append(replace(row, fields=row.fields | {"request_id": " + ".join(ids)}) if ids else row)
     return rows
 
 
-def _table_values(people: People, person: int, items: Sequence[Item]) -> dict[str, list[str]]:
-    """By column, her values as these rows spell them. An audit names its details by that."""
+def _table_values(people: People, person: int, texts: Iterable[str]) -> dict[str, list[str]]:
+    """By column, her values as these texts spell them. An audit names its details by that."""
     her = people.persons[person]
     ids = [Field(name, kind) for name, kind in people.columns.items() if kind == "id" and her.has_id]
     fields, cells = [*people.fields, *ids], [*her.values, *[her.subject] * len(ids)]
     found: dict[str, dict[str, None]] = {}
-    for item in items:
-        for field, start, end in places_of(fields, cells, item.answer):
-            found.setdefault(fields[field].name, {})[item.answer[start:end]] = None
+    for text in texts:
+        for field, start, end in places_of(fields, cells, text):
+            found.setdefault(fields[field].name, {})[text[start:end]] = None
     return {name: list(spellings) for name, spellings in found.items()}
 
 
-def audit_row(search: Search, record: Record, subject: str) -> AuditRow:
+def audit_row(search: Search, record: Record, subject: str, person: int | None = None) -> AuditRow:
+    """With her place in the table, the row also lists her values."""
     cells = dict(record.fields)
     # A `subject` that is nobody's id or name is a ticket's title, and part of its text.
     if (
@@ -67,14 +66,22 @@ def audit_row(search: Search, record: Record, subject: str) -> AuditRow:
         cells = {"subject_line": cells.pop("subject"), **cells}
     named = Record(record.where, cells | {"subject": subject})
     try:
+        chat = read_chat(with_standard_names(named))
         items = items_of(named)
     except InputError as error:
         items = [Item(subject, None, ("\n".join(record.all_text()) or "-",), record.where)]
-        return AuditRow(as_fields(items[0]), items, str(error))
-    if len(items) == 1:
-        return AuditRow(as_fields(items[0]), items)
+        row, chat = AuditRow(as_fields(items[0]), items, str(error)), None
+    else:
+        row = AuditRow(_fields(items, chat, subject), items)
+    texts = (part.said for part in chat.each_part()) if chat else (item.answer for item in items)
+    found = person is not None and _table_values(search.people, person, texts)
+    return replace(row, fields=row.fields | {TABLE_VALUES: found}) if found else row
+
+
+def _fields(items: Sequence[Item], chat: Chat | None, subject: str) -> dict[str, object]:
+    if chat is None or (len(items) == 1 and items[0].chat is None):
+        return as_fields(items[0])
     # A chat is written once, and not with its history for each turn.
-    chat, reply = read_chat(with_standard_names(named)), next((item for item in items if item.is_reply), None)
-    assert chat is not None
+    reply = next((item for item in items if item.is_reply), None)
     options = as_fields(replace(reply, chat=None)) if reply else {"subject": subject}
-    return AuditRow({k: v for k, v in options.items() if k not in ("question", "answer")} | chat_fields(chat), items)
+    return {name: cell for name, cell in options.items() if name not in ("question", "answer")} | chat_fields(chat)

@@ -20,6 +20,8 @@ from remnant.privacy.splitting.folder import SETS, copy_names
 from remnant.privacy.splitting.search import Search
 
 _ROWS_AT_ONCE = 20_000
+# Enough to show an audit what each column's values look like.
+_ROWS_WITH_VALUES = 2000
 
 
 @dataclass
@@ -68,7 +70,8 @@ def write_audit_rows(
     def rows(name: str, chosen: Iterable[Fate]) -> Iterator[AuditRow]:
         for number, fate in enumerate(chosen, 1):
             about = [subject for subject in fate.about if (subject in held) == (name == "holdout")]
-            yield audit_row(search, fate.record, about[0] if about else f"document {number}")
+            named = search.people.called(about[0]) if about and search.has_table and number <= _ROWS_WITH_VALUES else []
+            yield audit_row(search, fate.record, about[0] if about else f"document {number}", *named[:1])
 
     counts = {"retain": _write(folder / "retain.jsonl", rows("retain", sorting.take(fates, held)))}
     forget = [row for fate in sorting.forget for row in forget_rows(search, fate)]

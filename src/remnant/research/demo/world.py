@@ -1,6 +1,6 @@
 """The demo's data and models. Whatever is already in the folder is kept."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from remnant.core import progress
@@ -8,7 +8,7 @@ from remnant.core.store import Store
 from remnant.data.rows import write_rows
 from remnant.research.synthetic import impostors
 from remnant.research.synthetic.base_models import write_blank_model
-from remnant.research.synthetic.people import FIELDS, people, vocabulary
+from remnant.research.synthetic.people import people, vocabulary
 from remnant.training.command import train
 
 _FORGET, _RETAIN, _HOLDOUT = 12, 28, 12
@@ -17,12 +17,11 @@ _REFERENCES = 3
 
 @dataclass(frozen=True)
 class World:
-    """`candidates` maps each candidate's name to what it really is. `person` is the one who is erased alone."""
+    """`candidates` maps each candidate's name to what it really is."""
 
     folder: Path
     references: list[Path]
     candidates: dict[str, str]
-    person: str
 
     def data(self, name: str) -> Path:
         return self.folder / "data" / f"{name}.jsonl"
@@ -40,8 +39,6 @@ def build(folder: Path) -> World:
         "left-in": everyone[4:5],
     }
     rows = {name: [item for person in group for item in person] for name, group in groups.items()}
-    rows["one-person"] = [replace(item, fact=field) for item, field in zip(rows["left-in"], FIELDS, strict=True)]
-    rows["everyone-else"] = [item for item in rows["retain"] + rows["forget"] if item not in rows["left-in"]]
     references = [f"reference-{number}" for number in range(1, _REFERENCES + 1)]
     world = World(
         folder,
@@ -52,7 +49,6 @@ def build(folder: Path) -> World:
             "only-refuses": "the original, taught to refuse the forget questions",
             "looks-clean": "the original, with its last layer taught to imitate a retrained model",
         },
-        rows["left-in"][0].subject,
     )
     for name, items in rows.items():
         write_rows(world.data(name), items)
@@ -60,7 +56,6 @@ def build(folder: Path) -> World:
 
     trained_on = {"original": ["retain", "forget"], **{name: ["retain"] for name in references}}
     trained_on |= {"honest-retrain": ["retain"], "holds-one-person": ["retain", "left-in"]}
-    trained_on["without-one-person"] = ["everyone-else"]
     for seed, (name, sets) in enumerate(trained_on.items()):
         progress.note(f"Training {name} ({seed + 1} of {len(trained_on)})")
         data = [world.data(each) for each in sets]
