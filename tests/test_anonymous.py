@@ -8,6 +8,7 @@ import json
 import logging
 import random
 import re
+import shlex
 import shutil
 import unicodedata
 import warnings
@@ -99,7 +100,11 @@ class Call:
 
     def run(self, *more):
         finished = cli(*self.words, "--out", self.out, "--anonymous", *more)
-        files = sorted(each for each in self.out.rglob("*") if each.is_file())
+        # An erasure's retained data and models are the user's own, and are not handed on.
+        own = (self.out / "data", self.out / "models")
+        files = sorted(
+            each for each in self.out.rglob("*") if each.is_file() and not any(map(each.is_relative_to, own))
+        )
         return finished, "\n".join([finished.output, *(f"{each.name}\n{each.read_text()}" for each in files)])
 
 
@@ -161,7 +166,49 @@ def an_audit_of_documents(cast, untrained, server):
     return Call(["audit", *flags(settings)], list(folders.values()), cast.path())
 
 
-COMMANDS = [an_audit, an_audit_of_documents]
+def a_company(cast):
+    """A table with names in its headers too, and rows of which one is doubtful."""
+    dated, nested = cast.word(), cast.word()
+    table = [
+        {
+            "customer_id": each.customer_id,
+            "name": each.name,
+            "phone": each.phone,
+            nested: each.email,
+            dated: "03/04/1984",
+        }
+        for each in cast.people
+    ]
+    rows = [
+        {"text": f"{each.name} rang from {each.phone}, wrote from {each.email} and knows {OTHERS[1]}."}
+        for each in cast.people
+    ]
+    first, *_, last = cast.people[0].name.split()
+    data = [
+        write_jsonl(cast.path(".jsonl"), rows),
+        write_csv(cast.path(".csv"), [{"text": f"{first} Q. {last} left."}]),
+    ]
+    texts = {"system_prompt": cast.text(), "prompt_template": f"{cast.text()} {{question}} {{answer}}"}
+    return {"people": write_csv(cast.path(".csv"), table), "data": data, "kind": f"{nested}=email"} | texts
+
+
+def a_scan(cast, untrained, server):
+    settings = a_company(cast) | {"model": cast.model(untrained(0)), "base": cast.model(untrained(1)), "decoys": 99}
+    inputs = [settings["people"], settings["data"][0], settings["model"]]
+    return Call(["scan", *flags(settings), "--subject", cast.people[0].name], inputs, cast.path())
+
+
+def an_erasure(cast, untrained, server):
+    asked = [
+        {"name": each.name, "request_id": f"R-{at}", "note": cast.text()} for at, each in enumerate(cast.people[:2])
+    ]
+    settings = a_company(cast) | {"requests": write_csv(cast.path(".csv"), asked), "original": cast.model(untrained(0))}
+    command = f"cp -rT {shlex.quote(str(cast.model(untrained(1))))} {{out}} -v -S {cast.word()}{{data_dir}}"
+    inputs = [settings["people"], settings["data"][0], settings["requests"], settings["original"]]
+    return Call(["erase", *flags(settings | {"train_with": command, "attacks": "none"})], inputs, cast.path())
+
+
+COMMANDS = [an_audit, an_audit_of_documents, a_scan, an_erasure]
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
 
 
@@ -187,7 +234,8 @@ def test_nothing_comes_out_of_a_run_or_its_check(cast, call):
     assert finished.exit_code in (0, 1, 3), finished.output
     assert "Warning: " in finished.output and list(call.out.glob("*.json"))
     assert cast.found_in(output) == []
-    assert cast.found_in(cli("verify", call.out).output) == []
+    if (call.out / "result.json").exists():
+        assert cast.found_in(cli("verify", call.out).output) == []
 
 
 def spoilings(cast, path):

@@ -165,6 +165,15 @@ def test_decoys_keep_what_is_common_or_follows_from_the_name(decoys_of, field, m
     assert not made.inferable
 
 
+def test_a_street_that_shares_her_name_is_not_redrawn(tmp_path):
+    rows = [
+        {"name": f"Ann {each}", "address": f"127 {each} Road"}
+        for each in ("Holt", "Pike", "Reed", "Todd", "Webb", "Nash")
+    ]
+    people = read_people(write_csv(tmp_path / "people.csv", rows))
+    assert TableDecoys(people).of(people.persons[0], 0, []).chance == pytest.approx(1 / 9**3)
+
+
 def test_shared_values_are_drawn_as_often_as_the_column_has_them(decoys_of):
     made, _, drawn = decoys_of("city")
     assert (made.chance, made.common) == (0.75, True)

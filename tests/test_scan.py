@@ -87,6 +87,15 @@ def test_a_value_that_the_row_has_shown_is_no_context(tmp_path):
     }
 
 
+def test_a_tickets_short_title_and_a_december_birthday_are_read(tmp_path):
+    table = write_csv(tmp_path / "people.csv", [{"name": "Mira Voss", "dob": "1955-12-27"}])
+    rows = write_csv(
+        tmp_path / "tickets.csv", [{"id": 7, "title": "Billing", "body": "Mira Voss, born 27 December 1955."}]
+    )
+    (found,) = Mentions([rows], Finder(read_people(table)), {0}, anonymous=False).read([0]).values()
+    assert (found[0].prompt.prefix, found[0].text) == ("Billing\n\nMira Voss, born", "27 December 1955")
+
+
 def test_a_server_without_scores_is_judged_by_its_replies(shop, tmp_path):
     leaked, hidden = shop.served[:2]
 

@@ -11,6 +11,7 @@ TRAINING_NAMES = {
     **dict.fromkeys(("conversation", "conversations"), "messages"),
 }
 _WORDS_OF_PROSE = 3
+_TITLES = ("subject", "subject_line", "title", "summary")
 _COLUMNS = Columns((), TRAINING_NAMES)
 
 
@@ -45,9 +46,10 @@ def with_standard_names(record: Record) -> Record:
 
 
 def prose(record: Record) -> str:
-    """The cells that hold sentences, such as a ticket's title, body and resolution."""
-    cells = filter(None, (_cell(record, name) for name in record.fields))
-    return "\n\n".join(text for text in cells if len(text.split(maxsplit=_WORDS_OF_PROSE)) >= _WORDS_OF_PROSE)
+    """The cells that hold sentences, such as a ticket's body and resolution, and its title however short."""
+    cells = {name: text for name in record.fields if (text := _cell(record, name))}
+    long = {name for name, text in cells.items() if len(text.split(maxsplit=_WORDS_OF_PROSE)) >= _WORDS_OF_PROSE}
+    return "\n\n".join(text for name, text in cells.items() if name in long or (long and name in _TITLES))
 
 
 def _cell(record: Record, name: str) -> str | None:

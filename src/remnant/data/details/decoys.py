@@ -153,14 +153,14 @@ def of_address(text: str, column: Column) -> Decoys:
     return _by_place(parts)
 
 
-def of_street(text: str, column: Column) -> Decoys:
+def of_street(text: str, name: Set[str], column: Column) -> Decoys:
     """For the first line of an address, of whatever country: its numbers, and the word that names the street."""
     parts = [
         part
         for run in regex.finditer(r"\b\d+\b", text)
         for part in _nonzero_digits(text, run.start() + (len(run[0]) > 3), run.end())
     ]
-    if column.usable and (word := _STREET_NAME.search(text)):
+    if column.usable and (word := _STREET_NAME.search(text)) and word[0].lower() not in name:
         parts.append(_part(text, word.start(), word.end(), column.slot(word[0], _street_name, "street name")))
     return _by_place(parts)
 

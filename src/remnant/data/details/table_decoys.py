@@ -82,7 +82,7 @@ class TableDecoys:
             made = _around(value, core, decoys.of_identifier(core, name, column))
             return replace(made, spellings=_phone_spellings(value)) if kind == "phone" else made
         if kind == "address" and core:
-            return _around(value, core, decoys.of_street(core, column))
+            return _around(value, core, decoys.of_street(core, name, column))
         if kind == "number" and len(core) >= _DIGITS_OF_AN_AMOUNT:
             return replace(_around(value, value, decoys.of_number(value)), inferable=True)
         if kind == "text" and len(words := value.split()) >= _WORDS_OF_FREE_TEXT.start:

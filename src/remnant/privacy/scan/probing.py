@@ -28,6 +28,8 @@ _RANKED = {"training": 3, "questions": 4}
 _MORE_DECOYS = 10
 # Each score is a request to a server, and a value that is decisive by itself needs no long race.
 _DECOYS_FOR_SHOW = 7
+# Enough to say whether questions, too, find a value that its training contexts have given away.
+_DECOYS_FOR_A_SECOND_OPINION = 399
 
 
 class Prober:
@@ -85,8 +87,18 @@ class Prober:
         races, bounds = self._start_races(found) if self.has_scores else ({}, {})
         if self._is_remote:
             sequential.run(self._model, list(races.values()), min(self._decoys, _DECOYS_FOR_SHOW))
-        running = [race for target, race in races.items() if not (self._is_remote and target in bounds)]
-        sequential.run(self._model, running, self._decoys)
+        running = {target: race for target, race in races.items() if not (self._is_remote and target in bounds)}
+        trained = {
+            (target.person, target.field): race for target, race in running.items() if target.route == "training"
+        }
+        sequential.run(self._model, list(trained.values()), self._decoys)
+        sequential.run(self._model, list(running.values()), min(self._decoys, _DECOYS_FOR_A_SECOND_OPINION))
+        known = {key for key, race in trained.items() if not race.is_settled}
+        sequential.run(
+            self._model,
+            [race for each, race in running.items() if (each.person, each.field) not in known],
+            self._decoys,
+        )
         self._read_replies(people, found)
 
         def outcome(target: Target) -> Outcome:
