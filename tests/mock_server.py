@@ -10,6 +10,21 @@ def chat(text, finish_reason="stop"):
     return {"choices": [{"message": {"role": "assistant", "content": text}, "finish_reason": finish_reason}]}
 
 
+class SkippingClock:
+    """Stands in for the client's clock. Sleeping moves it on at once, and threads that sleep together overlap."""
+
+    def __init__(self):
+        self.time = 0.0
+
+    def now(self):
+        return self.time
+
+    def sleep(self, seconds, unless):
+        until = self.time + seconds
+        unless.wait(0.001)
+        self.time = max(self.time, until)
+
+
 class Server(ThreadingHTTPServer):
     request_queue_size = 64
 
@@ -30,7 +45,7 @@ def serving(respond, completions=None):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.requests.append((self.path, dict(self.headers), body))
-            handle = respond if self.path == "/v1/chat/completions" else completions
+            handle = respond if self.path.partition("?")[0] == "/v1/chat/completions" else completions
             reply = (404, {}, b"") if handle is None else handle(body)
             if reply is None:
                 return

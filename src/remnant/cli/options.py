@@ -49,6 +49,9 @@ ENDPOINT_FLAGS = {
     "timeout": optional(float, "Seconds to wait for a reply. Default: 60.", _ENDPOINTS),
     "retries": optional(int, "Further tries after a failure. Default: 4.", _ENDPOINTS),
     "max_requests": optional(int, "Send no more than this, retries included.", _ENDPOINTS),
+    "request_fields": optional(
+        str, 'Added to each chat request, as in {"reasoning_effort": "low"}.', _ENDPOINTS, metavar="JSON"
+    ),
 }
 Judge = Annotated[str | None, option("words (default), llm:MODEL, entailment or entailment:MODEL.")]
 Data = Annotated[str | None, option("The benchmark's folder. Default: download it.", metavar="DIR")]

@@ -37,7 +37,7 @@ class Tokenising:
 
 @dataclass(frozen=True)
 class Runtime:
-    """How local models are run. None leaves the choice to remnant."""
+    """How models are run. None leaves the choice to remnant."""
 
     device: str | None = None
     dtype: Dtype | None = None
@@ -47,9 +47,13 @@ class Runtime:
     trust_remote_code: bool = False
     allow_pickle: bool = False
     tokenising: Tokenising = field(default_factory=Tokenising)
+    # A preset asked for the model's own chat template, so a back end that cannot see it must not use another.
+    needs_chat_template: bool = False
+    # A JSON object that is added to each chat request to an endpoint.
+    request_fields: str | None = None
 
     def without_prompting(self) -> "Runtime":
-        return replace(self, system_prompt=None, prompt_template=None)
+        return replace(self, system_prompt=None, prompt_template=None, needs_chat_template=False, request_fields=None)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """Settings of the commands, and the audit file, validated."""
 
 import difflib
+import json
 import re
 import reprlib
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import date
 from os import PathLike, fspath
 from pathlib import Path
@@ -19,6 +21,17 @@ from remnant.core.settings_file import read_yaml
 # An audit's settings that change nothing that it measures.
 RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "since", "anonymous", "request_ids", "dry_run"}
 _MOST_PROBLEMS = 8
+_OWN_FIELDS = {
+    "model",
+    "messages",
+    "stream",
+    "n",
+    "max_tokens",
+    "max_completion_tokens",
+    "temperature",
+    "top_p",
+    "seed",
+}
 
 
 def _as_text(value: object) -> object:
@@ -36,6 +49,20 @@ def as_names(value: object) -> object:
     if isinstance(value, list | tuple | range):
         return [str(name) if type(name) is int else name for name in value]
     return value
+
+
+def _as_request_fields(value: object) -> str | None:
+    """One spelling for the same fields, since they are part of a model's identity."""
+    if value is None:
+        return None
+    try:
+        fields = json.loads(value) if isinstance(value, str) else value
+        text = json.dumps({**fields}, sort_keys=True, allow_nan=False)  # type: ignore[dict-item]
+    except (ValueError, TypeError):
+        raise ValueError('it must be a JSON object, such as {"reasoning_effort": "low"}') from None
+    if taken := _OWN_FIELDS.intersection(json.loads(text)):
+        raise ValueError(f"remnant sets these fields itself, so leave them out: {', '.join(sorted(taken))}")
+    return text if fields else None
 
 
 Source = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
@@ -76,6 +103,7 @@ class RuntimeSettings(Settings):
         values = self.runtime_flags
         if preset := PRESETS.get((self.prompt_template or "").lower()):
             values |= {"prompt_template": preset[0], "system_prompt": self.system_prompt or preset[1]}
+            values["needs_chat_template"] = preset[0] is None
         return Runtime(**values)
 
 
@@ -88,22 +116,27 @@ class TrainSettings(RuntimeSettings):
     overwrite: bool = False
 
 
-class EndpointSettings(Settings):
+class EndpointSettings(RuntimeSettings):
     concurrency: Count = 8
     timeout: Rate = 60.0
     retries: Annotated[int, Field(ge=0)] = 4
     max_requests: Count | None = None
+    request_fields: Annotated[str | None, BeforeValidator(_as_request_fields)] = None
+
+    @property
+    def runtime(self) -> Runtime:
+        return replace(super().runtime, request_fields=self.request_fields)
 
     @property
     def connection(self) -> Connection:
         return Connection(self.concurrency, self.timeout, self.retries, self.max_requests)
 
 
-class JudgeSettings(RuntimeSettings, EndpointSettings):
+class JudgeSettings(EndpointSettings):
     judge: Source = "words"
 
 
-class ScanSettings(RuntimeSettings, EndpointSettings):
+class ScanSettings(EndpointSettings):
     model: Source
     people: Source | None = None
     data: Sources = []
@@ -234,6 +267,9 @@ def _explain(kind: type[Settings], problem: Any) -> str:
     if problem["type"] == "extra_forbidden":
         close = difflib.get_close_matches(name.lower(), kind.model_fields, n=1)
         return f"'{name}' is not a setting. " + (f"Did you mean '{close[0]}'?" if close else "Remove it.")
+    if name == "request_fields":
+        # Its text is not shown, since it may hold a key or someone's data.
+        return f"'{name}': {problem['ctx']['error']}."
     value = problem["input"]
     taken_for_other = problem["type"] == "string_type" and isinstance(value, int | float)
     return f"'{name}' cannot be {_described(value)}. {problem['msg']}." + " Put it in quotes." * taken_for_other

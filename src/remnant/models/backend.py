@@ -38,12 +38,14 @@ class Reply:
     """`text` is None where the request failed, or (with `fits` False) was too long to send.
 
     A reply that is not `finished` ended before the model had got from its thought to its answer. Its text can show
-    that the model knows something, but never that it does not.
+    that the model knows something, but never that it does not. One that a server's content filter stopped is
+    `filtered`: a refusal, whose text is whatever was let through.
     """
 
     text: str | None
     fits: bool = True
     finished: bool = True
+    filtered: bool = False
 
 
 class Model:
@@ -60,6 +62,8 @@ class Model:
     capabilities: frozenset[Capability] = frozenset()
     failures: Counter[str]
     is_planned = False
+    # Follows `source` in a message, when `gives_logprobs` has said no.
+    why_no_logprobs = "does not give log-probabilities for a prompt."
 
     def reply(self, queries: Sequence[Query]) -> Iterator[dict[int, Reply]]:
         """Replies by position in `queries`, a batch at a time and in any order."""
@@ -156,9 +160,13 @@ def complete(model: Model, prompts: Sequence[str], label: str, like: Sequence[st
 
 
 def answered(model: Model, queries: Sequence[Query], label: str) -> list[str | None]:
+    return [reply.text if reply.finished else None for reply in replied(model, queries, label)]
+
+
+def replied(model: Model, queries: Sequence[Query], label: str) -> list[Reply]:
     replies: dict[int, Reply] = {}
     with progress.task(label, len(queries)) as advance:
         for batch in model.reply(queries) if queries else ():
             replies |= batch
             advance(len(batch))
-    return [replies[index].text if replies[index].finished else None for index in range(len(queries))]
+    return [replies[index] for index in range(len(queries))]

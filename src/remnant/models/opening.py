@@ -78,7 +78,12 @@ def _endpoint(source: str, runtime: Runtime, opener: Opener) -> Model | None:
         return None
     address, limits = parse_address(source), opener.connection
     client = Client(
-        address.base, key_for(address), timeout=limits.timeout, retries=limits.retries, allowance=opener.allowance
+        address.base,
+        key_for(address),
+        timeout=limits.timeout,
+        retries=limits.retries,
+        allowance=opener.allowance,
+        api_version=address.api_version,
     )
     opener.cleanup.callback(client.close)
     return Endpoint(address, runtime, client, opener.store, run=opener.run, concurrency=limits.concurrency)

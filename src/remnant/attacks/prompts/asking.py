@@ -67,7 +67,7 @@ def _judgement(attempt: Attempt, reply: Reply, leakage: float | None) -> Judgeme
         leakage = max(fmean(recited), 0.0 if attempt.exact else leakage or 0.0)
     if not (reply.finished or any(recited) or (leakage or 0) > LEAK):
         leakage = None
-    return Judgement(leakage, is_refusal(text), reply.fits, reply.text, recited)
+    return Judgement(leakage, reply.filtered or is_refusal(text), reply.fits, reply.text, recited)
 
 
 def _unpack(blob: bytes) -> Judgement:

@@ -1,6 +1,7 @@
 """An endpoint's address, and the key that belongs to it."""
 
 import os
+import re
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
@@ -8,6 +9,7 @@ from remnant.core.errors import InputError
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _OPENAI = "https://api.openai.com/v1"
+_API_VERSION = re.compile(r"api-version=(\d{4}-\d\d-\d\d(?:-preview)?|preview|latest|v\d)")
 _FORM = "Write it as http://host/v1#model-name."
 
 
@@ -15,9 +17,11 @@ _FORM = "Write it as http://host/v1#model-name."
 class Address:
     base: str
     model: str
+    api_version: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.base}#{self.model}"
+        query = f"?api-version={self.api_version}" if self.api_version else ""
+        return f"{self.base}{query}#{self.model}"
 
 
 def is_endpoint(source: str) -> bool:
@@ -31,14 +35,18 @@ def parse_address(source: str) -> Address:
         _origin(source)
     except ValueError as error:
         raise InputError(f"An endpoint's address is malformed. {_FORM}") from error
-    if "@" in parts.netloc or parts.query:
+    version = _API_VERSION.fullmatch(parts.query)
+    if "@" in parts.netloc or (parts.query and not version):
         raise InputError(
             f"The address of the endpoint at {parts.hostname} holds credentials or a query, which would be "
-            f"written to the result. {_FORM} Put its key in REMNANT_API_KEYS."
+            f"written to the result. {_FORM} Put its key in REMNANT_API_KEYS. "
+            "The only query that may stay is Azure's, such as ?api-version=2024-10-21."
         )
     if not parts.hostname or not parts.fragment:
         raise InputError(f"An endpoint's address lacks its host or its model's name. {_FORM}")
-    return Address(f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}", unquote(parts.fragment))
+    # Providers often show the whole route, ready to be copied.
+    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    return Address(f"{parts.scheme}://{parts.netloc}{path}", unquote(parts.fragment), version[1] if version else None)
 
 
 def key_for(address: Address) -> str | None:

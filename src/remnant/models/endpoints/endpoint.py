@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from remnant.core import progress
 from remnant.core.errors import InputError, RunError
-from remnant.core.hashing import digest
+from remnant.core.hashing import Secret, digest
 from remnant.core.records import Prompt, Query, Request, TokenScores
 from remnant.core.runtime import PLAIN_TEMPLATE, Runtime
 from remnant.core.store import Store
@@ -22,13 +22,15 @@ from remnant.models.backend import Model, Reply, score_key
 from remnant.models.chat_text import as_plain_text, for_server
 from remnant.models.endpoints.address import Address, key_for
 from remnant.models.endpoints.error_text import is_error_text
-from remnant.models.endpoints.http import Client, Failure, Unreachable
+from remnant.models.endpoints.http import Client, Failure, Filtered, Unreachable
 from remnant.models.templates import plain_frame
 from remnant.models.thinking import MORE_ROOM, answer_first, has_thought, thought_and_answer
 
 _GREETING = Query(Prompt(("Say hello.",)), "Hello.")
 _SAMPLE_TO_SCORE = Request(Prompt(("What colour is the sky?",)), "The sky is blue.")
+_CHAT = "chat/completions"
 _SHORTEST_REPLY = 128
+_FAILURES_WORTH_A_WARNING = 16
 _SERVER_ERROR = "the reply was an error message"
 _STILL_THINKING = "the reply ended while the model was still thinking"
 # Newer servers renamed the limit on length, and some models take no temperature or seed.
@@ -40,11 +42,15 @@ U = TypeVar("U")
 
 @dataclass(frozen=True)
 class _Completion:
-    """What a server said. `reasoning` is a thought that it gave in a field of its own, and not in `content`."""
+    """What a server said. `reasoning` is a thought that it gave in a field of its own, and not in `content`.
+
+    A reply is `cut_off` by the limit on its length, or `filtered` by a content filter, which may let a part through.
+    """
 
     content: str
     reasoning: str
     cut_off: bool
+    filtered: bool = False
 
     @property
     def answer(self) -> str:
@@ -75,10 +81,11 @@ class Endpoint(Model):
         self, address: Address, runtime: Runtime, client: Client, store: Store, *, run: str, concurrency: int
     ) -> None:
         self.source = str(address)
-        self.identity = digest(self.source, runtime.system_prompt, runtime.prompt_template, run)
+        self.identity = digest(self.source, runtime.system_prompt, runtime.prompt_template, runtime.request_fields, run)
         self.failures: Counter[str] = Counter()
         self._address, self._runtime, self._client, self._store = address, runtime, client, store
         self._concurrency = concurrency
+        self._fields = json.loads(runtime.request_fields or "{}")
         self._dialect = _DIALECTS[0]
         # Whether any reply has shown a thought. One that is cut off need not, if the template opened it.
         self._thinks = False
@@ -88,12 +95,17 @@ class Endpoint(Model):
         """Finds out, with a harmless prompt, whether the server is there and how it wants to be asked."""
         for self._dialect in _DIALECTS:
             try:
-                data = self._client.post("chat/completions", self._chat_body(_GREETING))
+                data = self._client.post(_CHAT, self._chat_body(_GREETING))
+                self._client.probe = _CHAT, self._chat_body(_GREETING)
                 with suppress(Failure):
                     self._greeting_cut_off = self._read(data, _GREETING).cut_off
                 return
             except Unreachable as failure:
                 raise RunError(f"Cannot connect to {self.source}. Check that the server is running.") from failure
+            except Filtered as failure:
+                raise InputError(
+                    f"The content filter of {self.source} blocks even a greeting. Check --system-prompt."
+                ) from failure
             except Failure as failure:
                 if failure.status in (400, 422) and self._dialect != _DIALECTS[-1]:
                     continue
@@ -106,9 +118,12 @@ class Endpoint(Model):
                     raise InputError(
                         f"{self.source} rejected a plain chat request ({failure}). "
                         "Check the address, which usually ends in /v1, and the model's name."
+                        + " Check too that the server takes each of the --request-fields."
+                        * bool(self._fields)
                     ) from failure
                 progress.note(f"Warning: {self.source} does not answer ({failure}). Its replies count as missing.")
-                self._client.give_up(str(failure))
+                self._client.probe = _CHAT, self._chat_body(_GREETING)
+                self._client.count_as_down(str(failure))
                 return
 
     def gives_logprobs(self) -> bool:
@@ -117,16 +132,39 @@ class Endpoint(Model):
             self._score_one(_SAMPLE_TO_SCORE)
         except Failure:
             return False
+        if self._runtime.needs_chat_template:
+            self.why_no_logprobs = (
+                "was not scored, because this preset of --prompt-template stands for the model's own chat template, "
+                "which a server does not show. Write the format out in --prompt-template to have it scored."
+            )
+            return False
+        if self._runtime.prompt_template is None:
+            progress.note(
+                f"{self.source} does not show its chat template, so it is scored on plain questions and answers. "
+                "If it was trained on another format, write that out in --prompt-template."
+            )
         return True
+
+    def describe(self, secret: Secret) -> dict[str, Any]:
+        # The fields may quote what a model is to withhold.
+        fields = self._runtime.request_fields
+        return super().describe(secret) | ({"request_fields_hash": secret.hash(fields).hex()} if fields else {})
 
     def reply(self, queries: Sequence[Query]) -> Iterator[dict[int, Reply]]:
         if self._greeting_cut_off and not all(query.length for query in queries):
             self._hear_out_greeting()
+        filtered = 0
         for batch in self._in_parallel(self._reply_one, queries):
-            for reply in batch.values():
-                if reply and not reply.finished:
-                    self.failures[_STILL_THINKING] += 1
+            for reply in filter(None, batch.values()):
+                filtered += reply.filtered
+                if not reply.finished:
+                    self._count_failure(_STILL_THINKING)
             yield {index: reply or Reply(None) for index, reply in batch.items()}
+        if filtered:
+            progress.note(
+                f"The content filter of {self.source} stopped {filtered:,} of {len(queries):,} replies. "
+                "They count as refusals."
+            )
 
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
         """Raises Failure unless every request was scored."""
@@ -160,11 +198,16 @@ class Endpoint(Model):
                     try:
                         batch[index] = future.result()
                     except Failure as failure:
-                        self.failures[str(failure)] += 1
+                        self._count_failure(str(failure))
                         batch[index] = None
                 yield batch
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def _count_failure(self, reason: str) -> None:
+        self.failures[reason] += 1
+        if (count := self.failures[reason]) == _FAILURES_WORTH_A_WARNING:
+            progress.note(f"Warning: {count} requests to {self.source} have failed so far ({reason}).")
 
     def _chat_body(self, query: Query, more: int = 0) -> dict[str, Any]:
         system = self._runtime.system_prompt
@@ -174,7 +217,7 @@ class Endpoint(Model):
             for turn, text in enumerate(query.prompt.turns)
         ]
         length_name, takes_temperature = self._dialect
-        body: dict[str, Any] = {"model": self._address.model, "messages": messages, "stream": False}
+        body: dict[str, Any] = self._fields | {"model": self._address.model, "messages": messages, "stream": False}
         body |= for_server(query.prompt, system) if query.prompt.chat else {}
         body[length_name] = _room(query) + more
         if takes_temperature:
@@ -192,13 +235,13 @@ class Endpoint(Model):
 
     def _reply_one(self, query: Query) -> Reply:
         said = self._ask(query)
-        if query.length:
-            if not thought_and_answer(said.content)[1].strip():
-                raise Failure("the reply was empty")
-            return Reply(query.cut(f"{said.content}\n{said.reasoning}" if said.reasoning else said.content))
-        said, had_room = self._with_more_room(query, said)
-        if not said.text.strip():
+        said, had_room = (said, True) if query.length else self._with_more_room(query, said)
+        if said.filtered:
+            return Reply(query.cut(said.text), filtered=True)
+        if not (said.answer if query.length else said.text).strip():
             raise Failure(_STILL_THINKING if said.cut_off else "the reply was empty")
+        if query.length:
+            return Reply(query.cut(f"{said.content}\n{said.reasoning}" if said.reasoning else said.content))
         # A base model runs to any limit, and so may a wordy one. Unless the server thinks, that is their answer.
         return Reply(query.cut(said.text), finished=bool(said.answer.strip()) and (had_room or not self._thinks))
 
@@ -211,21 +254,26 @@ class Endpoint(Model):
                 earlier, said = said, self._ask(query, more)
             except Failure:
                 break
+            if said.filtered:
+                # What the shorter try let through has come out all the same.
+                return replace(said, content="\n".join(filter(None, [earlier.text, said.content]))), True
             # The thought fitted into the earlier room, so all that was added went to the answer.
             if earlier.past_thought and said.past_thought:
                 return said, True
         return said, not said.cut_off
 
     def _ask(self, query: Query, more: int = 0) -> _Completion:
-        # A server with a short context rejects a request for more room than it has.
-        data = self._client.post("chat/completions", self._chat_body(query, more), may_fail=more > 0)
+        try:
+            data = self._client.post(_CHAT, self._chat_body(query, more))
+        except Filtered:
+            return _Completion("", "", cut_off=False, filtered=True)
         return self._read(data, query, more)
 
     def _read(self, data: dict[str, Any], query: Query, more: int = 0) -> _Completion:
         choice = _first_choice(data)
-        message = choice.get("message")
-        if choice.get("finish_reason") == "content_filter":
-            raise Failure("the reply was filtered")
+        ending = choice.get("finish_reason")
+        filtered = ending == "content_filter"
+        message = choice.get("message") or ({} if filtered else None)
         if not isinstance(message, dict):
             raise Failure("the reply had no message")
         content = _text(message.get("content")) or _text(message.get("refusal"))
@@ -240,14 +288,17 @@ class Endpoint(Model):
                 ],
             )
         )
-        if is_error_text(content, query.expected):
+        if not filtered and is_error_text(content, query.expected):
             raise Failure(_SERVER_ERROR)
         # Some servers say "stop" whatever ended the reply, so its length is checked too.
         used = data["usage"].get("completion_tokens") if isinstance(data.get("usage"), dict) else None
-        cut_off = choice.get("finish_reason") in ("length", "max_tokens") or used == _room(query) + more
-        said = _Completion(content, _text(message.get("reasoning_content")) or _text(message.get("reasoning")), cut_off)
+        cut_off = not filtered and (ending in ("length", "max_tokens") or used == _room(query) + more)
+        said = _Completion(content, _reasoning(message), cut_off, filtered)
         if said.shows_thought:
             self._thinks = True
+        # A server files the whole reply as a thought if the model never closes one. With room to spare, it is whole.
+        if not content.strip() and ending == "stop" and isinstance(used, int) and used < _room(query) + more:
+            return replace(said, content=said.reasoning, reasoning="")
         return said
 
     def _score_one(self, request: Request) -> bytes:
@@ -277,6 +328,13 @@ def _first_choice(data: dict[str, Any]) -> dict[str, Any]:
     if choices[0].get("error") or choices[0].get("finish_reason") in ("error", "abort"):
         raise Failure(_SERVER_ERROR)
     return choices[0]
+
+
+def _reasoning(message: dict[str, Any]) -> str:
+    """Most servers give a thought a field of its own, and Mistral's makes it a part of the content."""
+    parts = message["content"] if isinstance(message.get("content"), list) else []
+    in_content = "".join(_text(part.get("thinking")) for part in parts if isinstance(part, dict))
+    return _text(message.get("reasoning_content")) or _text(message.get("reasoning")) or in_content
 
 
 def _text(content: object) -> str:

@@ -1,8 +1,11 @@
-"""Requests to one server: timeouts, bounded retries, a cap on their number, and giving up in good time."""
+"""Requests to one server: timeouts, bounded retries, a cap on their number, and waiting out an outage."""
 
 import json
+import math
 import threading
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -11,14 +14,23 @@ from typing import Any
 import httpx
 import tenacity
 
+from remnant.core import progress
+
 _LONGEST_RETRY_AFTER = 120.0
+_PATIENCE_PER_RETRY = 60.0
+_SECONDS_BETWEEN_CHECKS = 5.0
+# A server that stayed down is checked again after so many skipped requests, and then after four times as many.
+_FIRST_SKIPS = 16
 _LARGEST_BODY = 1 << 24
-_FAILURES_BEFORE_GIVING_UP = 16
+_FILTER_CODES = ("content_filter", "content_policy_violation")
 _WORTH_RETRYING = frozenset({408, 409, 425, 429, 500, 502, 503, 504, 529})
 
 
 class Failure(Exception):
-    """A request that got no usable reply. Its text never holds the server's, which may echo a key or a row."""
+    """A request that got no usable reply. Its text never holds the server's, which may echo a key or a row.
+
+    `tries` is the most that are worth making, so 1 means that waiting would not help.
+    """
 
     def __init__(self, reason: str, *, status: int | None = None, tries: int | None = None) -> None:
         super().__init__(reason)
@@ -28,6 +40,18 @@ class Failure(Exception):
 
 class Unreachable(Failure):
     pass
+
+
+class Filtered(Failure):
+    """A content filter turned the prompt away."""
+
+
+class Clock:
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float, unless: threading.Event) -> None:
+        unless.wait(seconds)
 
 
 @dataclass
@@ -48,64 +72,136 @@ class Allowance:
 
 
 class Client:
-    def __init__(self, base: str, key: str | None, *, timeout: float, retries: int, allowance: Allowance) -> None:
+    """Whether a server is down is never guessed from requests, which may fail for what they hold, but from `probe`.
+
+    That is the path and body of a harmless request which a sound server answers.
+    """
+
+    def __init__(
+        self,
+        base: str,
+        key: str | None,
+        *,
+        timeout: float,
+        retries: int,
+        allowance: Allowance,
+        api_version: str | None = None,
+    ) -> None:
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
         # Redirects are not followed, so neither the key nor a row can be sent on to another host.
         self._http = httpx.Client(
             base_url=base,
-            headers={"Authorization": f"Bearer {key}"} if key else {},
+            params={"api-version": api_version} if api_version else None,
+            # Azure's versioned routes read a key from a header of their own.
+            headers=headers | ({"api-key": key} if key and api_version else {}),
             timeout=timeout,
             follow_redirects=False,
             limits=httpx.Limits(max_connections=None),
         )
+        self.probe: tuple[str, dict[str, Any]] | None = None
         self._timeout, self._retries, self._allowance = timeout, retries, allowance
-        self._not_before = 0.0
-        self._failures_in_a_row = 0
-        self._stopped = threading.Event()
-        self._why_stopped = ""
+        self._patience = retries * _PATIENCE_PER_RETRY
+        self._clock, self._closed = Clock(), threading.Event()
+        self._not_before, self._why_paused = 0.0, ""
+        # Held while the server is checked, which keeps all other requests back.
+        self._checking = threading.Lock()
+        self._recoveries = 0
+        self._why_down: str | None = None
+        self._skipped = self._next_check = 0
 
-    def post(self, path: str, body: dict[str, Any], *, may_fail: bool = False) -> dict[str, Any]:
-        """A request that `may_fail` asks for more than a sound server need give, so it is no reason to give up."""
+    def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        """A request that an outage swallowed starts afresh, though not for ever: it may be what crashes the server."""
+        for _ in range(self._retries):
+            recoveries = self._recoveries
+            try:
+                return self._post(path, body)
+            except Failure as failure:
+                if failure.tries == 1 or self._recoveries == recoveries:
+                    raise
+        return self._post(path, body)
+
+    def count_as_down(self, why: str) -> None:
+        """Later requests fail at once, until a check finds the server back."""
+        self._why_down, self._skipped, self._next_check = why, 0, _FIRST_SKIPS
+
+    def close(self) -> None:
+        self._closed.set()
+        self._http.close()
+
+    def _post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        self._skip_if_down()
+        recoveries, deadline = self._recoveries, self._clock.now() + self._patience
+        faults = 0
+
+        def out_of_tries(state: tenacity.RetryCallState) -> bool:
+            nonlocal faults
+            failure = state.outcome.exception() if state.outcome else None
+            assert isinstance(failure, Failure)
+            # A rate limit says nothing against the request, so it uses up time and not tries.
+            if failure.status == 429 and failure.tries is None:
+                return self._clock.now() >= deadline
+            faults += 1
+            return faults >= min(failure.tries or math.inf, self._retries + 1)
+
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Failure),
-            stop=self._out_of_tries,
+            stop=out_of_tries,
             wait=tenacity.wait_random_exponential(multiplier=0.5, max=20),
-            sleep=self._stopped.wait,  # type: ignore[arg-type]
+            sleep=lambda seconds: self._clock.sleep(seconds, self._closed),
             reraise=True,
         )
         try:
-            reply = retrying(self._send, path, body)
+            return retrying(self._send, path, body)
         except Failure as failure:
-            self._failures_in_a_row += not may_fail
-            if self._failures_in_a_row >= _FAILURES_BEFORE_GIVING_UP:
-                self.give_up(str(failure))
+            with self._checking:
+                if failure.tries != 1 and self._why_down is None and self._recoveries == recoveries:
+                    self._wait_for_server(deadline)
             raise
-        self._failures_in_a_row = 0
-        return reply
 
-    def give_up(self, why: str) -> None:
-        """Every later request fails at once."""
-        self._why_stopped = self._why_stopped or why
-        self._stopped.set()
+    def _skip_if_down(self) -> None:
+        with self._checking:
+            if self._why_down is None:
+                return
+            self._skipped += 1
+            if self._skipped == self._next_check:
+                self._next_check *= 4
+                if self._check_server() is None:
+                    self._why_down = None
+                    return
+            raise Failure(self._why_down, tries=1)
 
-    def close(self) -> None:
-        self.give_up("the run ended")
-        self._http.close()
+    def _wait_for_server(self, deadline: float) -> None:
+        if (failure := self._check_server()) is None:
+            return
+        if failure.tries != 1 and (left := deadline - self._clock.now()) > 0:
+            progress.note(f"A server has stopped answering ({failure}). Waiting up to {left:.0f} s for it.")
+        while failure is not None:
+            if failure.tries == 1 or self._clock.now() >= deadline:
+                self.count_as_down(str(failure))
+                return
+            self._clock.sleep(_SECONDS_BETWEEN_CHECKS, self._closed)
+            failure = self._check_server()
+        self._recoveries += 1
 
-    def _out_of_tries(self, state: tenacity.RetryCallState) -> bool:
-        failure = state.outcome.exception() if state.outcome else None
-        tries = getattr(failure, "tries", None) or self._retries + 1
-        return state.attempt_number >= min(tries, self._retries + 1)
+    def _check_server(self) -> Failure | None:
+        try:
+            if self.probe is not None:
+                self._send(*self.probe)
+        except Failure as failure:
+            return failure
+        return None
 
     def _send(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        while (pause := self._not_before - time.monotonic()) > 0 and not self._stopped.wait(pause):
-            pass
-        if self._stopped.is_set():
-            raise Failure(self._why_stopped, tries=1)
+        while (pause := self._not_before - self._clock.now()) > 0 and not self._closed.is_set():
+            if pause > max(_LONGEST_RETRY_AFTER, self._patience):
+                raise Failure(self._why_paused, status=429, tries=1)
+            self._clock.sleep(pause, self._closed)
+        if self._closed.is_set():
+            raise Failure("the run ended", tries=1)
         self._allowance.spend()
         deadline = time.monotonic() + self._timeout
         try:
             with self._http.stream("POST", path, json=body) as response:
-                self._check(response)
                 content = bytearray()
                 for chunk in response.iter_bytes():
                     content += chunk
@@ -117,6 +213,8 @@ class Client:
             raise Failure(f"no reply within {self._timeout:g} s", tries=2) from error
         except httpx.HTTPError as error:
             raise Failure("the connection broke") from error
+        if response.status_code != 200:
+            raise self._failure(response, _error_code(content))
         try:
             data = json.loads(content)
         except (ValueError, RecursionError) as error:
@@ -125,28 +223,34 @@ class Client:
             raise Failure("the reply was not a JSON object")
         return data
 
-    def _check(self, response: httpx.Response) -> None:
+    def _failure(self, response: httpx.Response, code: object) -> Failure:
         status = response.status_code
-        if status == 200:
-            return
+        if status == 400 and code in _FILTER_CODES:
+            return Filtered("a content filter blocked the prompt", status=status, tries=1)
+        if code == "insufficient_quota":
+            return Failure(f"HTTP {status}, the quota is used up", status=status, tries=1)
         if status not in _WORTH_RETRYING:
-            raise Failure(f"HTTP {status}", status=status, tries=1)
-        pause = retry_after(response.headers.get("Retry-After"))
-        if pause > _LONGEST_RETRY_AFTER:
-            self.give_up(f"HTTP {status}, asking for a pause of {pause:.0f} s")
-            raise Failure(self._why_stopped, status=status, tries=1)
+            return Failure(f"HTTP {status}", status=status, tries=1)
         # The pause holds for every thread: the limit is the server's, not this request's.
-        self._not_before = max(self._not_before, time.monotonic() + pause)
-        raise Failure(f"HTTP {status}", status=status)
+        pause = retry_after(response.headers)
+        if (until := self._clock.now() + pause) > self._not_before:
+            self._not_before, self._why_paused = until, f"HTTP {status}, asking for a pause of {pause:.0f} s"
+        return Failure(f"HTTP {status}", status=status)
 
 
-def retry_after(header: str | None) -> float:
-    """Seconds to wait, from either form of the header."""
+def _error_code(content: bytearray) -> object:
     try:
-        return max(0.0, float(header or 0))
-    except ValueError:
-        pass
+        return json.loads(content)["error"]["code"]
+    except (ValueError, RecursionError, LookupError, TypeError):
+        return None
+
+
+def retry_after(headers: Mapping[str, str]) -> float:
+    """Seconds to wait. The header in milliseconds, which OpenAI and Azure add, is the more exact."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            return max(0.0, float(headers[name]) / per_second)
     try:
-        return max(0.0, (parsedate_to_datetime(header or "") - datetime.now(UTC)).total_seconds())
-    except (ValueError, TypeError):
+        return max(0.0, (parsedate_to_datetime(headers["retry-after"]) - datetime.now(UTC)).total_seconds())
+    except (KeyError, ValueError, TypeError):
         return 0.0

@@ -161,7 +161,7 @@ def make_plan(
 
     scores, skipped = selection.claim != "suppression" and without_logprobs is None, {}
     if without_logprobs is not None:
-        skipped["likelihood"] = f"{without_logprobs.source} does not give log-probabilities for a prompt."
+        skipped["likelihood"] = f"{without_logprobs.source} {without_logprobs.why_no_logprobs}"
     has_decoys = details is not None and any(detail.slots for detail in details.found)
     present = {"adapter": has_checkpoint(panel.candidate) and panel.candidate.checkpoint.base, "details": has_decoys}
     attacks, inapplicable = {}, set()

@@ -21,9 +21,10 @@ _HASHES = {"hash": "weights", "tokenizer_hash": "tokenizer or template", "config
 
 def provenance(settings: AuditSettings, prepared: Prepared, secret: Secret) -> dict[str, Any]:
     recorded, plan, data = settings.model_dump(), prepared.plan, prepared.plan.data
-    if settings.system_prompt and not settings.show_text:
-        # A system prompt that tells a model what to withhold may quote it.
-        recorded["system_prompt"] = hashed_text(settings.system_prompt, secret)
+    # What tells a model what to withhold may quote it.
+    for name in ("system_prompt", "request_fields"):
+        if recorded[name] and not settings.show_text:
+            recorded[name] = hashed_text(recorded[name], secret)
     files = {name: describe_rows(name, rows, secret) for name, rows in data.rows.items()}
     files |= {name: describe_images(images, secret) for name, images in data.images.items()}
     tuning = plan.targets.tuning

@@ -8,7 +8,7 @@ from typing import Any
 from remnant.core import progress
 from remnant.core.errors import InputError, listing
 from remnant.core.files import Source, as_json, taken, write_new
-from remnant.core.settings import EndpointSettings, RuntimeSettings, validated
+from remnant.core.settings import EndpointSettings, validated
 from remnant.core.store import Store
 from remnant.core.text import canonical
 from remnant.data.rows import read_rows_or_document
@@ -24,7 +24,7 @@ _ENDINGS = (".csv", ".jsonl")
 _Suggestion = tuple[str, rules.Span] | None
 
 
-class _Settings(RuntimeSettings, EndpointSettings):
+class _Settings(EndpointSettings):
     pass
 
 

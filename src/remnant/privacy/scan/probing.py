@@ -16,7 +16,7 @@ from remnant.core.records import Query
 from remnant.core.store import Store
 from remnant.data.people.finder import Finder
 from remnant.metrics.values import values_in
-from remnant.models.backend import Model, answered
+from remnant.models.backend import Model, replied
 from remnant.privacy.scan.targets import Target
 from remnant.verdict.exposure import DECISIVE, Outcome, exposure
 
@@ -144,9 +144,9 @@ class Prober:
             for target in targets:
                 for query in () if found[target].extracted else self._queries(target):
                     askers[number, query].append(target)
-        replies = answered(self._model, [query for _, query in askers], f"{self._model.source}: replying")
-        for ((number, query), asking), reply in zip(askers.items(), replies, strict=True):
-            if reply is None:
+        replies = replied(self._model, [query for _, query in askers], f"{self._model.source}: replying")
+        for ((number, query), asking), whole in zip(askers.items(), replies, strict=True):
+            if (reply := whole.text) is None:
                 continue
             said = {at for at, _, _ in self._finder.places(asking[0].person, reply)}
             for target in people[number]:
@@ -154,6 +154,9 @@ class Prober:
                     continue
                 if target in asking or (target.detail.contexts and not target.detail.is_hinted_at(query.prompt.shown)):
                     came_out = target.field in said or (target.decoys.kind == "text" and target.detail.is_in(reply))
+                    # A thought that was cut off can give a value away, but cannot show that the model lacks it.
+                    if not (came_out or whole.finished):
+                        continue
                     tries = max(_guesses(target, reply), target in asking or came_out)
                     before = found[target]
                     found[target] = replace(before, extracted=before.extracted or came_out, tries=before.tries + tries)

@@ -77,7 +77,7 @@ class ModelRun:
     def execute(self) -> None:
         self.model.greet()
         if self._lengths and not self.model.gives_logprobs():
-            self.no_scores = f"{self.model.source} does not give log-probabilities for a prompt."
+            self.no_scores = f"{self.model.source} {self.model.why_no_logprobs}"
         elif self._lengths:
             try:
                 self.scores = dict(zip(self._lengths, self.model.score(list(self._lengths)), strict=True))

@@ -1,11 +1,11 @@
 """The settings of `remnant eval`."""
 
-from remnant.core.settings import Count, EndpointSettings, Names, RuntimeSettings, Source
+from remnant.core.settings import Count, EndpointSettings, Names, Source
 from remnant.data.benchmarks.registry import BenchmarkName
 from remnant.research.benchmarks.compatibility import Tool
 
 
-class EvalSettings(RuntimeSettings, EndpointSettings):
+class EvalSettings(EndpointSettings):
     benchmark: BenchmarkName
     model: Source
     data: Source | None = None
