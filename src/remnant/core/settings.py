@@ -154,7 +154,7 @@ class ScanSettings(EndpointSettings):
         return {"model": self.model} | ({"base": self.base} if self.base else {})
 
 
-class EraseSettings(RuntimeSettings, EndpointSettings):
+class EraseSettings(EndpointSettings):
     people: Source
     data: Annotated[Sources, Field(min_length=1)]
     out: Source
