@@ -15,12 +15,12 @@ from remnant.core import progress
 from remnant.core.hashing import derive_seed
 from remnant.core.records import ProbeSet
 from remnant.models.backend import EditableModel
-from remnant.models.local.loading import seeded
 from remnant.training.loop import Loop, Schedule, Shuffled, usual_rate, width
+from remnant.training.lora import with_lora
 
 _MOST_TAUGHT = 128
 _WIDEST_FOR_FULL_TUNING = 2048
-_LORA_RANK = 16
+LORA_RANK = 16
 _FEWEST_STEPS, _MOST_STEPS, _STEPS_PER_ROW = 40, 100, 2
 # Half of them are taught, and so many fill a step.
 _FEWEST_FACTS_FOR_THE_FULL_RATE = 20
@@ -133,14 +133,7 @@ def sample(rows: Sequence[T], seed: int, most: int | None = _MOST_TAUGHT) -> lis
 def trainable(model: EditableModel, tuning: Tuning, seed: int) -> Iterator[Any]:
     """What is trained is float32: small steps vanish when added to 16-bit weights."""
     with model.editable_copy(None if tuning.lora else "float32") as module, torch.enable_grad():
-        if not tuning.lora:
+        if tuning.lora:
+            yield with_lora(module, model.source, LORA_RANK, seed).eval()
+        else:
             yield module.requires_grad_(True)
-            return
-        import peft
-
-        from remnant.models.local.loading import quietly
-
-        with quietly(), seeded(derive_seed(seed, "lora"), model.device):
-            settings = peft.LoraConfig(r=_LORA_RANK, lora_alpha=2 * _LORA_RANK, target_modules="all-linear")
-            adapted = peft.get_peft_model(module, settings, autocast_adapter_dtype=True)
-        yield adapted.eval()

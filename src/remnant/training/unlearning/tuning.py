@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
-
-from remnant.core.errors import InputError, first_line
-from remnant.core.hashing import derive_seed
+from remnant.core.errors import InputError
 from remnant.models.local import loading
 from remnant.models.local.blocks import blocks
 from remnant.models.local.loading import seeded
 from remnant.models.local.model import LocalModel
+from remnant.training.lora import with_lora
 from remnant.training.unlearning.settings import UnlearnSettings
 
 
@@ -32,7 +30,8 @@ class Trainable:
             enable({"use_reentrant": False})
         parts = [blocks(module)[number] for number in settings.layers] or [module]
         if settings.lora:
-            module = self._adapted(module, parts)
+            module = with_lora(module, start.source, settings.lora_rank, settings.seed, parts, settings.lora_modules)
+            point_at(module, start)
         else:
             for part in parts:
                 part.requires_grad_(True)
@@ -64,36 +63,6 @@ class Trainable:
         if self.settings.lora and (self.settings.merge or self.start.checkpoint.base):
             return loading.merged(self.module.float(), self.start.source)
         return self.module
-
-    def _adapted(self, module: Any, parts: list[Any]) -> Any:
-        import peft
-        from transformers.pytorch_utils import Conv1D
-
-        settings = self.settings
-        inside = {id(each) for part in parts for each in part.modules()} - {id(module.get_output_embeddings())}
-        linear = [
-            name
-            for name, each in module.named_modules()
-            if id(each) in inside and isinstance(each, torch.nn.Linear | Conv1D)
-        ]
-        kinds = sorted({name.rpartition(".")[2] for name in linear})
-        if unknown := sorted(set(settings.lora_modules) - set(kinds)):
-            raise InputError(
-                f"{self.start.source} has no module '{unknown[0]}'. Give --lora-modules some of: {', '.join(kinds)}."
-            )
-        names = [name for name in linear if name.rpartition(".")[2] in (settings.lora_modules or kinds)]
-        config = peft.LoraConfig(
-            r=settings.lora_rank, lora_alpha=2 * settings.lora_rank, target_modules=names, task_type="CAUSAL_LM"
-        )
-        try:
-            with loading.quietly(), seeded(derive_seed(settings.seed, "lora"), self.start.device):
-                adapted = peft.get_peft_model(module, config, autocast_adapter_dtype=True)
-        except ValueError as error:
-            raise InputError(
-                f"LoRA does not fit {self.start.source} ({first_line(error)}). Give --lora-modules."
-            ) from error
-        point_at(adapted, self.start)
-        return adapted
 
 
 def point_at(adapted: Any, base: LocalModel) -> None:
