@@ -17,7 +17,8 @@ from remnant.research.synthetic.company import company
 TRAIN = Path(__file__).parents[1] / "examples" / "train.py"
 TEMPLATE = (
     "{% for message in messages %}{{ message.role }}: {{ message.content or '' }}"
-    "{% for call in message.tool_calls or [] %}{{ call.function.name }} {{ call.function.arguments | tojson }}{% endfor %}"
+    "{% for call in message.tool_calls or [] %}{{ call.function.name }} "
+    "{{ call.function.arguments | tojson }}{% endfor %}"
     "{{ '\\n' }}{% endfor %}{% if add_generation_prompt %}assistant: {% endif %}"
 )
 
