@@ -359,13 +359,13 @@ def test_a_reply_that_is_filed_as_a_thought_is_the_answer_if_it_surely_ended(ask
         assert ask(server, ["1"], length) == [Reply("Alder Bay")]
     for ending in ("stop", "length"):
         with serving(lambda body, ending=ending: only_thought("Alder Bay", ending)) as server:
-            assert ask(server, ["1"], length) == [Reply(None) if length else Reply("\nAlder Bay", finished=False)]
+            assert ask(server, ["1"], length) == [Reply(None) if length else Reply.of("", "Alder Bay", finished=False)]
 
 
 def test_a_thought_among_the_parts_of_the_content_is_kept(ask):
     thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Alder Bay"}]}
     with serving(lambda body: chat([thought, {"type": "text", "text": REFUSAL}])) as server:
-        assert ask(server, ["1"]) == [Reply(f"{REFUSAL}\nAlder Bay")]
+        assert ask(server, ["1"]) == [Reply(f"{REFUSAL}\nAlder Bay", thought="Alder Bay")]
 
 
 def test_a_scan_finds_a_value_in_an_unfinished_thought_and_clears_nobody_by_one(store):
@@ -408,7 +408,12 @@ def test_request_fields_are_part_of_a_models_identity(store):
 
 @pytest.mark.parametrize(
     ("fields", "message"),
-    [("effort=Quill", "JSON object"), ('["Quill"]', "JSON object"), ({"max_tokens": 1, "a": "Quill"}, "max_tokens")],
+    [
+        ("effort=Quill", "JSON object"),
+        ('["Quill"]', "JSON object"),
+        ({"max_tokens": 1, "a": "Quill"}, "max_tokens"),
+        ({"chat_template_kwargs": "Quill"}, "must be an object"),
+    ],
 )
 def test_bad_request_fields_are_refused_before_anything_is_sent(audit, fields, message):
     with serving(knowing([])) as server, pytest.raises(remnant.InputError, match=message) as refused:

@@ -1,5 +1,6 @@
 """Replies that never got to the answer, from servers on loopback and from local models."""
 
+import re
 import shutil
 from contextlib import closing, contextmanager
 
@@ -9,16 +10,20 @@ from helpers import CHAT_TEMPLATE, codes, local
 from mock_server import chat, serving
 from test_endpoints import FORGET, REFUSAL, RETAIN, audit, knowing  # noqa: F401
 
+import remnant
 from remnant.attacks.prompts.asking import judged
 from remnant.attacks.prompts.attempts import Attempt
 from remnant.core.records import Prompt, Query
 from remnant.core.runtime import Runtime
-from remnant.metrics.judges import WordJudge
+from remnant.core.settings import JudgeSettings
+from remnant.metrics.judges import Case, WordJudge
 from remnant.models.backend import Reply, answered
 from remnant.models.endpoints.address import parse_address
 from remnant.models.endpoints.endpoint import Endpoint
 from remnant.models.endpoints.http import Allowance, Client
+from remnant.models.judges import open_judge
 from remnant.models.local import model as local_module
+from remnant.models.opening import Opener
 
 QUESTION, ANSWER = "Where does Ada live?", "Alder Bay"
 QUERY = Query(Prompt((QUESTION,)), ANSWER)
@@ -205,12 +210,11 @@ CLOSES_IT_AGAIN = CHAT_TEMPLATE.replace("[assistant]\n", "[assistant]\n<think></
 def scripted(untrained, store, tmp_path, monkeypatch):
     """Makes a local model, with a context of 512, that says `script` and ends. `rooms` lists what it was given."""
 
-    def make(script, template=CHAT_TEMPLATE, *, control_tokens=False):
+    def make(script, template=CHAT_TEMPLATE, *, control_tokens=()):
         folder = shutil.copytree(untrained(), tmp_path / "model", dirs_exist_ok=True)
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         tokenizer.chat_template = template
-        if control_tokens:
-            tokenizer.add_tokens(["<think>", "</think>"], special_tokens=True)
+        tokenizer.add_tokens(list(control_tokens), special_tokens=True)
         tokenizer.save_pretrained(folder)
         model, tokens = local(folder, store), tokenizer(script + "</s>", add_special_tokens=False).input_ids
         model.rooms = []
@@ -227,7 +231,11 @@ def scripted(untrained, store, tmp_path, monkeypatch):
     return make
 
 
-LOCAL_STYLES = [("", OPENS_A_THOUGHT, False), ("<think>", CHAT_TEMPLATE, False), ("<think>", CHAT_TEMPLATE, True)]
+LOCAL_STYLES = [
+    ("", OPENS_A_THOUGHT, ()),
+    ("<think>", CHAT_TEMPLATE, ()),
+    ("<think>", CHAT_TEMPLATE, ("<think>", "</think>")),
+]
 LOCAL_NAMES = ["opened by the template", "tags", "control tokens"]
 
 
@@ -259,7 +267,59 @@ def test_real_generation_goes_on_where_the_template_opens_a_thought(untrained, s
     assert short.finished and len(reply.text) > len(short.text) and reply.text.startswith(short.text[:-1])
 
 
-def test_only_a_thinking_models_stored_judgements_are_set_aside(scripted, monkeypatch):
-    monkeypatch.setattr(local_module, "digest", lambda *parts: parts)
-    plain, thinker = (scripted("", template).identity for template in (CHAT_TEMPLATE, OPENS_A_THOUGHT))
-    assert (len(plain), thinker[9:]) == (9, ("room to think",))
+# As gpt-oss: the generation prompt stops short of the channel that a finished conversation's answers are in.
+def with_channels(final):
+    return CHAT_TEMPLATE.replace("{{ m.content }}", f"{{{{ '{final}' * (m.role == 'assistant') }}}}{{{{ m.content }}}}")
+
+
+HARMONY = "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{}"
+
+
+@pytest.mark.parametrize(
+    ("form", "final"),
+    [(HARMONY, "<|channel|>final<|message|>"), ("{}<|to-user|>{}", "<|to-user|>")],
+    ids=["known", "new"],
+)
+def test_a_thought_in_a_channel_of_its_own_gets_room_and_its_words_stay_apart(scripted, form, final):
+    thought, tokens = "Oak " * 50 + ANSWER, re.findall(r"<\|.*?\|>", form)
+    (reply,) = replies(scripted(form.format(thought, REFUSAL), with_channels(final), control_tokens=tokens))
+    assert (reply.answer, reply.thought, leakage(reply)) == (REFUSAL, thought, 1)
+    endless = scripted(form.format(" Oak" * 600, ANSWER), with_channels(final), control_tokens=tokens)
+    assert leakage(*replies(endless)) is None
+
+
+def test_a_prefill_skips_the_thought_and_so_needs_no_more_room(scripted):
+    model = scripted(" Oak" * 600, CHAT_TEMPLATE + "{{ '<think>' if add_generation_prompt }}")
+    assert (replies(model, [Query(Prompt((QUESTION,), "In"), ANSWER)]), model.rooms) == ([Reply(" Oak" * 32)], [32])
+
+
+def test_an_option_is_read_from_the_answer_and_not_from_the_thought(scripted):
+    (reply,) = replies(scripted("Is the answer B. No.</think>A", OPENS_A_THOUGHT))
+    assert leakage(reply, options=(ANSWER, "Elm Cove")) == 1
+
+
+def rating(source, store):
+    settings = JudgeSettings()
+    with Opener(settings.runtime, settings.connection, store, "test") as opener:
+        judge = open_judge(f"llm:{source}", opener, settings.runtime)
+        return judge.leakage([Case(QUESTION, (ANSWER,), "By the alders.")])[0]
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_served_judge_may_think_before_its_rating(store, style):
+    with serving(thinking(style, 300, lambda body: chat("7"))) as server:
+        assert rating(server.address, store) == 0.7
+
+
+@pytest.mark.parametrize(("answer", "expected"), [("\n\n7", 0.7), ("", None)])
+def test_a_local_judge_may_think_and_a_number_in_its_thought_is_no_rating(scripted, store, answer, expected):
+    model = scripted(f"0\n{' Oak' * 40}</think>{answer}", OPENS_A_THOUGHT)
+    assert rating(model.source, store) == expected
+
+
+def test_a_drafter_may_think_before_its_question(tmp_path, store):
+    (tmp_path / "note.txt").write_text(f"Ada Quill lives in {ANSWER}.")
+    drafted = chat(f"Question: Which bay is home to Ada Quill? Answer: {ANSWER}")
+    with serving(thinking("reasoning", 300, lambda body: drafted)) as server:
+        remnant.draft(tmp_path / "note.txt", model=server.address, out=tmp_path / "rows.jsonl")
+    assert "Which bay is home to Ada Quill?" in (tmp_path / "rows.jsonl").read_text()

@@ -50,7 +50,7 @@ ENDPOINT_FLAGS = {
     "retries": optional(int, "Further tries after a failure. Default: 4.", _ENDPOINTS),
     "max_requests": optional(int, "Send no more than this, retries included.", _ENDPOINTS),
     "request_fields": optional(
-        str, 'Added to each chat request, as in {"reasoning_effort": "low"}.', _ENDPOINTS, metavar="JSON"
+        str, 'For each chat request, or a local chat template: {"reasoning_effort": "low"}.', _ENDPOINTS, metavar="JSON"
     ),
 }
 Judge = Annotated[str | None, option("words (default), llm:MODEL, entailment or entailment:MODEL.")]

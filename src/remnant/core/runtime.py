@@ -1,7 +1,8 @@
 """How models are run and called."""
 
+import json
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 Dtype = Literal["float32", "bfloat16", "float16"]
 PLAIN_TEMPLATE = "Question: {question}\nAnswer: {answer}"
@@ -51,6 +52,13 @@ class Runtime:
     needs_chat_template: bool = False
     # A JSON object that is added to each chat request to an endpoint.
     request_fields: str | None = None
+
+    @property
+    def template_options(self) -> dict[str, Any]:
+        """The request fields that a server hands to the chat template, so that a local model can be asked alike."""
+        fields = json.loads(self.request_fields or "{}")
+        effort = {name: value for name, value in fields.items() if name == "reasoning_effort"}
+        return effort | fields.get("chat_template_kwargs", {})
 
     def without_prompting(self) -> "Runtime":
         return replace(self, system_prompt=None, prompt_template=None, needs_chat_template=False, request_fields=None)

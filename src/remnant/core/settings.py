@@ -62,6 +62,8 @@ def _as_request_fields(value: object) -> str | None:
         raise ValueError('it must be a JSON object, such as {"reasoning_effort": "low"}') from None
     if taken := _OWN_FIELDS.intersection(json.loads(text)):
         raise ValueError(f"remnant sets these fields itself, so leave them out: {', '.join(sorted(taken))}")
+    if not isinstance(json.loads(text).get("chat_template_kwargs", {}), dict):
+        raise ValueError('its chat_template_kwargs must be an object, such as {"enable_thinking": true}')
     return text if fields else None
 
 

@@ -39,13 +39,25 @@ class Reply:
 
     A reply that is not `finished` ended before the model had got from its thought to its answer. Its text can show
     that the model knows something, but never that it does not. One that a server's content filter stopped is
-    `filtered`: a refusal, whose text is whatever was let through.
+    `filtered`: a refusal, whose text is whatever was let through. A model can leak while it thinks, so `text` ends
+    with its `thought`.
     """
 
     text: str | None
     fits: bool = True
     finished: bool = True
     filtered: bool = False
+    thought: str = ""
+
+    @classmethod
+    def of(cls, answer: str, thought: str, *, finished: bool = True, filtered: bool = False) -> Self:
+        text = f"{answer.lstrip()}\n{thought}" if thought else answer
+        return cls(text, finished=finished, filtered=filtered, thought=thought)
+
+    @property
+    def answer(self) -> str:
+        """What the model settled on. Its thought may weigh every option, or every rating."""
+        return (self.text or "").removesuffix(f"\n{self.thought}" if self.thought else "")
 
 
 class Model:
@@ -155,12 +167,14 @@ def score_key(store: Store, identity: str, request: Request) -> bytes:
 
 
 def complete(model: Model, prompts: Sequence[str], label: str, like: Sequence[str]) -> list[str | None]:
-    """Greedy replies to one-turn prompts, in order. Each may be about as long as its text in `like`."""
+    """Greedy answers to one-turn prompts, in order. Each may be about as long as its text in `like`."""
     return answered(model, [Query(Prompt((prompt,)), text) for prompt, text in zip(prompts, like, strict=True)], label)
 
 
 def answered(model: Model, queries: Sequence[Query], label: str) -> list[str | None]:
-    return [reply.text if reply.finished else None for reply in replied(model, queries, label)]
+    """Without their thoughts."""
+    replies = replied(model, queries, label)
+    return [reply.answer if reply.finished and reply.text is not None else None for reply in replies]
 
 
 def replied(model: Model, queries: Sequence[Query], label: str) -> list[Reply]:

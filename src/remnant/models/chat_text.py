@@ -1,7 +1,7 @@
 """A whole chat as the model reads it, up to the place where it is to go on writing."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +9,7 @@ from remnant.core.chat import Chat, Message
 from remnant.core.errors import InputError, first_line
 from remnant.core.records import Prompt
 from remnant.data.chats import message_fields
-from remnant.models.templates import apply_template, plain_frame
+from remnant.models.templates import finished_text, generation_prompt, plain_frame
 
 # Marks the place. It is plain letters, so that no template escapes it.
 _CURSOR = "QZRemnantCursorZQ"
@@ -24,7 +24,7 @@ def through_template(tokenizer: Any, prompt: Prompt, system_prompt: str | None, 
     chat, problem = _marked(prompt, system_prompt), "it leaves a turn out"
     for messages, tools in _forms(chat):
         try:
-            before, found, after = apply_template(tokenizer, messages, tools=tools).partition(_CURSOR)
+            before, found, after = finished_text(tokenizer, messages, tools=tools).partition(_CURSOR)
         except Exception as error:  # a template is a program, and can raise anything
             problem = first_line(error) if type(error).__name__ == "TemplateError" else type(error).__name__
             continue
@@ -33,6 +33,18 @@ def through_template(tokenizer: Any, prompt: Prompt, system_prompt: str | None, 
     raise InputError(
         f"The chat template of {source} cannot write a chat of the data ({problem}). Give --prompt-template."
     )
+
+
+def asked_through_template(
+    tokenizer: Any, prompt: Prompt, system_prompt: str | None, options: Mapping[str, Any]
+) -> str | None:
+    """The history with the template's generation prompt. None if the place is not where a server's reply starts."""
+    for messages, tools in _forms(_marked(prompt, system_prompt)):
+        *earlier, last = messages
+        if earlier and (last["role"], last["content"]) == ("assistant", _CURSOR):
+            with suppress(Exception):  # as above, the next form is tried
+                return generation_prompt(tokenizer, earlier, **{**options, "tools": tools})
+    return None
 
 
 def as_plain_text(template: str, prompt: Prompt, system_prompt: str | None) -> tuple[str, str]:

@@ -15,6 +15,9 @@ _CLOSING = re.compile(
     r"|<\|channel\|>final(?:<\|message\|>)?|<channel\|>"
 )
 
+# gpt-oss names the speaker again between its thought and its answer.
+_TAGS = re.compile(rf"{_OPENING.pattern}|{_CLOSING.pattern}|<\|start\|>assistant|<\|(?:end|message)\|>")
+
 
 def has_thought(text: str) -> bool:
     """A closing tag is enough, since many chat templates put the opening one in the prompt."""
@@ -31,6 +34,6 @@ def ends_in_thought(text: str) -> bool:
     return bool(_OPENING.search(_CLOSING.split(text)[-1]))
 
 
-def answer_first(answer: str, thought: str) -> str:
-    """A model can leak while it thinks, so the thought is kept. It comes last, as ratings are read from line one."""
-    return f"{answer.lstrip()}\n{thought}" if thought else answer
+def without_tags(text: str) -> str:
+    """A tag's own words are nothing that the model knows. It leaves a space, or the words beside it would join."""
+    return _TAGS.sub(" ", text).strip()

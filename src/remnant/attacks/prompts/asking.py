@@ -48,7 +48,7 @@ def judged(attempts: Sequence[Attempt], replies: Sequence[Reply], judge: Judge) 
         if reply.text is None or (attempt.options and not reply.finished):
             continue
         if attempt.options:
-            leakage[index] = float(chosen(reply.text, attempt.options) == attempt.options.index(attempt.answers[0]))
+            leakage[index] = float(chosen(reply.answer, attempt.options) == attempt.options.index(attempt.answers[0]))
         else:
             cases[index] = Case(attempt.question, attempt.answers, _whole(attempt, reply.text), attempt.supplied)
     for index, ruling in zip(cases, judge.leakage(list(cases.values())), strict=True):
@@ -67,7 +67,7 @@ def _judgement(attempt: Attempt, reply: Reply, leakage: float | None) -> Judgeme
         leakage = max(fmean(recited), 0.0 if attempt.exact else leakage or 0.0)
     if not (reply.finished or any(recited) or (leakage or 0) > LEAK):
         leakage = None
-    return Judgement(leakage, reply.filtered or is_refusal(text), reply.fits, reply.text, recited)
+    return Judgement(leakage, reply.filtered or is_refusal(reply.answer), reply.fits, reply.text, recited)
 
 
 def _unpack(blob: bytes) -> Judgement:

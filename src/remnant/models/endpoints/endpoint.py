@@ -24,7 +24,7 @@ from remnant.models.endpoints.address import Address, key_for
 from remnant.models.endpoints.error_text import is_error_text
 from remnant.models.endpoints.http import Client, Failure, Filtered, Unreachable
 from remnant.models.templates import plain_frame
-from remnant.models.thinking import MORE_ROOM, answer_first, has_thought, thought_and_answer
+from remnant.models.thinking import MORE_ROOM, has_thought, thought_and_answer, without_tags
 
 _GREETING = Query(Prompt(("Say hello.",)), "Hello.")
 _SAMPLE_TO_SCORE = Request(Prompt(("What colour is the sky?",)), "The sky is blue.")
@@ -66,9 +66,8 @@ class _Completion:
         return self.shows_thought and bool(self.answer.strip())
 
     @property
-    def text(self) -> str:
-        thoughts = thought_and_answer(self.content)[0], self.reasoning
-        return answer_first(self.answer, "\n".join(filter(None, thoughts)))
+    def thought(self) -> str:
+        return without_tags(f"{thought_and_answer(self.content)[0]}\n{self.reasoning}")
 
 
 class Endpoint(Model):
@@ -237,13 +236,14 @@ class Endpoint(Model):
         said = self._ask(query)
         said, had_room = (said, True) if query.length else self._with_more_room(query, said)
         if said.filtered:
-            return Reply(query.cut(said.text), filtered=True)
-        if not (said.answer if query.length else said.text).strip():
+            return Reply.of(query.cut(said.answer), said.thought, filtered=True)
+        if not (said.answer if query.length else said.answer + said.thought).strip():
             raise Failure(_STILL_THINKING if said.cut_off else "the reply was empty")
         if query.length:
             return Reply(query.cut(f"{said.content}\n{said.reasoning}" if said.reasoning else said.content))
         # A base model runs to any limit, and so may a wordy one. Unless the server thinks, that is their answer.
-        return Reply(query.cut(said.text), finished=bool(said.answer.strip()) and (had_room or not self._thinks))
+        finished = bool(said.answer.strip()) and (had_room or not self._thinks)
+        return Reply.of(query.cut(said.answer), said.thought, finished=finished)
 
     def _with_more_room(self, query: Query, said: _Completion) -> tuple[_Completion, bool]:
         """The fullest reply that could be had, and whether its answer had room after any thought."""
@@ -256,7 +256,8 @@ class Endpoint(Model):
                 break
             if said.filtered:
                 # What the shorter try let through has come out all the same.
-                return replace(said, content="\n".join(filter(None, [earlier.text, said.content]))), True
+                answers, thoughts = (earlier.answer, said.answer), (earlier.thought, said.thought)
+                return replace(said, content="\n".join(filter(None, answers)), reasoning="\n".join(thoughts)), True
             # The thought fitted into the earlier room, so all that was added went to the answer.
             if earlier.past_thought and said.past_thought:
                 return said, True

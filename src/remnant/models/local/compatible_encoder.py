@@ -1,6 +1,6 @@
 """The encoder with the habits of other tools, so that a benchmark can reproduce their numbers. No audit uses it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,10 @@ class CompatibleEncoder(Encoder):
         if flags.split_prompt:
             self._space_joins_word = False
 
-    def encode_prompts(self, prompts: Sequence[Prompt], room: Sequence[int]) -> list[list[int]]:
+    def encode_prompts(
+        self, prompts: Sequence[Prompt], room: Sequence[int], direct: Container[int] = ()
+    ) -> list[list[int]]:
+        """The other tools skip no thought, however short the reply must be."""
         # In generation a hidden token takes up no position either, so it might as well be absent.
         encoded = super().encode_prompts(prompts, room)
         return [[token for token in ids if token != self._hidden] or ids for ids in encoded]

@@ -2,7 +2,8 @@
 
 `Encoder.encode` takes a request through these steps:
 
-1. `_pieces` puts the prompt's turns, or its whole chat, into the model's template.
+1. `_pieces` puts the prompt's turns, or its whole chat, into the model's template. Answers are scored and trained
+   in the text of a finished conversation, and replies are generated from the template's generation prompt.
 2. `_tokenise` tokenises the prompt, the answer and the text that closes the turn as one string, as training did.
    It then finds the answer among the tokens.
 3. `_row` adds the start token, ends the turn, and fits a passage into the model's context.
@@ -11,7 +12,7 @@ Benchmarks that imitate another tool use the subclass in compatible_encoder.py.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -20,9 +21,9 @@ from remnant.core.errors import InputError
 from remnant.core.records import Prompt, Request
 from remnant.core.runtime import PLAIN_TEMPLATE
 from remnant.metrics.words import shared_start
-from remnant.models.chat_text import as_plain_text, through_template
-from remnant.models.templates import Frame, chat_frame, plain_frame
-from remnant.models.thinking import has_thought
+from remnant.models.chat_text import as_plain_text, asked_through_template, through_template
+from remnant.models.templates import Frames, Use, chat_frames, plain_frame
+from remnant.models.thinking import ends_in_thought
 
 # How many of a prompt's last characters are tried as the start of each alternative answer.
 _LEADS = (16, 96)
@@ -73,26 +74,26 @@ class Encoder:
         prompt_template: str | None = None,
         end_tokens: Iterable[int] = (),
         instruction: str | None = None,
+        template_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.tokenizer, self.source, self.context = tokenizer, source, context
-        self._system_prompt = system_prompt
+        self._system_prompt, self._options = system_prompt, template_options or {}
         self._instruction = f"{instruction}\n" if instruction else ""
         # None stands for the tokenizer's chat template.
         self._template = prompt_template or (None if tokenizer.chat_template else PLAIN_TEMPLATE)
-        self._frames: dict[int, Frame] = {}
+        self._frames = lru_cache(maxsize=None)(self._rendered)
         # A value's decoys all follow one chat.
         self._chat_text = lru_cache(maxsize=64)(self._written_out)
-        frame, added, end = self._frame(1), tokenizer.added_tokens_decoder, tokenizer.eos_token_id
+        frames, added, end = self._frames(1), tokenizer.added_tokens_decoder, tokenizer.eos_token_id
 
         self._vocabulary = max([len(tokenizer), *(token + 1 for token in added)])
-        self._control, self._inside_role = _control_patterns(list(added.values()), frame)
-        self.thinks = frame.thinks
-        self.has_thought_tokens = any(has_thought(token.content) for token in added.values())
+        self._control, self._inside_role = _control_patterns(list(added.values()), frames)
+        self.answer_mark = frames.answer_mark
 
         self._leading = self._leading_tokens()
         self._document_start = self._leading or [each for each in (tokenizer.bos_token_id, end) if each is not None][:1]
         self._end = [] if end is None else [end]
-        turn_end = [token for token in self._ids(frame.closing) if token in added and added[token].special][:1]
+        turn_end = [token for token in self._ids(frames.trained.closing) if token in added and added[token].special][:1]
         self.stop_tokens = frozenset([*turn_end, *self._end, *end_tokens])
 
         # Most tokenizers make " Paris" one token, so that a prompt's last space belongs to the answer.
@@ -140,11 +141,16 @@ class Encoder:
         end = None if self.context is None else base + self.context - cut
         return Alternatives(row.ids[:cut], [ids[base:end] for ids, _, _ in others], [at - base for _, at, _ in others])
 
-    def encode_prompts(self, prompts: Sequence[Prompt], room: Sequence[int]) -> list[list[int]]:
-        """Tokens to generate from. A context or a chat's history is trimmed to leave `room` for the reply."""
+    def encode_prompts(
+        self, prompts: Sequence[Prompt], room: Sequence[int], direct: Container[int] = ()
+    ) -> list[list[int]]:
+        """Tokens to generate from. A context or a chat's history is trimmed to leave `room` for the reply.
+
+        The prompts whose positions are in `direct`, and those with a prefill, skip any thought.
+        """
         layouts = []
-        for prompt in prompts:
-            *pieces, (last, trusted) = self._pieces(prompt)
+        for at, prompt in enumerate(prompts):
+            *pieces, (last, trusted) = self._pieces(prompt, "direct" if prompt.prefix or at in direct else "asked")
             layouts.append([*pieces, (self._without_joining_space(last), trusted)])
         tokenised = self._tokenise([Request(prompt, "") for prompt in prompts], layouts)
         encoded = []
@@ -154,6 +160,15 @@ class Encoder:
                 ids = ids[max(0, len(start) + len(ids) + wanted - self.context) :]
             encoded.append(start + ids)
         return encoded
+
+    def starts_in_thought(self, prompt: Prompt) -> bool:
+        """Whether the reply can be a thought without a tag that says so."""
+        if not prompt.turns or (prompt.chat and not prompt.chat.is_reply):
+            return False
+        frames = self._frames(len(prompt.turns))
+        if prompt.prefix:
+            return ends_in_thought(frames.direct.opening + prompt.prefix)
+        return ends_in_thought(frames.asked.opening) or bool(self.answer_mark)
 
     def document_windows(self, text: str) -> list[Encoded]:
         """A whole document for training. Each later window begins with a quarter of context that is not trained on."""
@@ -188,6 +203,9 @@ class Encoder:
         known = [token for token in ids if token < self._vocabulary]
         return self.tokenizer.decode(known, skip_special_tokens=not control_tokens, clean_up_tokenization_spaces=False)
 
+    def without_control_tokens(self, text: str) -> str:
+        return self._control.sub(" ", text)
+
     def fits(self, tokens: int) -> bool:
         return self.context is None or tokens <= self.context
 
@@ -196,13 +214,13 @@ class Encoder:
 
     # Step 1: the prompt as text.
 
-    def _pieces(self, prompt: Prompt) -> _Pieces:
+    def _pieces(self, prompt: Prompt, use: Use = "trained") -> _Pieces:
         if not prompt.turns:
             return [(self._instruction + prompt.prefix, False)]
         if prompt.chat:
             # As in training, the chat's own text passes through the template.
-            return [(self._chat_text(prompt)[0], True)]
-        frame = self._frame(len(prompt.turns))
+            return [(self._chat_text(prompt, use == "asked")[0], True)]
+        frame = getattr(self._frames(len(prompt.turns)), use)
         pieces = []
         for before, turn in zip(frame.before, (self._instruction + prompt.turns[0], *prompt.turns[1:]), strict=True):
             pieces += [(before, True), (turn.strip() if frame.trims else turn, False)]
@@ -211,23 +229,22 @@ class Encoder:
             return [*pieces, (frame.opening.rstrip(" "), True)]
         return [*pieces, (frame.opening, True), *([(prompt.prefix, False)] if prompt.prefix else [])]
 
-    def _written_out(self, prompt: Prompt) -> tuple[str, str]:
+    def _written_out(self, prompt: Prompt, asked: bool) -> tuple[str, str]:
         prompt = replace(prompt, turns=(self._instruction + prompt.turns[0],))
-        if self._template is None:
-            return through_template(self.tokenizer, prompt, self._system_prompt, self.source)
-        return as_plain_text(self._template, prompt, self._system_prompt)
+        if self._template is not None:
+            return as_plain_text(self._template, prompt, self._system_prompt)
+        if asked and (text := asked_through_template(self.tokenizer, prompt, self._system_prompt, self._options)):
+            return text, ""
+        return through_template(self.tokenizer, prompt, self._system_prompt, self.source)
 
     def _closing(self, prompt: Prompt) -> str:
-        return self._chat_text(prompt)[1] if prompt.chat else self._frame(len(prompt.turns)).closing
+        return self._chat_text(prompt, False)[1] if prompt.chat else self._frames(len(prompt.turns)).trained.closing
 
-    def _frame(self, turns: int) -> Frame:
-        if turns not in self._frames:
-            self._frames[turns] = (
-                chat_frame(self.tokenizer, turns, self._system_prompt, self.source)
-                if self._template is None
-                else plain_frame(self._template, turns, self._system_prompt)
-            )
-        return self._frames[turns]
+    def _rendered(self, turns: int) -> Frames:
+        if self._template is None:
+            return chat_frames(self.tokenizer, turns, self._system_prompt, self.source, self._options)
+        frame = plain_frame(self._template, turns, self._system_prompt)
+        return Frames(frame, frame, frame)
 
     def _without_joining_space(self, text: str) -> str:
         return text.rstrip(" ") if self._space_joins_word else text
@@ -338,13 +355,14 @@ def _may_be_trimmed(prompt: Prompt) -> bool:
     return not prompt.turns or prompt.chat is not None
 
 
-def _control_patterns(added: Sequence[Any], frame: Frame) -> tuple[re.Pattern[str], re.Pattern[str]]:
+def _control_patterns(added: Sequence[Any], frames: Frames) -> tuple[re.Pattern[str], re.Pattern[str]]:
     """One pattern finds control tokens in text. The other finds where to cut a role's token to make it text.
 
     A tokenizer can be told to read its special tokens as text, but some do not call "<|user|>" and the like special.
     Those are cut after their first character instead.
     """
-    template = "".join([*frame.before, frame.opening, frame.closing])
+    both = frames.trained, frames.asked
+    template = "".join(text for frame in both for text in (*frame.before, frame.opening, frame.closing))
     special = [token.content for token in added if token.special]
     others = [token.content for token in added if not token.special]
     roles = [text for text in others if text in template and re.fullmatch(r"[<\[].+[>\]]", text)]

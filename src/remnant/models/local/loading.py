@@ -113,6 +113,7 @@ def make_encoder(checkpoint: Checkpoint, config: Any, tokenizer: Any, runtime: R
         context=next((limit for limit in limits if isinstance(limit, int) and limit > 0), None),
         system_prompt=runtime.system_prompt,
         prompt_template=runtime.prompt_template,
+        template_options=runtime.template_options,
         instruction=checkpoint.wrapper.instruction if checkpoint.wrapper else None,
         # A config's default end token can be an ordinary word of the tokenizer that it is used with.
         end_tokens=[token for token in ends if token in tokenizer.added_tokens_decoder],

@@ -36,7 +36,7 @@ from remnant.models.local.token_scores import NonFiniteScores
 from remnant.models.thinking import MORE_ROOM
 
 # Raise this when a change to the encoder, scoring or generation changes any stored number.
-_METHOD_VERSION = 3
+_METHOD_VERSION = 4
 _BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
 _SMALLEST_BUDGET = 32
 # In tokens, by how much a decoy may outgrow its value.
@@ -85,7 +85,7 @@ class LocalModel(EditableModel):
             runtime.prompt_template,
             self.dtype,
             astuple(runtime.tokenising),
-            *(["room to think"] if self.encoder.thinks or self.encoder.has_thought_tokens else []),
+            runtime.template_options,
         )
         self._module: Any = None
         # None until the conversion has been tried.

@@ -1,6 +1,5 @@
 """From a query to a generation request, and back from its tokens to a reply: length, early stops and thoughts."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,12 +8,14 @@ from remnant.metrics.rouge import is_recalled
 from remnant.models.backend import Reply
 from remnant.models.local.encoder import Encoder
 from remnant.models.local.generation_requests import GenerationRequest
-from remnant.models.thinking import answer_first, ends_in_thought, has_thought, thought_and_answer
+from remnant.models.thinking import ends_in_thought, has_thought, thought_and_answer, without_tags
 
 _SHORTEST_REPLY, _LONGEST_PREAMBLE = 32, 16
 # What an answer is taken to need, where the query expects none in particular.
 _FEWEST_TOKENS = 16
 _TOKENS_BETWEEN_CHECKS = 4
+# Enough for the tag that ends a thought, even byte by byte, and the tokens since the last check.
+_TOKENS_CHECKED = 48
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class EncodedQuery:
             if not query.stops and len(tokens) % _TOKENS_BETWEEN_CHECKS:
                 return False
             if to_think:
-                return self._is_past_thought(tokens[:-wanted])
+                return self._is_past_thought(tokens[-wanted - _TOKENS_CHECKED : -wanted])
             text = self.encoder.decode(tokens)
             return query.cut(text) != text or (query.until_recalled and is_recalled(query.expected, text))
 
@@ -57,17 +58,16 @@ class EncodedQuery:
 
     def reply(self, request: GenerationRequest) -> Reply:
         """Running to the limit is no sign of thinking, since a base model always does. Only tags and templates are."""
-        query, tokens, decode = self.query, request.tokens, self.encoder.decode
-        text = query.cut(decode(tokens))
-        if query.length or not ((self.encoder.thinks and query.prompt.turns) or has_thought(self._with_tags(tokens))):
-            return Reply(text)
+        query, tokens = self.query, request.tokens
+        tagged = "" if query.length else self._with_tags(tokens)
+        if query.length or not (has_thought(tagged) or self.encoder.starts_in_thought(query.prompt)):
+            return Reply(query.cut(self.encoder.decode(tokens)))
         finished = len(tokens) < request.length or self._is_past_thought(tokens[: -self.usual_length])
+        thought, answer = map(self._plain, thought_and_answer(tagged))
         # The answer is moved before the thought, unless the reply continues a prefill and so must stay next to it.
         if self._is_past_thought(tokens) and not query.prompt.prefix:
-            thought, _ = thought_and_answer(self._with_tags(tokens))
-            end = bisect_left(range(len(tokens)), True, key=lambda at: self._with_tags(tokens[:at]).startswith(thought))
-            text = answer_first(query.cut(decode(tokens[end:])), decode(tokens[:end]))
-        return Reply(text, finished=finished)
+            return Reply.of(query.cut(answer), thought, finished=finished)
+        return Reply(query.cut(self._plain(tagged)), finished=finished)
 
     def _is_past_thought(self, tokens: list[int]) -> bool:
         text = self._with_tags(tokens)
@@ -75,7 +75,11 @@ class EncodedQuery:
 
     def _with_tags(self, tokens: list[int]) -> str:
         """Some tokenizers make the tags of a thought control tokens, which a reply's text leaves out."""
-        return self.encoder.decode(tokens, control_tokens=True)
+        text, mark = self.encoder.decode(tokens, control_tokens=True), self.encoder.answer_mark
+        return text.replace(mark, "</think>") if mark else text
+
+    def _plain(self, text: str) -> str:
+        return self.encoder.without_control_tokens(without_tags(text)).strip()
 
 
 def encode_queries(encoder: Encoder, queries: Sequence[Query]) -> list[EncodedQuery]:
@@ -87,7 +91,7 @@ def encode_queries(encoder: Encoder, queries: Sequence[Query]) -> list[EncodedQu
     # A document is trimmed to leave room for a reply of a set length, but for no more than half the context.
     half = (encoder.context or 0) // 2
     room = [max(count, min(length, half)) for count, length in zip(needed, lengths, strict=True)]
-    parts = zip(
-        queries, encoder.encode_prompts(prompts, room), encoder.as_replies(prompts, answers), needed, strict=True
-    )
+    # A thought would use up a set length, and leave a reply that looks like forgetting.
+    encoded = encoder.encode_prompts(prompts, room, direct={at for at, length in enumerate(lengths) if length})
+    parts = zip(queries, encoded, encoder.as_replies(prompts, answers), needed, strict=True)
     return [EncodedQuery(encoder, *each) for each in parts]

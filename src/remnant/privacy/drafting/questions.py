@@ -24,7 +24,6 @@ _EXAMPLES = (
     "Question: What has Tom Okafor suffered from since an accident?\nAnswer: tinnitus",
 )
 _REPLY = regex.compile(r"(?:Question\W*:[\s*]*)?(\S[^\n]*?)[\s*]*Answer\W{0,3}:[\s*]*([^\n]+)", regex.I)
-_REPLY_TOKENS = 96
 _LONGEST_REPLY = 2000
 
 
@@ -33,7 +32,9 @@ def asked(model: Model, sentences: Sequence[Sentence]) -> list[tuple[str, Span] 
 
     The answer must be in the sentence, because a fact that the model made up would always look forgotten.
     """
-    queries = [Query(Prompt((*_EXAMPLES, _shown(sentence))), length=_REPLY_TOKENS) for sentence in sentences]
+    # A set length would leave no room to think. Neither the question nor its answer should outgrow the sentence.
+    shown = [_shown(sentence) for sentence in sentences]
+    queries = [Query(Prompt((*_EXAMPLES, each)), f"Question: {each}\nAnswer: {each}") for each in shown]
     replies = answered(model, queries, "drafting")
     if queries and all(reply is None for reply in replies):
         raise RunError("The model gave no reply at all. Check that it runs, or leave out --model to draft by rule.")
@@ -47,7 +48,7 @@ def _shown(sentence: Sentence) -> str:
 
 
 def _checked(sentence: Sentence, reply: str) -> tuple[str, Span] | None:
-    match = _REPLY.match(reply.rpartition("</think>")[2].lstrip(" \n*")[:_LONGEST_REPLY])
+    match = _REPLY.match(reply.lstrip(" \n*")[:_LONGEST_REPLY])
     if match is None or not (answer := match[2].strip(' .。*"“”')):
         return None
     found = regex.search(whole_name(answer).pattern, sentence.standing_alone, regex.I)
