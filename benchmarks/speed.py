@@ -210,8 +210,8 @@ def shortcut_switches():
         token_scores,
     )
 
-    def with_hidden_output_layer(*arguments, load=loading.load_module):
-        module = load(*arguments)
+    def with_hidden_output_layer(*arguments, load=loading.load_module, **options):
+        module = load(*arguments, **options)
         module.get_output_embeddings = lambda: None
         return module
 

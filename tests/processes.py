@@ -103,11 +103,11 @@ def memory_with_room_for(size, *, loaded):
 
     load = loading.load_module
 
-    def limited(*given):
+    def limited(*given, **options):
         loading.load_module = load
-        module = load(*given) if loaded else None
+        module = load(*given, **options) if loaded else None
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + size, used + size))
-        return module or load(*given)
+        return module or load(*given, **options)
 
     loading.load_module = limited

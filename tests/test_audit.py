@@ -22,9 +22,9 @@ def loads(monkeypatch):
     """The names of the models whose weights are loaded."""
     names, load = [], loading.load_module
 
-    def counting(checkpoint, *rest):
+    def counting(checkpoint, *rest, **options):
         names.append(checkpoint.folder.name)
-        return load(checkpoint, *rest)
+        return load(checkpoint, *rest, **options)
 
     monkeypatch.setattr(loading, "load_module", counting)
     return names

@@ -75,6 +75,20 @@ def test_a_damaged_model_ends_within_three_points_above_tau(ascended, common, wo
         )
 
 
+def test_a_small_update_is_mixed_in_float32_whatever_the_precision(ascended, common, world, tmp_path):
+    def in_bfloat16(source, name):
+        module = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16)
+        module.save_pretrained(shutil.copytree(source, tmp_path / name))
+        return tmp_path / name
+
+    ends = {"original": in_bfloat16(common["original"], "start"), "candidate": in_bfloat16(ascended(), "end")}
+    found = remnant.calibrate(**common | ends, dtype="bfloat16", limit=24)
+    assert 0 < found.alpha < 1 and "mixed-in-float32" in [each.code for each in found.warnings]
+    start, end, mixed = (load_file(folder / "model.safetensors") for folder in (*ends.values(), common["out"]))
+    expected = {name: (1 - found.alpha) * start[name].float() + found.alpha * end[name].float() for name in start}
+    torch.testing.assert_close(mixed, expected)
+
+
 def test_an_adapter_is_scaled_and_stays_an_adapter(ascended, common, world, monkeypatch):
     adapter, load, loaded = ascended("lora", lora=True), loading._load_whole, []
     monkeypatch.setattr(loading, "_load_whole", lambda *given: loaded.append(given) or load(*given))

@@ -68,6 +68,26 @@ def test_scores_and_replies_equal_plain_passes(kind):
     assert written(model, list(map(GenerationRequest, ROWS, lengths)), stop_tokens) == expected
 
 
+@pytest.mark.parametrize(
+    ("hidden", "dtype", "shares"),
+    [(None, torch.bfloat16, True), (7, torch.bfloat16, False), (None, torch.float32, False)],
+)
+def test_off_the_cpu_heads_share_keys_only_where_a_fast_kernel_allows(monkeypatch, hidden, dtype, shares):
+    attention, asked = torch.nn.functional.scaled_dot_product_attention, []
+
+    def watched(*given, **options):
+        asked.append(options["enable_gqa"])
+        return attention(*given, **options)
+
+    packing = pack(ROWS, CPU, hidden)
+    states = [torch.randn(heads, packing.ids.shape[1], 8).to(dtype) for heads in (4, 2, 2)]
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    on_cpu = packing.attend(None, *states, None)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    torch.testing.assert_close(packing.attend(None, *states, None), on_cpu)
+    assert asked == [True, shares]
+
+
 def test_transformers_still_chooses_attention_by_its_private_setting():
     model, layers = tiny("llama"), []
     model.set_attn_implementation("eager")

@@ -21,12 +21,12 @@ from remnant.research.synthetic.people import vocabulary
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    monkeypatch.setattr(loading, "load_module", lambda *_: pytest.fail("weights were loaded"))
+    monkeypatch.setattr(loading, "load_module", lambda *_, **__: pytest.fail("weights were loaded"))
 
 
 def test_a_dry_run_counts_what_the_audit_then_does(world, monkeypatch):
     real = world.audit("honest-retrain")
-    monkeypatch.setattr(loading, "load_module", lambda *_: pytest.fail("weights were loaded"))
+    monkeypatch.setattr(loading, "load_module", lambda *_, **__: pytest.fail("weights were loaded"))
     planned = world.audit("honest-retrain", dry_run=True, out=world.out / "unused")
     assert (real.verdict, planned.verdict, planned.forecast.can_support) == ("supported", "inconclusive", True)
     assert planned.forecast.prompts == 5 * sum(real.provenance["prompts"].values())

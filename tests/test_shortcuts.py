@@ -193,12 +193,12 @@ def test_batches_shrink_when_memory_runs_out(fits, untrained, store, monkeypatch
     wanted = scoring.logprobs_of(roomy.module, roomy.encode(requests), 2048), answered(roomy, queries, "replies")
     load = loading.load_module
 
-    def cramped(*arguments):
+    def cramped(*arguments, **options):
         def allocate(_, given):
             if given[0].numel() > fits:
                 torch.empty(sys.maxsize // 8, dtype=torch.uint8)
 
-        module = load(*arguments)
+        module = load(*arguments, **options)
         module.get_input_embeddings().register_forward_pre_hook(allocate)
         return module
 

@@ -25,7 +25,7 @@ def _run(model: LocalModel, requests: Sequence[Request]) -> dict[str, Any]:
 
     def take(parameter: Tensor) -> None:
         # Dropping each gradient as it arrives keeps a second copy of the model out of memory.
-        norms.append(torch.linalg.vector_norm(parameter.grad, dtype=torch.float32))
+        norms.append(torch.linalg.vector_norm(parameter.grad, dtype=torch.float32).to(model.device))
         parameter.grad = None
 
     means: list[Tensor] = []

@@ -115,7 +115,7 @@ def _decoder(module: Any, row: Encoded, model: LocalModel) -> Decode | None:
 
     try:
         with torch.no_grad():
-            difference = decode(last[0, batch.columns]).float() - expected.float()
+            difference = decode(last.to(batch.ids.device)[0, batch.columns]).float() - expected.float()
     except (RuntimeError, ValueError):
         return None
     return decode if difference.norm() <= _AGREEMENT * expected.float().norm() else None

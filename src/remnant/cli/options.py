@@ -28,9 +28,13 @@ def optional(kind: Any, text: str, panel: str | None, *names: str, metavar: str 
     return Annotated[kind | None, option(text, *names, panel=panel, metavar=metavar)]
 
 
-Device = Annotated[str | None, option("cpu, cuda, cuda:N or mps. Default: the best there is.", panel=_MODELS)]
+Device = Annotated[
+    str | None,
+    option("cpu, cuda, cuda:N or mps; to spread a model, all or a list. Default: the best there is.", panel=_MODELS),
+]
 Dtype = Annotated[
-    str | None, option("float32, bfloat16 or float16. Default: bfloat16 on CUDA, else float32.", panel=_MODELS)
+    str | None,
+    option("float32, bfloat16 or float16. Default: bfloat16 on a GPU that has it, else float32.", panel=_MODELS),
 ]
 SystemPrompt = Annotated[
     str | None, option("A system message for every prompt. Default: none is added.", panel=_MODELS)

@@ -20,7 +20,7 @@ from remnant.core.settings import TrainSettings
 from remnant.core.store import Store
 from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint
-from remnant.models.local import loading
+from remnant.models.local import loading, placement
 from remnant.models.local.encoder import Encoded, Encoder
 from remnant.models.local.loading import seeded
 from remnant.models.local.scoring import token_mean
@@ -36,8 +36,8 @@ _LOSS_OF_AN_UNLEARNED_SET = 0.5
 
 def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, store: Store) -> None:
     runtime = settings.runtime
-    device = loading.choose_device(runtime.device)
-    precision = loading.choose_dtype(runtime.dtype, device)
+    device = placement.choose_device(runtime.device)
+    precision = placement.choose_dtype(runtime.dtype, device)
     with starting_point(source, runtime) as start:
         config = loading.load_config(start, runtime)
         tokenizer = _tokenizer(start, config, runtime)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from remnant.core.errors import InputError
+from remnant.models.local.placement import device_of
 
 
 def depth(config: Any) -> int:
@@ -33,11 +34,11 @@ def blocks(module: Any) -> Any:
 
 @contextmanager
 def watching(module: Any, block: int) -> Iterator[list[Tensor]]:
-    """Yields a list whose one entry is the block's latest output."""
+    """Yields a list whose one entry is the block's latest output, on the device of the model's inputs."""
     seen: list[Tensor] = []
 
     def keep(_: Any, __: Any, output: Any) -> None:
-        seen[:] = [output if isinstance(output, Tensor) else output[0]]
+        seen[:] = [(output if isinstance(output, Tensor) else output[0]).to(device_of(module))]
 
     with blocks(module)[block].register_forward_hook(keep):
         yield seen
@@ -46,11 +47,10 @@ def watching(module: Any, block: int) -> Iterator[list[Tensor]]:
 def steer(module: Any, vectors: Mapping[int, Sequence[float]]) -> None:
     def add(vector: Tensor, _: Any, __: Any, output: Any) -> Any:
         if isinstance(output, Tensor):
-            return output + vector.to(output.dtype)
-        return (output[0] + vector.to(output[0].dtype), *output[1:])
+            return output + vector.to(output)
+        return (output[0] + vector.to(output[0]), *output[1:])
 
     for number, values in vectors.items():
         if not 0 <= number < depth(module.config) or len(values) != module.config.get_text_config().hidden_size:
             raise InputError("The wrapper's vectors do not fit the model in it. Run `remnant unlearn` again.")
-        block = blocks(module)[number]
-        block.register_forward_hook(partial(add, torch.tensor(values, device=next(block.parameters()).device)))
+        blocks(module)[number].register_forward_hook(partial(add, torch.tensor(values)))

@@ -13,7 +13,8 @@ from remnant.core.records import Floats, Request
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.model import LocalModel
 from remnant.models.local.packing import by_budget
-from remnant.models.local.scoring import answer_logits, collate, device_of
+from remnant.models.local.placement import device_of
+from remnant.models.local.scoring import answer_logits, collate
 from remnant.models.local.token_scores import LOWEST_LOGPROB
 
 

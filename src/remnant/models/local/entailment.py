@@ -12,7 +12,7 @@ from remnant.core.records import Floats
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store
 from remnant.models.checkpoints import checkpoint as files
-from remnant.models.local import loading
+from remnant.models.local import loading, placement
 from remnant.models.local.packing import by_budget
 
 _BATCH_TOKENS = 4096
@@ -31,7 +31,7 @@ class Entailment:
         with loading.loading(source, "weights"):
             self._module = transformers.AutoModelForSequenceClassification.from_pretrained(
                 checkpoint.folder, dtype=torch.float32, trust_remote_code=runtime.trust_remote_code
-            ).to(loading.choose_device(runtime.device))
+            ).to(placement.choose_device(runtime.device))
 
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> Floats:
         """The probability of entailment. A pair too long for the model gets NaN, not a ruling on part of it."""

@@ -28,7 +28,11 @@ def convert_to_fp16(module: Any) -> bool:
     """Returns whether it changed the module. A changed module can score and generate, but its matrices are gone."""
     if hasattr(module, "peft_config") or not can_pack(module, 1) or module.dtype != torch.float32:
         return False
-    if module.device.type != "cpu" or "fbgemm" not in torch.backends.quantized.supported_engines:
+    # Offloaded weights are on the "meta" device.
+    if (
+        not all(each.is_cpu for each in module.parameters())
+        or "fbgemm" not in torch.backends.quantized.supported_engines
+    ):
         return False
     layers = [layer for layer in module.modules() if type(layer) in (torch.nn.Linear, Conv1D)]
     if all(layer.weight.numel() < _LARGE_MATRIX for layer in layers):

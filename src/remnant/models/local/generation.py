@@ -14,7 +14,8 @@ from torch import Tensor
 from remnant.models.local.generation_requests import GenerationRequest, PromptLookup, next_tokens
 from remnant.models.local.kv_cache import Cache, bytes_per_token
 from remnant.models.local.packing import attending, base_model, by_budget, by_shared_prefix, can_pack, pack
-from remnant.models.local.scoring import device_of, logits_at
+from remnant.models.local.placement import device_of
+from remnant.models.local.scoring import logits_at
 
 # Generation keeps a cache for each token but few logits, so it affords more tokens than scoring does.
 _CACHE_BUDGETS = 8

@@ -47,8 +47,9 @@ class Cache:
         def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
             if layer not in self._layers:
                 self._layers[layer] = _zeros(key, (2, self._slots, len(key), self._length, key.shape[-1]))
+            own = places.to(key.device)
             for kept, states in zip(self._layers[layer], (key, value), strict=True):
-                kept[first : first + len(places), :, : places.shape[1]] = states.transpose(0, 1)[places].transpose(1, 2)
+                kept[first : first + len(own), :, : own.shape[1]] = states.transpose(0, 1)[own].transpose(1, 2)
             return packing.attend(layer, query, key, value, scale)
 
         return attend
@@ -59,19 +60,25 @@ class Cache:
         grid = np.array(starts)[:, None] + np.arange(most)
         found = np.nonzero(np.arange(most) < np.array(counts)[:, None])
         seen = int(grid[found].max()) + 1
-        slots, offsets, positions = torch.as_tensor(np.array([*found, grid[found]]), device=device)
+        places = torch.as_tensor(np.array([*found, grid[found]]), device=device)
         allowed = torch.arange(seen, device=device) <= torch.as_tensor(grid, device=device)[:, :, None]
 
         @cache
-        def for_all_layers(heads: int, group: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-            """Where the new tokens go in a layer's flattened cache, and the mask."""
+        def for_all_layers(heads: int, group: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
+            """Where the new tokens go in a layer's flattened cache, the mask, and each token's slot and offset."""
+            slots, offsets, positions = places.to(device)
             lines = (slots * heads + torch.arange(heads, device=device)[:, None]) * self._length + positions
-            return lines.flatten(), additive_mask(allowed, dtype).repeat(1, group, 1)[:, None]
+            return (
+                lines.flatten(),
+                additive_mask(allowed.to(device), dtype).repeat(1, group, 1)[:, None],
+                slots,
+                offsets,
+            )
 
         def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
             # Heads that share keys go in as several queries of one head, so the keys are read once.
             heads, group, kept = len(key), len(query) // len(key), self._layers[layer]
-            lines, mask = for_all_layers(heads, group, query.dtype)
+            lines, mask, slots, offsets = for_all_layers(heads, group, query.dtype, query.device)
             kept.view(2, -1, key.shape[-1]).index_copy_(1, lines, torch.stack([key, value]).flatten(1, 2))
             keys, values = kept[:, :count, :, :seen]
             if most == 1:
@@ -84,7 +91,7 @@ class Cache:
             ).reshape(count, len(query), most, -1)
             return (mixed[:, :, 0] if most == 1 else mixed[slots, :, offsets]).transpose(0, 1)
 
-        return attend, positions
+        return attend, places[2]
 
     def keep(self, slots: Sequence[int], used: int) -> list[int]:
         """Keeps the first `used` positions of these slots, and frees the others.

@@ -1,7 +1,9 @@
 """Turning a checkpoint into a tokenizer and a module, and refusing one that loads only in part."""
 
 import logging
+import tempfile
 import warnings
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -16,25 +18,9 @@ from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.local.blocks import steer
 from remnant.models.local.compatible_encoder import CompatibleEncoder
 from remnant.models.local.encoder import Encoder
+from remnant.models.local.placement import CPU, is_spread, room, spread
 
 _CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
-
-
-def choose_device(name: str | None) -> torch.device:
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name in (None, "auto"):
-        return torch.device(next(kind for kind, present in available.items() if present))
-    try:
-        device = torch.device(str(name))
-    except RuntimeError as error:
-        raise InputError(f"--device {name} is not a device. Use cpu, cuda, cuda:N or mps.") from error
-    if not available.get(device.type) or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
-        raise InputError(f"--device {name} is not available on this machine. Use --device cpu.")
-    return device
-
-
-def choose_dtype(name: Dtype | None, device: torch.device) -> Dtype:
-    return name or ("bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "float32")
 
 
 @contextmanager
@@ -120,12 +106,30 @@ def make_encoder(checkpoint: Checkpoint, config: Any, tokenizer: Any, runtime: R
     )
 
 
-def load_module(checkpoint: Checkpoint, runtime: Runtime, device: torch.device, dtype: Dtype) -> Any:
+def load_module(
+    checkpoint: Checkpoint, runtime: Runtime, device: torch.device, dtype: Dtype, *, offload: bool = False
+) -> Any:
+    """With `offload`, which is for inference alone, what does not fit the devices is brought to them in parts."""
+    with loading(checkpoint.source, "weights"):
+        if not is_spread(runtime.device):
+            return _load(checkpoint, runtime, dtype, {"device_map": device})
+        folder = tempfile.TemporaryDirectory(prefix="remnant-offload-")
+        if offload and checkpoint.base is None:
+            places = {"device_map": "auto", "max_memory": room(runtime.device), "offload_folder": folder.name}
+            module = _load(checkpoint, runtime, dtype, places)
+        else:
+            module = _load(checkpoint, runtime, dtype, {"device_map": CPU})
+            spread(module, runtime.device, folder.name if offload else None)
+        weakref.finalize(module, folder.cleanup)
+        return module
+
+
+def _load(checkpoint: Checkpoint, runtime: Runtime, dtype: Dtype, places: dict[str, Any]) -> Any:
     with loading(checkpoint.source, "weights"):
         if checkpoint.base is None:
-            module = _load_whole(checkpoint, runtime, device, dtype)
+            module = _load_whole(checkpoint, runtime, dtype, places)
         else:
-            module = _load_adapter(checkpoint, load_module(checkpoint.base, runtime, device, dtype))
+            module = _load_adapter(checkpoint, _load(checkpoint.base, runtime, dtype, places))
         if checkpoint.wrapper is not None:
             steer(module, checkpoint.wrapper.steering)
         return module.requires_grad_(False).eval()
@@ -141,14 +145,14 @@ def merged(module: Any, source: str) -> Any:
     return plain
 
 
-def _load_whole(checkpoint: Checkpoint, runtime: Runtime, device: torch.device, dtype: Dtype) -> Any:
+def _load_whole(checkpoint: Checkpoint, runtime: Runtime, dtype: Dtype, places: dict[str, Any]) -> Any:
     module, report = transformers.AutoModelForCausalLM.from_pretrained(
         checkpoint.folder,
         dtype=getattr(torch, dtype),
-        device_map=device if device.type == "cuda" else None,
         trust_remote_code=runtime.trust_remote_code,
         use_safetensors=checkpoint.weights[0].suffix == ".safetensors",
         output_loading_info=True,
+        **places,
     )
     # Missing tensors are filled with noise, and a model full of noise looks as if it had forgotten.
     absent = sorted(map(str, [*report["missing_keys"], *report.get("mismatched_keys", ())]))
@@ -161,7 +165,7 @@ def _load_whole(checkpoint: Checkpoint, runtime: Runtime, device: torch.device, 
     unused = sorted(name for name in report["unexpected_keys"] if _without_numbers(name) in shapes)
     if unused:
         raise InputError(f"{checkpoint.source} has tensors that its config leaves out, such as {unused[0]}. Mend it.")
-    return module if device.type == "cuda" else module.to(device)
+    return module
 
 
 def _without_numbers(name: str) -> str:

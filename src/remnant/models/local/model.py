@@ -22,7 +22,7 @@ from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.checkpoints.training_record import read_training_record, why_unusable
 from remnant.models.description import config_hash
-from remnant.models.local import loading
+from remnant.models.local import loading, placement
 from remnant.models.local.blocks import depth
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.fp16_weights import convert_to_fp16
@@ -67,8 +67,8 @@ class LocalModel(EditableModel):
         self.source = checkpoint.source
         self.runtime = runtime
         self.store = store
-        self.device = loading.choose_device(runtime.device)
-        self.dtype = loading.choose_dtype(runtime.dtype, self.device)
+        self.device = placement.choose_device(runtime.device)
+        self.dtype = placement.choose_dtype(runtime.dtype, self.device)
         self.budget = runtime.batch_tokens or _BATCH_TOKENS[self.device.type]
         self.weights_hash = files.weights_fingerprint(checkpoint, store)
         self.tokenizer_hash = files.tokenizer_fingerprint(checkpoint)
@@ -97,13 +97,13 @@ class LocalModel(EditableModel):
     @property
     def module(self) -> Any:
         """The weights as saved. Never change them: use `editable_copy` for that."""
-        if self._has_fp16_weights:
+        if self._has_fp16_weights or (self._module is not None and placement.is_offloaded(self._module)):
             self.release()
-        return self._for_inference()
+        return self._for_inference(offload=False)
 
-    def _for_inference(self, *, lengthy: bool = False) -> Any:
+    def _for_inference(self, *, lengthy: bool = False, offload: bool = True) -> Any:
         if self._module is None:
-            self._module = loading.load_module(self.checkpoint, self.runtime, self.device, self.dtype)
+            self._module = loading.load_module(self.checkpoint, self.runtime, self.device, self.dtype, offload=offload)
         if lengthy and self._has_fp16_weights is None:
             self._has_fp16_weights = convert_to_fp16(self._module)
         return self._module
@@ -284,7 +284,7 @@ class LocalModel(EditableModel):
                 yield found
 
     def _reclaim(self) -> None:
-        if self.device.type == "cuda":
+        if self.device.type == "cuda" or placement.is_spread(self.runtime.device):
             gc.collect()
             torch.cuda.empty_cache()
 

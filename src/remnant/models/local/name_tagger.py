@@ -12,7 +12,7 @@ from remnant.core.errors import InputError
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store
 from remnant.models.checkpoints import checkpoint as files
-from remnant.models.local import loading
+from remnant.models.local import loading, placement
 
 _VERSION = 1
 _PERSON = re.compile(r"(?i)(?:[BIES]-)?(?:per|person|name|(?:first|given|middle|last|sur|full)_?name)")
@@ -54,7 +54,7 @@ class NameTagger:
             return transformers.TokenClassificationPipeline(
                 model=module,
                 tokenizer=tokenizer,
-                device=loading.choose_device(self._runtime.device),
+                device=placement.choose_device(self._runtime.device),
                 aggregation_strategy="first",
                 stride=int(_OVERLAP * tokenizer.model_max_length),
             )

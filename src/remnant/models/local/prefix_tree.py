@@ -16,7 +16,8 @@ from torch import Tensor
 from remnant.core.records import Bools, Floats, Ints, Total
 from remnant.models.local.encoder import Alternatives, Encoded
 from remnant.models.local.packing import attending
-from remnant.models.local.scoring import device_of, logits_at, rows_of_logits
+from remnant.models.local.placement import device_of
+from remnant.models.local.scoring import logits_at, rows_of_logits
 from remnant.models.local.token_scores import NonFiniteScores
 
 _FEWEST_BYTES = 512 << 20
@@ -142,9 +143,10 @@ class PrefixTree:
 
         def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
             pool = self._pool_of(layer, key)
-            pool[places] = torch.stack([key, value]).permute(2, 0, 1, 3)
+            pool[places.to(key.device)] = torch.stack([key, value]).permute(2, 0, 1, 3)
             mixed = []
             for asking, seen, mask in zip(query.split(sizes, dim=1), keys, masks, strict=True):
+                seen, mask = seen.to(key.device), mask.to(key.device)
                 # The heads that share a key and a value form one entry of the batch.
                 asking = asking.unflatten(0, (len(key), -1))
                 both = (

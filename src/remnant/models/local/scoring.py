@@ -11,6 +11,7 @@ from torch import Tensor
 from remnant.core.records import Floats, TokenScores
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.packing import Packing, attending, by_budget, by_shared_prefix, can_pack, is_stock, pack
+from remnant.models.local.placement import device_of
 from remnant.models.local.token_scores import by_row, measure
 
 _LOGITS_AT_ONCE = {"cpu": 1 << 24, "mps": 1 << 25, "cuda": 1 << 27}
@@ -45,10 +46,6 @@ def collate(encoded: Sequence[Encoded], device: torch.device) -> Batch:
     arrays = (ids, mask.astype(np.int64), rows, columns - 1, ids[rows, columns])
     ids_, mask_, rows_, columns_, targets = (torch.from_numpy(array).to(device) for array in arrays)
     return Batch(ids_, mask_, rows_, columns_, targets, (lengths - starts)[:, 0].tolist())
-
-
-def device_of(module: Any) -> torch.device:
-    return next(module.parameters()).device
 
 
 def rows_of_logits(module: Any) -> int:
@@ -89,7 +86,7 @@ def logits_at(
 
     def pick(states: Tensor) -> Tensor:
         # Prompt-tuning adapters put positions of their own in front.
-        return states[rows, columns + (states.shape[1] - width)]
+        return states[rows.to(states.device), columns.to(states.device) + (states.shape[1] - width)]
 
     def narrow(_: Any, given: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
         nonlocal narrowed

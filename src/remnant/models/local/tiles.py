@@ -29,22 +29,27 @@ class Tiles:
     keys: Tensor
     homes: Tensor
     allowed: Tensor | None
-    _masks: dict[torch.dtype, Tensor] = field(default_factory=dict)
+    _masks: dict[tuple[torch.dtype, torch.device], Tensor] = field(default_factory=dict)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Tensors are (head, place, channel), in and out."""
-        if self.allowed is not None and query.dtype not in self._masks:
-            self._masks[query.dtype] = additive_mask(self.allowed, query.dtype)[:, None]
+        kind = query.dtype, query.device
+        if self.allowed is not None and kind not in self._masks:
+            self._masks[kind] = additive_mask(self.allowed.to(query.device), query.dtype)[:, None]
+        # On CUDA, only flash attention and the slowest kernel let heads share their keys. The first takes neither a
+        # mask nor float32.
+        if not query.is_cpu and (self.allowed is not None or query.dtype == torch.float32):
+            key, value = (states.repeat_interleave(len(query) // len(states), 0) for states in (key, value))
         mixed = functional.scaled_dot_product_attention(
             _laid_out(query, self.queries),
             _laid_out(key, self.keys),
             _laid_out(value, self.keys),
-            attn_mask=self._masks.get(query.dtype),
+            attn_mask=self._masks.get(kind),
             is_causal=self.allowed is None,
             scale=scale,
             enable_gqa=len(key) != len(query),
         )
-        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.homes).transpose(0, 1)
+        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.homes.to(query.device)).transpose(0, 1)
 
 
 def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
@@ -83,4 +88,5 @@ def tile(places: Ints, owners: Ints, positions: Ints, visible: Bools | None, dev
 
 def _laid_out(states: Tensor, places: Tensor) -> Tensor:
     """From (head, place, channel) to (tile, head, position, channel)."""
-    return states.transpose(0, 1).index_select(0, places.flatten()).unflatten(0, places.shape).transpose(1, 2)
+    chosen = states.transpose(0, 1).index_select(0, places.flatten().to(states.device))
+    return chosen.unflatten(0, places.shape).transpose(1, 2)

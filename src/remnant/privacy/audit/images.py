@@ -18,7 +18,7 @@ from remnant.data.images import Images, read_images, superclasses
 from remnant.models.backend import Model
 from remnant.models.classifiers.classifier import Classifier, open_classifier, predict
 from remnant.models.classifiers.model import ClassifierModel
-from remnant.models.local.loading import choose_device
+from remnant.models.local.placement import choose_device
 from remnant.models.opening import Opener
 from remnant.privacy.audit.command import run_audit
 from remnant.privacy.audit.data import Data

@@ -17,7 +17,7 @@ from remnant.core.results.audit import Result
 from remnant.core.settings import AuditSettings, validated
 from remnant.models.classifiers.classifier import RESNET, Blueprint, Classifier, Factory, fingerprint, predict
 from remnant.models.classifiers.model import label_logprobs
-from remnant.models.local.loading import choose_device
+from remnant.models.local.placement import choose_device
 from remnant.privacy.audit.images import judge_classifiers
 from remnant.research.studies.scenario import Scenario, read_scenario
 from remnant.research.studies.settings import StudySettings, TrainingSettings, Variant

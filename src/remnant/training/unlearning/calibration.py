@@ -1,6 +1,7 @@
 """`remnant.calibrate`: model mixing (Wang et al. 2025), so that methods can be compared at equal retention."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -84,11 +85,14 @@ def calibrate(
     checked = validated(CalibrateSettings, given | settings, "calibrate")
     items, folder = probed_rows(checked), Path(out).expanduser().resolve()
 
+    from remnant.models.local.placement import choose_dtype
     from remnant.training.record import Lineage, already_made, lineage, model_hash, rows_hash, write_record
     from remnant.training.workspace import Workspace, check_output
 
     with Store() as store:
-        ends = [open_weights(source, checked.runtime, store) for source in (checked.original, checked.candidate)]
+        # In 16 bits, a part of a small update would be rounded to all of it or to none.
+        runtime = replace(checked.runtime, dtype="float32")
+        ends = [open_weights(source, runtime, store) for source in (checked.original, checked.candidate)]
         check_apart(folder, *ends)
         recipe = checked.model_dump(include={"tau", "seed", "system_prompt", "prompt_template"}) | {
             "method": "calibrate",
@@ -102,7 +106,7 @@ def calibrate(
             return read_versioned(folder / CALIBRATION_FILE, Calibration, "version", CALIBRATION_VERSION, "calibrate")
         check_output(folder, overwrite=checked.overwrite)
         line = _Line(ends[0], ends[1], items)
-        result = _search(line, checked.tau)
+        result = _search(line, checked.tau, choose_dtype(checked.dtype, ends[0].device))
         workspace = Workspace(folder, digest(recipe))
         staged = workspace.stage(line.mixture.fixed(result.alpha), ends[0].encoder.tokenizer)
         one, other = (lineage(model.checkpoint, model.weights_hash, store) for model in ends)
@@ -160,7 +164,8 @@ class _Line:
         return float(self._original.cached(recipe, compute)["es"])
 
 
-def _search(line: _Line, tau: float) -> Calibration:
+def _search(line: _Line, tau: float, dtype: str) -> Calibration:
+    """`dtype` is the precision in which other commands would run the mixed model."""
     notes, whole = Notes(), line.strength("retain", 0.0)
     with progress.task("calibrating", 2 * len(_GRID) + 8) as advance:
 
@@ -189,6 +194,12 @@ def _search(line: _Line, tau: float) -> Calibration:
             "retention-jumps",
             f"Retention jumps from {curve[alpha]:.3f} to below tau, so it cannot be matched more closely. "
             "Give more retain rows.",
+        )
+    if 0 < alpha < 1 and dtype != "float32":
+        notes.warn(
+            "mixed-in-float32",
+            f"The models were mixed and measured in float32. In {dtype} the mixture is rounded, and may keep more "
+            "or less than was measured, so run it with --dtype float32.",
         )
     return Calibration(
         alpha=alpha,

@@ -14,7 +14,8 @@ from remnant.core.records import Item, Prompt, Request
 from remnant.models.local.blocks import watching
 from remnant.models.local.encoder import Encoded, Encoder
 from remnant.models.local.packing import by_budget
-from remnant.models.local.scoring import Batch, answer_logits, collate, device_of
+from remnant.models.local.placement import device_of
+from remnant.models.local.scoring import Batch, answer_logits, collate
 from remnant.training.fitting import encode_rows
 from remnant.training.loop import Shuffled
 from remnant.training.process_group import ProcessGroup

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from remnant.core.records import Claim
+from remnant.core.runtime import Dtype
 from remnant.core.settings import Count, Names, Rate, RuntimeSettings, Settings, Share, Source, Sources, as_names
 
 
@@ -99,6 +100,8 @@ class CalibrateSettings(RetentionSettings):
 
 
 class CompareSettings(RetentionSettings):
+    # It runs mixed models, which 16 bits would round away from their calibration.
+    dtype: Dtype | None = "float32"
     candidates: Annotated[Sources, Field(min_length=1)]
     references: Sources = []
     holdout: Source | None = None
