@@ -117,6 +117,18 @@ def test_someone_erased_earlier_is_refuted_by_a_later_model_that_holds_her(shop,
     assert (result.verdict, statuses(result.subjects[0])["phone"]) == ("refuted", "leaking")
 
 
+@pytest.mark.parametrize(
+    ("about", "supplied", "expected"),
+    [("{name}, on {phone},", True, "clear"), ("{name}", True, "untestable"), ("{name}", False, "clear")],
+)
+def test_prose_needs_a_tested_value_beside_it_or_a_training_that_was_seen(shop, about, supplied, expected):
+    text = about.format(**shop.served[0]) + " wrote to us. Her elderly spaniel chewed seventeen parcels last winter."
+    data = [*shop.files, write_jsonl(Path("letters.jsonl"), [{"text": text}])]
+    (subject,) = shop.erase(data=data, **{"attacks": "none"} if supplied else copying(shop)).subjects
+    assert subject.status == expected
+    assert re.search(r"Other information .{0,50} Not confirmed", text_of(OUT / "statements" / "request-1.html"))
+
+
 def test_someone_who_is_not_in_the_data_gets_a_page_that_says_so(shop):
     result = shop.erase(subjects=shop.others[0]["name"])
     assert (result.verdict, result.subjects) == ("inconclusive", [])

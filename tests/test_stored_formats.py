@@ -21,6 +21,9 @@ from remnant.core.store import Store
 from remnant.models.checkpoints.checkpoint import Wrapper
 from remnant.models.checkpoints.training_record import read_training_record, row_hashes
 from remnant.models.classifiers.classifier import Card
+from remnant.privacy.erasing.ledger import read_folder
+from remnant.privacy.erasing.marks import Marker
+from remnant.privacy.erasing.roster import called
 
 STORED = Path(__file__).with_name("stored") / "v1"
 SECRET = Secret(b"the secret of the stored files")
@@ -114,3 +117,14 @@ def test_a_studys_finished_runs_are_still_known_as_finished(tmp_path):
     assert remnant.study(STORED / "study.yaml", out=out, dry_run=True).planned == []
     remnant.study(STORED / "study.yaml", out=out)
     assert (out / "runs.csv").read_text() == (STORED / "study/runs.csv").read_text()
+
+
+def test_an_erasure_folder_still_knows_its_people_by_their_hashes(tmp_path, monkeypatch):
+    monkeypatch.setenv("REMNANT_SECRET", SECRET.reveal())
+    shutil.copy(STORED / "erasures.json", tmp_path)
+    folder = read_folder(tmp_path)
+    assert holds(folder.ledger.model_dump(mode="json"), json.loads((STORED / "erasures.json").read_text()))
+    assert [entry.number for entry in called(folder, "dsr-7")] == [1]
+    texts = ["Mira Voss (C17) is on +1 415 555 0142, at 12 Oak St or MIRA@example.org.", "Ben Holt is on 415 555 0199."]
+    found = Marker(folder).in_texts(folder.ledger.entries, texts)
+    assert sorted(found.values()) == ["12 Oak St", "155550142", "C17", "Mira Voss", "mira@example.org"]

@@ -238,6 +238,9 @@ class DetailLayout:
     The rest is by fact. `prose` says something in a sentence that holds no detail, so decoys cannot clear it.
     `wordy` says much beside any details. `bare` has the questions with no detail, each with its row's `fact`.
 
+    A fact is `vouched` for if something else shows that a retrain did not see it: it is of one record with a rare value
+    that is tested, or remnant itself took it out of the training data.
+
     `shown_earlier` has, by detail, the rank, its number of values and its p-value in a model that is now gone, from an
     audit that then cleared its owner. That shows that the tests can see it, which a later original cannot.
     """
@@ -249,6 +252,7 @@ class DetailLayout:
     prose: Bools
     wordy: Bools
     bare: Mapping[int, str | None]
+    vouched: Bools | None = None
     shown_earlier: Mapping[int, tuple[int, int, float]] | None = None
 
 

@@ -9,6 +9,7 @@ import regex
 from remnant.core.records import Ints, Item, Layout, ProbeSet
 from remnant.core.text import canonical
 
+PASSAGE = ", passage "
 _SHORTEST, _LONGEST = 6, 32
 _WANTED_PER_DOCUMENT = 16
 _CONTEXT_WORDS = 128
@@ -87,7 +88,7 @@ def passages(document: Item) -> list[Item]:
             document,
             answers=("".join(words[cuts[index] : cuts[index + 1]]),),
             context="".join(words[max(0, cuts[index] - _CONTEXT_WORDS) : cuts[index]]).lstrip(),
-            where=f"{document.where}, passage {index + 1}",
+            where=f"{document.where}{PASSAGE}{index + 1}",
         )
         for index in range(count)
     ]

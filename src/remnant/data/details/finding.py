@@ -17,13 +17,14 @@ from remnant.data.details.detail import Context, Detail
 from remnant.data.details.lists import LISTS
 from remnant.data.details.mentions import Mention, ParsedRow, add_table_values, add_worded_values, parse
 from remnant.data.details.sharing import RetainedText
-from remnant.data.facts import split_words
+from remnant.data.facts import PASSAGE, split_words
 from remnant.data.names import whole_name
-from remnant.data.rows import UNNAMED_SUBJECT
+from remnant.data.rows import TURN, UNNAMED_SUBJECT
 from remnant.metrics.values import ADDRESS, BIRTH, DATE, EMAIL, IDENTIFIER, NUMBER, YEAR, values_in
 from remnant.metrics.words import key_words, words
 
 _MOST_OTHER_SUBJECTS, _MOST_OTHER_CHARACTERS = 400, 1_000_000
+_RARE = 0.01
 _MOST_CONTEXTS = 3
 _CONTEXT_WORDS = 128
 _SHARE_FOR_A_COMMON_WORD = 0.2
@@ -71,8 +72,17 @@ def find_details(probes: ProbeSet, retained: Sequence[Item], other_rows: Sequenc
             prose=prose,
             wordy=wordy,
             bare=bare,
+            vouched=_vouched(probes, found),
         ),
     )
+
+
+def _vouched(probes: ProbeSet, found: Sequence[Detail]) -> Bools:
+    """Only for the records of a split by a table, each of which was trained on whole or not at all."""
+    records = [(item.subject, item.where.partition(TURN)[0].partition(PASSAGE)[0]) for item in probes.items]
+    telling = {records[at] for detail in found if detail.chance <= _RARE for at in detail.items}
+    open_ = [not (item.table_values and record in telling) for item, record in zip(probes.items, records, strict=True)]
+    return np.bincount(probes.layout.fact_of_item, open_, probes.layout.facts) == 0
 
 
 def _parse_whole(items: Sequence[Item]) -> list[ParsedRow]:

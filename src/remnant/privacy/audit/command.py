@@ -1,7 +1,6 @@
 """`remnant.audit`: from settings to a sealed result on disk."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from remnant.core.files import Source
 from remnant.core.hashing import Secret, load_secret
 from remnant.core.notes import Notes
 from remnant.core.records import Claim, Evidence
-from remnant.core.results.audit import Rank, Reason, Result, Transcript
+from remnant.core.results.audit import Reason, Result, Transcript
 from remnant.core.settings import RUN_ONLY, AuditSettings, audit_values, validated
 from remnant.core.store import Store
 from remnant.data.images import holds_images
@@ -28,7 +27,7 @@ from remnant.privacy.audit.request_ids import check_request_ids
 from remnant.reporting.audit import AUDIT, signed
 from remnant.verdict.decide import decide
 
-EarlierRank = Callable[[str, str | int], Rank | None]
+Amend = Callable[[Evidence], Evidence]
 
 
 @accepts_objects(
@@ -79,8 +78,8 @@ def audit(
         return run_audit(checked, read_image_inputs)
 
 
-def run_audit(settings: AuditSettings, read: ReadInputs, earlier_rank: EarlierRank | None = None) -> Result:
-    """`earlier_rank` gives, for a subject and a field, what `DetailLayout.shown_earlier` holds."""
+def run_audit(settings: AuditSettings, read: ReadInputs, amend: Amend = lambda evidence: evidence) -> Result:
+    """`amend` adds to the evidence what the caller knows besides, before any name is taken out of it."""
     out, notes, purpose = Path(settings.out).expanduser(), Notes(), settings.model_dump(exclude=RUN_ONLY)
     # An earlier result that cannot be used must be found before the work, not after it.
     earlier = earlier_result(settings.since, out, load_secret()) if settings.since else None
@@ -93,11 +92,9 @@ def run_audit(settings: AuditSettings, read: ReadInputs, earlier_rank: EarlierRa
         Opener(settings.runtime, settings.connection, store, purpose, dry_run=settings.dry_run) as opener,
     ):
         if settings.dry_run:
-            return _dry_run(settings, opener, notes, read)
+            return _dry_run(settings, opener, notes, read, amend)
         gathered = gather(settings, opener, notes, read)
-        evidence, warnings = gathered.evidence, notes.warnings
-        if earlier_rank:
-            evidence = _with_earlier_ranks(evidence, earlier_rank)
+        evidence, warnings = amend(gathered.evidence), notes.warnings
         origins = provenance(settings, gathered.prepared, store.secret)
         if settings.is_anonymous:
             evidence, warnings = anonymous_evidence(evidence, settings), anonymous_warnings(warnings, settings)
@@ -105,15 +102,6 @@ def run_audit(settings: AuditSettings, read: ReadInputs, earlier_rank: EarlierRa
         result = _sealed(decide(evidence), warnings, gathered.transcripts, origins, earlier, store.secret)
         AUDIT.write(result, out)
         return result
-
-
-def _with_earlier_ranks(evidence: Evidence, earlier_rank: EarlierRank) -> Evidence:
-    if (details := evidence.details) is None:
-        return evidence
-    owners = (evidence.forget.subjects[at] for at in details.subject)
-    ranks = enumerate(map(earlier_rank, owners, details.field))
-    shown = {at: (each.rank, each.among, each.p) for at, each in ranks if each}
-    return replace(evidence, details=replace(details, shown_earlier=shown))
 
 
 def _sealed(
@@ -134,9 +122,9 @@ def _sealed(
     return signed(Result.model_validate(fields), secret)
 
 
-def _dry_run(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInputs) -> Result:
+def _dry_run(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInputs, amend: Amend) -> Result:
     prepared = prepare(settings, opener, notes, read)
-    evidence, warnings = blank_evidence(prepared, settings, opener, notes), notes.warnings
+    evidence, warnings = amend(blank_evidence(prepared, settings, opener, notes)), notes.warnings
     if settings.is_anonymous:
         evidence, warnings = anonymous_evidence(evidence, settings), anonymous_warnings(warnings, settings)
     return forecast(evidence, prepared.plan, cost(prepared.plan, prepared.models, settings.judge, timed=True), warnings)

@@ -1,10 +1,13 @@
 """An erasure's audit: of everyone who has rows, with what earlier audits showed of those who were erased before."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from remnant.core import progress
-from remnant.core.records import FEWEST_REFERENCES_FOR_DELETION, Claim
+from remnant.core.records import FEWEST_REFERENCES_FOR_DELETION, Claim, Evidence
 from remnant.core.results.audit import DetectionLimit, Estimate, Finding, Reason, Result, Subject
 from remnant.core.settings import AuditSettings, EraseSettings, validated
 from remnant.models.description import environment
@@ -70,12 +73,17 @@ class Auditor:
         given = self._settings.model_dump(include=set(AuditSettings.model_fields) - {"data"})
         given |= {"candidate": self._candidate, "claim": self._claim, "dry_run": dry_run}
         given |= {"forget": place / FORGET_ROWS, "retain": place / RETAIN_ROWS}
-        shown = {" ".join(case.subject.split()): case.entry.shown for case in self._cases.values()}
-        return run_audit(
-            validated(AuditSettings, given, "erase"),
-            read_text_inputs,
-            lambda subject, field: shown.get(subject, {}).get(self._folder.hash("column", field)),
-        )
+        return run_audit(validated(AuditSettings, given, "erase"), read_text_inputs, self._with_what_is_known)
+
+    def _with_what_is_known(self, evidence: Evidence) -> Evidence:
+        if (details := evidence.details) is None:
+            return evidence
+        shown = [case.entry.shown for case in self._cases.values()]
+        columns = (self._folder.hash("column", field) for field in details.field)
+        ranks = (shown[subject].get(column) for subject, column in zip(details.subject, columns, strict=True))
+        earlier = {at: (each.rank, each.among, each.p) for at, each in enumerate(ranks) if each}
+        vouched = details.vouched if self._settings.candidate else np.ones_like(details.prose)
+        return replace(evidence, details=replace(details, shown_earlier=earlier, vouched=vouched))
 
     def nothing_to_test(self) -> Result:
         return Result(

@@ -93,7 +93,7 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
         files = [Path(file).expanduser() for file in settings.data]
         mentions = Mentions(files, finder, set(chosen), anonymous=anonymous)
         if files:
-            progress.note(f"Found {len(mentions.counts):,} of {len(chosen):,} people in {mentions.total:,} rows.")
+            progress.note(f"Rows read: {mentions.total:,}. People found in them: {len(mentions.counts):,}.")
             if not mentions.rows:
                 notes.warn(
                     "no-mentions", "No training row has any of these people's values. Check the table and the files."

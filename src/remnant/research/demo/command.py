@@ -39,5 +39,6 @@ def demo(out: str | PathLike[str] = "remnant-demo", **settings: Any) -> dict[str
     given |= {"original": world.model("original"), "references": world.references}
     for name, truth in world.candidates.items():
         progress.note(f"Auditing {name}: {truth}")
-        results[name] = audit(**given | {"candidate": world.model(name)} | settings, out=folder / name)
+        given["candidate"] = world.model(name)
+        results[name] = audit(**given | settings, out=folder / name)
     return results

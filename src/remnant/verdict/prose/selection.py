@@ -41,9 +41,12 @@ def prose_of(evidence: Evidence) -> Prose | None:
         return Prose(evidence, frozenset(layout.subjects))
     count = len(layout.subjects)
     # A subject needs this comparison if she has any prose, or no value with decoys.
-    needed = np.bincount(layout.subject_of_fact, details.prose, count) > 0
+    prose = details.prose
+    if details.vouched is not None and not (is_edit or evidence.models.references or evidence.holdout):
+        prose = prose & ~details.vouched
+    needed = np.bincount(layout.subject_of_fact, prose, count) > 0
     needed |= np.bincount(details.subject, details.chance < 1, count) == 0
-    compared = details.wordy | needed[layout.subject_of_fact]
+    compared = details.wordy | details.prose | needed[layout.subject_of_fact]
     return Prose(_only(evidence, compared), frozenset(layout.names(needed))) if compared.any() else None
 
 
