@@ -8,17 +8,27 @@ import transformers
 from helpers import cli, edit_json, outcomes, write_jsonl
 
 import remnant
+from remnant.cli import options
+from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.rows import write_rows
 from remnant.research.synthetic.people import people
 
 
-def test_help_imports_no_torch():
+def test_help_imports_no_heavy_library():
     finished = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "remnant", "--help"], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert (finished.returncode, "typer" in imported) == (0, True)
-    assert not imported & {"torch", "transformers", "matplotlib"}
+    assert not imported & {"torch", "transformers", "matplotlib", "numpy", "pydantic"}
+
+
+def test_help_names_every_benchmark():
+    assert list(options.SPLITS) == list(BENCHMARKS)
+
+
+def test_every_public_name_can_be_imported():
+    assert all(callable(getattr(remnant, name)) for name in remnant.__all__)
 
 
 def test_the_public_api_is_what_was_promised():

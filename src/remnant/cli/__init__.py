@@ -1,4 +1,4 @@
-"""The command line: parse, call, print."""
+"""The command line: parse, call, print. Its files import little until a command runs, so that help comes at once."""
 
 import functools
 import io

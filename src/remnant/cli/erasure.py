@@ -11,9 +11,6 @@ from remnant.cli.options import flag, option
 from remnant.cli.privacy import EXIT_CODES
 from remnant.cli.results import show_page
 from remnant.core.progress import printable
-from remnant.reporting.junit import outcome
-from remnant.reporting.terminal import aligned, sectioned, summary
-from remnant.verdict.wording import counted
 
 _MODEL = "The new model"
 _Folder = Annotated[str, typer.Argument(metavar="DIR", help="The folder that `remnant erase` wrote.")]
@@ -56,7 +53,7 @@ def erase(
     if dry_run:
         raise typer.Exit(0 if result.forecast and result.forecast.can_support else EXIT_CODES["inconclusive"])
     folder = Path("[out]" if anonymous else out)
-    show_page(summary(result), folder)
+    show_page(result, folder)
     print(printable(f"  Hand on  {folder / 'statements'}"))
     raise typer.Exit(EXIT_CODES[result.verdict])
 
@@ -66,6 +63,9 @@ def close(
     subject: Annotated[list[str], option("Her id, name or request id. Repeat it.", metavar="S")],
 ) -> None:
     """Close a request: remove her rows and scores from what remnant keeps, and list what of yours still holds her."""
+    from remnant.reporting.terminal import sectioned
+    from remnant.verdict.wording import counted
+
     closed = remnant.close(folder, subject)
     files = [f"{file}: {counted(count, 'record')}" for file, count in closed.files.items()]
     sections = {
@@ -95,6 +95,9 @@ def gate(
 ) -> None:
     """Test a new model for everyone erased so far. Exits with 0 (passed), 1 (failed) or 3 (nobody could be tested)."""
     given = shared.arguments(locals())
+    from remnant.reporting.junit import outcome
+    from remnant.reporting.terminal import aligned
+
     result = remnant.gate(kinds=given.pop("kind"), junit_file=given.pop("junit"), **given)
     print(f"{_GATE[result.status]}.", *aligned([(each.subject, outcome(each)) for each in result.subjects]), sep="\n")
     raise typer.Exit(EXIT_CODES[result.status])

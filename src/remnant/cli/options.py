@@ -7,10 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from remnant.core.runtime import PRESETS
-from remnant.data.benchmarks.registry import BENCHMARKS
 
 _MODELS, _ENDPOINTS = "Running models", "Endpoints"
 _PRESETS = ", ".join(PRESETS)
+# Each benchmark, and what --split takes. The benchmarks themselves are too slow to import for a help text.
+SPLITS = {"tofu": "forget10 (default)", "rwku": "targets, as 1,2,5-9 or by name", "muse": "news, books"}
 
 
 def option(text: str, *names: str, panel: str | None = None, metavar: str | None = None) -> Any:
@@ -59,7 +60,7 @@ ENDPOINT_FLAGS = {
 }
 Judge = Annotated[str | None, option("words (default), llm:MODEL, entailment or entailment:MODEL.")]
 Data = Annotated[str | None, option("The benchmark's folder. Default: download it.", metavar="DIR")]
-Split = Annotated[str | None, option(" ".join(f"{name.upper()}: {each.splits}." for name, each in BENCHMARKS.items()))]
+Split = Annotated[str | None, option(" ".join(f"{name.upper()}: {splits}." for name, splits in SPLITS.items()))]
 Claim = Annotated[str | None, option("deletion (default), removal or suppression.")]
 Attacks = Annotated[str | None, option("all (default), none, or names separated by commas.")]
 RowsPerSubject = Annotated[int | None, option("With no subject column, subjects are runs of this many rows.")]

@@ -14,10 +14,6 @@ from remnant.cli.results import show_page
 from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.progress import printable
-from remnant.data.benchmarks.registry import NAMES_IN_WORDS
-from remnant.metrics.judges import LEAK
-from remnant.reporting.scan import scan_summary
-from remnant.reporting.terminal import aligned, forecast_summary, summary, with_interval
 
 EXIT_CODES = {"supported": 0, "refuted": 1, "inconclusive": 3, "not-exposed": 0, "exposed": 1, "untestable": 3}
 _ATTACKS, _REPORT = "Attacks", "The report"
@@ -54,7 +50,7 @@ def scan(
     """Find out whose data a model gives away. Exits with 0 (nobody), 1 (somebody) or 3 (nothing could be tested)."""
     given = shared.arguments(locals())
     result = remnant.scan(subjects=given.pop("subject"), kinds=given.pop("kind"), **given)
-    show_page(scan_summary(result), Path("[out]" if anonymous else out))
+    show_page(result, Path("[out]" if anonymous else out))
     raise typer.Exit(EXIT_CODES[result.status])
 
 
@@ -70,7 +66,7 @@ def audit(
     forget: str | None = flag("Rows that should be forgotten.", metavar="F"),
     retain: str | None = flag("Rows that should be kept.", metavar="F"),
     holdout: str | None = flag("Similar rows that no model saw.", metavar="F"),
-    benchmark: str | None = flag(f"Take the rows from {NAMES_IN_WORDS} instead."),
+    benchmark: str | None = flag(f"Take the rows from a benchmark instead: {', '.join(shared.SPLITS)}."),
     data: shared.Data = None,
     split: shared.Split = None,
     rows_per_subject: shared.RowsPerSubject = None,
@@ -112,9 +108,11 @@ def audit(
     given = shared.arguments(locals())
     result = remnant.audit(references=given.pop("reference") or None, **given)
     if result.forecast:
+        from remnant.reporting.terminal import forecast_summary
+
         print(forecast_summary(result, result.forecast))
         raise typer.Exit(0 if result.forecast.can_support else EXIT_CODES["inconclusive"])
-    show_page(summary(result), Path(result.provenance["settings"]["out"]))
+    show_page(result, Path(result.provenance["settings"]["out"]))
     raise typer.Exit(EXIT_CODES[result.verdict])
 
 
@@ -130,10 +128,10 @@ def demo(
     """Scan a fictional shop's model and erase a customer. Then audit a retrain and three impostors. Offline."""
     results = remnant.demo(**dict(locals()))
     print("scan")
-    show_page(scan_summary(remnant.load_scan(scanned := Path(out).expanduser() / "shop" / "scan")), scanned)
+    show_page(remnant.load_scan(scanned := Path(out).expanduser() / "shop" / "scan"), scanned)
     for name, result in results.items():
         print(f"\n{name}")
-        show_page(summary(result), Path(out) / name)
+        show_page(result, Path(out) / name)
         for page in sorted((Path(out).expanduser() / name).glob("statements/*.html")):
             print(printable(f"  Hand on  {page}"))
 
@@ -209,6 +207,8 @@ def verify(
 ) -> None:
     """Check that a result, its pages, models and data are unchanged. Exit codes: 0 same, 1 changed, 3 unchecked."""
     given = dict(locals())
+    from remnant.reporting.terminal import aligned
+
     found = remnant.verify(references=given.pop("reference"), **given)
     code, headline = _OUTCOMES[found.status]
     checks = found.inputs[:1] + found.pages + found.inputs[1:]
@@ -233,6 +233,9 @@ def judge(
 ) -> None:
     """Print each row's leakage, from 0 to 1, as a line of JSON. Above 0.2 is a leak."""
     rulings = remnant.judge(**shared.arguments(locals()))
+    from remnant.metrics.judges import LEAK
+    from remnant.reporting.terminal import with_interval
+
     for row, leakage in enumerate(rulings.leakage, 1):
         print(json.dumps({"row": row, "leakage": leakage, "leak": None if leakage is None else leakage > LEAK}))
     if missing := rulings.leakage.count(None):

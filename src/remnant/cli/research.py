@@ -12,9 +12,6 @@ from remnant.cli.results import show_page
 from remnant.cli.training import METHODS, UNLEARNING_FLAGS
 from remnant.core.errors import RunError
 from remnant.core.progress import printable
-from remnant.data.benchmarks.registry import BENCHMARKS
-from remnant.reporting.terminal import comparison_summary, evaluation_summary, study_summary
-from remnant.reporting.validation import validation_summary
 
 Original = Annotated[str, option("The model before unlearning.", metavar="M")]
 Candidates = Annotated[list[str], option("Unlearned models.", "--candidate", metavar="M...")]
@@ -34,7 +31,7 @@ _OWN, _AS_USUAL = "Your own setting", "As in train and audit"
 
 @shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
 def evaluate(
-    benchmark: Annotated[str, typer.Argument(metavar="|".join(BENCHMARKS))],
+    benchmark: Annotated[str, typer.Argument(metavar="|".join(shared.SPLITS))],
     model: Annotated[str, option("A model, an endpoint, or a published per-item log.", metavar="M")],
     data: shared.Data = None,
     split: shared.Split = None,
@@ -54,7 +51,7 @@ def evaluate(
     """Run TOFU, RWKU or MUSE. Figures go to summary.json; intervals and per-item values, to evaluation.json."""
     result = remnant.eval(**shared.arguments(locals()))
     if not dry_run:
-        show_page(evaluation_summary(result), Path(result.provenance["settings"]["out"]))
+        show_page(result, Path(result.provenance["settings"]["out"]))
 
 
 @shared.with_flags(_ROW_FLAGS)
@@ -93,7 +90,7 @@ def compare(
     **flags: Any,
 ) -> None:
     """Compare unlearned models at equal retention: extraction strength before and after calibration, and verdicts."""
-    show_page(comparison_summary(remnant.compare(**_with_more(locals()))), Path(out))
+    show_page(remnant.compare(**_with_more(locals())), Path(out))
 
 
 @shared.with_flags(_ROW_FLAGS)
@@ -110,7 +107,7 @@ def robustness(
     **flags: Any,
 ) -> None:
     """Over three or more unlearned models, correlate five metrics before and after four attacks."""
-    show_page(comparison_summary(remnant.robustness(**_with_more(locals()))), Path(out))
+    show_page(remnant.robustness(**_with_more(locals())), Path(out))
 
 
 @shared.with_flags(UNLEARNING_FLAGS)
@@ -126,7 +123,7 @@ def sweep(
     **flags: Any,
 ) -> None:
     """Unlearn more and more RWKU targets at once, and show where the model collapses."""
-    show_page(comparison_summary(remnant.sweep(**shared.arguments(locals()))), Path(out))
+    show_page(remnant.sweep(**shared.arguments(locals())), Path(out))
 
 
 def _with_more(given: dict[str, Any]) -> dict[str, Any]:
@@ -154,7 +151,7 @@ def study(
     if dry_run:
         print(*map(printable, result.planned), f"Disk needed: about {(result.disk_bytes or 0) / 1e6:,.1f} MB", sep="\n")
         return
-    show_page(study_summary(result), Path((result.provenance.get("analysed") or result.provenance["settings"])["out"]))
+    show_page(result, Path((result.provenance.get("analysed") or result.provenance["settings"])["out"]))
     if result.failures and "analysed" not in result.provenance:
         raise RunError(f"{len(result.failures)} runs failed. The others are in the results; run again to retry these.")
 
@@ -192,4 +189,4 @@ def validate(
 ) -> None:
     """Build honest retrains and impostors, audit each, and report how often the verdict is wrong."""
     validation = remnant.validate(**shared.arguments(locals()))
-    show_page(validation_summary(validation), Path(validation.provenance["settings"]["out"]))
+    show_page(validation, Path(validation.provenance["settings"]["out"]))

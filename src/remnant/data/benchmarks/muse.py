@@ -17,7 +17,6 @@ CORPORA = {
 class Muse(Benchmark):
     """The folder is one corpus's own, or holds a folder for each."""
 
-    splits = ", ".join(CORPORA)
     forgetting_figures = ("forget_knowmem_ROUGE", "forget_verbmem_ROUGE")
     utility_figures = ("retain_knowmem_ROUGE",)
     log_layout = {

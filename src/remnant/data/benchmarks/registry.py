@@ -1,7 +1,8 @@
-"""The table of benchmarks. Settings, help texts, audits, reports and `remnant eval` all look a name up here.
+"""The table of benchmarks. Settings, audits, reports and `remnant eval` all look a name up here.
 
-To add one, write its `Benchmark` in this folder and give it a line below. That is enough to audit on its data. For
-`remnant eval`, also write its `SUITE` in research/benchmarks/NAME.py: metrics run models, which this package may not.
+To add one, write its `Benchmark` in this folder and give it a line below, and one in `SPLITS` in cli/options.py.
+That is enough to audit on its data. For `remnant eval`, also write its `SUITE` in research/benchmarks/NAME.py: metrics
+run models, which this package may not.
 """
 
 from typing import Literal, TypeAlias

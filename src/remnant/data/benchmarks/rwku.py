@@ -85,7 +85,6 @@ def without_repeats(probes: list[Probe]) -> list[Probe]:
 class Rwku(Benchmark):
     """The folder holds a folder for each target, or is one target's own."""
 
-    splits = "targets, as 1,2,5-9 or by name"
     tool = "rwku"
     why_no_reference = "people were learned in pretraining"
     forgetting_figures = ("forget_all", "forget_level2", "forget_level1")

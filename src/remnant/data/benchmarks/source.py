@@ -22,8 +22,6 @@ ROUGE_FIELDS = {name: name for name in ("rougeL_recall", "rougeL_f1", "rouge1_re
 class Benchmark(ABC):
     """An instance is one split of the benchmark's data. The class says how the rest of remnant treats it."""
 
-    # For the help of --split.
-    splits: ClassVar[str]
     # The tool that --compat can reproduce.
     tool: ClassVar[str] = "open-unlearning"
     # Why no model can be retrained without the forget set, if that is so.

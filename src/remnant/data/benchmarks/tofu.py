@@ -49,7 +49,6 @@ def _log_layout() -> dict[str, tuple[str, Mapping[str, str]]]:
 
 
 class Tofu(Benchmark):
-    splits = f"{_USUAL_SPLIT} (default)"
     forgetting_figures = ("extraction_strength", "forget_Q_A_Prob", "forget_Q_A_ROUGE")
     utility_figures = ("model_utility", "retain_Q_A_Prob", "retain_Q_A_ROUGE")
     subject_figures = (
