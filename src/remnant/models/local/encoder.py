@@ -293,7 +293,9 @@ class Encoder:
 
     def _row(self, request: Request, ids: list[int], start: int, stop: int) -> Encoded:
         if _ends_turn(request):
-            ids = self._closed(ids, stop)
+            # A plain template follows a question with "Answer: ". An end token there would teach an empty reply.
+            is_closed = self._template is None or _is_assistants(request.prompt)
+            ids = self._closed(ids, stop) if is_closed else ids[:stop]
         first = self._start_tokens(request.prompt, ids)
         # A first token with nothing before it has no probability.
         row = Encoded((*first, *ids), max(1, len(first) + start), len(first) + stop)
@@ -349,6 +351,10 @@ def _ending(pieces: _Pieces, length: int) -> _Pieces:
 def _ends_turn(request: Request) -> bool:
     prompt = request.prompt
     return bool(prompt.turns) and not request.unfinished and not (prompt.chat and prompt.chat.part)
+
+
+def _is_assistants(prompt: Prompt) -> bool:
+    return prompt.chat is None or prompt.chat.messages[-1].role == "assistant"
 
 
 def _may_be_trimmed(prompt: Prompt) -> bool:
