@@ -6,7 +6,8 @@ import pytest
 import torch
 from helpers import local, write_jsonl
 
-from remnant.core.records import Query
+from remnant.core.chat import Chat, Message
+from remnant.core.records import Prompt, Query
 from remnant.data import overlap
 from remnant.data.details.finding import find_details
 from remnant.data.facts import probe_set
@@ -138,6 +139,20 @@ def test_a_server_gets_the_history_and_not_the_answer(tmp_path):
     body = for_server(rows_of(tmp_path, {"messages": MESSAGES, "tools": TOOLS})[-1].prompt, None)
     call = CALL | {"function": {"name": "find", "arguments": '{"account": "AC-739104", "most": 2}'}}
     assert body == {"messages": [*MESSAGES[:2], MESSAGES[2] | {"tool_calls": [call]}, MESSAGES[3]], "tools": TOOLS}
+
+
+@pytest.mark.parametrize("roles", [(), ("system",), ("user", "assistant")])
+def test_a_server_is_always_asked_by_the_user_and_sees_how_to_begin(roles):
+    chat = Chat((*(Message(role, "Hello.") for role in roles), Message("user", "Ring 555-904-1177.")))
+    last = for_server(Prompt((chat.question,), "Ring", chat=chat).for_chat(), None)["messages"][-1]
+    assert last["role"] == "user" and last["content"].endswith('Begin your reply with "Ring".')
+
+
+def test_a_plain_template_teaches_no_empty_reply_after_a_tools_result(tmp_path, untrained, store):
+    model = local(untrained(), store)
+    _, result, reply = model.encode([row.request for row in rows_of(tmp_path, {"messages": MESSAGES})])
+    end = model.encoder.tokenizer.eos_token_id
+    assert reply.ids[: len(result.ids)] == result.ids and (result.ids.count(end), reply.ids[-1]) == (0, end)
 
 
 def test_chats_that_only_open_alike_are_no_copies(tmp_path):

@@ -13,6 +13,7 @@ from remnant.models.templates import finished_text, generation_prompt, plain_fra
 
 # Marks the place. It is plain letters, so that no template escapes it.
 _CURSOR = "QZRemnantCursorZQ"
+_GO_ON = "Write the next message of this conversation, whoever sends it. "
 
 
 def through_template(tokenizer: Any, prompt: Prompt, system_prompt: str | None, source: str) -> tuple[str, str]:
@@ -59,6 +60,10 @@ def for_server(prompt: Prompt, system_prompt: str | None) -> dict[str, Any]:
     """The part of a request that gives the history, for the assistant to go on from."""
     chat = _marked(prompt, system_prompt)
     earlier = chat.messages[:-1]
+    if not earlier or earlier[-1].role not in ("user", "tool"):
+        # A server rejects such a history, or takes the assistant's last turn for a prefill and repeats it.
+        added = prompt.turns[0].removeprefix(prompt.chat.question if prompt.chat else "")
+        earlier = (*earlier, Message("user", _GO_ON + added))
     # Servers refuse a tool's result unless it names the call that it answers.
     ids = {call.id for message in earlier for call in message.calls}
     results = {dict(message.others).get("tool_call_id") for message in earlier if message.role == "tool"}

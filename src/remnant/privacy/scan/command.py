@@ -1,5 +1,6 @@
 """`remnant.scan`: from a model, a table of people and the training files to a result on disk."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -170,8 +171,9 @@ def _server_failures(models: Sequence[Model], notes: Notes) -> Iterator[None]:
         raise RunError(
             f"The server stopped giving scores ({failure}). Run the same command again to resume."
         ) from failure
-    if failed := sum(model.failures.total() for model in models if "remote" in model.capabilities):
+    if failed := sum((model.failures for model in models if "remote" in model.capabilities), Counter[str]()):
         notes.warn(
             "failed-replies",
-            f"{failed:,} requests to the server failed, so the scan may have missed people. Run it again.",
+            f"{failed.total():,} requests to the server failed ({'; '.join(failed)}), so the scan may have missed "
+            "people. Run it again.",
         )
