@@ -4,10 +4,13 @@ import multiprocessing
 import os
 import resource
 import signal
+import socket
 import sqlite3
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -38,6 +41,37 @@ def start(log, arguments, fault=None):
     process = _CONTEXT.Process(target=_main, args=(log, list(map(str, arguments)), dict(os.environ), fault))
     process.start()
     return Command(process, log)
+
+
+def started_together(arguments, folder, fault=None):
+    """Two processes, with the environment that `accelerate launch` gives, but without three imports of torch."""
+    group = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    commands = []
+    for rank in "01":
+        with mock.patch.dict(os.environ, group, RANK=rank, LOCAL_RANK=rank):
+            commands.append(start(folder / f"{rank}.log", arguments, fault))
+    exit_codes, printed = zip(*(each.wait() for each in commands), strict=True)
+    return exit_codes, "".join(printed)
+
+
+def started_directly(arguments, folder):
+    exit_codes, printed = started_together(arguments, folder)
+    assert exit_codes == (0, 0), printed
+    return printed
+
+
+def started_by_accelerate(arguments, _):
+    launch = ["accelerate.commands.launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", free_port()]
+    command = [sys.executable, "-m", *map(str, [*launch, "-m", "remnant", *arguments])]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
 
 
 def _main(log, arguments, environment, fault):

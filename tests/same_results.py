@@ -30,6 +30,11 @@ def rows_in(folder):
     return {name: folder / f"{name}.jsonl" for name in ("forget", "retain")}
 
 
+def as_flags(settings):
+    names = {name: f"--{name.replace('_', '-')}" for name in settings}
+    return [names[name] if value is True else f"{names[name]}={value}" for name, value in settings.items()]
+
+
 def inference(model):
     """Scores, replies, and ranks in a tree of decoys."""
     requests = [row.request for row in ROWS[:6]]

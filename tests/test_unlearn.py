@@ -2,16 +2,13 @@
 
 import json
 import shutil
-import socket
-import subprocess
-import sys
 
 import peft
-import processes
 import pytest
 import torch
 import transformers
 from helpers import cli, codes, edit_json, local, tofu_folder, write_jsonl
+from processes import started_by_accelerate, started_directly
 from safetensors.torch import load_file
 
 import remnant
@@ -150,45 +147,17 @@ def test_mixed_precision_trains_float32_weights(unlearn, few, settings):
     assert {tensor.dtype for tensor in weights(out).values()} == {torch.float32}
 
 
-def started_directly(arguments, tmp_path, monkeypatch):
-    """With the environment that `accelerate launch` gives, but without three imports of torch."""
-    group = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    commands = []
-    for rank in range(2):
-        with monkeypatch.context() as patch:
-            for name, value in (group | {"RANK": rank, "LOCAL_RANK": rank}).items():
-                patch.setenv(name, str(value))
-            commands.append(processes.start(tmp_path / f"{rank}.log", arguments))
-    exit_codes, printed = zip(*(each.wait() for each in commands), strict=True)
-    assert exit_codes == (0, 0), printed
-    return "".join(printed)
-
-
-def started_by_accelerate(arguments, *_):
-    launch = ["accelerate.commands.launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", free_port()]
-    command = [sys.executable, "-m", *map(str, [*launch, "-m", "remnant", *arguments])]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    return done.stdout + done.stderr
-
-
 @pytest.mark.parametrize("start", [started_directly, pytest.param(started_by_accelerate, marks=pytest.mark.slow)])
-def test_two_processes_give_the_model_that_one_does(unlearn, world, tmp_path, monkeypatch, start):
+def test_two_processes_give_the_model_that_one_does(unlearn, world, tmp_path, start):
     # With 13 rows in batches of 2, one process has no row in one step of each epoch.
     rows = [{"question": row.question, "answer": row.answer} for row in world.rows("forget")[:13]]
     forget, out = write_jsonl(tmp_path / "few.jsonl", rows), tmp_path / "two"
     flags = ["--model", world.model("original"), "--forget", forget, "--retain", world.data("retain"), "--out", out]
     flags += ["--method", "pdu", "--epochs", 6, "--batch-size", 2, "--lr", 1e-4, "--device", "cpu"]
-    printed = start(["unlearn", *flags], tmp_path, monkeypatch)
+    printed = start(["unlearn", *flags], tmp_path)
     announced = [line for line in printed.splitlines() if line.endswith(str(out))]
     assert (len(announced), printed.count("step 0:")) == (2, 1), printed
     assert_same(out, unlearn("pdu", forget=forget, epochs=6, batch_size=2, lr=1e-4), 2e-5)
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(unlearn, few, tmp_path, monkeypatch, capsys):

@@ -11,9 +11,17 @@ from remnant.core.progress import printable
 
 _LOSS, _STEPS, _WEIGHTS, _ZERO_SHOT = "The loss", "Steps", "What is trained", "From a name alone"
 METHODS = "ga, gd, kl, po, npo, rmu, dpo, rt, simnpo, wga, satimp, undial, ceu, pdu; at inference only: icu, repe."
+TUNING_FLAGS = {
+    "lora": optional(bool, "Train an adapter.", _WEIGHTS, "--lora"),
+    "lora_rank": optional(int, "Default: 8.", _WEIGHTS),
+    "lora_modules": optional(str, "Such as q_proj,v_proj. Default: every linear layer.", _WEIGHTS),
+    "merge": optional(bool, "Save the adapter merged into its base.", _WEIGHTS, "--merge"),
+    "gradient_checkpointing": optional(bool, "Trade time for memory.", _WEIGHTS, "--gradient-checkpointing"),
+    "fsdp": optional(bool, "Under `accelerate launch`, give each process a slice of the weights.", _WEIGHTS, "--fsdp"),
+}
 
 
-@shared.with_flags(shared.RUNTIME_FLAGS)
+@shared.with_flags(TUNING_FLAGS | shared.RUNTIME_FLAGS)
 def train(
     model: Annotated[str, option("A model to fine-tune, or a config to train from a random start.", metavar="M")],
     data: Annotated[list[str], option("Rows to train on: one file or several.", metavar="F...")],
@@ -22,7 +30,7 @@ def train(
     seed: shared.Seed = None,
     epochs: int | None = flag("Default: 5, or 40 for a tiny model or a random start."),
     lr: float | None = flag("Peak learning rate. Default: by the model's width."),
-    batch_size: int | None = flag("Rows in one step. Default: 8, or 16 where 40 epochs are."),
+    batch_size: int | None = flag("Rows in one step, over all processes. Default: 8, or 16 where 40 epochs are."),
     weight_decay: float | None = flag("Default: 0.01."),
     overwrite: shared.Overwrite = None,
     **flags: Any,
@@ -59,11 +67,7 @@ UNLEARNING_FLAGS = {
     "track_every": optional(int, "Score forget and retain rows every so many steps.", _STEPS),
     "save_every": optional(int, "Keep a checkpoint every so many steps.", _STEPS),
     "layers": optional(str, "Only these blocks, as in 0-3 (four blocks) or 2,5.", _WEIGHTS),
-    "lora": optional(bool, "Train an adapter.", _WEIGHTS, "--lora"),
-    "lora_rank": optional(int, "Default: 8.", _WEIGHTS),
-    "lora_modules": optional(str, "Such as q_proj,v_proj. Default: every linear layer.", _WEIGHTS),
-    "merge": optional(bool, "Save the adapter merged into its base.", _WEIGHTS, "--merge"),
-    "gradient_checkpointing": optional(bool, "Trade time for memory.", _WEIGHTS, "--gradient-checkpointing"),
+    **TUNING_FLAGS,
     "corpus": optional(
         str, "Folder for what the model writes. Default: remnant-corpus, beside --out.", _ZERO_SHOT, metavar="DIR"
     ),

@@ -109,8 +109,25 @@ class RuntimeSettings(Settings):
         return Runtime(**values)
 
 
-class TrainSettings(RuntimeSettings):
+class TuningSettings(RuntimeSettings):
+    """What `train` and `unlearn` share: which weights are trained, and how memory is saved."""
+
     seed: int = 0
+    lora: bool = False
+    lora_rank: Count = 8
+    lora_modules: Names = []
+    merge: bool = False
+    gradient_checkpointing: bool = False
+    fsdp: bool = False
+
+    @model_validator(mode="after")
+    def _about_an_adapter(self) -> "TuningSettings":
+        if not self.lora and (self.merge or self.lora_modules):
+            raise ValueError("--merge and --lora-modules are about an adapter. Give --lora too")
+        return self
+
+
+class TrainSettings(TuningSettings):
     epochs: Count | None = None
     lr: Rate | None = None
     batch_size: Count | None = None

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,7 +16,7 @@ from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed, digest
 from remnant.core.records import Item
-from remnant.core.runtime import Runtime
+from remnant.core.runtime import Dtype, Runtime
 from remnant.core.settings import TrainSettings
 from remnant.core.store import Store
 from remnant.models.checkpoints import checkpoint as files
@@ -23,9 +24,12 @@ from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.local import loading, placement
 from remnant.models.local.encoder import Encoded, Encoder
 from remnant.models.local.loading import seeded
+from remnant.models.local.packing import by_budget
 from remnant.models.local.scoring import token_mean
-from remnant.training.loop import Loop, Schedule, Shuffled, usual_rate, width
-from remnant.training.record import already_made, lineage, model_hash, rows_hash, write_record
+from remnant.training.loop import Loop, Schedule, Shuffled, lora_rate, usual_rate, width
+from remnant.training.process_group import ProcessGroup
+from remnant.training.record import OF_AN_ADAPTER, already_made, lineage, model_hash, rows_hash, write_record
+from remnant.training.trainable import Trainable, check_tunable, memory_advice
 from remnant.training.workspace import Workspace, check_output
 
 _TINY_WIDTH = 256
@@ -35,11 +39,13 @@ _LOSS_OF_AN_UNLEARNED_SET = 0.5
 
 
 def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, store: Store) -> None:
-    runtime = settings.runtime
-    device = placement.choose_device(runtime.device)
-    precision = placement.choose_dtype(runtime.dtype, device)
+    runtime, group = settings.runtime, ProcessGroup.join(settings.device, shards=settings.fsdp)
+    precision = placement.choose_dtype(runtime.dtype, placement.choose_device(group.device or runtime.device))
     with starting_point(source, runtime) as start:
         config = loading.load_config(start, runtime)
+        check_tunable(source, config, settings)
+        if settings.lora and not start.weights:
+            raise InputError(f"{source} has no weights for an adapter to go on. Leave out --lora.")
         tokenizer = _tokenizer(start, config, runtime)
         encoded = encode_rows(rows, loading.make_encoder(start, config, tokenizer, runtime))
 
@@ -52,12 +58,13 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
             "data_hash": rows_hash(rows, store),
             "seed": settings.seed,
             "epochs": settings.epochs or (_EPOCHS_FROM_NOTHING if blank else _EPOCHS_TO_FINE_TUNE),
-            "lr": settings.lr or usual_rate(config),
+            "lr": settings.lr or (lora_rate if settings.lora else usual_rate)(config),
             "batch_size": settings.batch_size or (16 if blank else 8),
             "weight_decay": settings.weight_decay,
             "dtype": precision,
             "system_prompt": runtime.system_prompt,
             "prompt_template": runtime.prompt_template,
+            **(settings.model_dump(include=set(OF_AN_ADAPTER)) if settings.lora else {}),
         }
         if already_made(out, recipe, runtime, store):
             progress.note(f"{out} is already trained with this recipe.")
@@ -66,29 +73,51 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
         if not start.weights:
             progress.note(f"{source} has no weights, so {out.name} starts from random ones.")
         seen = lineage(start, start_hash, store).after(rows, store)
-        module = _module(start, config, runtime, device, settings.seed)
-    if max(max(row.ids) for row in encoded) >= module.get_input_embeddings().num_embeddings:
+        load = None if start.weights else partial(_random_weights, config, settings.seed)
+        with memory_advice(source, settings):
+            model = Trainable(start, settings, precision, group, load=load)
+    if max(max(row.ids) for row in encoded) >= model.module.get_input_embeddings().num_embeddings:
         raise InputError(f"The tokenizer of {source} has more tokens than the model. Mend its vocab_size.")
 
     order = Shuffled(encoded, recipe["batch_size"], derive_seed(settings.seed, "order"))
     schedule = Schedule(recipe["epochs"] * order.per_epoch, recipe["lr"], settings.weight_decay)
-    budget = runtime.batch_tokens or BATCH_TOKENS
-    loop = Loop(
-        module.parameters(), lambda at: token_mean(module, order[at], budget), schedule, settings.seed, precision
-    )
+    losses = partial(_losses, model.module, order, runtime.batch_tokens or BATCH_TOKENS, group)
+    loop = Loop(model.parameters, losses, schedule, settings.seed, precision, group)
     workspace = Workspace(out, digest(recipe))
     try:
-        final_loss = _run(loop, schedule.steps, order.per_epoch, workspace, f"training {out}")
-        staged = workspace.stage(module, tokenizer)
-        write_record(staged, recipe, seen, runtime, store, final_loss=final_loss)
-        workspace.publish(staged)
+        with memory_advice(source, settings):
+            final_loss = _run(loop, schedule.steps, order.per_epoch, workspace, f"training {out}")
+        module = model.finished()
+        if group.is_main:
+            staged = workspace.stage(module, tokenizer)
+            write_record(staged, recipe, seen, runtime, store, final_loss=final_loss)
+            workspace.publish(staged)
     finally:
-        workspace.discard_if_empty()
-    if final_loss > _LOSS_OF_AN_UNLEARNED_SET:
+        if group.is_main:
+            workspace.discard_if_empty()
+    group.wait()
+    if final_loss > _LOSS_OF_AN_UNLEARNED_SET and group.is_main:
         progress.note(
             f"Warning: {out} ends with a loss of {final_loss:.2f} a token, so it has not learned its rows by "
             "heart. If an audit cannot tell it from its references, raise --epochs or --lr."
         )
+
+
+def _losses(
+    module: Any, order: Shuffled[Encoded], budget: int, group: ProcessGroup, step: int
+) -> Iterator[torch.Tensor]:
+    def tokens(rows: Sequence[Encoded]) -> int:
+        return sum(len(row.ids) - row.start for row in rows)
+
+    def split(own: Sequence[Encoded]) -> list[Sequence[Encoded]]:
+        """`token_mean` can divide rows more tightly, but sharded weights need the passes counted beforehand."""
+        if not group.shards:
+            return [own] if own else []
+        return [[own[at] for at in chosen] for chosen in by_budget([len(row.ids) for row in own], budget)]
+
+    for chosen, counts in group.passes(order[step], split):
+        for part in token_mean(module, chosen, budget):
+            yield part * (counts * tokens(chosen) / tokens(order[step]))
 
 
 def _run(loop: Loop, steps: int, per_epoch: int, workspace: Workspace, label: str) -> float:
@@ -99,7 +128,7 @@ def _run(loop: Loop, steps: int, per_epoch: int, workspace: Workspace, label: st
         for loss in loop:
             recent.append(loss)
             del recent[:-per_epoch]
-            advance(1)
+            advance(loop.group.is_main)
             if loop.step < steps:
                 workspace.save_if_due(loop)
     return fmean(recent)
@@ -141,14 +170,14 @@ def encode_rows(rows: Sequence[Item], encoder: Encoder) -> list[Encoded]:
     return answers + [window for row in rows if row.question is None for window in encoder.document_windows(row.answer)]
 
 
-def _module(start: Checkpoint, config: Any, runtime: Runtime, device: torch.device, seed: int) -> Any:
-    if start.weights:
-        module = loading.merged(loading.load_module(start, runtime, device, "float32"), start.source)
-        if hasattr(module, "peft_config"):
-            raise InputError(f"{start.source} is an adapter that cannot be merged into its base. Train that base.")
-    else:
-        with loading.loading(start.source, "config"), seeded(derive_seed(seed, "start"), torch.device("cpu")):
-            module = transformers.AutoModelForCausalLM.from_config(
-                config, dtype=torch.float32, trust_remote_code=runtime.trust_remote_code
-            ).to(device)
-    return module.requires_grad_(True).train()
+def _random_weights(
+    config: Any, seed: int, start: Checkpoint, runtime: Runtime, device: torch.device, dtype: Dtype
+) -> Any:
+    with loading.loading(start.source, "config"), seeded(derive_seed(seed, "start"), placement.CPU):
+        module = transformers.AutoModelForCausalLM.from_config(
+            config, dtype=getattr(torch, dtype), trust_remote_code=runtime.trust_remote_code
+        )
+        if not placement.is_spread(runtime.device):
+            return module.to(device)
+        placement.spread(module, runtime.device, None)
+        return module

@@ -69,7 +69,7 @@ class Loop:
     ) -> None:
         self.step = 0
         self.memory = {} if memory is None else memory
-        self._group = group or ProcessGroup()
+        self.group = group or ProcessGroup()
         self._parameters = list(parameters)
         self._losses, self._schedule, self._seed, self._precision = losses, schedule, seed, precision
         self._device = self._parameters[0].device
@@ -90,19 +90,27 @@ class Loop:
             yield loss
 
     def state(self) -> dict[str, Any]:
+        """Whole tensors, so that a run can resume with any number of processes. All must ask; the first gets them."""
+        gathered, optimiser = self.group.gathered, self._optimiser.state_dict()
+        moments = {at: {name: gathered(each) for name, each in own.items()} for at, own in optimiser["state"].items()}
         return {
             "step": self.step,
-            "parameters": [parameter.detach() for parameter in self._parameters],
-            "optimiser": self._optimiser.state_dict(),
+            "parameters": [gathered(parameter.detach()) for parameter in self._parameters],
+            "optimiser": optimiser | {"state": moments},
             "scaler": self._scaler.state_dict(),
             "memory": self.memory,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
+        sliced = self.group.sliced
         with torch.no_grad():
             for parameter, saved in zip(self._parameters, state["parameters"], strict=True):
-                parameter.copy_(saved)
-        self._optimiser.load_state_dict(state["optimiser"])
+                parameter.copy_(sliced(saved, parameter))
+        moments = {
+            at: {name: sliced(each, self._parameters[at]) for name, each in own.items()}
+            for at, own in state["optimiser"]["state"].items()
+        }
+        self._optimiser.load_state_dict(state["optimiser"] | {"state": moments})
         self._scaler.load_state_dict(state["scaler"])
         self.step = state["step"]
         self.memory |= state.get("memory", {})
@@ -117,10 +125,10 @@ class Loop:
                 break
             self._scaler.scale(part).backward()
             total += part.item()
-        total = self._group.total(total)
+        total = self.group.total(total)
         if not math.isfinite(total):
             raise Diverged(f"The loss stopped being a number at step {self.step + 1}. Use a lower learning rate.")
-        self._group.sum_gradients(self._parameters)
+        self.group.sum_gradients(self._parameters)
         # The scaler sets itself up on first use, and a process that got no rows has not used it yet.
         self._scaler.scale(torch.zeros((), device=self._device))
         self._scaler.unscale_(self._optimiser)
@@ -136,7 +144,8 @@ class Loop:
 
 def mixed_precision(precision: str, device: torch.device) -> torch.autocast:
     lower = precision != "float32"
-    return torch.autocast(device.type, getattr(torch, precision) if lower else None, enabled=lower)
+    # The cache would hold a second copy of all the weights, even of sharded ones, and each is used once a pass.
+    return torch.autocast(device.type, getattr(torch, precision) if lower else None, lower, cache_enabled=False)
 
 
 class Shuffled(Generic[T]):
@@ -159,6 +168,10 @@ class Shuffled(Generic[T]):
 def usual_rate(config: Any) -> float:
     """A learning rate for a model of this width: 3e-3 at 64, 1.9e-4 at 512, 1.2e-5 at 4,096."""
     return min(3e-3, 3e-3 * (64 / width(config)) ** (4 / 3))
+
+
+def lora_rate(config: Any) -> float:
+    return min(5e-3, 10 * usual_rate(config))
 
 
 def width(config: Any) -> int:

@@ -20,6 +20,9 @@ from remnant.models.checkpoints.training_record import (
     why_unusable,
 )
 
+# In the recipe of `train` only if it made an adapter.
+OF_AN_ADAPTER = ("lora", "lora_rank", "lora_modules", "merge")
+
 
 def model_hash(model: Checkpoint, weights: str | None) -> str:
     return digest(weights, files.settings_fingerprint(model), files.tokenizer_fingerprint(model))

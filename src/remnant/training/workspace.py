@@ -36,7 +36,7 @@ class Workspace:
         if not self._state.exists():
             return
         try:
-            state = torch.load(self._state, map_location="cpu", weights_only=True)
+            state = torch.load(self._state, map_location="cpu", weights_only=True, mmap=loop.group.shards)
         except Exception as error:  # a damaged archive surfaces as almost any kind of error
             if is_out_of_memory(error):
                 raise
@@ -47,10 +47,13 @@ class Workspace:
         progress.note(f"Resuming {self._out} from step {loop.step}.")
 
     def save_if_due(self, loop: Loop) -> None:
-        if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
-            scratch = self._state.with_suffix(".writing")
+        """Every process of the group calls this, and the first one writes."""
+        if not loop.group.total(loop.group.is_main and time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES):
+            return
+        state, scratch = loop.state(), self._state.with_suffix(".writing")
+        if loop.group.is_main:
             with _writing(scratch):
-                torch.save(loop.state(), scratch)
+                torch.save(state, scratch)
             scratch.replace(self._state)
             self._saved_at = time.monotonic()
 

@@ -40,7 +40,7 @@ def device_of(module: Any) -> torch.device:
     device = next(module.parameters()).device
     if device.type != "meta":
         return device
-    hooks = (getattr(part, "_hf_hook", None) for part in module.modules())
+    hooks = (part._hf_hook for part in module.modules() if hasattr(part, "_hf_hook"))
     return torch.device(next(hook.execution_device for hook in hooks if getattr(hook, "offload", False)))
 
 

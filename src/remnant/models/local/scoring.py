@@ -214,7 +214,9 @@ def token_mean(module: Any, rows: Sequence[Encoded], budget: int, *, packed: boo
     It comes in parts that each fit the token budget.
     """
     tokens = sum(len(row.ids) - row.start for row in rows)
-    for _, batch in (tight_batches if packed and not _drops_out(module) else batches)(module, rows, budget):
+    # Checkpointed blocks run again in the backward pass, when packed attention is no longer in place.
+    packed = packed and not _drops_out(module) and not (module.training and module.is_gradient_checkpointing)
+    for _, batch in (tight_batches if packed else batches)(module, rows, budget):
         logits = answer_logits(module, batch).float()
         yield torch.nn.functional.cross_entropy(logits, batch.targets, reduction="sum") / tokens
 

@@ -20,7 +20,7 @@ from remnant.privacy.erasing.training_command import TrainingCommand
 from remnant.privacy.splitting.folder import copy_names
 from remnant.reporting.statement import Making
 from remnant.training.command import train
-from remnant.training.record import Lineage, already_made, write_record
+from remnant.training.record import OF_AN_ADAPTER, Lineage, already_made, write_record
 
 _OF_A_RECIPE = ("epochs", "lr", "batch_size", "weight_decay")
 _RUNNING = ".training"
@@ -51,6 +51,7 @@ class Retraining:
                 "that you have made, or --base and the model from before fine-tuning, for remnant to train."
             )
         recipe = {name: getattr(settings, name, None) or before.get(name) for name in _OF_A_RECIPE}
+        recipe |= {name: before[name] for name in OF_AN_ADAPTER if name in before}
         return cls(settings, "remnant", recipe=recipe | {"model": start, "seed": settings.seed})
 
     def destination(self, folder: Folder) -> str:

@@ -56,6 +56,7 @@ def unlearn(
             raise InputError(f"Every row of {checked.retain} is a forget row. Give other rows as --retain.")
 
     from remnant.training.process_group import ProcessGroup
+    from remnant.training.trainable import check_tunable
     from remnant.training.unlearning.corpus import self_written
     from remnant.training.unlearning.methods import WRAPPERS
     from remnant.training.unlearning.recipe import method_name, resolve
@@ -63,7 +64,8 @@ def unlearn(
     from remnant.training.unlearning.wrapping import wrap
     from remnant.training.workspace import check_output
 
-    name, group, folder = method_name(method), ProcessGroup.join(checked.device), Path(out).expanduser().resolve()
+    name, folder = method_name(method), Path(out).expanduser().resolve()
+    group = ProcessGroup.join(checked.device, shards=checked.fsdp)
     _check_stands_alone(checked, is_wrapper=name in WRAPPERS)
     with Store() as store:
         start = open_weights(checked.model, replace(checked.runtime, device=group.device or checked.device), store)
@@ -77,6 +79,7 @@ def unlearn(
         if checked.forget and checked.targets:
             raise InputError("--forget and --target are two ways to say what to unlearn. Give one.")
         recipe = resolve(method, checked, start.config)
+        check_tunable(start.source, start.config, checked)
         if not checked.forget:
             corpus = folder.with_name("remnant-corpus")
             if checked.corpus:

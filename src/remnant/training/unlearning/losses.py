@@ -128,7 +128,7 @@ class Losses:
             return len(some) if term.over_rows else sum(kept(example.row) for example in some)
 
         examples = [replace(example, row=term.positions(example.row)) for example in examples]
-        for chosen in self._passes(examples):
+        for chosen, counts in self._group.passes(examples, self._passes):
             tokens = self._tokens([each.row for each in chosen], temperature, [each.preferred for each in chosen])
             if select < 1:
                 tokens = tokens._only(_likeliest(tokens, [kept(example.row) for example in chosen]))
@@ -139,11 +139,11 @@ class Losses:
                 raise InputError(
                     "The objective does not depend on the weights that are trained. Check it, and --layers."
                 )
-            yield loss.mean() * weight(chosen) / weight(examples)
+            yield loss.mean() * counts * weight(chosen) / weight(examples)
 
-    def _passes(self, examples: Sequence[Example]) -> Iterator[list[Example]]:
-        """This process's examples, in groups that each fit one forward pass."""
-        own, size = self._group.shard(examples), self._settings.batch_size or 1
+    def _passes(self, own: Sequence[Example]) -> Iterator[list[Example]]:
+        """One process's examples, in groups that each fit one forward pass."""
+        size = self._settings.batch_size or 1
         for batch in (own[start : start + size] for start in range(0, len(own), size)):
             lengths = [len(each.row.ids) + (len(each.preferred.ids) if each.preferred else 0) for each in batch]
             yield from ([batch[index] for index in group] for group in by_budget(lengths, self._budget))

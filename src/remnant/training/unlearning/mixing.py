@@ -9,7 +9,7 @@ from torch.nn.utils import parametrize
 from remnant.core.errors import InputError
 from remnant.models.local import loading
 from remnant.models.local.model import LocalModel
-from remnant.training.unlearning.tuning import point_at
+from remnant.training.trainable import point_at
 
 
 class Mixture:
@@ -19,7 +19,7 @@ class Mixture:
         self.alpha = 0.0
         if _is_plain_lora_on(candidate, original):
             self.module = _load(candidate)
-            point_at(self.module, original)
+            point_at(self.module, original.checkpoint)
             # An adapter adds B·A, so mixing it is scaling B, from zero.
             ends = {name: each.detach().clone() for name, each in self.module.named_parameters() if ".lora_B." in name}
             for name in ends:

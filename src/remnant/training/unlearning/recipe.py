@@ -10,7 +10,7 @@ from typing import Any
 from remnant.core.errors import InputError
 from remnant.core.hashing import digest
 from remnant.models.local.blocks import check_blocks, depth
-from remnant.training.loop import usual_rate
+from remnant.training.loop import lora_rate, usual_rate
 from remnant.training.unlearning.methods import METHODS, OTHER_NAMES, WRAPPERS, Method, Objective, Term
 from remnant.training.unlearning.settings import UnlearnSettings
 
@@ -36,7 +36,7 @@ class Recipe:
     def recorded(self) -> dict[str, Any]:
         """All that decides the model, other than its start and its rows."""
         irrelevant = {"model", "forget", "retain", "out", "overwrite", "corpus", "beta", "device", "batch_tokens"}
-        irrelevant |= {"trust_remote_code", "allow_pickle", "gradient_checkpointing"}
+        irrelevant |= {"trust_remote_code", "allow_pickle", "gradient_checkpointing", "fsdp"}
         return {"method": self.name, "code": self.code} | self.settings.model_dump(exclude=irrelevant)
 
 
@@ -57,9 +57,8 @@ def resolve(given: str | Objective, settings: UnlearnSettings, config: Any) -> R
     method = Method(Term(given, settings.mean_over == "rows")) if callable(given) else METHODS[name]
     check_blocks(settings.layers, config, "--layers", settings.model)
     check_blocks([settings.block or 0], config, "--block", settings.model)
-    rate = min(1e-3, usual_rate(config))
     values: dict[str, Any] = {
-        "lr": min(5e-3, 10 * rate) if settings.lora else rate,
+        "lr": lora_rate(config) if settings.lora else min(1e-3, usual_rate(config)),
         "epochs": 10,
         "batch_size": 16,
         "weight_decay": 0.0,
@@ -126,8 +125,6 @@ def _check(name: str, method: Method, settings: UnlearnSettings) -> None:
         raise InputError(f"{name} keeps its retain term under a limit, so it needs one. Leave out --retain-term none.")
     if settings.retain_limit is not None and not method.dual:
         raise InputError("--retain-limit is for pdu. Leave it out.")
-    if not settings.lora and (settings.merge or settings.lora_modules):
-        raise InputError("--merge and --lora-modules are about an adapter. Give --lora too.")
     if name == "rmu" and settings.layers and min(settings.layers) > (settings.block or 0):
         raise InputError(
             f"rmu steers block {settings.block}, which later blocks cannot change. Mend --layers or --block."

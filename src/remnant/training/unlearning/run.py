@@ -1,27 +1,28 @@
 """One unlearning run: the loop, its tracked scores, and the model that it leaves."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from remnant.core import progress
-from remnant.core.errors import Diverged, InputError, RunError
+from remnant.core.errors import Diverged, InputError
 from remnant.core.hashing import digest
 from remnant.core.records import Item
 from remnant.models.local.encoder import Encoded
+from remnant.models.local.loading import seeded
 from remnant.models.local.model import LocalModel
 from remnant.models.local.token_scores import NonFiniteScores
 from remnant.training.fitting import BATCH_TOKENS, encode_rows
 from remnant.training.loop import Loop, Schedule
 from remnant.training.process_group import ProcessGroup
 from remnant.training.record import already_made, lineage, model_hash, rows_hash, write_record
+from remnant.training.trainable import Trainable, memory_advice
 from remnant.training.unlearning.losses import Losses, forget_examples
 from remnant.training.unlearning.probing import loss_and_strength, sampled
 from remnant.training.unlearning.recipe import Recipe
-from remnant.training.unlearning.tuning import Trainable
+from remnant.training.unlearning.settings import UnlearnSettings
 from remnant.training.workspace import Workspace, check_output
 
 _TRACKED_ROWS = 128
@@ -49,35 +50,51 @@ def run(start: LocalModel, recipe: Recipe, rows: Mapping[str, Sequence[Item]], o
         return
     check_output(out, overwrite=settings.overwrite)
 
-    model = Trainable(start, settings)
-    budget = start.runtime.batch_tokens or BATCH_TOKENS
-    losses = Losses(recipe, examples, kept, model.module, model.original, budget, group)
-    schedule = _schedule(recipe, losses.per_epoch)
-    loop = Loop(model.parameters, losses, schedule, settings.seed, start.dtype, group, losses.memory)
     workspace = Workspace(out, digest(recorded))
     try:
-        workspace.resume(loop)
-        last = min(schedule.steps, settings.stop_after or schedule.steps)
-        _take_steps(loop, last, losses.per_epoch, model, tracked, workspace, group)
+        with memory_advice(start.source, settings):
+            model = _Unlearning(start, settings, group)
+            budget = start.runtime.batch_tokens or BATCH_TOKENS
+            losses = Losses(recipe, examples, kept, model.module, model.original, budget, group)
+            schedule = _schedule(recipe, losses.per_epoch)
+            loop = Loop(model.parameters, losses, schedule, settings.seed, start.dtype, group, losses.memory)
+            workspace.resume(loop)
+            last = min(schedule.steps, settings.stop_after or schedule.steps)
+            _take_steps(loop, last, losses.per_epoch, model, tracked, workspace)
+        start.release()
+        module = model.finished()
         if group.is_main:
             trained_on = [*rows["forget"], *(rows["retain"] if kept else ())]
             seen = lineage(start.checkpoint, start.weights_hash, store).after(trained_on, store)
-            staged = workspace.stage(model.finished(), start.encoder.tokenizer)
+            staged = workspace.stage(module, start.encoder.tokenizer)
             results = {"final_loss": loop.memory["loss"], "scores": loop.memory["scores"]}
             write_record(staged, recorded, seen, start.runtime, store, **results)
             workspace.publish(staged)
     except Diverged as error:
         workspace.abandon()
         raise Diverged(f"{error} Nothing was written to {out}.") from error
-    except torch.OutOfMemoryError as error:
-        raise RunError(
-            f"{start.source} ran out of memory. Lower --batch-tokens, or use "
-            "--gradient-checkpointing, --layers or --lora."
-        ) from error
     finally:
         if group.is_main:
             workspace.discard_if_empty()
     group.wait()
+
+
+class _Unlearning(Trainable):
+    def __init__(self, start: LocalModel, settings: UnlearnSettings, group: ProcessGroup) -> None:
+        super().__init__(start.checkpoint, settings, start.dtype, group, settings.layers)
+        self.start, self.settings = start, settings
+
+    @contextmanager
+    def original(self) -> Iterator[Any]:
+        """The model from before unlearning: this one with its adapter off, or else a second copy, loaded on use."""
+        if self.settings.lora:
+            with self.in_eval_mode(), self.module.disable_adapter():
+                yield self.module
+            return
+        # Loading must not use up random numbers, or a resumed run would differ from an unbroken one.
+        with seeded(0, self.start.device):
+            module = self.start.module
+        yield module
 
 
 def _schedule(recipe: Recipe, per_epoch: int) -> Schedule:
@@ -92,10 +109,10 @@ def _schedule(recipe: Recipe, per_epoch: int) -> Schedule:
 
 
 def _take_steps(
-    loop: Loop, last: int, per_epoch: int, model: Trainable, tracked: Tracked, workspace: Workspace, group: ProcessGroup
+    loop: Loop, last: int, per_epoch: int, model: _Unlearning, tracked: Tracked, workspace: Workspace
 ) -> None:
     """Runs to step `last`, or until the retain rows have suffered more than `--stop-below` allows."""
-    settings, scores = model.settings, loop.memory.setdefault("scores", [])
+    settings, group, scores = model.settings, loop.group, loop.memory.setdefault("scores", [])
     if not loop.step:
         scores.append(_scores(model, tracked, 0, group))
     every = settings.track_every or (math.ceil(per_epoch / 4) if settings.stop_below else last)
@@ -107,13 +124,18 @@ def _take_steps(
                 scores.append(_scores(model, tracked, loop.step, group))
                 if loop.step == last or _lost_too_much(scores, settings.stop_below, group):
                     return
-            if group.is_main:
-                if settings.save_every and loop.step % settings.save_every == 0:
-                    workspace.stage_checkpoint(model.module, model.start.encoder.tokenizer, loop.step)
-                workspace.save_if_due(loop)
+            if settings.save_every and loop.step % settings.save_every == 0:
+                _keep_checkpoint(model, workspace, loop)
+            workspace.save_if_due(loop)
 
 
-def _scores(model: Trainable, tracked: Tracked, step: int, group: ProcessGroup) -> dict[str, Any]:
+def _keep_checkpoint(model: _Unlearning, workspace: Workspace, loop: Loop) -> None:
+    module = model.whole()
+    if loop.group.is_main:
+        workspace.stage_checkpoint(module, model.start.encoder.tokenizer, loop.step)
+
+
+def _scores(model: _Unlearning, tracked: Tracked, step: int, group: ProcessGroup) -> dict[str, Any]:
     """The loss and the extraction strength of each tracked set."""
     scores: dict[str, Any] = {"step": step}
     shown = []

@@ -7,7 +7,18 @@ from pydantic import BeforeValidator, Field
 
 from remnant.core.records import Claim
 from remnant.core.runtime import Dtype
-from remnant.core.settings import Count, Names, Rate, RuntimeSettings, Settings, Share, Source, Sources, as_names
+from remnant.core.settings import (
+    Count,
+    Names,
+    Rate,
+    RuntimeSettings,
+    Settings,
+    Share,
+    Source,
+    Sources,
+    TuningSettings,
+    as_names,
+)
 
 
 def _as_blocks(value: object) -> object:
@@ -34,7 +45,7 @@ Number = Annotated[float, Field(allow_inf_nan=False)]
 Weight = Annotated[Number, Field(ge=0)]
 
 
-class UnlearnSettings(RuntimeSettings):
+class UnlearnSettings(TuningSettings):
     """None leaves a setting to the preset, or else to the method and the model."""
 
     model: Source
@@ -42,7 +53,6 @@ class UnlearnSettings(RuntimeSettings):
     retain: Source | None = None
     targets: Sources = []
     preset: Literal["open-unlearning", "uwc", "rwku"] | None = None
-    seed: int = 0
     lr: Rate | None = None
     epochs: Count | None = None
     batch_size: Count | None = None
@@ -65,11 +75,6 @@ class UnlearnSettings(RuntimeSettings):
     track_every: Count | None = None
     save_every: Count | None = None
     layers: Annotated[list[Annotated[int, Field(ge=0)]], BeforeValidator(_as_blocks)] = []
-    lora: bool = False
-    lora_rank: Count = 8
-    lora_modules: Names = []
-    merge: bool = False
-    gradient_checkpointing: bool = False
     strength: Number = 1.0
     corpus: Source | None = None
     corpus_size: Count = 300

@@ -1,0 +1,123 @@
+"""Which weights are trained (all, some blocks, or an adapter), and where they are kept."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from remnant.core.errors import InputError, RunError
+from remnant.core.runtime import Dtype, Runtime
+from remnant.core.settings import TuningSettings
+from remnant.models.checkpoints.checkpoint import Checkpoint
+from remnant.models.local import loading
+from remnant.models.local.blocks import blocks
+from remnant.models.local.placement import choose_device
+from remnant.training.lora import with_lora
+from remnant.training.process_group import ProcessGroup
+
+Load = Callable[[Checkpoint, Runtime, torch.device, Dtype], Any]
+
+
+class Trainable:
+    """What is trained is float32: small steps vanish when added to 16-bit weights.
+
+    Under an adapter, the other weights are in `precision`. `load` makes the model, if its weights are not to be read.
+    """
+
+    def __init__(
+        self,
+        start: Checkpoint,
+        settings: TuningSettings,
+        precision: Dtype,
+        group: ProcessGroup,
+        layers: Sequence[int] = (),
+        load: Load | None = None,
+    ) -> None:
+        self._start, self._settings, self._group, self._layers = start, settings, group, layers
+        self._dtype: Dtype = precision if settings.lora else "float32"
+        self._load = load or _plain_weights
+        if group.shards:
+            with group.in_turn():
+                self.module = self._built("cpu")
+                group.shard_weights(self.module, blocks(self.module))
+        else:
+            self.module = self._built(group.device or settings.device)
+        self.parameters = _trained(self.module)
+
+    @contextmanager
+    def in_eval_mode(self) -> Iterator[Any]:
+        try:
+            yield self.module.eval()
+        finally:
+            self.module.train()
+
+    def whole(self) -> Any:
+        """The module to save, for the first process. All must ask, since each may hold a part of it."""
+        if not self._group.shards:
+            return self.module
+        module = self._built("cpu") if self._group.is_main else None
+        places = _trained(module) if module else []
+        for number, parameter in enumerate(self.parameters):
+            values = self._group.gathered(parameter.detach())
+            if places:
+                places[number].data = values
+        return module
+
+    def finished(self) -> Any:
+        """As `whole`. Plain peft cannot find the base of an adapter on an adapter, so that one is merged."""
+        module = self.whole()
+        if self._group.is_main and self._settings.lora and (self._settings.merge or self._start.base):
+            return loading.merged(module.float(), self._start.source)
+        return module
+
+    def _built(self, device: str | None) -> Any:
+        start, settings = self._start, self._settings
+        module = self._load(start, replace(settings.runtime, device=device), choose_device(device), self._dtype)
+        if settings.gradient_checkpointing:
+            if not module.supports_gradient_checkpointing:
+                raise InputError(f"{start.source} does not support --gradient-checkpointing. Leave it out.")
+            # transformers is renaming this method.
+            enable = getattr(module, "activation_checkpointing_enable", None) or module.gradient_checkpointing_enable
+            enable({"use_reentrant": False})
+        parts = [blocks(module)[number] for number in self._layers] or [module]
+        if settings.lora:
+            module = with_lora(module, start.source, settings.lora_rank, settings.seed, parts, settings.lora_modules)
+            point_at(module, start)
+        else:
+            for part in parts:
+                part.requires_grad_(True)
+        return module.train()
+
+
+def check_tunable(source: str, config: Any, settings: TuningSettings) -> None:
+    if settings.fsdp and getattr(config, "quantization_config", None):
+        raise InputError(f"{source} is quantised, and such weights cannot be sharded. Leave out --fsdp.")
+
+
+@contextmanager
+def memory_advice(source: str, settings: TuningSettings) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        unused = [name for name in ("gradient_checkpointing", "lora", "fsdp") if not getattr(settings, name)]
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in unused) or "more GPUs"
+        raise RunError(f"{source} ran out of memory. Lower --batch-tokens, or use {flags}.") from error
+
+
+def point_at(adapted: Any, base: Checkpoint) -> None:
+    """Names the adapter's base so that it is found from any folder."""
+    config = adapted.peft_config["default"]
+    config.base_model_name_or_path, config.revision = base.address
+
+
+def _plain_weights(start: Checkpoint, runtime: Runtime, device: torch.device, dtype: Dtype) -> Any:
+    module = loading.merged(loading.load_module(start, runtime, device, dtype), start.source)
+    if hasattr(module, "peft_config"):
+        raise InputError(f"{start.source} is an adapter that cannot be merged into its base. Start from that base.")
+    return module
+
+
+def _trained(module: Any) -> list[torch.nn.Parameter]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
