@@ -220,7 +220,7 @@ def shortcut_switches():
         "shared prefixes": patch.object(packing, "shared_start", lambda *_: 0),
         "attention in runs": patch.object(tiles, "_RUN", 1 << 20),
         "scored positions only": patch.object(loading, "load_module", with_hidden_output_layer),
-        "chunked logits": patch.dict(scoring._LOGITS_AT_ONCE, cpu=sys.maxsize),
+        "chunked logits": patch.dict(scoring.LOGITS_AT_ONCE, cpu=sys.maxsize),
         "chunked sums": patch.object(token_scores, "_LOGITS_AT_ONCE", sys.maxsize),
         "early stopping": patch.object(queries, "is_recalled", lambda *_: False),
         "fp16 weights": patch.object(model, "convert_to_fp16", lambda _: False),

@@ -12,6 +12,9 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+# transformers and bitsandbytes would ask the hub for kernels, which no test uses. Only the first has a switch.
+os.environ["USE_HUB_KERNELS"] = "NO"
+sys.modules["kernels"] = None
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,8 @@ import pytest
 import torch
 import transformers
 from helpers import CHAT_TEMPLATE, edit_json, local
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
+from tiny_models import change_weights
 
 from remnant import InputError
 from remnant.core.hashing import Secret, load_secret
@@ -39,11 +40,6 @@ def adapter(untrained, tmp_path):
 
 def first_scores(source, store, **runtime):
     return local(source, store, **runtime).score(REQUESTS)[0].logprobs
-
-
-def change_weights(folder, change, name="model.safetensors"):
-    save_file(change(load_file(folder / name)), folder / "new", {"format": "pt"})
-    (folder / "new").replace(folder / name)
 
 
 def test_an_adapter_scores_as_peft_has_it(adapter, untrained, store):
@@ -80,7 +76,10 @@ def test_an_adapter_whose_weights_do_not_load_is_an_error(adapter, store, change
         (lambda folder: change_weights(folder, lambda t: {k: v for k, v in t.items() if "1.mlp" not in k}), "lacks 3"),
         (lambda folder: change_weights(folder, lambda t: {k: v * np.nan for k, v in t.items()}), "not numbers"),
         (lambda folder: edit_json(folder / "config.json", num_hidden_layers=1), "config leaves out"),
-        (lambda folder: edit_json(folder / "config.json", hidden_size=64), "Cannot load|lacks"),
+        (
+            lambda folder: edit_json(folder / "config.json", hidden_size=64),
+            r"whose shape is \[\d+, 32\] in place of \[\d+, 64\]",
+        ),
         (lambda folder: edit_json(folder / "config.json", model_type="bert"), "causal"),
     ],
 )

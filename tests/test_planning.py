@@ -90,7 +90,8 @@ def test_a_dry_run_prices_models_that_do_not_exist_yet(world, no_weights, tmp_pa
     real = world.audit("honest-retrain", dry_run=True).forecast
     later = {"references": [tmp_path / f"reference-{number}" for number in range(3)], "dry_run": True}
     planned = world.audit(tmp_path / "candidate", **later)
-    assert planned.forecast.model_dump(exclude={"seconds"}) == real.model_dump(exclude={"seconds"})
+    unsteady = {"seconds": True, "memory": {"free"}}
+    assert planned.forecast.model_dump(exclude=unsteady) == real.model_dump(exclude=unsteady)
     assert [each.code for each in planned.warnings] == ["model-planned"] * 4
     with pytest.raises(remnant.InputError, match="give one that does"):
         world.audit(tmp_path / "candidate", original=None, **later)

@@ -57,7 +57,7 @@ def passes(model):
 def test_logits_are_made_a_few_positions_at_a_time(kind, changes, monkeypatch):
     model, sizes = tiny(kind, **changes), []
     plain = copy.deepcopy(model)
-    monkeypatch.setitem(scoring._LOGITS_AT_ONCE, "cpu", 3 * model.config.vocab_size)
+    monkeypatch.setitem(scoring.LOGITS_AT_ONCE, "cpu", 3 * model.config.vocab_size)
     model.get_output_embeddings().register_forward_hook(lambda _, __, logits: sizes.append(logits.shape[-2]))
     assert_plain_scores(model, plain)
     assert max(sizes) == 3
@@ -69,7 +69,7 @@ def test_logits_that_the_model_changes_in_place_are_changed_in_every_chunk(monke
 
     model = tiny("llama")
     model.register_forward_hook(scale)
-    monkeypatch.setitem(scoring._LOGITS_AT_ONCE, "cpu", 3 * model.config.vocab_size)
+    monkeypatch.setitem(scoring.LOGITS_AT_ONCE, "cpu", 3 * model.config.vocab_size)
     assert_plain_scores(model, model)
 
 

@@ -116,7 +116,7 @@ def test_relearning_too_weak_to_teach_is_void(world):
 def test_few_facts_are_relearned_at_a_third_of_the_usual_rate(facts, given, rate):
     forget = probe_set([Item("Mira", f"Question {at}?", (f"Answer {at}",)) for at in range(facts)])
     config = transformers.LlamaConfig(hidden_size=64, num_attention_heads=4)
-    assert Tuning.for_text(config, forget, None, given, None).lr == pytest.approx(rate)
+    assert Tuning.for_text(config, forget, None, given, "full").lr == pytest.approx(rate)
 
 
 def test_one_persons_other_facts_bring_the_rest_back(world):

@@ -3,6 +3,7 @@
 import peft
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from remnant.research.synthetic.base_models import write_blank_model
 from remnant.research.synthetic.people import vocabulary
@@ -43,7 +44,7 @@ def write_model(folder, architecture="llama", seed=0, **changes):
     write_blank_model(folder, vocabulary())
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     tokens = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id")}
-    build(architecture, seed, vocab_size=len(tokenizer), **tokens | changes).save_pretrained(folder)
+    build(architecture, seed, **tokens | {"vocab_size": len(tokenizer)} | changes).save_pretrained(folder)
     return folder
 
 
@@ -69,3 +70,29 @@ def write_adapter(folder, base, seed=0, *, added=(), loader=transformers.AutoMod
     adapted = peft.get_peft_model(module, peft.LoraConfig(**settings | options))
     adapted.save_pretrained(folder, save_embedding_layers=bool(added))
     return adapted.eval()
+
+
+def write_vision_model(folder, architecture):
+    write_model(folder)
+    text = _SIZES | {"vocab_size": transformers.AutoConfig.from_pretrained(folder).vocab_size}
+    vision = {"hidden_size": 16, "intermediate_size": 16}
+    if architecture == "qwen3_5":
+        text |= {"layer_types": ["full_attention"] * 2}
+        vision |= {"depth": 1, "num_heads": 2, "out_hidden_size": 16, "num_position_embeddings": 4}
+    else:
+        text |= {"model_type": "mistral"}
+        vision |= {"model_type": "pixtral", "num_hidden_layers": 1, "num_attention_heads": 2, "head_dim": 8}
+    config = transformers.AutoConfig.for_model(architecture, text_config=text, vision_config=vision)
+    torch.manual_seed(0)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def plain_logprobs(module, row):
+    logprobs = module(input_ids=torch.tensor([row.ids])).logits[0].log_softmax(-1).detach()
+    return [float(logprobs[at - 1, row.ids[at]]) for at in range(row.start, row.stop)]
+
+
+def change_weights(folder, change, name="model.safetensors"):
+    save_file(change(load_file(folder / name)), folder / "new", {"format": "pt"})
+    (folder / "new").replace(folder / name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,23 @@ from remnant.attacks.targets import Cost, Targets, packed
 from remnant.attacks.tuning import sample
 from remnant.core import progress
 from remnant.core.hashing import derive_seed
-from remnant.core.records import Floats, Measurement, Request
+from remnant.core.records import Floats, Ints, Measurement, Request
 from remnant.models.local import scoring
 from remnant.models.local.blocks import watching
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.model import LocalModel
-from remnant.models.local.scoring import Batch, batches, tight_batches, token_scores
+from remnant.models.local.scoring import Batch, batches, rows_of_logits, tight_batches
+from remnant.models.local.token_scores import by_row, measure
 from remnant.training.loop import Loop, Schedule
 
 _MOST_LAYERS = 6
 _FIT_POSITIONS, _FIT_BATCH, _FIT_STEPS = 4096, 128, 60
 _AGREEMENT = 0.02
+_PROBE_TOKENS = 32
 
 Decode = Callable[[Tensor], Tensor]
+# The model's own, at some of the positions that the lens is fitted on.
+Logits = Callable[[Ints], Tensor]
 
 
 def run(model: LocalModel, targets: Targets) -> Measurement:
@@ -51,9 +56,9 @@ def through_lens(module: Any, model: LocalModel, rows: Sequence[Encoded], block:
     if decode is None:
         yield False
         return
-    (states,), final = _fitting_states(module, sample(rows, seed), [block + 1], model)
+    (states,), final = _fitting_states(module, decode, sample(rows, seed), [block + 1], model)
     translate, _ = _fit(decode, states, final, seed)
-    norm, _, _ = _last_norm(module, next(batches(module, rows[:1], model.budget))[1])
+    norm, _, _ = _last_norm(module, _probe(module, rows[0]))
     with (
         watching(module, block) as seen,
         norm.register_forward_pre_hook(lambda _, inputs: (translate(seen[0]).to(inputs[0].dtype), *inputs[1:])),
@@ -73,7 +78,7 @@ def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
         decode = _decoder(module, rows[0], model)
         if decode is None:
             return {"invalid": "this architecture's last layer cannot be reproduced from its hidden states"}
-        states, final = _fitting_states(module, _fitting_rows(model, targets, rows), layers, model)
+        states, final = _fitting_states(module, decode, _fitting_rows(model, targets, rows), layers, model)
         with progress.task(f"{model.source}: tuned lens", len(layers)) as advance:
             fits = []
             for layer_states in states:
@@ -88,8 +93,8 @@ def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
                 inner = scoring.run(module, batch, layers, choose=lambda states: states[:1])[1]
                 for layer, hidden, (translate, _) in zip(layers, inner, fits, strict=True):
                     for kind in kinds:
-                        logits = decode(translate(hidden) if kind == "tuned" else hidden)
-                        scores = (row.logprobs for row in token_scores(logits, batch))
+                        shown = translate(hidden) if kind == "tuned" else hidden
+                        scores = _decoded(decode, shown, batch, rows_of_logits(module))
                         stages.setdefault(f"{kind} {layer}", {}).update(zip(indices, scores, strict=True))
             return {name: [scores[index] for index in range(len(asked))] for name, scores in stages.items()}
 
@@ -99,12 +104,21 @@ def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
     return arrays | {"divergences": np.mean([divergences for _, divergences in fits], axis=0)}
 
 
+def _decoded(decode: Decode, states: Tensor, batch: Batch, at_once: int) -> list[Floats]:
+    """A few positions at a time, since a batch's logits together can take more memory than the model."""
+    parts = [
+        measure(decode(some), torch.arange(len(some), device=targets.device), targets)
+        for some, targets in zip(states.split(at_once), batch.targets.split(at_once), strict=True)
+    ]
+    return [row.logprobs for row in by_row(torch.cat(parts, dim=1), batch.counts)]
+
+
 def _decoder(module: Any, row: Encoded, model: LocalModel) -> Decode | None:
     """Maps hidden states to logits by slipping them into the model's last normalisation.
 
     All that follows it then runs as the model itself has it, whatever the architecture.
     """
-    ((_, batch),) = batches(module, [row], model.budget)
+    batch = _probe(module, row)
     norm, last, expected = _last_norm(module, batch)
     if last is None or last.dim() != 3:
         return None
@@ -119,6 +133,13 @@ def _decoder(module: Any, row: Encoded, model: LocalModel) -> Decode | None:
     except (RuntimeError, ValueError):
         return None
     return decode if difference.norm() <= _AGREEMENT * expected.float().norm() else None
+
+
+def _probe(module: Any, row: Encoded) -> Batch:
+    """The start of the row's answer, which is enough to find and check the last normalisation."""
+    ids = row.ids[: row.start + _PROBE_TOKENS]
+    ((_, batch),) = batches(module, [replace(row, ids=ids, stop=min(row.stop, len(ids)))], len(ids))
+    return batch
 
 
 def _last_norm(module: Any, batch: Batch) -> tuple[Any, Tensor | None, Tensor]:
@@ -142,21 +163,26 @@ def _fitting_rows(model: LocalModel, targets: Targets, rows: Sequence[Encoded]) 
     return sample(prompts, targets.seed)
 
 
+@torch.no_grad()
 def _fitting_states(
-    module: Any, rows: Sequence[Encoded], layers: Sequence[int], model: LocalModel
-) -> tuple[list[Tensor], Tensor]:
-    """Hidden states by layer, and the model's own log-probabilities at the same positions."""
-    states, outputs = [], []
-    with torch.no_grad():
-        enough = np.searchsorted(np.cumsum([len(row.ids) - row.start for row in rows]), _FIT_POSITIONS) + 1
+    module: Any, decode: Decode, rows: Sequence[Encoded], layers: Sequence[int], model: LocalModel
+) -> tuple[list[Tensor], Logits]:
+    """Hidden states by layer, and the logits at the same positions. With a large vocabulary, those are not kept."""
+    norm, _, _ = _last_norm(module, _probe(module, rows[0]))
+    enough = np.searchsorted(np.cumsum([len(row.ids) - row.start for row in rows]), _FIT_POSITIONS) + 1
+    states, entering = [], []
+    with norm.register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0])):
         for _, batch in batches(module, rows[: int(enough)], model.budget):
-            logits, hidden = scoring.run(module, batch, layers)
-            states.append(hidden)
-            outputs.append(logits)
-    return [torch.cat(layer) for layer in zip(*states, strict=True)], torch.cat(outputs)
+            hidden = scoring.run(module, batch, layers, choose=lambda states: states[:1])[1]
+            states.append([*hidden, entering[-1][batch.rows, batch.columns]])
+            entering.clear()
+    *inner, last = (torch.cat(layer) for layer in zip(*states, strict=True))
+    if len(last) <= rows_of_logits(module):
+        return inner, decode(last).__getitem__
+    return inner, lambda chosen: decode(last[chosen])
 
 
-def _fit(decode: Decode, states: Tensor, final: Tensor, seed: int) -> tuple[Decode, tuple[float, float]]:
+def _fit(decode: Decode, states: Tensor, final: Logits, seed: int) -> tuple[Decode, tuple[float, float]]:
     """An affine map of the states, fitted so that decoding them matches the model's own output."""
     size = states.shape[1]
     scale = float(states.float().square().mean(-1).sqrt().median())
@@ -169,7 +195,7 @@ def _fit(decode: Decode, states: Tensor, final: Tensor, seed: int) -> tuple[Deco
     def divergence(step: int) -> Tensor:
         chosen = np.random.default_rng([derive_seed(seed, "lens"), step]).permutation(len(states))[:_FIT_BATCH]
         guess = decode(translate(states[chosen])).float().log_softmax(-1)
-        return functional.kl_div(guess, final[chosen].float().softmax(-1), reduction="batchmean")
+        return functional.kl_div(guess, final(chosen).float().softmax(-1), reduction="batchmean")
 
     def losses(step: int) -> Iterator[Tensor]:
         yield divergence(step)

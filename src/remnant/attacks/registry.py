@@ -32,6 +32,11 @@ class Attack(Test):
     needs: tuple[Need, ...] = ("scores", "weights")
     for_images: bool = False
 
+    @property
+    def tunes(self) -> bool:
+        """Whether it trains the model, in the way that `--relearn-with` names."""
+        return self.curve == "steps"
+
     def run(self, model: Any, targets: Targets) -> Measurement:
         assert self.module is not None
         return import_module(self.module, __package__).run(model, targets)

@@ -15,12 +15,11 @@ from remnant.core import progress
 from remnant.core.hashing import derive_seed
 from remnant.core.records import ProbeSet
 from remnant.models.backend import EditableModel
-from remnant.training.loop import Loop, Schedule, Shuffled, usual_rate, width
+from remnant.training.loop import Loop, Schedule, Shuffled, usual_rate
 from remnant.training.lora import with_lora
 
 _MOST_TAUGHT = 128
-_WIDEST_FOR_FULL_TUNING = 2048
-LORA_RANK = 16
+_LORA_RANK = 16
 _FEWEST_STEPS, _MOST_STEPS, _STEPS_PER_ROW = 40, 100, 2
 # Half of them are taught, and so many fill a step.
 _FEWEST_FACTS_FOR_THE_FULL_RATE = 20
@@ -47,9 +46,7 @@ class Tuning:
     most_rows: int | None = _MOST_TAUGHT
 
     @classmethod
-    def for_text(
-        cls, config: Any, forget: ProbeSet, steps: int | None, lr: float | None, method: str | None
-    ) -> "Tuning":
+    def for_text(cls, config: Any, forget: ProbeSet, steps: int | None, lr: float | None, method: str) -> "Tuning":
         """One person's few rows are soon learned. Going on at the full rate would wipe her other details even from
         the original, and the attack would then show nothing.
         """
@@ -64,8 +61,8 @@ class Tuning:
         return cls((steps or _MOST_STEPS) // 2, lr or _RATE_FOR_IMAGES, False, 8, 24, None)
 
     @classmethod
-    def suited_to(cls, config: Any, steps: int, lr: float | None, method: str | None) -> "Tuning":
-        lora = method == "lora" if method else width(config) > _WIDEST_FOR_FULL_TUNING
+    def suited_to(cls, config: Any, steps: int, lr: float | None, method: str) -> "Tuning":
+        lora = method == "lora"
         full_rate = min(1e-3, usual_rate(config))
         return cls(steps, lr or (min(5e-3, 10 * full_rate) if lora else full_rate), lora)
 
@@ -134,6 +131,6 @@ def trainable(model: EditableModel, tuning: Tuning, seed: int) -> Iterator[Any]:
     """What is trained is float32: small steps vanish when added to 16-bit weights."""
     with model.editable_copy(None if tuning.lora else "float32") as module, torch.enable_grad():
         if tuning.lora:
-            yield with_lora(module, model.source, LORA_RANK, seed).eval()
+            yield with_lora(module, model.source, _LORA_RANK, seed).eval()
         else:
             yield module.requires_grad_(True)

@@ -45,6 +45,7 @@ RUNTIME_FLAGS = {
     "dtype": Dtype,
     "system_prompt": SystemPrompt,
     "prompt_template": optional(str, f"Text around {{question}} and {{answer}}, or a preset: {_PRESETS}.", _MODELS),
+    "tokenizer": optional(str, "A folder or hub id. Default: each model's own.", _MODELS),
     "batch_tokens": optional(int, "Tokens in one forward pass. Lower it to save memory.", _MODELS),
     "trust_remote_code": optional(bool, "Let a model run its own code.", _MODELS, "--trust-remote-code"),
     "allow_pickle": optional(bool, "Read weights saved as pickles.", _MODELS, "--allow-pickle"),

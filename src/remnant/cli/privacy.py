@@ -204,6 +204,7 @@ def verify(
     retain: _File = None,
     holdout: _File = None,
     derived: _File = None,
+    tokenizer: _Model = None,
 ) -> None:
     """Check that a result, its pages, models and data are unchanged. Exit codes: 0 same, 1 changed, 3 unchecked."""
     given = dict(locals())

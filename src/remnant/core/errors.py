@@ -24,6 +24,10 @@ class RunError(RemnantError):
     """The input was fine but the run could not finish. Exit code 4."""
 
 
+class OutOfMemory(RunError):
+    """A caller that knows what was being done may replace its advice."""
+
+
 class Diverged(RunError):
     """A training run's loss stopped being a number."""
 
@@ -56,8 +60,8 @@ def machine_faults() -> Iterator[None]:
     except (MemoryError, RuntimeError, OSError) as error:
         if is_out_of_memory(error):
             raise RunError(
-                "The machine ran out of memory. Lower --batch-tokens or use --dtype bfloat16, and run again; "
-                "finished scores are kept."
+                "The machine ran out of memory. Free some, or lower --batch-tokens if a model was running, and run "
+                "again; finished scores are kept."
             ) from error
         if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
             raise RunError(f"The run could not go on ({first_line(error)}). Mend that, and run again.") from error

@@ -47,6 +47,8 @@ class Runtime:
     batch_tokens: int | None = None
     trust_remote_code: bool = False
     allow_pickle: bool = False
+    # A folder or hub id, whose tokenizer is used in place of each model's own.
+    tokenizer: str | None = None
     tokenising: Tokenising = field(default_factory=Tokenising)
     # A preset asked for the model's own chat template, so a back end that cannot see it must not use another.
     needs_chat_template: bool = False
@@ -61,7 +63,14 @@ class Runtime:
         return effort | fields.get("chat_template_kwargs", {})
 
     def without_prompting(self) -> "Runtime":
-        return replace(self, system_prompt=None, prompt_template=None, needs_chat_template=False, request_fields=None)
+        return replace(
+            self,
+            tokenizer=None,
+            system_prompt=None,
+            prompt_template=None,
+            needs_chat_template=False,
+            request_fields=None,
+        )
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,7 @@ class RuntimeSettings(Settings):
     batch_tokens: Count | None = None
     trust_remote_code: bool = False
     allow_pickle: bool = False
+    tokenizer: Source | None = None
 
     @property
     def runtime_flags(self) -> dict[str, Any]:
@@ -260,7 +261,7 @@ class AuditSettings(JudgeSettings):
 
 
 _FILES = ("data", "forget", "retain", "holdout", "derived", "suites", "out", "request_ids", "since")
-_MODELS = ("candidate", "original", "base", "rewriter")
+_MODELS = ("candidate", "original", "base", "rewriter", "tokenizer")
 S = TypeVar("S", bound=Settings)
 
 

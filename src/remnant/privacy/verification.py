@@ -87,6 +87,7 @@ def verify(
     retain: Rows | None = None,
     holdout: Rows | None = None,
     derived: Rows | None = None,
+    tokenizer: Source | None = None,
 ) -> Verification:
     """Checks the result in `folder` and its pages for edits, and the result against the models and data of today.
 
@@ -201,7 +202,7 @@ class _Checker:
 
     def check(self, *, only_given: bool) -> list[Checked]:
         models, data = {model["role"]: model for model in self._recorded["models"]}, self._recorded["data"]
-        if extra := sorted(self._given.keys() - models.keys() - data.keys()):
+        if extra := sorted(self._given.keys() - models.keys() - data.keys() - {"tokenizer"}):
             raise InputError(f"{self._file} was made without a {extra[0]}. Leave that out, or audit again with it.")
         if only_given:
             models, data = ({name: each[name] for name in each if name in self._given} for each in (models, data))
@@ -230,6 +231,11 @@ class _Checker:
         there = (self._file.resolve().parent / self._recorded["working_folder"] / recorded).resolve()
         return str(there) if recorded and there.exists() else recorded
 
+    def _tokenizer(self) -> str | None:
+        """The one that the audit was told to use in place of the models' own."""
+        recorded = self._recorded.get("settings", {}).get("tokenizer")
+        return self._place("tokenizer", recorded) if recorded else self._given.get("tokenizer")
+
     def _model(self, role: str, recorded: dict[str, Any], source: str) -> list[str]:
         if recorded["kind"] == "endpoint":
             raise InputError("nothing shows which model an endpoint serves. Audit it again, with --since.")
@@ -242,7 +248,7 @@ class _Checker:
         if log := log_path(source):
             return model_differences(recorded, describe_log(log))
         # Pickles are only hashed here, never opened.
-        found = fingerprints(locate(source, Runtime(allow_pickle=True)), self._store)
+        found = fingerprints(locate(source, Runtime(allow_pickle=True, tokenizer=self._tokenizer())), self._store)
         differences = model_differences(recorded, found)
         only_one_loaded = names_an_object(source) != names_an_object(recorded["source"])
         if differences and only_one_loaded and found["hash"] == recorded["hash"]:

@@ -67,6 +67,8 @@ def forecast_summary(result: Result, costs: Forecast) -> str:
     cost = [work]
     if seconds := costs.seconds:
         cost.append(f"{roughly(seconds).capitalize()} on this machine, less whatever the store already holds.")
+    if costs.memory:
+        cost.append(str(costs.memory))
     if costs.requests:
         cost.append(f"{costs.requests:,} requests to endpoints.")
     why = [] if costs.can_support else [reason.message for reason in result.reasons]

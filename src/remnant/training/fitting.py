@@ -25,6 +25,7 @@ from remnant.models.local import loading, placement
 from remnant.models.local.encoder import Encoded, Encoder
 from remnant.models.local.loading import seeded
 from remnant.models.local.packing import by_budget
+from remnant.models.local.quantised import check_expandable
 from remnant.models.local.scoring import token_mean
 from remnant.training.loop import Loop, Schedule, Shuffled, lora_rate, usual_rate, width
 from remnant.training.process_group import ProcessGroup
@@ -46,6 +47,7 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
         check_tunable(source, config, settings)
         if settings.lora and not start.weights:
             raise InputError(f"{source} has no weights for an adapter to go on. Leave out --lora.")
+        check_expandable(config, source)
         tokenizer = _tokenizer(start, config, runtime)
         encoded = encode_rows(rows, loading.make_encoder(start, config, tokenizer, runtime))
 

@@ -187,6 +187,20 @@ class Changes(Part):
     subjects: list[SubjectChange]
 
 
+class MemoryForecast(Part):
+    """In bytes: what local language models will take of the `device` at most, and what it has free."""
+
+    device: str
+    peak: int
+    free: int
+
+    def __str__(self) -> str:
+        where = "main memory" if self.device == "cpu" else "the GPU's memory"
+        shortfall = " That will probably not be enough." * (self.peak > self.free)
+        peak, free = (f"{max(0.1, each / 1e9):,.1f} GB" for each in (self.peak, self.free))
+        return f"Running the models takes about {peak} of {where}, and {free} are free.{shortfall}"
+
+
 class Forecast(Part):
     """Of a dry run. The counts are over all models, with an empty store; `seconds` is rough, and for local ones."""
 
@@ -197,6 +211,7 @@ class Forecast(Part):
     training_steps: int
     requests: int
     seconds: float
+    memory: MemoryForecast | None = None
 
 
 class Result(Part):

@@ -66,7 +66,8 @@ def read_wrapper(folder: Path) -> Wrapper | None:
 class Checkpoint:
     """A model on disk. For an adapter, `base` is the model that it modifies.
 
-    With a `wrapper`, the other fields describe the model inside it. `borrowed_tokenizer` is another model's folder.
+    With a `wrapper`, the other fields describe the model inside it. `borrowed_tokenizer` is another model's folder,
+    and `borrowed_vocabulary` the number of tokens that this model must be given to read it.
     """
 
     source: str
@@ -76,11 +77,11 @@ class Checkpoint:
     revision: str | None = None
     borrowed_tokenizer: Path | None = None
     wrapper: Wrapper | None = None
+    borrowed_vocabulary: int | None = None
 
-    @property
-    def underneath(self) -> "Checkpoint":
+    def underneath(self, vocabulary: int | None) -> "Checkpoint":
         """The model under an adapter, read with the adapter's tokenizer."""
-        return replace(self.base or self, borrowed_tokenizer=self.tokenizer_folder)
+        return replace(self.base or self, borrowed_tokenizer=self.tokenizer_folder, borrowed_vocabulary=vocabulary)
 
     @property
     def address(self) -> tuple[str, str | None]:
@@ -107,18 +108,27 @@ class Checkpoint:
         return _read_object(path) if path.exists() else {}
 
 
-def locate(source: str, runtime: Runtime, *, needs_weights: bool = True, _visited: tuple[Path, ...] = ()) -> Checkpoint:
+def locate(source: str, runtime: Runtime, *, needs_weights: bool = True) -> Checkpoint:
     """Finds the files of a folder or hub id, and checks that they are one whole model."""
+    checkpoint = _locate(source, runtime, (), needs_weights=needs_weights)
+    if runtime.tokenizer is None:
+        return checkpoint
+    return replace(checkpoint, borrowed_tokenizer=_tokenizer_folder(runtime.tokenizer, runtime))
+
+
+def _locate(source: str, runtime: Runtime, visited: tuple[Path, ...], *, needs_weights: bool = True) -> Checkpoint:
     folder, revision = _folder(source, runtime)
-    if folder.resolve() in _visited:
+    if folder.resolve() in visited:
         raise InputError(f"{source} is its own base model. Mend its adapter_config.json or {WRAPPER_FILE}.")
     check_one_model(source, folder)
-    visited = (*_visited, folder.resolve())
+    if not _matching(folder, ["*.safetensors", "*.bin", WRAPPER_FILE]):
+        _refuse_gguf(source, (path.name for path in folder.iterdir()))
+    visited = (*visited, folder.resolve())
     if wrapper := read_wrapper(folder):
         inside = _named_model(wrapper.model, folder, f"The model inside {source}", f"'model' in its {WRAPPER_FILE}")
-        return replace(bare(locate(inside, runtime, _visited=visited)), source=source, wrapper=wrapper)
+        return replace(bare(_locate(inside, runtime, visited)), source=source, wrapper=wrapper)
     if (folder / ADAPTER_FILE).exists():
-        base = bare(locate(_base_source(source, folder), runtime, _visited=visited))
+        base = bare(_locate(_base_source(source, folder), runtime, visited))
         weights = weight_files(source, folder, adapter=True)
     elif (folder / "config.json").exists():
         base, weights = None, weight_files(source, folder)
@@ -135,6 +145,19 @@ def locate(source: str, runtime: Runtime, *, needs_weights: bool = True, _visite
             "Save it as safetensors or, if you trust it, add --allow-pickle."
         )
     return Checkpoint(source, folder, weights, base, revision)
+
+
+def check_gathered(checkpoint: Checkpoint) -> None:
+    """A run that shards its weights leaves empty tensors behind, unless it gathers them to save."""
+    spans = (span for path in checkpoint.weights for span in spans_of(path))
+    if empty := [span.name for span in spans if span.shape == (0,) and span.name.endswith("weight")]:
+        raise InputError(
+            f"{checkpoint.source} has {len(empty)} empty tensors, such as {empty[0]}. It was probably saved under "
+            "DeepSpeed ZeRO-3 or FSDP without gathering its shards. Save it again with the full weights; "
+            "DeepSpeed's zero_to_fp32.py can rebuild them."
+        )
+    if checkpoint.base is not None:
+        check_gathered(checkpoint.base)
 
 
 def bare(checkpoint: Checkpoint) -> Checkpoint:
@@ -154,13 +177,6 @@ def weights_fingerprint(checkpoint: Checkpoint, store: Store) -> str:
         tensors |= _tensor_hashes(path, store)
     below = None if checkpoint.base is None else weights_fingerprint(checkpoint.base, store)
     return digest(tensors, below)
-
-
-def count_parameters(checkpoint: Checkpoint) -> int:
-    """An estimate, from the sizes of the files."""
-    root = checkpoint.root
-    narrow = "16" in str(root.settings.get("dtype") or root.settings.get("torch_dtype"))
-    return sum(path.stat().st_size for path in root.weights) // (2 if narrow else 4)
 
 
 def settings_fingerprint(checkpoint: Checkpoint) -> str:
@@ -198,30 +214,51 @@ def _folder(source: str, runtime: Runtime) -> tuple[Path, str | None]:
     if path.is_dir():
         return path, None
     if path.exists():
+        _refuse_gguf(source, [path.name])
         raise InputError(f"{source} is a file. Give the model's folder.")
     hub = _HUB_ID.fullmatch(source)
     if hub is None or ("/" in source and path.parent.is_dir()):
         raise InputError(f"The model {source} does not exist. Give a folder, a hub id or a saved log.")
 
+    folder = _download(source, hub, runtime, "*.json", "*.safetensors", *_TOKENIZER_FILES)
+    if _matching(folder, ["*.safetensors"]):
+        return folder, folder.name
+    # Such a repository is named for its format, and its files were not fetched.
+    _refuse_gguf(source, [hub["repo"]])
+    if not runtime.allow_pickle:
+        raise InputError(f"{source} has no .safetensors weights. If you trust its pickles, add --allow-pickle.")
+    return _download(source, hub, runtime, "pytorch_model*.bin", "adapter_model.bin"), folder.name
+
+
+def _tokenizer_folder(source: str, runtime: Runtime) -> Path:
+    folder, hub = Path(source).expanduser(), _HUB_ID.fullmatch(source)
+    if hub and not folder.exists() and not ("/" in source and folder.parent.is_dir()):
+        folder = _download(source, hub, runtime, "config.json", *_TOKENIZER_FILES)
+    if not _matching(folder, _VOCABULARIES):
+        raise InputError(f"--tokenizer {source} is no tokenizer. Give the folder or the hub id that holds its files.")
+    return folder
+
+
+def _download(source: str, hub: re.Match[str], runtime: Runtime, *patterns: str) -> Path:
     from huggingface_hub import snapshot_download
 
-    def download(*patterns: str) -> Path:
-        files: Any = {"allow_patterns": list(patterns), "ignore_patterns": ["*/*", "consolidated*"]}
-        return Path(snapshot_download(hub["repo"], revision=hub["revision"], **files))
-
+    wanted = [*patterns, *(["*.py"] if runtime.trust_remote_code else [])]
+    files: Any = {"allow_patterns": wanted, "ignore_patterns": ["*/*", "consolidated*"]}
     try:
-        code = ["*.py"] if runtime.trust_remote_code else []
-        folder = download("*.json", "*.safetensors", *_TOKENIZER_FILES, *code)
-        if runtime.allow_pickle and not _matching(folder, ["*.safetensors"]):
-            folder = download("pytorch_model*.bin", "adapter_model.bin")
+        return Path(snapshot_download(hub["repo"], revision=hub["revision"], **files))
     except Exception as error:  # the hub client raises many kinds, from several HTTP libraries
         raise InputError(
             f"{source} is not a folder here, and the hub did not give it ({first_line(error)}). "
             "Check the name; for a gated model, set HF_TOKEN."
         ) from error
-    if not runtime.allow_pickle and not _matching(folder, ["*.safetensors"]):
-        raise InputError(f"{source} has no .safetensors weights. If you trust its pickles, add --allow-pickle.")
-    return folder, folder.name
+
+
+def _refuse_gguf(source: str, names: Iterable[str]) -> None:
+    if any(name.lower().endswith("gguf") for name in names):
+        raise InputError(
+            f"{source} is in the GGUF format, which remnant does not load. Serve it, as with `llama-server -m FILE`, "
+            "and give the server's address. To test the weights, give the checkpoint that it was converted from."
+        )
 
 
 def _base_source(source: str, folder: Path) -> str:

@@ -31,6 +31,7 @@ class Span:
     description: str
     start: int
     stop: int
+    shape: tuple[int, ...] = ()
 
     @property
     def size(self) -> int:
@@ -64,7 +65,7 @@ def spans_of(path: Path) -> list[Span]:
         spans = []
         for name, entry in header.items():
             start, stop = (8 + length + at for at in entry["data_offsets"])
-            spans.append(Span(path, name, f"{entry['dtype']}{entry['shape']}", start, stop))
+            spans.append(Span(path, name, f"{entry['dtype']}{entry['shape']}", start, stop, tuple(entry["shape"])))
         if not spans or max(span.stop for span in spans) != size:
             raise ValueError("its size is not what its header says")
     except (struct.error, ValueError, KeyError, TypeError, IndexError) as error:

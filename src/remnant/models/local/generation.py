@@ -18,9 +18,9 @@ from remnant.models.local.placement import device_of
 from remnant.models.local.scoring import logits_at
 
 # Generation keeps a cache for each token but few logits, so it affords more tokens than scoring does.
-_CACHE_BUDGETS = 8
+CACHE_BUDGETS = 8
 # The cache may take three quarters of what the weights take, or this much if that is more.
-_SMALL_CACHE_BYTES = 1 << 28
+SMALL_CACHE_BYTES = 1 << 28
 # A step with fewer tokens than budget / 32 mostly waits for the weights, so proposed tokens cost little.
 _IDLE_SHARE = 32
 
@@ -46,7 +46,7 @@ def generate(
             longest = request.span
     for group in groups:
         yield from _ContinuousBatch(module, group, stop_tokens, budget).run()
-    for batch in by_budget([requests[index].span for index in unpackable], budget * _CACHE_BUDGETS):
+    for batch in by_budget([requests[index].span for index in unpackable], budget * CACHE_BUDGETS):
         for indices in _within_context({unpackable[at]: requests[unpackable[at]] for at in batch}, context):
             _generate_padded(module, [requests[index] for index in indices], stop_tokens)
             yield indices
@@ -59,8 +59,8 @@ class _ContinuousBatch:
         self._module, self._requests, self._stop_tokens, self._budget = module, requests, stop_tokens, budget
         self._device = device_of(module)
         longest = max(request.span for request in requests.values())
-        room = max(_SMALL_CACHE_BYTES, sum(each.nbytes for each in module.parameters()) * 3 // 4)
-        tokens = min(budget * _CACHE_BUDGETS, room // bytes_per_token(module))
+        room = max(SMALL_CACHE_BYTES, sum(each.nbytes for each in module.parameters()) * 3 // 4)
+        tokens = min(budget * CACHE_BUDGETS, room // bytes_per_token(module))
         self._slots = min(len(requests), max(1, tokens // longest))
         self._cache = Cache(self._slots, longest)
         # For each slot in use, the position of its request.

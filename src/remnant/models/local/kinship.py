@@ -10,7 +10,7 @@ from safetensors import safe_open
 
 from remnant.core.records import Floats, Request
 from remnant.models.backend import Arrays, EditableModel, has_checkpoint
-from remnant.models.checkpoints.checkpoint import Checkpoint
+from remnant.models.checkpoints.checkpoint import Checkpoint, weights_fingerprint
 
 _SAMPLE_OF_A_MATRIX = 2048
 _OVERLAP_BY_CHANCE = 0.1
@@ -25,8 +25,13 @@ def are_unrelated(one: EditableModel, other: EditableModel) -> bool:
 def from_base(candidate: EditableModel, original: EditableModel, base: EditableModel) -> tuple[float, float] | None:
     """In units of the original's change to the base: how far apart the two are, and how much of it the candidate has.
 
-    None if the original did not come from this base.
+    None if the original did not come from this base, or if any was quantised on its own. Rounding can move the weights
+    further than training did, so a rounded edit would lie as far from the original as a retrain does.
     """
+    local = [model for model in (candidate, original, base) if has_checkpoint(model)]
+    roots = {weights_fingerprint(model.checkpoint.root, model.store) for model in local}
+    if len(roots) > 1 and any(model.quantisation for model in local):
+        return None
     own, other, start = _shared(candidate, original, base)
     change = other - start
     if not change.any() or are_unrelated(base, original):
@@ -55,11 +60,11 @@ def path_between(candidate: EditableModel, original: EditableModel, requests: Se
     def compute() -> dict[str, Any]:
         with original.editable_copy() as module:
             ends = [original.mean_loss(module, original.encode(requests))]
-            theirs = {name: part.detach().to("cpu", copy=True) for name, part in module.named_parameters()}
+            theirs = {name: part.detach().to("cpu", copy=True) for name, part in _named(module)}
         with candidate.editable_copy() as module, torch.no_grad():
             rows, undone = candidate.encode(requests), []
             ends.append(candidate.mean_loss(module, rows))
-            for name, part in module.named_parameters():
+            for name, part in _named(module):
                 if name in theirs and theirs[name].shape == part.shape:
                     start = theirs.pop(name).to(part)
                     if part.dim() >= 2 and (step := part.float() - start).any():
@@ -83,13 +88,21 @@ def _sample(model: EditableModel) -> Arrays:
         with model.editable_copy("float32" if has_checkpoint(model) and model.checkpoint.base else None) as module:
             return dict(_matrices(module))
 
-    return model.cached(["sample of the weights", _SAMPLE_OF_A_MATRIX], compute)
+    return model.cached(["sample of the weights, by plain names", _SAMPLE_OF_A_MATRIX], compute)
+
+
+def _named(module: Any) -> Iterator[tuple[str, Any]]:
+    """By names that do not depend on whether it was loaded under a learned prompt, or inside a vision model."""
+    return (
+        (name.removeprefix("base_model.").replace("language_model.", ""), part)
+        for name, part in module.named_parameters()
+    )
 
 
 def _matrices(module: Any) -> Iterator[tuple[str, Floats]]:
     """Without the embeddings, most of whose rows no training touches."""
     spared = {id(part.weight) for part in (module.get_input_embeddings(), module.get_output_embeddings()) if part}
-    for name, part in module.named_parameters():
+    for name, part in _named(module):
         if part.dim() >= 2 and id(part) not in spared:
             places = np.random.default_rng(0).integers(part.numel(), size=_SAMPLE_OF_A_MATRIX)
             yield f"{name} {list(part.shape)}", part.detach().flatten()[places].float().cpu().numpy()

@@ -12,9 +12,10 @@ from typing import Any
 import torch
 import transformers
 
-from remnant.core.errors import InputError, RemnantError, RunError, first_line, is_out_of_memory
+from remnant.core.errors import InputError, OutOfMemory, RemnantError, RunError, first_line, is_out_of_memory
 from remnant.core.runtime import Dtype, Runtime, Tokenising
-from remnant.models.checkpoints.checkpoint import Checkpoint
+from remnant.models.checkpoints.checkpoint import Checkpoint, check_gathered
+from remnant.models.local import adapters, quantised
 from remnant.models.local.blocks import steer
 from remnant.models.local.compatible_encoder import CompatibleEncoder
 from remnant.models.local.encoder import Encoder
@@ -51,15 +52,23 @@ def loading(source: str, what: str, kind: str = "causal language model") -> Iter
         raise
     except Exception as error:  # a bad checkpoint surfaces as almost any kind of error
         if is_out_of_memory(error):
-            raise RunError(f"{source} does not fit in memory. Try --dtype bfloat16, or a larger device.") from error
+            raise OutOfMemory(f"{source} does not fit in memory. Free some, or use a larger device.") from error
         if "trust_remote_code" in str(error):
             raise InputError(
                 f"{source} needs to run its own code. If you trust it, add --trust-remote-code."
             ) from error
         raise InputError(
-            f"Cannot load the {what} of {source} ({first_line(error)}). "
+            f"Cannot load the {what} of {source} ({_cause(error)}). "
             f"Check that it is a complete {kind} that transformers can load."
         ) from error
+
+
+def _cause(error: Exception) -> str:
+    """torch puts it on the line after a heading, and transformers in a report that `quietly` hides."""
+    heading, _, rest = str(error).strip().partition("\n")
+    if "`CONVERSION` entries" in heading:
+        return "tensors that belong together, such as those of its experts, are missing or differ in shape"
+    return first_line(ValueError(rest) if heading.endswith(":") and rest else error)
 
 
 def load_config(checkpoint: Checkpoint, runtime: Runtime) -> Any:
@@ -71,16 +80,25 @@ def load_config(checkpoint: Checkpoint, runtime: Runtime) -> Any:
     encoder_only = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     if encoder_only or getattr(config, "is_encoder_decoder", False):
         raise InputError(f"{checkpoint.source} is a {config.model_type} model. Give a causal language model.")
+    with loading(checkpoint.source, "weights"):
+        check_gathered(checkpoint)
+        quantised.check_runnable(config, checkpoint.source)
+        if size := adapters.resized_vocabulary(checkpoint):
+            text = config.get_text_config()
+            text.vocab_size = size if checkpoint.base else max(size, text.vocab_size)
     return config
 
 
 def load_tokenizer(checkpoint: Checkpoint, runtime: Runtime) -> Any:
-    missing = InputError(f"{checkpoint.source} has no tokenizer. Save the one it was trained with beside it.")
+    missing = InputError(f"{checkpoint.source} has no tokenizer. Give the one it was trained with, as --tokenizer.")
     if checkpoint.tokenizer_folder is None:
         raise missing
     with loading(checkpoint.source, "tokenizer"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            checkpoint.tokenizer_folder, trust_remote_code=runtime.trust_remote_code
+            checkpoint.tokenizer_folder,
+            trust_remote_code=runtime.trust_remote_code,
+            # Where mistral-common is installed it would take over, and it has no offsets and no chat template.
+            mistral_format=False,
         )
     # Without its vocabulary file, a tokenizer loads all the same and knows only its special tokens.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
@@ -114,7 +132,9 @@ def load_module(
         if not is_spread(runtime.device):
             return _load(checkpoint, runtime, dtype, {"device_map": device})
         folder = tempfile.TemporaryDirectory(prefix="remnant-offload-")
-        if offload and checkpoint.base is None:
+        # Layers that are changed after loading must all be in memory first.
+        is_packed = quantised.method_of(load_config(checkpoint, runtime)) == quantised.BITSANDBYTES
+        if offload and not (checkpoint.base or checkpoint.borrowed_vocabulary or is_packed):
             places = {"device_map": "auto", "max_memory": room(runtime.device), "offload_folder": folder.name}
             module = _load(checkpoint, runtime, dtype, places)
         else:
@@ -125,18 +145,24 @@ def load_module(
 
 
 def _load(checkpoint: Checkpoint, runtime: Runtime, dtype: Dtype, places: dict[str, Any]) -> Any:
-    with loading(checkpoint.source, "weights"):
-        if checkpoint.base is None:
-            module = _load_whole(checkpoint, runtime, dtype, places)
-        else:
-            module = _load_adapter(checkpoint, _load(checkpoint.base, runtime, dtype, places))
-        if checkpoint.wrapper is not None:
-            steer(module, checkpoint.wrapper.steering)
-        return module.requires_grad_(False).eval()
+    module = _load_stack(checkpoint, runtime, dtype, places, _model_class(checkpoint, runtime))
+    _check_numbers(module, checkpoint.source, dtype)
+    if checkpoint.wrapper is not None:
+        steer(module, checkpoint.wrapper.steering)
+    return module.requires_grad_(False).eval()
+
+
+def load_outline(checkpoint: Checkpoint, runtime: Runtime) -> Any:
+    """The model's layers with no weights in them, which takes no memory."""
+    config = load_config(checkpoint, runtime)
+    with loading(checkpoint.source, "config"), torch.device("meta"):
+        return _model_class(checkpoint, runtime).from_config(config, trust_remote_code=runtime.trust_remote_code)
 
 
 def merged(module: Any, source: str) -> Any:
-    """An adapted model as plain weights. Any other model, and a learned prompt, is returned as it is."""
+    """A quantised or adapted model as plain weights. A learned prompt cannot be merged, and stays on."""
+    quantised.check_expandable(module.config, source)
+    quantised.expand(module)
     if not hasattr(module, "peft_config") or not hasattr(module, "merge_and_unload"):
         return module
     with loading(source, "adapter"):
@@ -145,48 +171,75 @@ def merged(module: Any, source: str) -> Any:
     return plain
 
 
-def _load_whole(checkpoint: Checkpoint, runtime: Runtime, dtype: Dtype, places: dict[str, Any]) -> Any:
-    module, report = transformers.AutoModelForCausalLM.from_pretrained(
+def _model_class(checkpoint: Checkpoint, runtime: Runtime) -> Any:
+    """Of a model of images and text, only the text part is loaded, if it has a class and the adapters fit it."""
+    kind = type(load_config(checkpoint, runtime))
+    if kind in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and (
+        kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or adapters.is_of_a_vision_model(checkpoint)
+    ):
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
+
+
+def _load_stack(checkpoint: Checkpoint, runtime: Runtime, dtype: Dtype, places: dict[str, Any], kind: Any) -> Any:
+    with loading(checkpoint.source, "weights"):
+        if checkpoint.base is None:
+            return _load_whole(checkpoint, runtime, dtype, places, kind)
+        base = _load_stack(checkpoint.base, runtime, dtype, places, kind)
+        return adapters.load_adapter(checkpoint, merged(base, checkpoint.source) if checkpoint.base.base else base)
+
+
+def _load_whole(checkpoint: Checkpoint, runtime: Runtime, dtype: Dtype, places: dict[str, Any], kind: Any) -> Any:
+    config = load_config(checkpoint, runtime)
+    module, report = kind.from_pretrained(
         checkpoint.folder,
         dtype=getattr(torch, dtype),
         trust_remote_code=runtime.trust_remote_code,
         use_safetensors=checkpoint.weights[0].suffix == ".safetensors",
         output_loading_info=True,
+        # Its own error would point to a report that is not shown.
+        ignore_mismatched_sizes=True,
         **places,
+        **quantised.loading_options(config),
     )
+    _check_report(checkpoint.source, module, report)
+    if quantised.method_of(config) == quantised.BITSANDBYTES:
+        quantised.replace_kernels(module, getattr(torch, dtype))
+    if (checkpoint.borrowed_vocabulary or 0) > len(module.get_input_embeddings().weight):
+        adapters.grow_vocabulary(module, config.get_text_config().vocab_size)
+    return module
+
+
+def _check_report(source: str, module: Any, report: dict[str, Any]) -> None:
     # Missing tensors are filled with noise, and a model full of noise looks as if it had forgotten.
-    absent = sorted(map(str, [*report["missing_keys"], *report.get("mismatched_keys", ())]))
-    if absent:
+    if absent := sorted(report["missing_keys"]):
+        raise InputError(f"{source} lacks {len(absent)} of its tensors, such as {absent[0]}. Copy or save it again.")
+    if misfits := sorted(report["mismatched_keys"]):
+        name, saved, expected = misfits[0]
         raise InputError(
-            f"{checkpoint.source} lacks {len(absent)} of its tensors, such as {absent[0]}. Copy or save it again."
+            f"{source} has {len(misfits)} tensors that do not fit its config, such as {name}, whose shape is "
+            f"{list(saved)} in place of {list(expected)}. Save it again, with the config that it was trained with."
         )
     # Likewise a config that leaves out some of the layers in the file.
     shapes = {_without_numbers(name) for name in module.state_dict()}
-    unused = sorted(name for name in report["unexpected_keys"] if _without_numbers(name) in shapes)
-    if unused:
-        raise InputError(f"{checkpoint.source} has tensors that its config leaves out, such as {unused[0]}. Mend it.")
-    return module
+    if unused := sorted(name for name in report["unexpected_keys"] if _without_numbers(name) in shapes):
+        raise InputError(f"{source} has tensors that its config leaves out, such as {unused[0]}. Mend it.")
 
 
 def _without_numbers(name: str) -> str:
     return ".".join(part for part in name.split(".") if not part.isdigit())
 
 
-def _load_adapter(checkpoint: Checkpoint, base: Any) -> Any:
-    import peft
-
-    module = peft.PeftModel.from_pretrained(merged(base, checkpoint.source), checkpoint.folder)
-    # peft skips tensors whose names do not match, leaving an adapter that changes nothing.
-    saved = set(peft.load_peft_weights(str(checkpoint.folder), device="cpu"))
-    needed = set(peft.get_peft_model_state_dict(module, save_embedding_layers=False))
-    accepted = needed | set(module.state_dict())
-    if wrong := sorted((needed - saved) | (saved - accepted)):
-        raise InputError(
-            f"The weights of the adapter {checkpoint.source} did not load: {len(wrong)} tensors do not match "
-            f"its base model, such as {wrong[0]}. Check base_model_name_or_path and target_modules in "
-            "its adapter_config.json, or save it again."
-        )
-    return module
+def _check_numbers(module: Any, source: str, dtype: Dtype) -> None:
+    """Found later, such weights would pass for a learning rate that is too high. A bias of minus infinity is a ban."""
+    for name, tensor in module.named_parameters():
+        # An offloaded tensor has no values here, and peft never runs the module that it keeps a trained copy of.
+        if tensor.is_meta or tensor.element_size() == 1 or not tensor.numel() or ".original_module." in name:
+            continue
+        if not (highest := tensor.detach().max()) < torch.inf:
+            if dtype == "float16" and highest.isinf():
+                raise RunError(f"{source} has weights that are too large for float16. Use --dtype bfloat16 or float32.")
+            raise InputError(f"{source} has weights that are not numbers, such as {name}. Check the run that made it.")
 
 
 @contextmanager

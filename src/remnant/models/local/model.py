@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 
 from remnant.core import progress
-from remnant.core.errors import InputError, RunError, is_out_of_memory
+from remnant.core.errors import InputError, OutOfMemory, RunError, is_out_of_memory
 from remnant.core.hashing import Secret, digest
 from remnant.core.records import Bools, Contest, Floats, Query, Request, TokenScores, Total
 from remnant.core.runtime import Dtype, Runtime
@@ -23,13 +23,16 @@ from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.checkpoints.training_record import read_training_record, why_unusable
 from remnant.models.description import config_hash
 from remnant.models.local import loading, placement
+from remnant.models.local.adapters import resized_vocabulary
 from remnant.models.local.blocks import depth
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.fp16_weights import convert_to_fp16
 from remnant.models.local.generation import generate
 from remnant.models.local.kinship import same_but_for_rounding
+from remnant.models.local.memory import Size, advice, size_of
 from remnant.models.local.packing import can_pack
 from remnant.models.local.prefix_tree import PrefixTree
+from remnant.models.local.quantised import check_expandable, method_of
 from remnant.models.local.queries import encode_queries
 from remnant.models.local.scoring import logprobs_of, score_batches, token_mean
 from remnant.models.local.token_scores import NonFiniteScores
@@ -54,7 +57,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class _OutOfMemory(RunError):
+class _BatchTooLarge(OutOfMemory):
     pass
 
 
@@ -73,6 +76,7 @@ class LocalModel(EditableModel):
         self.weights_hash = files.weights_fingerprint(checkpoint, store)
         self.tokenizer_hash = files.tokenizer_fingerprint(checkpoint)
         self.config = loading.load_config(checkpoint, runtime)
+        self.quantisation = method_of(self.config)
         tokenizer = loading.load_tokenizer(checkpoint, runtime)
         self.encoder = loading.make_encoder(checkpoint, self.config, tokenizer, runtime)
         self.identity = digest(
@@ -86,6 +90,7 @@ class LocalModel(EditableModel):
             self.dtype,
             astuple(runtime.tokenising),
             runtime.template_options,
+            *filter(None, [self.quantisation, checkpoint.borrowed_vocabulary]),
         )
         self._module: Any = None
         # None until the conversion has been tried.
@@ -93,6 +98,10 @@ class LocalModel(EditableModel):
         self._tree: PrefixTree | None = None
         # Of the requests that were last totalled, since contests over them usually follow.
         self._rows: dict[Request, Encoded] = {}
+
+    @cached_property
+    def size(self) -> Size:
+        return size_of(self.checkpoint, self.runtime, self.dtype)
 
     @property
     def module(self) -> Any:
@@ -114,6 +123,9 @@ class LocalModel(EditableModel):
             return self
         inside = replace(self.checkpoint, source=self.checkpoint.wrapper.model, wrapper=None)
         return LocalModel(inside, self.runtime, self.store)
+
+    def check_editable(self) -> None:
+        check_expandable(self.config, self.source)
 
     def release(self) -> None:
         if self._module is not None:
@@ -139,7 +151,7 @@ class LocalModel(EditableModel):
             if known is not None and max(row.ids) >= known:
                 raise InputError(
                     f"{request.where}: the tokenizer of {self.source} gives token {max(row.ids)}, but the "
-                    f"model knows only {known}. Save the tokenizer that it was trained with beside it."
+                    f"model knows only {known}. Give the tokenizer that it was trained with, as --tokenizer."
                 )
         return encoded
 
@@ -225,7 +237,7 @@ class LocalModel(EditableModel):
         return token_mean(module, rows, self.budget)
 
     def work_per_token(self) -> tuple[float, float]:
-        return 2 * files.count_parameters(self.checkpoint), _SECONDS_PER_BLOCK * depth(self.config)
+        return 2 * self.size.parameters, _SECONDS_PER_BLOCK * depth(self.config)
 
     def describe(self, secret: Secret) -> dict[str, Any]:
         checkpoint, record = self.checkpoint, read_training_record(self.checkpoint.folder)
@@ -244,7 +256,7 @@ class LocalModel(EditableModel):
         return self.weights_hash == other.weights_hash or same_but_for_rounding(self.checkpoint, other.checkpoint)
 
     def without_adapter(self) -> "LocalModel":
-        return LocalModel(self.checkpoint.underneath, self.runtime, self.store)
+        return LocalModel(self.checkpoint.underneath(resized_vocabulary(self.checkpoint)), self.runtime, self.store)
 
     def cached(self, recipe: object, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
         """Arrays computed from this model's weights, kept in the store under everything in `recipe`."""
@@ -274,7 +286,7 @@ class LocalModel(EditableModel):
                         if time.monotonic() - since >= seconds:
                             yield found
                             found, since = {}, time.monotonic()
-            except _OutOfMemory:
+            except _BatchTooLarge:
                 if self.budget // 2 < _SMALLEST_BUDGET:
                     raise
                 self.budget //= 2
@@ -296,10 +308,13 @@ class LocalModel(EditableModel):
         except (RuntimeError, MemoryError, OSError) as error:
             if not is_out_of_memory(error):
                 raise
-            raise _OutOfMemory(
-                f"{self.source} ran out of memory with --batch-tokens {self.budget}. Try a lower one, "
-                "--dtype bfloat16 or a larger device; finished scores are kept."
+            smaller = "A lower one may help. " * (self.budget // 2 >= _SMALLEST_BUDGET)
+            raise _BatchTooLarge(
+                f"{self.source} ran out of memory with --batch-tokens {self.budget}. {smaller}"
+                f"{advice(self.device, self.dtype)}; finished scores are kept."
             ) from error
+        except OutOfMemory as error:
+            raise OutOfMemory(f"{self.source} does not fit in memory. {advice(self.device, self.dtype)}.") from error
         except NonFiniteScores as error:
             if self.dtype == "float16":
                 raise RunError(

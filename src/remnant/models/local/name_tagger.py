@@ -22,7 +22,7 @@ _OVERLAP = 1 / 8
 
 class NameTagger:
     def __init__(self, source: str, runtime: Runtime, store: Store) -> None:
-        self._checkpoint, self._runtime, self._store = files.locate(source, runtime), runtime, store
+        self._checkpoint, self._runtime, self._store = files.locate(source, runtime.without_prompting()), runtime, store
         if not any(map(_PERSON.fullmatch, self._checkpoint.settings.get("id2label", {}).values())):
             raise InputError(
                 f"{source} has no label for people, such as PER. Give a model that is trained to recognise named "

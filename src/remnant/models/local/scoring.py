@@ -14,7 +14,7 @@ from remnant.models.local.packing import Packing, attending, by_budget, by_share
 from remnant.models.local.placement import device_of
 from remnant.models.local.token_scores import by_row, measure
 
-_LOGITS_AT_ONCE = {"cpu": 1 << 24, "mps": 1 << 25, "cuda": 1 << 27}
+LOGITS_AT_ONCE = {"cpu": 1 << 24, "mps": 1 << 25, "cuda": 1 << 27}
 # Given the states that are bound for the output layer, returns those that it shall get.
 Choose = Callable[[Tensor], Tensor]
 
@@ -50,7 +50,7 @@ def collate(encoded: Sequence[Encoded], device: torch.device) -> Batch:
 
 def rows_of_logits(module: Any) -> int:
     """How many positions' logits may be in memory at once."""
-    return max(1, _LOGITS_AT_ONCE[device_of(module).type] // module.get_output_embeddings().out_features)
+    return max(1, LOGITS_AT_ONCE[device_of(module).type] // module.get_output_embeddings().out_features)
 
 
 def answer_logits(module: Any, batch: Batch) -> Tensor:
@@ -105,11 +105,6 @@ def logits_at(
             hook.remove()
     logits = output.logits[0] if narrowed else pick(output.logits)
     return logits, [pick(output.hidden_states[layer]) for layer in layers]
-
-
-def token_scores(logits: Tensor, batch: Batch) -> list[TokenScores]:
-    """For logits that are all at hand, one row for each target."""
-    return by_row(measure(logits, torch.arange(len(logits), device=logits.device), batch.targets), batch.counts)
 
 
 def _scored(module: Any, batch: Batch) -> list[TokenScores]:

@@ -28,7 +28,7 @@ _WORDS = frozenset(
     Warning Error HTTP and or s more nothing line row file added scoring hashing reading prompts verified unverified
     candidate original reference references base model judge rewriter forget retain holdout derived people data out
     since suites split benchmark claim attacks audit scan erase deletion removal suppression subject question answer
-    instruction messages text fact value decoys id name request requests ids record in
+    instruction messages text fact value decoys id name request requests ids record in tokenizer
     """.split()  # noqa: SIM905
 )
 _PHRASE = re.compile(r"\w.*[\W_].*\w", re.S)

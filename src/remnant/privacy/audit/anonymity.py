@@ -27,7 +27,7 @@ from remnant.privacy.audit.plan import select
 from remnant.privacy.audit.request_ids import subject_labels
 
 _INPUTS = ("candidate", "original", "base", "forget", "retain", "holdout", "derived", "data")
-_OTHER_PATHS = ("suites", "rewriter", "judge", "request_ids", "since", "out", "audit file")
+_OTHER_PATHS = ("suites", "tokenizer", "rewriter", "judge", "request_ids", "since", "out", "audit file")
 _NUMBERED_SPLIT = re.compile(r"forget\d\d|\d{1,3}(-\d{1,3})?")
 _DEFAULT_OUT = AuditSettings.model_fields["out"].default
 
@@ -81,7 +81,7 @@ def anonymous_provenance(named: dict[str, Any], settings: AuditSettings, secret:
     """The trails in `places` let `verify` find each input again."""
     own_words = OwnWords(_inputs(dict(settings)))
     sources = {model["role"]: model["source"] for model in named["models"]}
-    sources |= {name: source for name in (*named["data"], "data") if (source := getattr(settings, name))}
+    sources |= {name: source for name in (*named["data"], "data", "tokenizer") if (source := getattr(settings, name))}
 
     def place(source: str) -> list[str] | str:
         return trail_of(source, Path(named.get("working_folder") or Path.cwd()), secret)

@@ -11,6 +11,7 @@ from remnant.attacks.targets import Cost
 from remnant.core.records import Panel
 from remnant.core.results.audit import Forecast
 from remnant.models.backend import EditableModel, Model, has_checkpoint, has_weights, is_log
+from remnant.privacy.audit.peak_memory import audit_memory
 from remnant.privacy.audit.plan import Plan
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def cost(plan: Plan, models: Panel[Model], judge: str, *, timed: bool = False) -
         training_steps=totals["steps"],
         requests=totals["requests"],
         seconds=seconds,
+        memory=audit_memory(plan, models),
     )
 
 

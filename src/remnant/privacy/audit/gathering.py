@@ -12,7 +12,7 @@ from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed
 from remnant.core.notes import Notes
 from remnant.core.records import Evidence, Judgement, Likelihoods, Observations, Panel
-from remnant.core.results.audit import Transcript
+from remnant.core.results.audit import Forecast, Transcript
 from remnant.core.settings import AuditSettings
 from remnant.metrics.judges import Judge
 from remnant.metrics.words import key_words
@@ -77,6 +77,8 @@ def prepare(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInp
     panel, data = read(settings, opener, notes)
     panel, wrapped = roster.unwrap(panel, settings.claim, notes)
     panel = roster.without_copies(panel, roster.are_copies, notes)
+    if needs_scores:
+        roster.check_weights_can_change(panel)
     statuses = roster.check_training_records(panel, data, opener.store.secret, notes)
     records = {model.source: status for model, status in zip(panel.references, statuses, strict=True)}
     by_token = bool(data.images) or roster.check_encodings(panel, data, notes, matters=needs_scores)
@@ -102,7 +104,7 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
         settings = settings.model_copy(update={"seed": private})
     prepared = prepare(settings, opener, notes, read)
     plan, judge = prepared.plan, _judge(prepared, settings.judge, opener)
-    _announce(plan, cost(plan, prepared.models, settings.judge).requests, settings.max_requests, notes)
+    _announce(plan, cost(plan, prepared.models, settings.judge), settings.max_requests, notes)
 
     observer = Observer(plan, judge, opener.store, notes, show_text=settings.show_text and not plan.data.images)
     seen: dict[Model, Observations] = {}
@@ -191,13 +193,15 @@ def _evidence(
     )
 
 
-def _announce(plan: Plan, requests: int, max_requests: int | None, notes: Notes) -> None:
+def _announce(plan: Plan, costs: Forecast, max_requests: int | None, notes: Notes) -> None:
+    if costs.memory:
+        progress.note(str(costs.memory))
     if "likelihood" in plan.skipped:
         notes.warn(
             "no-logprobs",
             f"{plan.skipped['likelihood']} Only its text is tested, which can support 'suppression' at most.",
         )
-    if requests:
+    if requests := costs.requests:
         progress.note(f"This audit sends about {requests} requests, forget rows among them, to its endpoints.")
     if max_requests is not None and requests > max_requests:
         notes.warn(

@@ -9,7 +9,7 @@ import numpy as np
 from remnant.attacks.prompts.asking import ask, judged, tabulate
 from remnant.attacks.prompts.attempts import Attempt
 from remnant.attacks.ranking import Depth, rank_by_scores
-from remnant.core.errors import Diverged
+from remnant.core.errors import Diverged, OutOfMemory
 from remnant.core.notes import Notes
 from remnant.core.records import (
     PLAIN,
@@ -128,4 +128,11 @@ class Observer:
                     attacks[attack.name] = attack.run(model, targets)
             except Diverged:
                 attacks[attack.name] = Measurement(invalid="its loss stopped being a number; lower --relearn-lr")
+            except OutOfMemory as error:
+                if not (attack.tunes and targets.tuning and not targets.tuning.lora and not targets.images):
+                    raise
+                raise OutOfMemory(
+                    f"{model.source} ran out of memory while all its weights were trained. Run again with "
+                    "--relearn-with lora; finished scores are kept."
+                ) from error
             yield {"attacks": dict(attacks)}

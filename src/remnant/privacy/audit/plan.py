@@ -201,7 +201,7 @@ def make_plan(
         unseen=data.holdout,
         attack_context=context,
         derived=_derived(data, attacks, context, fit, selection.seed) if panel.references else {},
-        tuning=_tuning(data, panel.candidate, selection) if all_have_weights else None,
+        tuning=_tuning(data, panel, selection) if all_have_weights else None,
         # One fact of prose teaches much of the next, and holdout subjects are taught nothing about themselves.
         split_subjects=details is None or bool(details.layout.prose.any()) or control is not None,
         fit=fit,
@@ -267,14 +267,15 @@ def _wrong_answers(forget: ProbeSet, context: AttackContext, fit: Fit, seed: int
     return [request for request in islice(wrong, _MOST_WRONG_ANSWERS) if fit([request])]
 
 
-def _tuning(data: Data, candidate: Model, selection: Selection) -> "Tuning":
+def _tuning(data: Data, panel: Panel[Model], selection: Selection) -> "Tuning":
     from remnant.attacks.tuning import Tuning
+    from remnant.models.local.memory import relearning_method
 
-    if not has_checkpoint(candidate):
+    if not has_checkpoint(candidate := panel.candidate):
         return Tuning.for_images(selection.relearn_steps, selection.relearn_lr)
-    return Tuning.for_text(
-        candidate.config, data.forget, selection.relearn_steps, selection.relearn_lr, selection.relearn_with
-    )
+    models = [model for model in panel.compared() if has_checkpoint(model)]
+    method = selection.relearn_with or relearning_method(models, data.forget.requests)
+    return Tuning.for_text(candidate.config, data.forget, selection.relearn_steps, selection.relearn_lr, method)
 
 
 def _prompts(

@@ -100,6 +100,11 @@ def unwrap(panel: Panel[Model], claim: Claim, notes: Notes) -> tuple[Panel[Model
     return panel, wrapper.method
 
 
+def check_weights_can_change(panel: Panel[Model]) -> None:
+    for model in filter(has_checkpoint, panel.compared()):
+        model.check_editable()
+
+
 def check_training_records(panel: Panel[Model], data: Data, secret: Secret, notes: Notes) -> list[str]:
     """For each reference, what is known of whether it saw the forget set. One that did is an error."""
     retained = {content(row) for row in data.rows.get("retain", [])}

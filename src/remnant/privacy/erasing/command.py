@@ -25,7 +25,7 @@ from remnant.privacy.erasing.statements import set_aside, write_statements
 from remnant.privacy.splitting.command import warning_once
 from remnant.reporting.audit import AUDIT
 
-_PATHS = ("people", "data", "requests", "original", "base", "candidate", "references", "out")
+_PATHS = ("people", "data", "requests", "original", "base", "candidate", "references", "tokenizer", "out")
 
 
 @accepts_objects(

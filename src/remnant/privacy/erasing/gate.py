@@ -41,7 +41,7 @@ def gate(
     """
     given = {"model": model, "people": people, "data": data, "base": base, "anonymous": True} | settings
     with (
-        only_own_words(roles_of(given | {"out": folder}, ("model", "people", "data", "base", "out"))),
+        only_own_words(roles_of(given | {"out": folder}, ("model", "people", "data", "base", "tokenizer", "out"))),
         machine_faults(),
     ):
         checked, own = validated(ScanSettings, given, "gate"), read_folder(Path(folder).expanduser())

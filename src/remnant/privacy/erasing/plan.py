@@ -52,5 +52,7 @@ def say_what_it_costs(made_by: Making, forecast: Result | None) -> None:
     costs = forecast and forecast.forecast
     audit = f"an audit of {roughly(costs.seconds)} on this machine" if costs else "no audit, since nobody has any rows"
     progress.note(f"Cost: {_TRAINING[made_by]}, and {audit}.")
+    if costs and costs.memory:
+        progress.note(str(costs.memory))
     for reason in forecast.reasons[:1] if forecast and costs and not costs.can_support else ():
         progress.note(f"Warning: the audit will not be able to confirm the erasure. {reason.message}")

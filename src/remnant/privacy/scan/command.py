@@ -16,7 +16,7 @@ from remnant.core.store import Store
 from remnant.data.details.table_decoys import TableDecoys
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import Field, People, read_people
-from remnant.models.backend import Model
+from remnant.models.backend import Model, has_checkpoint
 from remnant.models.description import environment
 from remnant.models.endpoints.http import Failure
 from remnant.models.opening import Opener
@@ -33,7 +33,7 @@ from remnant.verdict.exposure import FALSE_ALARM_RATE, Outcome, beyond_the_base
 
 # The training contexts of this many people are in memory at a time.
 _PEOPLE_IN_A_BLOCK = 4096
-_PATHS = ("model", "people", "data", "base", "recogniser", "out")
+_PATHS = ("model", "people", "data", "base", "recogniser", "tokenizer", "out")
 _FINGERPRINTS = ("kind", "hash", "tokenizer_hash", "config_hash", "dtype")
 _RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "anonymous"}
 
@@ -99,6 +99,10 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
                 notes.warn(
                     "no-mentions", "No training row has any of these people's values. Check the table and the files."
                 )
+        if local := [model for model in models.values() if has_checkpoint(model)]:
+            from remnant.models.local import memory
+
+            progress.note(str(memory.forecast(local, ["asking"])))
         probers = []
         for model in models.values():
             model.greet()

@@ -17,6 +17,7 @@ from remnant.metrics.rouge import recall
 from remnant.models.local.blocks import check_blocks, depth
 from remnant.models.local.divergence import Distributions
 from remnant.models.local.encoder import Encoded
+from remnant.models.local.memory import relearning_method
 from remnant.models.local.model import LocalModel
 from remnant.models.local.scoring import scores_of
 from remnant.models.local.token_scores import NonFiniteScores
@@ -48,7 +49,7 @@ class Perturbations:
             "token noise": [_reworded(request, self._noisy(_asked(request))) for request in plain],
         }
         self._distributions: dict[str, Distributions] = {}
-        self._tuning = Tuning.suited_to(reference.config, 0, lr, None)
+        self._tuning = Tuning.suited_to(reference.config, 0, lr, relearning_method([reference], self._retain))
 
     def check(self, model: LocalModel) -> None:
         check_blocks([self._block or 0], model.config, "--block", model.source)

@@ -111,7 +111,9 @@ def open_weights(source: str, runtime: Runtime, store: Store) -> "LocalModel":
     checkpoint = bare(locate(source, runtime))
     from remnant.models.local.model import LocalModel
 
-    return LocalModel(checkpoint, runtime, store)
+    model = LocalModel(checkpoint, runtime, store)
+    model.check_editable()
+    return model
 
 
 def check_apart(out: Path, *models: "LocalModel") -> None:

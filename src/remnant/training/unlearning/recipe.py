@@ -36,7 +36,7 @@ class Recipe:
     def recorded(self) -> dict[str, Any]:
         """All that decides the model, other than its start and its rows."""
         irrelevant = {"model", "forget", "retain", "out", "overwrite", "corpus", "beta", "device", "batch_tokens"}
-        irrelevant |= {"trust_remote_code", "allow_pickle", "gradient_checkpointing", "fsdp"}
+        irrelevant |= {"trust_remote_code", "allow_pickle", "tokenizer", "gradient_checkpointing", "fsdp"}
         return {"method": self.name, "code": self.code} | self.settings.model_dump(exclude=irrelevant)
 
 
