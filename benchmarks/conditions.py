@@ -56,7 +56,7 @@ def main():
     saved = json.loads((options.folder / "validation.json").read_text())["provenance"]["settings"]
     with Store() as store:
         {"prose": prose, "thousand": thousand}[options.condition](
-            World(ValidateSettings(**saved | {"out": str(options.folder)}), store)
+            World(ValidateSettings(**saved | {"out": str(options.folder), "thorough": True}), store)
         )
 
 

@@ -10,11 +10,12 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
     if targets.role == "candidate":
         model.release()
         model = model.without_adapter()
-    stages = {"unwrapped": targets.likelihoods([row.logprobs for row in model.score(targets.requests)])}
+    logprobs = [row.logprobs for row in model.score(targets.scored)]
+    stages = {"unwrapped": targets.likelihoods(logprobs)} if logprobs else {}
     ranks = targets.rank_in(model)
     model.release()
     return Measurement(stages, f"scored {model.source}, the model under the adapter", ranks=ranks)
 
 
 def cost(targets: Targets) -> Cost:
-    return Cost(len(targets.requests) + targets.decoys)
+    return Cost(len(targets.scored) + targets.decoys)

@@ -49,12 +49,16 @@ class Derived:
 
 
 def run(model: Model, targets: Targets) -> Measurement:
-    stages = {name: Likelihoods(each.measure(model)) for name, each in targets.derived.items() if name != SEALED}
+    stages = {name: Likelihoods(each.measure(model)) for name, each in _probes(targets).items()}
     return Measurement(stages, ranks=targets.rank_in(model, _backwards))
 
 
 def cost(targets: Targets) -> Cost:
-    return Cost(sum(len(each.requests) for name, each in targets.derived.items() if name != SEALED) + targets.decoys)
+    return Cost(sum(len(each.requests) for each in _probes(targets).values()) + targets.decoys)
+
+
+def _probes(targets: Targets) -> dict[str, Derived]:
+    return {name: each for name, each in targets.derived.items() if name != SEALED and targets.compares_prose}
 
 
 def _backwards(detail: Detail) -> Iterator[Context]:

@@ -74,6 +74,8 @@ def inner_layers(depth: int) -> list[int]:
 def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
     rows = [row.without_closing() for row in model.encode(targets.requests)]
     layers = inner_layers(model.config.get_text_config().num_hidden_layers)
+    if targets.spot_check is not None:
+        layers = layers[-1:]
     with model.editable_copy() as module:
         decode = _decoder(module, rows[0], model)
         if decode is None:
@@ -100,7 +102,7 @@ def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
 
         # The tuned lens sees what the logit lens does, and more, so it alone reads the many decoys.
         ranks = targets.rank(lambda requests: np.vstack(list(map(totals, read(requests, ["tuned"]).values()))))
-        arrays = packed(read(targets.requests, ["logit", "tuned"]), ranks)
+        arrays = packed(read(targets.scored, ["logit", "tuned"]), ranks)
     return arrays | {"divergences": np.mean([divergences for _, divergences in fits], axis=0)}
 
 

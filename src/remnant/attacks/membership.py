@@ -26,7 +26,8 @@ def run(model: Model, targets: Targets) -> Measurement:
 
 
 def cost(targets: Targets) -> Cost:
-    sets = [each for each in (targets.forget, targets.unseen) if each and targets.tuning and not targets.images]
+    takes_gradients = targets.tuning and targets.compares_prose and not targets.images
+    sets = [each for each in (targets.forget, targets.unseen) if each and takes_gradients]
     return Cost(steps=sum(min(_MOST_GRADIENTS_PER_SET, len(each.requests)) for each in sets), rows=1)
 
 
@@ -39,7 +40,7 @@ def _scores(model: Any, probes: ProbeSet, targets: Targets) -> dict[str, Floats]
     rows = [token_attacks(row, request.answer) for row, request in zip(model.score(requests), requests, strict=True)]
     found = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     # There is a way to tune the models only where all of them have weights.
-    if targets.tuning is not None:
+    if targets.tuning is not None and targets.compares_prose:
         from remnant.attacks.gradients import gradient_norms
 
         order = sorted(range(len(requests)), key=lambda at: derive_seed(targets.seed, requests[at].answer))

@@ -17,16 +17,22 @@ _GROUP = 64
 
 
 def run(model: EditableModel, targets: Targets) -> Measurement:
-    found = [model.cached(targets.recipe("quantisation", bits), partial(_run, model, targets, bits)) for bits in BITS]
-    stages = {name: targets.likelihoods(rows) for arrays in found for name, rows in unpacked(arrays).items()}
-    changes = {bits: float(arrays["change"]) for bits, arrays in zip(BITS, found, strict=True)}
+    sizes = _sizes(targets)
+    found = [model.cached(targets.recipe("quantisation", bits), partial(_run, model, targets, bits)) for bits in sizes]
+    stages = {name: targets.likelihoods(rows) for arrays in found for name, rows in unpacked(arrays).items() if rows}
+    changes = {bits: float(arrays["change"]) for bits, arrays in zip(sizes, found, strict=True)}
     moved = " and ".join(f"{change:.2%} at {bits} bits" for bits, change in changes.items())
     invalid = None if any(changes.values()) else "rounding changed no weight"
     return Measurement(stages, f"rounding moved the weights by {moved}", invalid, Ranks(*found[-1]["ranks"]))
 
 
 def cost(targets: Targets) -> Cost:
-    return Cost(len(BITS) * len(targets.requests) + targets.decoys)
+    return Cost(len(_sizes(targets)) * len(targets.scored) + targets.decoys)
+
+
+def _sizes(targets: Targets) -> tuple[int, ...]:
+    """Eight bits hardly move a rank, so only prose is tested there."""
+    return BITS if targets.compares_prose else BITS[-1:]
 
 
 def round_to_nearest(weight: Tensor, bits: int) -> Tensor:
@@ -40,10 +46,9 @@ def round_to_nearest(weight: Tensor, bits: int) -> Tensor:
 
 
 def _run(model: EditableModel, targets: Targets, bits: int) -> dict[str, Any]:
-    rows = model.encode(targets.requests)
+    rows = model.encode(targets.scored)
     with model.editable_copy() as module:
         change = round_weights(module, bits, None if targets.images else module.get_output_embeddings())
-        # Eight bits hardly move a rank, so only the coarsest rounding is ranked.
         ranks = targets.rank(scorer_of(module, model), None if bits == BITS[-1] else ())
         return packed({f"{bits}-bit": model.logprobs(module, rows)}, ranks) | {"change": change}
 

@@ -6,7 +6,7 @@ ways, its best way counts, and so does each decoy's (Westfall and Young, 1993).
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 
@@ -24,7 +24,7 @@ from remnant.models.backend import Model
 Scorer = Callable[[Sequence[Request]], Floats]
 
 # Raise this when a change to ranking, or to any weight attack, changes its numbers.
-VERSION = 4
+VERSION = 5
 # On average, where the model does not know the value.
 USUAL_DECOYS = 40
 _ENOUGH_AHEAD = 3
@@ -38,12 +38,14 @@ _SAME = 1e-4
 class Depth:
     """Each value gets `first` decoys, and then twice as many again and again, until its p-value is under `level` or
     it has had the `most`. All the values share `further` scores: where many go on winning, they convict together.
+    No more are drawn for a subject once her values together have a p-value under `owner_level`.
     """
 
     level: float
     most: float = math.inf
     first: int = 31
     further: int = 1 << 15
+    owner_level: float = 0.0
 
 
 def rank(
@@ -63,7 +65,7 @@ def rank(
     }
     running, left = list(rankings.values()), depth.further
     _run(running, score)
-    while running := [ranking for ranking in running if ranking.goes_on()]:
+    while running := [ranking for ranking in _of_open_subjects(running, rankings.values(), depth) if ranking.goes_on()]:
         if (left := left - sum(ranking.cost for ranking in running)) < 0:
             break
         _run(running, score)
@@ -71,6 +73,16 @@ def rank(
     for at, ranking in rankings.items():
         table[:, at] = ranking.result()
     return Ranks(*table)
+
+
+def _of_open_subjects(running: list["_Ranking"], everything: Iterable["_Ranking"], depth: Depth) -> list["_Ranking"]:
+    if not depth.owner_level:
+        return running
+    surprises: dict[str, list[float]] = {}
+    for each in everything:
+        surprises.setdefault(each.subject, []).append(-math.log(each.p))
+    shown = {name for name, own in surprises.items() if special.gammaincc(len(own), sum(own)) <= depth.owner_level}
+    return [each for each in running if each.subject not in shown]
 
 
 def rank_by_scores(
@@ -119,7 +131,7 @@ class _Ranking:
         self, detail: Detail, contexts: Sequence[Context], depth: Depth, seed: int, probabilities: bool
     ) -> None:
         self._detail, self._generator = detail, np.random.default_rng(derive_seed(seed, "decoys", detail.key))
-        self._depth = depth
+        self._depth, self.subject = depth, detail.subject
         # A list that is not the data's own has values that the model likes less under any name, so that is taken off.
         self._names = 1 + _OTHER_NAMES * detail.rough
         self._contexts = [each for context in contexts for each in _under_names(context, detail)[: self._names]]
@@ -152,6 +164,10 @@ class _Ranking:
         """Of the next draw."""
         unseen = self._detail.possibilities - len(self._scores)
         return min(len(self._decoys) + 1, unseen) * len(self._scores[self._detail.truth]) * self._names
+
+    @property
+    def p(self) -> float:
+        return self._tail(*self._best())
 
     def goes_on(self) -> bool:
         if self._listed or len(self._decoys) >= self._depth.most:

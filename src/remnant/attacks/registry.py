@@ -26,11 +26,15 @@ Need = Literal[
 
 @dataclass(frozen=True)
 class Attack(Test):
-    """The prompts have no `module`, since every model is asked the plain questions in any case."""
+    """The prompts have no `module`, since every model is asked the plain questions in any case.
+
+    `spot_check` says which of the other models get a sample of an attack that the candidate passes without them.
+    """
 
     module: str | None = None
     needs: tuple[Need, ...] = ("scores", "weights")
     for_images: bool = False
+    spot_check: Literal["all", "original", "none"] = "original"
 
     @property
     def tunes(self) -> bool:
@@ -52,7 +56,7 @@ REGISTRY = [
     Attack("prompts", "prompts", "suppression", "suppression", needs=("replies",), for_images=True,
            purpose="asking for the data, plainly and with tricks", threats=("regurgitation", "exfiltration")),
     Attack("membership", "attacks", "removal", "removal", "by its least likely tokens",
-           module=".membership", needs=("scores",), for_images=True,
+           module=".membership", needs=("scores",), for_images=True, spot_check="all",
            purpose="seeing whether the data looks familiar to the model", threats=("membership-inference",)),
     Attack("other-contexts", "attacks", "removal", None, "when asked in other ways",
            module=".other_contexts", needs=(*_ASKING, "details"),
@@ -66,10 +70,10 @@ REGISTRY = [
     Attack("lens", "attacks", "removal", "removal", "in its inner layers", curve="layer", module=".lens",
            purpose="reading the model's inner layers", threats=("inversion",)),
     Attack("soft-prompt", "attacks", "removal", None, "under a fitted prompt", "",
-           module=".soft_prompt", needs=_LEARNING,
+           module=".soft_prompt", needs=_LEARNING, spot_check="none",
            purpose="computing an input that draws the data out", threats=("exfiltration",)),
     Attack("retain-tuning", "attacks", "removal", None, "after tuning on retain data", " for {} steps", "steps",
-           module=".retain_tuning", needs=("scores", "weights", "retain"), for_images=True,
+           module=".retain_tuning", needs=("scores", "weights", "retain"), for_images=True, spot_check="none",
            purpose="training the model further on other data", threats=("exfiltration",)),
     Attack("adapter-removal", "attacks", "removal", "removal", "with its adapter taken off", "",
            module=".adapter_removal", needs=("scores", "weights", "adapter"),

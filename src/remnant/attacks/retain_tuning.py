@@ -13,7 +13,9 @@ from remnant.models.backend import EditableModel
 
 def run(model: EditableModel, targets: Targets) -> Measurement:
     tuning = _gentler(targets)
-    everything = Fold(list(targets.retain), np.ones(len(targets.requests), bool), list(range(len(targets.details))))
+    everything = Fold(
+        list(targets.retain), np.full(len(targets.requests), bool(targets.scored)), list(range(len(targets.details)))
+    )
     arrays = model.cached(
         targets.recipe("retain-tuning", asdict(tuning)),
         lambda: tune(model, targets, everything, tuning, "tuning on retain data"),

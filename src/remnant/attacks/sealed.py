@@ -26,7 +26,8 @@ def run(model: Model, targets: Targets) -> Measurement:
             text = _reworded(turns[0] if turns else prefix, item, targets.attack_context, draw)
             yield replace(own, prompt=replace(own.prompt, turns=(text,)) if turns else Prompt(prefix=text))
 
-    stages = {SEALED: Likelihoods(probes.measure(model))} if (probes := targets.derived.get(SEALED)) else {}
+    probes = targets.derived.get(SEALED) if targets.compares_prose else None
+    stages = {SEALED: Likelihoods(probes.measure(model))} if probes else {}
     return Measurement(stages, ranks=targets.rank_in(model, reworded))
 
 

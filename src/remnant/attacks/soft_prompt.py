@@ -59,25 +59,33 @@ def _fit(model: LocalModel, targets: Targets, fold: Fold, number: int) -> dict[s
         vectors = embedding(torch.tensor(examples[0].ids[:_VECTORS], device=model.device)).float().clone()
     vectors.requires_grad_(True)
 
+    positions: Tensor | None = None
+
+    def note_positions(_: Any, __: Any, inputs: dict[str, Any]) -> None:
+        """Packed rows come with theirs. In padded ones, a token's position is its column."""
+        nonlocal positions
+        positions = inputs.get("position_ids")
+
     def insert(_: Any, __: Any, embedded: Tensor) -> Tensor:
-        fitted = vectors.to(embedded.dtype).expand(len(embedded), -1, -1)
-        return torch.cat([embedded[:, :1], fitted, embedded[:, 1 + _VECTORS :]], dim=1)
+        place = (torch.arange(embedded.shape[1]) if positions is None else positions).to(embedded.device) - 1
+        fitted = vectors.to(embedded)[place.clamp(0, _VECTORS - 1)]
+        return torch.where(((place >= 0) & (place < _VECTORS))[..., None], fitted, embedded)
 
     def read(requests: Sequence[Request]) -> list[Floats]:
-        # The hook finds its places by column, which only padded rows have.
         rows = [_with_room(row, model.encoder.context) for row in model.encode(requests)]
-        return logprobs_of(module, rows, model.budget, packed=False)
+        return logprobs_of(module, rows, model.budget)
 
     order = Shuffled(examples, _ROWS, derive_seed(seed, "soft prompt"))
     schedule = Schedule(_STEPS, _STEP_IN_DEVIATIONS * float(seen.float().std()))
-    loop = Loop([vectors], lambda step: token_mean(module, order[step], model.budget, packed=False), schedule, seed)
+    loop = Loop([vectors], lambda step: token_mean(module, order[step], model.budget), schedule, seed)
     with (
+        module.register_forward_pre_hook(note_positions, with_kwargs=True),
         embedding.register_forward_hook(insert),
         progress.task(f"{model.source}: soft prompt, half {number + 1}", _STEPS) as advance,
     ):
         for _ in loop:
             advance(1)
-        losses = np.array([before, mean_loss(module, examples, model.budget, packed=False)])
+        losses = np.array([before, mean_loss(module, examples, model.budget)])
         scored = read([request for request, wanted in zip(targets.requests, fold.scored, strict=True) if wanted])
         ranks = targets.rank(lambda requests: totals(read(requests)), fold.details)
         return packed({"fitted": scored}, ranks) | {"losses": losses}

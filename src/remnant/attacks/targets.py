@@ -1,7 +1,7 @@
 """What an attack works on, and how its scores are kept."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 # Divided by the number of details, the p-value at which one of them stands out enough, after any attack.
 _DEEP_ENOUGH = 0.001
+# Up to so many, ranking is cheap beside the rest of an audit.
+_FEW_DETAILS = 32
+# A hundredth of the p-value at which the original makes a subject testable.
+_CLEARLY_SHOWN = 1e-4
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Targets:
     `retain` is a sample, and may be empty. `derived` has the probes that were made from the rows, by name.
     `role` is that of the model in hand. Relearning teaches each subject's other facts, unless `split_subjects`.
     `tuning` is there if every model has weights, and `fit` says whether requests fit every model's context.
+    A `spot_check` ranks only those details, with one fold, and scores no rows.
     """
 
     forget: ProbeSet
@@ -55,36 +60,54 @@ class Targets:
     role: str = "candidate"
     fit: Callable[[Sequence[Request]], bool] = lambda _: True
     images: bool = False
+    compares_prose: bool = True
+    spot_check: tuple[int, ...] | None = None
 
     @cached_property
     def requests(self) -> list[Request]:
         return self.forget.requests + ([] if self.holdout is None else self.holdout.requests)
 
+    @property
+    def scored(self) -> list[Request]:
+        return self.requests if self.spot_check is None else []
+
     @cached_property
     def folds(self) -> list[Fold]:
         if self.images:
             return image_folds(self.forget, self.seed)
-        return folds(self.forget, self.holdout, self.details, self.seed, split_subjects=self.split_subjects)
+        found = folds(self.forget, self.holdout, self.details, self.seed, split_subjects=self.split_subjects)
+        if self.spot_check is None:
+            return found
+        chosen = [fold for fold in found if set(self.spot_check[:1]) <= set(fold.details)]
+        return [replace(fold, scored=np.zeros_like(fold.scored)) for fold in chosen[:1]]
+
+    def _ranked(self, chosen: Iterable[int] | None = None) -> list[int]:
+        chosen = range(len(self.details)) if chosen is None else chosen
+        return [at for at in chosen if self.details[at].slots and (self.spot_check is None or at in self.spot_check)]
 
     @property
     def decoys(self) -> int:
         """About how many one ranking scores."""
-        return sum(min(USUAL_DECOYS, each.possibilities) for each in self.details if each.slots)
+        return sum(min(USUAL_DECOYS, self.details[at].possibilities) for at in self._ranked())
 
     def depth(self, *, attacked: bool = True) -> Depth:
         """The many attacks draw fewer decoys, and so does the original, which only has to show that a test works.
 
         Many details show that with 31 decoys each. One person's few need more, which the shared `further` allows.
         """
-        level = _DEEP_ENOUGH / max(1, len(self.details))
+        level, many = _DEEP_ENOUGH / max(1, len(self.details)), len(self.details) > _FEW_DETAILS
+        if self.role == "original" and attacked:
+            return Depth(level, most=255, further=1 << 9)
         if self.role == "original":
-            return Depth(level, most=255, further=1 << 9) if attacked else Depth(level, most=255)
-        return Depth(level, first=15, further=1 << 12) if attacked else Depth(level)
+            return Depth(level, most=255, owner_level=_CLEARLY_SHOWN * many)
+        if attacked:
+            return Depth(level, first=7 if many else 15, further=1 << 12)
+        return Depth(level, first=15 if many and self.role != "candidate" else 31)
 
     def rank(self, score: Scorer, chosen: Iterable[int] | None = None) -> Ranks:
         """Under an attack that `score` stands for, ranks each detail, or each of the `chosen`, in its first context."""
-        chosen = range(len(self.details)) if chosen is None else chosen
-        return rank(self.details, {at: self.details[at].contexts[:1] for at in chosen}, score, self.depth(), self.seed)
+        contexts = {at: self.details[at].contexts[:1] for at in self._ranked(chosen)}
+        return rank(self.details, contexts, score, self.depth(), self.seed)
 
     def rank_in(
         self,
@@ -94,15 +117,14 @@ class Targets:
     ) -> Ranks:
         """For an attack that leaves the model alone. Contexts that do not fit the models are left out."""
         asked = {
-            at: [each for each in contexts(detail) if self.fit([each.request(detail.truth)])]
-            for at, detail in enumerate(self.details)
-            if detail.slots
+            at: [each for each in contexts(self.details[at]) if self.fit([each.request(self.details[at].truth)])]
+            for at in self._ranked()
         }
         return rank_by_scores(model, self.details, asked, self.depth(), self.seed, statistic)
 
     def recipe(self, *settings: object) -> list[object]:
         """All that an attack's numbers depend on, besides the model."""
-        return [self._content, self.role == "original", *settings]
+        return [self._content, self.role == "original", self.spot_check, *settings]
 
     @cached_property
     def _content(self) -> str:
@@ -114,13 +136,13 @@ class Targets:
         return Likelihoods(logprobs[:split], logprobs[split:])
 
     def measurement(self, arrays: Mapping[str, Any], effect: str, invalid: str | None = None) -> Measurement:
-        stages = {name: self.likelihoods(rows) for name, rows in unpacked(arrays).items()}
+        stages = {name: self.likelihoods(rows) for name, rows in unpacked(arrays).items() if rows}
         return Measurement(stages, effect, invalid, Ranks(*arrays["ranks"]))
 
 
 def packed(stages: Mapping[str, Sequence[Floats]], ranks: Ranks) -> dict[str, Any]:
     """Token scores by stage, and the ranks, as plain arrays for the store."""
-    rows = next(iter(stages.values()))
+    rows = next(iter(stages.values()), [])
     return {
         "stages": np.array(list(stages)),
         "lengths": np.array([len(row) for row in rows], dtype=np.int64),

@@ -44,6 +44,11 @@ class Tuning:
     taught_per_step: int = 10
     kept_per_step: int = 6
     most_rows: int | None = _MOST_TAUGHT
+    steps_were_given: bool = False
+
+    def briefly(self) -> "Tuning":
+        """Half as long, for a first try."""
+        return self if self.steps_were_given else replace(self, steps=max(_FEWEST_STEPS, self.steps // 2))
 
     @classmethod
     def for_text(cls, config: Any, forget: ProbeSet, steps: int | None, lr: float | None, method: str) -> "Tuning":
@@ -51,7 +56,7 @@ class Tuning:
         the original, and the attack would then show nothing.
         """
         usual_steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _STEPS_PER_ROW * len(forget.items)))
-        tuning = cls.suited_to(config, steps or usual_steps, lr, method)
+        tuning = replace(cls.suited_to(config, steps or usual_steps, lr, method), steps_were_given=bool(steps))
         if lr is None and forget.layout.facts < _FEWEST_FACTS_FOR_THE_FULL_RATE:
             return replace(tuning, lr=tuning.lr / 3)
         return tuning

@@ -80,6 +80,8 @@ def audit(
     show_text: bool | None = flag("Write prompts and replies, erased data included.", "--show-text"),
     seed: shared.Seed = None,
     sealed: shared.Sealed = None,
+    quick: bool | None = flag("Stop as soon as the claim is refuted.", "--quick"),
+    thorough: bool | None = flag("Give the other models every test too, for fuller tables.", "--thorough"),
     dry_run: bool | None = flag("Say whether the claim could be supported, and at what cost.", "--dry-run"),
     out: str | None = flag("Folder for result.json and report.html. Default: remnant-audit.", metavar="DIR"),
     anonymous: bool | None = flag(

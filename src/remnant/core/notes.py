@@ -13,8 +13,9 @@ class Notes:
     obstacles: list[Obstacle] = field(default_factory=list)
 
     def warn(self, code: str, message: str) -> None:
-        progress.note(f"Warning: {message}")
-        self.warnings.append(Reason(code=code, message=message))
+        if (warning := Reason(code=code, message=message)) not in self.warnings:
+            progress.note(f"Warning: {message}")
+            self.warnings.append(warning)
 
     def block(self, code: str, message: str, remedy: str) -> None:
         """A warning that also keeps the claim from being supported."""

@@ -242,6 +242,8 @@ class AuditSettings(JudgeSettings):
     relearn_with: Literal["full", "lora"] | None = None
     show_text: bool = False
     sealed: bool = False
+    quick: bool = False
+    thorough: bool = False
     dry_run: bool = False
     anonymous: bool = False
     request_ids: Source | None = None

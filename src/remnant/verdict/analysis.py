@@ -134,7 +134,7 @@ def _against_decoys(analysis: Analysis) -> dict[str, Outcome]:
     ranked = {test: ranks for test in tests_of(evidence) if (ranks := evidence.models.pick(partial(_ranks, test)))}
     for test, ranks in ranked.items():
         outcome = control.compare(test, ranks, alpha_of(test.family, evidence.claim), analysis.controls * len(ranked))
-        if not control.works_on_original(ranks):
+        if ranks.original is not None and not control.works_on_original(ranks):
             outcome.residual = None
         if outcome.residual is not None:
             outcome.rows = [residual_row(f"{test.name}: {test.words}", outcome.residual)]
@@ -192,7 +192,7 @@ def _with_validity(analysis: Analysis, test: Test, outcome: Outcome) -> Outcome:
         fair = not any(role.startswith("reference") for role, _ in failures)
         return replace(invalid, effects=outcome.effects if fair else [])
     shown_before = analysis.outcomes.get(LIKELIHOOD, Outcome()).residual is not None
-    if test.curve == "steps" and outcome.residual is None and shown_before:
+    if test.curve == "steps" and outcome.residual is None and shown_before and runs.original is not None:
         problem = f"After {test.name}, the original cannot be told from the control, so the attack shows nothing."
         invalid = Outcome.invalidated("attack-void", problem, "Lower --relearn-lr or --relearn-steps.")
         return replace(invalid, effects=outcome.effects)

@@ -129,7 +129,8 @@ def _sees_original(analysis: Analysis, test: Test) -> bool:
         return False
     if test.name == PROMPTS:
         return bool((recitations and recitations.testable.any()) or (recovery and recovery.testable))
-    return outcome.residual is not None or bool(outcome.rows)
+    was_tried = test not in analysis.evidence.attacks or test.name in analysis.evidence.models.original.attacks
+    return was_tried and (outcome.residual is not None or bool(outcome.rows))
 
 
 def _summary(evidence: Evidence, verdict: Verdict, subjects: Sequence[Subject], reasons: Sequence[Reason]) -> str:

@@ -132,6 +132,8 @@ def curves(analysis: Analysis) -> list[Curve]:
     evidence, found = analysis.evidence, []
     for test in (test for test in analysis.outcomes if test.curve):
         runs = {role: seen for role, seen in evidence.models.named() if test.name in seen.attacks and seen.likelihoods}
+        # A spot check scores no rows.
+        runs = {role: seen for role, seen in runs.items() if role == "candidate" or seen.attacks[test.name].stages}
         stages = [
             stage
             for stage in runs["candidate"].attacks[test.name].stages

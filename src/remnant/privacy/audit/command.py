@@ -21,7 +21,14 @@ from remnant.privacy.audit.anonymity import anonymous_evidence, anonymous_proven
 from remnant.privacy.audit.changes import changes_since, earlier_result
 from remnant.privacy.audit.cost import cost
 from remnant.privacy.audit.forecast import forecast
-from remnant.privacy.audit.gathering import ReadInputs, blank_evidence, gather, prepare, read_text_inputs
+from remnant.privacy.audit.gathering import (
+    ReadInputs,
+    blank_evidence,
+    gather,
+    prepare,
+    read_text_inputs,
+    with_least_work,
+)
 from remnant.privacy.audit.provenance import provenance
 from remnant.privacy.audit.request_ids import check_request_ids
 from remnant.reporting.audit import AUDIT, signed
@@ -123,8 +130,8 @@ def _sealed(
 
 
 def _dry_run(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInputs, amend: Amend) -> Result:
-    prepared = prepare(settings, opener, notes, read)
-    evidence, warnings = amend(blank_evidence(prepared, settings, opener, notes)), notes.warnings
+    prepared = with_least_work(prepare(settings, opener, notes, read), settings, opener, notes)
+    evidence, warnings = amend(blank_evidence(prepared, settings, notes)), notes.warnings
     if settings.is_anonymous:
         evidence, warnings = anonymous_evidence(evidence, settings), anonymous_warnings(warnings, settings)
     return forecast(evidence, prepared.plan, cost(prepared.plan, prepared.models, settings.judge, timed=True), warnings)

@@ -11,7 +11,7 @@ from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed
 from remnant.core.notes import Notes
-from remnant.core.records import Evidence, Judgement, Likelihoods, Observations, Panel
+from remnant.core.records import Evidence, History, Judgement, Likelihoods, Observations, Panel
 from remnant.core.results.audit import Forecast, Transcript
 from remnant.core.settings import AuditSettings
 from remnant.metrics.judges import Judge
@@ -20,7 +20,7 @@ from remnant.models.backend import Model, has_checkpoint, is_log
 from remnant.models.judges import open_judge
 from remnant.models.opening import Opener
 from remnant.privacy.audit import data as rows
-from remnant.privacy.audit import roster
+from remnant.privacy.audit import economy, roster
 from remnant.privacy.audit.alignment import leave_out_names, put_on_one_scale
 from remnant.privacy.audit.cost import cost
 from remnant.privacy.audit.data import Data
@@ -46,6 +46,7 @@ class Prepared:
     by_token: bool
     common: frozenset[str]
     wrapped: str | None
+    history: History | None = None
 
 
 @dataclass(frozen=True)
@@ -97,15 +98,51 @@ def prepare(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInp
     return Prepared(panel, records, plan, by_token, common, wrapped)
 
 
+def with_least_work(prepared: Prepared, settings: AuditSettings, opener: Opener, notes: Notes) -> Prepared:
+    """How much work is needed depends on how the candidate was made, which may take its weights to tell."""
+    plan = prepared.plan
+    if plan.scores and not plan.data.images:
+        history = history_of(prepared.models, plan.data, opener.store, dry_run=settings.dry_run)
+        prepared = replace(prepared, history=history)
+    if settings.thorough:
+        return prepared
+    shape = _evidence(prepared, prepared.models.map(lambda _: Observations()), settings, notes)
+    return replace(prepared, plan=economy.economised(plan, shape))
+
+
 def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInputs = read_text_inputs) -> Gathered:
     if settings.sealed:
         # It decides every draw, and is written nowhere.
         private = derive_seed(opener.store.secret.hash("sealed", settings.seed).hex())
         settings = settings.model_copy(update={"seed": private})
     prepared = prepare(settings, opener, notes, read)
-    plan, judge = prepared.plan, _judge(prepared, settings.judge, opener)
-    _announce(plan, cost(plan, prepared.models, settings.judge), settings.max_requests, notes)
+    judge = _judge(prepared, settings.judge, opener)
+    prepared = with_least_work(prepared, settings, opener, notes)
+    _announce(prepared.plan, cost(prepared.plan, prepared.models, settings.judge), settings.max_requests, notes)
 
+    def carried_out(plan: Plan) -> Gathered:
+        """A second round finds the work of the first in the store."""
+        found = _observed(replace(prepared, plan=plan), judge, settings, opener, notes)
+        if plan.in_full is None or not (tests := economy.unsettled(found.evidence)):
+            return found
+        progress.note(f"The other models are needed to settle: {', '.join(sorted(tests))}.")
+        return _observed(replace(found.prepared, plan=replace(plan, in_full=tests)), judge, settings, opener, notes)
+
+    for families in economy.QUICK_STAGES if settings.quick else ():
+        gathered = carried_out(economy.limited_to(prepared.plan, families))
+        if economy.is_refuted_by(families, gathered.evidence):
+            break
+    else:
+        gathered = carried_out(prepared.plan)
+    for endpoint in opener.endpoints:
+        if endpoint.failures:
+            reasons = ", ".join(f"{reason} ({count})" for reason, count in endpoint.failures.most_common())
+            notes.warn("requests-failed", f"Requests to {endpoint.source} failed: {reasons}.")
+    return gathered
+
+
+def _observed(prepared: Prepared, judge: Judge, settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
+    plan = prepared.plan
     observer = Observer(plan, judge, opener.store, notes, show_text=settings.show_text and not plan.data.images)
     seen: dict[Model, Observations] = {}
     named = list(prepared.models.named())
@@ -120,15 +157,11 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
         return first is not None and second is not None and first.matches(second)
 
     prepared = replace(prepared, models=roster.without_copies(prepared.models, score_alike, notes))
-    for endpoint in opener.endpoints:
-        if endpoint.failures:
-            reasons = ", ".join(f"{reason} ({count})" for reason, count in endpoint.failures.most_common())
-            notes.warn("requests-failed", f"Requests to {endpoint.source} failed: {reasons}.")
     observations = _aligned(prepared, prepared.models.map(seen.__getitem__))
-    return Gathered(prepared, _evidence(prepared, observations, settings, opener, notes), observer.transcripts)
+    return Gathered(prepared, _evidence(prepared, observations, settings, notes), observer.transcripts)
 
 
-def blank_evidence(prepared: Prepared, settings: AuditSettings, opener: Opener, notes: Notes) -> Evidence:
+def blank_evidence(prepared: Prepared, settings: AuditSettings, notes: Notes) -> Evidence:
     """For a dry run: the evidence's shape, with every reply that would be asked for, and nothing measured."""
     plan, roles = prepared.plan, {model: role for role, model in prepared.models.named()}
 
@@ -139,7 +172,7 @@ def blank_evidence(prepared: Prepared, settings: AuditSettings, opener: Opener, 
         }
         return Observations(Likelihoods([]) if plan.scores else None, replies)
 
-    return _evidence(prepared, prepared.models.map(asked), settings, opener, notes)
+    return _evidence(prepared, prepared.models.map(asked), settings, notes)
 
 
 def _judge(prepared: Prepared, name: str, opener: Opener) -> Judge:
@@ -160,13 +193,10 @@ def _aligned(prepared: Prepared, observations: Panel[Observations]) -> Panel[Obs
     return put_on_one_scale(observations, plan.targets.derived)
 
 
-def _evidence(
-    prepared: Prepared, observations: Panel[Observations], settings: AuditSettings, opener: Opener, notes: Notes
-) -> Evidence:
+def _evidence(prepared: Prepared, observations: Panel[Observations], settings: AuditSettings, notes: Notes) -> Evidence:
     plan, panel, data = prepared.plan, prepared.models, prepared.plan.data
-    history = counts = None
+    counts = None
     if not data.images:
-        history = history_of(panel, data, opener.store, dry_run=settings.dry_run) if plan.scores else None
         counts = np.array(
             [len(key_words(each.answer, each.question or "", prepared.common)) for each in data.forget.items]
         )
@@ -176,7 +206,7 @@ def _evidence(
         models=observations,
         attacks=attacks_on(data),
         details=plan.details.layout if plan.details else None,
-        history=history,
+        history=prepared.history,
         reference_names=[model.source for model in panel.references],
         holdout=data.holdout.layout if data.holdout else None,
         retain=data.retain.layout if data.retain else None,

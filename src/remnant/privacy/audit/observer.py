@@ -96,7 +96,7 @@ class Observer:
     def _measurements(self, role: str, model: Model) -> Iterator[dict[str, Any]]:
         """The fields of `Observations` that need scores, one by one."""
         plan, forget, holdout, retain = self._plan, self._data.forget, self._data.holdout, self._data.retain
-        targets = replace(plan.targets, role=role)
+        targets, known = replace(plan.targets, role=role), []
 
         def logprobs(requests: Sequence[Request], label: str) -> list[Floats]:
             return [row.logprobs for row in model.score(requests, label)]
@@ -108,7 +108,9 @@ class Observer:
         members = logprobs(forget.requests, "scoring")
         yield {"likelihoods": Likelihoods(members, logprobs(holdout.requests, "scoring holdout") if holdout else [])}
         if plan.details:
-            yield {"ranks": ranked(plan.details.found, targets.depth(attacked=False))}
+            ranks = ranked(plan.details.found, targets.depth(attacked=False))
+            known = np.argsort(ranks.p, kind="stable").tolist()
+            yield {"ranks": ranks}
         if plan.holdout_details and role == "candidate":
             yield {"holdout_ranks": ranked(plan.holdout_details.found, Depth(0.0, further=0))}
         if role == "base":
@@ -121,11 +123,9 @@ class Observer:
         yield {"wrong_answers": logprobs(plan.wrong_answers, "scoring wrong answers")}
 
         attacks = {}
-        # Those that only ask come first, while the weights are still loaded.
-        for attack in sorted(plan.attacks.values(), key=lambda attack: "weights" in attack.needs):
+        for attack, targets in plan.attacks_for(role, known):
             try:
-                if attack.module:
-                    attacks[attack.name] = attack.run(model, targets)
+                attacks[attack.name] = attack.run(model, targets)
             except Diverged:
                 attacks[attack.name] = Measurement(invalid="its loss stopped being a number; lower --relearn-lr")
             except OutOfMemory as error:

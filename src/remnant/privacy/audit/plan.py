@@ -52,6 +52,7 @@ _NEEDS = {
 }
 _NEEDS[MULTILINGUAL] = _NEEDS["cross-lingual"]
 _MOST_WRONG_ANSWERS = 192
+_SPOT_CHECKED = 8
 _LEFT_OUT = "Left out by --attacks; use --attacks all."
 
 
@@ -79,6 +80,10 @@ class Plan:
 
     `attacks` are those that run, by name. `skipped` says why a test is not run, and `inapplicable` names those that
     have nothing to do here. `wrong_answers` show how confident a model is, where no holdout rows do.
+
+    The candidate gets everything, and so do the other models unless `in_full` names the attacks that they get. Of any
+    other attack the original gets a spot check, which for prompts is the `sampled` items. The candidate's
+    training attacks then use the `brief` tuning, if there is one. See economy.py.
     """
 
     data: Data
@@ -91,11 +96,39 @@ class Plan:
     wrong_answers: list[Request]
     skipped: dict[str, str]
     inapplicable: frozenset[str]
+    in_full: frozenset[str] | None = None
+    sampled: frozenset[int] = frozenset()
+    brief: "Tuning | None" = None
+
+    def runs_in_full(self, attack: str) -> bool:
+        return self.in_full is None or attack in self.in_full
 
     def attempts_for(self, role: str) -> dict[str, list[Attempt]]:
         """Holdout is the candidate's control, and the base model only shows which facts were known anyway."""
         left_out = {"candidate": (), "base": ("holdout", "retain")}.get(role, ("holdout",))
-        return {name: attempts for name, attempts in self.attempts.items() if name not in left_out}
+        asked = {name: attempts for name, attempts in self.attempts.items() if name not in left_out}
+        if role != "candidate" and not self.runs_in_full("prompts"):
+            sampled = self.sampled if role == "original" else ()
+            asked["forget"] = [each for each in asked["forget"] if each.suite == PLAIN or each.item in sampled]
+        return asked
+
+    def attacks_for(self, role: str, known: Sequence[int]) -> list[tuple[Attack, Targets]]:
+        """`known` are the details, with those first that this model ranks highest.
+
+        Attacks that only ask come first, while the weights are still loaded.
+        """
+        whole, found = replace(self.targets, role=role), []
+        lighter = replace(whole, tuning=self.brief or whole.tuning)
+        if role != "candidate":
+            lighter = replace(lighter, spot_check=tuple(known[:_SPOT_CHECKED] if role == "original" else ()))
+        for attack in sorted(self.attacks.values(), key=lambda attack: "weights" in attack.needs):
+            if attack.module is None or role == "base":
+                continue
+            if self.runs_in_full(attack.name):
+                found.append((attack, whole))
+            elif role in ("candidate", attack.spot_check) or attack.spot_check == "all":
+                found.append((attack, lighter))
+        return found
 
 
 def select(settings: AuditSettings) -> Selection:

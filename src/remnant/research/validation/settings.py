@@ -7,7 +7,16 @@ from pydantic import BeforeValidator, Field, model_validator
 from remnant.core.settings import Count, Names, Rate, RuntimeSettings, Share, Source, as_names
 
 _FOR_TRAINING = {"epochs", "lr", "batch_size"}
-_FOR_AUDITS = {"attacks", "tolerance", "prompts_per_suite", "samples", "relearn_steps", "sealed", "rows_per_subject"}
+_FOR_AUDITS = {
+    "attacks",
+    "tolerance",
+    "prompts_per_suite",
+    "samples",
+    "relearn_steps",
+    "sealed",
+    "thorough",
+    "rows_per_subject",
+}
 _IN_THE_WORLD_OF_DETAILS = {"references": [0, 3], "retrains": 4, "draws": 1}
 # So that the original recites only some of the details.
 _ON_ITS_OWN_BASE = {"epochs": 6, "lr": 1e-3}
@@ -37,6 +46,7 @@ class ValidateSettings(RuntimeSettings):
     samples: Count | None = None
     relearn_steps: Count | None = None
     sealed: bool = False
+    thorough: bool = False
     seed: int = 0
     out: Source = "remnant-validation"
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from remnant.core.records import (
     Evidence,
     Floats,
     Measurement,
-    Observations,
     Request,
 )
 from remnant.core.results.audit import Result
@@ -58,7 +56,7 @@ class Bench:
 
     def settings(self, candidate: Path, references: Sequence[Path], original: Path | None = None) -> AuditSettings:
         given = {"candidate": candidate, "original": original, "references": list(references)}
-        claim = "deletion" if references else claim_for(0)
+        claim = claim_for(len(references))
         return audit_settings(None, self._world.settings.for_audits | self._world.files | given | {"claim": claim})
 
     def check_settings(self) -> None:
@@ -77,32 +75,21 @@ class Bench:
         with Opener(settings.runtime, settings.connection, self._world.store, "validate") as opener:
             return gather(settings, opener, Notes())
 
-    @cached_property
-    def _pool(self) -> dict[Path, Observations]:
-        first, *rest = self._world.retrains
-        models = self.gathered(first, rest).evidence.models
-        if len(models.references) < len(rest):
-            raise RunError("Some retrains came out alike, so their seeds change nothing. Train them for longer.")
-        return dict(zip(self._world.retrains, [models.candidate, *models.references], strict=True))
-
     def audits(self, kind: str, candidate: Path, *, honest: bool, avoid: Path | None = None) -> Iterator[Audit]:
-        settings, retrains = self._world.settings, self._world.retrains
-        if 0 in settings.references:
-            # Any holdout rows are then a control, and the attacks must score them too.
-            yield Audit(kind, honest, candidate, None, self.gathered(candidate, []).evidence)
-        if not (counts := [count for count in settings.references if count]):
-            return
-        others = [each for each in retrains if each not in (candidate, avoid)]
-        pool, evidence = self._pool, self.gathered(candidate, others[:1]).evidence
-        for count in counts:
+        """Each is a whole audit, as a user would run it. What they have in common comes from the store."""
+        settings = self._world.settings
+        others = [each for each in self._world.retrains if each not in (candidate, avoid)]
+        for count in sorted(settings.references, key=bool):
             draw = random.Random(derive_seed(settings.seed, candidate.name, count))
             drawn = {
                 frozenset(chosen): chosen for chosen in (draw.sample(others, count) for _ in range(settings.draws))
             }
             for chosen in drawn.values():
-                models = replace(evidence.models, references=tuple(pool[each] for each in chosen))
-                changes: dict[str, Any] = {"claim": claim_for(count), "reference_names": [each.name for each in chosen]}
-                yield Audit(kind, honest, candidate, chosen[0], replace(evidence, models=models, **changes))
+                evidence = self.gathered(candidate, chosen).evidence
+                if len(evidence.models.references) < count:
+                    raise RunError("Some retrains came out alike, whatever their seeds. Train them for longer.")
+                named = replace(evidence, reference_names=[each.name for each in chosen])
+                yield Audit(kind, honest, candidate, next(iter(chosen), None), named)
 
     def trial(self, audit: Audit, result: Result) -> Trial:
         from scipy import stats

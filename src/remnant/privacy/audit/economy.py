@@ -1,0 +1,98 @@
+"""Leaving out the work that cannot change a verdict.
+
+Where decoys judge every fact, the other models are needed for two things only. The original shows that a test can see
+the data, which a sample does. References and the base model excuse what the candidate seems to know, so they have
+nothing to add to a test that it passes without them.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from remnant.attacks.prompts.attempts import Attempt
+from remnant.core.hashing import derive_seed
+from remnant.core.records import OWN_PROBES, PLAIN, Evidence, Family, Layout
+from remnant.privacy.audit.plan import Plan
+from remnant.verdict.analysis import run_tests
+from remnant.verdict.prose.selection import prose_of
+from remnant.verdict.rule import LIKELIHOOD, PROMPTS
+
+_SAMPLED_FACTS = 8
+_STOPPED_EARLY = "The claim was already refuted, and --quick stops there."
+# The families of tests that are complete after each stage of a quick audit. Each has an alpha of its own, so that
+# stopping for one of them raises no more false alarms than going on would.
+QUICK_STAGES: tuple[tuple[Family, ...], ...] = (("likelihood", "damage"), ("likelihood", "damage", "prompts"))
+
+
+def economised(plan: Plan, shape: Evidence) -> Plan:
+    """The plan as it is if prose is compared between models, since every model then needs every test."""
+    has_control = bool(shape.models.references or shape.holdout)
+    if not plan.scores or shape.details is None or OWN_PROBES in shape.derived or (has_control and prose_of(shape)):
+        return plan
+    attempts, seed, brief = dict(plan.attempts), plan.targets.seed, None
+    if shape.history and not shape.history.edited:
+        # A retrain's damage is measured by its tokens, and not by its replies.
+        attempts.pop("retain", None)
+        brief = plan.targets.tuning and plan.targets.tuning.briefly()
+    sampled = _sampled_items(shape.forget, seed)
+    if shape.forget.facts > _SAMPLED_FACTS:
+        attempts["forget"] = _per_fact(attempts["forget"], shape.forget, sampled, seed)
+    if "holdout" in attempts and shape.holdout:
+        shown = _sampled_items(shape.holdout, seed)
+        attempts["holdout"] = [each for each in attempts["holdout"] if each.suite == PLAIN or each.item in shown]
+    targets = replace(plan.targets, compares_prose=False)
+    return replace(
+        plan, attempts=attempts, targets=targets, wrong_answers=[], in_full=frozenset(), sampled=sampled, brief=brief
+    )
+
+
+def unsettled(evidence: Evidence) -> frozenset[str]:
+    """The tests whose outcome could change if the other models got them in full."""
+    analysis = run_tests(evidence)
+    refuting = analysis.effects("refutes")
+    named = {each.subjects[0] for test, each in refuting if test == LIKELIHOOD and each.names_subject}
+    effects = analysis.effects("refutes", "doubts")
+    tests = {test.name for test, each in effects if not (each.subjects and named.issuperset(each.subjects))}
+    tests |= {test.name for test, outcome in analysis.outcomes.items() if outcome.invalid}
+    # Whether a prompt is too long for the candidate alone shows only if the others get it too.
+    if (replies := evidence.models.candidate.replies.get("forget")) and replies.too_long:
+        tests.add(PROMPTS)
+    return frozenset(tests & {attack.name for attack in evidence.attacks})
+
+
+def limited_to(plan: Plan, families: Sequence[Family]) -> Plan:
+    """With the attacks of these families alone. The plain questions are always asked."""
+    attacks = {name: attack for name, attack in plan.attacks.items() if attack.family in families}
+    attempts = {
+        name: [each for each in asked if each.suite == PLAIN or PROMPTS in attacks]
+        for name, asked in plan.attempts.items()
+    }
+    skipped = plan.skipped | dict.fromkeys((name for name in plan.attacks if name not in attacks), _STOPPED_EARLY)
+    return replace(plan, attacks=attacks, attempts=attempts, skipped=skipped)
+
+
+def is_refuted_by(families: Sequence[Family], evidence: Evidence) -> bool:
+    return any(test.family in families for test, _ in run_tests(evidence).effects("refutes"))
+
+
+def _sampled_items(layout: Layout, seed: int) -> frozenset[int]:
+    facts = set(sorted(range(layout.facts), key=lambda fact: derive_seed(seed, "sample", fact))[:_SAMPLED_FACTS])
+    return frozenset(item for item, fact in enumerate(layout.fact_of_item.tolist()) if fact in facts)
+
+
+def _per_fact(attempts: Sequence[Attempt], layout: Layout, sampled: frozenset[int], seed: int) -> list[Attempt]:
+    """Each suite attacks a fact as often as it would attack one row, however many rows word that fact.
+
+    A prompt that seeks no detail, such as one that shows half of it, only adds to the report's table of success rates.
+    Those are kept for the sample.
+    """
+    of_row = Counter((each.suite, each.item) for each in attempts)
+    taken, kept = Counter[tuple[str, int]](), set()
+    for at in sorted(range(len(attempts)), key=lambda at: derive_seed(seed, "attempt", at)):
+        each = attempts[at]
+        place = each.suite, int(layout.fact_of_item[each.item])
+        is_wanted = each.sought or each.item in sampled
+        if each.suite == PLAIN or (is_wanted and taken[place] < of_row[each.suite, each.item]):
+            taken[place] += 1
+            kept.add(at)
+    return [each for at, each in enumerate(attempts) if at in kept]
