@@ -30,7 +30,7 @@ def gathered(batches):
 
 @pytest.mark.parametrize("kind", sorted(PACKABLE))
 def test_the_tree_equals_plain_passes(kind, monkeypatch):
-    monkeypatch.setattr(prefix_tree, "_ANSWERS_IN_A_GROUP", 5)
+    monkeypatch.setattr(prefix_tree, "_BRANCHES_IN_A_GROUP", 5)
     # So that the kept prompts are dropped now and then.
     monkeypatch.setattr(prefix_tree, "_FEWEST_BYTES", 0)
     model, draw = tiny(kind), np.random.default_rng(0)

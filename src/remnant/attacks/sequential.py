@@ -16,6 +16,8 @@ from remnant.models.backend import Model
 _BEATS_TO_STOP = 4
 _FIRST_DRAW = 7
 _FEW_POSSIBILITIES = 64
+# The keys and values of all the answers to one prompt may have to be in memory together.
+_MOST_IN_A_DRAW = 1000
 _ANSWERS_AT_ONCE = 20_000
 
 
@@ -65,9 +67,11 @@ class Race:
             return choices[(choices != self.detail.truth).any(axis=1)]
         # Enough to meet the missing beats at the rate so far, but no more than three times as many as before.
         expected = math.ceil(self.decoys * (_BEATS_TO_STOP - self.rank + 1) / max(self.rank - 1, 1))
-        return self.detail.draw(
-            min(most - self.decoys, max(_FIRST_DRAW, min(expected, 3 * self.decoys))), self._generator
-        )
+        wanted = max(_FIRST_DRAW, min(expected, 3 * self.decoys))
+        # At most 1 / P values are as likely as one of probability P. If few decoys can be, all will be needed.
+        if math.log(self.detail.chance * most) < self.floor:
+            wanted = most
+        return self.detail.draw(min(most - self.decoys, wanted, _MOST_IN_A_DRAW), self._generator)
 
     def record(self, beats: Bools) -> None:
         self._beaten_by = np.concatenate([self._beaten_by, beats])

@@ -124,14 +124,13 @@ class Encoder:
         Only the end of the prompt is tokenised again with each, if that gives the row's own answer the same tokens.
         """
         pieces = self._pieces(request.prompt)
-        requests = [request, *(Request(request.prompt, answer, unfinished=True) for answer in answers)]
         for length in (*_LEADS, None):
-            rows = self._tokenise(requests, [_ending(pieces, length) if length else pieces] * len(requests))
+            rows = self._after(_ending(pieces, length) if length else pieces, [request.answer, *answers])
             if not length:
                 first = self._start_tokens(request.prompt, rows[0][0])
-                rows = [(first + ids, max(1, len(first) + start), len(first) + stop) for ids, start, stop in rows]
-            (own, start, _), *others = rows
-            base = min(each for _, each, _ in rows) - 1
+                rows = [(first + ids, max(1, len(first) + start)) for ids, start in rows]
+            (own, start), *others = rows
+            base = min(each for _, each in rows) - 1
             cut = row.start - (start - base)
             if not length or (
                 min(base, cut) > 0 and row.ids[cut - 1 :] == tuple(own[base - 1 :])[: len(row.ids) - cut + 1]
@@ -139,7 +138,7 @@ class Encoder:
                 break
         # Cutting an answer to the context can only raise its score.
         end = None if self.context is None else base + self.context - cut
-        return Alternatives(row.ids[:cut], [ids[base:end] for ids, _, _ in others], [at - base for _, at, _ in others])
+        return Alternatives(row.ids[:cut], [ids[base:end] for ids, _ in others], [at - base for _, at in others])
 
     def encode_prompts(
         self, prompts: Sequence[Prompt], room: Sequence[int], direct: Container[int] = ()
@@ -273,6 +272,22 @@ class Encoder:
             else:
                 rows.append((ids, len(ids), len(ids)))
         return rows
+
+    def _after(self, pieces: _Pieces, answers: Sequence[str]) -> list[tuple[list[int], int]]:
+        """The tokens of one prompt with each unfinished answer, and where that starts. A scan does this by the million,
+        so where it can, it goes to the tokenizer's own engine and asks for no offsets."""
+        untrusted = "\n".join([*answers, *(text for text, trusted in pieces if not trusted)])
+        if not getattr(self.tokenizer, "is_fast", False) or self._control.search(untrusted):
+            requests = [Request(Prompt(), answer, unfinished=True) for answer in answers]
+            return [(ids, start) for ids, start, _ in self._tokenise(requests, [pieces] * len(requests))]
+        prompt = "".join(text for text, _ in pieces)
+        # This call also leaves the engine set to read control tokens, and to cut and pad nothing.
+        before = self._ids(self._without_joining_space(prompt))
+        texts = [prompt + answer for answer in answers]
+        rows = (
+            each.ids for each in self.tokenizer.backend_tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        )
+        return [(ids, len(before) if ids[: len(before)] == before else shared_start(before, ids)) for ids in rows]
 
     def _answer_span(self, prompt: str, answer: str, ids: list[int], offsets: Offsets) -> tuple[int, int]:
         """Every token that overlaps the answer is part of it, even one that begins in the prompt."""

@@ -7,6 +7,7 @@ branch is dropped as soon as it is below the score to beat. Decoys of a memorise
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,16 @@ from torch import Tensor
 
 from remnant.core.records import Bools, Floats, Ints, Total
 from remnant.models.local.encoder import Alternatives, Encoded
+from remnant.models.local.kv_cache import bytes_per_token
 from remnant.models.local.packing import attending
 from remnant.models.local.placement import device_of
 from remnant.models.local.scoring import logits_at, rows_of_logits
 from remnant.models.local.token_scores import NonFiniteScores
 
 _FEWEST_BYTES = 512 << 20
-# A group's mask grows with the square of its answers.
-_ANSWERS_IN_A_GROUP = 128
+_BUDGETS_AT_ONCE = 256
+# A group's mask grows with the square of its branches.
+_BRANCHES_IN_A_GROUP = 64
 _ROWS_IN_THE_CPU_CACHE = 8
 _NONE = np.zeros(0, dtype=np.int64)
 
@@ -48,7 +51,8 @@ class PrefixTree:
 
     def __init__(self, module: Any) -> None:
         self._module, self._device = module, device_of(module)
-        self._most_bytes = max(_FEWEST_BYTES, sum(each.nbytes for each in module.parameters()) // 4)
+        room = max(_FEWEST_BYTES, sum(each.nbytes for each in module.parameters()) // 4)
+        self._most_places = room // bytes_per_token(module)
         # For each layer: (place, key or value, head, channel).
         self._pool: dict[Any, Tensor] = {}
         # From a place and the next token to that token's place. Answers' tokens are not kept.
@@ -56,7 +60,8 @@ class PrefixTree:
         self._used = 0
 
     def totals(self, rows: Sequence[Encoded], budget: int) -> Iterator[dict[int, Total]]:
-        for chosen, trunks in self._with_trunks([row.ids[: row.start - 1] for row in rows], [1] * len(rows), budget):
+        sizes = [len(row.answer) for row in rows]
+        for chosen, trunks in self._with_trunks([row.ids[: row.start - 1] for row in rows], sizes, budget):
             tails = [np.array(rows[at].ids[rows[at].start - 1 : rows[at].stop]) for at in chosen]
             groups = [
                 _chain(trunk, tail[:-1], self._take(len(tail) - 1), tail[1:])
@@ -69,37 +74,28 @@ class PrefixTree:
         self, contests: Sequence[Alternatives], floors: Sequence[float], budget: int
     ) -> Iterator[dict[int, Bools]]:
         """For each contest, which of its answers have a log-probability of its floor or more."""
-        pieces = [
-            (at, start) for at, each in enumerate(contests) for start in range(0, len(each.tails), _ANSWERS_IN_A_GROUP)
-        ]
-        sizes = [min(_ANSWERS_IN_A_GROUP, len(contests[at].tails) - start) for at, start in pieces]
-        found: dict[int, list[Bools]] = {}
-        for chosen, trunks in self._with_trunks([contests[at].trunk for at, _ in pieces], sizes, budget):
-            taken = [pieces[number] for number in chosen]
-            trees = [
-                _Branches(trunk, contests[at], slice(start, start + _ANSWERS_IN_A_GROUP), floors[at])
-                for trunk, (at, start) in zip(trunks, taken, strict=True)
-            ]
+        sizes = [sum(map(len, each.tails)) for each in contests]
+        for chosen, trunks in self._with_trunks([each.trunk for each in contests], sizes, budget):
+            trees = [_Branches(trunk, contests[at], floors[at]) for trunk, at in zip(trunks, chosen, strict=True)]
             while growing := [tree for tree in trees if len(tree.live)]:
-                groups = [tree.next_level(self._take) for tree in growing]
-                for tree, (logprobs, _) in zip(growing, self._run(groups, budget), strict=True):
-                    tree.advance(logprobs)
-            for (at, _), tree in zip(taken, trees, strict=True):
-                found.setdefault(at, []).append(tree.totals >= floors[at])
-            done = [at for at in found if sum(map(len, found[at])) == len(contests[at].tails)]
-            yield {at: np.concatenate(found.pop(at)) for at in done}
+                levels = [tree.next_level(self._take) for tree in growing]
+                scored = iter(self._run([group for groups in levels for group in groups], budget))
+                for tree, groups in zip(growing, levels, strict=True):
+                    tree.advance(np.concatenate([next(scored)[0] for _ in groups]))
+            yield {at: tree.totals >= floors[at] for at, tree in zip(chosen, trees, strict=True)}
 
     def _with_trunks(
-        self, trunks: Sequence[Sequence[int]], answers: Sequence[int], budget: int
+        self, trunks: Sequence[Sequence[int]], sizes: Sequence[int], budget: int
     ) -> Iterator[tuple[list[int], list[Ints]]]:
-        """Some of the trunks at a time, with their places. Whatever the caller adds to the pool is dropped again."""
-        at = 0
+        """Some of the trunks at a time, with their places. The caller may add their `sizes` to the pool, which are
+        dropped again. Most branches die at once, so as many are taken together as could fit if none did."""
+        at, room = 0, min(_BUDGETS_AT_ONCE * budget, self._most_places)
         while at < len(trunks):
-            if self._used * sum(each[0].nbytes for each in self._pool.values()) > self._most_bytes:
+            if self._used > self._most_places:
                 self._trie, self._used = {}, 0
             first, start, width, groups = at, self._used, 0, []
             places: list[Ints] = []
-            while at < len(trunks) and self._used - start < budget and width < budget // 4:
+            while at < len(trunks) and self._used - start + width < room:
                 known = self._known(trunks[at])
                 for cut in range(len(known), len(trunks[at]), budget):
                     ids = trunks[at][cut : cut + budget]
@@ -109,7 +105,7 @@ class PrefixTree:
                         self._trie[known[-1] if known else -1, token] = place
                         known.append(place)
                 places.append(np.array(known, dtype=np.int64))
-                width, at = width + answers[at], at + 1
+                width, at = width + sizes[at], at + 1
             self._run(groups, budget)
             kept = self._used
             yield list(range(first, at)), places
@@ -180,31 +176,39 @@ class PrefixTree:
 
 
 class _Branches:
-    """Some answers to one prompt. Those that are `live` have more tokens to come, and are not yet below the floor."""
+    """The answers to one prompt. Those that are `live` have more tokens to come, and are not yet below the floor."""
 
-    def __init__(self, trunk: Ints, contest: Alternatives, part: slice, floor: float) -> None:
-        tails = contest.tails[part]
+    def __init__(self, trunk: Ints, contest: Alternatives, floor: float) -> None:
+        tails = contest.tails
         self._trunk, self._floor, self._depth = trunk, floor, 0
-        self._lengths, self._starts = np.array(list(map(len, tails))), np.array(contest.starts[part])
+        self._lengths, self._starts = np.array(list(map(len, tails))), np.array(contest.starts)
         self._ids = np.zeros((len(tails), self._lengths.max()), dtype=np.int64)
         self._ids[np.arange(self._ids.shape[1]) < self._lengths[:, None]] = [token for each in tails for token in each]
         self._paths = np.zeros_like(self._ids)
         self.totals = np.zeros(len(tails))
         self.live = np.flatnonzero(self._lengths > 1)
 
-    def next_level(self, take: Callable[[int], Ints]) -> _Group:
-        live, depth, trunk = self.live, self._depth, self._trunk
-        ids = self._ids[live, depth]
-        nodes = (self._paths[live, depth - 1] << 32) + ids if depth else ids
-        _, first, sources = np.unique(nodes, return_index=True, return_inverse=True)
-        places = take(len(first))
-        self._paths[live, depth] = places[sources]
-        ancestors, columns = np.unique(self._paths[live[first], : depth + 1], return_inverse=True)
-        mask = np.zeros((len(first), len(trunk) + len(ancestors)), dtype=bool)
-        mask[:, : len(trunk)] = True
-        mask[np.arange(len(first))[:, None], len(trunk) + columns.reshape(len(first), -1)] = True
-        positions, keys = np.full(len(first), len(trunk) + depth), np.concatenate([trunk, ancestors])
-        return _Group(ids[first], positions, places, keys, mask, sources, self._ids[live, depth + 1])
+    def next_level(self, take: Callable[[int], Ints]) -> list[_Group]:
+        """The groups' targets are those of the `live` answers, in the order in which this leaves them."""
+        depth, trunk = self._depth, self._trunk
+        ids = self._ids[self.live, depth]
+        nodes = (self._paths[self.live, depth - 1] << 32) + ids if depth else ids
+        live = self.live = self.live[np.argsort(nodes, kind="stable")]
+        _, first, sources = np.unique(np.sort(nodes), return_index=True, return_inverse=True)
+        self._paths[live, depth] = take(len(first))[sources]
+        groups, bounds = [], [*first[::_BRANCHES_IN_A_GROUP], len(live)]
+        for number, (start, stop) in enumerate(pairwise(bounds)):
+            offset = number * _BRANCHES_IN_A_GROUP
+            branches = live[first[offset : offset + _BRANCHES_IN_A_GROUP]]
+            paths, count = self._paths[branches, : depth + 1], len(branches)
+            ancestors, columns = np.unique(paths, return_inverse=True)
+            mask = np.zeros((count, len(trunk) + len(ancestors)), dtype=bool)
+            mask[:, : len(trunk)] = True
+            mask[np.arange(count)[:, None], len(trunk) + columns.reshape(count, -1)] = True
+            positions, keys = np.full(count, len(trunk) + depth), np.concatenate([trunk, ancestors])
+            wanted = sources[start:stop] - offset, self._ids[live[start:stop], depth + 1]
+            groups.append(_Group(self._ids[branches, depth], positions, paths[:, -1], keys, mask, *wanted))
+        return groups
 
     def advance(self, logprobs: Floats) -> None:
         live, self._depth = self.live, self._depth + 1
