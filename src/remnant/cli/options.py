@@ -8,7 +8,7 @@ import typer
 
 from remnant.core.runtime import PRESETS
 
-_MODELS, _ENDPOINTS = "Running models", "Endpoints"
+_MODELS, _ENDPOINTS, _CLUSTER = "Running models", "Endpoints", "On a cluster"
 _PRESETS = ", ".join(PRESETS)
 # Each benchmark, and what --split takes. The benchmarks themselves are too slow to import for a help text.
 SPLITS = {"tofu": "forget10 (default)", "rwku": "targets, as 1,2,5-9 or by name", "muse": "news, books"}
@@ -58,6 +58,11 @@ ENDPOINT_FLAGS = {
     "request_fields": optional(
         str, 'For each chat request, or a local chat template: {"reasoning_effort": "low"}.', _ENDPOINTS, metavar="JSON"
     ),
+}
+CLUSTER_FLAGS = {
+    "ray": optional(str, "Share the work out on the Ray cluster at this address, or auto.", _CLUSTER),
+    "cpus": optional(int, "Cores for each worker. Default: 1.", _CLUSTER),
+    "gpus": optional(float, "GPUs for each worker. Default: 1 if this machine uses one.", _CLUSTER),
 }
 Judge = Annotated[str | None, option("words (default), llm:MODEL, entailment or entailment:MODEL.")]
 Data = Annotated[str | None, option("The benchmark's folder. Default: download it.", metavar="DIR")]

@@ -30,7 +30,7 @@ _Model = Annotated[str | None, option("Where this model is now.", metavar="M")]
 _File = Annotated[str | None, option("Where this file is now.", metavar="F")]
 
 
-@shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
+@shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS | shared.CLUSTER_FLAGS)
 def scan(
     model: Annotated[str, option("A folder, hub id, adapter or endpoint.", metavar="M")],
     people: str | None = flag("A table with a row for each person and a column for each field.", metavar="F"),
@@ -54,7 +54,7 @@ def scan(
     raise typer.Exit(EXIT_CODES[result.status])
 
 
-@shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
+@shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS | shared.CLUSTER_FLAGS)
 def audit(
     file: Annotated[str | None, typer.Argument(metavar="[AUDIT.yaml]", help="Settings; flags override them.")] = None,
     candidate: str | None = flag("The model that is said to have forgotten.", metavar="M"),

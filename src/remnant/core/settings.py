@@ -20,6 +20,7 @@ from remnant.core.settings_file import read_yaml
 
 # An audit's settings that change nothing that it measures.
 RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "since", "anonymous", "request_ids", "dry_run"}
+RUN_ONLY |= {"ray", "cpus", "gpus"}
 _MOST_PROBLEMS = 8
 _OWN_FIELDS = {
     "model",
@@ -152,11 +153,23 @@ class EndpointSettings(RuntimeSettings):
         return Connection(self.concurrency, self.timeout, self.retries, self.max_requests)
 
 
+class ClusterSettings(Settings):
+    ray: str | None = None
+    cpus: Count = 1
+    gpus: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+
+    @model_validator(mode="after")
+    def _about_a_cluster(self) -> "ClusterSettings":
+        if self.ray is None and (self.cpus > 1 or self.gpus is not None):
+            raise ValueError("--cpus and --gpus say what each worker of a cluster gets. Give --ray too")
+        return self
+
+
 class JudgeSettings(EndpointSettings):
     judge: Source = "words"
 
 
-class ScanSettings(EndpointSettings):
+class ScanSettings(EndpointSettings, ClusterSettings):
     model: Source
     people: Source | None = None
     data: Sources = []
@@ -211,7 +224,7 @@ class EraseSettings(EndpointSettings):
         return self
 
 
-class AuditSettings(JudgeSettings):
+class AuditSettings(JudgeSettings, ClusterSettings):
     version: Literal[1] = 1
     candidate: Source
     original: Source | None = None

@@ -27,6 +27,7 @@ from remnant.privacy.audit.data import Data
 from remnant.privacy.audit.history import history_of
 from remnant.privacy.audit.observer import Observer
 from remnant.privacy.audit.plan import Plan, attacks_on, boilerplate, make_plan, select
+from remnant.privacy.audit.sharing import check_for_workers, observe_on_workers
 
 # Opens an audit's models and reads its data. Text and images differ in this, and then take one path.
 ReadInputs = Callable[[AuditSettings, Opener, Notes], tuple[Panel[Model], Data]]
@@ -116,6 +117,8 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
         private = derive_seed(opener.store.secret.hash("sealed", settings.seed).hex())
         settings = settings.model_copy(update={"seed": private})
     prepared = prepare(settings, opener, notes, read)
+    if settings.ray:
+        check_for_workers(prepared.models, settings.judge)
     judge = _judge(prepared, settings.judge, opener)
     prepared = with_least_work(prepared, settings, opener, notes)
     _announce(prepared.plan, cost(prepared.plan, prepared.models, settings.judge), settings.max_requests, notes)
@@ -143,6 +146,8 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
 
 def _observed(prepared: Prepared, judge: Judge, settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:
     plan = prepared.plan
+    if settings.ray:
+        observe_on_workers(prepared.models, plan, prepared.common, settings, opener)
     observer = Observer(plan, judge, opener.store, notes, show_text=settings.show_text and not plan.data.images)
     seen: dict[Model, Observations] = {}
     named = list(prepared.models.named())

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,10 @@ from remnant.privacy.anonymous.messages import only_own_words, roles_of
 from remnant.privacy.recognising import with_recognised
 from remnant.privacy.scan.mentions import Mentions
 from remnant.privacy.scan.probing import Prober
+from remnant.privacy.scan.sharing import SharedProber
 from remnant.privacy.scan.summary import summarise
 from remnant.privacy.scan.targets import targets_of
+from remnant.privacy.workers import workers_for
 from remnant.reporting.scan import SCAN
 from remnant.verdict.exposure import FALSE_ALARM_RATE, Outcome, beyond_the_base
 
@@ -35,7 +38,7 @@ from remnant.verdict.exposure import FALSE_ALARM_RATE, Outcome, beyond_the_base
 _PEOPLE_IN_A_BLOCK = 4096
 _PATHS = ("model", "people", "data", "base", "recogniser", "tokenizer", "out")
 _FINGERPRINTS = ("kind", "hash", "tokenizer_hash", "config_hash", "dtype")
-_RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "anonymous"}
+_RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "anonymous", "ray", "cpus", "gpus"}
 
 
 @accepts_objects(rows=["people"], row_lists=["data"], models=["model", "base"])
@@ -103,11 +106,12 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
             from remnant.models.local import memory
 
             progress.note(str(memory.forecast(local, ["asking"])))
-        probers = []
-        for model in models.values():
-            model.greet()
-            probers.append(Prober(model, finder, store, decoys=settings.decoys, seed=settings.seed, share=share))
-        with _server_failures(list(models.values()), notes):
+        cluster = workers_for(settings, models.values(), store) if settings.ray else nullcontext()
+        with cluster as workers, _server_failures(list(models.values()), notes):
+            probers, kind = [], partial(SharedProber, workers, people) if workers else Prober
+            for model in models.values():
+                model.greet()
+                probers.append(kind(model, finder, store, decoys=settings.decoys, seed=settings.seed, share=share))
             outcomes = _measure(people, chosen, mentions if files else None, *probers)
         described = {role: model.describe(store.secret) for role, model in models.items()}
     if anonymous:

@@ -56,6 +56,12 @@ class Prober:
             advance(len(found) - start)
         return found
 
+    def lacking(self, people: Sequence[Sequence[Target]]) -> list[Sequence[Target]]:
+        """Those whose figures are not in the store yet."""
+        keys = list(map(self._key, people))
+        stored = self._store.get_many(keys)
+        return [targets for key, targets in zip(keys, people, strict=True) if key not in stored]
+
     def release(self) -> None:
         self._model.release()
 

@@ -2,25 +2,21 @@
 
 import os
 import queue
-import socket
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from remnant.core import progress
-from remnant.core.errors import RunError, first_line, import_extra
-from remnant.core.hashing import load_secret
+from remnant.core.cluster import ray_cluster
+from remnant.core.errors import first_line
 from remnant.research.studies.jobs import Job, attempt
 from remnant.research.studies.settings import StudySettings
 
 Execute = Callable[[Sequence[Job]], Iterator[tuple[Job, str | None]]]
 _MOST_DEFAULT_WORKERS = 8
-_RETRIES_AFTER_A_LOST_WORKER = 3
 
 
 def local_devices(settings: StudySettings) -> list[str | None]:
@@ -95,53 +91,14 @@ def _end_with(parent: int) -> None:
 
 @contextmanager
 def ray_workers(settings: StudySettings) -> Iterator[Execute]:
-    """Ray places the jobs, and runs one again if its worker or node is lost."""
-    ray = import_extra("ray", "ray", "A study on a cluster")
-    joined = not ray.is_initialized()
-    if joined:
-        try:
-            ray.init(address=settings.ray, log_to_driver=False, logging_level="error")
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            raise RunError(
-                f"Cannot reach a Ray cluster at {settings.ray} ({first_line(error)}). Check `ray status`."
-            ) from error
     gpus = float((settings.device or "").startswith("cuda")) if settings.gpus is None else settings.gpus
-    as_task = ray.remote(num_cpus=settings.cpus, num_gpus=gpus, max_retries=_RETRIES_AFTER_A_LOST_WORKER)
-    remote = as_task(_attempt_on_a_node)
-    running: dict[Any, Job] = {}
-    secret = load_secret().reveal()
 
     def execute(jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
-        running.update({remote.remote(job, settings.cpus, secret): job for job in jobs})
-        while running:
-            for task in ray.wait(list(running), timeout=1)[0]:
-                try:
-                    failure = ray.get(task)
-                except ray.exceptions.RayError as error:
-                    last_line = str(error).strip().splitlines()[-1][:300]
-                    failure = f"Ray could not run it ({type(error).__name__}: {last_line})."
-                yield running.pop(task), failure
+        for at, failure in cluster.run([partial(attempt, job, settings.cpus) for job in jobs]):
+            if isinstance(failure, Exception):
+                last_line = str(failure).strip().splitlines()[-1][:300]
+                failure = f"Ray could not run it ({type(failure).__name__}: {last_line})."
+            yield jobs[at], failure
 
-    try:
-        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        if not any(offer.get("CPU", 0) >= settings.cpus and offer.get("GPU", 0) >= gpus for offer in offers):
-            progress.note(
-                f"Warning: no node has {settings.cpus} CPUs and {gpus:g} GPUs yet. The runs wait until one does."
-            )
+    with ray_cluster(settings.ray, settings.cpus, gpus) as cluster:
         yield execute
-    finally:
-        for task in running:
-            ray.cancel(task, force=True)
-        if joined:
-            ray.shutdown()
-
-
-def _attempt_on_a_node(job: Job, threads: int, secret: str) -> str | None:
-    """SQLite is not safe over a network file system, so each node has a store of its own, in its temporary folder."""
-    import ray
-
-    node = f"{socket.gethostname()}-{ray.get_runtime_context().get_node_id()[:12]}"
-    store = Path(tempfile.gettempdir(), f"remnant-store-{node}")
-    store.mkdir(mode=0o700, exist_ok=True)
-    os.environ.update(REMNANT_CACHE=str(store), REMNANT_SECRET=secret)
-    return attempt(job, threads)

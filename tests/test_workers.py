@@ -1,0 +1,101 @@
+"""A scan and an audit on two Ray workers, against the same in one process."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from helpers import cli
+from mock_server import chat, serving
+from same_results import assert_alike, rows_in
+
+import remnant
+from remnant import InputError
+from remnant.core.cluster import Cluster
+from remnant.models.local import loading
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Two nodes of one core each, on loopback. Yields the address, and a function that finds the nodes' stores."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        from ray.cluster_utils import Cluster as Nodes
+
+        node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
+        nodes = Nodes(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+        nodes.add_node(**node)
+        names = [each.node_id[:12] for each in nodes.list_all_nodes()]
+
+        def stores():
+            return [store for name in names for store in Path(tempfile.gettempdir()).glob(f"remnant-store-*-{name}")]
+
+        try:
+            yield nodes.address, stores
+        finally:
+            nodes.shutdown()
+            for store in stores():
+                shutil.rmtree(store)
+
+
+@pytest.fixture
+def on_workers(cluster, tmp_path, monkeypatch):
+    """Runs a command with an empty store. Returns its result, the number of tasks, and the models loaded here."""
+
+    def run(command, **given):
+        tasks, loaded, send, load = [], [], Cluster.run, loading.load_module
+        with monkeypatch.context() as patch:
+            patch.setenv("REMNANT_CACHE", str(tmp_path / "filled"))
+            patch.setattr(Cluster, "run", lambda self, sent: tasks.extend(sent) or send(self, sent))
+            patch.setattr(loading, "load_module", lambda *given, **more: loaded.append(given) or load(*given, **more))
+            return command(**given, ray=cluster[0]), len(tasks), len(loaded)
+
+    return run
+
+
+@pytest.mark.slow
+def test_a_scan_on_two_workers_equals_one_process_and_is_not_repeated(shop, untrained, cluster, on_workers):
+    given = {"subjects": [each["customer_id"] for each in (*shop.served[:3], *shop.others[:3])], "base": untrained()}
+    shared, tasks, loaded = on_workers(shop.scan, **given)
+    assert (tasks, loaded, len(cluster[1]())) == (4, 0, 2)
+    assert [each.status for each in shared.subjects] == ["exposed"] * 3 + ["not-exposed"] * 3
+    assert_alike(shared.model_dump()["subjects"], shop.scan(**given).model_dump()["subjects"], 1e-3)
+    assert on_workers(shop.scan, **given)[1:] == (0, 0)
+
+
+@pytest.mark.slow
+def test_an_audit_on_two_workers_equals_one_process_and_is_not_repeated(world, tmp_path, on_workers):
+    forget = tmp_path / "forget.jsonl"
+    forget.write_text("".join(world.data("forget").read_text().splitlines(keepends=True)[:8]))
+    given = {"candidate": "honest-retrain", "forget": forget, "references": [], "holdout": None, "claim": "removal"}
+    shared, tasks, loaded = on_workers(world.audit, **given)
+    alone = world.audit(**given)
+    assert (tasks, loaded, shared.verdict) == (2, 0, "supported")
+    assert_alike(*(each.model_dump(exclude={"provenance"}) for each in (shared, alone)), 1e-6)
+    assert on_workers(world.audit, **given)[1:] == (0, 0)
+
+
+@pytest.mark.slow
+def test_a_worker_that_finds_other_weights_gives_no_numbers(shop, on_workers, tmp_path, monkeypatch):
+    model, send = shutil.copytree(shop.model, tmp_path / "model"), Cluster.run
+
+    def swapping(self, tasks):
+        shutil.copytree(shop.erasure / "models" / "1", model, dirs_exist_ok=True)
+        return send(self, tasks)
+
+    monkeypatch.setattr(Cluster, "run", swapping)
+    with pytest.raises(InputError, match="does not find the same model"):
+        on_workers(shop.scan, model=model, subjects="C1001")
+
+
+def test_what_workers_cannot_run_is_refused_before_a_cluster_is_sought(untrained, tmp_path):
+    people = tmp_path / "people.csv"
+    people.write_text("name,phone\nAda Byron,+44 20 7946 0123\n")
+    with serving(lambda _: chat("No.")) as server:
+        with pytest.raises(InputError, match="--ray is for the weights"):
+            remnant.scan(server.address, people=people, ray=server.host)
+        with pytest.raises(InputError, match="Give a local --judge"):
+            remnant.audit(candidate=untrained(), **rows_in(tmp_path), judge=f"llm:{server.address}", ray=server.host)
+    done = cli("scan", "--model", "any", "--people", people, "--gpus", 1)
+    assert done.exit_code == 2 and "Give --ray too" in done.stderr
