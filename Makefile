@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Pinned for development only; the package itself accepts a range.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-gpu lint
 
 demo: $(VENV)/.installed
 	$(BIN)/remnant demo --out remnant-demo $(ARGS)
@@ -16,6 +16,9 @@ test: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --maxschedchunk 1 -m slow $(ARGS)
+
+test-gpu: $(VENV)/.installed-dev
+	$(BIN)/pytest -m gpu tests/test_gpu.py $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -30,6 +30,13 @@ def rows_in(folder):
     return {name: folder / f"{name}.jsonl" for name in ("forget", "retain")}
 
 
+def first_person(world):
+    """Her rows of the demo's forget set."""
+    file = world.out.with_name("her-rows.jsonl")
+    file.write_text("".join(world.data("forget").read_text().splitlines(keepends=True)[:8]))
+    return file
+
+
 def as_flags(settings):
     names = {name: f"--{name.replace('_', '-')}" for name in settings}
     return [names[name] if value is True else f"{names[name]}={value}" for name, value in settings.items()]
@@ -52,7 +59,8 @@ def inference(model):
 def attacked(source, attacks=WEIGHT_ATTACKS, **settings):
     """The candidate's scores under each attack, from an empty store."""
     with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as store:
-        given = rows_in(Path(folder)) | {"claim": "removal", "attacks": attacks, "relearn_steps": 4} | settings
+        given = rows_in(Path(folder)) | {"claim": "removal", "attacks": attacks}
+        given |= {"relearn_steps": 4, "relearn_with": "full"} | settings
         checked = AuditSettings(candidate=source, **given)
         with Opener(checked.runtime, checked.connection, store, None) as opener:
             found = gather(checked, opener, Notes()).evidence.models.candidate.attacks

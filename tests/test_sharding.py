@@ -8,23 +8,21 @@ import peft
 import processes
 import pytest
 import torch
-from helpers import cli, edit_json
+from helpers import cli
 from safetensors.torch import load_file
 from same_results import as_flags, assert_alike, assert_same_weights, rows_in
-from tiny_models import write_model
+from tiny_models import write_model, write_quantised
 
 import remnant
-from remnant import InputError
 from remnant.core.settings import EraseSettings
 from remnant.models.checkpoints.training_record import read_training_record
 from remnant.privacy.erasing.retraining import Retraining
-from remnant.training.process_group import ProcessGroup
 
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     root = tmp_path_factory.mktemp("sharded")
-    write_model(root / "llama")
+    write_quantised(root / "nf4", write_model(root / "llama"), "nf4")
     write_model(root / "tied", tie_word_embeddings=True)
     write_model(root / "experts", "qwen3_moe")
     (root / "blank").write_text(json.dumps({"model_type": "llama", "hidden_size": 16, "intermediate_size": 16,
@@ -70,10 +68,6 @@ def test_what_cannot_be_trained_so_is_refused(settings_of, models, tmp_path, mon
     monkeypatch.setenv("LOCAL_RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert "Each process of a launch has one device" in problem(device="all")
-    monkeypatch.setattr(ProcessGroup, "join", lambda *_, **__: ProcessGroup())
-    edit_json(write_model(tmp_path / "nf4") / "config.json", quantization_config={"quant_method": "bitsandbytes"})
-    with pytest.raises(InputError, match="quantised"):
-        remnant.train(**settings_of("train", tmp_path / "nf4"), fsdp=True, out=tmp_path / "out")
 
 
 @pytest.mark.slow
@@ -84,6 +78,7 @@ def test_what_cannot_be_trained_so_is_refused(settings_of, models, tmp_path, mon
         ("train", {"model": "blank"}),
         ("train", {"model": "tied", "gradient_checkpointing": True, "batch_size": 3, "batch_tokens": 8}),
         ("train", {"model": "experts", "lora": True}),
+        ("train", {"model": "nf4", "lora": True}),
         ("unlearn", {"method": "npo", "retain_term": "kl", "track_every": 1}),
         ("unlearn", {"method": "dpo", "lora": True, "merge": True, "gradient_checkpointing": True}),
         ("unlearn", {"method": "rmu", "block": 0, "layers": "0"}),

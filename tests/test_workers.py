@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import cli
 from mock_server import chat, serving
-from same_results import assert_alike, rows_in
+from same_results import assert_alike, first_person, rows_in
 
 import remnant
 from remnant import InputError
@@ -65,9 +65,8 @@ def test_a_scan_on_two_workers_equals_one_process_and_is_not_repeated(shop, untr
 
 
 @pytest.mark.slow
-def test_an_audit_on_two_workers_equals_one_process_and_is_not_repeated(world, tmp_path, on_workers):
-    forget = tmp_path / "forget.jsonl"
-    forget.write_text("".join(world.data("forget").read_text().splitlines(keepends=True)[:8]))
+def test_an_audit_on_two_workers_equals_one_process_and_is_not_repeated(world, on_workers):
+    forget = first_person(world)
     given = {"candidate": "honest-retrain", "forget": forget, "references": [], "holdout": None, "claim": "removal"}
     shared, tasks, loaded = on_workers(world.audit, **given)
     alone = world.audit(**given)

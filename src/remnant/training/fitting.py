@@ -30,7 +30,7 @@ from remnant.models.local.scoring import token_mean
 from remnant.training.loop import Loop, Schedule, Shuffled, lora_rate, usual_rate, width
 from remnant.training.process_group import ProcessGroup
 from remnant.training.record import OF_AN_ADAPTER, already_made, lineage, model_hash, rows_hash, write_record
-from remnant.training.trainable import Trainable, check_tunable, memory_advice
+from remnant.training.trainable import Trainable, memory_advice
 from remnant.training.workspace import Workspace, check_output
 
 _TINY_WIDTH = 256
@@ -44,7 +44,6 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
     precision = placement.choose_dtype(runtime.dtype, placement.choose_device(group.device or runtime.device))
     with starting_point(source, runtime) as start:
         config = loading.load_config(start, runtime)
-        check_tunable(source, config, settings)
         if settings.lora and not start.weights:
             raise InputError(f"{source} has no weights for an adapter to go on. Leave out --lora.")
         check_expandable(config, source)

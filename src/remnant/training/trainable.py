@@ -91,11 +91,6 @@ class Trainable:
         return module.train()
 
 
-def check_tunable(source: str, config: Any, settings: TuningSettings) -> None:
-    if settings.fsdp and getattr(config, "quantization_config", None):
-        raise InputError(f"{source} is quantised, and such weights cannot be sharded. Leave out --fsdp.")
-
-
 @contextmanager
 def memory_advice(source: str, settings: TuningSettings) -> Iterator[None]:
     try:

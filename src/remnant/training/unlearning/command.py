@@ -56,7 +56,6 @@ def unlearn(
             raise InputError(f"Every row of {checked.retain} is a forget row. Give other rows as --retain.")
 
     from remnant.training.process_group import ProcessGroup
-    from remnant.training.trainable import check_tunable
     from remnant.training.unlearning.corpus import self_written
     from remnant.training.unlearning.methods import WRAPPERS
     from remnant.training.unlearning.recipe import method_name, resolve
@@ -79,7 +78,6 @@ def unlearn(
         if checked.forget and checked.targets:
             raise InputError("--forget and --target are two ways to say what to unlearn. Give one.")
         recipe = resolve(method, checked, start.config)
-        check_tunable(start.source, start.config, checked)
         if not checked.forget:
             corpus = folder.with_name("remnant-corpus")
             if checked.corpus:
