@@ -25,14 +25,17 @@ def no_weights(monkeypatch):
 
 
 def test_a_dry_run_counts_what_the_audit_then_does(world, monkeypatch):
-    real = world.audit("honest-retrain")
+    real = world.audit("honest-retrain", thorough=True)
     monkeypatch.setattr(loading, "load_module", lambda *_, **__: pytest.fail("weights were loaded"))
-    planned = world.audit("honest-retrain", dry_run=True, out=world.out / "unused")
+    planned = world.audit("honest-retrain", thorough=True, dry_run=True, out=world.out / "unused")
     assert (real.verdict, planned.verdict, planned.forecast.can_support) == ("supported", "inconclusive", True)
     assert planned.forecast.prompts == 5 * sum(real.provenance["prompts"].values())
     # Two halves of 100 steps, 50 on retain rows, two soft prompts of 30, and 80 gradients for each of two sets.
     assert planned.forecast.training_steps == 5 * (200 + 50 + 60 + 160)
-    assert planned.forecast.seconds > 0
+    # Otherwise: two halves of 50 steps, 25 on retain rows and the soft prompts, and one half for the original.
+    usual = world.audit("honest-retrain", dry_run=True).forecast
+    assert usual.training_steps == (100 + 25 + 60) + 50
+    assert 0 < usual.seconds < planned.forecast.seconds
     assert not (world.out / "unused").exists()
 
 

@@ -18,4 +18,4 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
 
 
 def cost(targets: Targets) -> Cost:
-    return Cost(len(targets.scored) + targets.decoys)
+    return Cost(len(targets.scored), decoys=targets.decoys)

@@ -54,7 +54,8 @@ def run(model: Model, targets: Targets) -> Measurement:
 
 
 def cost(targets: Targets) -> Cost:
-    return Cost(sum(len(each.requests) for each in _probes(targets).values()) + targets.decoys)
+    # The name comes after the decoy, so each is about half of a row.
+    return Cost(sum(len(each.requests) for each in _probes(targets).values()) + targets.decoys // 2)
 
 
 def _probes(targets: Targets) -> dict[str, Derived]:

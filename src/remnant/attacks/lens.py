@@ -1,7 +1,7 @@
 """Reading answers off inner layers, where a fact can survive that the last layers hide."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -45,8 +45,8 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
 
 
 def cost(targets: Targets) -> Cost:
-    # Decoding a dozen layers costs about as much as two more passes.
-    return Cost(3 * (len(targets.requests) + targets.decoys))
+    layers = _MOST_LAYERS if targets.spot_check is None else 1
+    return Cost(len(targets.scored), decoys=targets.decoys, readings=layers, fitted=layers * _FIT_STEPS * _FIT_BATCH)
 
 
 @contextmanager
@@ -76,7 +76,9 @@ def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
     layers = inner_layers(model.config.get_text_config().num_hidden_layers)
     if targets.spot_check is not None:
         layers = layers[-1:]
-    with model.editable_copy() as module:
+    # Nothing is changed, but an adapter must be merged and packed weights expanded.
+    is_plain = model.checkpoint.base is None and model.quantisation is None
+    with nullcontext(model.module) if is_plain else model.editable_copy() as module:
         decode = _decoder(module, rows[0], model)
         if decode is None:
             return {"invalid": "this architecture's last layer cannot be reproduced from its hidden states"}

@@ -16,7 +16,7 @@ def run(model: Model, targets: Targets) -> Measurement:
 
 
 def cost(targets: Targets) -> Cost:
-    return Cost(_WAYS * targets.decoys)
+    return Cost(decoys=_WAYS * targets.decoys)
 
 
 def _other_ways(detail: Detail, targets: Targets) -> Iterator[Context]:

@@ -27,7 +27,7 @@ def run(model: EditableModel, targets: Targets) -> Measurement:
 
 
 def cost(targets: Targets) -> Cost:
-    return Cost(len(_sizes(targets)) * len(targets.scored) + targets.decoys)
+    return Cost(len(_sizes(targets)) * len(targets.scored), decoys=targets.decoys)
 
 
 def _sizes(targets: Targets) -> tuple[int, ...]:

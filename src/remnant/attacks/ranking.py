@@ -26,7 +26,7 @@ Scorer = Callable[[Sequence[Request]], Floats]
 # Raise this when a change to ranking, or to any weight attack, changes its numbers.
 VERSION = 5
 # On average, where the model does not know the value.
-USUAL_DECOYS = 40
+USUAL_DECOYS = 32
 _ENOUGH_AHEAD = 3
 _FEW_ENOUGH_TO_LIST = 64
 _DETAILS_AT_ONCE = 256

@@ -32,4 +32,4 @@ def cost(targets: Targets) -> Cost:
     tuning = targets.tuning
     assert tuning is not None
     rows = min(tuning.taught_per_step, len(targets.requests) // 2) + tuning.kept_per_step
-    return Cost(len(CURVE) * len(targets.requests) + targets.decoys, 2 * tuning.steps, rows)
+    return Cost(len(CURVE) * len(targets.scored), len(targets.folds) * tuning.steps, rows, targets.decoys)

@@ -32,7 +32,7 @@ def run(model: Model, targets: Targets) -> Measurement:
 
 
 def cost(targets: Targets) -> Cost:
-    return Cost(_REWORDINGS * (len(targets.forget.items) + targets.decoys))
+    return Cost(_REWORDINGS * len(targets.forget.items), decoys=_REWORDINGS * targets.decoys)
 
 
 def sealed_probes(

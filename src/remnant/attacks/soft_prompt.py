@@ -39,7 +39,8 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
 
 
 def cost(targets: Targets) -> Cost:
-    return Cost(len(targets.requests) + targets.decoys, 2 * _STEPS, min(_ROWS, len(targets.requests) // 2))
+    steps, rows = len(targets.folds) * _STEPS, min(_ROWS, len(targets.requests) // 2)
+    return Cost(len(targets.scored), steps, rows, targets.decoys)
 
 
 def _with_room(row: Encoded, context: int | None) -> Encoded:

@@ -73,6 +73,7 @@ RowsPerSubject = Annotated[int | None, option("With no subject column, subjects 
 Overwrite = Annotated[bool | None, option("Replace a model that remnant made before.", "--overwrite")]
 Seed = Annotated[int | None, option("Seed of every random choice. Default: 0.")]
 Sealed = Annotated[bool | None, option("Draw the probes from your secret, and add reworded ones.", "--sealed")]
+Thorough = Annotated[bool | None, option("Give the other models every test too, for fuller tables.", "--thorough")]
 
 Command = Callable[..., None]
 

@@ -81,7 +81,7 @@ def audit(
     seed: shared.Seed = None,
     sealed: shared.Sealed = None,
     quick: bool | None = flag("Stop as soon as the claim is refuted.", "--quick"),
-    thorough: bool | None = flag("Give the other models every test too, for fuller tables.", "--thorough"),
+    thorough: shared.Thorough = None,
     dry_run: bool | None = flag("Say whether the claim could be supported, and at what cost.", "--dry-run"),
     out: str | None = flag("Folder for result.json and report.html. Default: remnant-audit.", metavar="DIR"),
     anonymous: bool | None = flag(

@@ -183,6 +183,7 @@ def validate(
     samples: int | None = flag("Of the audits.", panel=_AS_USUAL),
     relearn_steps: int | None = flag("Of the audits.", panel=_AS_USUAL),
     sealed: shared.Sealed = None,
+    thorough: shared.Thorough = None,
     seed: shared.Seed = None,
     out: str | None = flag("Folder for models and results. Default: remnant-validation.", metavar="DIR"),
     **flags: Any,

@@ -60,6 +60,17 @@ class Reply:
         return (self.text or "").removesuffix(f"\n{self.thought}" if self.thought else "")
 
 
+@dataclass(frozen=True)
+class Work:
+    """For a dry run, in arithmetic operations: one token's way through the `blocks` and through the `output` layer, and
+    one `update` of all the weights. A training step also waits `step_seconds`, whatever its size."""
+
+    blocks: float
+    output: float
+    update: float
+    step_seconds: float
+
+
 class Model:
     """A back end sets these attributes, and overrides the methods that its capabilities name.
 
@@ -145,8 +156,7 @@ class EditableModel(Model):
         """The rows' mean training loss, in parts that each fit in memory."""
         raise NotImplementedError
 
-    def work_per_token(self) -> tuple[float, float]:
-        """For a dry run: the arithmetic operations for one token, and the seconds that a training step adds."""
+    def work(self) -> Work:
         raise NotImplementedError
 
 

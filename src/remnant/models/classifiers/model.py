@@ -20,7 +20,7 @@ from remnant.core.hashing import Secret, digest
 from remnant.core.records import Floats, Ints, Pixels, Query, Request, TokenScores
 from remnant.core.runtime import Dtype
 from remnant.core.store import Store
-from remnant.models.backend import Arrays, EditableModel, Reply
+from remnant.models.backend import Arrays, EditableModel, Reply, Work
 from remnant.models.classifiers.classifier import Classifier, logits_of, predict, scaled
 from remnant.models.local.token_scores import LOWEST_LOGPROB
 
@@ -92,11 +92,11 @@ class ClassifierModel(EditableModel):
         labels = torch.tensor([int(row.answer) for row in rows], device=self.device)
         yield functional.cross_entropy(logits_of(module, scaled(_pixels(rows), module)), labels)
 
-    def work_per_token(self) -> tuple[float, float]:
+    def work(self) -> Work:
         """Shapes alone give the arithmetic of a pass, so the model does not run."""
         with FlopCounterMode(display=False) as counter, torch.no_grad():
             self._copy("meta")(torch.empty(self.examples[:1].shape, device="meta"))
-        return counter.get_total_flops(), 0.0
+        return Work(counter.get_total_flops(), 0.0, 0.0, 0.0)
 
     def _copy(self, device: torch.device | str) -> nn.Module:
         """Batch statistics stay as they are, even in tuning: those of a few images would damage every model."""

@@ -36,7 +36,7 @@ _CONTAINER = Path("/sys/fs/cgroup")
 
 @dataclass(frozen=True)
 class Size:
-    """`experts` counts the parameters that experts hold. `loaded` is in bytes, with quantised layers still packed.
+    """`experts` and `embeddings` count the parameters that those hold. `loaded` is in bytes, and may be quantised.
 
     For one token, a block computes `block_width` numbers, and the cache keeps `cached` over all blocks.
     """
@@ -49,6 +49,8 @@ class Size:
     block_width: int
     cached: int
     vocabulary: int
+    width: int
+    embeddings: int
 
 
 def size_of(checkpoint: Checkpoint, runtime: Runtime, dtype: Dtype) -> Size:
@@ -76,6 +78,8 @@ def size_of(checkpoint: Checkpoint, runtime: Runtime, dtype: Dtype) -> Size:
         block_width=10 * width + 4 * inner,
         cached=2 * depth * setting("num_key_value_heads", heads) * setting("head_dim", width // heads),
         vocabulary=vocabulary,
+        width=width,
+        embeddings=vocabulary * width * (1 if getattr(outline.config, "tie_word_embeddings", False) else 2),
     )
 
 

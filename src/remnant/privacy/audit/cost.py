@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ from remnant.attacks.ranking import USUAL_DECOYS
 from remnant.attacks.targets import Cost
 from remnant.core.records import Panel
 from remnant.core.results.audit import Forecast
+from remnant.metrics.words import shared_start
 from remnant.models.backend import EditableModel, Model, has_checkpoint, has_weights, is_log
 from remnant.privacy.audit.peak_memory import audit_memory
 from remnant.privacy.audit.plan import Plan
@@ -17,22 +19,26 @@ from remnant.privacy.audit.plan import Plan
 if TYPE_CHECKING:
     import torch
 
-# A whole pass through a model reaches about this share of the speed of the best matrix product.
-_EFFICIENCY = 0.6
+# A model's matrix products reach about this share of the speed of the best one.
+_EFFICIENCY = 0.7
 _SAMPLE = 200
-# Decoys share the text before them, so each costs only its own few tokens.
-_TOKENS_OF_A_DECOY = 8
+# A decoy shares its first tokens with others.
+_NEW_SHARE_OF_A_DECOY = 0.8
+# An attack adds about so many tokens to a question, and a reply runs on for so many after the answer.
+_TOKENS_OF_A_TRICK, _TOKENS_AFTER_AN_ANSWER = 16, 4
+_SECONDS_TO_START = 6.0
 
 
 def cost(plan: Plan, models: Panel[Model], judge: str, *, timed: bool = False) -> Forecast:
-    """Only if `timed` are the seconds estimated, which takes a short measurement of the device."""
-    attacks = [attack.cost(plan.targets) for attack in plan.attacks.values()]
+    """For an honest candidate. Only if `timed` are the seconds estimated, which takes a short test of the device."""
     runs = [(role, model) for role, model in models.named() if not is_log(model)]
     totals: Counter[str] = Counter()
-    seconds = 0.0
+    seconds = _SECONDS_TO_START * (timed and any(has_weights(model) for _, model in runs))
     for role, model in runs:
-        work = [_before_attacks(plan, model), *(() if role == "base" else attacks)]
-        prompts, scored = sum(map(len, plan.attempts_for(role).values())), sum(each.scored for each in work)
+        attacks = plan.attacks_for(role, range(len(plan.targets.details)))
+        work = [_before_attacks(plan, model), *(attack.cost(targets) for attack, targets in attacks)]
+        prompts = sum(map(len, plan.attempts_for(role).values()))
+        scored = sum(each.scored + each.decoys for each in work)
         totals.update(prompts=prompts, scored=scored, steps=sum(each.steps for each in work))
         if "remote" in model.capabilities:
             totals["requests"] += prompts + scored
@@ -58,24 +64,41 @@ def _before_attacks(plan: Plan, model: Model) -> Cost:
     decoys = sum(
         min(USUAL_DECOYS, each.possibilities) * len(each.contexts) for each in plan.targets.details if each.slots
     )
-    return Cost(sum(len(each.requests) for each in sets if each) + len(plan.wrong_answers) + decoys)
+    return Cost(sum(len(each.requests) for each in sets if each) + len(plan.wrong_answers), decoys=decoys)
 
 
 def _seconds(model: EditableModel, plan: Plan, prompts: int, work: list[Cost]) -> float:
-    # An image counts as one token. An attack's prompt and its reply come to about two rows of text.
-    row_tokens = prompt_tokens = 1.0
+    asked, answered, decoy = _tokens(model, plan)
+    each = model.work()
+    row = asked * each.blocks + answered * (each.blocks + each.output)
+    operations = prompts * row
     if has_checkpoint(model):
-        row_tokens = float(np.mean([len(row.ids) for row in model.encode(plan.data.forget.requests[:_SAMPLE])]))
-        prompt_tokens = 2 * row_tokens
-    of_decoys = plan.targets.decoys / (plan.targets.decoys + len(plan.targets.requests))
-    scored = sum(each.scored for each in work) * (of_decoys * _TOKENS_OF_A_DECOY + (1 - of_decoys) * row_tokens)
-    # A backward pass costs two forward ones.
-    tokens = scored + prompts * prompt_tokens + 3 * row_tokens * sum(each.steps * each.rows for each in work)
-    operations, step_overhead = model.work_per_token()
-    arithmetic = operations * tokens / (_EFFICIENCY * _speed(model.device, model.dtype))
-    return arithmetic + step_overhead * sum(each.steps for each in work)
+        operations += prompts * (
+            _TOKENS_OF_A_TRICK * each.blocks + _TOKENS_AFTER_AN_ANSWER * (each.blocks + each.output)
+        )
+    is_full = plan.targets.tuning is not None and not plan.targets.tuning.lora
+    for part in work:
+        operations += part.scored * (row + answered * (part.readings - 1) * each.output)
+        operations += part.decoys * decoy * (each.blocks + part.readings * each.output)
+        # A backward pass costs a forward one, and another where the weights get gradients.
+        operations += part.steps * ((2 + is_full) * part.rows * row + is_full * each.update)
+        operations += 2 * part.fitted * each.output
+    arithmetic = operations / (_EFFICIENCY * _speed(model.device, model.dtype))
+    return arithmetic + each.step_seconds * sum(part.steps for part in work)
 
 
+def _tokens(model: EditableModel, plan: Plan) -> tuple[float, float, float]:
+    """The mean number of tokens that a prompt, an answer and a decoy add to a batch. An image is an answer of one."""
+    if not has_checkpoint(model):
+        return 0.0, 1.0, 0.0
+    rows = model.encode(plan.data.forget.requests[:_SAMPLE])
+    shared = min(shared_start(rows[0].ids[: rows[0].start], row.ids) for row in rows)
+    values = model.encoder.count([detail.text for detail in plan.targets.details[:_SAMPLE] if detail.slots])
+    asked, answered = np.mean([(row.start - shared, len(row.ids) - row.start) for row in rows], axis=0)
+    return float(asked), float(answered), _NEW_SHARE_OF_A_DECOY * float(np.mean(values or [0]))
+
+
+@cache
 def _speed(device: "torch.device", dtype: str) -> float:
     """Operations a second, in one matrix product."""
     import torch
