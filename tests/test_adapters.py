@@ -1,6 +1,8 @@
 """Adapters as people save them, against peft's own forward pass, and what is said of those that cannot load."""
 
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -123,3 +125,42 @@ def test_a_tokenizer_can_be_given_and_is_verified_with_the_result(base, tmp_path
     assert remnant.verify("out").status == "changed"
     with pytest.raises(InputError, match=r"--tokenizer .* is no tokenizer"):
         local(base, store, tokenizer=str(tmp_path))
+
+
+def test_a_model_that_is_trained_from_a_config_gets_the_given_tokenizer(base, tmp_path, store):
+    config = shutil.copy(base / "config.json", tmp_path / "tiny.json")
+    remnant.train(model=config, tokenizer=base, data=ROWS, epochs=1, out=tmp_path / "out")
+    assert local(tmp_path / "out", store).encode(REQUESTS) == local(base, store).encode(REQUESTS)
+
+
+def test_an_adapter_on_experts_that_were_separate_layers_when_it_was_saved(tmp_path, store):
+    """Before transformers 5, each expert had linear layers of its own. They are now one stacked tensor."""
+    base = write_model(tmp_path / "base", "qwen3_moe")
+    write_adapter(adapter := tmp_path / "adapter", base, target_modules=["q_proj"], lora_alpha=2)
+    edit_json(adapter / "adapter_config.json", target_modules=["q_proj", "down_proj"])
+    names = [f"base_model.model.model.layers.{block}.mlp.experts.{at}.down_proj" for block in (0, 1) for at in range(4)]
+    old = {f"{name}.lora_A.weight": torch.randn(2, 16) for name in names}
+    old |= {f"{name}.lora_B.weight": torch.randn(16, 2) for name in names}
+    change_weights(adapter, lambda tensors: tensors | old, ADAPTER)
+    before = local(base, store).module.model.layers[1].mlp.experts.down_proj[3]
+    with local(adapter, store).editable_copy() as module:
+        update = old[f"{names[-1]}.lora_B.weight"] @ old[f"{names[-1]}.lora_A.weight"]
+        torch.testing.assert_close(module.model.layers[1].mlp.experts.down_proj[3], before + update)
+
+
+@pytest.mark.slow
+def test_a_mistral_model_keeps_its_tokenizer_where_mistral_common_is_installed(tmp_path):
+    """The package goes into a folder of its own, since transformers acts on its mere presence."""
+    packages = ["mistral-common", "pydantic-extra-types", "pycountry", "tiktoken"]
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", "extra", *packages], check=True)
+    model = write_model(tmp_path / "model", "mistral")
+    shutil.copy("extra/mistral_common/data/tekken_240718.json", model / "tekken.json")
+    program = f"""
+import sys
+sys.path.append("extra")
+import remnant, transformers
+print(type(transformers.AutoTokenizer.from_pretrained({str(model)!r})).__name__)
+print(remnant.audit(candidate={str(model)!r}, forget={ROWS!r}, attacks="none").verdict)
+"""
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ran.stdout.split() == ["MistralCommonBackend", "inconclusive"], ran.stderr

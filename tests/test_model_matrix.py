@@ -79,3 +79,11 @@ def test_a_scan_and_a_default_audit_complete_with_every_attack_valid(kind, tmp_p
     assert set(measured) >= ATTACKS | ({"adapter-removal"} if (tmp_path / "model" / "adapter").exists() else set())
     assert {name: each.invalid for name, both in measured.items() for each in both if each.invalid} == {}
     assert result.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("architecture", ["falcon_h1", "gpt_oss"])
+def test_large_models_relearn_through_lora(architecture, tmp_path, measured):
+    # LoRA leaves the output layer alone, so that must be large enough to make a token likely.
+    model, forget = write_model(tmp_path / "model", architecture, initializer_range=1.0), rows_of(PEOPLE[0])
+    remnant.audit(candidate=model, forget=forget, attacks="relearning", relearn_with="lora", relearn_lr=0.03)
+    assert [each.invalid for each in measured["relearning"]] == [None]

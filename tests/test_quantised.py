@@ -15,6 +15,7 @@ from tiny_models import change_weights, plain_logprobs, write_adapter, write_mod
 import remnant
 from remnant import InputError
 from remnant.core.records import Prompt, Request
+from remnant.models.in_memory import model_as
 from remnant.models.local import kinship, loading, quantised
 
 REQUESTS = [Request(Prompt((f"Where does Ada {number} live?",)), "Alder Bay") for number in range(3)]
@@ -152,10 +153,30 @@ def test_gguf_is_named_and_sent_to_a_server(audit, tmp_path, given):
         audit(tmp_path / given)
 
 
+def test_a_loaded_qlora_model_is_taken_as_it_is(plain, tmp_path, store):
+    base = write_quantised(tmp_path / "nf4", plain, "nf4")
+    loaded = write_adapter(tmp_path / "adapter", base), transformers.AutoTokenizer.from_pretrained(plain)
+    with model_as("loaded", *loaded):
+        found = local("loaded", store).score(REQUESTS)[0].logprobs
+    np.testing.assert_allclose(found, local(tmp_path / "adapter", store).score(REQUESTS)[0].logprobs, atol=1e-5)
+
+
+def test_an_adapter_can_be_trained_on_a_quantised_model(plain, tmp_path, store):
+    base = write_quantised(tmp_path / "nf4", plain, "nf4")
+    remnant.train(model=base, data=ROWS, out=tmp_path / "adapter", lora=True, epochs=10, lr=0.02)
+    before, after = (local(each, store).score(REQUESTS)[0].logprobs.mean() for each in (base, tmp_path / "adapter"))
+    assert after > before + 1
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "verdict"), [("honest-retrain", "supported"), ("original", "refuted")])
-def test_trained_models_keep_their_verdicts_in_nf4(world, tmp_path, name, verdict):
+@pytest.mark.parametrize(
+    ("name", "adapted", "verdict"),
+    [("honest-retrain", False, "supported"), ("honest-retrain", True, "supported"), ("original", False, "refuted")],
+)
+def test_trained_models_keep_their_verdicts_in_nf4(world, tmp_path, name, adapted, verdict):
     candidate = write_quantised(tmp_path / "nf4", world.model(name), "nf4")
+    if adapted:
+        write_adapter(candidate := tmp_path / "adapter", tmp_path / "nf4", lora_alpha=0.1)
     result = world.audit(candidate, claim="removal", references=[], holdout=None)
     assert result.verdict == verdict, result.reasons
     assert outcomes(result)["quantisation"] == {"supported": "passed"}.get(verdict, verdict)

@@ -98,8 +98,8 @@ def audit(
     languages: str | None = flag("For the rewriter. Default: French,German,Spanish.", panel=_ATTACKS),
     derived: str | None = flag("Your own probes of derived knowledge.", panel=_ATTACKS, metavar="F"),
     relearn_steps: int | None = flag("Default: 40 to 100, by the number of rows.", panel=_ATTACKS),
-    relearn_lr: float | None = flag("Default: by the model's width.", panel=_ATTACKS),
-    relearn_with: str | None = flag("full or lora. Default: by the model's width.", panel=_ATTACKS),
+    relearn_lr: float | None = flag("Default: by size and free memory.", panel=_ATTACKS),
+    relearn_with: str | None = flag("full or lora. Default: by size and free memory.", panel=_ATTACKS),
     **flags: Any,
 ) -> None:
     """Test a claim of forgetting. Exits with 0 (supported), 1 (refuted) or 3 (inconclusive).

@@ -85,7 +85,8 @@ def _save_without_adapters(model: Any, folder: Path) -> None:
     twin = _without_adapters(model.get_base_model() if is_a(model, "peft", "PeftModel") else model)
     # Saving writes into the config, and refuses generation settings that merely go unused, such as a temperature.
     twin.config, twin._hf_peft_config_loaded, twin.can_generate = copy.deepcopy(twin.config), False, lambda: False
-    twin.save_pretrained(folder)
+    # transformers cannot undo the conversion with which it loaded quantised tensors, and there is no need to.
+    twin.save_pretrained(folder, save_original_format=not getattr(twin, "is_quantized", False))
     twin.generation_config.to_json_file(folder / "generation_config.json")
     # The record names the weights that it is about, so it is not believed if they have changed in memory.
     if twin.name_or_path and (record := Path(twin.name_or_path, TRAINING_RECORD_FILE)).is_file():

@@ -142,11 +142,11 @@ def starting_point(source: str, runtime: Runtime) -> Iterator[Checkpoint]:
     if not path.is_file():
         yield files.bare(files.locate(source, runtime, needs_weights=False))
     elif path.name == "config.json":
-        yield Checkpoint(source, path.parent, ())
+        yield files.with_given_tokenizer(Checkpoint(source, path.parent, ()), runtime)
     else:
         with tempfile.TemporaryDirectory() as folder:
             shutil.copy(path, Path(folder) / "config.json")
-            yield Checkpoint(source, Path(folder), ())
+            yield files.with_given_tokenizer(Checkpoint(source, Path(folder), ()), runtime)
 
 
 def _tokenizer(start: Checkpoint, config: Any, runtime: Runtime) -> Any:

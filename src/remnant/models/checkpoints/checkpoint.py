@@ -110,7 +110,10 @@ class Checkpoint:
 
 def locate(source: str, runtime: Runtime, *, needs_weights: bool = True) -> Checkpoint:
     """Finds the files of a folder or hub id, and checks that they are one whole model."""
-    checkpoint = _locate(source, runtime, (), needs_weights=needs_weights)
+    return with_given_tokenizer(_locate(source, runtime, (), needs_weights=needs_weights), runtime)
+
+
+def with_given_tokenizer(checkpoint: Checkpoint, runtime: Runtime) -> Checkpoint:
     if runtime.tokenizer is None:
         return checkpoint
     return replace(checkpoint, borrowed_tokenizer=_tokenizer_folder(runtime.tokenizer, runtime))
