@@ -1,7 +1,7 @@
 """Each kind of model that people run completes a scan and a default audit, with every attack valid."""
 
 import pytest
-from helpers import write_csv, write_jsonl
+from helpers import CHAT_TEMPLATE, write_csv, write_jsonl
 from tiny_models import write_adapter, write_model, write_quantised
 
 import remnant
@@ -33,11 +33,19 @@ def adapter_on(write_base, **options):
     return write
 
 
+def with_thinking_template(folder):
+    """Its thoughts never end, so a short context keeps them cheap. test_thinking_model.py has one that really thinks."""
+    write_model(folder, max_position_embeddings=96)
+    (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE + "{{ '<think>' if add_generation_prompt }}")
+    return folder
+
+
 # Each writes its model under the folder that it is given, and returns the model's own.
 MODELS = {
     "dense": write_model,
     "mixture of experts": lambda folder: write_model(folder, "qwen3_moe"),
     "Mamba hybrid": lambda folder: write_model(folder, "falcon_h1"),
+    "thinking template": with_thinking_template,
     "nf4": quantised("nf4"),
     "int8": quantised("int8"),
     "QLoRA": adapter_on(quantised("nf4")),
