@@ -34,7 +34,7 @@ def adapter_on(write_base, **options):
 
 
 def with_thinking_template(folder):
-    """Its thoughts never end, so a short context keeps them cheap. test_thinking_model.py has one that really thinks."""
+    """Its thoughts never end, so a short context keeps them cheap. test_thinking_model.py has a real thinker."""
     write_model(folder, max_position_embeddings=96)
     (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE + "{{ '<think>' if add_generation_prompt }}")
     return folder
