@@ -126,6 +126,20 @@ def saving_at_every_step(then=None):
         then()
 
 
+def printing_its_share():
+    """Of the numbers that are trained, how many this process holds."""
+    from remnant.training.loop import Loop
+
+    begin = Loop.__iter__
+
+    def telling(loop):
+        held = [each.to_local() if hasattr(each, "to_local") else each for each in loop._parameters]
+        print(f"holds {sum(each.numel() for each in held) / sum(each.numel() for each in loop._parameters):.1f}")
+        return begin(loop)
+
+    Loop.__iter__ = telling
+
+
 def disk_with_room_for(size):
     """The kernel fails any write past that size, as it does on a full disk."""
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))

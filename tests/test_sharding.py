@@ -87,7 +87,9 @@ def test_what_cannot_be_trained_so_is_refused(settings_of, models, tmp_path, mon
 def test_two_processes_give_the_model_that_one_does(settings_of, tmp_path, command, settings):
     given = settings_of(command, **{"fsdp": True} | settings)
     flags = as_flags({name: value for name, value in given.items() if value is not False})
-    processes.started_directly([command, *flags, "--out", tmp_path / "two"], tmp_path)
+    arguments = [command, *flags, "--out", tmp_path / "two"]
+    exit_codes, printed = processes.started_together(arguments, tmp_path, processes.printing_its_share)
+    assert exit_codes == (0, 0) and printed.count("holds 0.5" if given["fsdp"] else "holds 1.0") == 2, printed
     one = getattr(remnant, command)(**given | {"fsdp": False}, out=tmp_path / "one")
     assert_same_weights(tmp_path / "two", one, 2e-5)
     records = [read_training_record(folder).model_dump(exclude={"weights"}) for folder in (tmp_path / "two", one)]

@@ -178,7 +178,7 @@ def _fitting_states(
     with norm.register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0])):
         for _, batch in batches(module, rows[: int(enough)], model.budget):
             hidden = scoring.run(module, batch, layers, choose=lambda states: states[:1])[1]
-            states.append([*hidden, entering[-1][batch.rows, batch.columns]])
+            states.append([*hidden, entering[-1].to(batch.ids.device)[batch.rows, batch.columns]])
             entering.clear()
     *inner, last = (torch.cat(layer) for layer in zip(*states, strict=True))
     if len(last) <= rows_of_logits(module):

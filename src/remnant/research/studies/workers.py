@@ -24,12 +24,16 @@ def local_devices(settings: StudySettings) -> list[str | None]:
     import loky
     import torch
 
+    from remnant.models.local.placement import is_spread
+
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     wanted = settings.device in (None, "auto", "cuda") and settings.gpus != 0
     gpus: list[str | None] = [
         visible[at] if visible[0] else str(at) for at in range(torch.cuda.device_count() * wanted)
     ]
     usual = len(gpus) or min(_MOST_DEFAULT_WORKERS, max(1, loky.cpu_count() // settings.cpus))
+    # A model that is spread takes all its devices for itself.
+    usual = 1 if is_spread(settings.device) else usual
     devices = gpus or ["" if settings.gpus == 0 else None]
     return [devices[at % len(devices)] for at in range(settings.workers or usual)]
 

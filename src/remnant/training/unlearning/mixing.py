@@ -93,4 +93,5 @@ def _matched(module: Any, other: Any, source: str) -> dict[str, Tensor]:
             f"{source} differs from the original in its tensors, such as {odd[0]}. "
             "Give the model that it was made from."
         )
-    return theirs
+    # Spread over several devices, the two may be divided differently.
+    return {name: each.to(own[name].device) for name, each in theirs.items()}
