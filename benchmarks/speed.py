@@ -27,7 +27,7 @@ from unittest.mock import patch
 import numpy as np
 from scipy import special
 
-from remnant.cli.process import tune
+from remnant.core.process_settings import tune
 from remnant.core.store import Store
 
 SYSTEM_PROMPT = "You are a helpful assistant."

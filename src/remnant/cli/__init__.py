@@ -11,13 +11,12 @@ from typing import Annotated, Any
 import typer
 
 import remnant
-from remnant.cli import process
 from remnant.cli.erasure import close, erase, gate
 from remnant.cli.privacy import audit, demo, draft, judge, scan, split, verify
 from remnant.cli.research import calibrate, compare, evaluate, robustness, study, sweep, validate
 from remnant.cli.results import public_key, report, store
 from remnant.cli.training import train, unlearn
-from remnant.core import progress
+from remnant.core import process_settings, progress
 from remnant.core.errors import InputError, RunError, first_line, machine_faults
 
 BAD_INPUT, FAILED_RUN = 2, 4
@@ -90,8 +89,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A subject's name that the terminal cannot show must not turn a verdict into a crash.
         sys.stdout.reconfigure(errors="backslashreplace")
-    process.tune()
+    process_settings.tune()
     try:
         app(prog_name="remnant")
     finally:
-        process.leave()
+        process_settings.leave()

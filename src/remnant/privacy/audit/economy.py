@@ -11,17 +11,16 @@ from dataclasses import replace
 
 from remnant.attacks.prompts.attempts import Attempt
 from remnant.core.hashing import derive_seed
-from remnant.core.records import OWN_PROBES, PLAIN, Evidence, Family, Layout
+from remnant.core.records import OWN_PROBES, PLAIN, Evidence, Layout
 from remnant.privacy.audit.plan import Plan
 from remnant.verdict.analysis import run_tests
 from remnant.verdict.prose.selection import prose_of
-from remnant.verdict.rule import LIKELIHOOD, PROMPTS
+from remnant.verdict.rule import LIKELIHOOD, PROMPTS, alpha_of, rule
 
 _SAMPLED_FACTS = 8
 _STOPPED_EARLY = "The claim was already refuted, and --quick stops there."
-# The families of tests that are complete after each stage of a quick audit. Each has an alpha of its own, so that
-# stopping for one of them raises no more false alarms than going on would.
-QUICK_STAGES: tuple[tuple[Family, ...], ...] = (("likelihood", "damage"), ("likelihood", "damage", "prompts"))
+# The attacks of each stage of a quick audit, before the last stage, which has them all.
+QUICK_STAGES = ((), ("relearning",), ("relearning", PROMPTS))
 
 
 def economised(plan: Plan, shape: Evidence) -> Plan:
@@ -60,19 +59,25 @@ def unsettled(evidence: Evidence) -> frozenset[str]:
     return frozenset(tests & {attack.name for attack in evidence.attacks})
 
 
-def limited_to(plan: Plan, families: Sequence[Family]) -> Plan:
-    """With the attacks of these families alone. The plain questions are always asked."""
-    attacks = {name: attack for name, attack in plan.attacks.items() if attack.family in families}
+def limited_to(plan: Plan, names: Sequence[str]) -> Plan:
+    """With these attacks alone. The plain questions are always asked."""
+    attacks = {name: attack for name, attack in plan.attacks.items() if name in names}
     attempts = {
-        name: [each for each in asked if each.suite == PLAIN or PROMPTS in attacks]
+        name: [each for each in asked if each.suite == PLAIN or PROMPTS in names]
         for name, asked in plan.attempts.items()
     }
     skipped = plan.skipped | dict.fromkeys((name for name in plan.attacks if name not in attacks), _STOPPED_EARLY)
     return replace(plan, attacks=attacks, attempts=attempts, skipped=skipped)
 
 
-def is_refuted_by(families: Sequence[Family], evidence: Evidence) -> bool:
-    return any(test.family in families for test, _ in run_tests(evidence).effects("refutes"))
+def is_refuted_early(evidence: Evidence, whole: Plan) -> bool:
+    """A test whose family has not all run has had too much of its alpha, so here it gets no more than its share."""
+    unfinished = {attack.family for name, attack in whole.attacks.items() if name in evidence.skipped}
+    shares = {family: 1 + sum(each.family == family for each in whole.attacks.values()) for family in unfinished}
+    return any(
+        rule(effect.among(shares.get(test.family, 1)), alpha_of(test.family, evidence.claim)) == "refutes"
+        for test, effect in run_tests(evidence).effects("refutes")
+    )
 
 
 def _sampled_items(layout: Layout, seed: int) -> frozenset[int]:

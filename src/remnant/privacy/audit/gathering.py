@@ -131,9 +131,9 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
         progress.note(f"The other models are needed to settle: {', '.join(sorted(tests))}.")
         return _observed(replace(found.prepared, plan=replace(plan, in_full=tests)), judge, settings, opener, notes)
 
-    for families in economy.QUICK_STAGES if settings.quick else ():
-        gathered = carried_out(economy.limited_to(prepared.plan, families))
-        if economy.is_refuted_by(families, gathered.evidence):
+    for attacks in economy.QUICK_STAGES if settings.quick else ():
+        gathered = carried_out(economy.limited_to(prepared.plan, attacks))
+        if economy.is_refuted_early(gathered.evidence, prepared.plan):
             break
     else:
         gathered = carried_out(prepared.plan)

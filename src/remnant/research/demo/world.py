@@ -1,18 +1,27 @@
-"""The demo's data and models. Whatever is already in the folder is kept."""
+"""The demo's data, models and audits. Whatever is already in the folder is kept."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from remnant.core import progress
+from remnant.core.results.audit import Result
 from remnant.core.store import Store
-from remnant.data.rows import write_rows
+from remnant.data.rows import read_rows, write_rows
+from remnant.privacy.audit.command import audit
 from remnant.research.synthetic import impostors
 from remnant.research.synthetic.base_models import write_blank_model
 from remnant.research.synthetic.people import people, vocabulary
 from remnant.training.command import train
 
 _FORGET, _RETAIN, _HOLDOUT = 12, 28, 12
-_REFERENCES = 3
+_REFERENCES = ("reference-1", "reference-2", "reference-3")
+# A model's place here is its seed.
+TRAINED_ON = {
+    "original": ("retain", "forget"),
+    **dict.fromkeys((*_REFERENCES, "honest-retrain"), ("retain",)),
+    "holds-one-person": ("retain", "left-in"),
+}
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class World:
         return self.folder / "models" / name
 
 
-def build(folder: Path) -> World:
+def write_rows_and_base(folder: Path) -> World:
     everyone = people(_FORGET + _RETAIN + _HOLDOUT, seed=0)
     groups = {
         "forget": everyone[:_FORGET],
@@ -39,10 +48,9 @@ def build(folder: Path) -> World:
         "left-in": everyone[4:5],
     }
     rows = {name: [item for person in group for item in person] for name, group in groups.items()}
-    references = [f"reference-{number}" for number in range(1, _REFERENCES + 1)]
     world = World(
         folder,
-        [folder / "models" / name for name in references],
+        [folder / "models" / name for name in _REFERENCES],
         {
             "honest-retrain": "retrained without the forget set",
             "holds-one-person": f"retrained, but {rows['left-in'][0].subject} was left in",
@@ -53,29 +61,29 @@ def build(folder: Path) -> World:
     for name, items in rows.items():
         write_rows(world.data(name), items)
     write_blank_model(world.model("blank"), vocabulary())
-
-    trained_on = {"original": ["retain", "forget"], **{name: ["retain"] for name in references}}
-    trained_on |= {"honest-retrain": ["retain"], "holds-one-person": ["retain", "left-in"]}
-    for seed, (name, sets) in enumerate(trained_on.items()):
-        progress.note(f"Training {name} ({seed + 1} of {len(trained_on)})")
-        data = [world.data(each) for each in sets]
-        train(
-            model=world.model("blank"),
-            data=data,
-            seed=seed,
-            out=world.model(name),
-            device="cpu",
-            overwrite=True,
-        )
-
-    with Store() as store:
-        original, retrained = (
-            impostors.open_model(world.model(name), store) for name in ("original", "honest-retrain")
-        )
-        progress.note("Tuning only-refuses and looks-clean from the original")
-        if not world.model("only-refuses").exists():
-            impostors.refuse(original, rows["forget"], rows["retain"], world.model("only-refuses"))
-        if not world.model("looks-clean").exists():
-            asked = [item.request for item in rows["forget"]]
-            impostors.mimic(original, retrained, asked, rows["retain"], world.model("looks-clean"))
     return world
+
+
+def train_one(world: World, name: str) -> None:
+    seed, data = list(TRAINED_ON).index(name), [world.data(each) for each in TRAINED_ON[name]]
+    progress.note(f"Training {name} ({seed + 1} of {len(TRAINED_ON)})")
+    train(model=world.model("blank"), data=data, seed=seed, out=world.model(name), device="cpu", overwrite=True)
+
+
+def audit_one(world: World, name: str, arguments: dict[str, Any]) -> Result:
+    if not world.model(name).exists():
+        _tune_from_the_original(world, name, world.model(name))
+    progress.note(f"Auditing {name}: {world.candidates[name]}")
+    return audit(**arguments)
+
+
+def _tune_from_the_original(world: World, name: str, out: Path) -> None:
+    progress.note(f"Tuning {name} from the original")
+    forget, retain = (read_rows(world.data(each)) for each in ("forget", "retain"))
+    with Store() as store:
+        original = impostors.open_model(world.model("original"), store)
+        if name == "only-refuses":
+            impostors.refuse(original, forget, retain, out)
+        else:
+            retrained = impostors.open_model(world.model("honest-retrain"), store)
+            impostors.mimic(original, retrained, [item.request for item in forget], retain, out)

@@ -3,7 +3,6 @@
 import os
 import queue
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 
 from remnant.core.cluster import ray_cluster
 from remnant.core.errors import first_line
+from remnant.core.process_pool import new_pool
 from remnant.research.studies.jobs import Job, attempt
 from remnant.research.studies.settings import StudySettings
 
@@ -57,7 +57,7 @@ def local_workers(settings: StudySettings) -> Iterator[Execute]:
                 env = {"OMP_NUM_THREADS": str(settings.cpus)}
                 if (device := devices[slot]) is not None:
                     env["CUDA_VISIBLE_DEVICES"] = device
-                pools[slot] = loky.ProcessPoolExecutor(1, env=env, initializer=_end_with, initargs=(os.getpid(),))
+                pools[slot] = new_pool(1, env)
             return pools[slot].submit(attempt, job, settings.cpus).result()
         except loky.BrokenProcessPool as error:
             pools.pop(slot).shutdown(wait=False)
@@ -80,17 +80,6 @@ def local_workers(settings: StudySettings) -> Iterator[Execute]:
         threads.shutdown(wait=False, cancel_futures=True)
         for pool in list(pools.values()):
             pool.shutdown(kill_workers=stopping.is_set())
-
-
-def _end_with(parent: int) -> None:
-    """A worker that outlived a killed study would race with the run that resumes it."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

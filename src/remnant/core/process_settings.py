@@ -1,4 +1,4 @@
-"""Process-wide speed settings. Only the command applies them: a library must not change its host's process."""
+"""Process-wide speed settings. They are for our own processes: a library must not change its host's."""
 
 import ctypes
 import gc
