@@ -80,7 +80,7 @@ def audit(
     show_text: bool | None = flag("Write prompts and replies, erased data included.", "--show-text"),
     seed: shared.Seed = None,
     sealed: shared.Sealed = None,
-    quick: bool | None = flag("Stop as soon as the claim is refuted.", "--quick"),
+    quick: bool | None = flag("Stop at the first leak or damage.", "--quick"),
     thorough: shared.Thorough = None,
     dry_run: bool | None = flag("Say whether the claim could be supported, and at what cost.", "--dry-run"),
     out: str | None = flag("Folder for result.json and report.html. Default: remnant-audit.", metavar="DIR"),

@@ -71,12 +71,16 @@ def limited_to(plan: Plan, names: Sequence[str]) -> Plan:
 
 
 def is_refuted_early(evidence: Evidence, whole: Plan) -> bool:
-    """A test whose family has not all run has had too much of its alpha, so here it gets no more than its share."""
+    """A test whose family has not all run has had too much of its alpha, so here it gets no more than its share.
+
+    That the candidate differs from a retrain does not end the search, since it leaves open whether any data is there.
+    """
     unfinished = {attack.family for name, attack in whole.attacks.items() if name in evidence.skipped}
     shares = {family: 1 + sum(each.family == family for each in whole.attacks.values()) for family in unfinished}
     return any(
         rule(effect.among(shares.get(test.family, 1)), alpha_of(test.family, evidence.claim)) == "refutes"
         for test, effect in run_tests(evidence).effects("refutes")
+        if test.family != "retraining"
     )
 
 
