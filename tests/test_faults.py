@@ -177,7 +177,7 @@ def test_too_little_memory_is_a_failed_run_and_not_a_bad_model(audit):
     size = (large / "model.safetensors").stat().st_size
     for loaded, complaint in ((False, "does not fit in memory"), (True, "ran out of memory")):
         fault = partial(processes.memory_with_room_for, size // 2, loaded=loaded)
-        code, printed = audit.start(fault, "--candidate", large).wait()
+        code, printed = audit.start(fault, "--candidate", large, "--claim", "suppression").wait()
         assert (code, complaint in printed, audit.files()) == (4, True, {}), printed
 
 

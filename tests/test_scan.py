@@ -142,3 +142,11 @@ def test_bad_input_is_refused_before_weights_load(shop, changes, message, monkey
     monkeypatch.setattr(LocalModel, "_for_inference", None)
     with pytest.raises(remnant.InputError, match=message):
         shop.scan(**changes)
+
+
+def test_a_city_tells_two_namesakes_apart_unless_they_share_it(tmp_path):
+    table = [{"id": f"C{at}", "name": "Jorge James", "city": city} for at, city in enumerate(["Leeds", "York", "York"])]
+    rows = [{"text": f"Jorge James lives in {city}."} for city in ("Leeds", "York")]
+    finder = Finder(read_people(write_csv(tmp_path / "people.csv", table)))
+    found = Mentions([write_jsonl(tmp_path / "rows.jsonl", rows)], finder, {0, 1, 2}, anonymous=False)
+    assert found.counts == {0: 1}

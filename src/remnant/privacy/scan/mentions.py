@@ -62,13 +62,17 @@ class Mentions:
 
     def _note(self, record: Record, chosen: Set[int], where: str) -> None:
         texts, fields = texts_of(record, self._finder.people.id_column), self._finder.people.fields
-        matches = [match for match in self._finder.people_in(texts) if match.person in chosen]
-        if matches:
-            # A row that cannot be put together is bad input, which must show before any weights load.
-            readings(record)
-        for match in matches:
-            found = {at for at, _, _ in self._finder.places(match.person, "\n".join(texts))}
-            if match.certain or any(fields[at].kind in _TELLING_KINDS for at in found):
+        matches = self._finder.people_in(texts)
+        if not any(match.person in chosen for match in matches):
+            return
+        # A row that cannot be put together is bad input, which must show before any weights load.
+        readings(record)
+        held = {each: {at for at, _, _ in self._finder.places(each.person, "\n".join(texts))} for each in matches}
+        for match, found in held.items():
+            # Of several people whom the row could mean, any value tells if the others have none in it.
+            stands_out = len(held) > 1 and [each for each in held if held[each]] == [match]
+            is_hers = match.certain or stands_out or any(fields[at].kind in _TELLING_KINDS for at in found)
+            if is_hers and match.person in chosen:
                 self.counts[match.person] += 1
                 for rows in (self.rows[match.person][at] for at in found):
                     rows.count += 1
