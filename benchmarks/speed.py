@@ -234,7 +234,7 @@ def shortcut_switches():
 
 def shortcut_jobs(options, work):
     """Small jobs like the real ones: a model, a task, and the shortcuts that matter to it."""
-    from remnant.attacks.ranking import Depth, rank_as_it_is
+    from remnant.attacks.ranking import Depth, rank_by_scores
     from remnant.core.records import Query
     from remnant.data.details.finding import find_details
     from remnant.data.facts import probe_set
@@ -259,7 +259,7 @@ def shortcut_jobs(options, work):
     prompts = [Query(row.prompt, row.answer, seed) for row in rows for seed in (None, *range(6))]
 
     def ranks(model):
-        rank_as_it_is(model, details, contexts, Depth(1e-5, most=63), seed=0)
+        rank_by_scores(model, details, contexts, Depth(1e-5, most=63), seed=0)
 
     # A model that has memorised its answers writes what is expected. So here its own replies are expected.
     asked, said = [replace(query, length=40) for query in tofu_work(options.data)[1][:16]], work / "said.json"

@@ -33,7 +33,7 @@ def _run(model: LocalModel, requests: Sequence[Request]) -> dict[str, Any]:
         for parameter in module.requires_grad_(True).parameters():
             parameter.register_post_accumulate_grad_hook(take)
         for row in rows:
-            for loss in token_mean(module, [row], model.budget, packed=False):
+            for loss in token_mean(module, [row], model.budget):
                 loss.backward()
             means.append(torch.stack(norms).mean())
             norms.clear()

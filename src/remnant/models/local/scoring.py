@@ -178,40 +178,38 @@ def tight_batches(module: Any, encoded: Sequence[Encoded], budget: int) -> Itera
         yield indices, Batch(packing.ids, None, 0 * columns, columns, targets, list(map(len, spans)), packing)
 
 
-def score_batches(
-    module: Any, encoded: Sequence[Encoded], budget: int, *, packed: bool = True
-) -> Iterator[dict[int, TokenScores]]:
+def score_batches(module: Any, encoded: Sequence[Encoded], budget: int) -> Iterator[dict[int, TokenScores]]:
     """Scores of the answers, by position in `encoded` and a batch at a time."""
-    for indices, batch in (tight_batches if packed else batches)(module, encoded, budget):
+    for indices, batch in tight_batches(module, encoded, budget):
         with torch.no_grad():
             scores = _scored(module, batch)
         yield {index: row.closed_after(len(encoded[index].answer)) for index, row in zip(indices, scores, strict=True)}
 
 
-def scores_of(module: Any, encoded: Sequence[Encoded], budget: int, *, packed: bool = True) -> list[TokenScores]:
+def scores_of(module: Any, encoded: Sequence[Encoded], budget: int) -> list[TokenScores]:
     """For weights that exist in memory only, and so bypass the store. Closings are left out."""
     rows = [row.without_closing() for row in encoded]
-    found = {index: row for batch in score_batches(module, rows, budget, packed=packed) for index, row in batch.items()}
+    found = {index: row for batch in score_batches(module, rows, budget) for index, row in batch.items()}
     return [found[index] for index in range(len(rows))]
 
 
-def logprobs_of(module: Any, encoded: Sequence[Encoded], budget: int, *, packed: bool = True) -> list[Floats]:
-    return [row.logprobs for row in scores_of(module, encoded, budget, packed=packed)]
+def logprobs_of(module: Any, encoded: Sequence[Encoded], budget: int) -> list[Floats]:
+    return [row.logprobs for row in scores_of(module, encoded, budget)]
 
 
-def mean_loss(module: Any, encoded: Sequence[Encoded], budget: int, *, packed: bool = True) -> float:
-    return -float(np.concatenate(logprobs_of(module, encoded, budget, packed=packed)).mean())
+def mean_loss(module: Any, encoded: Sequence[Encoded], budget: int) -> float:
+    return -float(np.concatenate(logprobs_of(module, encoded, budget)).mean())
 
 
-def token_mean(module: Any, rows: Sequence[Encoded], budget: int, *, packed: bool = True) -> Iterator[Tensor]:
+def token_mean(module: Any, rows: Sequence[Encoded], budget: int) -> Iterator[Tensor]:
     """The training loss: the mean negative log-likelihood of the rows' scored tokens.
 
     It comes in parts that each fit the token budget.
     """
     tokens = sum(len(row.ids) - row.start for row in rows)
     # Checkpointed blocks run again in the backward pass, when packed attention is no longer in place.
-    packed = packed and not _drops_out(module) and not (module.training and module.is_gradient_checkpointing)
-    for _, batch in (tight_batches if packed else batches)(module, rows, budget):
+    padded = _drops_out(module) or (module.training and module.is_gradient_checkpointing)
+    for _, batch in (batches if padded else tight_batches)(module, rows, budget):
         logits = answer_logits(module, batch).float()
         yield torch.nn.functional.cross_entropy(logits, batch.targets, reduction="sum") / tokens
 
