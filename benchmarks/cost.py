@@ -62,6 +62,7 @@ class Spent:
     seconds: float
     megabytes: float
     printed: str
+    wall_seconds: float
 
     def __str__(self):
         return f"{self.seconds:.1f} s, {self.megabytes:,.0f} MiB"
@@ -71,12 +72,13 @@ def run(*arguments, source=None, codes=(0, 1, 3)):
     with tempfile.TemporaryDirectory() as store, tempfile.TemporaryFile("w+") as log:
         environment = os.environ | {"REMNANT_CACHE": store} | ({"PYTHONPATH": str(source)} if source else {})
         command = [sys.executable, "-m", "remnant", *map(str, arguments)]
+        started = time.perf_counter()
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log, env=environment).pid, 0)
         log.seek(0)
         if os.waitstatus_to_exitcode(status) not in codes:
             sys.exit(log.read())
         megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        return Spent(usage.ru_utime + usage.ru_stime, megabytes, log.read())
+        return Spent(usage.ru_utime + usage.ru_stime, megabytes, log.read(), time.perf_counter() - started)
 
 
 def write_rows(file, rows):
@@ -301,6 +303,8 @@ def demo(options):
             for name, source in (("new", None), ("old", options.release))
         )
     print(f"demo: {own}; release: {release}; {own.seconds / release.seconds:.2f}x")
+    ratio = own.wall_seconds / release.wall_seconds
+    print(f"by the clock: {own.wall_seconds:.0f} s; release: {release.wall_seconds:.0f} s; {ratio:.2f}x")
 
 
 def large(options):
