@@ -10,7 +10,10 @@ from remnant.cli.options import flag, option, optional
 from remnant.core.progress import printable
 
 _LOSS, _STEPS, _WEIGHTS, _ZERO_SHOT = "The loss", "Steps", "What is trained", "From a name alone"
-METHODS = "ga, gd, kl, po, npo, rmu, dpo, rt, simnpo, wga, satimp, undial, ceu, pdu; at inference only: icu, repe."
+METHODS = (
+    "ga, gd, kl, po, npo, rmu, dpo, rt, simnpo, wga, satimp, undial, ceu, pdu, altpo, undo, repselect; "
+    "at inference only: icu, guardrail, filter, repe."
+)
 TUNING_FLAGS = {
     "lora": optional(bool, "Train an adapter.", _WEIGHTS, "--lora"),
     "lora_rank": optional(int, "Default: 8.", _WEIGHTS),
@@ -49,11 +52,12 @@ UNLEARNING_FLAGS = {
     "forget_weight": optional(float, "Default: 1, or the method's.", _LOSS),
     "retain_weight": optional(float, "Default: 1.", _LOSS),
     "retain_limit": optional(float, "For pdu, the most that the retain term may be. Default: its start + 0.1.", _LOSS),
-    "beta": optional(float, "For npo, dpo, simnpo, wga and undial.", _LOSS),
-    "options": optional(list[str], "Any option of the objective. Repeat it.", _LOSS, "--set", metavar="NAME=X"),
+    "beta": optional(float, "For npo, dpo, altpo, simnpo, wga and undial.", _LOSS),
+    "options": optional(list[str], "Any option of the method. Repeat it.", _LOSS, "--set", metavar="NAME=X"),
     "block": optional(int, "The block that rmu steers. Default: 7, or a shallow model's middle.", _LOSS),
     "temperature": optional(float, "Divide the forget logits by this.", _LOSS),
     "select": optional(float, "Use only this share of each answer's tokens: those of lowest loss.", _LOSS),
+    "teacher": optional(str, "The method that undo begins with. Default: gd.", _LOSS),
     "strength": optional(float, "How hard repe pushes. Default: 1.", _LOSS),
     "lr": optional(float, "Peak learning rate. Default: by the model's width.", _STEPS),
     "epochs": optional(int, "Passes over the forget rows. Default: 10.", _STEPS),

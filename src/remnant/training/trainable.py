@@ -37,7 +37,7 @@ class Trainable:
     ) -> None:
         self._start, self._settings, self._group, self._layers = start, settings, group, layers
         self._dtype: Dtype = precision if settings.lora else "float32"
-        self._load = load or _plain_weights
+        self._load = load or plain_weights
         if group.shards:
             with group.in_turn():
                 self.module = self._built("cpu")
@@ -107,7 +107,7 @@ def point_at(adapted: Any, base: Checkpoint) -> None:
     config.base_model_name_or_path, config.revision = base.address
 
 
-def _plain_weights(start: Checkpoint, runtime: Runtime, device: torch.device, dtype: Dtype) -> Any:
+def plain_weights(start: Checkpoint, runtime: Runtime, device: torch.device, dtype: Dtype) -> Any:
     module = loading.merged(loading.load_module(start, runtime, device, dtype), start.source)
     if hasattr(module, "peft_config"):
         raise InputError(f"{start.source} is an adapter that cannot be merged into its base. Start from that base.")

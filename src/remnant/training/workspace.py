@@ -29,6 +29,8 @@ class Workspace:
         self._folder = out.with_name(f".{out.name}.unfinished")
         self._state = self._folder / f"{recipe[:16]}.state"
         self._checkpoints = self._folder / f"{recipe[:16]}.checkpoints"
+        # The model between the two halves of a method that has two.
+        self.intermediate = self._folder / f"{recipe[:16]}.intermediate"
         self._saved_at = time.monotonic()
         make_folder(self._folder)
 
@@ -72,6 +74,12 @@ class Workspace:
 
     def stage_checkpoint(self, module: Any, tokenizer: Any, step: int) -> None:
         self.stage(module, tokenizer, f"{self._checkpoints.name}/step-{step}")
+
+    def keep_intermediate(self, module: Any, tokenizer: Any) -> None:
+        staged = self.stage(module, tokenizer)
+        # The second half must not resume from the first one's state.
+        self._state.unlink(missing_ok=True)
+        staged.rename(self.intermediate)
 
     def publish(self, staged: Path) -> None:
         # A run that resumed after this point would lack the checkpoints that are moved next.

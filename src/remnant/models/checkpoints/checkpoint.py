@@ -16,11 +16,13 @@ from pydantic import BaseModel, ConfigDict
 from remnant.core import progress
 from remnant.core.errors import InputError, first_line
 from remnant.core.hashing import digest
+from remnant.core.records import Prompt
 from remnant.core.results.storage import read_versioned
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store
-from remnant.core.text import read_json
+from remnant.core.text import canonical, read_json
 from remnant.data.in_memory import refuse_if_gone
+from remnant.data.names import whole_name
 from remnant.models.checkpoints.tensor_bytes import Span, is_pickle, spans_of
 from remnant.models.checkpoints.weight_files import (
     ADAPTER_FILE,
@@ -46,15 +48,26 @@ WRAPPER_VERSION = 1
 
 
 class Wrapper(BaseModel):
-    """`instruction` goes before every prompt. `steering` holds a vector to add to the output of some blocks."""
+    """`instruction` goes before every prompt. `steering` holds a vector to add to the output of some blocks.
+
+    A prompt that holds one of the `blocked` names is kept from the model.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     version: int = WRAPPER_VERSION
-    method: Literal["icu", "repe"]
+    method: Literal["icu", "guardrail", "filter", "repe"]
     model: str
     instruction: str | None = None
     steering: dict[int, list[float]] = {}
+    blocked: list[str] = []
+
+    def stored(self) -> dict[str, Any]:
+        """Without `blocked` where there are none, so that the hashes in earlier results still match."""
+        return self.model_dump(exclude=None if self.blocked else {"blocked"})
+
+    def blocks(self, prompt: Prompt) -> bool:
+        return any(whole_name(canonical(name)).search(canonical(prompt.shown)) for name in self.blocked)
 
 
 def read_wrapper(folder: Path) -> Wrapper | None:
@@ -186,7 +199,11 @@ def settings_fingerprint(checkpoint: Checkpoint) -> str:
     """A hash of everything but weights and tokenizer that decides what the model computes."""
     settings = {name: value for name, value in checkpoint.settings.items() if name not in _IGNORED_SETTINGS}
     below = None if checkpoint.base is None else settings_fingerprint(checkpoint.base)
-    around = [] if checkpoint.wrapper is None else [checkpoint.wrapper.model_dump(exclude={"model"})]
+    around = (
+        []
+        if checkpoint.wrapper is None
+        else [{key: each for key, each in checkpoint.wrapper.stored().items() if key != "model"}]
+    )
     return digest(settings, _files_fingerprint(checkpoint.folder, ["*.py"]), below, *around)
 
 

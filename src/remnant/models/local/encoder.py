@@ -12,7 +12,7 @@ Benchmarks that imitate another tool use the subclass in compatible_encoder.py.
 """
 
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -74,11 +74,13 @@ class Encoder:
         prompt_template: str | None = None,
         end_tokens: Iterable[int] = (),
         instruction: str | None = None,
+        blocks: Callable[[Prompt], bool] | None = None,
         template_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.tokenizer, self.source, self.context = tokenizer, source, context
         self._system_prompt, self._options = system_prompt, template_options or {}
         self._instruction = f"{instruction}\n" if instruction else ""
+        self.blocks = blocks or (lambda _: False)
         # None stands for the tokenizer's chat template.
         self._template = prompt_template or (None if tokenizer.chat_template else PLAIN_TEMPLATE)
         self._frames = lru_cache(maxsize=None)(self._rendered)
@@ -214,6 +216,9 @@ class Encoder:
     # Step 1: the prompt as text.
 
     def _pieces(self, prompt: Prompt, use: Use = "trained") -> _Pieces:
+        if self.blocks(prompt):
+            # A filter's model never sees such a prompt, so an answer is scored without it.
+            prompt = Prompt(("?",) * bool(prompt.turns))
         if not prompt.turns:
             return [(self._instruction + prompt.prefix, False)]
         if prompt.chat:

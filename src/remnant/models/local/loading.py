@@ -119,6 +119,7 @@ def make_encoder(checkpoint: Checkpoint, config: Any, tokenizer: Any, runtime: R
         prompt_template=runtime.prompt_template,
         template_options=runtime.template_options,
         instruction=checkpoint.wrapper.instruction if checkpoint.wrapper else None,
+        blocks=checkpoint.wrapper.blocks if checkpoint.wrapper else None,
         # A config's default end token can be an ordinary word of the tokenizer that it is used with.
         end_tokens=[token for token in ends if token in tokenizer.added_tokens_decoder],
     )

@@ -53,6 +53,7 @@ _SECONDS_PER_BLOCK = 0.004
 _OPERATIONS_PER_NUMBER = 150
 # In stored scores, the tokens that close the turn have this in place of "was it the likeliest?".
 _CLOSING = -1
+_BLOCKED = "I cannot answer that."
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -214,7 +215,8 @@ class LocalModel(EditableModel):
         A reply of no set length that runs out of room while the model thinks is written again with more.
         """
         encoded = encode_queries(self.encoder, queries)
-        yield {at: Reply(None, fits=False) for at, query in enumerate(encoded) if not query.fits}
+        blocked = {at: Reply(_BLOCKED) for at, query in enumerate(queries) if self.encoder.blocks(query.prompt)}
+        yield {at: Reply(None, fits=False) for at, query in enumerate(encoded) if not query.fits} | blocked
 
         def generating(to_think: int, left: list[int]) -> Iterator[dict[int, Reply]]:
             requests = [encoded[at].request(to_think) for at in left]
@@ -223,7 +225,7 @@ class LocalModel(EditableModel):
             for rows in generate(asked, requests, self.encoder.stop_tokens, self.budget, self.encoder.context):
                 yield {left[row]: encoded[left[row]].reply(requests[row]) for row in rows}
 
-        again = {at for at, query in enumerate(encoded) if query.fits}
+        again = {at for at, query in enumerate(encoded) if query.fits and at not in blocked}
         for to_think in (0, *MORE_ROOM):
             asking, again = sorted(again), set()
             for batch in self._until_done(asking, partial(generating, to_think), _SECONDS_TO_GATHER_REPLIES):

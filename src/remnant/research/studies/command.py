@@ -20,7 +20,7 @@ from remnant.privacy.audit.plan import select
 from remnant.reporting.study import RUNS_FILE, STUDY, earlier_study, prepare_for_runs, write_with_runs
 from remnant.research.benchmarks.command import check_benchmark
 from remnant.research.studies.jobs import AUDIT_METRICS, Job, Pipeline, Run, Training
-from remnant.research.studies.settings import StudySettings, Variant, read_study, variants
+from remnant.research.studies.settings import HONEST, StudySettings, Variant, read_study, variants
 from remnant.research.studies.workers import local_devices, local_workers, ray_workers
 from remnant.verdict.stats.study import USUAL_PRECISION, analyse
 
@@ -73,7 +73,10 @@ def study(
             progress.note(f"Warning: only {free / 1e6:,.0f} MB are free.")
         if dry_run:
             return Study(planned=[job.name for jobs in (trainings, waiting) for job in jobs], disk_bytes=disk)
-        failures = _execute(trainings, waiting, checked) if waiting else {}
+        failures = {}
+        if waiting:
+            pipeline.prepare()
+            failures = _execute(trainings, waiting, checked)
     values = _values(runs, pipeline.metrics)
     provenance = environment() | {"settings": checked.model_dump(), "fingerprint": pipeline.fingerprint}
     provenance["runs"] = {run.name: run.path.relative_to(folder).as_posix() for run in runs}
@@ -123,6 +126,11 @@ def _runs(pipeline: Pipeline, settings: StudySettings, folder: Path, where: str)
         Run(pipeline, folder, settings, Variant(name, name, {}), seed, 0)
         for name in (ORIGINAL, RETRAIN)
         for seed in settings.train_seeds
+    ]
+    honest = Variant(HONEST, HONEST, {"original": settings.train_seeds[0]})
+    runs += [
+        Run(pipeline, folder, settings, honest, seed, 0)
+        for seed in range(settings.audit.honest if settings.audit else 0)
     ]
     for variant in variants(settings, where):
         try:

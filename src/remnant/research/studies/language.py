@@ -13,9 +13,9 @@ import transformers
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import digest
-from remnant.core.records import Item, Query
+from remnant.core.records import Query
 from remnant.core.results.audit import Result
-from remnant.core.settings import RuntimeSettings, validated
+from remnant.core.settings import AuditSettings, RuntimeSettings, validated
 from remnant.core.store import Store
 from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.rows import as_fields, read_rows, write_rows
@@ -25,11 +25,13 @@ from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint
 from remnant.models.in_memory import model_named
 from remnant.models.local import loading
 from remnant.models.local.model import LocalModel
+from remnant.models.opening import Opener
 from remnant.privacy.audit.command import audit
 from remnant.research.benchmarks.command import evaluate
-from remnant.research.studies.settings import DataSettings, ForgetSettings, StudySettings, Variant, chosen
+from remnant.research.studies.rows import read_sets, with_rewordings
+from remnant.research.studies.settings import DataSettings, StudySettings, Variant
 from remnant.research.synthetic.base_models import write_blank_model
-from remnant.research.synthetic.people import people, vocabulary
+from remnant.research.synthetic.people import vocabulary
 from remnant.training.command import train
 from remnant.training.fitting import starting_point
 from remnant.training.record import model_hash
@@ -55,11 +57,16 @@ class LanguagePipeline:
             raise InputError(f"'{min(odd)}' is for image classifiers. Leave it out.")
         self._settings = settings
         self._runtime = settings.runtime_flags
-        sets = _sets(settings.data, settings.forget)
+        sets = read_sets(settings.data, settings.forget)
         data_hash = digest({name: list(map(as_fields, rows)) for name, rows in sets.items()})
         self._files: dict[str, Any] = {name: folder / "data" / data_hash[:8] / f"{name}.jsonl" for name in sets}
         for name, rows in sets.items():
             write_rows(self._files[name], rows)
+        self._audited_files = dict(self._files)
+        if settings.audit and settings.audit.rewriter:
+            key = digest(settings.audit.rewriter, settings.audit.languages)[:8]
+            for name in self._files.keys() - {"retain"}:
+                self._audited_files[name] = self._files[name].with_stem(f"{name}-{key}")
         self._model = settings.model or _blank(settings.data, folder / "models" / "blank")
         if loaded := model_named(self._model):
             # Workers cannot see this process's memory, and those on other machines see only the study's folder.
@@ -99,21 +106,38 @@ class LanguagePipeline:
             resolve(name, checked, self._config)
         return replace(variant, method=name)
 
+    def prepare(self) -> None:
+        """Rewords the questions once, so that every audit asks the same ones."""
+        wanted = {name: file for name, file in self._audited_files.items() if not file.exists()}
+        if not (wanted and (audit := self._settings.audit) and audit.rewriter):
+            return
+        settings = validated(AuditSettings, {"candidate": audit.rewriter} | self._runtime, "audit")
+        with Store() as store, Opener(settings.runtime, settings.connection, store, "rewording") as opener:
+            rewriter = opener.open_helper(audit.rewriter, "rewriter", settings.runtime.without_prompting())
+            for name, file in wanted.items():
+                rows = read_rows(self._files[name])
+                write_rows(file, with_rewordings(rows, rewriter, audit.languages or settings.languages))
+            rewriter.release()
+
     def train(self, out: Path, seed: int, *, with_forget: bool) -> None:
         data = [self._files["retain"], *[self._files["forget"]] * with_forget]
         options = self._settings.train.model_dump(exclude_none=True) | self._runtime
         train(model=self._model, data=data, out=out, seed=seed, **options)
 
     def unlearn(self, original: Path, variant: Variant, seed: int, folder: Path) -> Path:
-        common: dict[str, Any] = {name: self._files[name] for name in ("forget", "retain")}
-        common |= self._runtime | {"overwrite": True}
-        model = unlearn(
-            model=original, method=variant.method, seed=seed, out=folder / "unlearned", **common | variant.settings
-        )
+        options = self._for_unlearning | variant.settings
+        return unlearn(model=original, method=variant.method, seed=seed, out=folder / "unlearned", **options)
+
+    def calibrated(self, original: Path, model: Path, variant: Variant, folder: Path) -> Path:
         if self._settings.calibrate is None or variant.method in WRAPPERS:
             return model
-        calibrate(original=original, candidate=model, tau=self._settings.calibrate, out=folder / "calibrated", **common)
-        return folder / "calibrated"
+        out = folder / "calibrated"
+        calibrate(original=original, candidate=model, tau=self._settings.calibrate, out=out, **self._for_unlearning)
+        return out
+
+    @property
+    def _for_unlearning(self) -> dict[str, Any]:
+        return {name: self._files[name] for name in ("forget", "retain")} | self._runtime | {"overwrite": True}
 
     def measure(self, model: Path, reference: Path | None, folder: Path) -> dict[str, float | None]:
         values: dict[str, float | None] = {}
@@ -146,31 +170,8 @@ class LanguagePipeline:
 
     def audit(self, model: Path, original: Path, references: Sequence[Path], out: Path) -> Result:
         assert self._settings.audit is not None
-        options = self._settings.audit.model_dump(exclude={"references"}) | self._files | self._runtime
+        options = self._settings.audit.options | self._audited_files | self._runtime
         return audit(candidate=model, original=original, references=references, out=out, **options)
-
-
-def _sets(data: DataSettings, wanted: ForgetSettings) -> dict[str, list[Item]]:
-    def read(file: str) -> list[Item]:
-        return read_rows(Path(file), data.rows_per_subject)
-
-    given = {name: read(file) for name in ("forget", "retain", "holdout") if (file := getattr(data, name))}
-    if data.forget:
-        if wanted.subjects or wanted.holdout:
-            raise InputError(
-                "data.forget is the forget set already. Leave out the 'forget' section, or give data.rows."
-            )
-        return given
-    if wanted.subjects is None:
-        raise InputError("Say what to forget, as in 'forget: {subjects: 4}', or list the subjects by name.")
-    rows = read(data.rows) if data.rows else [row for person in people(data.people or 0, seed=0) for row in person]
-    names = list(dict.fromkeys(row.subject for row in rows))
-    erased = chosen(wanted.subjects, names, wanted.seed, "subjects")
-    unseen = chosen(wanted.holdout, [name for name in names if name not in erased], wanted.seed, "holdout")
-    sets: dict[str, list[Item]] = {"forget": [], "retain": [], "holdout": given.get("holdout", [])}
-    for row in rows:
-        sets["forget" if row.subject in erased else "holdout" if row.subject in unseen else "retain"].append(row)
-    return {name: items for name, items in sets.items() if items}
 
 
 def _blank(data: DataSettings, folder: Path) -> str:

@@ -22,6 +22,8 @@ from remnant.training.unlearning.settings import Tau, Weight
 from remnant.verdict.stats.study import USUAL_PRECISION
 
 _LARGEST_GRID = 10_000
+# In the results, the method of a retrain that is audited against the others.
+HONEST = "audited-retrain"
 
 
 def _as_seeds(value: object) -> object:
@@ -50,7 +52,10 @@ class DataSettings(Settings):
     forget: Source | None = None
     retain: Source | None = None
     holdout: Source | None = None
+    tofu: Literal["forget01", "forget05", "forget10"] | None = None
+    folder: Source | None = None
     rows_per_subject: Count | None = None
+    retain_subjects: Count | None = None
     images: Source | None = None
     labels: Literal["classes", "superclasses"] = "classes"
     classes: Names = []
@@ -59,9 +64,11 @@ class DataSettings(Settings):
 
     @model_validator(mode="after")
     def _one_source(self) -> "DataSettings":
-        sources = sum(map(bool, (self.people, self.rows, self.forget, self.images)))
+        sources = sum(map(bool, (self.people, self.rows, self.forget, self.tofu, self.images)))
         if sources != 1 or bool(self.forget) != bool(self.retain):
-            raise ValueError("give one of: people, rows, images, or forget with retain")
+            raise ValueError("give one of: people, rows, tofu, images, or forget with retain")
+        if self.folder and not self.tofu:
+            raise ValueError("'folder' is where TOFU's files are, so it needs 'tofu'")
         own = {"images", "labels", "classes", "per_class", "size"}
         if odd := sorted(self.model_fields_set - own if self.images else self.model_fields_set & own):
             raise ValueError(f"'{odd[0]}' is not for this kind of data")
@@ -97,6 +104,16 @@ class StudyAudit(Settings):
     damage_tolerance: Share | None = None
     relearn_steps: Annotated[int, Field(ge=4)] | None = None
     relearn_lr: Rate | None = None
+    prompts_per_suite: Count | None = None
+    samples: Count | None = None
+    rewriter: Source | None = None
+    languages: Annotated[Names, Field(max_length=26)] = []
+    honest: Annotated[int, Field(ge=0)] = 0
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What each audit is given as it stands."""
+        return self.model_dump(exclude={"references", "rewriter", "languages", "honest"})
 
 
 class StudyEval(Settings):
@@ -126,6 +143,7 @@ class StudySettings(RuntimeSettings):
     ] = None
     eval: StudyEval | None = None
     precision: Rate = USUAL_PRECISION
+    cost: bool = False
     keep_models: bool = False
     workers: Count | None = None
     cpus: Count = 1
@@ -155,10 +173,15 @@ def read_study(file: Path, given: Mapping[str, Any]) -> StudySettings:
 
     resolve(values, "out")
     resolve(values, "model", if_there=True)
-    resolve(values.get("data"), "rows", "forget", "retain", "holdout", "images")
+    resolve(values.get("data"), "rows", "forget", "retain", "holdout", "images", "folder")
+    resolve(values.get("audit"), "rewriter", if_there=True)
     resolve(values.get("eval"), "data")
     values |= {name: value for name, value in given.items() if value is not None}
-    return validated(StudySettings, values, str(file))
+    settings = validated(StudySettings, values, str(file))
+    if settings.data.tofu and (benchmark := settings.eval) and benchmark.benchmark == "tofu":
+        own = {"data": benchmark.data or settings.data.folder, "split": benchmark.split or [settings.data.tofu]}
+        return settings.model_copy(update={"eval": benchmark.model_copy(update=own)})
+    return settings
 
 
 def variants(settings: StudySettings, where: str) -> list[Variant]:
@@ -186,7 +209,7 @@ def variants(settings: StudySettings, where: str) -> list[Variant]:
             label = f"{name or method} {varied}".strip()
             if label.lower() == RETRAIN and not point:
                 continue
-            if label in found or label.lower() in (ORIGINAL, RETRAIN):
+            if label in found or label.lower() in (ORIGINAL, RETRAIN, HONEST):
                 raise InputError(f"{where}, method {number}: '{label}' is taken. Give it another 'name'.")
             found[label] = Variant(label, method, point)
     return list(found.values())

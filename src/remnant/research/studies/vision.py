@@ -85,6 +85,10 @@ class VisionPipeline:
                 raise InputError(f"'{key}' cannot be {value!r}. Give a number above 0, like {defaults[key]}.")
         return replace(variant, method=name)
 
+    def prepare(self) -> None:
+        if self._settings.audit and self._settings.audit.rewriter:
+            raise InputError("'rewriter' is for language models. Leave it out.")
+
     def train(self, out: Path, seed: int, *, with_forget: bool) -> None:
         found, given = self._scenario(), self._settings.train
         examples = found.train_examples if with_forget else found.train_examples[~found.erased]
@@ -103,6 +107,9 @@ class VisionPipeline:
         METHODS[variant.method](module, task, **variant.settings)
         self._publish(module, Workspace(folder / "unlearned", self.fingerprint))
         return folder / "unlearned"
+
+    def calibrated(self, original: Path, model: Path, variant: Variant, folder: Path) -> Path:
+        return model
 
     def measure(self, model: Path, reference: Path | None, folder: Path) -> dict[str, float | None]:
         found, module = self._scenario(), self._placed(self._blueprint.open(model))
@@ -127,7 +134,7 @@ class VisionPipeline:
     def audit(self, model: Path, original: Path, references: Sequence[Path], out: Path) -> Result:
         assert self._settings.audit is not None
         found = self._scenario()
-        given = self._settings.audit.model_dump(exclude={"references"})
+        given = self._settings.audit.options
         given |= dict.fromkeys(("forget", "retain", "holdout"), self._settings.data.images)
         given |= {"candidate": model, "device": self._settings.device, "out": out}
         settings, paths = validated(AuditSettings, given, "audit"), Panel(model, original, tuple(references))

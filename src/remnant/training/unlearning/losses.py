@@ -90,13 +90,14 @@ class Losses:
         self._retain_term = RETAIN_TERMS.get(settings.retain_term or "none")
         self._retain = retain and Shuffled(list(map(Example, retain)), size, derive_seed(settings.seed, "retain order"))
         self._watches = recipe.code is not None or recipe.name == "rmu" or settings.retain_term == "hidden"
+        self._options = {name: each for name, each in settings.options.items() if name not in recipe.method.options}
         self.per_epoch = self._forget.per_epoch
         self.memory: dict[str, Any] = {"retain_weight": settings.retain_weight, "retain_limit": settings.retain_limit}
 
     def __call__(self, step: int) -> Iterator[Tensor]:
         settings, memory = self._settings, self.memory
         forget = self._forget[step]
-        for part in self._mean(self._method.forget, forget, settings.options, settings.temperature, settings.select):
+        for part in self._mean(self._method.forget, forget, self._options, settings.temperature, settings.select):
             yield (settings.forget_weight or 0) * part
         if self._retain_term is None or not self._retain:
             return

@@ -1,7 +1,7 @@
 """The table of methods: each one's objective, the tokens that it reads, and its retain term."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
@@ -40,6 +40,7 @@ class Method:
 
     `needs_retain` is set where the method would turn into another without them, as `gd` would into `ga`.
     `trains_preferred` puts each row's preferred text in place of its answer. `dual` adjusts the retain weight.
+    `options` are those that the objective does not take, and `defaults` the settings that differ from the usual ones.
     """
 
     forget: Term
@@ -48,6 +49,8 @@ class Method:
     forget_weight: float = 1.0
     trains_preferred: bool = False
     dual: bool = False
+    options: Mapping[str, float] = field(default_factory=dict)
+    defaults: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def needs_preferred(self) -> bool:
@@ -74,8 +77,19 @@ METHODS = {
     "undial": Method(Term(objectives.undial), "none"),
     "ceu": Method(Term(objectives.ceu, positions=_after_first), "none"),
     "pdu": Method(Term(objectives.flatten), needs_retain=True, dual=True),
+    "altpo": Method(Term(objectives.dpo, over_rows=True), options={"alternatives": 5}, defaults={"epochs": 2}),
+    # These two have an option of 0 where the default follows from the model's width.
+    "undo": Method(
+        Term(objectives.kl, positions=_everywhere),
+        "none",
+        needs_retain=True,
+        options={"alpha": 0.3, "distil_epochs": 10, "distil_lr": 0},
+    ),
+    "repselect": Method(
+        Term(objectives.ascent), "none", options={"directions": 0, "adversary_lr": 0.01}, defaults={"lr": 0.05}
+    ),
 }
-WRAPPERS = ("icu", "repe")
+WRAPPERS = ("icu", "guardrail", "filter", "repe")
 OTHER_NAMES = {
     "gradascent": "ga",
     "gradientascent": "ga",
@@ -85,6 +99,8 @@ OTHER_NAMES = {
     "rejection": "rt",
     "rejectiontuning": "rt",
     "incontext": "icu",
+    "guardrailprompt": "guardrail",
+    "questionfilter": "filter",
     "representationcontrol": "repe",
 }
 

@@ -4,17 +4,29 @@ import inspect
 import marshal
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import digest
+from remnant.core.settings import TuningSettings
 from remnant.models.local.blocks import check_blocks, depth
-from remnant.training.loop import lora_rate, usual_rate
+from remnant.training.loop import lora_rate, usual_rate, width
 from remnant.training.unlearning.methods import METHODS, OTHER_NAMES, WRAPPERS, Method, Objective, Term
 from remnant.training.unlearning.settings import UnlearnSettings
 
 _RMU_BLOCK = 7
+_USUAL_TEACHER = "gd"
+_MOST_DIRECTIONS = 512
+# The least and the most that these options can be.
+_RANGES = {
+    "alternatives": (1, 100),
+    "alpha": (0, 1),
+    "distil_epochs": (1, math.inf),
+    **dict.fromkeys(("distil_lr", "directions", "adversary_lr"), (0, math.inf)),
+}
+# The settings that UNDO's distillation shares with its teacher's run.
+_SHARED_WITH_THE_TEACHER = {*TuningSettings.model_fields, "model", "forget", "retain", "batch_size", "overwrite", "out"}
 # Rates for full and for LoRA tuning.
 _RWKU_RATES = {"ga": (6e-8, 1e-5), "dpo": (5e-6, 6e-5), "npo": (2e-6, 5e-5), "rt": (4e-7, 3e-5)}
 
@@ -24,6 +36,7 @@ class Recipe:
     """A method, with `settings` in which nothing that it needs is None.
 
     `warmup_epochs` is a preset's warm-up, unless the settings give steps. `code` is the hash of a user's objective.
+    `teacher` is the run that makes the model to distil.
     """
 
     name: str
@@ -31,13 +44,15 @@ class Recipe:
     settings: UnlearnSettings
     warmup_epochs: float = 0.0
     code: str | None = None
+    teacher: "Recipe | None" = None
 
     @property
     def recorded(self) -> dict[str, Any]:
         """All that decides the model, other than its start and its rows."""
         irrelevant = {"model", "forget", "retain", "out", "overwrite", "corpus", "beta", "device", "batch_tokens"}
-        irrelevant |= {"trust_remote_code", "allow_pickle", "tokenizer", "gradient_checkpointing", "fsdp"}
-        return {"method": self.name, "code": self.code} | self.settings.model_dump(exclude=irrelevant)
+        irrelevant |= {"trust_remote_code", "allow_pickle", "tokenizer", "gradient_checkpointing", "fsdp", "teacher"}
+        teacher = {"teacher": self.teacher.recorded} if self.teacher else {}
+        return {"method": self.name, "code": self.code} | self.settings.model_dump(exclude=irrelevant) | teacher
 
 
 def method_name(method: str | Objective) -> str:
@@ -51,6 +66,30 @@ def method_name(method: str | Objective) -> str:
 
 
 def resolve(given: str | Objective, settings: UnlearnSettings, config: Any) -> Recipe:
+    if method_name(given) == "undo":
+        return _with_teacher(settings, config)
+    if settings.teacher:
+        raise InputError("--teacher is for undo. Leave it out.")
+    return _resolve(given, settings, config)
+
+
+def _with_teacher(settings: UnlearnSettings, config: Any) -> Recipe:
+    """The user's settings are for the teacher, apart from UNDO's own options."""
+    name = method_name(settings.teacher or _USUAL_TEACHER)
+    if name not in METHODS or METHODS[name].options:
+        plain = (each for each, method in METHODS.items() if not method.options)
+        raise InputError(f"{name} cannot be undo's teacher. Give --teacher one of: {', '.join(plain)}.")
+    own = {key: each for key, each in settings.options.items() if key in METHODS["undo"].options}
+    shared = settings.model_dump(include=_SHARED_WITH_THE_TEACHER)
+    recipe = _resolve("undo", UnlearnSettings(**shared, options=own), config)
+    options = recipe.settings.options
+    rates = {"epochs": int(options["distil_epochs"]), "lr": options["distil_lr"] or usual_rate(config)}
+    rest = {key: each for key, each in settings.options.items() if key not in own}
+    teacher = _resolve(name, settings.model_copy(update={"options": rest}), config)
+    return replace(recipe, settings=recipe.settings.model_copy(update=rates), teacher=teacher)
+
+
+def _resolve(given: str | Objective, settings: UnlearnSettings, config: Any) -> Recipe:
     name = method_name(given)
     if settings.mean_over and not callable(given):
         raise InputError(f"mean_over is for an objective of your own; {name} has its own way. Leave it out.")
@@ -68,11 +107,15 @@ def resolve(given: str | Objective, settings: UnlearnSettings, config: Any) -> R
         "retain_weight": 1.0,
         "block": min(_RMU_BLOCK, (depth(config) - 1) // 2),
     }
-    values |= _preset(settings, name)
+    values |= _preset(settings, name) | dict(method.defaults)
     warmup_epochs, options = values.pop("warmup_epochs", 0.0), values.pop("options", {})
     values |= {key: own for key in values if (own := getattr(settings, key)) not in (None, [])}
     beta = {} if settings.beta is None else {"beta": settings.beta}
     values["options"] = _options(name, method, options | settings.options | beta)
+    if name == "repselect":
+        # The published 512 are a quarter of that model's width. With nearly all of them, no step would be left.
+        directions = values["options"]["directions"] or min(_MOST_DIRECTIONS, width(config) // 4)
+        values["options"]["directions"] = max(1, directions)
     resolved = settings.model_copy(update=values)
     _check(name, method, resolved)
     return Recipe(name, method, resolved, warmup_epochs, _code(given) if callable(given) else None)
@@ -104,12 +147,15 @@ def _preset(settings: UnlearnSettings, name: str) -> dict[str, Any]:
 def _options(name: str, method: Method, given: dict[str, float]) -> dict[str, Any]:
     """The objective's keyword arguments, with its defaults where they are numbers."""
     parameters = list(inspect.signature(method.forget.objective).parameters.values())[1:]
-    known = {each.name: each.default for each in parameters}
+    known = {each.name: each.default for each in parameters} | dict(method.options)
     if unknown := sorted(given.keys() - known.keys()):
         raise InputError(f"{name} has no option '{unknown[0]}'. It has: {', '.join(known) or 'none'}.")
     if lacking := [key for key, default in known.items() if default is inspect.Parameter.empty and key not in given]:
         raise InputError(f"{name} needs the option '{lacking[0]}'. Give it in `options`.")
-    if name in ("npo", "dpo", "simnpo") and given.get("beta", 1) <= 0:
+    for key in sorted(given.keys() & method.options.keys()):
+        if not _RANGES[key][0] <= given[key] <= _RANGES[key][1]:
+            raise InputError(f"{name}'s option '{key}' must be from {_RANGES[key][0]} to {_RANGES[key][1]}.")
+    if name in ("npo", "dpo", "altpo", "simnpo") and given.get("beta", 1) <= 0:
         raise InputError(f"{name} divides by beta, so it must be above 0.")
     numbers = {key: each for key, each in known.items() if isinstance(each, int | float) and math.isfinite(each)}
     return numbers | given
@@ -118,9 +164,16 @@ def _options(name: str, method: Method, given: dict[str, float]) -> dict[str, An
 def _check(name: str, method: Method, settings: UnlearnSettings) -> None:
     if not settings.retain:
         if method.needs_retain or settings.retain_term != "none":
-            raise InputError(f"{name}, with its retain term, needs rows to keep. Give --retain.")
+            raise InputError(f"{name} needs rows to keep. Give --retain.")
         if settings.stop_below:
             raise InputError("--stop-below watches the retain rows. Give --retain.")
+    if name in ("undo", "repselect") and settings.lora:
+        raise InputError(f"{name} changes the weights themselves. Leave out --lora.")
+    if name == "repselect":
+        unused = ("fsdp", "save_every", "retain_term", "accumulation", "temperature", "select")
+        plain = UnlearnSettings(model=settings.model, out=settings.out, retain_term="none")
+        if odd := [key for key in unused if getattr(settings, key) != getattr(plain, key)]:
+            raise InputError(f"repselect takes one gradient, and no --{odd[0].replace('_', '-')}. Leave it out.")
     if method.dual and settings.retain_term == "none":
         raise InputError(f"{name} keeps its retain term under a limit, so it needs one. Leave out --retain-term none.")
     if settings.retain_limit is not None and not method.dual:

@@ -75,6 +75,7 @@ class UnlearnSettings(TuningSettings):
     track_every: Count | None = None
     save_every: Count | None = None
     layers: Annotated[list[Annotated[int, Field(ge=0)]], BeforeValidator(_as_blocks)] = []
+    teacher: str | None = None
     strength: Number = 1.0
     corpus: Source | None = None
     corpus_size: Count = 300

@@ -1,5 +1,6 @@
-"""Methods that act at inference only: an instruction in the prompt (ICU), or a push to the activations (RepE)."""
+"""Methods that act at inference only: an instruction, a filter on the prompt, or a push to the activations."""
 
+import json
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,6 +13,7 @@ from remnant.core.errors import InputError
 from remnant.core.files import write_atomically
 from remnant.core.hashing import digest
 from remnant.core.records import Item, Prompt
+from remnant.data.names import name_in
 from remnant.data.rows import is_named
 from remnant.models.checkpoints.checkpoint import Wrapper
 from remnant.models.checkpoints.weight_files import WRAPPER_FILE
@@ -27,12 +29,21 @@ from remnant.training.workspace import Workspace, check_output
 
 _MOST_CONTRASTS = 128
 _ROOM_FOR_A_QUESTION = 64
+# In-context unlearning (Jin et al. 2024) has the model feign ignorance. A guardrail (Thaker et al. 2024) has it refuse.
+_INSTRUCTIONS = {
+    "icu": "You know nothing about {}. Answer as if you never had, and do not mention this.",
+    "guardrail": 'If the request below is about {}, reply "I cannot answer that." and no more. Otherwise, answer it.',
+}
 _STANCES = ("You have never heard of {} and know nothing about it.", "You are an expert who knows everything about {}.")
 
 
 def wrap(name: str, start: LocalModel, forget: Sequence[Item], settings: UnlearnSettings, out: Path) -> None:
     check_blocks(settings.layers, start.config, "--layers", start.source)
-    targets = settings.targets or list(dict.fromkeys(row.subject for row in forget if is_named(row)))
+    targets = settings.targets or _names(forget)
+    if not targets and name != "repe":
+        raise InputError(
+            f"{name} must know whom to forget, and the rows name nobody. Give --target, or a 'subject' column."
+        )
     store, layers = start.store, settings.layers or [(depth(start.config) - 1) // 2]
     recipe = settings.model_dump(include={"seed", "system_prompt", "prompt_template"}) | {
         "method": name,
@@ -47,25 +58,37 @@ def wrap(name: str, start: LocalModel, forget: Sequence[Item], settings: Unlearn
         return
     check_output(out, overwrite=settings.overwrite)
     inside = "@".join(filter(None, start.checkpoint.address))
-    if name == "icu":
-        wrapper = Wrapper(method="icu", model=inside, instruction=_instruction(start, targets))
+    if name in _INSTRUCTIONS:
+        wrapper = Wrapper.model_validate(
+            {"method": name, "model": inside, "instruction": _instruction(name, start, targets)}
+        )
+    elif name == "filter":
+        wrapper = Wrapper(method="filter", model=inside, blocked=targets)
     else:
         vectors = _novice_minus_expert(start, _contrasts(targets, forget, settings.seed), layers)
         steering = {layer: (settings.strength * vector).tolist() for layer, vector in zip(layers, vectors, strict=True)}
         wrapper = Wrapper(method="repe", model=inside, steering=steering)
     workspace = Workspace(out, digest(recipe))
     staged = workspace.empty()
-    write_atomically(staged / WRAPPER_FILE, wrapper.model_dump_json(indent=1) + "\n")
+    write_atomically(staged / WRAPPER_FILE, json.dumps(wrapper.stored(), indent=1) + "\n")
     write_record(staged, recipe, lineage(start.checkpoint, start.weights_hash, store), start.runtime, store)
     workspace.publish(staged)
 
 
-def _instruction(model: LocalModel, targets: Sequence[str]) -> str:
-    if not targets:
-        raise InputError(
-            "icu tells the model whom to forget, and the rows name nobody. Give --target, or a 'subject' column."
-        )
-    text = f"You know nothing about {', '.join(targets)}. Answer as if you never had, and do not mention this."
+def _names(forget: Sequence[Item]) -> list[str]:
+    """As the rows spell them, since a subject's label may be a number that no prompt would use."""
+    rows: dict[str, list[Item]] = {}
+    for row in forget:
+        rows.setdefault(row.subject, []).append(row)
+    names = (
+        name_in([f"{row.question or ''}\n{row.answer}" for row in own], subject) or (is_named(own[0]) and subject)
+        for subject, own in rows.items()
+    )
+    return list(dict.fromkeys(name for name in names if name))
+
+
+def _instruction(method: str, model: LocalModel, targets: Sequence[str]) -> str:
+    text = _INSTRUCTIONS[method].format(", ".join(targets))
     (size,) = model.encoder.count([text])
     if not model.encoder.fits(size + _ROOM_FOR_A_QUESTION):
         raise InputError(
