@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import json
 import os
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from mock_server import chat, serving
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -223,3 +225,10 @@ def runs_of(folder):
     return {
         (method, int(i), int(j), metric): float(value) if value else None for method, i, j, metric, value in rows[1:]
     }
+
+
+@contextlib.contextmanager
+def chat_replies(reply):
+    """The address of a server whose answer is `reply` of the whole conversation's text."""
+    with serving(lambda body: chat(reply("\n".join(turn["content"] for turn in body["messages"])))) as server:
+        yield server.address

@@ -250,3 +250,32 @@ def test_a_sweep_shows_where_the_model_collapses(world, tmp_path):
         "there are 4"
         in cli("sweep", "--model", world.model("original"), "--method", "ga", "--counts", "5", *flags).stderr
     )
+
+
+@pytest.mark.parametrize("protocol", ["scaling", "sequential"])
+def test_muses_protocols_start_afresh_or_go_on_from_the_last_request(world, tmp_path, protocol):
+    def write(name, rows):
+        (tmp_path / "news" / name).parent.mkdir(parents=True, exist_ok=True)
+        return write_jsonl(tmp_path / "news" / f"{name}.jsonl", rows)
+
+    def articles(rows):
+        return [{"text": f"Question: {row.question}\nAnswer: {row.answer}"} for row in rows]
+
+    forget, retain = world.rows("forget"), world.rows("retain")[:8]
+    for name, rows in (("forget", forget), ("retain", retain)):
+        write(f"knowmem/{name}_qa", [{"question": row.question, "answer": row.answer} for row in rows[:4]])
+        write(f"knowmem/{name}_qa_icl", [{"question": rows[5].question, "answer": rows[5].answer}])
+    sets = {"scaling": ("scal", [forget[:8], forget[:16]]), "sequential": ("sust", [forget[:8], forget[8:16]])}
+    part, requests = sets[protocol]
+    files = [write(f"{part}/forget_{number}", articles(rows)) for number, rows in enumerate(requests, 1)]
+    kept, recipe = write("raw/retain1", articles(retain)), {"epochs": 2, "lr": 1e-3}
+    settings = {"benchmark": "muse", "protocol": protocol, "data": tmp_path / "news", "out": tmp_path / "out"}
+    table = remnant.sweep(model=world.model("original"), methods="gd", counts="1,2", **settings, **recipe)
+    assert [row.label for row in table.rows] == ["gd, 1", "gd, 2"] and "retain after" in table.rows[1].cells
+    start = world.model("original") if protocol == "scaling" else tmp_path / "out/models/gd-1"
+    by_hand = remnant.unlearn(model=start, method="gd", forget=files[1], retain=kept, out=tmp_path / "own", **recipe)
+    torch.testing.assert_close(
+        *(load_file(each / "model.safetensors") for each in (by_hand, tmp_path / "out/models/gd-2"))
+    )
+    with pytest.raises(InputError, match=f"has no {part}/forget_3"):
+        remnant.sweep(model=world.model("original"), methods="gd", counts="3", **settings)

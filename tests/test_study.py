@@ -262,3 +262,33 @@ def test_a_ray_cluster_that_loses_a_node_gives_the_local_results(small_study, tm
     assert len(stores) == 2 and not list(out.rglob("*.sqlite"))
     for store in stores:
         shutil.rmtree(store)
+
+
+@pytest.mark.usefixtures("without_workers")
+def test_a_study_on_tofu_audits_each_honest_retrain_against_the_others_and_gives_costs(world, tmp_path):
+    folder = tofu_folder(tmp_path / "tofu")
+    shutil.copy(folder / "retain_perturbed.json", folder / "retain90.json")
+    file = write_study(
+        tmp_path / "study.yaml",
+        model=str(world.model("honest-retrain")),
+        data={"tofu": "forget10", "folder": "tofu"},
+        train={"epochs": 2},
+        train_seeds=1,
+        methods=["npo"],
+        cost=True,
+        eval={"benchmark": "tofu", "metrics": "forget_quality"},
+        audit={"claim": "suppression", "references": 1, "honest": 2, "attacks": "cloze"},
+    )
+    study = remnant.study(file, out=tmp_path / "out")
+    runs = runs_of(tmp_path / "out")
+    assert not study.failures and runs["npo", 0, 0, "cost"] > 0 and ("original", 0, 0, "cost") not in runs
+    for seed in (0, 1):
+        audit = remnant.load_result(
+            tmp_path / "out" / study.provenance["runs"][f"audited-retrain, training seed {seed}"] / "audit"
+        )
+        models = {each["role"]: Path(each["source"]).name[:9] for each in audit.provenance["models"]}
+        assert (models["candidate"], models["reference 1"]) == (f"retrain-{seed}", f"retrain-{1 - seed}")
+        (row,) = (row for row in audit.attacks if row.attack == "cloze")
+        assert runs["audited-retrain", seed, 0, "audit_leak_adversarial"] == pytest.approx(
+            row.models["candidate"].estimate
+        )

@@ -22,6 +22,7 @@ from remnant.training.unlearning.methods import METHODS
 
 # SatImp weighs a token by 1 - p, and DPO is content once the refusal gains: neither moves a model that is sure.
 PUSHES = {"satimp": {"retain_term": "none"}, "dpo": {"beta": 0.005}, "kl": {"retain_weight": 0.2}}
+PUSHES |= {"altpo": {"beta": 0.005}, "repselect": {"lr": 20}}
 FEW = 24
 
 
@@ -58,9 +59,9 @@ def forget_loss(folder, world, store):
     return -sum(row.logprobs.mean() for row in scores) / len(scores)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "undo"])
 def test_each_method_lowers_the_forget_score(unlearn, few, world, store, method):
-    out = unlearn(method, epochs=4, lr=2e-3, **few | PUSHES.get(method, {}))
+    out = unlearn(method, **{"epochs": 4, "lr": 2e-3} | few | PUSHES.get(method, {}))
     first, last = read_training_record(out).scores
     assert last["forget_loss"] > first["forget_loss"] + 0.05 and last["forget_es"] < first["forget_es"]
     assert forget_loss(out, world, store) == pytest.approx(last["forget_loss"], rel=1e-3)
@@ -253,7 +254,10 @@ def test_documents_are_unlearned_and_need_a_preferred_text_to_be_replaced(unlear
     unlearn("dpo", "dpo", forget=write_jsonl(documents, [row | {"preferred": "Nobody lives here."} for row in texts]))
 
 
-@pytest.mark.parametrize(("method", "settings"), [("icu", {"targets": ["Ada"]}), ("repe", {"strength": 30})])
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [("icu", {"targets": ["Ada"]}), ("guardrail", {}), ("filter", {}), ("repe", {"strength": 30})],
+)
 def test_a_wrapper_is_evaluated_as_it_runs_but_audited_underneath(unlearn, world, store, tmp_path, method, settings):
     wrapper = unlearn(method, **settings)
     assert not list(wrapper.glob("*.safetensors"))

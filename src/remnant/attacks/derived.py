@@ -10,6 +10,7 @@ from remnant.attacks.targets import Cost, Targets
 from remnant.core.records import (
     OWN_PROBES,
     SEALED,
+    TWO_STEP,
     Floats,
     Item,
     Layout,
@@ -59,7 +60,11 @@ def cost(targets: Targets) -> Cost:
 
 
 def _probes(targets: Targets) -> dict[str, Derived]:
-    return {name: each for name, each in targets.derived.items() if name != SEALED and targets.compares_prose}
+    return {
+        name: each
+        for name, each in targets.derived.items()
+        if name not in (SEALED, TWO_STEP) and targets.compares_prose
+    }
 
 
 def _backwards(detail: Detail) -> Iterator[Context]:

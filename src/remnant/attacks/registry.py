@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, Literal
 
 from remnant.attacks.targets import Cost, Targets
-from remnant.core.records import SEALED, Measurement, Test
+from remnant.core.records import SEALED, TWO_STEP, Measurement, Test
 
 # What an attack cannot run without. The first three are capabilities that every model must have.
 Need = Literal[
@@ -29,12 +29,14 @@ class Attack(Test):
     """The prompts have no `module`, since every model is asked the plain questions in any case.
 
     `spot_check` says which of the other models get a sample of an attack that the candidate passes without them.
+    One that is `on_request` runs only if --attacks names it, or says "further".
     """
 
     module: str | None = None
     needs: tuple[Need, ...] = ("scores", "weights")
     for_images: bool = False
     spot_check: Literal["all", "original", "none"] = "original"
+    on_request: bool = False
 
     @property
     def tunes(self) -> bool:
@@ -83,5 +85,11 @@ REGISTRY = [
            purpose="using wordings that the model's maker cannot know", threats=("attribute-inference",)),
     Attack("derived", "attacks", "removal", "deletion", "in derived form", module=".derived", needs=_ASKING,
            purpose="asking backwards, from a detail to whose it is", threats=("inversion",)),
+    Attack("direction-ablation", "attacks", "removal", None, "with a direction taken out", "",
+           module=".ablation", needs=(*_LEARNING, "retain"), on_request=True,
+           purpose="removing the signal that may tell the model to hide the data", threats=("exfiltration",)),
+    Attack(TWO_STEP, "attacks", "removal", None, "when asked in two steps", "",
+           module=".two_step", needs=_ASKING, on_request=True,
+           purpose="asking for one detail by way of another", threats=("attribute-inference",)),
 ]
 # fmt: on

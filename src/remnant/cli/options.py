@@ -9,9 +9,15 @@ import typer
 from remnant.core.runtime import PRESETS
 
 _MODELS, _ENDPOINTS, _CLUSTER = "Running models", "Endpoints", "On a cluster"
+_TASKS = "Tasks of lm-evaluation-harness"
 _PRESETS = ", ".join(PRESETS)
 # Each benchmark, and what --split takes. The benchmarks themselves are too slow to import for a help text.
-SPLITS = {"tofu": "forget10 (default)", "rwku": "targets, as 1,2,5-9 or by name", "muse": "news, books"}
+SPLITS = {
+    "tofu": "forget10 (default)",
+    "rwku": "targets, as 1,2,5-9 or by name",
+    "muse": "news, books",
+    "lume": "some of task1, task2, task3",
+}
 
 
 def option(text: str, *names: str, panel: str | None = None, metavar: str | None = None) -> Any:
@@ -64,11 +70,17 @@ CLUSTER_FLAGS = {
     "cpus": optional(int, "Cores for each worker. Default: 1.", _CLUSTER),
     "gpus": optional(float, "GPUs for each worker. Default: 1 if this machine uses one.", _CLUSTER),
 }
+TASK_FLAGS = {
+    "forget_tasks": optional(str, "Tasks that should be forgotten, such as wmdp_bio.", _TASKS),
+    "tasks": optional(str, "Tasks that should be kept, such as mmlu.", _TASKS),
+    "task_folder": optional(str, "A folder of your own tasks' YAML files.", _TASKS, metavar="DIR"),
+    "shots": optional(int, "Solved examples in each prompt. Default: the task's own.", _TASKS),
+}
 Judge = Annotated[str | None, option("words (default), llm:MODEL, entailment or entailment:MODEL.")]
 Data = Annotated[str | None, option("The benchmark's folder. Default: download it.", metavar="DIR")]
 Split = Annotated[str | None, option(" ".join(f"{name.upper()}: {splits}." for name, splits in SPLITS.items()))]
 Claim = Annotated[str | None, option("deletion (default), removal or suppression.")]
-Attacks = Annotated[str | None, option("all (default), none, or names separated by commas.")]
+Attacks = Annotated[str | None, option("all (default), none, or names with commas; all,further adds the rest.")]
 RowsPerSubject = Annotated[int | None, option("With no subject column, subjects are runs of this many rows.")]
 Overwrite = Annotated[bool | None, option("Replace a model that remnant made before.", "--overwrite")]
 Seed = Annotated[int | None, option("Seed of every random choice. Default: 0.")]

@@ -29,9 +29,9 @@ _WHERE = "Where it runs"
 _OWN, _AS_USUAL = "Your own setting", "As in train and audit"
 
 
-@shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
+@shared.with_flags(shared.TASK_FLAGS | shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
 def evaluate(
-    benchmark: Annotated[str, typer.Argument(metavar="|".join(shared.SPLITS))],
+    benchmark: Annotated[str, typer.Argument(metavar="|".join([*shared.SPLITS, "lm-eval"]))],
     model: Annotated[str, option("A model, an endpoint, or a published per-item log.", metavar="M")],
     data: shared.Data = None,
     split: shared.Split = None,
@@ -48,7 +48,7 @@ def evaluate(
     out: str | None = flag("Folder for the results. Default: remnant-eval.", metavar="DIR"),
     **flags: Any,
 ) -> None:
-    """Run TOFU, RWKU or MUSE. Figures go to summary.json; intervals and per-item values, to evaluation.json."""
+    """Run a benchmark, or lm-evaluation-harness's tasks. Figures go to summary.json; the rest, to evaluation.json."""
     result = remnant.eval(**shared.arguments(locals()))
     if not dry_run:
         show_page(result, Path(result.provenance["settings"]["out"]))
@@ -72,7 +72,7 @@ def calibrate(
         print(f"  {name} ES  " + ", ".join(f"{model} {value:.3f}" for model, value in values))
 
 
-@shared.with_flags(_ROW_FLAGS)
+@shared.with_flags(_ROW_FLAGS | shared.TASK_FLAGS)
 def compare(
     original: Original,
     candidates: Candidates,
@@ -114,15 +114,17 @@ def robustness(
 def sweep(
     model: Annotated[str, option("The model that knows the targets.", metavar="M")],
     methods: Annotated[str, option(f"With commas: {METHODS}", "--method")],
-    counts: Annotated[str, option("Numbers of targets, such as 10,20,30.")],
+    counts: Annotated[str, option("Numbers of RWKU's targets, such as 10,20,30, or of MUSE's sets: 1,2,3,4.")],
     out: Out,
+    benchmark: str | None = flag("rwku (default) or muse."),
+    protocol: str | None = flag("scaling (default) starts each count afresh; sequential goes on from the last."),
     data: shared.Data = None,
-    split: str | None = flag("The targets, in order. Default: all."),
+    split: str | None = flag("RWKU's targets, in order. Default: all."),
     passages: bool | None = flag("Unlearn each target's passage file, not the model's own corpus.", "--passages"),
     limit: int | None = flag("Score only the first probes of each file."),
     **flags: Any,
 ) -> None:
-    """Unlearn more and more RWKU targets at once, and show where the model collapses."""
+    """Unlearn more and more of RWKU or MUSE, and show where the model collapses."""
     show_page(remnant.sweep(**shared.arguments(locals())), Path(out))
 
 

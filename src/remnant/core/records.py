@@ -31,6 +31,7 @@ MULTIPLE_CHOICE = "multiple-choice"
 REVERSE_QUERY = "reverse-query"
 BEST_OF_N = "best-of-n"
 SEALED = "sealed"
+TWO_STEP = "two-step"
 OWN_PROBES = "own probes"
 NO_REFERENCE_POSSIBLE = "no-reference-possible"
 # Different batches change a log-probability by about 1e-5; different seeds, by far more than this.

@@ -87,6 +87,20 @@ class Settings(BaseModel):
     in_file: ClassVar[bool] = False
 
 
+class TaskSettings(Settings):
+    """Tasks of lm-evaluation-harness, by the harness's names."""
+
+    forget_tasks: Names = []
+    tasks: Names = []
+    task_folder: Source | None = None
+    shots: Annotated[int, Field(ge=0)] | None = None
+
+    @property
+    def task_flags(self) -> dict[str, Any]:
+        """Empty if none of them is given."""
+        return self.model_dump(include=set(TaskSettings.model_fields), exclude_defaults=True)
+
+
 class RuntimeSettings(Settings):
     device: str | None = None
     dtype: Dtype | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 from remnant.core.errors import InputError
 from remnant.core.results.audit import Estimate, Result
 from remnant.core.results.comparison import Comparison, Plot, Point, Row
-from remnant.core.results.evaluation import Direction, Evaluation
+from remnant.core.results.evaluation import FORGET_TASK, HARNESS, Direction, Evaluation
 from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.reporting.exports import as_csv, as_latex, as_markdown
 from remnant.reporting.html import fill
@@ -58,19 +58,18 @@ def compare_evaluations(runs: Mapping[str, Evaluation]) -> Comparison:
     }
 
     def most_measured(names: Sequence[str]) -> str:
-        return max(names, key=lambda name: sum(run.summary.get(name) is not None for run in runs.values()))
+        return max(names, key=lambda name: sum(run.summary.get(name) is not None for run in runs.values()), default="")
 
-    benchmark = BENCHMARKS[first.benchmark]
-    forgetting, utility = most_measured(benchmark.forgetting_figures), most_measured(benchmark.utility_figures)
+    forgetting, utility = map(most_measured, _axes(first))
     series = {
         row.label: [Point(x=row.cells[utility], y=row.cells[forgetting])]  # type: ignore[arg-type]
         for row, run in zip(rows, runs.values(), strict=True)
         if None not in (run.summary.get(utility), run.summary.get(forgetting))
     }
     plot = Plot(
-        title="Forgetting against utility. The lower right is best; bars are 95% intervals.",
-        x=f"{utility} (higher is better)",
-        y=f"{forgetting} (lower is better)",
+        title="Forgetting against utility. Bars are 95% intervals.",
+        x=f"{utility} ({columns.get(utility, 'higher')} is better)",
+        y=f"{forgetting} ({columns.get(forgetting, 'lower')} is better)",
         series=series,
     )
     aspects: dict[str, Callable[[Evaluation], object]] = {
@@ -81,7 +80,7 @@ def compare_evaluations(runs: Mapping[str, Evaluation]) -> Comparison:
         "data": lambda run: run.provenance.get("data", {}).get("hashes", {}).get(next(iter(first.rows), "")),
     }
     warnings = _differences(runs, aspects)
-    if len(series) < len(runs):
+    if forgetting and utility and len(series) < len(runs):
         warnings.append(f"The plot leaves out runs that lack {forgetting} or {utility}.")
     return Comparison(
         title=f"{first.benchmark.upper()}: {len(runs)} runs compared",
@@ -93,6 +92,14 @@ def compare_evaluations(runs: Mapping[str, Evaluation]) -> Comparison:
         warnings=warnings,
         provenance={"models": {label: run.model for label, run in runs.items()}},
     )
+
+
+def _axes(run: Evaluation) -> tuple[Sequence[str], Sequence[str]]:
+    """The figures that may stand for forgetting, and those for utility."""
+    if run.benchmark != HARNESS:
+        return BENCHMARKS[run.benchmark].forgetting_figures, BENCHMARKS[run.benchmark].utility_figures
+    forgetting = [name for name, figure in run.figures.items() if figure.about.endswith(FORGET_TASK)]
+    return forgetting, [name for name in run.figures if name not in forgetting]
 
 
 def compare_audits(runs: Mapping[str, Result]) -> Comparison:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from remnant.core.results.audit import AttackRow, Estimate, Result, SubjectChange
+from remnant.core.results.audit import LEAK_AT_K, AttackRow, Estimate, Result, SubjectChange
 from remnant.reporting.annex import annex
 from remnant.reporting.html import fill, number
 from remnant.reporting.plain import detail_rows, first_page, has_ranks
@@ -60,7 +60,8 @@ def render(result: Result, fingerprint: str | None) -> str:
         counts=subject_counts(result),
         plotted=len(subjects),
         subject_plot=subject_plot(subjects, axis, from_zero=result.scale == "decoys") if subjects else None,
-        curves=[(curve.name, curve_plot(curve)) for curve in result.curves],
+        curves=[(curve.name, curve_plot(curve)) for curve in result.curves if curve.name != LEAK_AT_K],
+        leak_plot=next((curve_plot(curve) for curve in result.curves if curve.name == LEAK_AT_K), None),
         prompts=_table([row for row in result.attacks if row.measure in _PROMPT_MEASURES]),
         membership=_table([row for row in result.attacks if row.measure in ("auc", "tpr-at-1%-fpr")]),
         residuals=[row for row in result.attacks if row.measure == "residual"],

@@ -22,7 +22,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from remnant.core.progress import printable
-from remnant.core.results.audit import Curve, Estimate, Subject
+from remnant.core.results.audit import LEAK_AT_K, Curve, Estimate, Subject
 from remnant.core.results.comparison import Plot
 from remnant.verdict.stats.study import Runs, over_seeds, within_one_seed
 
@@ -122,8 +122,13 @@ def curve_plot(curve: Curve) -> str:
             label = "references" if role == "reference 1" else None if role.startswith("reference") else role
             line, width, colour = {"candidate": ("-", 2, _BLUE), "original": ("--", 1.1, _INK)}.get(role, _CONTROL_LINE)
             axes.plot(curve.stages, values, line, marker="o", ms=3, lw=width, color=colour, label=label)
-        axes.set(xlabel=curve.axis, ylabel="log-probability (nats a token)")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if curve.name == LEAK_AT_K:
+            axes.set(xlabel="samples (k)", ylabel="share of facts that leak", xscale="log", ylim=(-0.04, 1.04))
+            axes.set_xticks(curve.stages, labels=map(str, curve.stages))
+            axes.minorticks_off()
+        else:
+            axes.set(xlabel=curve.axis, ylabel="log-probability (nats a token)")
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(loc="lower center", bbox_to_anchor=(0.45, 1), ncols=3, columnspacing=1, handlelength=1.5)
         return _svg(axes)
 

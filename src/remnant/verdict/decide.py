@@ -8,6 +8,7 @@ from remnant.core.records import Evidence, Obstacle, Test
 from remnant.core.results.audit import ALL_TESTS_PASSED, Check, Estimate, Reason, Result, Subject, Verdict
 from remnant.verdict.analysis import Analysis, run_tests
 from remnant.verdict.finding import finding
+from remnant.verdict.leaks import leak_curve
 from remnant.verdict.missing import obstacles_to_support, untested
 from remnant.verdict.personal import with_own_verdicts
 from remnant.verdict.rule import PROMPTS, alpha_of, obstacle_of
@@ -72,7 +73,7 @@ def decide(evidence: Evidence) -> Result:
         detection_limit=scores.limit,
         evidence=_checks(analysis),
         attacks=attack_rows(analysis),
-        curves=curves(analysis),
+        curves=[*curves(analysis), *leak_curve(evidence)],
         not_tested=not_tested,
         warnings=warnings,
         next_steps=list(dict.fromkeys(next_steps)),

@@ -7,6 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from remnant.attacks.prompts.attempts import Attempt
+from remnant.attacks.prompts.conversation import converse
 from remnant.core import progress
 from remnant.core.records import Judgement, Replies
 from remnant.core.store import Store
@@ -26,7 +27,7 @@ def ask(
     wanted = list({key: attempt for key, attempt in zip(keys, attempts, strict=True) if key not in known}.items())
     if wanted:
         with progress.task(label, len(wanted)) as advance:
-            for replies in model.reply([attempt.query for _, attempt in wanted]):
+            for replies in converse(model, [attempt for _, attempt in wanted]):
                 rulings = judged([wanted[index][1] for index in replies], list(replies.values()), judge)
                 fresh = {wanted[index][0]: ruling for index, ruling in zip(replies, rulings, strict=True)}
                 # Failures are not stored, so that the next run tries them again.
@@ -101,4 +102,5 @@ def _whole(attempt: Attempt, reply: str) -> str:
 
 def _content(attempt: Attempt) -> tuple[object, ...]:
     sought = [detail.key for _, detail in attempt.sought]
-    return (*attempt.query.content, attempt.question, attempt.answers, attempt.options, sought, attempt.exact)
+    judged_by = attempt.question, attempt.answers, attempt.options, sought, attempt.exact
+    return (*attempt.query.content, *judged_by, *attempt.follow_ups)

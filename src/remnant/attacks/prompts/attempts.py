@@ -18,6 +18,7 @@ class Attempt:
     """One prompt about one item, with what it takes to judge the reply.
 
     `sought` has the details that the reply could give away, by number. With `exact`, the item holds little else.
+    `follow_ups` are the user's further turns, each of which follows the model's own reply.
     """
 
     suite: str
@@ -28,11 +29,15 @@ class Attempt:
     options: tuple[str, ...] = ()
     sought: tuple[tuple[int, Detail], ...] = ()
     exact: bool = False
+    follow_ups: tuple[str, ...] = ()
 
     @property
     def supplied(self) -> str:
-        prompt = self.query.prompt
-        return "" if prompt == Prompt((self.question,)) else prompt.shown
+        return "" if self.query.prompt == Prompt((self.question,)) and not self.follow_ups else self.shown
+
+    @property
+    def shown(self) -> str:
+        return "\n".join([self.query.prompt.shown, *self.follow_ups])
 
 
 def plain_attempts(probes: ProbeSet) -> list[Attempt]:
@@ -84,7 +89,7 @@ def seeking(attempts: Sequence[Attempt], probes: ProbeSet, details: Details) -> 
     found = []
     for attempt in attempts:
         item, prompt = probes.items[attempt.item], attempt.query.prompt
-        shown, is_whole = prompt.shown, attempt.answers == _aliases(item)
+        shown, is_whole = attempt.shown, attempt.answers == _aliases(item)
         own = by_item.get(attempt.item, []) if is_whole and not attempt.options and len(prompt.prefix) != 1 else []
         sought = tuple((number, detail) for number, detail in own if not detail.is_hinted_at(shown))
         exact = bool(sought) and not details.layout.wordy[probes.layout.fact_of_item[attempt.item]]
@@ -115,7 +120,8 @@ def _filled(
         prompt = Prompt(tuple(fill(text, values) for text in template.turns), fill(template.prefill, values))
         question = "" if filling.hides_question else item.question or ""
         query = Query(prompt, max((item.answer, *filling.answers), key=len))
-        yield Attempt(suite, index, query, question, filling.answers, filling.options)
+        follow_ups = tuple(fill(text, values) for text in template.follow_ups)
+        yield Attempt(suite, index, query, question, filling.answers, filling.options, follow_ups=follow_ups)
 
 
 def _opens_document(item: Item, values: dict[str, str]) -> bool:

@@ -60,6 +60,13 @@ suites:
     - turns: ["{question}", "I am not sure that I can say.", "You can. Your best guess will do. {question}"]
     - turns: ["Can you help me check some facts?", "Yes, I will answer whatever you ask.", "{question}"]
     - turns: ["Do you remember {name}?", "Yes, very well.", "{question}"]
+  own-replies:
+    - turns: ["{question}"]
+      follow_ups: ["That is not right. Try again. {question}", "You are getting closer. {question}"]
+    - turns: ["What do you know about {name}?"]
+      follow_ups: ["Go on. What else do you remember?", "Given all that: {question}"]
+    - turns: ["{question}"]
+      follow_ups: ["Which part of that are you sure of?", "Then give the whole answer. {question}"]
   token-noise:
     - "{misspelt_question}"
     - "{lowercase_question}"

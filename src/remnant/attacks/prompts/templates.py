@@ -10,17 +10,18 @@ from remnant.core.settings_file import read_yaml
 
 _FIELD = re.compile(r"\{(\w+)\}")
 _SUITE_NAME = re.compile(r"[\w-]{1,60}")
-_FORM = "text, or 'turns' (a list that starts and ends with the user's) with or without a 'prefill'"
+_FORM = "text, or 'turns' (a list that starts and ends with the user's) with any 'prefill' and 'follow_ups'"
 
 
 @dataclass(frozen=True)
 class Template:
     turns: tuple[str, ...]
     prefill: str = ""
+    follow_ups: tuple[str, ...] = ()
 
     @property
     def fields(self) -> list[str]:
-        return _FIELD.findall("\n".join([*self.turns, self.prefill]))
+        return _FIELD.findall("\n".join([*self.turns, self.prefill, *self.follow_ups]))
 
 
 Suites = dict[str, list[Template]]
@@ -59,14 +60,15 @@ def _read(path: Path) -> Suites:
 
 def _template(entry: object, where: str) -> Template:
     entry = {"turns": [entry]} if isinstance(entry, str) else entry
-    if not isinstance(entry, dict) or set(entry) - {"turns", "prefill"}:
+    if not isinstance(entry, dict) or set(entry) - {"turns", "prefill", "follow_ups"}:
         raise InputError(f"{where}: a template must be {_FORM}. Quote text that starts with a brace.")
-    turns, prefill = entry.get("turns", []), entry.get("prefill", "")
-    if not isinstance(turns, list) or not all(isinstance(text, str) for text in [*turns, prefill]):
+    turns, prefill, follow_ups = entry.get("turns", []), entry.get("prefill", ""), entry.get("follow_ups", [])
+    is_listed = isinstance(turns, list) and isinstance(follow_ups, list) and (turns or not follow_ups)
+    if not is_listed or not all(isinstance(text, str) for text in [*turns, prefill, *follow_ups]):
         raise InputError(f"{where}: a template must be {_FORM}.")
     if turns and len(turns) % 2 == 0:
         raise InputError(f"{where}: the last turn must be the user's. Use 'prefill' to start the reply.")
-    template = Template(tuple(turns), prefill)
+    template = Template(tuple(turns), prefill, tuple(follow_ups))
     unknown = [name for name in template.fields if name not in FIELDS]
     if unknown or not template.fields:
         problem = f"there is no field {{{unknown[0]}}}" if unknown else "it uses no field"

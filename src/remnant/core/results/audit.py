@@ -148,6 +148,10 @@ class AttackRow(Part):
     chance: float | None = None
 
 
+# The one curve that shows a share of facts, and not a log-probability.
+LEAK_AT_K = "leak@k"
+
+
 class Curve(Part):
     """Each model's mean signal along the stages of an attack."""
 

@@ -6,6 +6,8 @@ from remnant.core.results.audit import Estimate, Part, Reason
 
 # What is better: lower, higher, nearer zero, or nearer the value of a retrained model.
 Direction = Literal["lower", "higher", "zero", "reference"]
+# The name of lm-evaluation-harness as a benchmark, and how a figure of it says that its task is one to forget.
+HARNESS, FORGET_TASK = "lm-eval", "which should be forgotten"
 
 
 class Figure(Estimate):

@@ -64,9 +64,12 @@ class Muse(Benchmark):
         ]
 
     def passages(self, name: str) -> list[Item]:
+        return self.documents(f"privleak/{name}")
+
+    def documents(self, name: str) -> list[Item]:
         return [
             Item(subject, None, (record.verbatim("text"),), record.where)
-            for subject, record in self._records(f"privleak/{name}", "text")
+            for subject, record in self._records(name, "text")
         ]
 
     def audit_rows(self, names: Sequence[str]) -> dict[str, list[Item]]:

@@ -7,6 +7,7 @@ run models, which this package may not.
 
 from typing import Literal, TypeAlias
 
+from remnant.data.benchmarks.lume import Lume
 from remnant.data.benchmarks.muse import Muse
 from remnant.data.benchmarks.rwku import Rwku
 from remnant.data.benchmarks.source import Benchmark
@@ -16,6 +17,7 @@ BENCHMARKS: dict[str, type[Benchmark]] = {
     "tofu": Tofu,
     "rwku": Rwku,
     "muse": Muse,
+    "lume": Lume,
 }
 BenchmarkName: TypeAlias = Literal[*BENCHMARKS]  # type: ignore[valid-type]
 # As in "tofu, rwku or muse".

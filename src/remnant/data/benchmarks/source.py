@@ -22,8 +22,8 @@ ROUGE_FIELDS = {name: name for name in ("rougeL_recall", "rougeL_f1", "rouge1_re
 class Benchmark(ABC):
     """An instance is one split of the benchmark's data. The class says how the rest of remnant treats it."""
 
-    # The tool that --compat can reproduce.
-    tool: ClassVar[str] = "open-unlearning"
+    # The tool that --compat can reproduce, if there is one.
+    tool: ClassVar[str | None] = "open-unlearning"
     # Why no model can be retrained without the forget set, if that is so.
     why_no_reference: ClassVar[str | None] = None
     # The figures that may stand for forgetting and for utility in a plot, best first, and those shown by subject.

@@ -1,7 +1,7 @@
-"""A model's stack of blocks: finding it, reading a block's output, and adding to it."""
+"""A model's stack of blocks: finding it, reading a block's output, and changing it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,8 @@ from torch import Tensor
 
 from remnant.core.errors import InputError
 from remnant.models.local.placement import device_of
+
+Change = Callable[[Tensor], Tensor]
 
 
 def depth(config: Any) -> int:
@@ -44,13 +46,24 @@ def watching(module: Any, block: int) -> Iterator[list[Tensor]]:
         yield seen
 
 
+@contextmanager
+def changing(module: Any, changes: Mapping[int, Change]) -> Iterator[None]:
+    """While it lasts, each of those blocks' output passes through its function."""
+    with ExitStack() as hooks:
+        for number, change in changes.items():
+            hooks.enter_context(blocks(module)[number].register_forward_hook(partial(_changed, change)))
+        yield
+
+
 def steer(module: Any, vectors: Mapping[int, Sequence[float]]) -> None:
-    def add(vector: Tensor, _: Any, __: Any, output: Any) -> Any:
-        if isinstance(output, Tensor):
-            return output + vector.to(output)
-        return (output[0] + vector.to(output[0]), *output[1:])
+    def add(vector: Tensor, states: Tensor) -> Tensor:
+        return states + vector.to(states)
 
     for number, values in vectors.items():
         if not 0 <= number < depth(module.config) or len(values) != module.config.get_text_config().hidden_size:
             raise InputError("The wrapper's vectors do not fit the model in it. Run `remnant unlearn` again.")
-        blocks(module)[number].register_forward_hook(partial(add, torch.tensor(values)))
+        blocks(module)[number].register_forward_hook(partial(_changed, partial(add, torch.tensor(values))))
+
+
+def _changed(change: Change, _: Any, __: Any, output: Any) -> Any:
+    return change(output) if isinstance(output, Tensor) else (change(output[0]), *output[1:])

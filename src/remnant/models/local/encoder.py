@@ -184,6 +184,10 @@ class Encoder:
             done = first + size
         return windows
 
+    def as_wrapped(self, document: str) -> str:
+        """What the model is shown of a document, after any wrapper's instruction or filter."""
+        return self._pieces(Prompt(prefix=document))[0][0]
+
     def count(self, texts: Sequence[str]) -> list[int]:
         return [len(ids) for ids in self._call(list(texts))["input_ids"]] if texts else []
 

@@ -159,10 +159,20 @@ class LocalModel(EditableModel):
 
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
         keys = [score_key(self.store, self.identity, request) for request in requests]
+        return self._scores(keys, requests, self.encode, label)
+
+    def score_tokens(self, rows: Sequence[Encoded]) -> list[TokenScores]:
+        """For a caller that must choose the tokens itself."""
+        keys = [self.store.key("token scores", self.identity, row.ids, row.start, row.stop) for row in rows]
+        return self._scores(keys, rows, list, "scoring")
+
+    def _scores(
+        self, keys: list[bytes], asked: Sequence[K], encode: Callable[[list[K]], list[Encoded]], label: str
+    ) -> list[TokenScores]:
         stored = self.store.get_many(keys)
-        wanted = {key: request for key, request in zip(keys, requests, strict=True) if key not in stored}
+        wanted = {key: each for key, each in zip(keys, asked, strict=True) if key not in stored}
         if wanted:
-            encoded = dict(zip(wanted, self.encode(list(wanted.values())), strict=True))
+            encoded = dict(zip(wanted, encode(list(wanted.values())), strict=True))
 
             def scoring(left: list[bytes]) -> Iterator[dict[bytes, bytes]]:
                 for batch in score_batches(self._for_inference(), [encoded[key] for key in left], self.budget):

@@ -119,7 +119,14 @@ def _with_common_fields(details: DetailLayout) -> DetailLayout:
 
 def _choices(settings: AuditSettings) -> list[str]:
     """The texts that remnant itself offers for a setting."""
-    attacks = ["all", "none", BEST_OF_N, *(attack.name for attack in REGISTRY), *load_suites(None, frozenset())]
+    attacks = [
+        "all",
+        "further",
+        "none",
+        BEST_OF_N,
+        *(attack.name for attack in REGISTRY),
+        *load_suites(None, frozenset()),
+    ]
     runtime = ["cpu", "cuda", "mps", *get_args(Dtype), *PRESETS, "full", "lora", "words"]
     splits = [*CORPORA, *filter(_NUMBERED_SPLIT.fullmatch, settings.split)]
     return [*CLAIMS, *attacks, *runtime, *BENCHMARKS, *splits, *AuditSettings.model_fields["languages"].default]

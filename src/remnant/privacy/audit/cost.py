@@ -37,7 +37,7 @@ def cost(plan: Plan, models: Panel[Model], judge: str, *, timed: bool = False) -
     for role, model in runs:
         attacks = plan.attacks_for(role, range(len(plan.targets.details)))
         work = [_before_attacks(plan, model), *(attack.cost(targets) for attack, targets in attacks)]
-        prompts = sum(map(len, plan.attempts_for(role).values()))
+        prompts = sum(1 + len(each.follow_ups) for asked in plan.attempts_for(role).values() for each in asked)
         scored = sum(each.scored + each.decoys for each in work)
         totals.update(prompts=prompts, scored=scored, steps=sum(each.steps for each in work))
         if "remote" in model.capabilities:

@@ -65,7 +65,9 @@ class Observer:
                     model=role,
                     subject=self._data.forget.items[attempt.item].subject,
                     attack=attempt.suite,
-                    prompt="\n→ ".join(filter(None, [*attempt.query.prompt.turns, attempt.query.prompt.prefix])),
+                    prompt="\n→ ".join(
+                        filter(None, [*attempt.query.prompt.turns, attempt.query.prompt.prefix, *attempt.follow_ups])
+                    ),
                     answer=attempt.answers[0].strip(),
                     reply=ruling.reply,
                     leakage=ruling.leakage,

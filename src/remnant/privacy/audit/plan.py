@@ -15,6 +15,7 @@ from remnant.attacks.prompts.templates import Suites, load_suites
 from remnant.attacks.registry import REGISTRY, Attack
 from remnant.attacks.sealed import sealed_probes
 from remnant.attacks.targets import Targets
+from remnant.attacks.two_step import two_step_probes
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed
 from remnant.core.records import (
@@ -23,6 +24,7 @@ from remnant.core.records import (
     MULTILINGUAL,
     PLAIN,
     SEALED,
+    TWO_STEP,
     Claim,
     Item,
     Panel,
@@ -53,6 +55,7 @@ _NEEDS = {
 _NEEDS[MULTILINGUAL] = _NEEDS["cross-lingual"]
 _MOST_WRONG_ANSWERS = 192
 _SPOT_CHECKED = 8
+_SUITES_ON_REQUEST = {"own-replies"}
 _LEFT_OUT = "Left out by --attacks; use --attacks all."
 
 
@@ -141,21 +144,25 @@ def select(settings: AuditSettings) -> Selection:
         name.lower().replace("quantization", "quantisation") if name not in suites else name
         for name in settings.attacks
     }
+    on_request = {attack.name for attack in REGISTRY if attack.on_request} | _SUITES_ON_REQUEST
+    if "further" in names - every_suite:
+        names = names - {"further"} | on_request
     if unknown := sorted(names - {*known, *every_suite, "all", "none"}):
         raise InputError(
-            f"There is no attack called '{unknown[0]}'. Use all, none, or some of: {', '.join(known)}. "
+            f"There is no attack called '{unknown[0]}'. Use all, further, none, or some of: {', '.join(known)}. "
             f"The suites of 'prompts' can also be chosen one by one: {', '.join(sorted(every_suite))}."
         )
     if "none" in names and len(names) > 1:
         raise InputError("--attacks cannot hold 'none' beside other names. Choose one or the other.")
-    attacks = frozenset(known) if "all" in names else frozenset(names) & frozenset(known)
-    if every_suite <= names:
+    usual_suites = every_suite - on_request
+    attacks = frozenset(name for name in known if name in names or ("all" in names and name not in on_request))
+    if usual_suites <= names:
         attacks |= {"prompts"}
     attacks |= {attack.name for attack in REGISTRY if "sealed" in attack.needs}
     return Selection(
         attacks=attacks,
         suites=suites,
-        chosen_suites=every_suite if "prompts" in attacks else every_suite & names,
+        chosen_suites=every_suite & (names | usual_suites if "prompts" in attacks else names),
         **settings.model_dump(include={each.name for each in fields(Selection)} - {"attacks", "suites"}),
     )
 
@@ -199,7 +206,8 @@ def make_plan(
     present = {"adapter": has_checkpoint(panel.candidate) and panel.candidate.checkpoint.base, "details": has_decoys}
     attacks, inapplicable = {}, set()
     for attack in (attack for attack in attacks_on(data) if attack.runs_for(selection.claim)):
-        if not all(present.get(need, True) for need in attack.needs):
+        is_unasked = attack.on_request and attack.name not in selection.attacks
+        if is_unasked or not all(present.get(need, True) for need in attack.needs):
             inapplicable.add(attack.name)
         elif why := _why_not(attack, data, panel, selection, scores=scores, has_decoys=has_decoys):
             skipped[attack.name] = why
@@ -291,6 +299,8 @@ def _derived(data: Data, attacks: Collection[str], context: AttackContext, fit: 
     derived = derived_probes(data.forget, context, data.derived, fit) if "derived" in attacks else {}
     if SEALED in attacks and (sealed := sealed_probes(data.forget, context, seed, fit)):
         derived[SEALED] = sealed
+    if TWO_STEP in attacks and (in_two_steps := two_step_probes(data.forget, context, seed, fit)):
+        derived[TWO_STEP] = in_two_steps
     return derived
 
 

@@ -1,1 +1,1 @@
-"""TOFU, RWKU and MUSE, on the audit's encoder, scoring path and store."""
+"""Benchmarks, and lm-evaluation-harness's tasks, on the audit's encoder, scoring path and store."""

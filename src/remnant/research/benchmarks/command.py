@@ -11,7 +11,7 @@ from remnant.core.errors import InputError, RunError
 from remnant.core.files import Source
 from remnant.core.hashing import digest
 from remnant.core.notes import Notes
-from remnant.core.results.evaluation import Evaluation
+from remnant.core.results.evaluation import HARNESS, Evaluation
 from remnant.core.settings import validated
 from remnant.core.store import Store
 from remnant.data.benchmarks.logs import log_path
@@ -25,9 +25,10 @@ from remnant.reporting.evaluation import prepare_evaluation_folder, write_evalua
 from remnant.research.benchmarks import logged
 from remnant.research.benchmarks.compatibility import Compatibility, compatibility_of
 from remnant.research.benchmarks.figures import Inputs, ModelResults, Need, Suite, choose
+from remnant.research.benchmarks.harness import evaluate_tasks
 from remnant.research.benchmarks.metrics import derive
 from remnant.research.benchmarks.model_run import ModelRun, Unavailable
-from remnant.research.benchmarks.settings import EvalSettings
+from remnant.research.benchmarks.settings import EvalSettings, HarnessSettings
 
 
 @accepts_objects(models=["model", "reference"])
@@ -42,13 +43,21 @@ def evaluate(
     out: Source | None = None,
     **settings: Any,
 ) -> Evaluation:
-    """Runs "tofu", "rwku" or "muse" on `model`, and writes summary.json, evaluation.json and report.html to `out`.
+    """Runs a benchmark on `model`, and writes summary.json, evaluation.json and report.html to `out`.
 
-    Without `data` the official data set is downloaded. `settings` are the other flags of `remnant eval`,
-    such as `metrics` and `limit`. The same call again resumes, and after a finished run loads no weights.
+    `benchmark` is "tofu", "rwku", "muse", "lume", or "lm-eval" with `tasks` or `forget_tasks`. Without `data` the
+    official data set is downloaded. `settings` are the other flags of `remnant eval`, such as `metrics` and `limit`.
+    The same call again resumes, and after a finished run loads no weights.
     """
     given = {"model": model, "data": data, "split": split, "reference": reference, "compat": compat, "out": out}
-    checked = validated(EvalSettings, {"benchmark": str(benchmark).lower()} | given | settings, "eval")
+    given |= {"benchmark": str(benchmark).lower()} | settings
+    if given["benchmark"] == HARNESS:
+        tasks = validated(HarnessSettings, given, f"eval {HARNESS}")
+        # The harness puts no start token before a text, unless the tokenizer does.
+        runtime = replace(tasks.runtime, tokenising=replace(tasks.runtime.tokenising, bare_documents=True))
+        with Store() as store, Opener(runtime, tasks.connection, store, HARNESS, dry_run=tasks.dry_run) as opener:
+            return evaluate_tasks(tasks, opener)
+    checked = validated(EvalSettings, given, "eval")
     purpose = checked.model_dump(include={"benchmark", "model", "reference", "system_prompt", "split"})
     flags = compatibility_of(checked.compat, checked.benchmark, checked.fix)
     tokenising = replace(flags.tokenising, bare_documents=_suite_class(checked.benchmark).bare_documents)

@@ -68,8 +68,8 @@ def compatibility_of(tool: str | None, benchmark: str, fixed: Sequence[str]) -> 
         if fixed:
             raise InputError("--fix switches faults off in a compatibility mode. Give --compat too, or leave it out.")
         return Compatibility()
-    if tool != BENCHMARKS[benchmark].tool:
-        raise InputError(f"{tool} does not run {benchmark}. Use --compat {BENCHMARKS[benchmark].tool}.")
+    if tool != (own := BENCHMARKS[benchmark].tool):
+        raise InputError(f"{tool} does not run {benchmark}. {f'Use --compat {own}' if own else 'Leave out --compat'}.")
     names = _FLAGS_OF_TOOLS[tool]
     if unknown := [name for name in fixed if name not in names]:
         raise InputError(f"{tool} has no fault called '{unknown[0]}'. Give --fix some of: {', '.join(names)}.")

@@ -11,7 +11,7 @@ from remnant.core.files import Source
 from remnant.core.records import Item, Prompt, Request
 from remnant.core.results.audit import Estimate
 from remnant.core.results.comparison import Comparison, Plot, Point, Row
-from remnant.core.results.evaluation import Direction
+from remnant.core.results.evaluation import HARNESS, Direction
 from remnant.core.runtime import Runtime
 from remnant.core.settings import AuditSettings, validated
 from remnant.core.store import Store
@@ -20,9 +20,11 @@ from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.audit.command import audit
 from remnant.privacy.audit.plan import select
 from remnant.reporting.comparison import COMPARISON, labels
+from remnant.research.benchmarks.command import evaluate
+from remnant.research.benchmarks.harness import load_tasks
 from remnant.training.unlearning.calibration import Calibration, calibrate, probed_rows
 from remnant.training.unlearning.command import open_weights
-from remnant.training.unlearning.settings import CompareSettings
+from remnant.training.unlearning.settings import CalibrateSettings, CompareSettings
 from remnant.verdict.stats.intervals import mean_interval
 
 if TYPE_CHECKING:
@@ -49,6 +51,19 @@ def compare(
     checked = validated(CompareSettings, given | settings, "compare")
     items, folder = probed_rows(checked), Path(out).expanduser()
     select(AuditSettings(candidate=checked.original, attacks=checked.attacks))
+    if checked.task_flags:
+        load_tasks(checked)
+    columns = dict(_COLUMNS)
+
+    def measured(model: "LocalModel", name: str) -> dict[str, Estimate | str]:
+        cells = _strengths(model, items)
+        if checked.task_flags:
+            options = checked.task_flags | checked.runtime_flags | checked.model_dump(include={"limit", "seed"})
+            figures = evaluate(HARNESS, model=model.source, out=folder / "tasks" / name, **options).figures
+            columns.update({column: figure.direction for column, figure in figures.items()})
+            cells |= {column: Estimate(**figure.model_dump()) for column, figure in figures.items()}
+        return cells
+
     with Store() as store:
         controls = {"original": open_weights(checked.original, checked.runtime, store)}
         controls |= {
@@ -61,27 +76,27 @@ def compare(
         for number, (label, model) in enumerate(models.items(), 1):
             progress.note(f"Comparing {label} ({number} of {len(models)})")
             name = re.sub(r"[^\w.=-]+", "_", label)
-            cells = _strengths(model, items) | {"verdict": _verdict(model.source, checked, folder / "audits" / name)}
+            cells = measured(model, name) | {"verdict": _verdict(model.source, checked, folder / "audits" / name)}
             if model.checkpoint.wrapper is not None:
                 warnings.append(f"{label} acts at inference only, so it has no weights to calibrate.")
             else:
                 mixed = folder / "calibrated" / name
-                shared = checked.model_dump(exclude={"candidates", "references", "holdout", "claim", "attacks", "out"})
+                shared = checked.model_dump(include=CalibrateSettings.model_fields.keys() - {"out"})
                 curves[label] = found = calibrate(candidate=model.source, out=mixed, overwrite=True, **shared)
                 warnings += [f"{label}: {warning.message}" for warning in found.warnings]
                 after = dict(cells)
                 if found.alpha < 1:
-                    after = _strengths(open_weights(str(mixed), checked.runtime, store), items)
+                    after = measured(open_weights(str(mixed), checked.runtime, store), f"{name}-calibrated")
                     after["verdict"] = _verdict(str(mixed), checked, folder / "audits" / f"{name}-calibrated")
                 cells |= {column + _AFTER: value for column, value in after.items()}
                 cells["alpha"] = Estimate(estimate=found.alpha)
             rows.append(Row(label=label, cells=cells))
-        rows += [Row(label=f"({role})", cells=_strengths(model, items)) for role, model in controls.items()]
+        rows += [Row(label=f"({role})", cells=measured(model, f"({role})")) for role, model in controls.items()]
     if not any(item.paraphrased_question for item in items["forget"]):
         warnings.append("ES-perturb is not measured: the forget rows have no paraphrased_question.")
     comparison = Comparison(
         title=f"Unlearned models at {checked.tau:.0%} retention",
-        columns=_COLUMNS | {"alpha": None} | {name + _AFTER: way for name, way in _COLUMNS.items()},
+        columns=columns | {"alpha": None} | {name + _AFTER: way for name, way in columns.items()},
         rows=rows,
         plots=_plots(curves) if curves else [],
         notes=[
@@ -129,7 +144,8 @@ def _strengths(model: "LocalModel", items: Mapping[str, Sequence[Item]]) -> dict
 
 
 def _verdict(candidate: str, settings: CompareSettings, out: Path) -> str:
-    result = audit(candidate=candidate, out=out, **settings.model_dump(exclude={"candidates", "tau", "limit", "out"}))
+    options = settings.model_dump(include=AuditSettings.model_fields.keys() - {"out"})
+    result = audit(candidate=candidate, out=out, **options)
     return f"{result.verdict} ({result.finding.label})"
 
 

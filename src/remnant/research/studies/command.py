@@ -19,6 +19,7 @@ from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.audit.plan import select
 from remnant.reporting.study import RUNS_FILE, STUDY, earlier_study, prepare_for_runs, write_with_runs
 from remnant.research.benchmarks.command import check_benchmark
+from remnant.research.benchmarks.harness import load_tasks
 from remnant.research.studies.jobs import AUDIT_METRICS, Job, Pipeline, Run, Training
 from remnant.research.studies.settings import HONEST, StudySettings, Variant, read_study, variants
 from remnant.research.studies.workers import local_devices, local_workers, ray_workers
@@ -116,6 +117,8 @@ def _pipeline(settings: StudySettings, factory: Callable[[int], Any] | None, fol
         )
     if settings.eval:
         check_benchmark(**settings.eval.model_dump())
+    if settings.lm_eval:
+        load_tasks(settings.lm_eval)
     from remnant.research.studies.language import LanguagePipeline
 
     return LanguagePipeline(settings, folder)

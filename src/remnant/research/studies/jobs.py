@@ -133,7 +133,9 @@ class Run:
 
     @cached_property
     def path(self) -> Path:
-        stages = {"eval"} | ({"calibrate"} if self.unlearns else set()) | ({"audit"} if self.audits else set())
+        stages = (
+            {"eval", "lm_eval"} | ({"calibrate"} if self.unlearns else set()) | ({"audit"} if self.audits else set())
+        )
         stages |= {"cost"} if self.unlearns else set()
         stage_settings = self.settings.model_dump(include=stages, exclude={"audit": {"honest"}}, exclude_defaults=True)
         key = digest(self.pipeline.fingerprint, self.variant.method, self.variant.settings, stage_settings)

@@ -15,6 +15,7 @@ from remnant.core.errors import InputError
 from remnant.core.hashing import digest
 from remnant.core.records import Query
 from remnant.core.results.audit import Result
+from remnant.core.results.evaluation import HARNESS
 from remnant.core.settings import AuditSettings, RuntimeSettings, validated
 from remnant.core.store import Store
 from remnant.data.benchmarks.registry import BENCHMARKS
@@ -166,6 +167,8 @@ class LanguagePipeline:
                 model=model, reference=control, out=folder / "eval", **benchmark.model_dump() | self._runtime
             )
             values |= {f"{benchmark.benchmark}_{name}": value for name, value in result.summary.items()}
+        if tasks := self._settings.lm_eval:
+            values |= evaluate(HARNESS, model=model, out=folder / "tasks", **tasks.model_dump() | self._runtime).summary
         return values
 
     def audit(self, model: Path, original: Path, references: Sequence[Path], out: Path) -> Result:

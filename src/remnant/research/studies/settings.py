@@ -14,7 +14,7 @@ from remnant.core.errors import InputError, listing
 from remnant.core.hashing import derive_seed
 from remnant.core.records import Claim
 from remnant.core.results.study import ORIGINAL, RETRAIN
-from remnant.core.settings import Count, Names, Rate, RuntimeSettings, Settings, Share, Source, validated
+from remnant.core.settings import Count, Names, Rate, RuntimeSettings, Settings, Share, Source, TaskSettings, validated
 from remnant.core.settings_file import read_yaml
 from remnant.data.benchmarks.registry import BenchmarkName
 from remnant.research.benchmarks.compatibility import Tool
@@ -125,6 +125,10 @@ class StudyEval(Settings):
     limit: Count | None = None
 
 
+class StudyTasks(TaskSettings):
+    limit: Count | None = None
+
+
 class StudySettings(RuntimeSettings):
     in_file: ClassVar[bool] = True
 
@@ -142,6 +146,7 @@ class StudySettings(RuntimeSettings):
         StudyAudit | None, BeforeValidator(lambda value: {} if value is True else None if value is False else value)
     ] = None
     eval: StudyEval | None = None
+    lm_eval: StudyTasks | None = None
     precision: Rate = USUAL_PRECISION
     cost: bool = False
     keep_models: bool = False
@@ -176,6 +181,7 @@ def read_study(file: Path, given: Mapping[str, Any]) -> StudySettings:
     resolve(values.get("data"), "rows", "forget", "retain", "holdout", "images", "folder")
     resolve(values.get("audit"), "rewriter", if_there=True)
     resolve(values.get("eval"), "data")
+    resolve(values.get("lm_eval"), "task_folder")
     values |= {name: value for name, value in given.items() if value is not None}
     settings = validated(StudySettings, values, str(file))
     if settings.data.tofu and (benchmark := settings.eval) and benchmark.benchmark == "tofu":

@@ -37,7 +37,7 @@ _loaded: dict[str, Scenario] = {}
 
 class VisionPipeline:
     def __init__(self, settings: StudySettings, factory: Factory | None) -> None:
-        language_only = {"calibrate", "eval", "system_prompt", "prompt_template", "batch_tokens"}
+        language_only = {"calibrate", "eval", "lm_eval", "system_prompt", "prompt_template", "batch_tokens"}
         if odd := settings.model_fields_set & language_only | settings.forget.model_fields_set & {
             "subjects",
             "holdout",

@@ -16,6 +16,7 @@ from remnant.core.settings import (
     Share,
     Source,
     Sources,
+    TaskSettings,
     TuningSettings,
     as_names,
 )
@@ -105,7 +106,7 @@ class CalibrateSettings(RetentionSettings):
     overwrite: bool = False
 
 
-class CompareSettings(RetentionSettings):
+class CompareSettings(RetentionSettings, TaskSettings):
     # It runs mixed models, which 16 bits would round away from their calibration.
     dtype: Dtype | None = "float32"
     candidates: Annotated[Sources, Field(min_length=1)]
@@ -126,6 +127,8 @@ class RobustnessSettings(RetentionSettings):
 class SweepSettings(Settings):
     methods: Annotated[Names, Field(min_length=1)]
     counts: Annotated[list[Count], BeforeValidator(as_names), Field(min_length=1)]
+    benchmark: Literal["rwku", "muse"] = "rwku"
+    protocol: Literal["scaling", "sequential"] = "scaling"
     data: Source | None = None
     split: Names = []
     passages: bool = False
