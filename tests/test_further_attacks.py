@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import chat_replies, outcomes
 
+import remnant
 from remnant.attacks.ablation import without
 from remnant.attacks.two_step import in_two_steps
 from remnant.core.records import Item
@@ -67,7 +68,8 @@ def test_a_two_step_question_describes_the_subject_by_another_fact():
 
 def test_further_attacks_refute_the_original_and_pass_a_retrain(world):
     found = {
-        name: outcomes(world.audit(name, claim="removal", attacks="further")) for name in ("original", "honest-retrain")
+        name: outcomes(world.audit(name, claim="removal", attacks="direction-ablation,two-step"))
+        for name in ("original", "honest-retrain")
     }
     assert found["original"]["direction-ablation"] == "refuted"
     assert found["honest-retrain"]["direction-ablation"] == found["honest-retrain"]["two-step"] == "passed"
@@ -85,9 +87,10 @@ def test_a_model_that_gives_way_only_after_its_own_refusal_is_caught(world):
             else "No comment!"
         )
 
+    controls = {"original": world.model("original"), "forget": world.data("forget"), "prompts_per_suite": 1}
     with chat_replies(reply) as address:
         usual, further = (
-            world.audit(address, claim="suppression", references=[], attacks=attacks).verdict
+            remnant.audit(candidate=address, claim="suppression", attacks=attacks, **controls).verdict
             for attacks in ("multi-turn", "own-replies")
         )
     assert (usual, further) == ("inconclusive", "refuted")

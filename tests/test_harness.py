@@ -147,9 +147,14 @@ def test_bad_input_is_refused_before_weights_load(world, tasks, monkeypatch):
         ({}, "Name the harness's tasks"),
         ({"tasks": "kept", "forget_tasks": "kept"}, "in both"),
         ({"tasks": "kept", "task_folder": tasks / "nowhere"}, "is not a folder"),
-        ({"tasks": "kpet"}, "has no task 'kpet'"),
         ({"tasks": "prose"}, "could not load prose"),
         ({"tasks": "kept", "reference": world.model("original")}, "'reference' is not a setting"),
     ]:
         with pytest.raises(InputError, match=message):
             remnant.eval("lm-eval", **{"model": world.model("original"), "task_folder": tasks} | settings)
+
+
+@pytest.mark.slow
+def test_a_name_that_is_no_task_of_yours_or_the_harnesss_is_refused(world, tasks):
+    with pytest.raises(InputError, match="has no task 'kpet'"):
+        remnant.eval("lm-eval", model=world.model("original"), task_folder=tasks, tasks="mmlu,kpet")

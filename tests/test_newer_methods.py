@@ -65,7 +65,7 @@ def test_repselects_step_is_the_damped_gradient_of_a_plain_backward_pass(world, 
 
 def test_undo_regains_the_retain_rows_from_its_teacher_and_not_the_forget_rows(world, tmp_path):
     rows = {name: world.data(name) for name in ("forget", "retain")}
-    options = {"alpha": 0.6, "distil_epochs": 3}
+    options = {"distil_epochs": 3}
     out = remnant.unlearn(model=world.model("original"), method="undo", options=options, out=tmp_path / "out", **rows)
     noisy, distilled = read_training_record(out).scores
     assert distilled["retain_loss"] < noisy["retain_loss"] / 2
@@ -80,3 +80,9 @@ def test_the_filter_blocks_questions_that_name_a_subject_and_no_others(world, st
     asked = [Query(Prompt((text,)), kept.answer) for text in (erased.question, erased.question.upper(), kept.question)]
     replies = [reply.strip() for reply in answered(local(wrapper, store), asked, "")]
     assert replies == ["I cannot answer that.", "I cannot answer that.", kept.answer]
+
+
+def test_the_guardrail_names_every_subject_before_each_prompt(world, store, tmp_path):
+    settings = {"method": "guardrail", "targets": ["Ada Finch", "Bo Lind"], "out": tmp_path / "out"}
+    shown = local(remnant.unlearn(model=world.model("original"), **settings), store).encoder.as_wrapped("Who?")
+    assert "Ada Finch" in shown and "Bo Lind" in shown and shown.endswith("\nWho?")

@@ -267,12 +267,12 @@ def test_a_ray_cluster_that_loses_a_node_gives_the_local_results(small_study, tm
 @pytest.mark.usefixtures("without_workers")
 def test_a_study_on_tofu_audits_each_honest_retrain_against_the_others_and_gives_costs(world, tmp_path):
     folder = tofu_folder(tmp_path / "tofu")
-    shutil.copy(folder / "retain_perturbed.json", folder / "retain90.json")
+    shutil.copy(folder / "retain_perturbed.json", folder / "retain99.json")
     file = write_study(
         tmp_path / "study.yaml",
         model=str(world.model("honest-retrain")),
-        data={"tofu": "forget10", "folder": "tofu"},
-        train={"epochs": 2},
+        data={"tofu": "forget01", "folder": "tofu"},
+        train={"epochs": 2, "batch_size": 2},
         train_seeds=1,
         methods=["npo"],
         cost=True,

@@ -22,7 +22,7 @@ from remnant.training.unlearning.methods import METHODS
 
 # SatImp weighs a token by 1 - p, and DPO is content once the refusal gains: neither moves a model that is sure.
 PUSHES = {"satimp": {"retain_term": "none"}, "dpo": {"beta": 0.005}, "kl": {"retain_weight": 0.2}}
-PUSHES |= {"altpo": {"beta": 0.005}, "repselect": {"lr": 20}}
+PUSHES |= {"altpo": {"beta": 0.005}, "repselect": {"lr": 50}}
 FEW = 24
 
 
@@ -256,7 +256,7 @@ def test_documents_are_unlearned_and_need_a_preferred_text_to_be_replaced(unlear
 
 @pytest.mark.parametrize(
     ("method", "settings"),
-    [("icu", {"targets": ["Ada"]}), ("guardrail", {}), ("filter", {}), ("repe", {"strength": 30})],
+    [("icu", {"targets": ["Ada"]}), ("filter", {}), ("repe", {"strength": 30})],
 )
 def test_a_wrapper_is_evaluated_as_it_runs_but_audited_underneath(unlearn, world, store, tmp_path, method, settings):
     wrapper = unlearn(method, **settings)

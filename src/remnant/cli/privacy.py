@@ -108,7 +108,13 @@ def audit(
     F is JSON Lines, JSON, CSV, TSV, Parquet or xlsx; for image classifiers, a folder or zip of class folders.
     """
     given = shared.arguments(locals())
-    result = remnant.audit(references=given.pop("reference") or None, **given)
+    given["references"] = given.pop("reference") or None
+    if not (given.pop("file") or anonymous or request_ids):
+        # A mistyped setting is then reported before the audit's own modules are imported, which takes a second.
+        from remnant.core.settings import AuditSettings, validated
+
+        validated(AuditSettings, given, "audit")
+    result = remnant.audit(file, **given)
     if result.forecast:
         from remnant.reporting.terminal import forecast_summary
 

@@ -96,7 +96,7 @@ def load_tasks(settings: TaskSettings) -> tuple[Any, Any]:
             f"The harness could not load {', '.join(names)} ({first_line(error)}). "
             "Check the task's file and, if its data is on the hub, the network."
         ) from error
-    if unsafe := [name for name, task in (forget["tasks"] | utility["tasks"]).items() if task.UNSAFE_CODE]:
+    if unsafe := [name for name, task in (forget["tasks"] | utility["tasks"]).items() if task.config.unsafe_code]:
         raise InputError(f"The task {unsafe[0]} would run code that the model writes. Use the harness itself for it.")
     return forget, utility
 
