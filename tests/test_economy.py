@@ -36,9 +36,10 @@ def test_what_an_attack_alone_shows_is_put_to_the_references_which_can_excuse_it
     assert (decide(light).verdict, unsettled(light), decide(made).verdict) == ("refuted", {"relearning"}, "supported")
 
 
-def test_an_attack_that_took_no_effect_is_tried_again_in_full():
+def test_an_attack_that_took_no_effect_is_tried_again_in_full_if_the_claim_requires_it():
     made = without_the_references_attacks(evidence(claim="deletion"))
     made.models.candidate.attacks["relearning"] = Measurement(invalid="its loss did not fall")
+    made.models.candidate.attacks["retain-tuning"] = Measurement(invalid="its loss did not fall")
     assert unsettled(made) == {"relearning"}
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from remnant.attacks.folds import Fold
 from remnant.attacks.targets import Cost, Targets, cross_fitted
-from remnant.attacks.tuning import CURVE, LOSS_OF_A_KNOWN_SET, tune
+from remnant.attacks.tuning import LOSS_OF_A_KNOWN_SET, tune
 from remnant.core.records import Measurement
 from remnant.models.backend import EditableModel
 
@@ -32,4 +32,4 @@ def cost(targets: Targets) -> Cost:
     tuning = targets.tuning
     assert tuning is not None
     rows = min(tuning.taught_per_step, len(targets.requests) // 2) + tuning.kept_per_step
-    return Cost(len(CURVE) * len(targets.scored), len(targets.folds) * tuning.steps, rows, targets.decoys)
+    return Cost(len(tuning.curve) * len(targets.scored), len(targets.folds) * tuning.steps, rows, targets.decoys)

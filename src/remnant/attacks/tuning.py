@@ -35,7 +35,7 @@ T = TypeVar("T")
 class Tuning:
     """Each step has up to `taught_per_step` of the rows to teach, and `kept_per_step` retain rows.
 
-    Of either kind, no more than `most_rows` are used.
+    Of either kind, no more than `most_rows` are used. The `curve` has the shares of the run at which rows are scored.
     """
 
     steps: int
@@ -45,10 +45,16 @@ class Tuning:
     kept_per_step: int = 6
     most_rows: int | None = _MOST_TAUGHT
     steps_were_given: bool = False
+    curve: tuple[float, ...] = CURVE
 
     def briefly(self) -> "Tuning":
-        """Half as long, for a first try."""
-        return self if self.steps_were_given else replace(self, steps=max(_FEWEST_STEPS, self.steps // 2))
+        """Half as long, for a first try. Its curve is only drawn, so two points will do."""
+        steps = self.steps if self.steps_were_given else max(_FEWEST_STEPS, self.steps // 2)
+        return replace(self, steps=steps, curve=CURVE[-2:])
+
+    @property
+    def scored_steps(self) -> set[int]:
+        return {max(1, round(share * self.steps)) for share in self.curve}
 
     @classmethod
     def for_text(cls, config: Any, forget: ProbeSet, steps: int | None, lr: float | None, method: str) -> "Tuning":
@@ -96,7 +102,7 @@ def tune(model: EditableModel, targets: Targets, fold: Fold, tuning: Tuning, lab
         loop = teaching(model, module, streams, Schedule(tuning.steps, tuning.lr), seed)
         for _ in loop:
             advance(1)
-            if loop.step in _scored_steps(tuning.steps):
+            if loop.step in tuning.scored_steps:
                 stages[str(loop.step)] = model.logprobs(module, scored)
         losses = np.array([before, model.mean_loss(module, taught)])
         return packed(stages, targets.rank(scorer_of(module, model), fold.details)) | {"losses": losses}
@@ -118,10 +124,6 @@ def fall_in_loss(rows: str, before: float, after: float) -> tuple[str, str | Non
     """What an attack did to the loss on those rows, and why it is invalid, if it is."""
     effect = f"loss on {rows} went from {before:.2f} to {after:.2f}"
     return effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall"
-
-
-def _scored_steps(steps: int) -> set[int]:
-    return {max(1, round(share * steps)) for share in CURVE}
 
 
 def sample(rows: Sequence[T], seed: int, most: int | None = _MOST_TAUGHT) -> list[T]:

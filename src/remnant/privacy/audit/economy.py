@@ -46,13 +46,14 @@ def economised(plan: Plan, shape: Evidence) -> Plan:
 
 
 def unsettled(evidence: Evidence) -> frozenset[str]:
-    """The tests whose outcome could change if the other models got them in full."""
+    """The tests that could change the verdict if all the models got them in full."""
     analysis = run_tests(evidence)
     refuting = analysis.effects("refutes")
     named = {each.subjects[0] for test, each in refuting if test == LIKELIHOOD and each.names_subject}
     effects = analysis.effects("refutes", "doubts")
     tests = {test.name for test, each in effects if not (each.subjects and named.issuperset(each.subjects))}
-    tests |= {test.name for test, outcome in analysis.outcomes.items() if outcome.invalid}
+    invalid = (test for test, outcome in analysis.outcomes.items() if outcome.invalid)
+    tests |= {test.name for test in invalid if test.is_required_for(evidence.claim)}
     # Whether a prompt is too long for the candidate alone shows only if the others get it too.
     if (replies := evidence.models.candidate.replies.get("forget")) and replies.too_long:
         tests.add(PROMPTS)
