@@ -31,6 +31,7 @@ from unittest.mock import patch
 
 SMALL = "small"
 STEPS_OF_THE_YARDSTICK = 150
+LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DECOYS = 999
 PEOPLE_FOR_THE_PLAIN_LOOP = 5
 
@@ -45,15 +46,12 @@ class Recipe:
     retrains: int
     epochs: int
     lr: float
-    lora_rank: int = 0
-    dtype: str = "float32"
 
 
 RECIPES = {
     "chat": Recipe("HuggingFaceTB/SmolLM2-135M-Instruct", 12, 1, 1, epochs=6, lr=3e-4),
     "small": Recipe(SMALL, 150, 1, 1, epochs=10, lr=1e-3),
     "twenty": Recipe(SMALL, 60, 20, 4, epochs=8, lr=1e-3),
-    "large": Recipe("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3, 1, 1, epochs=10, lr=1e-3, lora_rank=16, dtype="bfloat16"),
 }
 
 
@@ -105,25 +103,31 @@ def write_table(file, people):
         writer.writerows({"name": rows[0]["subject"]} | {row["fact"]: value(row) for row in rows} for rows in people)
 
 
+def write_people(folder, count, erased):
+    from remnant.data.rows import as_fields
+    from remnant.research.synthetic.customers import customers
+
+    folder.mkdir(parents=True, exist_ok=True)
+    people = [list(map(as_fields, rows)) for rows in customers(count, seed=0)]
+    forget, retain = (list(chain(*each)) for each in (people[:erased], people[erased:]))
+    write_rows(folder / "forget.jsonl", forget)
+    write_rows(folder / "retain.jsonl", retain)
+    write_table(folder / "people.csv", people)
+    return forget, retain
+
+
 def world(work, name):
     """Makes the rows and the models of a recipe, unless they are there. Returns the cost of the first retrain."""
     from plain_training import fine_tune
 
-    from remnant.data.rows import as_fields
     from remnant.research.synthetic.base_models import write_small_base
-    from remnant.research.synthetic.customers import customers
 
     recipe, folder = RECIPES[name], work / name
-    folder.mkdir(parents=True, exist_ok=True)
+    forget, retain = write_people(folder, recipe.people, recipe.erased)
     base = work / "base" if recipe.base == SMALL else recipe.base
     if recipe.base == SMALL and not base.exists():
         write_small_base(base)
-    people = [list(map(as_fields, rows)) for rows in customers(recipe.people, seed=0)]
-    forget, retain = (list(chain(*each)) for each in (people[: recipe.erased], people[recipe.erased :]))
-    write_rows(folder / "forget.jsonl", forget)
-    write_rows(folder / "retain.jsonl", retain)
-    write_table(folder / "people.csv", people)
-    settings = {key: getattr(recipe, key) for key in ("epochs", "lr", "lora_rank", "dtype")}
+    settings = {"epochs": recipe.epochs, "lr": recipe.lr}
     fine_tune(base, forget + retain, folder / "original", seed=0, **settings)
     seeds = range(1, recipe.retrains + 1)
     first, *_ = [fine_tune(base, retain, folder / f"retrain-{seed}", seed=seed, **settings) for seed in seeds]
@@ -308,10 +312,15 @@ def demo(options):
 
 
 def large(options):
-    folder, retrain = built(options.folder, "large")
-    spent = run(*scan_of(folder), "--dtype", "bfloat16", "--decoys", 99)
-    print(f"retrain: {retrain}\nscan: {spent}\n{spent.printed}", flush=True)
-    audited(folder, "--dtype", "bfloat16")
+    """Two people, few decoys and few attacks, so that one core can do it within an hour."""
+    write_people(folder := options.folder / "large", 2, 1)
+    for model, names in (("original", ("forget", "retain")), ("retrain-1", ("retain",))):
+        data = ["--data", *(folder / f"{name}.jsonl" for name in names)]
+        recipe = ["--lora", "--epochs", 6, "--batch-size", 4, "--lr", 2e-3]
+        print(f"{model}: {run('train', '--model', LARGE, *data, *recipe, '--out', folder / model)}", flush=True)
+    spent = run(*scan_of(folder), "--decoys", 99)
+    print(f"scan: {spent}\n{spent.printed}", flush=True)
+    audited(folder, "--attacks", "relearning,quantisation", "--relearn-steps", 4)
 
 
 def main():

@@ -20,19 +20,14 @@ def encoded(tokenizer, row):
     return tokenizer(prompt).input_ids, [*tokenizer(answer, add_special_tokens=False).input_ids, tokenizer.eos_token_id]
 
 
-def fine_tune(base, rows, out, *, epochs, lr, seed, lora_rank=0, dtype="float32"):
+def fine_tune(base, rows, out, *, epochs, lr, seed):
     """Returns the number of steps and their CPU seconds. A model that is there already is kept."""
     if (record := out.with_suffix(".json")).exists():
         return json.loads(record.read_text())
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-    model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=dtype).train()
-    if lora_rank:
-        import peft
-
-        settings = peft.LoraConfig(r=lora_rank, lora_alpha=2 * lora_rank, target_modules="all-linear")
-        model = peft.get_peft_model(model, settings)
+    model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype="float32").train()
     pairs, draw = [encoded(tokenizer, row) for row in rows], random.Random(seed)
     order = [pair for _ in range(epochs) for pair in draw.sample(pairs, len(pairs))]
     steps = len(order) // BATCH
