@@ -4,7 +4,6 @@ python benchmarks/speed.py tofu DATA [--peer COMMAND]    eval tofu against the p
 python benchmarks/speed.py rows DATA                     ten times the rows, on all of TOFU
 python benchmarks/speed.py rate DATA                     scoring against the best matrix product
 python benchmarks/speed.py shortcuts DATA --trained MODEL --rows FILE    small jobs, with each shortcut off in turn
-python benchmarks/speed.py audit                         a second candidate, and memory by number of references
 python benchmarks/speed.py statistics                    verdict and report for 1,000 subjects
 
 DATA is a folder of TOFU's files. All processes get the same number of threads, and float32.
@@ -55,12 +54,12 @@ def wait_for(pid):
 
 
 def cost(command, store=None):
-    """Of a whole process. An audit's exit code is its verdict."""
+    """Of a whole process."""
     environment = os.environ | ({"REMNANT_CACHE": str(store)} if store else {})
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)
         code, spent = wait_for(process.pid)
-        if code not in ((0, 1, 3) if "audit" in command else (0,)):
+        if code:
             log.seek(0)
             sys.exit(log.read())
     return spent
@@ -280,32 +279,6 @@ def shortcut_jobs(options, work):
     }
 
 
-def audit(_, work):
-    import remnant
-    from remnant.data.rows import write_rows
-    from remnant.research.synthetic.base_models import write_blank_model
-    from remnant.research.synthetic.people import people, vocabulary
-
-    everyone, files = people(15, seed=0), {name: work / f"{name}.jsonl" for name in ("forget", "retain", "holdout")}
-    for number, file in enumerate(files.values()):
-        write_rows(file, [item for person in everyone[number::3] for item in person])
-    write_blank_model(work / "blank", vocabulary())
-    original, first, second, *references = (
-        remnant.train(model=work / "blank", data=[*files.values()][bool(seed) : 2], seed=seed, out=work / str(seed))
-        for seed in range(6)
-    )
-
-    def audited(candidate, count, store):
-        flags = [part for name, file in files.items() for part in (f"--{name}", file)]
-        flags += [part for each in references[:count] for part in ("--reference", each)]
-        models = ["--candidate", candidate, "--original", original, "--device", "cpu"]
-        return cost([*REMNANT, "audit", *models, *flags, "--out", work / "out"], work / store)
-
-    one, three, again = audited(first, 1, "one"), audited(first, 3, "three"), audited(second, 3, "three")
-    print(f"one reference: {one}\nthree references: {three}; {three.megabytes / one.megabytes:.2f}x the memory")
-    print(f"a second candidate: {again}; {again.cpu_seconds / three.cpu_seconds:.2f} of the first audit's CPU time")
-
-
 def statistics(_, work):
     from remnant.attacks.registry import REGISTRY
     from remnant.core.records import (
@@ -364,7 +337,7 @@ def statistics(_, work):
 
 
 def main():
-    parts = {part.__name__: part for part in (tofu, rows, rate, shortcuts, audit, statistics)}
+    parts = {part.__name__: part for part in (tofu, rows, rate, shortcuts, statistics)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("data", type=Path, nargs="?")

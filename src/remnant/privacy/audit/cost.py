@@ -26,7 +26,8 @@ _SAMPLE = 200
 _NEW_SHARE_OF_A_DECOY = 0.8
 # An attack adds about so many tokens to a question, and a reply runs on for so many after the answer.
 _TOKENS_OF_A_TRICK, _TOKENS_AFTER_AN_ANSWER = 16, 4
-_SECONDS_TO_START = 6.0
+# Outside the model: importing and reporting; tokenising and storing an answer; and that and judging for a prompt.
+_SECONDS_TO_START, _SECONDS_PER_ANSWER, _SECONDS_PER_PROMPT = 10.0, 3e-4, 2e-3
 
 
 def cost(plan: Plan, models: Panel[Model], judge: str, *, timed: bool = False) -> Forecast:
@@ -46,6 +47,7 @@ def cost(plan: Plan, models: Panel[Model], judge: str, *, timed: bool = False) -
             totals["requests"] += prompts
         if timed and has_weights(model):
             seconds += _seconds(model, plan, prompts, work)
+            seconds += _SECONDS_PER_ANSWER * scored + _SECONDS_PER_PROMPT * prompts
     return Forecast(
         models=len(runs),
         scored_answers=totals["scored"],
