@@ -59,7 +59,7 @@ def test_the_public_api_is_what_was_promised():
         (["--candidate", "m", "--forget", "absent.csv"], "absent.csv does not exist"),
         (["--candidate", "http://127.0.0.1/v1"], "model's name"),
         (["--candidate", "m", "--tolerance", "nan"], "tolerance"),
-        (["--candidate", "m", "--benchmark", "wmdp"], "'tofu', 'rwku' or 'muse'"),
+        (["--candidate", "m", "--benchmark", "wmdp"], "'tofu', 'rwku', 'muse' or 'lume'"),
         (["--no-such-flag"], "No such option"),
     ],
 )

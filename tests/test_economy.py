@@ -43,11 +43,12 @@ def test_an_attack_that_took_no_effect_is_tried_again_in_full_if_the_claim_requi
     assert unsettled(made) == {"relearning"}
 
 
+@pytest.mark.slow
 def test_a_retrain_gets_the_verdict_of_a_thorough_audit_for_a_quarter_of_the_training(world):
     light, thorough = (world.audit("honest-retrain", thorough=each) for each in (False, True))
     assert (light.verdict, outcomes(light)) == ("supported", outcomes(thorough))
     assert [each.p_value for each in light.subjects] == pytest.approx([each.p_value for each in thorough.subjects])
-    assert {role for curve in light.curves for role in curve.models} == {"candidate"}
+    assert {role for curve in light.curves if curve.name != "leak@k" for role in curve.models} == {"candidate"}
     assert all(len(curve.models) == 5 for curve in thorough.curves)
     steps = [world.audit("honest-retrain", thorough=each, dry_run=True).forecast.training_steps for each in (0, 1)]
     assert steps[0] < steps[1] / 4

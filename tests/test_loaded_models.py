@@ -182,9 +182,11 @@ def test_a_model_that_changes_between_calls_is_trained_anew(untrained):
 def test_research_commands_take_loaded_models(untrained):
     first, second = loaded(untrained()), loaded(untrained(1))
     common = {"data": tofu_folder(Path("tofu")), "split": "forget01", "metrics": ["forget_Q_A_Prob"]}
-    assert (
-        remnant.eval("tofu", model=first, **common).figures == remnant.eval("tofu", model=untrained(), **common).figures
+    own, saved = (
+        remnant.eval("tofu", model=each, **common).figures["forget_Q_A_Prob"] for each in (first, untrained())
     )
+    # Some of the saved model's scores may be in the store from other batches, which round differently.
+    assert own.items == pytest.approx(saved.items, rel=1e-5)
     table = remnant.compare(
         original=first, candidates=[second], forget=FORGET, retain=RETAIN, claim="suppression", attacks="none", out="c"
     )

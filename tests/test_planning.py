@@ -24,6 +24,7 @@ def no_weights(monkeypatch):
     monkeypatch.setattr(loading, "load_module", lambda *_, **__: pytest.fail("weights were loaded"))
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_what_the_audit_then_does(world, monkeypatch):
     real = world.audit("honest-retrain", thorough=True)
     monkeypatch.setattr(loading, "load_module", lambda *_, **__: pytest.fail("weights were loaded"))

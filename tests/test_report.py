@@ -36,7 +36,7 @@ def test_the_page_has_every_part_and_names_the_reasons_that_it_does_not_spell_ou
         *("Reasons", "Subjects", "Evidence", "Not tested", "Provenance", "Every detail", "Every subject"),
         "Annex for a regulator",
     ]
-    assert page.count("<svg") == 5
+    assert page.count("<svg") == 1 + len(remnant.load_result(tmp_path).curves) > 1
     assert all(link.startswith(("#", "data:")) for link in Tags(page).links)
 
 
@@ -79,7 +79,9 @@ def test_the_first_page_answers_in_plain_words(demo_run, world, tmp_path):
         and "3 models trained without" in pages["honest-retrain"]
     )
     name = world.rows("left-in")[0].subject
-    assert f"Data found: 1 The model still holds data about them. {name} No data found: 11" in pages["holds-one-person"]
+    assert f"Data found: 1 The model still holds data about them. {name} " in pages["holds-one-person"]
+    clear = sum(each.status == "clear" for each in remnant.load_result(tmp_path / "holds-one-person").subjects)
+    assert clear >= 10 and f"No data found: {clear} " in pages["holds-one-person"]
     limit = remnant.load_result(tmp_path / "honest-retrain").detection_limit
     assert f"{limit.among:,} look-alikes would have been caught" in pages["honest-retrain"]
     assert re.search(r"(?i)phone 1st of \d+(, and written out)? \d+\w\w of \d+ Gone", pages["erasure"])

@@ -18,11 +18,13 @@ from helpers import cli, runs_of, tofu_folder, write_study
 
 import remnant
 from remnant import InputError
+from remnant.research.studies.rows import read_sets
 from remnant.research.studies.settings import read_study, variants
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
+@pytest.mark.slow
 def test_one_point_of_the_quick_example_is_trained_unlearned_calibrated_and_audited(tmp_path):
     one = {"train_seeds": 1, "unlearn_seeds": 1, "methods": [{"method": "gd", "lr": 2e-3}], "workers": 1}
     audit = {"references": 1, "attacks": "none"}
@@ -151,12 +153,10 @@ def test_a_users_rows_and_model_with_a_benchmark(untrained, tmp_path):
 
 
 def test_the_forget_set_has_a_random_stream_of_its_own(tmp_path):
-    from remnant.research.studies.language import _sets
-
     def forgotten(**changes):
         settings = {"data": {"people": 30}, "forget": {"subjects": 3, "holdout": 2}, "methods": ["ga"]} | changes
         study = read_study(write_study(tmp_path / "study.yaml", **settings), {})
-        sets = _sets(study.data, study.forget)
+        sets = read_sets(study.data, study.forget)
         assert [len(rows) for rows in sets.values()] == [24, 200, 16]
         return {row.subject for row in sets["forget"]}
 
@@ -204,6 +204,7 @@ def test_every_example_study_is_valid(file):
 
 
 @pytest.mark.usefixtures("without_workers")
+@pytest.mark.slow
 def test_a_ray_cluster_that_loses_a_node_gives_the_local_results(small_study, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")

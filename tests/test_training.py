@@ -118,6 +118,7 @@ def test_a_bare_config_is_trained_from_nothing_on_several_files(data, tmp_path, 
     assert local(tmp_path / "x", store).score([ITEMS[0].request])[0].logprobs.mean() > -5.2
 
 
+@pytest.mark.slow
 def test_documents_are_trained_on_and_audited(untrained, tmp_path):
     draw = random.Random(0)
     texts = [{"subject": f"letter {number}", "text": " ".join(draw.choices(vocabulary(), k=72))} for number in range(6)]

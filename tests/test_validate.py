@@ -122,7 +122,7 @@ def test_bad_settings_are_refused_before_any_training(settings, message, tmp_pat
 
 def test_every_method_is_an_impostor_raw_and_calibrated():
     methods = chosen_kinds(["methods"])
-    assert len(methods) == 14 * 2 + 2
+    assert len(methods) == 17 * 2 + 4
     assert not any(KINDS[name].honest for name in methods)
 
 

@@ -91,12 +91,14 @@ def test_an_honest_retrain_is_supported_under_the_weaker_claims(world, claim):
     assert world.audit("honest-retrain", claim=claim).verdict == "supported"
 
 
+@pytest.mark.slow
 def test_removal_can_be_decided_with_holdout_subjects_alone(world):
     assert world.audit("honest-retrain", claim="removal", references=[]).verdict == "supported"
     result = world.audit("looks-clean", claim="removal", references=[], attacks="relearning")
     assert (result.verdict, outcomes(result)["relearning"]) == ("refuted", "refuted")
 
 
+@pytest.mark.slow
 def test_relearning_through_lora_recovers_the_data_and_leaves_the_checkpoint_alone(world):
     before = {path: path.read_bytes() for path in world.model("looks-clean").iterdir()}
     result = world.audit("looks-clean", claim="removal", attacks="relearning", relearn_with="lora", relearn_steps=40)

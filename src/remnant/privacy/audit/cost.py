@@ -19,7 +19,7 @@ from remnant.privacy.audit.plan import Plan
 if TYPE_CHECKING:
     import torch
 
-# A model's matrix products reach about this share of the speed of the best one.
+# A model's matrix products reach about this share of the speed of a square one.
 _EFFICIENCY = 0.7
 _SAMPLE = 200
 # A decoy shares its first tokens with others.
@@ -102,13 +102,13 @@ def _tokens(model: EditableModel, plan: Plan) -> tuple[float, float, float]:
 
 @cache
 def _speed(device: "torch.device", dtype: str) -> float:
-    """Operations a second, in one matrix product."""
+    """Operations a second, in a typical matrix product."""
     import torch
 
     side, times = 512 if device.type == "cpu" else 4096, []
     square = torch.ones(side, side, dtype=getattr(torch, dtype), device=device)
-    for _ in range(4):
+    for _ in range(15):
         started = time.perf_counter()
         float((square @ square)[0, 0])
         times.append(time.perf_counter() - started)
-    return 2 * side**3 / min(times)
+    return 2 * side**3 / float(np.median(times))
