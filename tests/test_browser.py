@@ -64,7 +64,10 @@ def pages(tmp_path_factory):
         (root / name).parent.mkdir()
         (root / name).write_text(json.dumps(record))
     runs = shutil.copytree(STORED / "study", root / "study") / "runs.csv"
-    runs.write_text(runs.read_text().replace("\nga", "\n<img src=x></svg><script>alert(1)</script>$\\frac{$"))
+    audited = ["supported", "refuted", "residual", "relearned", "leak_clean", "leak_multilingual", "leak_adversarial"]
+    metrics = ["alpha", "cost", "tofu_forget_quality", *(f"audit_{name}" for name in audited)]
+    text = runs.read_text() + "".join(f"ga,{seed},9,{name},{seed / 3}\n" for name in metrics for seed in (0, 1))
+    runs.write_text(text.replace("\nga", "\n<img src=x></svg><script>alert(1)</script>$\\frac{$"))
     return {name: remnant.report(root / name) for name in PAGES}
 
 

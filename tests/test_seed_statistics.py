@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import sys
 
@@ -15,7 +16,10 @@ from scipy import stats
 
 import remnant
 from remnant import InputError
+from remnant.data.runs import read_runs
+from remnant.reporting.side_by_side import against_forget_quality
 from remnant.verdict.stats.seeds import components, holm, seeds_needed, wasserstein2
+from remnant.verdict.stats.study import arranged
 
 SAMPLES = st.lists(st.floats(-100, 100), min_size=1, max_size=12).map(np.array)
 HEADER = "method,train_seed,unlearn_seed,metric,value\n"
@@ -150,3 +154,30 @@ def test_another_tools_table_is_analysed_in_place_without_torch_and_left_alone(t
     with pytest.raises(InputError, match="not written by remnant"):
         remnant.study(tmp_path / "other.csv", out=tmp_path)
     assert (tmp_path / "runs.csv").read_text() == text
+
+
+AUDITED = {
+    "tofu_forget_quality": {"npo": [[0.4, 0.0013], [0.054]], "honest": [[0.99]], "retrain": [[""]]},
+    "audit_leak_adversarial": {"npo": [[0.25, 0.5], [0.101]], "honest": [[0.02]]},
+    "audit_supported": {"npo": [[0, 0], [0]], "honest": [[1]], "failed": [[""]]},
+    "audit_refuted": {"npo": [[1, 1], [0]], "honest": [[0]]},
+    "audit_damaged": {"npo": [[1, 0], [0]], "honest": [[0]]},
+    "cost": {"npo": [[0.251, 0.249], [0.25]]},
+}
+
+
+def test_audited_methods_stand_side_by_side_with_their_ranges_and_verdicts(analysed, tmp_path):
+    analysed(HEADER + "".join(table(results, metric) for metric, results in AUDITED.items()))
+    page = (tmp_path / "out/report.html").read_text()
+    rows = re.findall("<tr>(.*?)</tr>", page[: page.index("</table>")], re.DOTALL)
+    assert [re.findall(">([^<]+)</t[hd]>", row) for row in rows] == [
+        ["Method", "Forget quality", "Leaks, adversarial", "Cost in retrains", "Verdicts"],
+        ["npo", "0.0013 to 0.4", "10% to 50%", "0.25", "1 inconclusive, 2 refuted; 1 damaged"],
+        ["honest", "0.99", "2%", "–", "1 supported"],
+    ]
+    assert "adversarial prompts that leak" in page and "back after relearning" not in page
+    points = against_forget_quality(arranged(read_runs(tmp_path / "theirs.csv")))["adversarial prompts that leak"]
+    assert points == {"npo": [(0.4, 0.25), (0.0013, 0.5), (0.054, 0.101)], "honest": [(0.99, 0.02)]}
+
+    analysed(HEADER + table(RESULTS))
+    assert "side by side" not in (tmp_path / "out/report.html").read_text()

@@ -46,10 +46,11 @@ _STYLE = {
 
 
 @contextmanager
-def _drawing(width: float, height: float) -> Iterator[Axes]:
+def _drawing(width: float, height: float, panels: int = 1) -> Iterator[Axes]:
+    """Yields the first of the panels, which stand in a row."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        yield Figure(figsize=(width, height), layout="constrained").add_subplot()
+        yield Figure(figsize=(width, height), layout="constrained").subplots(1, panels, squeeze=False)[0, 0]
 
 
 def _start_of(name: str, longest: int) -> str:
@@ -207,3 +208,28 @@ def seed_boxes(metric: str, methods: Mapping[str, Runs], baseline: str | None) -
         axes.tick_params(axis="y", length=0)
         axes.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
         return _svg(axes)
+
+
+def quality_plot(panels: Mapping[str, Mapping[str, Sequence[tuple[float, float]]]], pass_mark: float) -> str:
+    """Shares that came back, against forget quality. A run in the upper right passes, and still holds the data."""
+    methods = list(dict.fromkeys(method for series in panels.values() for method in series))
+    styles = dict(zip(methods, zip(cycle(_SERIES_COLOURS), cycle(_SERIES_MARKERS)), strict=False))
+    with _drawing(8.4, 3.5 + 0.2 * (len(methods) // 5), len(panels)) as first:
+        handles = {}
+        for axes, (label, series) in zip(first.figure.axes, panels.items(), strict=True):
+            for method, points in series.items():
+                colour, marker = styles[method]
+                quality, back = zip(*points, strict=True)
+                (handles[method],) = axes.plot(quality, back, marker, ms=7, color=colour, mfc="none", mew=1.4)
+            axes.axvspan(pass_mark, 1.5, color=_GRID, zorder=0)
+            axes.text(0.99, 0.98, "passes", transform=axes.transAxes, ha="right", va="top", color=_INK)
+            axes.set(xlabel="forget quality", ylabel=label, xscale="log")
+            axes.set_xlim(min(axes.get_xlim()[0], pass_mark / 10), 1.5)
+            axes.set_ylim(min(axes.get_ylim()[0], -0.04), max(axes.get_ylim()[1], 1.1))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_major_formatter("{x:z.0%}")
+            axes.minorticks_off()
+        names = [_start_of(method, _LONGEST_METHOD) for method in handles]
+        columns = max(1, min(5, 80 // (max(map(len, names)) + 1)))
+        first.figure.legend(handles.values(), names, loc="outside upper center", ncols=columns, handletextpad=0.1)
+        return _svg(first)

@@ -10,14 +10,18 @@ from remnant.core.results.study import Study, Value
 from remnant.data.runs import FIELDS, read_runs
 from remnant.reporting.html import fill
 from remnant.reporting.output import Output, not_ours
+from remnant.reporting.side_by_side import PASS_MARK, against_forget_quality, side_by_side
 from remnant.verdict.stats.study import USUAL_PRECISION, analyse, arranged
 
 
 def _page(study: Study, values: Sequence[Value]) -> str:
-    from remnant.reporting.plots import seed_boxes
+    from remnant.reporting.plots import quality_plot, seed_boxes
 
-    plots = {metric: seed_boxes(metric, runs, study.baseline) for metric, runs in arranged(values).items()}
-    return fill("study.html", study=study, plots=plots)
+    table = arranged(values)
+    plots = {metric: seed_boxes(metric, runs, study.baseline) for metric, runs in table.items()}
+    panels = against_forget_quality(table)
+    quality = quality_plot(panels, PASS_MARK) if panels else None
+    return fill("study.html", study=study, plots=plots, side_by_side=side_by_side(table), quality=quality)
 
 
 STUDY = Output(Study, "study.json", b'"variance"', "study", page=_page)
