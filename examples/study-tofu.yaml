@@ -7,14 +7,16 @@ data: {tofu: forget01, retain_subjects: 4}
 train: {epochs: 8}
 train_seeds: 2
 methods:
-  - {method: npo, epochs: 3, batch_size: 8}
-  - {method: simnpo, epochs: 3, batch_size: 8}
-  - {method: altpo, epochs: 1, batch_size: 8, options: {alternatives: 3}}
-  - {method: rmu, epochs: 3, batch_size: 8}
-  - {method: undo, teacher: npo, epochs: 3, batch_size: 8, options: {alpha: 0.1, distil_epochs: 6}}
-  - {method: repselect, batch_size: 8}
+  - {method: npo, batch_size: 8}
+  - {method: simnpo, batch_size: 8}
+  - {method: altpo, batch_size: 8}
+  - {method: rmu, batch_size: 8}
+  # The least noise of the paper's range, since a few retain rows can repair no more.
+  - {method: undo, teacher: npo, batch_size: 8, options: {alpha: 0.1}}
+  # Its steps are all alike, so this rate need only be high enough for calibration to have something to take back.
+  - {method: repselect, batch_size: 8, lr: 0.3}
   - filter
-calibrate: 0.95
+calibrate: 0.9
 cost: true
 eval: {benchmark: tofu, metrics: forget_quality}
 # Every test that `removal` requires, at a size that a CPU can afford.
