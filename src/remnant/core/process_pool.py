@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,8 @@ from remnant.core.process_settings import tune
 def new_pool(processes: int, environment: dict[str, str]) -> Any:
     import loky
 
+    # Loky replaces a worker that has grown, which does no harm, and calls it a leak. Any that loads a model grows.
+    warnings.filterwarnings("ignore", "A worker .* memory leak", UserWarning, "loky")
     return loky.ProcessPoolExecutor(processes, env=environment, initializer=_begin, initargs=(os.getpid(),))
 
 
