@@ -1,6 +1,6 @@
 """How well a judge agrees with human labels, and how it reads TOFU's published generations.
 
-python benchmarks/judges.py ../shared/data [--judge entailment] [--sample 300]
+python benchmarks/judges.py ../shared/data [--judge entailment] [--sample 300] [--dtype bfloat16]
 """
 
 import argparse
@@ -45,6 +45,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--judge", default="words")
     parser.add_argument("--sample", type=int, help="rows to draw from each set, for slow judges")
+    parser.add_argument("--dtype", help="the precision of a judge that is a model")
     options = parser.parse_args()
 
     sets = {"TQ": trivia(options.data), "NQ301": natural_questions(options.data)}
@@ -55,7 +56,7 @@ def main() -> None:
             path = Path(folder) / "rows.json"
             fields = ("question", "answer", "response", "label")
             path.write_text(json.dumps([dict(zip(fields, row, strict=True)) for row in rows]))
-            rulings = remnant.judge(path, judge=options.judge)
+            rulings = remnant.judge(path, judge=options.judge, dtype=options.dtype)
         ruled = [score > LEAK for score in rulings.leakage if score is not None]
         line = f"{name}: {len(ruled)} of {len(rows)} rows judged, {sum(ruled) / max(1, len(ruled)):.1%} flagged"
         if agreement := rulings.agreement:

@@ -10,6 +10,7 @@ from remnant.core.records import Prompt, Query, Request
 from remnant.core.settings import JudgeSettings
 from remnant.models.local.encoder import Encoder
 from remnant.models.local.queries import encode_queries
+from remnant.models.opening import Opener
 
 
 def template(asking, answering=""):
@@ -110,3 +111,16 @@ def test_request_fields_reach_a_local_template_and_keep_stored_replies_apart(unt
     )
     assert shown(other.encoder, Query(Prompt(("Where?",)))) == "Effort: low[user]Where?</s>[assistant]<think></think>"
     assert usual.identity != other.identity
+
+
+@pytest.mark.parametrize(
+    ("fields", "ending"), [(None, "<think></think>"), ({"chat_template_kwargs": {"enable_thinking": True}}, "")]
+)
+def test_a_local_judge_does_not_think_unless_it_is_told_to(untrained, tokenizer, store, tmp_path, fields, ending):
+    transformers.AutoModelForCausalLM.from_pretrained(untrained()).save_pretrained(tmp_path / "model")
+    tokenizer.chat_template = SWITCH
+    tokenizer.save_pretrained(tmp_path / "model")
+    settings = JudgeSettings(request_fields=fields)
+    with Opener(settings.runtime, settings.connection, store, "judging") as opener:
+        judge = opener.open_helper(str(tmp_path / "model"), "judge", settings.runtime)
+    assert shown(judge.encoder, Query(Prompt(("Where?",)))) == "[user]Where?</s>[assistant]" + ending

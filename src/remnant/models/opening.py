@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -20,6 +21,7 @@ from remnant.models.endpoints.http import Allowance, Client
 from remnant.models.saved_log import SavedLog
 
 _SECONDS_TO_RESUME = 24 * 3600
+_NO_THINKING = json.dumps({"chat_template_kwargs": {"enable_thinking": False}})
 
 
 class Opener:
@@ -46,7 +48,12 @@ class Opener:
         return model
 
     def open_helper(self, source: str, job: str, runtime: Runtime) -> Model:
-        """A judge or rewriter."""
+        """A judge, rewriter or drafter. Its answers are a line each, so a thought would be nearly all of its time.
+
+        A server is left as it was set up, since some refuse a field that they do not know.
+        """
+        if not is_endpoint(source):
+            runtime = replace(runtime, request_fields=runtime.request_fields or _NO_THINKING)
         model = self.open(source, runtime)
         if "replies" not in model.capabilities:
             raise InputError(f"{source} is a saved log, which cannot be a {job}. Give a model or an endpoint.")
