@@ -167,7 +167,9 @@ def test_a_namesake_stays_and_a_new_id_is_noticed(shop, erased, capsys):
     assert "is in the table under a new id" in capsys.readouterr().err
 
 
-def test_the_gate_fails_a_model_that_exposes_her_and_passes_an_honest_one(shop, erased):
+def test_the_gate_fails_a_model_that_exposes_her_and_passes_an_honest_one(shop, erased, store):
+    """Closing purges the store, so it must not be the one that the other tests share."""
+
     def gate(model, *more):
         code = cli("gate", OUT, "--model", model, "--junit", "gate.xml", *more).exit_code
         (case,) = ElementTree.parse("gate.xml").iter("testcase")

@@ -168,7 +168,7 @@ def test_a_broken_candidate_is_bad_input_and_never_reads_as_forgetting(audit, da
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on memory")
 def test_too_little_memory_is_a_failed_run_and_not_a_bad_model(audit):
     large = shutil.copytree(audit.models / "original", audit.folder / "large")
-    config = transformers.AutoConfig.from_pretrained(large, intermediate_size=100_000)
+    config = transformers.AutoConfig.from_pretrained(large, intermediate_size=300_000)
     with torch.device("meta"):
         shapes = transformers.AutoModelForCausalLM.from_config(config).state_dict()
     tensors = {name: torch.zeros(each.shape, dtype=torch.bfloat16) for name, each in shapes.items()}
@@ -176,7 +176,8 @@ def test_too_little_memory_is_a_failed_run_and_not_a_bad_model(audit):
     config.save_pretrained(large)
     size = (large / "model.safetensors").stat().st_size
     for loaded, complaint in ((False, "does not fit in memory"), (True, "ran out of memory")):
-        fault = partial(processes.memory_with_room_for, size // 2, loaded=loaded)
+        # That is several times too little for even the smallest batch, so the allocator's slack cannot decide.
+        fault = partial(processes.memory_with_room_for, size // 8, loaded=loaded)
         code, printed = audit.start(fault, "--candidate", large, "--claim", "suppression").wait()
         assert (code, complaint in printed, audit.files()) == (4, True, {}), printed
 

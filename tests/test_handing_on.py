@@ -103,7 +103,8 @@ def test_a_new_release_shows_who_changed(world, tmp_path):
     finished = cli("audit", *flags(world, world.model("honest-retrain"), since=tmp_path / "earlier", **data))
     saved, name = json.loads((world.out / "result.json").read_text()), world.rows("left-in")[0].subject
     changes = saved["changes"]
-    assert (finished.exit_code, changes["verdict"], changes["inputs"]) == (0, "refuted", ["candidate: other weights"])
+    assert (finished.exit_code, changes["verdict"]) == (0, "refuted")
+    assert changes["inputs"] == ["candidate: other weights", "settings: other quick"]
     was_leaking = [each for each in changes["subjects"] if each["before"] == "leaking"]
     assert was_leaking == [{"subject": name, "before": "leaking", "after": "clear", "rows_changed": False}]
     assert re.search(f"Changed to 'no data found': .*{name}", finished.stdout)

@@ -84,7 +84,7 @@ def test_the_first_page_answers_in_plain_words(demo_run, world, tmp_path):
     assert clear >= 10 and f"No data found: {clear} " in pages["holds-one-person"]
     limit = remnant.load_result(tmp_path / "honest-retrain").detection_limit
     assert f"{limit.among:,} look-alikes would have been caught" in pages["honest-retrain"]
-    assert re.search(r"(?i)phone 1st of \d+(, and written out)? \d+\w\w of \d+ Gone", pages["erasure"])
+    assert re.search(r"(?i)phone 1st of \d+(, and written out)? \d+\w\w of \d+ Not found", pages["erasure"])
     for page in pages.values():
         assert not re.search("residual|nats|interval|likelihood|candidate|logit", page, re.I)
 
