@@ -155,6 +155,9 @@ def scatter(plot: Plot, *, small: bool) -> str:
         if plot.diagonal:
             ends = [min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])]
             axes.plot(ends, ends, color=_GREY, lw=0.8, linestyle="--", zorder=0)
+        if plot.joined and all(x % 1 == 0 for line in handles for x in np.asarray(line.get_xdata())):
+            # A sweep's steps are counts, and there is no such thing as 1.2 sets.
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(xlabel=printable(plot.x), ylabel=printable(plot.y))
         axes.grid(color=_GRID)
         axes.set_axisbelow(True)
