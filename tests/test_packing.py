@@ -18,6 +18,8 @@ OWN_SETTINGS = {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "scale_attn_by_inverse_layer_idx": True},
     "gpt_neox": SMALL,
     "opt": SMALL | {"ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.3},
+    # Its second layer has no rotary embedding.
+    "smollm3": SMALL | {"num_key_value_heads": 2, "no_rope_layer_interval": 2},
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
 }
 ROWS = [(3, 4, 5, 6, 7, 8), (3, 4, 5, 9), (3, 4, 5, 10), (3, 4, 5, 6, 7, 8, 11, 12, 13), (14, 15), (3, 16, 7, 17, 18)]

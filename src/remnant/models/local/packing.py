@@ -23,7 +23,21 @@ from remnant.models.local.tiles import Tiles, tile
 # Architectures whose positions meet in plain attention alone. Each is tested against a plain pass;
 # any other is padded instead.
 PACKABLE = frozenset(
-    {"gemma", "gpt2", "gpt_neox", "llama", "mistral", "olmo", "olmo2", "opt", "phi", "phi3", "qwen2", "qwen3"}
+    {
+        "gemma",
+        "gpt2",
+        "gpt_neox",
+        "llama",
+        "mistral",
+        "olmo",
+        "olmo2",
+        "opt",
+        "phi",
+        "phi3",
+        "qwen2",
+        "qwen3",
+        "smollm3",
+    }
 )
 _IMPLEMENTATION = "remnant"
 # Attention sees the rows padded, but holds far less for each position than the other layers do.
