@@ -255,18 +255,21 @@ def files_of(path):
 
 def test_nothing_comes_out_of_an_error(cast, call, tmp_path, monkeypatch):
     monkeypatch.setenv("REMNANT_DEBUG", "1")
-    refused = 0
     for path in call.inputs:
-        kept = shutil.copytree(path.parent, tmp_path / "kept")
-        for spoil in cast.draw.sample(list(spoilings(cast, path)), 2):
+        kept, codes = shutil.copytree(path.parent, tmp_path / "kept"), []
+        ways = list(spoilings(cast, path))
+        # Some ways do no harm, since any text is a document. So they are tried until one has been refused.
+        for spoil in cast.draw.sample(ways, len(ways)):
             spoil()
             finished, output = call.run()
-            refused += finished.exit_code == 2
+            codes.append(finished.exit_code)
             assert cast.found_in(output) == [], finished.output
             shutil.rmtree(path.parent)
             shutil.copytree(kept, path.parent)
+            if len(codes) >= 2 and 2 in codes:
+                break
+        assert 2 in codes
         shutil.rmtree(kept)
-    assert refused >= len(call.inputs)
 
 
 def test_nothing_comes_out_of_a_wrong_setting(cast, call):
