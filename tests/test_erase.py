@@ -138,6 +138,10 @@ def test_someone_who_is_not_in_the_data_gets_a_page_that_says_so(shop):
 def test_closing_removes_her_and_says_what_still_holds_her(shop, erased, store):
     her = shop.served[0]
     store.put(b"key", b"a score")
+    # A run that is killed while it writes a file leaves it under such a name.
+    for name in ("review.csv", "requests/1.jsonl"):
+        file = OUT / "data" / name
+        shutil.copy(OUT / "data/requests/1.jsonl", file.with_name(f".{file.name}.{'0a' * 16}"))
     assert holds(everything(OUT), her)
     closed = remnant.close(OUT, her["name"])
     assert not holds(everything(OUT), her)

@@ -15,6 +15,7 @@ from remnant.core.progress import UNPRINTABLE, printable
 # A file, folder or model, as the public functions take it.
 Source = str | os.PathLike[str]
 FORMULA = re.compile(r"['\s\ufeff\u200b]*[=+@＝＋＠－-]")
+_RANDOM_ENDING = "[0-9a-f]" * 32
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -47,7 +48,13 @@ def write_together(texts: Mapping[Path, str]) -> None:
 
 def remove_leftovers(path: Path) -> None:
     """Removes the temporary files that a killed process left for `path`. With --show-text they hold erased data."""
-    for temporary in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}"):
+    for temporary in path.parent.glob(f".{glob.escape(path.name)}.{_RANDOM_ENDING}"):
+        temporary.unlink(missing_ok=True)
+
+
+def remove_all_leftovers(folder: Path) -> None:
+    """Those of every file under `folder`, in which no other process may be writing."""
+    for temporary in folder.rglob(f".*.{_RANDOM_ENDING}"):
         temporary.unlink(missing_ok=True)
 
 

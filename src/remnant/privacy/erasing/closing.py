@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 
 from remnant.core.errors import InputError, machine_faults
-from remnant.core.files import Source, remove_leftovers
+from remnant.core.files import Source
 from remnant.core.store import purge_store
 from remnant.data.people.table import People
 from remnant.privacy.anonymous.trails import follow
@@ -50,7 +50,6 @@ def close(folder: Source, subjects: str | Sequence[str]) -> Closing:
         own.save()
         for entry in entries:
             own.rows_of(entry).unlink(missing_ok=True)
-            remove_leftovers(own.rows_of(entry))
         (own.data / FORGET_ROWS).unlink(missing_ok=True)
         review.drop(own.data / review.REVIEW, lambda subject: any(each in entries for each in called(own, subject)))
         purge_store()

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
 from remnant.core.errors import InputError, RunError
-from remnant.core.files import make_folder, remove_leftovers, taken, write_atomically
+from remnant.core.files import make_folder, remove_all_leftovers, remove_leftovers, taken, write_atomically
 from remnant.core.hashing import Secret, load_secret
 from remnant.core.results.audit import Rank
 from remnant.core.results.storage import read_versioned
@@ -135,6 +135,8 @@ def opened(path: Path, *, create: bool = False) -> Iterator[Folder]:
         folder = read_folder(path)
         remove_leftovers(path / _LEDGER)
         # What a killed run left holds people's data.
+        for name in _OWN:
+            remove_all_leftovers(path / name)
         shutil.rmtree(folder.unfinished, ignore_errors=True)
         try:
             yield folder
