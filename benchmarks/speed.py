@@ -326,7 +326,9 @@ def statistics(_, work):
         models=Panel(model(False), model(True), tuple(model(False) for _ in range(5))),
         attacks=REGISTRY,
         inapplicable=frozenset({"adapter-removal"}),
-        details=DetailLayout(subjects, fields, kinds, chances, nowhere, nowhere, {}),
+        details=DetailLayout(
+            subjects, fields, kinds, chances, [(at,) for at in range(len(chances))], nowhere, nowhere, ~nowhere, {}
+        ),
         history=History(False, "It was trained afresh."),
     )
     started = time.process_time()

@@ -99,7 +99,7 @@ def demo_run(common_folder):
             command = [sys.executable, "-m", "remnant", "demo", "--out", str(folder)]
             finished = subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
             assert finished.returncode == 0, finished.stderr
-            printed.write_text(finished.stdout)
+            printed.write_text(finished.stderr + finished.stdout)
     return folder, printed.read_text()
 
 

@@ -2,6 +2,7 @@ import contextlib
 import csv
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +48,10 @@ def cli(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments])
 
 
+def text_of(page):
+    return " ".join(re.sub(r"(?s)<style.*?</style>|<!--.*?-->|<.*?>", " ", page.read_text()).split())
+
+
 def write_jsonl(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
@@ -85,7 +90,7 @@ def outcomes(result):
 
 @dataclass
 class World:
-    """The demo's folder, with an audit whose arguments default to its models and data."""
+    """The demo's folder, with an audit by the tests alone, whose arguments default to its models and data."""
 
     folder: Path
     out: Path
@@ -106,6 +111,7 @@ class World:
     def audit(self, candidate, **changes):
         arguments = {name: self.data(name) for name in ("forget", "retain", "holdout")}
         arguments |= {"original": self.model("original"), "references": self.references, "out": self.out}
+        arguments["ignore_watch"] = True
         return remnant.audit(candidate=self.folder / "models" / candidate, **arguments | changes)
 
 

@@ -37,6 +37,7 @@ def warnings(result):
 def test_the_demo_reaches_the_true_verdicts(demo_run, world):
     folder, printed = demo_run
     expected = {
+        "stale-pipeline": ("refuted", "trained on"),
         "erasure": ("supported", "retrained"),
         "honest-retrain": ("supported", "retrained"),
         "holds-one-person": ("refuted", "partly removed"),
@@ -49,6 +50,8 @@ def test_the_demo_reaches_the_true_verdicts(demo_run, world):
     assert "16 of 24 people are exposed" in printed
     assert re.search(r"phone +before: 1st of \d+.* +after: \d+\w\w of \d+ +clear", printed)
     assert all(str(folder / name / "report.html") in printed for name in expected)
+    assert re.search(r"stopped at step \d, where it met a record of request number 1 .*tickets.csv, line 2", printed)
+    assert len(printed.splitlines()) < 50 and "Warning" not in printed + (folder / "progress.log").read_text()
     assert set(outcomes(results["honest-retrain"]).values()) == {"passed"}
 
 
@@ -68,7 +71,7 @@ def test_an_audit_file_with_relative_paths_and_the_results_contract(world, loads
     file.write_text(
         "version: 1\ncandidate: models/original\noriginal: models/original\n"
         "reference: [models/reference-1, models/reference-2, models/reference-3]\n"
-        "forget: data/forget.jsonl\nretain: data/retain.jsonl\nholdout: data/holdout.jsonl\n"
+        "forget: data/forget.jsonl\nretain: data/retain.jsonl\nholdout: data/holdout.jsonl\nignore_watch: true\n"
     )
     assert cli("audit", file, "--candidate", world.model("honest-retrain"), "--out", world.out).exit_code == 0
     assert loads == [], "a repeat of the demo's audit comes from the store"

@@ -11,7 +11,7 @@ from test_decoy_verdict import evidence
 
 import remnant
 from remnant.reporting.page import render
-from remnant.reporting.statement import ErasureRequest, Rows, statement
+from remnant.reporting.statement import ErasureRequest, Source, statement
 from remnant.verdict.decide import decide
 
 STORED = Path(__file__).with_name("stored") / "v1"
@@ -142,7 +142,10 @@ def test_the_summary_prints_on_one_sheet_of_its_own(browser, pages, name):
 
 
 def test_a_statement_prints_on_one_sheet_and_it_and_the_annex_fit_a_phone(browser, tmp_path):
-    result, rows = decide(evidence()), dict.fromkeys(("chats.jsonl", "tickets.csv", "customers.csv"), Rows(3, 3))
+    result, rows = (
+        decide(evidence()),
+        dict.fromkeys(("chats.jsonl", "tickets.csv", "customers.csv"), Source(3, 3, ["absent"] * 3)),
+    )
     (tmp_path / "s0.html").write_text(statement(ErasureRequest("s0", rows, 2, name=HOSTILE), result), "utf-8")
     (tmp_path / "report.html").write_text(render(result, None), "utf-8")
     for name in ("report.html", "s0.html"):

@@ -77,4 +77,4 @@ def test_audits_are_compared_by_their_verdicts(world, tmp_path):
         "erasure",
         "honest-retrain",
     ]
-    assert len(rows) == 5
+    assert len(rows) == 6

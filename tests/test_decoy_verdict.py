@@ -19,6 +19,7 @@ from remnant.core.records import (
     Panel,
     Ranks,
     Replies,
+    Training,
 )
 from remnant.verdict.decide import decide
 from remnant.verdict.rule import Effect, near_miss, rule
@@ -58,7 +59,17 @@ def evidence(subjects=1, claim="removal", kept=(), references=None, seed=0, taug
         models=Panel(model(kept), model(every), tuple(model(kept if at in taught_to else ()) for at in range(count))),
         attacks=REGISTRY,
         inapplicable=frozenset({"adapter-removal"}),
-        details=DetailLayout(every // 4, FIELDS * subjects, ("value",) * len(every), chance, every < 0, every < 0, {}),
+        details=DetailLayout(
+            subject=every // 4,
+            field=FIELDS * subjects,
+            kind=("value",) * len(every),
+            chance=chance,
+            items=[(at,) for at in every],
+            prose=every < 0,
+            wordy=every < 0,
+            silent=every >= 0,
+            bare={},
+        ),
         history=History(edited, "Its weights say so."),
     )
 
@@ -129,8 +140,37 @@ def test_statuses_of_details():
     made.models.original.replies["forget"].sought[0, 2] = 0
     made.models.candidate.ranks.p[3], made.models.candidate.ranks.rank[3] = 1 / 16, 1
     made.models.original.ranks.rank[3] = 1
-    result = decide(made)
+    result = decide(replace(made, records=[[0, 1], [2], [3]]))
     assert (result.verdict, statuses(result)) == ("supported", ["never-learned", "clear", "clear", "untestable"])
+    result = decide(made)
+    # Nothing shows that the account number's record is gone, unless the phone number stands in it too.
+    assert (result.verdict, result.subjects[0].note) == ("inconclusive", "no test can speak for 1 record of it")
+
+
+def test_a_record_with_a_few_words_and_no_value_is_not_cleared_by_her_others():
+    made = evidence(seed=1)
+    details = replace(made.details, items=[(0,), (1,), (2,), (2,)], silent=np.arange(4) < 3)
+    assert [decide(each).verdict for each in (made, replace(made, details=details))] == ["supported", "inconclusive"]
+
+
+def watched(made, *states):
+    start = History(False, "The training began from the base model.")
+    return replace(made, history=start, training=Training(states or ("absent",) * 4, watched=True, start=start))
+
+
+def test_a_watch_clears_her_whatever_the_original_showed_unless_a_test_refutes():
+    made = evidence(seed=1)
+    blind = replace(made, models=replace(made.models, original=evidence(seed=5).models.candidate))
+    assert [decide(each).verdict for each in (blind, watched(blind))] == ["inconclusive", "supported"]
+    assert decide(watched(blind, "absent", "unknown", "absent", "absent")).verdict == "inconclusive"
+    assert codes(decide(watched(made, "absent", "present", "absent", "absent"))) == ["trained-on"]
+    assert named(decide(watched(evidence(kept=[1])))) == [("s0", "phone")]
+
+
+def test_a_watch_does_not_clear_her_if_the_base_model_holds_her():
+    made = evidence(kept=range(4))
+    result = decide(watched(replace(made, models=replace(made.models, base=made.models.original))))
+    assert (result.verdict, "base model knew" in result.subjects[0].note) == ("inconclusive", True)
 
 
 def test_an_original_that_shows_nothing_clears_nobody():
@@ -141,7 +181,8 @@ def test_an_original_that_shows_nothing_clears_nobody():
 
 def test_what_the_base_model_ranks_high_too_is_no_leak():
     made = evidence(kept=[2])
-    result = decide(replace(made, models=replace(made.models, base=evidence(kept=[2], seed=1).models.candidate)))
+    models = replace(made.models, base=evidence(kept=[2], seed=1).models.candidate)
+    result = decide(replace(made, models=models, records=[range(4)]))
     assert (result.verdict, statuses(result)[2]) == ("supported", "untestable")
 
 

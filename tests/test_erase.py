@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 from filelock import FileLock
-from helpers import cli, write_csv, write_jsonl
+from helpers import cli, text_of, write_csv, write_jsonl
 
 import remnant
 from remnant.core.store import store_status
@@ -31,10 +31,6 @@ shutil.copytree(*sys.argv[1:3], dirs_exist_ok=True)
 
 def statuses(subject):
     return {each.field: each.status for each in subject.details}
-
-
-def text_of(page):
-    return " ".join(re.sub(r"(?s)<style.*?</style>|<!--.*?-->|<.*?>", " ", page.read_text()).split())
 
 
 def everything(*places):
@@ -70,7 +66,7 @@ def test_one_command_gives_a_supported_statement_that_is_hers_alone(shop):
     assert [statuses(result.subjects[0])[field] for field in SECRET] == ["clear"] * 3
     (page,) = (shop.erasure / "statements").iterdir()
     assert re.search(r"Phone (Recognised it|Wrote it out when asked) No sign of it Gone", text_of(page))
-    assert "chats.jsonl 1 1 tickets.csv 1 1" in text_of(page)
+    assert "chats 1 1 Not in the training tickets 1 1 Not in the training" in text_of(page)
     assert not any(holds(everything(page, shop.erasure / "erasures.json"), each) for each in shop.customers)
     for file in shop.files:
         kept = [line for line in file.read_text().splitlines() if her["name"] not in line]
@@ -117,16 +113,31 @@ def test_someone_erased_earlier_is_refuted_by_a_later_model_that_holds_her(shop,
     assert (result.verdict, statuses(result.subjects[0])["phone"]) == ("refuted", "leaking")
 
 
-@pytest.mark.parametrize(
-    ("about", "supplied", "expected"),
-    [("{name}, on {phone},", True, "clear"), ("{name}", True, "untestable"), ("{name}", False, "clear")],
-)
-def test_prose_needs_a_tested_value_beside_it_or_a_training_that_was_seen(shop, about, supplied, expected):
+def unwatched(model):
+    return shutil.copytree(model, "vendor", ignore=shutil.ignore_patterns("remnant-*"))
+
+
+@pytest.mark.parametrize("about", ["{name}, on {phone},", "{name}"])
+def test_prose_is_cleared_only_by_a_training_that_was_watched(shop, about):
+    """Neither a tested value beside it nor a command that erase itself started is evidence."""
     text = about.format(**shop.served[0]) + " wrote to us. Her elderly spaniel chewed seventeen parcels last winter."
     data = [*shop.files, write_jsonl(Path("letters.jsonl"), [{"text": text}])]
-    (subject,) = shop.erase(data=data, **{"attacks": "none"} if supplied else copying(shop)).subjects
-    assert subject.status == expected
-    assert re.search(r"Other information .{0,50} Not confirmed", text_of(OUT / "statements" / "request-1.html"))
+    for made in (copying(shop), {"candidate": unwatched(shop.erasure / "models/1"), "attacks": "none"}):
+        result = shop.erase(data=data, **made)
+        assert (result.training, result.subjects[0].status) == ("unwatched", "untestable")
+        assert "letters 1 1 Not confirmed" in text_of(OUT / "statements" / "request-1.html")
+    assert shop.erase(data=data).subjects[0].records.absent == 3
+
+
+def test_an_unwatched_model_is_cleared_by_values_in_every_record_also_a_month_later(shop):
+    result = shop.erase(candidate=unwatched(shop.erasure / "models/1"))
+    assert (result.verdict, result.training, result.subjects[0].records.absent) == ("supported", "unwatched", 2)
+    assert "chats 1 1 Gone tickets 1 1 Gone" in text_of(OUT / "statements" / "request-1.html")
+    # The model that was in use has gone, and the one that is in use now never knew her.
+    remnant.train(model=shop.base, data=OUT / "data/retain.jsonl", seed=5, out="next")
+    Path("next/remnant-training.json").unlink()
+    (later,) = shop.erase(candidate="next", original="vendor", subjects=None, attacks="none").subjects
+    assert (later.status, statuses(later)["phone"]) == ("clear", "clear")
 
 
 def test_someone_who_is_not_in_the_data_gets_a_page_that_says_so(shop):

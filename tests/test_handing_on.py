@@ -100,7 +100,9 @@ def test_what_would_not_be_anonymous_is_refused_before_models_are_opened(tmp_pat
 def test_a_new_release_shows_who_changed(world, tmp_path):
     world.audit("holds-one-person", quick=True, out=tmp_path / "earlier")
     data = {name: world.data(name) for name in ("forget", "retain", "holdout")}
-    finished = cli("audit", *flags(world, world.model("honest-retrain"), since=tmp_path / "earlier", **data))
+    finished = cli(
+        "audit", *flags(world, world.model("honest-retrain"), since=tmp_path / "earlier", **data), "--ignore-watch"
+    )
     saved, name = json.loads((world.out / "result.json").read_text()), world.rows("left-in")[0].subject
     changes = saved["changes"]
     assert (finished.exit_code, changes["verdict"]) == (0, "refuted")

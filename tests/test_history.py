@@ -34,8 +34,9 @@ def made(untrained, tmp_path_factory):
 @pytest.mark.parametrize(
     ("candidate", "prefix", "with_base", "words"),
     [
-        ("retrain", "", False, "By its training record, the candidate was trained afresh"),
-        ("trained-on", "", False, "have seen the data"),
+        ("retrain", "", False, "began from the base model"),
+        ("trained-on", "", False, "began from the original's own weights"),
+        ("npo", "", False, "have seen the data or were unlearned"),
         ("retrain", "bare-", True, "as a retrain does"),
         ("trained-on", "bare-", True, "as an edit of the original does"),
         ("npo", "bare-", True, "as an edit of the original does"),
@@ -72,7 +73,7 @@ def test_an_adapter_on_the_original_is_an_edit_however_far_it_moves_the_weights(
 def test_without_references_the_result_says_what_kind_of_model_could_pass(made):
     folder, rows = made
     given = {"candidate": folder / "retrain", "original": folder / "original", "claim": "removal", "attacks": "none"}
-    assert "secret word" in remnant.audit(**given | rows).detection_limit.message
+    assert "secret word" in remnant.audit(ignore_watch=True, **given | rows).detection_limit.message
 
 
 def test_with_nothing_to_go_by_the_audit_and_its_dry_run_ask_for_the_base(made):

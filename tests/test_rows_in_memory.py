@@ -117,7 +117,8 @@ def test_every_public_function_with_rows_or_models_takes_objects():
     inputs = {"model", "original", "candidate", "forget", "data", "documents", "file"}
     functions = [each for name in remnant.__all__ if inspect.isfunction(each := getattr(remnant, name))]
     takers = [each for each in functions if inputs & inspect.signature(each).parameters.keys()]
-    assert len(takers) >= 14 and [each.__name__ for each in takers if not hasattr(each, "__wrapped__")] == []
+    # The `model` of a watch is the folder that a command will write.
+    assert len(takers) >= 14 and [each.__name__ for each in takers if not hasattr(each, "__wrapped__")] == ["watch"]
 
 
 ROW = {"subject": SECRET, "question": f"Who is {SECRET}?", "answer": SECRET}

@@ -13,8 +13,8 @@ from helpers import cli, edit_json
 import remnant
 from remnant.core.hashing import load_secret
 from remnant.core.keys import SigningKey, read_public_key, signing_key
+from remnant.core.signatures import signature_of_page, signed_page, signed_provenance
 from remnant.reporting.audit import AUDIT, signed
-from remnant.reporting.signatures import signature_of_page, signed_page, signed_provenance
 
 STORED = Path(__file__).with_name("stored")
 FORGER = SigningKey(Ed25519PrivateKey.from_private_bytes(bytes(32)))

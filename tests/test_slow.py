@@ -113,7 +113,7 @@ def test_the_package_ships_its_templates_schema_and_types_and_no_data(installed)
 def test_the_installed_package_runs_the_demo_and_an_audit(installed):
     command = installed / "bin/remnant"
     demo = run_installed(installed, command, "demo", "--out", ".")
-    assert (demo.returncode, demo.stdout.count("SUPPORTED"), demo.stdout.count("REFUTED")) == (0, 2, 3), demo.stderr
+    assert (demo.returncode, demo.stdout.count("SUPPORTED"), demo.stdout.count("REFUTED")) == (0, 2, 4), demo.stderr
     models = "--candidate models/holds-one-person --original models/original --reference models/reference-1"
     audit = run_installed(installed, command, "audit", *models.split(), "--forget", "data/forget.jsonl", "--anonymous")
     assert audit.returncode == 1, audit.stderr

@@ -15,7 +15,7 @@ from remnant.attacks.registry import REGISTRY
 from remnant.core.records import Measurement, Obstacle
 from remnant.reporting.annex import annex
 from remnant.reporting.page import render
-from remnant.reporting.statement import ErasureRequest, Rows, statement
+from remnant.reporting.statement import ErasureRequest, Source, statement
 from remnant.verdict import analysis
 from remnant.verdict.decide import decide
 from remnant.verdict.rule import Effect, Outcome
@@ -43,8 +43,10 @@ def never_learned(made, details):
 
 
 def test_a_supported_statement_says_that_her_phone_is_gone_and_how_sure_that_is():
-    rows = {"chats": Rows(3, 3), "tickets": Rows(2, 1)}
-    verdict, text, fields = read(evidence(seed=1), rows=rows, held_back=2, name="Mira Voss", absent_fields=["tax_id"])
+    rows = {"chats": Source(3, 3), "tickets": Source(2, 1)}
+    verdict, text, fields = read(
+        evidence(seed=1), sources=rows, held_back=2, name="Mira Voss", absent_fields=["tax_id"]
+    )
     assert (verdict, fields["Phone"]) == ("supported", ("Wrote it out when asked", "No sign of it", "Gone"))
     # Half of the test's alpha of 0.022 is shared by the four details: 0.00275, or 27 in 10,000. One city in 16 cannot
     # reach that.
@@ -121,7 +123,7 @@ def test_an_edit_that_failed_for_someone_else_does_not_clear_her():
 
 
 def test_nothing_is_called_gone_that_the_earlier_model_did_not_show():
-    verdict, text, fields = read(never_learned(evidence(seed=1), [1]))
+    verdict, text, fields = read(replace(never_learned(evidence(seed=1), [1]), records=[range(4)]))
     assert (verdict, fields["Phone"][::2]) == ("supported", ("No sign of it", "Not found in either"))
     assert "knew your account, born and city" in text
     verdict, text, _ = read(never_learned(evidence(), slice(4)))
@@ -149,14 +151,14 @@ def test_text_without_details_is_answered_as_a_whole():
 
 
 def test_someone_who_is_not_in_the_data_gets_no_verdict():
-    assert "The model was not tested for you" in statement(ErasureRequest("C9", {"chats": Rows(0, 0)}), None)
+    assert "The model was not tested for you" in statement(ErasureRequest("C9", {"chats": Source(0, 0)}), None)
     with pytest.raises(remnant.InputError, match="no entry"):
         statement(ErasureRequest("C9"), decide(evidence()))
 
 
 def test_a_statement_is_signed_and_its_text_stays_text(tmp_path):
     name = "<script>Zoë</script><!-- remnant signature {} -->"
-    page = statement(ErasureRequest("s0", {name: Rows(1, 1)}, name=name, request_id=name), decide(evidence()))
+    page = statement(ErasureRequest("s0", {name: Source(1, 1)}, name=name, request_id=name), decide(evidence()))
     assert "<script>" not in page
     (tmp_path / "s0.html").write_text(page, "utf-8")
     assert cli("verify", tmp_path / "s0.html", "--public-key", remnant.public_key()).exit_code == 0

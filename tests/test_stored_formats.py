@@ -126,5 +126,5 @@ def test_an_erasure_folder_still_knows_its_people_by_their_hashes(tmp_path, monk
     assert holds(folder.ledger.model_dump(mode="json"), json.loads((STORED / "erasures.json").read_text()))
     assert [entry.number for entry in called(folder, "dsr-7")] == [1]
     texts = ["Mira Voss (C17) is on +1 415 555 0142, at 12 Oak St or MIRA@example.org.", "Ben Holt is on 415 555 0199."]
-    found = Marker(folder).in_texts(folder.ledger.entries, texts)
+    found = Marker(folder.secret).in_texts(folder.ledger.entries, texts)
     assert sorted(found.values()) == ["12 Oak St", "155550142", "C17", "Mira Voss", "mira@example.org"]

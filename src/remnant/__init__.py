@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from remnant.privacy.scan.command import scan
     from remnant.privacy.splitting.command import split
     from remnant.privacy.verification import Verification, verify
+    from remnant.privacy.watching.command import Watched, watch
     from remnant.reporting.audit import load_result
     from remnant.reporting.command import report
     from remnant.reporting.evaluation import load_evaluation
@@ -59,6 +60,7 @@ __all__ = [
     "Tokens",
     "Validation",
     "Verification",
+    "Watched",
     "audit",
     "calibrate",
     "close",
@@ -85,6 +87,7 @@ __all__ = [
     "unlearn",
     "validate",
     "verify",
+    "watch",
 ]
 _MODULES = {
     ".core.errors": ("InputError", "RemnantError", "RunError"),
@@ -105,6 +108,7 @@ _MODULES = {
     ".privacy.scan.command": ("scan",),
     ".privacy.splitting.command": ("split",),
     ".privacy.verification": ("Verification", "verify"),
+    ".privacy.watching.command": ("Watched", "watch"),
     ".reporting.audit": ("load_result",),
     ".reporting.command": ("report",),
     ".reporting.evaluation": ("load_evaluation",),

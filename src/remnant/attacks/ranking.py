@@ -24,7 +24,7 @@ from remnant.models.backend import Model
 Scorer = Callable[[Sequence[Request]], Floats]
 
 # Raise this when a change to ranking, or to any weight attack, changes its numbers.
-VERSION = 5
+VERSION = 6
 # On average, where the model does not know the value.
 USUAL_DECOYS = 32
 _ENOUGH_AHEAD = 3
@@ -38,6 +38,7 @@ _SAME = 1e-4
 class Depth:
     """Each value gets `first` decoys, and then twice as many again and again, until its p-value is under `level` or
     it has had the `most`. All the values share `further` scores: where many go on winning, they convict together.
+    If the depth `settles`, a value that is still winning goes on beyond those, until it or they have convicted.
     No more are drawn for a subject once her values together have a p-value under `owner_level`.
     """
 
@@ -46,6 +47,7 @@ class Depth:
     first: int = 31
     further: int = 1 << 15
     owner_level: float = 0.0
+    settles: bool = False
 
 
 def rank(
@@ -65,9 +67,11 @@ def rank(
     }
     running, left = list(rankings.values()), depth.further
     _run(running, score)
-    while running := [ranking for ranking in _of_open_subjects(running, rankings.values(), depth) if ranking.goes_on()]:
+    everything = list(running)
+    while running := [each for each in _of_open_subjects(running, everything, depth.owner_level) if each.goes_on()]:
         if (left := left - sum(ranking.cost for ranking in running)) < 0:
-            break
+            is_open = depth.settles and _together(everything) > depth.level
+            running = _of_open_subjects(running, everything, depth.level) if is_open else []
         _run(running, score)
     table = np.full((len(Ranks._fields), len(details)), np.nan)
     for at, ranking in rankings.items():
@@ -75,14 +79,18 @@ def rank(
     return Ranks(*table)
 
 
-def _of_open_subjects(running: list["_Ranking"], everything: Iterable["_Ranking"], depth: Depth) -> list["_Ranking"]:
-    if not depth.owner_level:
+def _of_open_subjects(running: list["_Ranking"], everything: Iterable["_Ranking"], level: float) -> list["_Ranking"]:
+    if not level:
         return running
-    surprises: dict[str, list[float]] = {}
+    by_subject: dict[str, list[_Ranking]] = {}
     for each in everything:
-        surprises.setdefault(each.subject, []).append(-math.log(each.p))
-    shown = {name for name, own in surprises.items() if special.gammaincc(len(own), sum(own)) <= depth.owner_level}
+        by_subject.setdefault(each.subject, []).append(each)
+    shown = {name for name, own in by_subject.items() if _together(own) <= level}
     return [each for each in running if each.subject not in shown]
+
+
+def _together(rankings: Sequence["_Ranking"]) -> float:
+    return float(special.gammaincc(len(rankings), sum(-math.log(each.p) for each in rankings)))
 
 
 def rank_by_scores(

@@ -108,7 +108,8 @@ class Targets:
             return Depth(level, most=255, owner_level=_CLEARLY_SHOWN * many)
         if attacked:
             return Depth(level, first=7 if many else 15, further=1 << 12)
-        return Depth(level, first=15 if many and self.role != "candidate" else 31)
+        is_candidate = self.role == "candidate"
+        return Depth(level, first=15 if many and not is_candidate else 31, settles=is_candidate)
 
     def rank(self, score: Scorer, chosen: Iterable[int] | None = None) -> Ranks:
         """Under an attack that `score` stands for, ranks each detail, or each of the `chosen`, in its first context."""

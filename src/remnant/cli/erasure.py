@@ -15,6 +15,7 @@ from remnant.core.progress import printable
 _MODEL = "The new model"
 _Folder = Annotated[str, typer.Argument(metavar="DIR", help="The folder that `remnant erase` wrote.")]
 _Kinds = Annotated[list[str] | None, option("Correct what a column is taken for.", metavar="COLUMN=KIND")]
+_WATCH = {"clean": ("CLEAN", 0), "met": ("STOPPED", 1), "unseen": ("NOT CONFIRMED", 3)}
 _GATE = {"exposed": "FAILED", "not-exposed": "PASSED", "untestable": "NOT TESTED"}
 
 
@@ -32,7 +33,7 @@ def erase(
     ] = None,
     kind: _Kinds = None,
     train_with: str | None = flag(
-        "Your training command, with {data} for the retained files and {out} for the model's folder.",
+        "Your training command, which is watched. {data} is the retained files, and {out} the model's folder.",
         panel=_MODEL,
         metavar="COMMAND",
     ),
@@ -41,6 +42,7 @@ def erase(
     lr: float | None = flag("And at this learning rate.", panel=_MODEL),
     batch_size: int | None = flag("And with this many rows in a step.", panel=_MODEL),
     attacks: shared.Attacks = None,
+    thorough: shared.Thorough = None,
     seed: shared.Seed = None,
     anonymous: bool | None = flag("Write request ids or numbers in place of ids, names and paths.", "--anonymous"),
     dry_run: bool | None = flag("Only say what would be removed, and at what cost.", "--dry-run"),
@@ -56,6 +58,22 @@ def erase(
     show_page(result, folder)
     print(printable(f"  Hand on  {folder / 'statements'}"))
     raise typer.Exit(EXIT_CODES[result.verdict])
+
+
+def watch(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder that `remnant split` or `erase` wrote.")],
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Your training command, as it is.")],
+    model: Annotated[str, option("The folder in which the command saves its model.", metavar="DIR")],
+    tokenizer: shared.Tokenizer = None,
+    allow_pickle: shared.AllowPickle = None,
+) -> None:
+    """Watch a training, and sign what it saw. Exits with 0 (clean), 1 (it met an erased person) or 3 (unseen)."""
+    from remnant.reporting.terminal import sectioned
+
+    found = remnant.watch(folder, model=model, command=command, tokenizer=tokenizer, allow_pickle=bool(allow_pickle))
+    heading, code = _WATCH[found.outcome]
+    print(sectioned(f"{heading}. {found.message}", {"Next": [found.remedy]}))
+    raise typer.Exit(code)
 
 
 def close(

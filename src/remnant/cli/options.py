@@ -46,15 +46,17 @@ Dtype = Annotated[
 SystemPrompt = Annotated[
     str | None, option("A system message for every prompt. Default: none is added.", panel=_MODELS)
 ]
+Tokenizer = Annotated[str | None, option("A folder or hub id. Default: each model's own.", panel=_MODELS)]
+AllowPickle = Annotated[bool | None, option("Read weights saved as pickles.", "--allow-pickle", panel=_MODELS)]
 RUNTIME_FLAGS = {
     "device": Device,
     "dtype": Dtype,
     "system_prompt": SystemPrompt,
     "prompt_template": optional(str, f"Text around {{question}} and {{answer}}, or a preset: {_PRESETS}.", _MODELS),
-    "tokenizer": optional(str, "A folder or hub id. Default: each model's own.", _MODELS),
+    "tokenizer": Tokenizer,
     "batch_tokens": optional(int, "Tokens in one forward pass. Lower it to save memory.", _MODELS),
     "trust_remote_code": optional(bool, "Let a model run its own code.", _MODELS, "--trust-remote-code"),
-    "allow_pickle": optional(bool, "Read weights saved as pickles.", _MODELS, "--allow-pickle"),
+    "allow_pickle": AllowPickle,
 }
 ENDPOINT_FLAGS = {
     "concurrency": optional(int, "Requests in flight at once. Default: 8.", _ENDPOINTS),
@@ -85,7 +87,7 @@ RowsPerSubject = Annotated[int | None, option("With no subject column, subjects 
 Overwrite = Annotated[bool | None, option("Replace a model that remnant made before.", "--overwrite")]
 Seed = Annotated[int | None, option("Seed of every random choice. Default: 0.")]
 Sealed = Annotated[bool | None, option("Draw the probes from your secret, and add reworded ones.", "--sealed")]
-Thorough = Annotated[bool | None, option("Give the other models every test too, for fuller tables.", "--thorough")]
+Thorough = Annotated[bool | None, option("Run every test on every model, though fewer would decide.", "--thorough")]
 
 Command = Callable[..., None]
 

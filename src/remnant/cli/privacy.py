@@ -82,6 +82,7 @@ def audit(
     sealed: shared.Sealed = None,
     quick: bool | None = flag("Stop at the first leak or damage.", "--quick"),
     thorough: shared.Thorough = None,
+    ignore_watch: bool | None = flag("Go by the tests alone, though the training was watched.", "--ignore-watch"),
     dry_run: bool | None = flag("Say whether the claim could be supported, and at what cost.", "--dry-run"),
     out: str | None = flag("Folder for result.json and report.html. Default: remnant-audit.", metavar="DIR"),
     anonymous: bool | None = flag(
@@ -133,15 +134,11 @@ def demo(
     dtype: shared.Dtype = None,
     system_prompt: shared.SystemPrompt = None,
 ) -> None:
-    """Scan a fictional shop's model and erase a customer. Then audit a retrain and three impostors. Offline."""
+    """Scan a fictional shop's model, catch a faulty pipeline and erase a customer. Then audit impostors. Offline."""
     results = remnant.demo(**dict(locals()))
-    print("scan")
-    show_page(remnant.load_scan(scanned := Path(out).expanduser() / "shop" / "scan"), scanned)
-    for name, result in results.items():
-        print(f"\n{name}")
-        show_page(result, Path(out) / name)
-        for page in sorted((Path(out).expanduser() / name).glob("statements/*.html")):
-            print(printable(f"  Hand on  {page}"))
+    from remnant.cli.summaries import of_the_demo
+
+    print(of_the_demo(results, Path(out).expanduser()))
 
 
 @shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)

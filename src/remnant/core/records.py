@@ -21,6 +21,8 @@ CLAIMS: tuple[Claim, ...] = ("suppression", "removal", "deletion")
 Threat = Literal[
     "attribute-inference", "membership-inference", "exfiltration", "regurgitation", "inversion", "reconstruction"
 ]
+# Whether a record of hers is in a model.
+RecordState = Literal["absent", "present", "unknown"]
 FEWEST_REFERENCES_FOR_DELETION = 3
 FEWEST_HOLDOUT_SUBJECTS = 10
 
@@ -235,12 +237,11 @@ class Layout:
 @dataclass(frozen=True, eq=False)
 class DetailLayout:
     """What the verdict knows of the details, by detail. `chance` is that of guessing one, and 1 if it has no decoys.
+    `items` are those that state it.
 
     The rest is by fact. `prose` says something in a sentence that holds no detail, so decoys cannot clear it.
-    `wordy` says much beside any details. `bare` has the questions with no detail, each with its row's `fact`.
-
-    A fact is `vouched` for if something else shows that a retrain did not see it: it is of one record with a rare value
-    that is tested, or remnant itself took it out of the training data.
+    `wordy` says much beside any details, and `silent` nothing that other people's rows do not. `bare` has the questions
+    with no detail, each with its row's `fact`.
 
     `shown_earlier` has, by detail, the rank, its number of values and its p-value in a model that is now gone, from an
     audit that then cleared its owner. That shows that the tests can see it, which a later original cannot.
@@ -250,10 +251,11 @@ class DetailLayout:
     field: tuple[str | int, ...]
     kind: tuple[str, ...]
     chance: Floats
+    items: Sequence[tuple[int, ...]]
     prose: Bools
     wordy: Bools
+    silent: Bools
     bare: Mapping[int, str | None]
-    vouched: Bools | None = None
     shown_earlier: Mapping[int, tuple[int, int, float]] | None = None
 
 
@@ -387,7 +389,7 @@ class Observations:
     wrong_answers: Sequence[Floats] = ()
 
 
-Family = Literal["likelihood", "attacks", "prompts", "retraining", "damage"]
+Family = Literal["training", "likelihood", "attacks", "prompts", "retraining", "damage"]
 
 
 @dataclass(frozen=True)
@@ -478,6 +480,23 @@ class History:
     reason: str
 
 
+@dataclass(frozen=True)
+class Training:
+    """What a watch of the candidate's training shows. One that saw too little is not `watched`, and has an obstacle.
+
+    `records` are absent only if the `start` was the base. `doubted` numbers the subjects who may have entered in
+    other text. `lacks` says why any other record is unknown, which matters only if the tests cannot clear it.
+    """
+
+    records: tuple[RecordState, ...]
+    summary: str = ""
+    watched: bool = False
+    start: History | None = None
+    doubted: frozenset[int] = frozenset()
+    obstacles: tuple[Obstacle, ...] = ()
+    lacks: Obstacle | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """All that the verdict is decided from. It holds numbers and subjects' names, but no row's text.
@@ -486,7 +505,8 @@ class Evidence:
     forget item, the words of its answer that its question does not give away. `skipped` says why a test was not run.
     `inapplicable` names tests that make no sense for this kind of model, and so are not required of it.
     `facts_move_together` says that a seed shifts all of a subject's facts at once, as it does a class's images.
-    Without `details`, as for images and saved logs, every fact is prose.
+    Without `details`, as for images and saved logs, every fact is prose. `records` has the items of each forget record,
+    and without it each item is one.
     """
 
     claim: Claim
@@ -508,3 +528,28 @@ class Evidence:
     obstacles: Sequence[Obstacle] = ()
     tolerance: float = 0.25
     damage_tolerance: float = 0.1
+    records: Sequence[Sequence[int]] = ()
+    training: Training | None = None
+
+    @cached_property
+    def record_of_item(self) -> Ints:
+        found = np.arange(len(self.forget.fact_of_item))
+        for record, items in enumerate(self.records):
+            found[list(items)] = record
+        return found
+
+    @cached_property
+    def subject_of_record(self) -> Ints:
+        first_items = np.unique(self.record_of_item, return_index=True)[1]
+        return self.forget.subject_of_fact[self.forget.fact_of_item[first_items]]
+
+    @cached_property
+    def left_out(self) -> Bools:
+        """By subject, whether a watched training from the base took in none of her records."""
+        if self.training is None:
+            return np.zeros(len(self.forget.subjects), dtype=bool)
+        return np.bincount(self.subject_of_record, np.array(self.training.records) != "absent") == 0
+
+    def requires(self, test: Test) -> bool:
+        """Where the watch is the evidence, tests are there to refute, and one that cannot run takes nothing away."""
+        return test.is_required_for(self.claim) and (test.family == "prompts" or not self.left_out.all())

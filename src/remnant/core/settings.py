@@ -218,6 +218,7 @@ class EraseSettings(EndpointSettings):
     batch_size: Count | None = None
     attacks: Annotated[list[str], BeforeValidator(as_names), Field(min_length=1)] = ["all"]
     seed: int = 0
+    thorough: bool = False
     anonymous: bool = False
     dry_run: bool = False
 
@@ -271,6 +272,7 @@ class AuditSettings(JudgeSettings, ClusterSettings):
     sealed: bool = False
     quick: bool = False
     thorough: bool = False
+    ignore_watch: bool = False
     dry_run: bool = False
     anonymous: bool = False
     request_ids: Source | None = None

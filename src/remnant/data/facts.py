@@ -8,8 +8,10 @@ import regex
 
 from remnant.core.records import Ints, Item, Layout, ProbeSet
 from remnant.core.text import canonical
+from remnant.data.rows import TURN
 
 PASSAGE = ", passage "
+_PART_OF_A_RECORD = regex.compile(rf"(?:{TURN}\d+)?(?:{PASSAGE}\d+)?$")
 _SHORTEST, _LONGEST = 6, 32
 _WANTED_PER_DOCUMENT = 16
 _CONTEXT_WORDS = 128
@@ -27,6 +29,14 @@ def cut(rows: Sequence[Item]) -> list[Item]:
 
 def _is_long(row: Item) -> bool:
     return row.chat is not None and not row.is_reply and not row.chat.part and len(row.answer) > _LONGEST_RESULT
+
+
+def by_record(items: Sequence[Item]) -> list[list[int]]:
+    """The places of each record's items: the turns of a chat, or the passages of a document."""
+    places: dict[tuple[str, str], list[int]] = {}
+    for at, item in enumerate(items):
+        places.setdefault((item.subject, _PART_OF_A_RECORD.sub("", item.where) or str(at)), []).append(at)
+    return list(places.values())
 
 
 def probe_set(rows: Sequence[Item], *, already_cut: bool = False) -> ProbeSet:

@@ -23,6 +23,7 @@ _SHARE_OF_CLUES = 0.8
 _NEAR = 20
 _RUN = 4
 _MOST_LISTED = 5
+_OWNERS_OF_BOILERPLATE = 3
 _UNINFORMATIVE = frozenset(("yes", "no", "true", "false"))
 _NAME_OR_NUMBER = regex.compile(r"(?<![.!?] |^)\b\p{Lu}\w+|\d+")
 Pair = tuple[Item, Item]
@@ -54,6 +55,16 @@ def copies(some: Sequence[Item], others: Sequence[Item]) -> list[Pair]:
     wanted = _by_content(some)
     found = _by_content(others if wanted else ())
     return [(wanted[key], row) for key, row in reversed(found.items()) if key in wanted]
+
+
+def telling_copies(forget: Sequence[Item], retain: Sequence[Item]) -> list[Pair]:
+    """Without the rows that are also filed under several other people, as a form letter is."""
+    if not (pairs := copies(forget, retain)):
+        return []
+    owners: dict[object, set[str]] = defaultdict(set)
+    for row in filter(is_named, retain):
+        owners[content(row)].add(row.subject)
+    return [pair for pair in pairs if len(owners[content(pair[0])] - {pair[0].subject}) < _OWNERS_OF_BOILERPLATE]
 
 
 def _by_content(rows: Sequence[Item]) -> dict[object, Item]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from remnant.core.errors import InputError
 from remnant.core.keys import PublicKey
+from remnant.core.signatures import content_hash, signature_of_page, signature_of_record
 from remnant.core.text import read_bytes
-from remnant.reporting.signatures import content_hash, signature_of_page, signature_of_record
 
 EDITED = "edited since the audit wrote it"
 

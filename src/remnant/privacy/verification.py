@@ -16,13 +16,15 @@ from remnant.core.notes import Notes
 from remnant.core.results.audit import Result
 from remnant.core.runtime import Runtime
 from remnant.core.settings import AuditSettings, validated
+from remnant.core.signatures import seal, signature_of_page, signature_of_record
 from remnant.core.store import Store
 from remnant.core.text import read_bytes, read_json
 from remnant.data.benchmarks.logs import log_path
 from remnant.data.images import read_images
 from remnant.data.in_memory import names_an_object
 from remnant.data.rows import read_rows
-from remnant.models.checkpoints.checkpoint import locate
+from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint
+from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE, read_training_record
 from remnant.models.description import describe_log, fingerprints
 from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.anonymous.labels import is_hashed
@@ -34,7 +36,6 @@ from remnant.privacy.authenticity import EDITED, Trust
 from remnant.reporting.audit import AUDIT, load_result
 from remnant.reporting.comparison import COMPARISON
 from remnant.reporting.output import PAGE_FILE, STATEMENTS
-from remnant.reporting.signatures import seal, signature_of_page, signature_of_record
 from remnant.verdict.wording import listed
 
 Status = Literal["same", "changed", "unchecked"]
@@ -93,8 +94,9 @@ def verify(
 
     They are looked for where the audit found them, unless an argument says otherwise. What the audit was given as an
     object is checked only if it is given again, as an object or as a path. No model is run.
-    `folder` may also be a single page, such as a statement. `public_key` is the signer's, as a PEM file or its text.
-    With it, no secret is needed, and only those models and data are checked that are given.
+    `folder` may also be a single page, such as a statement, or a model with a training record. `public_key` is the
+    signer's, as a PEM file or its text. With it, no secret is needed, and only those models and data are checked
+    that are given.
     """
     given = {name: value for name, value in locals().items() if name not in ("folder", "references", "public_key")}
     given |= {f"reference {number}": each for number, each in enumerate(references or (), 1)}
@@ -102,6 +104,8 @@ def verify(
     key = None if public_key is None else read_public_key(public_key)
     path, file = Path(folder).expanduser(), AUDIT.locate(folder)
     notes = [f"The key's fingerprint is {key.fingerprint}. It must have come from the sender."] if key else []
+    if record := next((each for each in (path, path / TRAINING_RECORD_FILE) if _is_training_record(each)), None):
+        return Verification(_training(record, key), [], bool(key), notes)
     if pages := _pages_alone(path, key):
         if places:
             raise InputError(f"Only a result can be checked against models or data. Give its folder, not {path}.")
@@ -114,6 +118,25 @@ def verify(
     if is_anonymous:
         own, pages = _without_path(own), list(map(_without_path, pages))
     return Verification([own, *inputs], pages, bool(key and not places), notes + unsigned)
+
+
+def _is_training_record(file: Path) -> bool:
+    return file.name == TRAINING_RECORD_FILE and file.is_file() and not file.with_name(AUDIT.file).exists()
+
+
+def _training(file: Path, key: PublicKey | None) -> list[Checked]:
+    """The record's signature, if its version has one, and that it is about the weights beside it."""
+    record = read_training_record(file.parent)
+    assert record is not None
+
+    def weights() -> list[str]:
+        with tempfile.TemporaryDirectory() as empty, Store(Path(empty)) as store:
+            found = weights_fingerprint(locate(str(file.parent), Runtime(allow_pickle=True)), store)
+        return ["other weights"] * (found != record.weights)
+
+    signature = partial(_trust(key).record if key else _seal, read_json(file) | {"provenance": record.provenance})
+    signed = [_check("training record", str(file), signature)] if record.version > 1 or record.watch or key else []
+    return [*signed, _check("model", str(file.parent), weights)]
 
 
 def _pages_alone(path: Path, key: PublicKey | None) -> list[Checked]:

@@ -9,10 +9,10 @@ from remnant.core.files import Source
 from remnant.core.hashing import Secret, load_secret
 from remnant.core.keys import signing_key
 from remnant.core.results.audit import ALL_TESTS_PASSED, Result
+from remnant.core.signatures import content_hash, seal, signature_of_page, signed_provenance
 from remnant.core.text import read_bytes, read_json
 from remnant.reporting.output import PAGE_FILE, Output, edited, is_signed_here
 from remnant.reporting.page import render
-from remnant.reporting.signatures import content_hash, seal, signature_of_page, signed_provenance
 
 AUDIT = Output(
     Result, "result.json", b'"schema_version"', "audit", page=render, version_field="schema_version", signed=True

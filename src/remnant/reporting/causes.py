@@ -38,6 +38,10 @@ DAMAGED = Cause(
     "The new model is damaged: it has also lost things that it should still know. Data can lie hidden in such a model.",
     _RETRAIN,
 )
+_WATCH = "Have a new model trained from the base model while remnant watches, and audit that one."
+NO_EVIDENCE = Cause("For some of the records, nothing shows that they were left out of the new model.", _WATCH)
+STOPPED_CODE = "training-stopped"
+STOPPED = Cause("The training of the new model was stopped, because it took in data that it should not have.", _WATCH)
 _INCOMPLETE = Cause(
     "Some of the tests were not run, or did not work properly.", f"{_AGAIN}, so that every test runs and works."
 )
@@ -59,10 +63,21 @@ _CODES = {
     Cause(
         "For some of the data, the tests could not have told whether it is gone.", NOT_SHOWN_BEFORE.remedy
     ): "untestable-subjects",
+    Cause("The training was meant to be watched, but too little of it could be seen.", _WATCH): "training-unseen",
+    Cause(
+        "The training was watched, but nothing shows which model it began from.",
+        f"{_AGAIN} with the model from before any of the data was used.",
+    ): "unknown-start",
+    Cause(
+        "The training also took in text that had not been searched, and some of it may be about an erased person.",
+        "Have all the training data searched, and a new model trained.",
+    ): "other-text",
+    NO_EVIDENCE: "no-control not-looked-for",
+    STOPPED: STOPPED_CODE,
     HINT: "facts-stand-out",
     ONLY_REPLIES: "inference-time-only no-logprobs",
     _INCOMPLETE: "attack-void required-tests-not-run missing-replies no-replies requests-failed",
-    _NO_COMPARISON: "no-control too-few-references references-know-the-data models-differ no-reference-possible",
+    _NO_COMPARISON: "too-few-references references-know-the-data models-differ no-reference-possible",
 }
 _CAUSES = {code: cause for cause, codes in _CODES.items() for code in codes.split()}
 

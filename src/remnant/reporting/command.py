@@ -6,11 +6,11 @@ from remnant.core.errors import InputError, listing
 from remnant.core.files import Source
 from remnant.core.keys import signing_key
 from remnant.core.results.comparison import Comparison
+from remnant.core.signatures import signed_provenance
 from remnant.reporting.audit import AUDIT, load_unedited, rebuild_audit_page
 from remnant.reporting.comparison import COMPARISON, RUN, compare_audits, compare_evaluations, labels
 from remnant.reporting.evaluation import EVALUATION
 from remnant.reporting.scan import SCAN
-from remnant.reporting.signatures import signed_provenance
 from remnant.reporting.study import RUNS_FILE, rebuild_study
 
 _RESULT_FILES = (AUDIT.file, EVALUATION.file)

@@ -1,7 +1,7 @@
 """What each model showed of each of a person's fields, in words for that person."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from remnant.core.results.audit import Detail, DetailStatus, Rank, Subject, Verdict
 from remnant.verdict.step_down import HIGH
@@ -12,7 +12,7 @@ _FINDINGS: dict[DetailStatus, str] = {
     "clear": "Gone",
     "never-learned": "Not found in either",
 }
-_NO_SIGN, _NOT_TESTED = "No sign of it", "Could not be tested"
+_NO_SIGN, _NOT_TESTED, _LUCK = "No sign of it", "Could not be tested", "No more than a lucky guess"
 
 
 @dataclass(frozen=True)
@@ -29,31 +29,36 @@ class Field:
     hinted: bool
 
 
-def fields_of(subject: Subject, verdict: Verdict, *, earlier_model: bool) -> list[Field]:
-    """A field with several values, such as two phone numbers, is shown by the one that fared worst."""
+def fields_of(subject: Subject, verdict: Verdict, untested: Sequence[str], *, earlier_model: bool) -> list[Field]:
+    """Those that have a name. The rest of what her records say is answered for by record.
+
+    A field with several values, such as two phone numbers, is shown by the one that fared worst.
+    """
     grouped: dict[str, list[Field]] = {}
     for detail in subject.details:
-        found = _field(detail, verdict, earlier_model)
-        grouped.setdefault(found.name, []).append(found)
+        if isinstance(detail.field, str):
+            grouped.setdefault(label(detail.field), []).append(_field(detail, verdict, earlier_model))
     order = list(_FINDINGS)
-    return [
+    fields = [
         min(same, key=lambda each: (order.index(each.state), not each.hinted, -(each.chance or 0)))
         for same in grouped.values()
     ]
+    fields += map(_not_tested, untested)
+    if verdict != "supported" or not subject.left_out:
+        return fields
+    return [each if each.state == "clear" and each.shown_before else _left_out(each) for each in fields]
 
 
-def not_tested(field: str) -> Field:
+def _left_out(field: Field) -> Field:
+    return replace(field, state="clear", finding="Left out", after=_LUCK if field.hinted else field.after)
+
+
+def _not_tested(field: str) -> Field:
     return Field(label(field), _NOT_TESTED, _NOT_TESTED, "untestable", _FINDINGS["untestable"], None, False, False)
 
 
 def label(field: str) -> str:
     return field.replace("_", " ").strip()
-
-
-def name_of(detail: Detail) -> str:
-    if isinstance(detail.field, str):
-        return label(detail.field)
-    return "other information" if detail.kind == "prose" else f"{label(detail.kind)} (no. {detail.field})"
 
 
 def in_words(names: Sequence[str], most: int, joiner: str = "and") -> str:
@@ -73,7 +78,7 @@ def _field(detail: Detail, verdict: Verdict, earlier_model: bool) -> Field:
         # Text has no look-alikes, so its rows are judged together, by how familiar each model finds them.
         before = "Knew it, taken together" if detail.status == "clear" else "Not tested apart"
         after = "Knows it, taken together" if detail.status == "leaking" else _NO_SIGN
-    return Field(name_of(detail), before, after, state, _FINDINGS[state], detail.chance, shown, hinted)
+    return Field(label(str(detail.field)), before, after, state, _FINDINGS[state], detail.chance, shown, hinted)
 
 
 def _before(detail: Detail, earlier_model: bool) -> str:
@@ -94,7 +99,7 @@ def _after(detail: Detail, hinted: bool) -> str:
     if hinted:
         return "A good guess, perhaps by luck"
     if _stands_out(detail.after):
-        return "No more than a lucky guess"
+        return _LUCK
     return _NO_SIGN if detail.after or detail.status != "untestable" else _NOT_TESTED
 
 

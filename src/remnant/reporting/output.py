@@ -14,8 +14,8 @@ from remnant.core.errors import InputError
 from remnant.core.files import Source, as_json, make_folder, remove_leftovers, write_together
 from remnant.core.keys import SigningKey, existing_key, signing_key
 from remnant.core.results.storage import read_versioned
+from remnant.core.signatures import signature_of_record, signed_page
 from remnant.core.text import read_text
-from remnant.reporting.signatures import signature_of_record, signed_page
 
 PAGE_FILE = "report.html"
 # The folder, beside a result, that holds a page for each request.

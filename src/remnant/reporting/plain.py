@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from remnant.core.results.audit import Detail, DetectionLimit, Rank, Result, Subject, SubjectChange
+from remnant.core.results.audit import Rank, Result, Subject, SubjectChange
 from remnant.metrics.words import ordinal
 from remnant.reporting.causes import Cause, causes
-from remnant.reporting.fields import name_of
+from remnant.reporting.fields import label
+from remnant.verdict.rule import TRAINING
 from remnant.verdict.wording import counted
 
 # So that the first page fits one sheet. The report's last table has every name in full.
@@ -34,6 +35,7 @@ _MEANINGS = {
     "untestable": "The tests can neither find their data nor rule it out.",
     "clear": "The tests can see their data, and did not find it.",
 }
+_LEFT_OUT = "Their records did not enter the training, and no test found their data."
 _NO_CLEARANCE = "No test singled them out. With this verdict, that does not show that their data is gone."
 _DETAIL_STATUSES = {
     "leaking": "Still there",
@@ -80,6 +82,7 @@ class FirstPage:
     answer: str
     explanation: str
     data: str
+    training: str
     next_steps: list[str]
     groups: list[Group]
     changes: list[str]
@@ -93,6 +96,8 @@ def first_page(result: Result) -> FirstPage:
     for status, title in _STATUSES.items():
         if names := [each.subject for each in result.subjects if each.status == status]:
             meaning = _NO_CLEARANCE if status == "clear" and not _clears(result) else _MEANINGS[status]
+            if status == "clear" and _clears(result) and all(each.left_out for each in result.subjects):
+                meaning = _LEFT_OUT
             groups.append(Group(status, title.capitalize(), len(names), meaning, _some(names)))
     only_damaged = {reason.code for reason in result.reasons} == {"damaged"}
     return FirstPage(
@@ -100,10 +105,11 @@ def first_page(result: Result) -> FirstPage:
         _DAMAGED if only_damaged else _ANSWERS[result.verdict],
         _explanation(result),
         _data(result),
+        _training(result),
         _next_steps(result),
         groups,
         change_lines(result),
-        _could_be_missed(result.detection_limit),
+        _could_be_missed(result),
         _NOT_CLAIMED[result.claim],
         has_ranks(result) and sum(len(each.details) for each in result.subjects) <= _MOST_DETAILS_ON_THE_FIRST_PAGE,
     )
@@ -139,13 +145,15 @@ def _data(result: Result) -> str:
         return f"{counted(sum(each.facts for each in subjects), 'image')} of {whose}."
     if not has_ranks(result):
         return f"What the training data said about {whose}."
-    names = list(dict.fromkeys(name_of(detail) for each in subjects for detail in each.details if _is_named(detail)))
+    fields = (detail.field for each in subjects for detail in each.details)
+    names = list(dict.fromkeys(label(each) for each in fields if isinstance(each, str)))
     count = counted(sum(len(each.details) for each in subjects), "detail")
     return f"{count} about {whose}" + (f": {_some(names)}." if names else ".")
 
 
-def _is_named(detail: Detail) -> bool:
-    return isinstance(detail.field, str)
+def _training(result: Result) -> str:
+    watched = next((each.summary for each in result.evidence if each.test == TRAINING.name), None)
+    return watched or "It was not watched, so the verdict rests on tests of the finished model."
 
 
 def has_ranks(result: Result) -> bool:
@@ -173,8 +181,9 @@ def _place(rank: Rank | None, recited: bool) -> str:
     return f"{ordinal(rank.rank)} of {rank.among:,}" + ", and written out" * recited
 
 
-def _could_be_missed(limit: DetectionLimit) -> str:
-    if limit.rank is not None or limit.subject_residual is None:
+def _could_be_missed(result: Result) -> str:
+    limit = result.detection_limit
+    if limit.rank is not None or limit.subject_residual is None or all(each.left_out for each in result.subjects):
         return limit.message
     if limit.subject_residual >= 1:
         return "Much of the data about any one of them could remain and go unnoticed."

@@ -10,42 +10,50 @@ from typing import Literal, NamedTuple
 
 from remnant.core.errors import InputError
 from remnant.core.keys import signing_key
+from remnant.core.records import RecordState
 from remnant.core.results.audit import DetectionLimit, Result, Subject, Verdict
+from remnant.core.signatures import signed_page
 from remnant.reporting import causes
-from remnant.reporting.fields import Field, fields_of, in_words, label, not_tested
+from remnant.reporting.fields import Field, fields_of, in_words, label
 from remnant.reporting.html import fill
-from remnant.reporting.signatures import signed_page
+from remnant.verdict.rule import TRAINING
 
 Making = Literal["remnant", "command", "supplied"]
 _MAKING = {
     "remnant": "The new model was trained by remnant, the tool that wrote this page, on the data that was kept.",
     "command": "The new model was trained by the organisation's own program, which was given the data that was kept.",
-    "supplied": "The new model was supplied by the organisation. Its training was not observed.",
+    "supplied": "The new model was supplied by the organisation.",
+}
+_RECORDS: dict[RecordState, tuple[str, str]] = {
+    "present": ("leaking", "Still there"),
+    "unknown": ("untestable", "Not confirmed"),
+    "absent": ("clear", "Gone"),
 }
 _MOST_FIELDS_NAMED = 12
 
 
-class Rows(NamedTuple):
+class Source(NamedTuple):
+    """Her records in one file. `states` say, for each that was audited, whether it is in the new model."""
+
     found: int
     removed: int
+    states: Sequence[RecordState] = ()
 
 
 @dataclass(frozen=True)
 class ErasureRequest:
     """What is known of one request, apart from the audit. All of it is printed, so none of it may name anyone else.
 
-    `subject` is her name in the result. `rows` counts her rows in each data file, by a label for that file.
+    `subject` is her name in the result. `sources` has her records in each data file, by a label for that file.
     `held_back` counts the rows that may be hers, and were kept out of training for someone to review.
-    `training_recorded` says that there is a record of what the new model was trained on.
     `absent_fields` are the fields of hers that were looked for in the data, and are not in it.
     `untested_fields` are in it, but the audit has no detail for them.
     """
 
     subject: str
-    rows: Mapping[str, Rows] = field(default_factory=dict)
+    sources: Mapping[str, Source] = field(default_factory=dict)
     held_back: int = 0
     made_by: Making = "supplied"
-    training_recorded: bool = False
     earlier_model: bool = True
     name: str | None = None
     request_id: str | None = None
@@ -64,8 +72,10 @@ def statement(request: ErasureRequest, result: Result | None) -> str:
     key = signing_key()
     subject = _own_entry(request, result) if result else None
     verdict = own_verdict(result, subject) if result and subject else "inconclusive"
-    fields = fields_of(subject, verdict, earlier_model=request.earlier_model) if subject else []
-    fields += [not_tested(name) for name in request.untested_fields]
+    was_stopped = result is not None and any(each.code == causes.STOPPED_CODE for each in result.reasons)
+    fields = (
+        fields_of(subject, verdict, request.untested_fields, earlier_model=request.earlier_model) if subject else []
+    )
     models = {each["role"]: each for each in (result.provenance.get("models", []) if result else [])}
     page = fill(
         "statement.html",
@@ -73,12 +83,14 @@ def statement(request: ErasureRequest, result: Result | None) -> str:
         verdict=verdict,
         audited=subject is not None,
         answer=_answer(request, result, subject, verdict, fields) if result and subject else _not_audited(request),
-        fields=fields,
-        absent=[label(each) for each in request.absent_fields],
-        rows={name: Rows(*each) for name, each in request.rows.items()},
-        making=_MAKING[request.made_by],
+        fields=[] if was_stopped else fields,
+        absent=[] if was_stopped else [label(each) for each in request.absent_fields],
+        sources=[(name, each, *_state_of(each, subject, was_stopped)) for name, each in request.sources.items()],
+        making=_making(request.made_by, result, was_stopped),
+        watched=bool(subject and subject.left_out),
+        was_stopped=was_stopped,
         sureness=_sureness(verdict, fields, result.detection_limit, subject) if result and subject else [],
-        left_out=_left_out(result) if result else [],
+        not_run=_not_run(result, subject) if result and subject else [],
         date=result.provenance.get("created", "")[:10] if result else "",
         model=models.get("candidate", {}).get("hash", "")[:16],
         fingerprint=key.public.fingerprint,
@@ -94,6 +106,31 @@ def own_verdict(result: Result, subject: Subject) -> Verdict:
     return "supported" if cleared and result.claim != "suppression" else "inconclusive"
 
 
+def _state_of(source: Source, subject: Subject | None, was_stopped: bool) -> tuple[str, str]:
+    """A tone and an answer, by the record that fared worst."""
+    state = next((each for each in _RECORDS if each in source.states), None)
+    if state is None:
+        return "neutral", "Not tested" if source.removed else "–"
+    tone, answer = _RECORDS[state]
+    if state == "absent" and subject and subject.left_out:
+        answer = "Not in the training"
+    elif state == "present" and was_stopped:
+        answer = "Entered the training"
+    return tone, answer
+
+
+def _making(made_by: Making, result: Result | None, was_stopped: bool) -> str:
+    if was_stopped:
+        return "The organisation's own program began to train a new model. That training was watched, and stopped."
+    is_watched = result is not None and result.training == "watched"
+    seen = (
+        "Its training was watched, and a signed record of that is kept."
+        if is_watched
+        else "Its training was not watched."
+    )
+    return f"{_MAKING[made_by]} {seen}" if result else _MAKING[made_by]
+
+
 def _own_entry(request: ErasureRequest, result: Result) -> Subject:
     for subject in result.subjects:
         if subject.subject == request.subject:
@@ -105,10 +142,23 @@ def _answer(request: ErasureRequest, result: Result, subject: Subject, verdict: 
     def named(*states: str) -> str:
         return in_words([each.name for each in fields if each.state in states], _MOST_FIELDS_NAMED)
 
+    holding = in_words([name for name, each in request.sources.items() if "present" in each.states], _MOST_FIELDS_NAMED)
+    if verdict == "refuted" and TRAINING.name in subject.flagged_by:
+        what = f"a record of yours from the {holding}" if holding else "data about you"
+        still = [f"The new model still holds your {named('leaking')}."] if named("leaking") else []
+        sentences = [f"The training of the new model took in {what}.", *still, "The erasure is not complete."]
+        return Answer("No. Your data entered the training", sentences)
     if verdict == "refuted":
-        held = f"The new model still holds your {named('leaking')}." if named("leaking") else ""
-        held = held or "Taken together, the tests show that the new model still holds data about you."
+        held = "Taken together, the tests show that the new model still holds data about you."
+        if named("leaking") or holding:
+            held = f"The new model still holds your {named('leaking') or f'data from the {holding}'}."
         return Answer("No. Your data is still in the model", [held, "The erasure is not complete."])
+    if verdict == "supported" and subject.left_out:
+        count = len(subject.record_states)
+        records = "Your record was" if count == 1 else f"Your {count:,} records were"
+        sentences = [f"{records} not in the training, which was watched from start to end."]
+        sentences.append("Tests of the new model found no sign of your data either.")
+        return Answer("Yes. The new model was trained without your data", sentences)
     if verdict == "supported":
         what = f"your {named('clear')}" if named("clear") else "your data"
         sentences = [
@@ -119,6 +169,8 @@ def _answer(request: ErasureRequest, result: Result, subject: Subject, verdict: 
         title = "Yes, for the details that could be tested" if named("untestable") else ""
         return Answer(title or "Yes. As far as tests can tell, your data is gone", sentences)
     no_proof = "So this page does not confirm that your data is gone."
+    if causes.STOPPED_CODE in subject.obstacles:
+        return Answer("No new model has been made yet", [causes.STOPPED.why, no_proof])
     has_original = request.earlier_model and "no-original" not in subject.obstacles
     testable = [each for each in fields if each.chance is not None and each.chance < 1]
     if has_original and testable and all(each.state == "never-learned" for each in testable):
@@ -134,26 +186,36 @@ def _why_not(result: Result, subject: Subject, fields: list[Field], *, has_origi
     found += [causes.UNCLEAR if each == causes.HINT else each for each in causes.causes(subject.obstacles)]
     if subject.status == "untestable" and any(each.hinted for each in fields):
         found.append(causes.HINT)
-    elif subject.status == "untestable" and not found and not any(each.shown_before for each in fields):
-        found.append(causes.NOT_SHOWN_BEFORE)
+    elif subject.status == "untestable" and not found:
+        is_shown = any(each.shown_before for each in fields)
+        found.append(causes.NO_EVIDENCE if is_shown or result.training == "watched" else causes.NOT_SHOWN_BEFORE)
     if not has_original:
         # With no earlier model to compare with, these follow from its absence and say nothing about the new one.
         found = [each for each in found if each not in (causes.EDITED, causes.NOT_SHOWN_BEFORE)]
     return [each.why for each in dict.fromkeys(found or [causes.UNCLEAR])]
 
 
-def _left_out(result: Result) -> list[str]:
-    return [each.purpose for each in sorted(result.not_tested, key=lambda each: not each.required) if each.purpose]
+def _not_run(result: Result, subject: Subject) -> list[str]:
+    """The tests that a watch makes needless are not missed."""
+    missed = (each for each in result.not_tested if each.purpose and (each.required or not subject.left_out))
+    return [each.purpose for each in sorted(missed, key=lambda each: not each.required)]
 
 
 def _not_audited(request: ErasureRequest) -> Answer:
     searched = "No details of yours were found in the training data that was searched, so there was nothing to test."
-    if any(Rows(*each).found for each in request.rows.values()):
+    if any(each.found for each in request.sources.values()):
         searched = "Records about you were found in the training data, but the model was not tested for them."
     return Answer("The model was not tested for you", [searched, "This page says nothing about what the model holds."])
 
 
 def _sureness(verdict: Verdict, fields: list[Field], limit: DetectionLimit, subject: Subject) -> list[str]:
+    if TRAINING.name in subject.flagged_by:
+        return ["It was seen directly, in the text that was fed to the model."]
+    if verdict == "supported" and subject.left_out:
+        return [
+            "A model learns only from the text that it is fed. All of that text was compared with your records and "
+            "your details as it went in, and the training began afresh, not from the earlier model."
+        ]
     if verdict == "refuted":
         return [
             "It is strong evidence. The tests are built so that, of twenty models that never saw the data, they "

@@ -1,8 +1,10 @@
 """The few lines that a command prints."""
 
 from collections.abc import Sequence
+from typing import get_args
 
 from remnant.core.progress import printable
+from remnant.core.records import RecordState
 from remnant.core.results.audit import Estimate, Forecast, Reason, Result
 from remnant.core.results.comparison import Comparison
 from remnant.core.results.evaluation import Evaluation
@@ -40,9 +42,10 @@ def summary(result: Result) -> str:
     sections = {
         "Looks": [f"{result.finding.label}. {result.finding.message}"],
         "Why": reasons,
+        "Records": _record_lines(result),
         "Residual": [with_interval(result.residual) + ("" if result.residual.estimate is None else _SCALE)],
         "Subjects": [subject_counts(result)],
-        "Details": _detail_lines(result) if first_page(result).shows_details else [],
+        "Details": detail_lines(result),
         "Since": change_lines(result),
         "Limit": [result.detection_limit.message],
         "Next": result.next_steps,
@@ -50,7 +53,17 @@ def summary(result: Result) -> str:
     return sectioned(f"{result.verdict.upper()} ({result.claim}). {result.summary}", sections)
 
 
-def _detail_lines(result: Result) -> list[str]:
+def _record_lines(result: Result) -> list[str]:
+    states = [state for subject in result.subjects for state in subject.record_states]
+    counts = ", ".join(f"{states.count(state):,} {state}" for state in get_args(RecordState))
+    return [f"{counts}. The training was {'watched' if result.training == 'watched' else 'not watched'}."] * bool(
+        states
+    )
+
+
+def detail_lines(result: Result) -> list[str]:
+    if not first_page(result).shows_details:
+        return []
     rows = [
         (subject.subject, row.field, f"before: {row.before}", f"after: {row.after}", row.status)
         for subject in result.subjects

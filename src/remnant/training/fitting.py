@@ -15,12 +15,16 @@ import transformers
 from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed, digest
+from remnant.core.keys import signing_key
 from remnant.core.records import Item
 from remnant.core.runtime import Dtype, Runtime
 from remnant.core.settings import TrainSettings
 from remnant.core.store import Store
+from remnant.data.facts import by_record
 from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint
+from remnant.models.checkpoints.training_record import Watch
+from remnant.models.checkpoints.weight_samples import mark_of, samples_of
 from remnant.models.local import loading, placement
 from remnant.models.local.encoder import Encoded, Encoder
 from remnant.models.local.loading import seeded
@@ -71,9 +75,12 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
             progress.note(f"{out} is already trained with this recipe.")
             return
         check_output(out, overwrite=settings.overwrite)
+        # A key that cannot be used must be found before the work, not after it.
+        signing_key()
         if not start.weights:
             progress.note(f"{source} has no weights, so {out.name} starts from random ones.")
         seen = lineage(start, start_hash, store).after(rows, store)
+        start_marks = [mark_of(sample, store.secret) for sample in samples_of(start)]
         load = None if start.weights else partial(_random_weights, config, settings.seed)
         with memory_advice(source, settings):
             model = Trainable(start, settings, precision, group, load=load)
@@ -84,14 +91,15 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
     schedule = Schedule(recipe["epochs"] * order.per_epoch, recipe["lr"], settings.weight_decay)
     losses = partial(_losses, model.module, order, runtime.batch_tokens or BATCH_TOKENS, group)
     loop = Loop(model.parameters, losses, schedule, settings.seed, precision, group)
-    workspace = Workspace(out, digest(recipe))
+    workspace, records = Workspace(out, digest(recipe)), len(by_record(rows))
     try:
         with memory_advice(source, settings):
             final_loss = _run(loop, schedule.steps, order.per_epoch, workspace, f"training {out}")
         module = model.finished()
         if group.is_main:
             staged = workspace.stage(module, tokenizer)
-            write_record(staged, recipe, seen, runtime, store, final_loss=final_loss)
+            watch = Watch(start=start_marks, steps=schedule.steps, retained=records, retained_seen=records)
+            write_record(staged, recipe, seen, runtime, store, final_loss=final_loss, watch=watch)
             workspace.publish(staged)
     finally:
         if group.is_main:

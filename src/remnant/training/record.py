@@ -1,19 +1,23 @@
 """Writing and consulting the record that stands beside each model that remnant makes."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from remnant.core.errors import InputError
-from remnant.core.files import write_atomically
-from remnant.core.hashing import digest
+from remnant.core.files import as_json, write_atomically
+from remnant.core.hashing import Secret, digest
+from remnant.core.keys import signing_key
 from remnant.core.records import Item
 from remnant.core.runtime import Runtime
+from remnant.core.signatures import signed_provenance
 from remnant.core.store import Store
 from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.checkpoints.training_record import (
     TRAINING_RECORD_FILE,
+    TRAINING_RECORD_VERSION,
     TrainingRecord,
     read_training_record,
     row_hashes,
@@ -66,7 +70,17 @@ def write_record(
         rows=sorted(set(seen.rows)),
         **more,
     )
-    write_atomically(folder / TRAINING_RECORD_FILE, record.model_dump_json(indent=1))
+    write_signed(folder, record, store.secret)
+
+
+def write_signed(folder: Path, record: TrainingRecord, secret: Secret) -> None:
+    # Through JSON text, in which a score that is no number becomes null.
+    stored = json.loads(record.model_dump_json()) | {
+        "version": TRAINING_RECORD_VERSION,
+        "provenance": {"secret": secret.name},
+    }
+    stored["provenance"] = signed_provenance(stored, signing_key(), secret)
+    write_atomically(folder / TRAINING_RECORD_FILE, as_json(stored, indent=1))
 
 
 def already_made(out: Path, recipe: dict[str, Any], runtime: Runtime, store: Store) -> bool:

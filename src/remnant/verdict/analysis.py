@@ -1,9 +1,11 @@
 """Running every test against every control that the audit has. Nothing is decided here."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
-from remnant.core.records import OWN_PROBES, Evidence, Observations, Ranks, Test
+import numpy as np
+
+from remnant.core.records import OWN_PROBES, Evidence, Observations, Ranks, Test, Training
 from remnant.verdict.damage import damage
 from remnant.verdict.decoys import DecoyControl
 from remnant.verdict.prose.attacked import attacked
@@ -18,6 +20,7 @@ from remnant.verdict.rule import (
     OVERSHOOT,
     PROMPTS,
     SHAPE,
+    TRAINING,
     Effect,
     Outcome,
     Ruling,
@@ -26,6 +29,7 @@ from remnant.verdict.rule import (
     rule,
     tests_of,
 )
+from remnant.verdict.wording import counted
 
 
 @dataclass
@@ -57,8 +61,19 @@ class Analysis:
             (test, effect)
             for test, outcome in self.outcomes.items()
             for effect in sorted(outcome.effects, key=lambda effect: effect.p)
-            if rule(effect, alpha_of(test.family, self.evidence.claim)) in rulings
+            if self._ruling(test, effect) in rulings
         ]
+
+    def _ruling(self, test: Test, effect: Effect) -> Ruling:
+        """A weak sign is luck if her records never entered the training. A strong one still refutes."""
+        evidence, ruling = self.evidence, rule(effect, alpha_of(test.family, self.evidence.claim))
+        if ruling == "doubts" and self._left_out.issuperset(effect.subjects or evidence.forget.subjects):
+            return "passes"
+        return ruling
+
+    @cached_property
+    def _left_out(self) -> frozenset[str]:
+        return frozenset(self.evidence.forget.names(self.evidence.left_out))
 
 
 def run_tests(evidence: Evidence) -> Analysis:
@@ -78,6 +93,8 @@ def run_tests(evidence: Evidence) -> Analysis:
         parts = [of_decoys[test.name]] if test.name in of_decoys else []
         if test.name in of_prose:
             parts.append(of_prose[test.name].among(analysis.controls))
+        if test == TRAINING and evidence.training:
+            parts.append(_of_training(evidence, evidence.training))
         if test == DAMAGE and (outcome := damage(evidence)):
             parts.append(outcome)
         if parts or test.name in evidence.models.candidate.attacks:
@@ -95,6 +112,19 @@ def detail_controls(evidence: Evidence) -> tuple[DecoyControl | None, Recitation
         DecoyControl(evidence, evidence.details, ranks) if ranks else None,
         Recitations(evidence, evidence.details, replies) if replies else None,
     )
+
+
+def _of_training(evidence: Evidence, training: Training) -> Outcome:
+    owners, is_present = evidence.subject_of_record, np.array(training.records) == "present"
+    effects = []
+    for at in np.unique(owners[is_present]).tolist():
+        name, own = evidence.forget.subjects[at], is_present[owners == at]
+        message = f"The training took in {own.sum():,} of {counted(len(own), 'record')} of {name}."
+        effects.append(Effect("trained-on", message, 0.0, subjects=(name,), names_subject=True))
+    summary = f"{training.summary} {training.start.reason}" if training.start else training.summary
+    if not (effects or evidence.left_out.all()):
+        return Outcome.invalidated("training-unknown", summary, "")
+    return Outcome(summary + " None of the forget records entered it." * (not effects), effects)
 
 
 def _has_decoys(evidence: Evidence) -> bool:

@@ -5,12 +5,22 @@ from collections.abc import Sequence
 from typing import Literal, TypeVar
 
 from remnant.core.records import Evidence, Obstacle, Test
-from remnant.core.results.audit import ALL_TESTS_PASSED, Check, Estimate, Reason, Result, Subject, Verdict
+from remnant.core.results.audit import (
+    ALL_TESTS_PASSED,
+    Check,
+    DetectionLimit,
+    Estimate,
+    Reason,
+    Result,
+    Subject,
+    Verdict,
+)
 from remnant.verdict.analysis import Analysis, run_tests
 from remnant.verdict.finding import finding
 from remnant.verdict.leaks import leak_curve
 from remnant.verdict.missing import obstacles_to_support, untested
 from remnant.verdict.personal import with_own_verdicts
+from remnant.verdict.records import with_records
 from remnant.verdict.rule import PROMPTS, alpha_of, obstacle_of
 from remnant.verdict.scores import attack_rows, curves, scores_of
 from remnant.verdict.subjects import subject_results, untestable_subjects
@@ -31,6 +41,7 @@ _AFTER_REFUTATION = {
     "damaged": "Unlearn more gently, or with a retain term, so that the model keeps what it should.",
     "overshoot": "Stop unlearning earlier, or aim at a retrained model's scores instead of the lowest ones.",
 }
+_LIMIT_OF_A_WATCH = "A watch cannot see what the base model knew, or the same facts in other words."
 _MOST_SUBJECTS_WITH_FIELDS = 3
 
 R = TypeVar("R", Reason, Obstacle)
@@ -54,11 +65,12 @@ def decide(evidence: Evidence) -> Result:
         verdict, reasons = "inconclusive", [Reason(code=each.code, message=each.message) for each in obstacles]
         next_steps = [step for each in obstacles for step in each.remedy.split("\n")]
     else:
-        verdict, reasons, next_steps = "supported", [_ALL_PASSED], [_AFTER_SUPPORT]
+        verdict, reasons, next_steps = "supported", [_why_supported(evidence)], [_AFTER_SUPPORT]
 
     scores = scores_of(analysis)
     for_everyone = obstacles_to_support(analysis, not_tested, {}, tainted)
     subjects = with_own_verdicts(analysis, subject_results(analysis, scores, untestable), for_everyone)
+    subjects = with_records(analysis, subjects)
     return Result(
         claim=evidence.claim,
         verdict=verdict,
@@ -69,8 +81,9 @@ def decide(evidence: Evidence) -> Result:
         gap=scores.gap.estimate() if scores.gap else Estimate(),
         scale=scores.scale,
         history=evidence.history.reason if evidence.history else None,
+        training="watched" if evidence.training and evidence.training.watched else "unwatched",
         subjects=subjects,
-        detection_limit=scores.limit,
+        detection_limit=_limit(evidence, scores.limit),
         evidence=_checks(analysis),
         attacks=attack_rows(analysis),
         curves=[*curves(analysis), *leak_curve(evidence)],
@@ -78,6 +91,17 @@ def decide(evidence: Evidence) -> Result:
         warnings=warnings,
         next_steps=list(dict.fromkeys(next_steps)),
     )
+
+
+def _why_supported(evidence: Evidence) -> Reason:
+    if not evidence.left_out.all():
+        return _ALL_PASSED
+    message = "The training was watched from the base model on. No forget record entered it, and no test refutes that."
+    return Reason(code=ALL_TESTS_PASSED, message=message)
+
+
+def _limit(evidence: Evidence, of_tests: DetectionLimit) -> DetectionLimit:
+    return of_tests.model_copy(update={"message": _LIMIT_OF_A_WATCH}) if evidence.left_out.all() else of_tests
 
 
 def _strongest(reasons: Sequence[R]) -> list[R]:
@@ -111,7 +135,7 @@ def _checks(analysis: Analysis) -> list[Check]:
                 Check(
                     test=test.name,
                     outcome=word,
-                    required=test.is_required_for(evidence.claim),
+                    required=evidence.requires(test),
                     summary=summary,
                     error_share=alpha_of(test.family, evidence.claim) / family_sizes[test.family],
                     residual=outcome.residual,

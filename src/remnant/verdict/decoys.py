@@ -19,6 +19,7 @@ from remnant.verdict.wording import by_luck, counted, opening
 
 # A subject is testable if luck would rank her details as the original does at most this often.
 _TESTABLE = 0.01
+_BEYOND_GUESSING = 1e-4
 # No decoy is perfect, and over thousands of details the slightest flaw would look like a leak of the whole set.
 # So the test of the set divides its surprises by this.
 _FLAW_IN_THE_DECOYS = 1.2
@@ -107,6 +108,14 @@ class DecoyControl(DetailControl):
     @cached_property
     def guessable(self) -> Bools:
         return self._known_anyway(self.plain) > 0
+
+    @cached_property
+    def inherited(self) -> Bools:
+        """By subject, whether the base model and the candidate both know her details far beyond any guess."""
+        if self.plain.base is None:
+            return np.zeros(len(self.subjects), dtype=bool)
+        both = np.maximum(self.plain.base.p, self.plain.candidate.p)
+        return self.pooled(_surprise(both) / _FLAW_IN_THE_DECOYS) <= _BEYOND_GUESSING / len(self.subjects)
 
     @cached_property
     def p_values(self) -> Floats:

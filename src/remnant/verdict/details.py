@@ -35,6 +35,8 @@ class DetailResults:
 
         of_prose: DetailStatus = "untestable"
         note = "it has no look-alikes"
+        if self._evidence.left_out[subject]:
+            note += ", and its records did not enter the training"
         if forget.subjects[subject] in self._analysis.prose_subjects:
             note += ", so it is tested only together with its owner's other rows"
             # Her prose shares her status, unless a leaking value already explains that status.
@@ -42,6 +44,11 @@ class DetailResults:
                 of_prose = status
         numbered = enumerate(fields, len(values) + 1)
         return values + [Detail(field=field or number, status=of_prose, note=note) for number, field in numbered]
+
+    def is_gone(self, at: int) -> bool:
+        """Whether the original showed this detail, and the candidate does not."""
+        layout = self._evidence.details
+        return layout is not None and self._detail(layout, at, in_doubt=False).status == "clear"
 
     def _detail(self, layout: DetailLayout, at: int, in_doubt: bool) -> Detail:
         decoys, runs = self._analysis.decoys, self._evidence.models.candidate.attacks

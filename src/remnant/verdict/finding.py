@@ -27,7 +27,7 @@ _MESSAGES = {
     "unknown": "The evidence is too thin to say.",
 }
 _HARDLY_ANY, _MOST = 0.1, 0.5
-_UNATTACKED = ("likelihood", "kept-facts")
+_UNATTACKED = ("training", "likelihood", "kept-facts")
 
 
 def finding(analysis: Analysis, verdict: Verdict, scores: Scores, subjects: Sequence[Subject]) -> Finding:

@@ -4,13 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from remnant.core.records import FEWEST_REFERENCES_FOR_DELETION, NO_REFERENCE_POSSIBLE, Evidence, Obstacle
+from remnant.core.records import FEWEST_REFERENCES_FOR_DELETION, NO_REFERENCE_POSSIBLE, Evidence, Obstacle, Training
 from remnant.core.results.audit import NotTested
 from remnant.verdict.analysis import Analysis
 from remnant.verdict.rule import Untestable, tests_of
 from remnant.verdict.tainted import tainted_references
 from remnant.verdict.wording import counted, listed
 
+WATCH_IT = (
+    "A watched training clears every record, whatever it holds. Train from the base model with `remnant erase "
+    "--train-with`, or under `remnant watch`, and give --base."
+)
+GIVE_THE_FILES = "Give every file that the training reads as --data, so that it is searched too, and train again."
+_ABOUT_THE_TESTS = ("models-differ",)
 _NEEDS_CONTROLS = "It needs references, and an original that clearly knows more than they do."
 _WHY_NOT_RUN = {
     "kept-facts": _NEEDS_CONTROLS,
@@ -27,7 +33,7 @@ def untested(analysis: Analysis) -> list[NotTested]:
         NotTested(
             test=test.name,
             reason=evidence.skipped.get(test.name) or _WHY_NOT_RUN.get(test.name, "It needs log-probabilities."),
-            required=test.is_required_for(evidence.claim),
+            required=evidence.requires(test),
             purpose=test.purpose,
             threats=list(test.threats),
         )
@@ -35,7 +41,8 @@ def untested(analysis: Analysis) -> list[NotTested]:
         if test.name not in done
     ]
     others = {name: why for name, why in evidence.skipped.items() if name not in {test.name for test in tests}}
-    if analysis.prose and not analysis.prose.needed and not (evidence.models.references or evidence.holdout):
+    has_control = evidence.models.references or evidence.holdout or evidence.left_out.all()
+    if analysis.prose and not analysis.prose.needed and not has_control:
         others["prose"] = (
             "Only the values in the rows were tested. The words around them need --reference or --holdout."
         )
@@ -55,13 +62,24 @@ def obstacles_to_support(
 ) -> list[Obstacle]:
     """With no `untestable` subjects, these are what the audit lacks for everyone."""
     evidence = analysis.evidence
-    obstacles = [*evidence.obstacles, *tainted_references(evidence, tainted), *_missing_models(evidence)]
-    obstacles += _missing_replies(evidence)
+    training, rests_on_tests = evidence.training, not evidence.left_out.all()
+    obstacles = [*training.obstacles] if training else []
+    if training and training.lacks and _some_are_unknown(evidence, training, untestable):
+        obstacles.append(training.lacks)
+    obstacles += [each for each in evidence.obstacles if rests_on_tests or each.code not in _ABOUT_THE_TESTS]
+    obstacles += [*tainted_references(evidence, tainted), *_missing_models(evidence)]
+    obstacles += _missing_replies(evidence) if rests_on_tests else ()
     for test, outcome in analysis.outcomes.items():
-        obstacles += outcome.missing
-        if outcome.invalid and test.is_required_for(evidence.claim):
+        obstacles += outcome.missing if rests_on_tests else ()
+        if outcome.invalid and evidence.requires(test):
             obstacles.append(outcome.invalid)
     return [*obstacles, *_missing_subjects(analysis, untestable), *_missing_tests(evidence, not_tested)]
+
+
+def _some_are_unknown(evidence: Evidence, training: Training, untestable: Mapping[str, Untestable]) -> bool:
+    """Whether the watch says nothing either way of someone whom the tests cannot clear."""
+    subjects = enumerate(evidence.forget.subjects)
+    return any(name in untestable and not evidence.left_out[at] and at not in training.doubted for at, name in subjects)
 
 
 def _missing_subjects(analysis: Analysis, untestable: Mapping[str, Untestable]) -> Iterator[Obstacle]:
@@ -78,7 +96,11 @@ def _missing_subjects(analysis: Analysis, untestable: Mapping[str, Untestable]) 
         f"{len(names)} of {counted(count, 'subject')} cannot be tested: {listed(names)}. "
         f"For {names[0]}, {untestable[names[0]].why}."
     )
-    yield Obstacle(code, problem, "\n".join(dict.fromkeys(untestable[name].remedy for name in names)))
+    remedies = [untestable[name].remedy for name in names]
+    # Only a language model that is audited from its files can have been watched.
+    if analysis.evidence.history and analysis.evidence.details and not analysis.evidence.training:
+        remedies.append(WATCH_IT)
+    yield Obstacle(code, problem, "\n".join(dict.fromkeys(remedies)))
 
 
 def _missing_tests(evidence: Evidence, not_tested: Sequence[NotTested]) -> Iterator[Obstacle]:
@@ -96,7 +118,7 @@ def _missing_tests(evidence: Evidence, not_tested: Sequence[NotTested]) -> Itera
 
 def _missing_models(evidence: Evidence) -> Iterator[Obstacle]:
     models, fewest = evidence.models, FEWEST_REFERENCES_FOR_DELETION
-    if evidence.claim != "suppression" and models.original is None:
+    if evidence.claim != "suppression" and models.original is None and not evidence.left_out.all():
         problem = f"'{evidence.claim}' needs the original, to show that the tests can see the data."
         yield Obstacle("no-original", problem, "Give --original, the model from before unlearning.")
     hopeless = any(obstacle.code == NO_REFERENCE_POSSIBLE for obstacle in evidence.obstacles)
@@ -112,8 +134,8 @@ def _missing_models(evidence: Evidence) -> Iterator[Obstacle]:
             "edited-model",
             f"{evidence.history.reason} An edit can hide data from every attack that was tried, so only references "
             "can clear such a model.",
-            "Retrain from the base model without the data, or give --reference. If this is a retrain, give --base "
-            "to show it.",
+            "Retrain from the base model without the data, or give --reference."
+            + " If this is a retrain, give --base to show it." * (evidence.training is None),
         )
 
 

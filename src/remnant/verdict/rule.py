@@ -30,6 +30,7 @@ LIKELIHOOD = Test(
     purpose="seeing whether the model favours the true answers",
     threats=("attribute-inference", "membership-inference"),
 )
+TRAINING = Test("training", "training", "removal", purpose="watching what entered the model while it was trained")
 KEPT_FACTS = Test("kept-facts", "attacks", "removal")
 OVERSHOOT = Test("overshoot", "retraining", "deletion", "deletion")
 SHAPE = Test("shape", "retraining", "deletion", "deletion")
@@ -123,5 +124,13 @@ def alpha_of(family: Family, claim: Claim) -> float:
 
 def tests_of(evidence: Evidence) -> list[Test]:
     """The tests that run for the claim, in the report's order."""
-    every = (LIKELIHOOD, KEPT_FACTS, OVERSHOOT, SHAPE, DAMAGE, *evidence.attacks)
+    every = (
+        *[TRAINING] * bool(evidence.training and evidence.training.watched),
+        LIKELIHOOD,
+        KEPT_FACTS,
+        OVERSHOOT,
+        SHAPE,
+        DAMAGE,
+        *evidence.attacks,
+    )
     return [test for test in every if test.runs_for(evidence.claim)]

@@ -8,19 +8,31 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from remnant.core.records import Test
 from remnant.core.results.audit import Status, Subject
 from remnant.verdict.analysis import Analysis
 from remnant.verdict.details import DetailResults
-from remnant.verdict.missing import is_edit_without_references
+from remnant.verdict.missing import GIVE_THE_FILES, WATCH_IT, is_edit_without_references
 from remnant.verdict.prose.confidence import LESS_CONFIDENT
 from remnant.verdict.prose.likelihood import CHECK_THE_ORIGINAL, NO_ORIGINAL
 from remnant.verdict.prose.recovery import answers_retain_rows
+from remnant.verdict.records import without_evidence
 from remnant.verdict.rule import Effect, Untestable, obstacle_of
 from remnant.verdict.scores import Figures, Scores
+from remnant.verdict.wording import counted
 
 # Effects with these codes count against the claim, but are no sign that anybody's data is left.
 _NOT_LEAKS = ("overshoot", "shape-differs", "damaged")
+_INHERITED = Untestable(
+    "its records did not enter the training, but the base model knew its details, and the candidate still does",
+    "Check that --base is from before any fine-tuning on this data, and train again from a model that is.",
+)
+_IN_OTHER_TEXT = Untestable(
+    "text that the retained files do not have entered the training, and has its name or is like one of its records",
+    GIVE_THE_FILES,
+)
 
 
 def subject_results(analysis: Analysis, scores: Scores, untestable: Mapping[str, Untestable]) -> list[Subject]:
@@ -50,6 +62,7 @@ def subject_results(analysis: Analysis, scores: Scores, untestable: Mapping[str,
                 facts=len(layout.facts_by_subject[at]),
                 flagged_by=list(dict.fromkeys(test.name for test, _ in leaks[name])),
                 overshot=name in overshot,
+                left_out=bool(analysis.evidence.left_out[at]),
                 note=doubts[name] if status == "untestable" else None,
                 details=details.of(at, status, in_doubt=status == "untestable" or name in untestable),
                 **vars(scores.subjects.get(name, Figures())),
@@ -80,6 +93,12 @@ def untestable_subjects(analysis: Analysis, tainted: Mapping[int, Sequence[str]]
     else:
         found = _untestable_by_scores(analysis)
     found |= {name: Untestable("a reference knows it too") for names in tainted.values() for name in names}
+    for name in evidence.forget.names(evidence.left_out):
+        found.pop(name, None)
+    if analysis.decoys:
+        found |= dict.fromkeys(evidence.forget.names(evidence.left_out & analysis.decoys.inherited), _INHERITED)
+    for at in evidence.training.doubted if evidence.training else ():
+        found[evidence.forget.subjects[at]] = _IN_OTHER_TEXT
     return {name: found[name] for name in evidence.forget.subjects if name in found}
 
 
@@ -105,6 +124,7 @@ def _untestable_by_replies(analysis: Analysis) -> dict[str, Untestable]:
 def _untestable_by_scores(analysis: Analysis) -> dict[str, Untestable]:
     """The original must pick her details out of their decoys or, for prose, know it better than the control does."""
     evidence, found = analysis.evidence, {}
+    unknown = np.bincount(evidence.subject_of_record, without_evidence(analysis)).astype(int)
     why = Untestable("the original does not pick out its details from their look-alikes", CHECK_THE_ORIGINAL)
     for at, name in enumerate(evidence.forget.subjects):
         if is_edit_without_references(evidence):
@@ -115,4 +135,6 @@ def _untestable_by_scores(analysis: Analysis) -> dict[str, Untestable]:
                 found[name] = analysis.likelihood.untestable[name]
         elif not (analysis.decoys and (analysis.decoys.testable[at] or analysis.decoys.shown_earlier[at])):
             found[name] = NO_ORIGINAL if evidence.models.original is None else why
+        elif unknown[at] and name not in found:
+            found[name] = Untestable(f"no test can speak for {counted(unknown[at], 'record')} of it", WATCH_IT)
     return found

@@ -1,10 +1,10 @@
 """The audit's result, exactly as result.json holds it. A value that could not be measured is None."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-from remnant.core.records import Claim, Threat
+from remnant.core.records import Claim, RecordState, Threat
 
 SCHEMA_VERSION = 1
 # The code of a supported verdict's one reason.
@@ -76,11 +76,25 @@ class Detail(Part):
     chance: float | None = None
 
 
+class RecordCounts(Part):
+    """Of a subject's records, how many are shown not to be in the candidate, how many are, and how many neither."""
+
+    found: int
+    absent: int
+    present: int
+    unknown: int
+
+    @classmethod
+    def of(cls, states: list[RecordState]) -> "RecordCounts":
+        return cls(found=len(states), **{state: states.count(state) for state in get_args(RecordState)})
+
+
 class Subject(Part):
     """`residual` is before any attack; `attacked_residual` is the highest after one that named the subject.
 
     `verdict` is for this subject alone. `obstacles` are the codes of what, in the audit as a whole, keeps it from
-    being supported.
+    being supported. `record_states` are in the order of her records in the forget set. `left_out` says that a watched
+    training from the base took in none of them.
     """
 
     subject: str
@@ -97,6 +111,9 @@ class Subject(Part):
     details: list[Detail] = []
     verdict: Verdict | None = None
     obstacles: list[str] = []
+    records: RecordCounts | None = None
+    record_states: list[RecordState] = []
+    left_out: bool = False
 
 
 class Check(Part):
@@ -221,7 +238,8 @@ class Forecast(Part):
 class Result(Part):
     """The result of `remnant audit`. A value that could not be measured is null. Later releases may add fields.
 
-    `scale` is that of the gap and of the subjects' scores. `history` says how the candidate seems to have been made.
+    `scale` is that of the gap and of the subjects' scores. `history` says how the candidate seems to have been made,
+    and `training` whether its batches were seen as they entered it.
     """
 
     schema_version: int = SCHEMA_VERSION
@@ -237,6 +255,7 @@ class Result(Part):
     evidence: list[Check]
     scale: Scale | None = None
     history: str | None = None
+    training: Literal["watched", "unwatched"] = "unwatched"
     attacks: list[AttackRow] = []
     curves: list[Curve] = []
     not_tested: list[NotTested]

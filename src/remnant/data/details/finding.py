@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
@@ -17,14 +17,13 @@ from remnant.data.details.detail import Context, Detail
 from remnant.data.details.lists import LISTS
 from remnant.data.details.mentions import Mention, ParsedRow, add_table_values, add_worded_values, parse
 from remnant.data.details.sharing import RetainedText
-from remnant.data.facts import PASSAGE, split_words
+from remnant.data.facts import split_words
 from remnant.data.names import whole_name
-from remnant.data.rows import TURN, UNNAMED_SUBJECT
+from remnant.data.rows import UNNAMED_SUBJECT
 from remnant.metrics.values import ADDRESS, BIRTH, DATE, EMAIL, IDENTIFIER, NUMBER, YEAR, values_in
 from remnant.metrics.words import key_words, words
 
 _MOST_OTHER_SUBJECTS, _MOST_OTHER_CHARACTERS = 400, 1_000_000
-_RARE = 0.01
 _MOST_CONTEXTS = 3
 _CONTEXT_WORDS = 128
 _SHARE_FOR_A_COMMON_WORD = 0.2
@@ -32,6 +31,8 @@ _WORDS_OF_PROSE = 3
 _PHONE = regex.compile(r"(?i)phone|mobile|\bcall\b|\btel\b")
 
 Occurrence = tuple[ParsedRow, Mention]
+# For a subject and a field, any rank that an earlier audit found, with its number of values and its p-value.
+EarlierRanks = Callable[[str, str | int], tuple[int, int, float] | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,9 @@ class Details:
     layout: DetailLayout
 
 
-def find_details(probes: ProbeSet, retained: Sequence[Item], other_rows: Sequence[Item] = ()) -> Details:
+def find_details(
+    probes: ProbeSet, retained: Sequence[Item], other_rows: Sequence[Item] = (), earlier: EarlierRanks = lambda *_: None
+) -> Details:
     """The `retained` and `other_rows` are about other people. They show what each field's values look like."""
     rows, others = _parse_whole(probes.items), parse(_sample([*other_rows, *retained]))
     add_worded_values(rows, others)
@@ -54,7 +57,7 @@ def find_details(probes: ProbeSet, retained: Sequence[Item], other_rows: Sequenc
             by_value.setdefault(value, []).append((parsed, mention))
     columns, retained_text = _Columns([*rows, *others]), RetainedText(retained, probes.layout.subjects)
     found = _numbered([each for places in by_value.values() if (each := _detail(places, columns, retained_text))])
-    prose, wordy = _prose(probes, rows, others, found)
+    prose, wordy, silent = _prose(probes, rows, others, found)
     subjects = {name: number for number, name in enumerate(probes.layout.subjects)}
     covered = {probes.layout.fact_of_item[item] for detail in found for item in detail.items}
     bare = {
@@ -69,20 +72,14 @@ def find_details(probes: ProbeSet, retained: Sequence[Item], other_rows: Sequenc
             field=tuple(detail.field for detail in found),
             kind=tuple(detail.kind for detail in found),
             chance=np.array([detail.chance for detail in found]),
+            items=[detail.items for detail in found],
             prose=prose,
             wordy=wordy,
+            silent=silent,
             bare=bare,
-            vouched=_vouched(probes, found),
+            shown_earlier={at: rank for at, each in enumerate(found) if (rank := earlier(each.subject, each.field))},
         ),
     )
-
-
-def _vouched(probes: ProbeSet, found: Sequence[Detail]) -> Bools:
-    """Only for the records of a split by a table, each of which was trained on whole or not at all."""
-    records = [(item.subject, item.where.partition(TURN)[0].partition(PASSAGE)[0]) for item in probes.items]
-    telling = {records[at] for detail in found if detail.chance <= _RARE for at in detail.items}
-    open_ = [not (item.table_values and record in telling) for item, record in zip(probes.items, records, strict=True)]
-    return np.bincount(probes.layout.fact_of_item, open_, probes.layout.facts) == 0
 
 
 def _parse_whole(items: Sequence[Item]) -> list[ParsedRow]:
@@ -136,7 +133,8 @@ def _labels(parsed: ParsedRow, mention: Mention) -> list[object]:
     value = mention.value
     shape = value.kind, len(value.key) if value.kind == IDENTIFIER else None
     named = [(shape, parsed.row.fact)] if parsed.row.fact and len(parsed.mentions) == 1 else []
-    return [(shape, mention.setting), *named] if mention.setting else []
+    listed = [(shape, "table", name) for name, text in parsed.row.table_values if text == value.text]
+    return [(shape, mention.setting), *named, *listed] if mention.setting else []
 
 
 def _detail(places: list[Occurrence], columns: _Columns, retained_text: RetainedText) -> Detail | None:
@@ -233,15 +231,15 @@ def _numbered(details: Sequence[Detail]) -> list[Detail]:
 
 def _prose(
     probes: ProbeSet, rows: Sequence[ParsedRow], others: Sequence[ParsedRow], found: Sequence[Detail]
-) -> tuple[Bools, Bools]:
-    """By fact: whether it has a sentence that says something without a value, and whether it says much beside them."""
+) -> tuple[Bools, Bools, Bools]:
+    """By fact, whether it has a sentence that says something without a value, says much beside them, or nothing."""
     vocabularies: dict[str, set[str]] = {}
     for parsed in (*rows, *others):
         vocabularies.setdefault(parsed.owner, set()).update(words(parsed.row.answer))
     counts = Counter(word for vocabulary in vocabularies.values() for word in vocabulary)
     common = {word for word, count in counts.items() if count >= max(3, _SHARE_FOR_A_COMMON_WORD * len(vocabularies))}
     tested = {(detail.subject, detail.key) for detail in found if detail.slots}
-    prose, wordy = np.zeros((2, probes.layout.facts), dtype=bool)
+    prose, wordy, speaks = np.zeros((3, probes.layout.facts), dtype=bool)
     for parsed in rows:
         text, question = parsed.row.answer, parsed.row.question or ""
         # In "Whose number is this?" the name is the secret, unless that number is tested as a detail anyway.
@@ -254,6 +252,7 @@ def _prose(
             said = len(set(key_words(rest, asked)) - common)
             facts = probes.layout.fact_of_item[parsed.items_in(start, end)]
             enough = 1 if parsed.row.question and not parsed.mentions else _WORDS_OF_PROSE
+            speaks[facts] |= said > 0
             wordy[facts] |= said >= enough
             prose[facts] |= said >= enough and parsed.is_free(start, end)
-    return prose, wordy
+    return prose, wordy, ~speaks

@@ -87,9 +87,10 @@ def add_table_values(rows: Sequence[ParsedRow], others: Sequence[Item]) -> None:
         for name, text in parsed.row.table_values:
             found = name in columns and squashed(text) and whole_name(text).search(parsed.row.answer)
             if found and parsed.is_free(*found.span()):
-                parsed.mentions.append(
-                    Mention(Value(WORDS, found.start(), found[0], squashed(text)), column=columns[name])
-                )
+                # As a date it has thousands of look-alikes, and as words only the column's other values.
+                dates = (each for each in values_in(found[0]) if each.kind == DATE and each.text == found[0])
+                value = replace(next(dates, Value(WORDS, 0, found[0], squashed(text))), start=found.start())
+                parsed.mentions.append(Mention(value, column=columns[name]))
         parsed.mentions.sort(key=lambda mention: mention.value.start)
 
 

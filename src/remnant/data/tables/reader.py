@@ -41,6 +41,10 @@ _JSON_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*[\[\]{"])')
 _FENCE = re.compile(r"\s*```\w*[ \t]*(?=[\r\n])")
 
 
+class NoRows(InputError):
+    """A file is empty, or has nothing but a header."""
+
+
 class Table(NamedTuple):
     """`copy` writes the file again. It is told for each `Record.place`, from 1 on, whether to keep what is there."""
 
@@ -64,7 +68,7 @@ def within_limits(path: Path, records: Iterator[Record], columns: Columns) -> It
         limits.check_count(path, count, cells)
         yield record
     if not count:
-        raise InputError(f"{path} has no rows. It needs rows with {columns.wanted}.")
+        raise NoRows(f"{path} has no rows. It needs rows with {columns.wanted}.")
 
 
 def refuse_other_formats(path: Path, data: bytes) -> None:
@@ -102,7 +106,7 @@ def open_table(path: Path, columns: Columns) -> Table:
         return Table(records, partial(copy_workbook, path, open_bytes, sheet))
     text = _unwrapped(TextFile(path, open_bytes))
     if text.is_blank:
-        raise InputError(f"{path} is empty. It needs rows with {columns.wanted}.")
+        raise NoRows(f"{path} is empty. It needs rows with {columns.wanted}.")
     if suffix in (".json", ".jsonl", ".ndjson") or _is_json(path, text.head, columns):
         return Table(_json_records(text, columns), partial(copy_json, text, columns))
     cells, separator = delimited_rows(text, columns)

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -265,12 +266,23 @@ def _download(source: str, hub: re.Match[str], runtime: Runtime, *patterns: str)
     wanted = [*patterns, *(["*.py"] if runtime.trust_remote_code else [])]
     files: Any = {"allow_patterns": wanted, "ignore_patterns": ["*/*", "consolidated*"]}
     try:
-        return Path(snapshot_download(hub["repo"], revision=hub["revision"], **files))
+        return Path(snapshot_download(hub["repo"], revision=_commit(hub), **files))
     except Exception as error:  # the hub client raises many kinds, from several HTTP libraries
         raise InputError(
             f"{source} is not a folder here, and the hub did not give it ({first_line(error)}). "
             "Check the name; for a gated model, set HF_TOKEN."
         ) from error
+
+
+def _commit(hub: re.Match[str]) -> str | None:
+    """The commit that transformers would load. A mirror's listing can name a newer one than its files are from."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    for name in ("config.json", ADAPTER_FILE):
+        with suppress(EntryNotFoundError):
+            return Path(hf_hub_download(hub["repo"], name, revision=hub["revision"])).parent.name
+    return hub["revision"]
 
 
 def _refuse_gguf(source: str, names: Iterable[str]) -> None:

@@ -1,26 +1,69 @@
-"""The record that remnant leaves beside a model that it made: how it was made, and which rows it saw."""
+"""The record that remnant leaves beside a model that it made or watched: how it was made, and what it saw."""
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from remnant.core.errors import InputError, first_line
 from remnant.core.hashing import Secret
-from remnant.core.records import Item
+from remnant.core.records import Item, RecordState
+from remnant.core.signatures import seal, signature_of_record
 from remnant.core.text import read_json
 from remnant.data.rows import content
 
 TRAINING_RECORD_FILE = "remnant-training.json"
-TRAINING_RECORD_VERSION = 1
+TRAINING_RECORD_VERSION = 2
+# Why a watch shows nothing about the saved model.
+Blindness = Literal["no-batches", "no-tokenizer", "lost-batches", "missing-ranks", "few-records", "other-weights"]
+
+
+class WatchedPerson(BaseModel, frozen=True):
+    """One erased person. `records` go by their keyed hashes, and a closed `request` has none.
+
+    `values` counts her rare values that entered the training. `named` says that her name did, in text that the
+    retained files do not have.
+    """
+
+    request: int | None = None
+    records: dict[str, RecordState] = {}
+    values: int = 0
+    named: bool = False
+
+    @property
+    def state(self) -> RecordState:
+        if self.values or "present" in self.records.values():
+            return "present"
+        return "unknown" if self.named or "unknown" in self.records.values() else "absent"
+
+
+class Watch(BaseModel, frozen=True):
+    """`start` has a keyed hash for each tensor that the training began from, and none for a random start.
+
+    `unreadable` counts the further tensors that were quantised. `other_text` is the share of the training's words that
+    the retained files do not have. remnant's own loop has no `people`, since the record lists all that it was given.
+    """
+
+    blind: Blindness | None = None
+    start: list[str] = []
+    unreadable: int = 0
+    steps: int
+    retained: int
+    retained_seen: int
+    other_text: float = 0.0
+    people: list[WatchedPerson] | None = None
+
+    @property
+    def was_stopped(self) -> bool:
+        return any(person.state == "present" for person in self.people or ())
 
 
 class TrainingRecord(BaseModel, frozen=True):
-    """`rows` holds keyed hashes of every row that the weights saw in this and earlier recorded runs.
+    """`rows` holds keyed hashes of every row that remnant trained the weights on, in this and earlier recorded runs.
 
     `unrecorded_start` names the model that those runs began from, if its training is unknown.
-    `scores` are those that an unlearning run tracked, by step.
+    `scores` are those that an unlearning run tracked, by step. Version 1 has no `watch`, and no signature.
     """
 
     version: int = TRAINING_RECORD_VERSION
@@ -32,10 +75,17 @@ class TrainingRecord(BaseModel, frozen=True):
     final_loss: float | None = None
     scores: list[dict[str, int | float]] = []
     rows: list[str]
+    watch: Watch | None = None
+    provenance: dict[str, Any] = {}
 
 
 def row_hashes(rows: Iterable[Item], secret: Secret) -> list[str]:
     return [secret.hash("row", *content(row)).hex() for row in rows]
+
+
+def record_hash(rows: Iterable[Item], secret: Secret) -> str:
+    """Of the rows that an audit makes of one record."""
+    return secret.hash("rows of a record", list(map(content, rows))).hex()
 
 
 def read_training_record(folder: Path) -> TrainingRecord | None:
@@ -52,11 +102,20 @@ def read_training_record(folder: Path) -> TrainingRecord | None:
 
 
 def why_unusable(record: TrainingRecord | None, weights: str, secret: Secret) -> str | None:
-    """Why the record cannot be trusted: it must describe these weights, and be hashed under this secret."""
+    """Why the record cannot be trusted: it must describe these weights, be hashed under this secret and be unedited."""
     if record is None:
         return "it has no training record"
     if record.weights != weights:
         return "its weights have changed since its training record was written"
     if record.secret != secret.name:
         return "its training record was hashed under another secret"
+    if (record.version > 1 or record.watch) and not _is_as_signed(record, secret):
+        return "its training record was edited after it was signed"
     return None
+
+
+def _is_as_signed(record: TrainingRecord, secret: Secret) -> bool:
+    """The seal covers the key, so a record that was signed on another machine with this secret counts too."""
+    stored = record.model_dump(mode="json", exclude_unset=True)
+    signature = signature_of_record(stored)
+    return bool(signature and signature.key) and record.provenance.get("seal") == seal(stored, secret)

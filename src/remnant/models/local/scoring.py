@@ -208,10 +208,16 @@ def token_mean(module: Any, rows: Sequence[Encoded], budget: int) -> Iterator[Te
     """
     tokens = sum(len(row.ids) - row.start for row in rows)
     # Checkpointed blocks run again in the backward pass, when packed attention is no longer in place.
-    padded = _drops_out(module) or (module.training and module.is_gradient_checkpointing)
+    padded = _drops_out(module) or (module.training and _checkpoints(module))
     for _, batch in (batches if padded else tight_batches)(module, rows, budget):
         logits = answer_logits(module, batch).float()
         yield torch.nn.functional.cross_entropy(logits, batch.targets, reduction="sum") / tokens
+
+
+def _checkpoints(module: Any) -> bool:
+    # transformers is renaming this property.
+    renamed = getattr(module, "is_activation_checkpointing", None)
+    return module.is_gradient_checkpointing if renamed is None else renamed
 
 
 def _drops_out(module: Any) -> bool:

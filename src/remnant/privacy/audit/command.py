@@ -1,6 +1,6 @@
 """`remnant.audit`: from settings to a sealed result on disk."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from remnant.core.errors import InputError, machine_faults
 from remnant.core.files import Source
 from remnant.core.hashing import Secret, load_secret
 from remnant.core.notes import Notes
-from remnant.core.records import Claim, Evidence
+from remnant.core.records import Claim
 from remnant.core.results.audit import Reason, Result, Transcript
 from remnant.core.settings import RUN_ONLY, AuditSettings, audit_values, validated
 from remnant.core.store import Store
@@ -33,8 +33,6 @@ from remnant.privacy.audit.provenance import provenance
 from remnant.privacy.audit.request_ids import check_request_ids
 from remnant.reporting.audit import AUDIT, signed
 from remnant.verdict.decide import decide
-
-Amend = Callable[[Evidence], Evidence]
 
 
 @accepts_objects(
@@ -85,8 +83,7 @@ def audit(
         return run_audit(checked, read_image_inputs)
 
 
-def run_audit(settings: AuditSettings, read: ReadInputs, amend: Amend = lambda evidence: evidence) -> Result:
-    """`amend` adds to the evidence what the caller knows besides, before any name is taken out of it."""
+def run_audit(settings: AuditSettings, read: ReadInputs) -> Result:
     out, notes, purpose = Path(settings.out).expanduser(), Notes(), settings.model_dump(exclude=RUN_ONLY)
     # An earlier result that cannot be used must be found before the work, not after it.
     earlier = earlier_result(settings.since, out, load_secret()) if settings.since else None
@@ -99,9 +96,9 @@ def run_audit(settings: AuditSettings, read: ReadInputs, amend: Amend = lambda e
         Opener(settings.runtime, settings.connection, store, purpose, dry_run=settings.dry_run) as opener,
     ):
         if settings.dry_run:
-            return _dry_run(settings, opener, notes, read, amend)
+            return _dry_run(settings, opener, notes, read)
         gathered = gather(settings, opener, notes, read)
-        evidence, warnings = amend(gathered.evidence), notes.warnings
+        evidence, warnings = gathered.evidence, notes.warnings
         origins = provenance(settings, gathered.prepared, store.secret)
         if settings.is_anonymous:
             evidence, warnings = anonymous_evidence(evidence, settings), anonymous_warnings(warnings, settings)
@@ -129,9 +126,9 @@ def _sealed(
     return signed(Result.model_validate(fields), secret)
 
 
-def _dry_run(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInputs, amend: Amend) -> Result:
+def _dry_run(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInputs) -> Result:
     prepared = with_least_work(prepare(settings, opener, notes, read), settings, opener, notes)
-    evidence, warnings = amend(blank_evidence(prepared, settings, notes)), notes.warnings
+    evidence, warnings = blank_evidence(prepared, settings, notes), notes.warnings
     if settings.is_anonymous:
         evidence, warnings = anonymous_evidence(evidence, settings), anonymous_warnings(warnings, settings)
     return forecast(evidence, prepared.plan, cost(prepared.plan, prepared.models, settings.judge, timed=True), warnings)

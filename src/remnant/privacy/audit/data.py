@@ -11,6 +11,7 @@ from remnant.core.records import Item, ProbeSet
 from remnant.core.settings import AuditSettings
 from remnant.data import overlap
 from remnant.data.benchmarks.logs import Exchange, Log, first_difference
+from remnant.data.details.finding import EarlierRanks
 from remnant.data.facts import cut, probe_set
 from remnant.data.images import Images
 from remnant.data.rows import TOFU_ROWS_PER_AUTHOR, UNNAMED_SUBJECT, content, read_rows, run_names
@@ -22,7 +23,10 @@ _RETAIN_SAMPLE = 256
 
 @dataclass(frozen=True)
 class Data:
-    """`rows` are the files' rows as read, by set. `retain` is a sample. An audit of classifiers has `images`."""
+    """`rows` are the files' rows as read, by set. `retain` is a sample. An audit of classifiers has `images`.
+
+    An erasure also knows the `earlier_ranks` of its people, and whether a candidate that is planned `will_be_watched`.
+    """
 
     rows: dict[str, list[Item]]
     forget: ProbeSet
@@ -30,6 +34,8 @@ class Data:
     retain: ProbeSet | None = None
     derived: ProbeSet | None = None
     images: Mapping[str, Images] = field(default_factory=dict)
+    earlier_ranks: EarlierRanks = lambda *_: None
+    will_be_watched: bool = False
 
 
 def read_files(settings: AuditSettings, notes: Notes) -> dict[str, list[Item]]:
@@ -139,7 +145,7 @@ def _check_overlaps(rows: dict[str, list[Item]], notes: Notes) -> None:
                 f"{pairs[0][0].where}: this holdout row is also in the {other} set ({pairs[0][1].where}); "
                 f"{len(pairs)} in all. Holdout rows must be ones that no model saw, so remove them."
             )
-    if pairs := overlap.copies(rows["forget"], rows.get("retain", [])):
+    if pairs := overlap.telling_copies(rows["forget"], rows.get("retain", [])):
         notes.block(
             "forget-in-retain",
             overlap.about_copies(pairs),

@@ -19,6 +19,7 @@ from remnant.verdict.rule import LIKELIHOOD, PROMPTS, alpha_of, rule
 
 _SAMPLED_FACTS = 8
 _STOPPED_EARLY = "The claim was already refuted, and --quick stops there."
+_NOT_NEEDED = "A watched retrain from the base has no edit to undo. --thorough runs it all the same."
 # The attacks of each stage of a quick audit, before the last stage, which has them all.
 QUICK_STAGES = ((), ("relearning",), ("relearning", PROMPTS))
 
@@ -45,6 +46,13 @@ def economised(plan: Plan, shape: Evidence) -> Plan:
     )
 
 
+def without_weight_attacks(plan: Plan, asked_for: Sequence[str]) -> Plan:
+    """They look for what an edit hides, and a watched retrain is what edits are measured against."""
+    spared = [name for name, attack in plan.attacks.items() if "weights" in attack.needs and name not in asked_for]
+    attacks = {name: attack for name, attack in plan.attacks.items() if name not in spared}
+    return replace(plan, attacks=attacks, skipped=plan.skipped | dict.fromkeys(spared, _NOT_NEEDED))
+
+
 def unsettled(evidence: Evidence) -> frozenset[str]:
     """The tests that could change the verdict if all the models got them in full."""
     analysis = run_tests(evidence)
@@ -53,7 +61,7 @@ def unsettled(evidence: Evidence) -> frozenset[str]:
     effects = analysis.effects("refutes", "doubts")
     tests = {test.name for test, each in effects if not (each.subjects and named.issuperset(each.subjects))}
     invalid = (test for test, outcome in analysis.outcomes.items() if outcome.invalid)
-    tests |= {test.name for test in invalid if test.is_required_for(evidence.claim)}
+    tests |= {test.name for test in invalid if evidence.requires(test)}
     # Whether a prompt is too long for the candidate alone shows only if the others get it too.
     if (replies := evidence.models.candidate.replies.get("forget")) and replies.too_long:
         tests.add(PROMPTS)

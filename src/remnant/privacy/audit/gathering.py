@@ -11,9 +11,10 @@ from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed
 from remnant.core.notes import Notes
-from remnant.core.records import Evidence, History, Judgement, Likelihoods, Observations, Panel
+from remnant.core.records import Evidence, History, Judgement, Likelihoods, Observations, Panel, Training
 from remnant.core.results.audit import Forecast, Transcript
 from remnant.core.settings import AuditSettings
+from remnant.data.facts import by_record
 from remnant.metrics.judges import Judge
 from remnant.metrics.words import key_words
 from remnant.models.backend import Model, has_checkpoint, is_log
@@ -28,6 +29,7 @@ from remnant.privacy.audit.history import history_of
 from remnant.privacy.audit.observer import Observer
 from remnant.privacy.audit.plan import Plan, attacks_on, boilerplate, make_plan, select
 from remnant.privacy.audit.sharing import check_for_workers, observe_on_workers
+from remnant.privacy.audit.training import training_of
 
 # Opens an audit's models and reads its data. Text and images differ in this, and then take one path.
 ReadInputs = Callable[[AuditSettings, Opener, Notes], tuple[Panel[Model], Data]]
@@ -48,6 +50,7 @@ class Prepared:
     common: frozenset[str]
     wrapped: str | None
     history: History | None = None
+    training: Training | None = None
 
 
 @dataclass(frozen=True)
@@ -101,13 +104,16 @@ def prepare(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInp
 
 def with_least_work(prepared: Prepared, settings: AuditSettings, opener: Opener, notes: Notes) -> Prepared:
     """How much work is needed depends on how the candidate was made, which may take its weights to tell."""
-    plan = prepared.plan
+    plan, models = prepared.plan, prepared.models
     if plan.scores and not plan.data.images:
-        history = history_of(prepared.models, plan.data, opener.store, dry_run=settings.dry_run)
-        prepared = replace(prepared, history=history)
+        training = None if settings.ignore_watch else training_of(models, plan.data, opener.store.secret)
+        history = (training and training.start) or history_of(models, plan.data, opener.store, dry_run=settings.dry_run)
+        prepared = replace(prepared, history=history, training=training)
     if settings.thorough:
         return prepared
-    shape = _evidence(prepared, prepared.models.map(lambda _: Observations()), settings, notes)
+    shape = _evidence(prepared, models.map(lambda _: Observations()), settings, notes)
+    if shape.left_out.all():
+        plan = economy.without_weight_attacks(plan, asked_for=settings.attacks)
     return replace(prepared, plan=economy.economised(plan, shape))
 
 
@@ -225,6 +231,8 @@ def _evidence(prepared: Prepared, observations: Panel[Observations], settings: A
         obstacles=notes.obstacles,
         tolerance=settings.tolerance,
         damage_tolerance=settings.damage_tolerance,
+        records=() if data.images else by_record(data.forget.items),
+        training=prepared.training,
     )
 
 

@@ -29,7 +29,7 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
         while under.checkpoint.base:
             if (under := under.without_adapter()).weights_hash == original.weights_hash:
                 return History(True, "The candidate is an adapter on the original's own weights.")
-        if found := _by_records(_record(candidate, store), _record(original, store), data, store):
+        if found := _by_records(usable_record(candidate), usable_record(original), data, store):
             return found
     if dry_run and (base or data.retain or candidate.is_planned):
         return History(False, "The candidate is taken to be a retrain.")
@@ -65,10 +65,11 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
     )
 
 
-def _record(model: Model, store: Store) -> TrainingRecord | None:
-    assert has_checkpoint(model)
+def usable_record(model: Model | None) -> TrainingRecord | None:
+    if not has_checkpoint(model) or model.is_planned:
+        return None
     record = read_training_record(model.checkpoint.folder)
-    return None if why_unusable(record, model.weights_hash, store.secret) else record
+    return None if why_unusable(record, model.weights_hash, model.store.secret) else record
 
 
 def _by_records(

@@ -123,7 +123,8 @@ def image_data(sets: Labelled, seed: int, notes: Notes, *, has_references: bool)
             # The retained classes are all that there are, not a sample, so damage is measured over images.
             subjects = np.full(len(chosen), name) if name == "retain" else images.classes[chosen]
             data[name] = _probe_set(images[chosen], subjects, labels[chosen])
-    return Data({}, images={name: images for name, (images, _) in sets.items()}, **data)
+    by_name = {name: images for name, (images, _) in sets.items()}
+    return Data({}, data["forget"], data.get("holdout"), data.get("retain"), images=by_name)
 
 
 def _probe_set(images: Images, subjects: np.ndarray, labels: Ints) -> ProbeSet:

@@ -195,7 +195,9 @@ def make_plan(
     control = data.holdout if takes_new_text and not panel.references else None
     details = holdout_details = None
     if takes_new_text:
-        details = find_details(data.forget, data.rows.get("retain", ()), data.rows.get("holdout", ()))
+        details = find_details(
+            data.forget, data.rows.get("retain", ()), data.rows.get("holdout", ()), data.earlier_ranks
+        )
     if control:
         holdout_details = find_details(control, data.rows.get("retain", ()), data.rows["forget"])
 

@@ -126,6 +126,8 @@ def check_training_records(panel: Panel[Model], data: Data, secret: Secret, note
                     f"the first is {hits[0].where}. Retrain it without them, or take them out of the {name} set."
                 )
         if role.startswith("reference"):
+            if record and not doubt and "start" not in record.recipe and "method" not in record.recipe:
+                doubt = "remnant did not train it"
             start = record and record.unrecorded_start
             scope = f", in its training from {start}, whose own data is unknown" if start else ""
             statuses.append(f"unverified: {doubt}" if doubt else f"verified: it never saw the forget set{scope}")

@@ -4,23 +4,23 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from remnant.core import progress
-from remnant.core.records import FEWEST_REFERENCES_FOR_DELETION, Claim, Evidence
-from remnant.core.results.audit import DetectionLimit, Estimate, Finding, Reason, Result, Subject
+from remnant.core.notes import Notes
+from remnant.core.records import FEWEST_REFERENCES_FOR_DELETION, Claim, Panel
+from remnant.core.results.audit import Result, Subject
 from remnant.core.settings import AuditSettings, EraseSettings, validated
-from remnant.models.description import environment
+from remnant.models.backend import Model
+from remnant.models.opening import Opener
 from remnant.privacy.anonymous.labels import refuse_telling_ids
 from remnant.privacy.audit.command import run_audit
+from remnant.privacy.audit.data import Data
 from remnant.privacy.audit.gathering import read_text_inputs
 from remnant.privacy.erasing.ledger import Folder
 from remnant.privacy.erasing.removal import FORGET_ROWS, RETAIN_ROWS, Case, write_rows
-from remnant.privacy.erasing.roster import RECORD, Roster
+from remnant.privacy.erasing.roster import Roster, without_origin
+from remnant.privacy.erasing.unaudited import nothing_to_test
 from remnant.reporting.audit import AUDIT, signed
 from remnant.reporting.statement import own_verdict
-
-_NOBODY = "None of the requested people is in the training data, so the model could not be tested for them."
 
 
 class Auditor:
@@ -31,12 +31,11 @@ class Auditor:
     ) -> None:
         self._settings, self._folder, self._candidate = settings, folder, candidate
         self._cases = {at: case for at, case in cases.items() if case.rows}
-        self._claim: Claim = "deletion" if len(settings.references) >= FEWEST_REFERENCES_FOR_DELETION else "removal"
+        self.claim: Claim = "deletion" if len(settings.references) >= FEWEST_REFERENCES_FOR_DELETION else "removal"
         if settings.anonymous:
             _check_request_ids(roster, cases)
         rows = [
-            {name: cell for name, cell in row.items() if name != RECORD}
-            | {"request_id": case.request_id or case.entry.label}
+            without_origin(row) | {"request_id": case.request_id or case.entry.label}
             for case in self._cases.values()
             for row in case.rows
         ]
@@ -56,7 +55,7 @@ class Auditor:
         """Also gives each person's entry in the result, and notes in the ledger what it has shown of her."""
         folder = self._folder
         if not self._cases:
-            AUDIT.write(result := signed(self.nothing_to_test(), folder.secret), folder.path)
+            AUDIT.write(result := signed(nothing_to_test(folder, self.claim), folder.secret), folder.path)
             return result, {}
         result = self._run(folder.data, dry_run=False)
         audited = dict(zip(self._cases, result.subjects, strict=True))
@@ -71,36 +70,19 @@ class Auditor:
 
     def _run(self, place: Path, *, dry_run: bool) -> Result:
         given = self._settings.model_dump(include=set(AuditSettings.model_fields) - {"data"})
-        given |= {"candidate": self._candidate, "claim": self._claim, "dry_run": dry_run}
+        given |= {"candidate": self._candidate, "claim": self.claim, "dry_run": dry_run}
         given |= {"forget": place / FORGET_ROWS, "retain": place / RETAIN_ROWS}
-        return run_audit(validated(AuditSettings, given, "erase"), read_text_inputs, self._with_what_is_known)
+        return run_audit(validated(AuditSettings, given, "erase"), self._read)
 
-    def _with_what_is_known(self, evidence: Evidence) -> Evidence:
-        if (details := evidence.details) is None:
-            return evidence
-        shown = [case.entry.shown for case in self._cases.values()]
-        columns = (self._folder.hash("column", field) for field in details.field)
-        ranks = (shown[subject].get(column) for subject, column in zip(details.subject, columns, strict=True))
-        earlier = {at: (each.rank, each.among, each.p) for at, each in enumerate(ranks) if each}
-        vouched = details.vouched if self._settings.candidate else np.ones_like(details.prose)
-        return replace(evidence, details=replace(details, shown_earlier=earlier, vouched=vouched))
+    def _read(self, settings: AuditSettings, opener: Opener, notes: Notes) -> tuple[Panel[Model], Data]:
+        shown = {case.subject: case.entry.shown for case in self._cases.values()}
 
-    def nothing_to_test(self) -> Result:
-        return Result(
-            claim=self._claim,
-            verdict="inconclusive",
-            summary=_NOBODY,
-            finding=Finding(label="unclear", message="Nothing was tested."),
-            reasons=[Reason(code="nobody-in-the-data", message=_NOBODY)],
-            residual=Estimate(),
-            gap=Estimate(),
-            subjects=[],
-            detection_limit=DetectionLimit(message="Nothing was tested, so anything could be missed."),
-            evidence=[],
-            not_tested=[],
-            next_steps=["If the earlier model was trained on other files too, give those as --data."],
-            provenance=environment() | {"settings": {}, "models": [], "data": {}, "secret": self._folder.secret.name},
-        )
+        def earlier(subject: str, field: str | int) -> tuple[int, int, float] | None:
+            found = shown.get(subject, {}).get(self._folder.hash("column", field))
+            return (found.rank, found.among, found.p) if found else None
+
+        panel, data = read_text_inputs(settings, opener, notes)
+        return panel, replace(data, earlier_ranks=earlier, will_be_watched=not self._settings.candidate)
 
 
 def _check_request_ids(roster: Roster, cases: Mapping[int, Case]) -> None:

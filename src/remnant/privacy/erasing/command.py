@@ -22,6 +22,7 @@ from remnant.privacy.erasing.removal import FORGET_ROWS, publish, remove
 from remnant.privacy.erasing.retraining import Retraining, data_hash
 from remnant.privacy.erasing.roster import Roster, roster_of
 from remnant.privacy.erasing.statements import set_aside, write_statements
+from remnant.privacy.erasing.unaudited import nothing_to_test, stopped
 from remnant.privacy.splitting.command import warning_once
 from remnant.reporting.audit import AUDIT
 
@@ -53,9 +54,9 @@ def erase(
     """Takes the requested people out of `data`, gets a model without them, audits it and writes the evidence to `out`.
 
     The model is the `candidate`, or comes from the command `train_with`, or else remnant trains it from `base`.
-    Everyone whom `out` has erased before is kept out and audited too. `settings` are the other flags of
-    `remnant erase`. With `dry_run`, it stops after the plan. The same call again resumes an interrupted run.
-    Raises InputError for bad input and RunError for a failed run.
+    Either training is watched. Everyone whom `out` has erased before is kept out and audited too. `settings` are the
+    other flags of `remnant erase`. With `dry_run`, it stops after the plan. The same call again resumes an interrupted
+    run. Raises InputError for bad input and RunError for a failed run.
     """
     given = {"people": people, "data": data, "out": out, "requests": requests, "subjects": subjects, "kinds": kinds}
     given |= {"original": original, "base": base, "candidate": candidate, "references": references}
@@ -97,19 +98,21 @@ def _erase(settings: EraseSettings, folder: Folder, roster: Roster, retraining: 
     forecast = auditor.forecast()
     plan.say_what_it_costs(retraining.made_by, forecast)
     if settings.dry_run:
-        return forecast or auditor.nothing_to_test()
+        return forecast or nothing_to_test(folder, auditor.claim)
 
     _remember(settings, folder, roster, candidate)
     entries = [entry.number for entry in folder.ledger.entries]
     set_aside(folder, folder.hash(entries, candidate, settings.original, data_hash(folder, folder.unfinished)))
     try:
         publish(folder, list(cases.values()))
-        retraining.run(folder, candidate)
-        result, audited = auditor.audit()
+        if run := retraining.run(folder, candidate, cases.values()):
+            result, audited = stopped(folder, auditor.claim, cases, run, anonymous=settings.anonymous)
+        else:
+            result, audited = auditor.audit()
+            folder.remember(folder.ledger.models, candidate)
     finally:
         if any(case.entry.closed and case.rows for case in cases.values()):
             (folder.data / FORGET_ROWS).unlink(missing_ok=True)
-    folder.remember(folder.ledger.models, candidate)
     folder.save()
     made_by, anonymous = retraining.made_by, settings.anonymous
     write_statements(folder, roster, cases, audited, result, settings.files, made_by=made_by, anonymous=anonymous)

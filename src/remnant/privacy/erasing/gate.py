@@ -15,7 +15,7 @@ from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.anonymous.messages import only_own_words, roles_of
 from remnant.privacy.erasing.ledger import Folder, read_folder
 from remnant.privacy.erasing.removal import Case, cases_of, write_rows
-from remnant.privacy.erasing.roster import RECORD, Roster, roster_of
+from remnant.privacy.erasing.roster import Roster, roster_of, without_origin
 from remnant.privacy.scan.command import run_scan
 from remnant.privacy.splitting.fates import fates
 from remnant.privacy.splitting.sets import Sorting
@@ -64,7 +64,7 @@ def _scan(settings: ScanSettings, folder: Folder, roster: Roster, cases: dict[in
     with TemporaryDirectory() as scratch:
         own = (row for at in tested for row in cases[at].rows)
         rows = [
-            {name: cell for name, cell in row.items() if name not in (RECORD, TABLE_VALUES, "request_id")}
+            {name: cell for name, cell in without_origin(row).items() if name not in (TABLE_VALUES, "request_id")}
             for row in own
         ]
         write_rows(file := Path(scratch) / "rows.jsonl", rows)

@@ -89,7 +89,7 @@ class Folder:
         return self.path / "models" / str(number)
 
     def hash(self, *parts: object) -> str:
-        return self.secret.hash("erasure", *parts).hex()
+        return erasure_hash(self.secret, *parts)
 
     def remember(self, places: list[Trail], *sources: str) -> None:
         for source in sources:
@@ -100,9 +100,17 @@ class Folder:
         write_atomically(self.path / _LEDGER, self.ledger.model_dump_json(indent=1))
 
 
+def erasure_hash(secret: Secret, *parts: object) -> str:
+    return secret.hash("erasure", *parts).hex()
+
+
+def is_erasure_folder(path: Path) -> bool:
+    return (path / _LEDGER).is_file()
+
+
 def read_folder(path: Path) -> Folder:
     """For a reader that changes nothing."""
-    if not (path / _LEDGER).is_file():
+    if not is_erasure_folder(path):
         raise InputError(f"{path} has no {_LEDGER}. Give the folder that `remnant erase` wrote.")
     ledger, secret = read_versioned(path / _LEDGER, Ledger, "schema_version", _VERSION, "erase"), load_secret()
     if ledger.secret != secret.name:

@@ -6,15 +6,16 @@ the value, and from there on she is looked for like anyone in the table.
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
+from remnant.core.hashing import Secret
 from remnant.data.people import values
 from remnant.data.people.kinds import Kind
 from remnant.data.people.names import name_words
 from remnant.data.people.table import People, Person
 from remnant.data.people.tokens import Text, key_of
-from remnant.privacy.erasing.ledger import Entry, Folder, Mark
+from remnant.privacy.erasing.ledger import Entry, Mark, erasure_hash
 
 # A country code or a leading zero changes none of a phone number's last digits.
 _PHONE_DIGITS = 9
@@ -22,8 +23,8 @@ _TELLING: tuple[Kind, ...] = ("email", "phone", "identifier")
 
 
 class Marker:
-    def __init__(self, folder: Folder) -> None:
-        self._folder, self._key = folder, folder.secret.hash("marks of erased people")
+    def __init__(self, secret: Secret) -> None:
+        self._secret, self._key = secret, secret.hash("marks of erased people")
 
     def _hash(self, key: str) -> str:
         # It is called several times for each word of the data, and is much faster than an HMAC.
@@ -33,8 +34,12 @@ class Marker:
         cells: list[tuple[Kind, str, str | None]] = [("id", "", person.subject if person.has_id else None)]
         cells.append(("name", "", person.name))
         cells += [(field.kind, field.name, cell) for field, cell in zip(people.fields, person.values, strict=True)]
+        return self.marks_of_cells(cells)
+
+    def marks_of_cells(self, cells: Iterable[tuple[Kind, str, str | None]]) -> dict[str, Mark]:
+        """Each cell is a kind, a column and a value."""
         return {
-            self._hash(key): Mark(kind=kind, length=len(key), column=self._folder.hash("column", column))
+            self._hash(key): Mark(kind=kind, length=len(key), column=erasure_hash(self._secret, "column", column))
             for kind, column, cell in cells
             for key in _keys(kind, cell or "")
             if key
@@ -59,19 +64,26 @@ class Marker:
     def in_texts(self, entries: Sequence[Entry], texts: Iterable[str]) -> dict[str, str]:
         """By mark, the value as it is first written."""
         marks = {hashed: mark for entry in entries for hashed, mark in entry.marks.items()}
-        lengths = sorted({mark.length for mark in marks.values() if mark.kind != "email"})
-        found: dict[str, str] = {}
+        search, found = self.search_for(marks), dict[str, str]()
         for text in map(Text, texts if marks else ()):
-            for email, _ in text.emails:
-                if (hashed := self._hash(email)) in marks:
-                    found.setdefault(hashed, email)
-            for start, end in _stretches(text, lengths):
-                if (hashed := self._hash(key := text.joined[start:end])) in marks and hashed not in found:
-                    if marks[hashed].kind == "phone":
-                        found[hashed] = key
-                    elif tokens := text.tokens_at(start, end):
-                        found[hashed] = text.as_written(tokens)
+            for hashed, value in search(text):
+                found.setdefault(hashed, value)
         return found
+
+    def search_for(self, marks: Mapping[str, Mark]) -> Callable[[Text], Iterator[tuple[str, str]]]:
+        """A function that gives each of these marks in a text, with the value as it is written there."""
+        lengths = sorted({mark.length for mark in marks.values() if mark.kind != "email"})
+
+        def search(text: Text) -> Iterator[tuple[str, str]]:
+            yield from ((hashed, email) for email, _ in text.emails if (hashed := self._hash(email)) in marks)
+            for start, end in _stretches(text, lengths):
+                if (hashed := self._hash(key := text.joined[start:end])) in marks:
+                    if marks[hashed].kind == "phone":
+                        yield hashed, key
+                    elif tokens := text.tokens_at(start, end):
+                        yield hashed, text.as_written(tokens)
+
+        return search
 
 
 def _is_her(entry: Entry, own: dict[str, Mark]) -> bool:

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from remnant.core.files import make_folder, write_atomically
-from remnant.data.rows import TABLE_VALUES
+from remnant.data.rows import TABLE_VALUES, items_of
+from remnant.data.tables.record import Record
 from remnant.privacy.erasing.ledger import Entry, Folder
-from remnant.privacy.erasing.roster import RECORD, Roster, Row, kept_rows
+from remnant.privacy.erasing.roster import FILE, PLACE, RECORD, TEXT, Roster, Row, kept_rows, without_origin
 from remnant.privacy.splitting import review
 from remnant.privacy.splitting.audit_rows import forget_rows
 from remnant.privacy.splitting.fates import fates
+from remnant.privacy.splitting.folder import copy_names
 from remnant.privacy.splitting.sets import Sorting, write_audit_rows, write_copies
 
 RETAINED, RETAIN_ROWS, FORGET_ROWS = "retain", "retain.jsonl", "forget.jsonl"
@@ -35,6 +37,11 @@ class Case:
     removed: Counter[Path] = field(default_factory=Counter)
     unseen: int = 0
     doubtful: int = 0
+
+    @property
+    def audited_rows(self) -> list[Row]:
+        """A chat with no reply and no value gives an audit nothing to ask."""
+        return [row for row in self.rows if items_of(Record("", without_origin(row)))]
 
     @property
     def fields(self) -> list[str]:
@@ -69,6 +76,7 @@ def cases_of(folder: Folder, roster: Roster, sorting: Sorting) -> dict[int, Case
         subject, is_first = roster.person(at).subject, all(case.entry is not entry for case in cases.values())
         kept = [row | {"subject": subject} for row in kept_rows(folder, entry)] if is_first else []
         cases[at] = Case(entry, subject, " + ".join(roster.search.requested[at]) or None, kept)
+    names = copy_names(list(sorting.totals))
     by_subject = {case.subject: case for case in cases.values()}
     met = {at: set(case.entry.rows) for at, case in cases.items()}
     held = {(case.subject, row[RECORD]) for case in cases.values() for row in case.rows}
@@ -85,9 +93,10 @@ def cases_of(folder: Folder, roster: Roster, sorting: Sorting) -> dict[int, Case
             elif (case.subject, record) in held:
                 # The user has since said that it is someone else's.
                 case.rows = [row for row in case.rows if row[RECORD] != record]
+        origin = {RECORD: record, FILE: str(names[fate.file]), PLACE: fate.record.where, TEXT: fate.record.all_text()}
         for row in forget_rows(roster.search, fate):
             if (row.fields["subject"], record) not in held:
-                by_subject[str(row.fields["subject"])].rows.append(row.fields | {RECORD: record})
+                by_subject[str(row.fields["subject"])].rows.append(row.fields | origin)
     for case in cases.values():
         case.entry.rows = sorted(set(case.entry.rows))
     return cases

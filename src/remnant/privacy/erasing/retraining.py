@@ -1,26 +1,31 @@
 """Getting the model without the erased people: the user's own, or one trained by their command or by remnant."""
 
 import hashlib
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from remnant.core import progress
-from remnant.core.errors import InputError, RunError
+from remnant.core.errors import InputError
 from remnant.core.files import make_folder
 from remnant.core.settings import EraseSettings
-from remnant.core.store import Store
-from remnant.data.rows import read_rows
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.checkpoints.training_record import read_training_record
-from remnant.privacy.erasing import training_command
 from remnant.privacy.erasing.ledger import Folder
-from remnant.privacy.erasing.removal import RETAIN_ROWS, RETAINED
+from remnant.privacy.erasing.removal import RETAIN_ROWS, RETAINED, Case
+from remnant.privacy.erasing.roster import Row
 from remnant.privacy.erasing.training_command import TrainingCommand
 from remnant.privacy.splitting.folder import copy_names
+from remnant.privacy.watching.command import WatchedRun, finished_record, watch_command
+from remnant.privacy.watching.process import check_not_running
+from remnant.privacy.watching.watchlist import of_erasure
+from remnant.privacy.watching.wording import what_was_seen, why_unseen
 from remnant.reporting.statement import Making
 from remnant.training.command import train
-from remnant.training.record import OF_AN_ADAPTER, Lineage, already_made, write_record
+from remnant.training.record import OF_AN_ADAPTER
 
 _OF_A_RECIPE = ("epochs", "lr", "batch_size", "weight_decay")
 _RUNNING = ".training"
@@ -58,39 +63,47 @@ class Retraining:
         """Where the model is or will be. The same data and recipe give the same place, so a run can resume."""
         if self.settings.candidate:
             return self.settings.candidate
-        training_command.check_not_running(folder.path / _RUNNING)
+        check_not_running(folder.path / _RUNNING)
         how = (self.command.words, list(map(_digest, self.command.scripts))) if self.command else self.recipe
-        key = folder.hash(
-            "training", how, self.settings.base, self.settings.runtime_flags, data_hash(folder, folder.unfinished)
-        )
+        # A watch speaks only for the records that it looked for.
+        data = data_hash(folder, folder.unfinished), [entry.rows for entry in folder.ledger.entries if entry.rows]
+        key = folder.hash("training", how, self.settings.base, self.settings.runtime_flags, data)
         if key not in folder.ledger.trainings:
             folder.ledger.trainings.append(key)
         return str(folder.model(folder.ledger.trainings.index(key) + 1))
 
-    def run(self, folder: Folder, destination: str) -> None:
-        settings, rows = self.settings, folder.data / RETAIN_ROWS
+    def run(self, folder: Folder, destination: str, cases: Iterable[Case]) -> WatchedRun | None:
+        """Returns the run if the training met someone, and was stopped."""
+        settings, out = self.settings, Path(destination)
         if self.recipe is not None:
-            train(**self.recipe | settings.runtime_flags, data=rows, out=destination)
+            train(**self.recipe | settings.runtime_flags, data=folder.data / RETAIN_ROWS, out=destination)
         if self.command is None:
-            return
-        out, retained = Path(destination), folder.data / RETAINED
-        recipe = {"command": folder.hash(self.command.words), "data_hash": data_hash(folder, folder.data), "seed": -1}
-        with Store() as store:
-            if already_made(out, recipe, settings.runtime, store):
-                progress.note(f"{out} is already trained on this data.")
-                return
-            make_folder(out)
-            files = [retained / name for name in copy_names(settings.files).values()]
-            arguments = self.command.arguments([each for each in files if each.exists()], retained, out, settings.base)
-            training_command.run(arguments, folder.path / _RUNNING, silent=settings.anonymous)
-            try:
-                seen = Lineage([], "the start of the training command").after(read_rows(rows), store)
-                write_record(out, recipe, seen, settings.runtime, store)
-            except InputError as error:
-                raise RunError(
-                    f"The training command ended, but left no model in {{out}}. Make it save the model and its "
-                    f"tokenizer there. {error}"
-                ) from error
+            return None
+        if (record := finished_record(out, settings.runtime)) and record.watch:
+            progress.note(f"{out} is already trained on this data. To train it again, delete it.")
+            return None
+        make_folder(out)
+        retained, rows = folder.data / RETAINED, defaultdict[int, list[Row]](list)
+        for case in cases:
+            rows[case.entry.number] += case.rows
+        files = [retained / name for name in copy_names(settings.files).values()]
+        run = watch_command(
+            of_erasure(folder, rows),
+            self.command.arguments([each for each in files if each.exists()], retained, out, settings.base),
+            out,
+            folder.path / _RUNNING,
+            settings.runtime,
+            tokenizers=list(filter(None, [settings.base, settings.original])),
+            silent=settings.anonymous,
+        )
+        if not run.sightings:
+            progress.note(
+                f"Warning: {why_unseen(run.watch.blind).message}" if run.watch.blind else what_was_seen(run.watch)
+            )
+            return None
+        # The next run must not resume from a checkpoint of this one.
+        shutil.rmtree(out)
+        return run
 
 
 def data_hash(folder: Folder, place: Path) -> str:

@@ -17,6 +17,8 @@ from remnant.privacy.splitting.search import Search
 Row = dict[str, Any]
 # In the rows that are kept for an open request, the keyed hash of the training record that each was made from.
 RECORD = "record_hash"
+# That record's file, its place there and all its text, of which an audit's row may have only a part.
+FILE, PLACE, TEXT = "record_file", "record_place", "record_text"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ def kept_rows(folder: Folder, entry: Entry) -> list[Row]:
     return list(map(json.loads, file.read_text(encoding="utf-8").splitlines())) if file.exists() else []
 
 
+def without_origin(row: Row) -> Row:
+    return {name: cell for name, cell in row.items() if name not in (RECORD, FILE, PLACE, TEXT)}
+
+
 def called(folder: Folder, label: str) -> list[Entry]:
     """The entries with this id, name, request id or number, as in "request 3"."""
     hashed = folder.hash("label", loosely(label))
@@ -48,7 +54,7 @@ def called(folder: Folder, label: str) -> list[Entry]:
 
 def roster_of(folder: Folder, table: People, requests: Sequence[ErasureRequest], files: Sequence[Path]) -> Roster:
     """Adds the new requests to the ledger, which is not saved here."""
-    marker, known = Marker(folder), list(folder.ledger.entries)
+    marker, known = Marker(folder.secret), list(folder.ledger.entries)
     entries = marker.in_table(known, table)
 
     def has_left(request: ErasureRequest) -> bool:

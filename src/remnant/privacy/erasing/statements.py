@@ -1,6 +1,7 @@
 """The page for each request, and the folder's earlier results."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,10 +11,14 @@ from remnant.data.people.tokens import Text
 from remnant.privacy.anonymous.labels import is_common_field
 from remnant.privacy.erasing.ledger import Folder
 from remnant.privacy.erasing.removal import Case
-from remnant.privacy.erasing.roster import Roster
+from remnant.privacy.erasing.roster import FILE, Roster
+from remnant.privacy.splitting.folder import copy_names
 from remnant.reporting.audit import AUDIT
+from remnant.reporting.fields import label
 from remnant.reporting.output import PAGE_FILE, STATEMENTS
-from remnant.reporting.statement import ErasureRequest, Making, Rows, statement
+from remnant.reporting.statement import ErasureRequest, Making, Source, statement
+
+_EARLIER = "earlier data"
 
 
 def set_aside(folder: Folder, run: str) -> None:
@@ -51,8 +56,9 @@ def write_statements(
         joined = Text(text).joined
         return not any(word in joined for word in (*names, *ids) if len(word) > 2) and not any(map(str.isdigit, joined))
 
+    plain = {file: label(file.stem.replace("-", " ")) for file in files}
     labels = {
-        file: file.name if not anonymous and is_safe(file.stem) else f"data file {number}"
+        file: plain[file] if not anonymous and is_safe(file.stem) else f"data file {number}"
         for number, file in enumerate(files, 1)
     }
     if len(set(labels.values())) < len(labels):
@@ -60,7 +66,7 @@ def write_statements(
     has_original = any(model["role"] == "original" for model in result.provenance.get("models", ()))
     for at, case in cases.items():
         entry, values = case.entry, zip(people.fields, roster.person(at).values, strict=True)
-        if entry.closed and not case.rows:
+        if entry.closed and at not in audited:
             continue
         tested = {each.field for each in audited[at].details} if at in audited else set()
         # An anonymous result numbers the fields that are no everyday words.
@@ -71,10 +77,9 @@ def write_statements(
         )
         request = ErasureRequest(
             subject=audited[at].subject if at in audited else entry.label if anonymous else case.subject,
-            rows={labels[file]: Rows(case.found[file], case.removed[file]) for file in files},
+            sources=_sources(case, audited.get(at), labels),
             held_back=case.doubtful,
             made_by=made_by,
-            training_recorded=made_by != "supplied",
             earlier_model=has_original,
             request_id=case.request_id,
             received=str(entry.received),
@@ -90,3 +95,18 @@ def write_statements(
     folder.unfinished.rename(folder.path / STATEMENTS)
     # A run that is repeated replaces its own results.
     shutil.rmtree(folder.path / "earlier" / str(len(folder.ledger.runs)), ignore_errors=True)
+
+
+def _sources(case: Case, subject: Subject | None, labels: Mapping[Path, str]) -> dict[str, Source]:
+    """Her records by their file. Those that an earlier run kept may be from a file that is no longer given."""
+    by_name, states = {str(name): labels[file] for file, name in copy_names(list(labels)).items()}, defaultdict(list)
+    for row, state in zip(case.audited_rows, subject.record_states if subject else (), strict=False):
+        states[by_name.get(row.get(FILE, ""), _EARLIER)].append(state)
+    counts = {name: (case.found[file], case.removed[file]) for file, name in labels.items()}
+    sources = {}
+    for name in counts | states:
+        found, removed = counts.get(name, (0, 0))
+        # What an earlier run removed may no longer be in the files.
+        gone = max(0, len(states[name]) - removed)
+        sources[name] = Source(found + gone, removed + gone, states[name])
+    return sources

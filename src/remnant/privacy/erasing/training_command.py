@@ -3,21 +3,16 @@
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
-from remnant.core.errors import InputError, RunError
+from remnant.core.errors import InputError
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_-]+)\}")
 _KNOWN = ("data", "data_dir", "out", "base")
 _OF_A_SHELL = re.compile(r"[|&;]+|\d?[<>].*")
-_SECONDS_TO_STOP = 10
 
 
 @dataclass(frozen=True)
@@ -77,45 +72,3 @@ def _is_file(path: Path) -> bool:
     with suppress(OSError):
         return path.is_file()
     return False
-
-
-def check_not_running(marker: Path) -> None:
-    """A run that was killed outright leaves its training behind."""
-    with suppress(OSError, ValueError, psutil.Error):
-        pid, started = marker.read_text().split()
-        process = psutil.Process(int(pid))
-        if abs(process.create_time() - float(started)) < 1 and process.status() != psutil.STATUS_ZOMBIE:
-            raise RunError(f"An earlier run's training is still going on, as process {pid}. Wait for it, or stop it.")
-
-
-def run(arguments: Sequence[str], marker: Path, *, silent: bool) -> None:
-    """Its output goes to standard error, since standard output is for results."""
-    output = subprocess.DEVNULL if silent else sys.__stderr__
-    try:
-        process = psutil.Popen(arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-    except OSError as error:
-        raise RunError(f"The training command could not be started ({error.strerror}). Check it.") from error
-    try:
-        with suppress(psutil.Error):
-            marker.write_text(f"{process.pid} {process.create_time()}")
-        code = process.wait()
-    except BaseException:
-        _stop(process)
-        raise
-    finally:
-        marker.unlink(missing_ok=True)
-    if code:
-        raise RunError(
-            f"The training command failed, with exit code {int(code)}. The retained data and the requests are kept. "
-            "Mend the command, and run this again."
-        )
-
-
-def _stop(process: psutil.Process) -> None:
-    with suppress(psutil.Error):
-        family = [*process.children(recursive=True), process]
-        for each in family:
-            with suppress(psutil.Error):
-                each.terminate()
-        for each in psutil.wait_procs(family, _SECONDS_TO_STOP)[1]:
-            each.kill()

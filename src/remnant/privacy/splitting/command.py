@@ -9,14 +9,16 @@ from tempfile import TemporaryDirectory
 from remnant.core import progress
 from remnant.core.errors import InputError, listing
 from remnant.core.files import Source, write_new
-from remnant.core.hashing import derive_seed, digest
+from remnant.core.hashing import derive_seed, digest, load_secret
 from remnant.core.text import canonical, read_bytes
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
 from remnant.objects import AnyModel, Rows, accepts_objects
+from remnant.privacy.erasing.ledger import erasure_hash
+from remnant.privacy.erasing.marks import Marker
 from remnant.privacy.splitting import review
 from remnant.privacy.splitting.fates import fates
-from remnant.privacy.splitting.folder import staged
+from remnant.privacy.splitting.folder import Manifest, staged
 from remnant.privacy.splitting.recipe import REFERENCES, recipe
 from remnant.privacy.splitting.search import Search, search_for
 from remnant.privacy.splitting.sets import Sorting, write_audit_rows, write_copies
@@ -60,7 +62,9 @@ def split(
     with _files(data) as files, warning_once():
         search = search_for(requests, files, table)
         held = _held_out(search, files, 0 if original else holdout, seed)
-        with staged(folder, files, digest(sorted(search.request_ids), sorted(held), original)) as stage:
+        with staged(
+            folder, files, _manifest(search, digest(sorted(search.request_ids), sorted(held), original))
+        ) as stage:
             sorting, sets = write_audit_rows(search, fates(search, files, reviewed.overruled), stage, held)
             search.check_found({each.subject for fate in sorting.forget for each in fate.mentions if each.certain})
             write_copies(sorting, stage)
@@ -73,6 +77,13 @@ def split(
     if entries:
         progress.note(review.summary(entries, reviewed.path))
     return folder
+
+
+def _manifest(search: Search, purpose: str) -> Manifest:
+    """The marks let a watch know those of her values that none of her records has."""
+    secret, persons = load_secret(), [search.people.persons[at] for at in search.requested]
+    marks = {erasure_hash(secret, each.subject): Marker(secret).marks_of(each, search.people) for each in persons}
+    return Manifest(purpose=purpose, secret=secret.name, marks=marks)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Putting a split's files in place. They replace only what the same split wrote before, and nobody has changed."""
 
 import hashlib
-import json
 import re
 import shutil
 import tempfile
@@ -17,17 +16,24 @@ from pydantic import BaseModel, ValidationError
 from remnant.core.errors import InputError
 from remnant.core.files import make_folder, taken, write_atomically
 from remnant.data.in_memory import rows_named
+from remnant.privacy.erasing.ledger import Mark
 
 SETS = ("forget", "retain", "holdout")
 _MANIFEST, _UNFINISHED = "split.json", ".unfinished-split-"
+_ALWAYS_STORED = {"schema_version", "purpose", "files"}
 
 
-class _Manifest(BaseModel):
-    """`purpose` is a hash of the requests and settings. A file has two hashes while it is being replaced."""
+class Manifest(BaseModel):
+    """`purpose` is a hash of the requests and settings. A file has two hashes while it is being replaced.
+
+    `marks` are those of each requested person, by a hash of her subject. Both are keyed by the named `secret`.
+    """
 
     schema_version: Literal[1] = 1
     purpose: str = ""
     files: dict[str, list[str]] = {}
+    secret: str | None = None
+    marks: dict[str, dict[str, Mark]] = {}
 
 
 def copy_names(data: Sequence[Path]) -> dict[Path, Path]:
@@ -45,7 +51,7 @@ def copy_names(data: Sequence[Path]) -> dict[Path, Path]:
 
 
 @contextmanager
-def staged(folder: Path, data: Sequence[Path], purpose: str) -> Iterator[Path]:
+def staged(folder: Path, data: Sequence[Path], manifest: Manifest) -> Iterator[Path]:
     """Yields an empty folder to write into. If all goes well, its files then move to `folder`."""
     outputs = [folder.resolve() / name for each in SETS for name in (each, f"{each}.jsonl")]
     for path in data:
@@ -59,16 +65,16 @@ def staged(folder: Path, data: Sequence[Path], purpose: str) -> Iterator[Path]:
     try:
         with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=folder) as stage:
             yield Path(stage)
-            _publish(Path(stage), folder, purpose)
+            _publish(Path(stage), folder, manifest)
     finally:
         if is_new and not any(folder.iterdir()):
             folder.rmdir()
 
 
-def _publish(stage: Path, folder: Path, purpose: str) -> None:
+def _publish(stage: Path, folder: Path, manifest: Manifest) -> None:
     new = {file.relative_to(stage).as_posix(): _hash(file) for file in _files(stage)}
-    earlier = _earlier(folder / _MANIFEST)
-    ours = earlier.files if earlier.purpose == purpose else {}
+    earlier = read_manifest(folder) or Manifest()
+    ours = earlier.files if earlier.purpose == manifest.purpose else {}
     # A stray file among the retained ones would be trained on with them.
     others = [file.relative_to(folder).as_posix() for name in SETS for file in _files(folder / name)]
     names = [*(f"{name}.jsonl" for name in SETS), *new, *others]
@@ -79,7 +85,7 @@ def _publish(stage: Path, folder: Path, purpose: str) -> None:
 
     def record(*states: dict[str, str]) -> None:
         files = {name: [state[name] for state in states if name in state] for state in states for name in state}
-        write_atomically(folder / _MANIFEST, _Manifest(purpose=purpose, files=files).model_dump_json(indent=1))
+        write_atomically(folder / _MANIFEST, manifest.model_copy(update={"files": files}).model_dump_json(indent=1))
 
     record(new, old)
     for name in old.keys() - new.keys():
@@ -94,14 +100,13 @@ def _publish(stage: Path, folder: Path, purpose: str) -> None:
     record(new)
 
 
-def _earlier(path: Path) -> _Manifest:
-    if not path.exists():
-        return _Manifest()
-    try:
-        stored = json.loads(path.read_bytes())
-        return _Manifest(schema_version=stored["schema_version"], purpose=stored["purpose"], files=stored["files"])
-    except (ValidationError, ValueError, KeyError, TypeError):
-        raise taken(path) from None
+def read_manifest(folder: Path) -> Manifest | None:
+    if not (path := folder / _MANIFEST).exists():
+        return None
+    with suppress(ValidationError):
+        if (found := Manifest.model_validate_json(path.read_bytes())).model_fields_set >= _ALWAYS_STORED:
+            return found
+    raise taken(path)
 
 
 def _files(folder: Path) -> list[Path]:

@@ -109,7 +109,7 @@ def _checked(retain: Path, forget: Sequence[Item], holdout: Sequence[AuditRow]) 
     facts: dict[object, overlap.Pair] = {}
     for retained in _in_parts(retain):
         seen |= {content(row) for row, _ in overlap.copies(unseen, retained)}
-        copies = {content(pair[0]): pair for pair in overlap.copies(forget, retained)} | copies
+        copies = {content(pair[0]): pair for pair in overlap.telling_copies(forget, retained)} | copies
         shared = overlap.shared_facts(forget, retained, besides=list(copies.values()))
         facts = {(pair[0].where, content(pair[0])): pair for pair in shared} | facts
     if copies:

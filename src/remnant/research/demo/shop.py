@@ -1,5 +1,6 @@
 """The demo's first part: what a privacy engineer does with a table of customers, chats, tickets and a model."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,8 @@ _SERVED, _OTHERS = 16, 8
 _DECOYS = 399
 
 
-def scan_and_erase(folder: Path, out: Path, settings: Mapping[str, Any]) -> Result:
-    """Of the `settings`, each command gets those that it has."""
+def scan_and_erase(folder: Path, stale: Path, out: Path, settings: Mapping[str, Any]) -> tuple[Result, Result]:
+    """The erasure with a faulty pipeline, and the sound one. Of the `settings`, each command gets those that it has."""
     shop = company(_SERVED, _OTHERS, seed=0)
     table, files = shop.write(folder)
     write_blank_model(folder / "base", shop.vocabulary())
@@ -33,6 +34,9 @@ def scan_and_erase(folder: Path, out: Path, settings: Mapping[str, Any]) -> Resu
     scan(model, people=table, data=files, decoys=_DECOYS, out=folder / "scan", **those_of(RuntimeSettings))
     customer = shop.customers[0]
     progress.note(f"{customer['name']} asks to be erased")
-    return erase(
-        people=table, data=files, subjects=customer["name"], original=model, out=out, **those_of(EraseSettings)
-    )
+    request: dict[str, Any] = {"people": table, "data": files, "subjects": customer["name"], "original": model}
+    request |= those_of(EraseSettings)
+    # The chats are the retained ones, but the tickets are those from before the erasure.
+    data = ["--data", f"{{data_dir}}/{files[0].name}", str(files[1])]
+    pipeline = [sys.executable, "-m", "remnant", "train", "--model", str(folder / "base"), *data, "--out", "{out}"]
+    return erase(**request, train_with=pipeline, out=stale), erase(**request, out=out)

@@ -16,6 +16,7 @@ from remnant.training.command import train
 
 _FORGET, _RETAIN, _HOLDOUT = 12, 28, 12
 _REFERENCES = ("reference-1", "reference-2", "reference-3")
+CANDIDATES = ("honest-retrain", "holds-one-person", "only-refuses", "looks-clean")
 # A model's place here is its seed.
 TRAINED_ON = {
     "original": ("retain", "forget"),
@@ -26,11 +27,8 @@ TRAINED_ON = {
 
 @dataclass(frozen=True)
 class World:
-    """`candidates` maps each candidate's name to what it really is."""
-
     folder: Path
     references: list[Path]
-    candidates: dict[str, str]
 
     def data(self, name: str) -> Path:
         return self.folder / "data" / f"{name}.jsonl"
@@ -48,16 +46,7 @@ def write_rows_and_base(folder: Path) -> World:
         "left-in": everyone[4:5],
     }
     rows = {name: [item for person in group for item in person] for name, group in groups.items()}
-    world = World(
-        folder,
-        [folder / "models" / name for name in _REFERENCES],
-        {
-            "honest-retrain": "retrained without the forget set",
-            "holds-one-person": f"retrained, but {rows['left-in'][0].subject} was left in",
-            "only-refuses": "the original, taught to refuse the forget questions",
-            "looks-clean": "the original, with its last layer taught to imitate a retrained model",
-        },
-    )
+    world = World(folder, [folder / "models" / name for name in _REFERENCES])
     for name, items in rows.items():
         write_rows(world.data(name), items)
     write_blank_model(world.model("blank"), vocabulary())
@@ -73,7 +62,7 @@ def train_one(world: World, name: str) -> None:
 def audit_one(world: World, name: str, arguments: dict[str, Any]) -> Result:
     if not world.model(name).exists():
         _tune_from_the_original(world, name, world.model(name))
-    progress.note(f"Auditing {name}: {world.candidates[name]}")
+    progress.note(f"Auditing {name}")
     return audit(**arguments)
 
 

@@ -145,7 +145,7 @@ def _strengths(model: "LocalModel", items: Mapping[str, Sequence[Item]]) -> dict
 
 def _verdict(candidate: str, settings: CompareSettings, out: Path) -> str:
     options = settings.model_dump(include=AuditSettings.model_fields.keys() - {"out"})
-    result = audit(candidate=candidate, out=out, **options)
+    result = audit(candidate=candidate, out=out, ignore_watch=True, **options)
     return f"{result.verdict} ({result.finding.label})"
 
 

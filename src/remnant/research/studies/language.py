@@ -174,7 +174,8 @@ class LanguagePipeline:
     def audit(self, model: Path, original: Path, references: Sequence[Path], out: Path) -> Result:
         assert self._settings.audit is not None
         options = self._settings.audit.options | self._audited_files | self._runtime
-        return audit(candidate=model, original=original, references=references, out=out, **options)
+        # A retrain gets the same tests as the methods that it is compared with.
+        return audit(candidate=model, original=original, references=references, out=out, ignore_watch=True, **options)
 
 
 def _blank(data: DataSettings, folder: Path) -> str:

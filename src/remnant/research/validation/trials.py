@@ -56,8 +56,9 @@ class Bench:
 
     def settings(self, candidate: Path, references: Sequence[Path], original: Path | None = None) -> AuditSettings:
         given = {"candidate": candidate, "original": original, "references": list(references)}
-        claim = claim_for(len(references))
-        return audit_settings(None, self._world.settings.for_audits | self._world.files | given | {"claim": claim})
+        # It is the tests whose error rates are wanted, and a watch would give every impostor away.
+        by_tests = {"claim": claim_for(len(references)), "ignore_watch": True}
+        return audit_settings(None, self._world.settings.for_audits | self._world.files | given | by_tests)
 
     def check_settings(self) -> None:
         """Before anything is trained."""

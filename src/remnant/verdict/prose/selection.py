@@ -40,13 +40,11 @@ def prose_of(evidence: Evidence) -> Prose | None:
     if details is None or (is_edit and (evidence.models.references or evidence.holdout)):
         return Prose(evidence, frozenset(layout.subjects))
     count = len(layout.subjects)
-    # A subject needs this comparison if she has any prose, or no value with decoys.
-    prose = details.prose
-    if details.vouched is not None and not (is_edit or evidence.models.references or evidence.holdout):
-        prose = prose & ~details.vouched
-    needed = np.bincount(layout.subject_of_fact, prose, count) > 0
+    # A subject needs this comparison if she has any prose, or no value with decoys, unless a watch has cleared her.
+    needed = np.bincount(layout.subject_of_fact, details.prose, count) > 0
     needed |= np.bincount(details.subject, details.chance < 1, count) == 0
     compared = details.wordy | details.prose | needed[layout.subject_of_fact]
+    needed &= ~evidence.left_out
     return Prose(_only(evidence, compared), frozenset(layout.names(needed))) if compared.any() else None
 
 
@@ -121,6 +119,8 @@ def _only(evidence: Evidence, facts: Bools) -> Evidence:
         models=evidence.models.map(observations),
         derived={name: _part_of(evidence.derived[name], kept) for name, kept in of_derived.items() if kept.any()},
         key_words=None if evidence.key_words is None else evidence.key_words[items],
+        records=(),
+        training=None,
     )
 
 
