@@ -3,10 +3,13 @@
 Each check is also a slow test with the CPU in the GPU's place, so that its code is known to run.
 """
 
+import sys
+from pathlib import Path
+
 import processes
 import pytest
 import torch
-from helpers import local
+from helpers import local, write_jsonl
 from same_results import as_flags, assert_alike, attacked, first_person, inference, rows_in
 from tiny_models import write_adapter, write_model
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -131,3 +134,29 @@ def test_a_scan_and_an_audit_in_the_default_precision(device, shop, world, store
     given = {"forget": first_person(world), "references": [], "holdout": None, "claim": "removal", "device": device}
     verdicts = [world.audit(candidate, **given).verdict for candidate in ("honest-retrain", "only-refuses")]
     assert verdicts == ["supported", "refuted"]
+
+
+NEVER_WAITS = """
+import json, sys, torch, transformers
+base, data, device = sys.argv[1:]
+tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+model = transformers.AutoModelForCausalLM.from_pretrained(base).to(device)
+rows = [torch.tensor([tokenizer(json.loads(line)["text"]).input_ids], device=device) for line in open(data)]
+optimiser = torch.optim.SGD(model.parameters(), 0.1)
+for step, ids in enumerate(rows):
+    # The first batch also samples the weights, which does wait.
+    torch.cuda.set_sync_debug_mode("error" if step else "default")
+    embedded = model.get_input_embeddings()(ids)
+    torch.cuda.set_sync_debug_mode("default")
+    model(inputs_embeds=embedded, labels=ids).loss.backward()
+    optimiser.step()
+model.save_pretrained("model")
+"""
+
+
+def test_a_watch_does_not_make_the_gpu_wait(device, untrained):
+    rows = [{"subject": f"P{at}", "text": f"This is the note with the number {at} in it."} for at in range(10, 40)]
+    remnant.split(write_jsonl(Path("notes.jsonl"), rows), forget=["P10"], holdout=0, out="split")
+    command = [sys.executable, "-c", NEVER_WAITS, untrained(), "split/retain/notes.jsonl", str(device)]
+    found = remnant.watch("split", model="model", command=command)
+    assert (found.outcome, found.retained_seen) == ("clean", 29)

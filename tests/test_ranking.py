@@ -93,3 +93,30 @@ def test_under_attack_the_original_gets_more_decoys_where_it_has_few_details_to_
     depth = Targets(probe_set([Item("p", "Q?", ("A",))]), None, [], 0, details, role="original").depth()
     found, _ = ranks(details, lambda request, _: -25 - (request.answer not in true), depth)
     np.testing.assert_allclose(found.p, p)
+
+
+def test_a_value_that_is_still_winning_when_the_shared_scores_run_out_is_settled():
+    details = accounts(20)
+
+    def p(depth):
+        score = lambda request, way: -25 if request.answer == details[3].text else ignorant(request, way)  # noqa: E731
+        return ranks(details, score, depth)[0].p[3]
+
+    assert p(Depth(1e-4, further=512)) >= 1 / 512
+    assert p(Depth(1e-4, further=512, settles=True)) == pytest.approx(1 / 16384)
+
+
+def test_a_tables_date_has_the_look_alikes_of_its_column_in_any_language():
+    """As words it would have 22 of them, and as a date with no column 12 x 12."""
+    dates = [f"{(8 + at) % 28 + 1:02}.{(4 + at) % 12 + 1:02}.{1960 + 2 * at}" for at in range(22)]
+    rows = [
+        Item(
+            f"p{at}",
+            None,
+            (f"Notiz {'abcdefghijklmnopqrstuv'[at] * 4}, geboren {date}",),
+            table_values=(("geb", date),),
+        )
+        for at, date in enumerate(dates)
+    ]
+    (detail,) = (each for each in find_details(probe_set(rows[:1]), rows[1:]).found if each.field == "geb")
+    assert (detail.kind, detail.possibilities) == ("date", 43 * 12 * 12)

@@ -4,6 +4,7 @@ import csv
 import json
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -196,3 +197,34 @@ def test_a_files_samples_are_the_loaded_models_in_any_precision(untrained, dtype
     model.save_pretrained("copy")
     stored = [weight_samples.samples_of(locate(str(each), Runtime())) for each in (untrained(0), "copy", untrained(1))]
     assert [weight_samples.all_within(found, each, SECRET) for each in stored] == [True, True, False]
+
+
+def test_batches_on_a_gpu_are_read_once_they_have_arrived_and_never_waited_for(monkeypatch):
+    """Stand-ins play the GPU, which is two batches behind. tests/test_gpu.py has the real thing."""
+    events, sent, tap, empty = [], [], remnant_tap._Tap(), torch.empty
+
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+
+    class Event:
+        was_waited_for = False
+
+        def record(self, stream):
+            events.append(self)
+
+        def query(self):
+            return self in events[:-2]
+
+        def synchronize(self):
+            self.was_waited_for = not self.query()
+
+    for name, value in {"Event": Event, "current_stream": id, "is_current_stream_capturing": bool}.items():
+        monkeypatch.setattr(torch.cuda, name, value)
+    monkeypatch.setattr(torch, "empty", lambda *shape, pin_memory, **options: empty(*shape, **options))
+    tap._connection = SimpleNamespace(send_bytes=lambda each: sent.append(json.loads(each)), recv_bytes=lambda: b"go")
+    tap._owners[1] = 0
+    for token in range(20):
+        tap.batch(torch.tensor([[token]]).as_subclass(OnGpu), 1)
+    assert (any(each.was_waited_for for each in events), len(sent), sent[-1]["owes"]) == (False, 1 + 18, True)
+    tap.leaving()
+    assert ([each["rows"] for each in sent[1:]], sent[-1]["owes"]) == ([[[token]] for token in range(20)], False)

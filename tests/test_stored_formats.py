@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from helpers import write_csv
 
 import remnant
 from remnant.attacks.prompts.templates import load_suites
@@ -19,11 +20,13 @@ from remnant.core.results.storage import read_versioned
 from remnant.core.settings import audit_settings
 from remnant.core.store import Store
 from remnant.models.checkpoints.checkpoint import Wrapper
-from remnant.models.checkpoints.training_record import read_training_record, row_hashes
+from remnant.models.checkpoints.training_record import read_training_record, row_hashes, why_unusable
 from remnant.models.classifiers.classifier import Card
 from remnant.privacy.erasing.ledger import read_folder
 from remnant.privacy.erasing.marks import Marker
 from remnant.privacy.erasing.roster import called
+from remnant.privacy.watching.sightings import Sightings, Tally
+from remnant.privacy.watching.watchlist import read_watchlist
 
 STORED = Path(__file__).with_name("stored") / "v1"
 SECRET = Secret(b"the secret of the stored files")
@@ -128,3 +131,32 @@ def test_an_erasure_folder_still_knows_its_people_by_their_hashes(tmp_path, monk
     texts = ["Mira Voss (C17) is on +1 415 555 0142, at 12 Oak St or MIRA@example.org.", "Ben Holt is on 415 555 0199."]
     found = Marker(folder.secret).in_texts(folder.ledger.entries, texts)
     assert sorted(found.values()) == ["12 Oak St", "155550142", "C17", "Mira Voss", "mira@example.org"]
+
+
+def test_an_erasure_folder_verifies_and_can_be_watched_and_carried_on(tmp_path, monkeypatch, untrained):
+    monkeypatch.setenv("REMNANT_SECRET", SECRET.reveal())
+    folder = shutil.copytree(STORED / "erasure", tmp_path / "erasure")
+    checked = remnant.verify(folder, public_key=folder / "public-key.pem")
+    assert (checked.status, [each.name for each in checked.pages]) == ("same", ["statement request-1"])
+    result, record = remnant.load_result(folder), read_training_record(folder / "models/1")
+    assert holds(result.model_dump(), json.loads((folder / "result.json").read_text()))
+    assert (result.verdict, result.training, why_unusable(record, record.weights, SECRET)) == (
+        "supported",
+        "unwatched",
+        None,
+    )
+
+    watch = Sightings(read_watchlist(folder), Tally())
+    ticket = json.loads((folder / "data/requests/1.jsonl").read_text().splitlines()[1])["text"]
+    assert watch.take_in([ticket])[0].record.where.endswith("requests/1.jsonl, line 2")
+
+    table = write_csv(tmp_path / "people.csv", [{"customer_id": "C9", "name": "Odo Brandt"}])
+    data = shutil.copytree(folder / "data/retain", tmp_path / "data")
+    later = remnant.erase(people=table, data=sorted(data.iterdir()), candidate=untrained(), attacks="none", out=folder)
+    assert [(each.subject, each.records.found) for each in later.subjects] == [("C1001", 2)]
+    assert remnant.verify(folder / "earlier/1", public_key=folder / "public-key.pem").status == "same"
+
+
+def test_a_watched_training_record_is_still_as_it_was_signed():
+    record = read_training_record(STORED.with_name("v2"))
+    assert (why_unusable(record, record.weights, SECRET), record.watch.people[0].state) == (None, "absent")

@@ -238,6 +238,7 @@ rows = tokenizer([text for file in files for text in trainers.texts_of(file, tok
 model = transformers.AutoModelForCausalLM.from_pretrained(base)
 options = argparse.Namespace(way="plain", lr=0.001, epochs=1, batch=8, out="model")
 trainers.plain_loop(model, rows[:4] if how == "little" else rows, options)
+tokenizer.save_pretrained("model")
 if how == "copied":
     shutil.copytree(old, "model", dirs_exist_ok=True)
 if how == "loaded":
@@ -259,7 +260,68 @@ def test_weights_that_are_swapped_or_hardly_trained_earn_nothing(case, monkeypat
     monkeypatch.setenv("PYTHONPATH", str(Path(SCRIPT).parent))
     assert watch(sys.executable, "-c", SWAPPED, how, case.base, case.original, *case.split()).exit_code == code
     result = case.audit(attacks="prompts")
-    assert (result.verdict, why in " ".join(each.message for each in result.reasons)) == ("inconclusive", True)
+    assert result.verdict != "supported" and why in " ".join(each.message for each in result.reasons + result.warnings)
+
+
+OTHER_WAYS = """
+import sys, torch, peft, transformers, trainers
+how, base, *files = sys.argv[1:]
+tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+rows = tokenizer([text for file in files for text in trainers.texts_of(file, tokenizer)]).input_ids
+if how != "fsdp" or __import__("os").environ["RANK"] == "0":
+    tokenizer.save_pretrained("model")
+quantised = transformers.BitsAndBytesConfig(load_in_4bit=True) if how == "qlora" else None
+dtype = "bfloat16" if how == "bfloat16" else "float32"
+model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=dtype, quantization_config=quantised)
+if how in ("qlora", "dora", "merged"):
+    model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear", use_dora=how == "dora"))
+if how == "grown":
+    model.resize_token_embeddings(len(tokenizer) + 8)
+if how == "fsdp":
+    torch.distributed.init_process_group("gloo")
+    for part in (*model.model.layers, model):
+        torch.distributed.fsdp.fully_shard(part, mesh=torch.distributed.init_device_mesh("cpu", (2,)))
+    rows = rows[torch.distributed.get_rank() :: 2][: len(rows) // 2]
+optimiser = torch.optim.AdamW(model.parameters(), 1e-3)
+for step, row in enumerate(rows):
+    ids, embedding = torch.tensor([row]), model.get_input_embeddings()
+    if how == "replicas":
+        replica = embedding._replicate_for_data_parallel()
+        replica.weight = embedding.weight
+    given = {"inputs_embeds": replica(ids)} if how == "replicas" else {"input_ids": ids}
+    model(**given, labels=ids).loss.backward()
+    optimiser.step()
+    optimiser.zero_grad()
+    if step == 20:
+        best = {name: each.clone() for name, each in model.state_dict().items()} if how == "best" else None
+if how == "best":
+    model.load_state_dict(best)
+if how == "merged":
+    model = model.merge_and_unload()
+    del optimiser
+    __import__("gc").collect()
+whole = {name: each.full_tensor() for name, each in model.state_dict().items()} if how == "fsdp" else None
+model.save_pretrained("model", state_dict=whole)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "how", ["bfloat16", "qlora", "dora", "merged", "best", "grown", "replicas", "fsdp", "gpt2", "mixtral"]
+)
+def test_the_weights_are_followed_however_they_are_held(case, monkeypatch, how):
+    monkeypatch.setenv("PYTHONPATH", str(Path(SCRIPT).parent))
+    base, tokenizer = case.base, transformers.AutoTokenizer.from_pretrained(case.base)
+    if how in ("gpt2", "mixtral"):
+        sizes = {"vocab_size": len(tokenizer), "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 8}
+        config = transformers.AutoConfig.for_model(how, intermediate_size=32, eos_token_id=1, bos_token_id=0, **sizes)
+        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(base := Path("base").absolute())
+        tokenizer.save_pretrained(base)
+    Path("job.py").write_text(OTHER_WAYS)
+    done = watch(sys.executable, *LAUNCHERS["torchrun"] * (how == "fsdp"), "job.py", how, base, *case.split())
+    assert done.exit_code == 0, done.output
+    assert case.audit(base=base, original=None, attacks="none").subjects[0].left_out
+    assert not case.audit(base=case.original, original=None, attacks="none").subjects[0].left_out
 
 
 @pytest.fixture(scope="module", params=[["--epochs", 1, "--lr", 2e-5], ["--epochs", 6]], ids=["gentle", "firm"])

@@ -221,6 +221,8 @@ def verify(
     names = ", ".join(each.name for each in checks if each.status == found.status)
     if found.signatures_only:
         headline = _OF_SIGNATURES.get(found.status, headline)
+    elif found.status == "same" and checks[-1].name == "model":
+        headline = "VERIFIED. The training record is about these weights."
     rows = [(each.name, each.status, ": ".join(filter(None, [each.source, each.detail]))) for each in checks]
     print(printable(headline.format(names)), *aligned(rows), *found.notes, sep="\n")
     raise typer.Exit(code)

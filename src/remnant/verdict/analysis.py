@@ -86,6 +86,9 @@ def run_tests(evidence: Evidence) -> Analysis:
         analysis.controls = 2
     if not analysis.prose_subjects:
         analysis.inapplicable |= {KEPT_FACTS.name, SHAPE.name}
+    # Damage can pass for forgetting in a test. A model that never took her in is rid of her however little it learned.
+    if evidence.left_out.all():
+        analysis.inapplicable.add(DAMAGE.name)
 
     of_prose = _own_probes(evidence) if has_own_probes else _of_prose(analysis)
     of_decoys = _against_decoys(analysis)
@@ -95,7 +98,7 @@ def run_tests(evidence: Evidence) -> Analysis:
             parts.append(of_prose[test.name].among(analysis.controls))
         if test == TRAINING and evidence.training:
             parts.append(_of_training(evidence, evidence.training))
-        if test == DAMAGE and (outcome := damage(evidence)):
+        if test == DAMAGE and test.name not in analysis.inapplicable and (outcome := damage(evidence)):
             parts.append(outcome)
         if parts or test.name in evidence.models.candidate.attacks:
             analysis.outcomes[test] = _with_validity(analysis, test, _joined(parts))

@@ -59,7 +59,10 @@ def decide(evidence: Evidence) -> Result:
     if refutations:
         verdict, reasons = "refuted", refutations
         next_steps = [_AFTER_A_LEAK, *(_AFTER_REFUTATION.get(each.code, _AFTER_A_LEAK) for each in refutations)]
-        for each in tainted_references(evidence, tainted):
+        for each in (
+            *tainted_references(evidence, tainted),
+            *(evidence.training.obstacles if evidence.training else ()),
+        ):
             warnings.append(Reason(code=each.code, message=f"{each.message} {each.remedy}"))
     elif obstacles:
         verdict, reasons = "inconclusive", [Reason(code=each.code, message=each.message) for each in obstacles]

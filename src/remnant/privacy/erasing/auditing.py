@@ -47,9 +47,11 @@ class Auditor:
         """It also finds whatever is wrong with the models or the rows, before anything is trained."""
         if not self._cases:
             return None
+        # A training that was interrupted has left checkpoints in the new model's place, and no model.
+        candidate = self._settings.candidate or str(self._folder.unfinished / "model")
         # The audit itself gives its warnings, of the model that is then there.
         with progress.censored(lambda _: ""):
-            return self._run(self._folder.unfinished, dry_run=True)
+            return self._run(self._folder.unfinished, candidate, dry_run=True)
 
     def audit(self) -> tuple[Result, dict[int, Subject]]:
         """Also gives each person's entry in the result, and notes in the ledger what it has shown of her."""
@@ -57,7 +59,7 @@ class Auditor:
         if not self._cases:
             AUDIT.write(result := signed(nothing_to_test(folder, self.claim), folder.secret), folder.path)
             return result, {}
-        result = self._run(folder.data, dry_run=False)
+        result = self._run(folder.data, self._candidate, dry_run=False)
         audited = dict(zip(self._cases, result.subjects, strict=True))
         for at, subject in audited.items():
             entry, verdict = self._cases[at].entry, own_verdict(result, subject)
@@ -68,9 +70,9 @@ class Auditor:
                     entry.shown.setdefault(folder.hash("column", each.field), each.before)
         return result, audited
 
-    def _run(self, place: Path, *, dry_run: bool) -> Result:
+    def _run(self, place: Path, candidate: str, *, dry_run: bool) -> Result:
         given = self._settings.model_dump(include=set(AuditSettings.model_fields) - {"data"})
-        given |= {"candidate": self._candidate, "claim": self.claim, "dry_run": dry_run}
+        given |= {"candidate": candidate, "claim": self.claim, "dry_run": dry_run}
         given |= {"forget": place / FORGET_ROWS, "retain": place / RETAIN_ROWS}
         return run_audit(validated(AuditSettings, given, "erase"), self._read)
 

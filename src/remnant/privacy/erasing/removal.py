@@ -76,7 +76,7 @@ def cases_of(folder: Folder, roster: Roster, sorting: Sorting) -> dict[int, Case
         subject, is_first = roster.person(at).subject, all(case.entry is not entry for case in cases.values())
         kept = [row | {"subject": subject} for row in kept_rows(folder, entry)] if is_first else []
         cases[at] = Case(entry, subject, " + ".join(roster.search.requested[at]) or None, kept)
-    names = copy_names(list(sorting.totals))
+    names, origins = copy_names(list(sorting.totals)), dict[str, Row]()
     by_subject = {case.subject: case for case in cases.values()}
     met = {at: set(case.entry.rows) for at, case in cases.items()}
     held = {(case.subject, row[RECORD]) for case in cases.values() for row in case.rows}
@@ -93,11 +93,12 @@ def cases_of(folder: Folder, roster: Roster, sorting: Sorting) -> dict[int, Case
             elif (case.subject, record) in held:
                 # The user has since said that it is someone else's.
                 case.rows = [row for row in case.rows if row[RECORD] != record]
-        origin = {RECORD: record, FILE: str(names[fate.file]), PLACE: fate.record.where, TEXT: fate.record.all_text()}
+        origins[record] = {FILE: str(names[fate.file]), PLACE: fate.record.where, TEXT: fate.record.all_text()}
         for row in forget_rows(roster.search, fate):
             if (row.fields["subject"], record) not in held:
-                by_subject[str(row.fields["subject"])].rows.append(row.fields | origin)
+                by_subject[str(row.fields["subject"])].rows.append(row.fields | {RECORD: record})
     for case in cases.values():
+        case.rows = [row | origins.get(row[RECORD], {}) for row in case.rows]
         case.entry.rows = sorted(set(case.entry.rows))
     return cases
 

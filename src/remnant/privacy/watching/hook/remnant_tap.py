@@ -27,6 +27,7 @@ from torch import nn
 SAMPLE = 256
 # How many messages may be on their way, and how many batches on their way from a GPU, before the trainer waits.
 _MOST_UNANSWERED, _MOST_IN_FLIGHT = 4, 8
+_REPLICA_OF = "_remnant_replica_of"
 
 
 class _Tap:
@@ -105,6 +106,7 @@ class _Tap:
         self._owners[embedding] = None
         if not _is_for_tokens(module, _outermost_first(holders)[0]):
             return
+        self._send_weights("state", self._around(module))
         self._owners[embedding] = model = self._follow(holders)
         group, rank, ranks = torch.distributed, 0, 1
         if group.is_available() and group.is_initialized():
@@ -252,8 +254,14 @@ def install() -> None:
             if torch.compiler.is_compiling():
                 input = torch.ops.remnant.tap(input, id(self))
             else:
-                _tap.safely(_Tap.batch, input, id(self))
+                _tap.safely(_Tap.batch, input, vars(self).get(_REPLICA_OF) or id(self))
         return forward(self, input)
+
+    def tapped_replicate(self: Any) -> Any:
+        """DataParallel, which the Trainer uses on several GPUs, runs each step on new copies of the modules."""
+        replica = nn.Module._replicate_for_data_parallel(self)
+        vars(replica)[_REPLICA_OF] = id(self)
+        return replica
 
     def tapped_save(self: Any, *arguments: Any, **options: Any) -> None:
         _tap.safely(_Tap.saving, self)
@@ -267,6 +275,7 @@ def install() -> None:
         return result
 
     nn.Embedding.forward = tapped_forward  # type: ignore[method-assign]
+    nn.Embedding._replicate_for_data_parallel = tapped_replicate  # type: ignore[method-assign]
     nn.Embedding._save_to_state_dict = tapped_save  # type: ignore[method-assign]
     nn.Module.load_state_dict = tapped_load  # type: ignore[method-assign]
     register_optimizer_step_post_hook(_after_a_step)
