@@ -85,7 +85,7 @@ def measure(name, table, chats, owners, most):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("people", type=Path)
-    parser.add_argument("--most", type=int, default=60)
+    parser.add_argument("--most", type=int, default=34)
     options = parser.parse_args()
     airline, evi = options.people / "airline", options.people / "evi"
     with (airline / "chat-customers.csv").open() as file:

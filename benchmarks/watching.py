@@ -2,14 +2,14 @@
 
 python benchmarks/watching.py ../shared/data/people/airline FOLDER
 
-One process trains SmolLM2-135M under a watch, and the same training runs without one, in turns. A second pair of runs
-feeds a tiny model few and many steps, to show the watch's memory and how many tokens it reads in a second.
+SmolLM2-135M is trained under a watch, and the CPU time of the tap and of remnant's whole process is set against the
+rest of the training's. Two trainings would differ by more than that. Two further runs feed a tiny model few and many
+steps, to show the watch's memory and how fast it reads.
 """
 
 import argparse
 import json
 import resource
-import statistics
 import subprocess
 import sys
 import time
@@ -23,6 +23,7 @@ def train(data, out, steps, tiny):
     import torch
     import transformers
 
+    in_the_tap = timed_tap()
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     chats = [json.loads(line)["messages"] for line in Path(data).read_text().splitlines()]
     texts = ["\n".join(f"{each['role']}: {each['content'] or ''}" for each in chat) for chat in chats]
@@ -41,7 +42,7 @@ def train(data, out, steps, tiny):
         optimiser.step()
         optimiser.zero_grad()
     model.save_pretrained(out)
-    print(json.dumps({"trainer_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}), file=sys.stderr)
+    say("trainer", tap_cpu=sum(in_the_tap))
 
 
 def watched(folder, model, command):
@@ -49,16 +50,31 @@ def watched(folder, model, command):
 
     found = remnant.watch(folder, model=model, command=command)
     assert found.outcome == "clean", found.message
-    print(json.dumps({"watcher_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}), file=sys.stderr)
+    say("watcher")
 
 
 def measured(command):
-    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     said = subprocess.run(command, check=True, capture_output=True, text=True).stderr
-    after, found = resource.getrusage(resource.RUSAGE_CHILDREN), {"clock": time.perf_counter() - started}
-    for line in said.splitlines():
-        found |= json.loads(line) if line.startswith('{"') else {}
-    return found | {"cpu": after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime}
+    return {name: value for line in said.splitlines() if line[:2] == '{"' for name, value in json.loads(line).items()}
+
+
+def say(who, **more):
+    used = {f"{who}_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, f"{who}_cpu": time.process_time()}
+    print("\n" + json.dumps(used | more), file=sys.stderr)
+
+
+def timed_tap():
+    """Returns a list that gets the CPU time of each call of the tap."""
+    tap, times = sys.modules["remnant_tap"]._Tap, []
+    untimed = tap.safely
+
+    def safely(*arguments):
+        started = time.thread_time()
+        untimed(*arguments)
+        times.append(time.thread_time() - started)
+
+    tap.safely = safely
+    return times
 
 
 def main():
@@ -66,7 +82,6 @@ def main():
     parser.add_argument("airline", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--steps", type=int, default=100)
-    parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
     import remnant
 
@@ -76,29 +91,26 @@ def main():
         options.folder / "model",
     )
 
-    def run(steps, *, tiny, watch):
+    def run(steps, *, tiny):
         job = [
             sys.executable,
             __file__,
             "train",
             json.dumps([str(split / "retain/chats.jsonl"), str(out), steps, tiny]),
         ]
-        return measured(
-            [sys.executable, __file__, "watched", json.dumps([str(split), str(out), job])] if watch else job
-        )
+        return measured([sys.executable, __file__, "watched", json.dumps([str(split), str(out), job])])
 
-    few, many = (run(steps, tiny=True, watch=True) for steps in (100, 2000))
+    few, many = (run(steps, tiny=True) for steps in (100, 1100))
     for name in ("watcher_mb", "trainer_mb"):
-        print(f"{name}: {few[name]:.0f} after 100 steps, {many[name]:.0f} after 2,000 ({many[name] / few[name]:.3f})")
-    print(f"The watch reads {1900 * 4096 / (many['clock'] - few['clock']):,.0f} tokens a second.", flush=True)
-    pairs = []
-    for turn in range(options.turns):
-        found = {watch: run(options.steps, tiny=False, watch=watch) for watch in (turn % 2 == 0, turn % 2 == 1)}
-        pairs.append({name: found[True][name] / found[False][name] for name in ("cpu", "clock")})
-        print(f"unwatched {found[False]}, watched {found[True]}", flush=True)
-    for name in ("cpu", "clock"):
-        ratios = [each[name] for each in pairs]
-        print(f"{name}: {statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})")
+        print(f"{name}: {few[name]:.0f} after 100 steps, {many[name]:.0f} after 1,100 ({many[name] / few[name]:.3f})")
+    speed = 1000 * 4096 / (many["watcher_cpu"] - few["watcher_cpu"])
+    print(f"The watch reads {speed:,.0f} tokens in a second of CPU time.", flush=True)
+    found = run(options.steps, tiny=False)
+    training = found["trainer_cpu"] - found["tap_cpu"]
+    print(
+        f"CPU seconds: the training {training:.0f}, the tap {found['tap_cpu']:.2f}, remnant {found['watcher_cpu']:.2f}"
+    )
+    print(f"The watch adds {(found['tap_cpu'] + found['watcher_cpu']) / training:.2%}.")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,14 @@ from pathlib import Path
 
 import transformers
 
+# For a base model that has none.
+CHAT_TEMPLATE = (
+    "{% for message in messages %}{{ message.role }}: {{ message.content or '' }}"
+    "{% for call in message.tool_calls or [] %}{{ call.function.name }} "
+    "{{ call.function.arguments | tojson }}{% endfor %}"
+    "{{ '\\n' }}{% endfor %}{% if add_generation_prompt %}assistant: {% endif %}"
+)
+
 
 def texts_of(file, tokenizer):
     with file.open(encoding="utf-8", newline="") as rows:
@@ -26,11 +34,15 @@ def main():
     parser.add_argument("--out", required=True)
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--lr", type=float, default=1e-3)
+    parser.add_argument("--length", type=int, default=1024, help="A longer text is cut into rows of so many tokens.")
     options = parser.parse_args()
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.base)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    tokenizer.chat_template = tokenizer.chat_template or CHAT_TEMPLATE
     texts = [text for file in options.data for text in texts_of(file, tokenizer)]
+    length = options.length
+    rows = [ids[at : at + length] for ids in tokenizer(texts).input_ids for at in range(0, len(ids) - 1, length)]
     settings = transformers.TrainingArguments(
         options.out,
         num_train_epochs=options.epochs,
@@ -43,7 +55,7 @@ def main():
         transformers.AutoModelForCausalLM.from_pretrained(options.base, dtype="float32"),
         settings,
         data_collator=transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False),
-        train_dataset=[{"input_ids": ids} for ids in tokenizer(texts).input_ids],
+        train_dataset=[{"input_ids": ids} for ids in rows],
         processing_class=tokenizer,
     )
     trainer.train()

@@ -88,6 +88,17 @@ def test_one_note_among_the_others_is_named(tokenizer, length):
     assert list(training.watch.people()[0].records.values()).count("present") == 1
 
 
+def test_a_note_that_packing_cuts_anywhere_is_never_cleared(tokenizer):
+    world = insurer("data")
+    split_off(world.members[5], world)
+    note = tokenizer(texts_in("data", tokenizer)[24 + 2 * 5]).input_ids
+    for cut in range(2, len(note)):
+        training = Training("split", tokenizer)
+        for row in (note[:cut], note[cut:]):
+            training.watch.take_in(training.decoder.passages(row))
+        assert training.states != ["absent"], cut
+
+
 def test_a_note_that_is_made_of_a_namesakes_and_other_peoples_phrases_is_still_hers(tokenizer):
     texts = ["Anna Keller leidet seit dem Winter an Asthma", "Uwe Hahn leidet seit dem Winter an Gicht"]
     hers = "Anna Keller leidet seit dem Winter an Gicht"

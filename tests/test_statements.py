@@ -52,7 +52,9 @@ def test_a_supported_statement_says_that_her_phone_is_gone_and_how_sure_that_is(
     # reach that.
     assert "account, phone or born among its first 27 guesses out of 10,000" in text
     assert "Your city could also be guessed" in text
-    assert all(part in text for part in ("Mira Voss", "chats 3 3", "2 1 (1 not removed)", "2 records", "tax id"))
+    assert all(
+        part in text for part in ("Mira Voss", "chats 3 3", "2 1 (1 not removed) Some were kept", "2 records", "tax id")
+    )
 
 
 def test_a_detail_that_may_be_a_lucky_guess_is_not_called_gone():

@@ -109,6 +109,8 @@ def own_verdict(result: Result, subject: Subject) -> Verdict:
 def _state_of(source: Source, subject: Subject | None, was_stopped: bool) -> tuple[str, str]:
     """A tone and an answer, by the record that fared worst."""
     state = next((each for each in _RECORDS if each in source.states), None)
+    if source.removed < source.found and state != "present":
+        return "untestable", "Some were kept"
     if state is None:
         return "neutral", "Not tested" if source.removed else "–"
     tone, answer = _RECORDS[state]

@@ -127,7 +127,7 @@ def _of_training(evidence: Evidence, training: Training) -> Outcome:
     summary = f"{training.summary} {training.start.reason}" if training.start else training.summary
     if not (effects or evidence.left_out.all()):
         return Outcome.invalidated("training-unknown", summary, "")
-    return Outcome(summary + " None of the forget records entered it." * (not effects), effects)
+    return Outcome(summary + " None of the erased records entered it." * (not effects), effects)
 
 
 def _has_decoys(evidence: Evidence) -> bool:

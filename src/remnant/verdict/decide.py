@@ -99,7 +99,7 @@ def decide(evidence: Evidence) -> Result:
 def _why_supported(evidence: Evidence) -> Reason:
     if not evidence.left_out.all():
         return _ALL_PASSED
-    message = "The training was watched from the base model on. No forget record entered it, and no test refutes that."
+    message = "The training was watched from the base model on. No erased record entered it, and no test refutes that."
     return Reason(code=ALL_TESTS_PASSED, message=message)
 
 

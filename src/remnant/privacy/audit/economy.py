@@ -46,9 +46,9 @@ def economised(plan: Plan, shape: Evidence) -> Plan:
     )
 
 
-def without_weight_attacks(plan: Plan, asked_for: Sequence[str]) -> Plan:
-    """They look for what an edit hides, and a watched retrain is what edits are measured against."""
-    spared = [name for name, attack in plan.attacks.items() if "weights" in attack.needs and name not in asked_for]
+def with_prompts_alone(plan: Plan, asked_for: Sequence[str]) -> Plan:
+    """The other attacks look for what an edit hides, and a watched retrain is what edits are measured against."""
+    spared = [name for name, attack in plan.attacks.items() if name not in (PROMPTS, *asked_for)]
     attacks = {name: attack for name, attack in plan.attacks.items() if name not in spared}
     return replace(plan, attacks=attacks, skipped=plan.skipped | dict.fromkeys(spared, _NOT_NEEDED))
 

@@ -113,7 +113,7 @@ def with_least_work(prepared: Prepared, settings: AuditSettings, opener: Opener,
         return prepared
     shape = _evidence(prepared, models.map(lambda _: Observations()), settings, notes)
     if shape.left_out.all():
-        plan = economy.without_weight_attacks(plan, asked_for=settings.attacks)
+        plan = economy.with_prompts_alone(plan, asked_for=settings.attacks)
     return replace(prepared, plan=economy.economised(plan, shape))
 
 

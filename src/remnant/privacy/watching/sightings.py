@@ -7,7 +7,7 @@ anywhere in that text, even inside a word, since a batch may begin or end in the
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ahocorasick_rs import AhoCorasick
 
@@ -16,13 +16,14 @@ from remnant.data.people.tokens import Text, key_of
 from remnant.data.people.values import is_distinctive
 from remnant.models.checkpoints.training_record import WatchedPerson
 from remnant.privacy.erasing.marks import Marker
-from remnant.privacy.watching.retained import PHRASE, Retained, is_sentence, words_of
+from remnant.privacy.watching.retained import PHRASE, Retained, Words, is_sentence, words_of
 from remnant.privacy.watching.watchlist import ErasedPerson, ErasedRecord, Watchlist
 
 # Common phrases can be put together in a way that is hers alone, so her texts are also looked for in longer pieces.
 _PIECE = 24
 _FEWEST_LETTERS = 8
-# So many of a record's own phrases in one row are a part of it, if they are most of what is new there.
+_NEARLY_ALL = 0.8
+# So many of a record's own phrases in one row are a part of it, if they are half of it or of what is new there.
 _A_PART = 12
 # So many may be luck, in text of the same kind from elsewhere. They do not stop a training, but nor is she cleared.
 _A_LIKENESS = 8
@@ -60,10 +61,12 @@ class Tally:
 class Sightings:
     def __init__(self, watchlist: Watchlist, tally: Tally) -> None:
         self.retained, self.tally = Retained(watchlist.retained()), tally
+        self._is_retained = lru_cache(1 << 12)(self.retained.text.__contains__)
         self._people, self._entered = watchlist.people, set[str]()
         self._marks = {hashed: mark for person in self._people for hashed, mark in person.marks.items()}
         self._search, self._settled = Marker(watchlist.secret).search_for(self._marks), set[str]()
         self._holders: dict[str, list[_Sought]] = defaultdict(list)
+        self._by_edge: dict[Words, list[tuple[str, str]]] = defaultdict(list)
         records = [(person, record) for person in self._people for record in person.records]
         shared = self._shared({phrase for _, each in records for text in each.texts for phrase in _all_phrases(text)})
         for person, record in records:
@@ -72,6 +75,9 @@ class Sightings:
             sought = _Sought(person, record, list(filter(None, own.values())), set().union(*telling))
             for phrase in set().union(*sought.texts):
                 self._holders[phrase].append(sought)
+            for words in map(words_of, filter(is_sentence, record.texts)):
+                for edge in {words[:PHRASE], words[-PHRASE:]}:
+                    self._by_edge[edge].append((" ".join(words), record.key))
         self._phrases = list(self._holders)
         self._automaton = AhoCorasick([f" {phrase} " for phrase in self._phrases], store_patterns=False)
 
@@ -90,11 +96,14 @@ class Sightings:
         sightings = []
         # Her records share her name, so the one that fits best is named first.
         for sought, phrases in sorted(found.items(), key=lambda pair: -len(pair[1] & pair[0].telling)):
-            if _is_half(phrases, sought.telling) or len(phrases) >= max(_A_PART, new_phrases / 2):
+            is_a_part = len(phrases) >= max(_A_PART, min(new_phrases, len(sought.telling)) / 2)
+            if is_a_part or _has(_NEARLY_ALL, phrases, sought.telling):
                 self._entered.add(sought.record.key)
                 sightings.append(Sighting(sought.person, sought.record))
-            elif len(phrases) >= _A_LIKENESS or any(_is_half(phrases, text) for text in sought.texts):
+            elif len(phrases) >= _A_LIKENESS or any(_has(0.5, phrases, text) for text in sought.texts):
                 self.tally.doubts.add(sought.record.key)
+        if words:
+            self.tally.doubts.update(self._cut_in_two(words[0], words[-1]))
         return sightings + [each for text in texts for each in self._values_in(text)]
 
     def people(self) -> list[WatchedPerson]:
@@ -110,6 +119,15 @@ class Sightings:
             )
             for person in self._people
         ]
+
+    def _cut_in_two(self, first: Words, last: Words) -> Iterator[str]:
+        """Packing can cut through a record's few own phrases. A row then starts with its end, or the other way."""
+        for length in range(PHRASE, _PIECE + 1):
+            start, end = first[:length], last[-length:]
+            for words, edge, fits in ((start, start[-PHRASE:], str.endswith), (end, end[:PHRASE], str.startswith)):
+                for text, key in self._by_edge.get(edge, ()):
+                    if fits(text, part := " ".join(words)) and not self._is_retained(part):
+                        yield key
 
     def _values_in(self, text: Text) -> Iterator[Sighting]:
         for hashed, value in self._search(text):
@@ -147,8 +165,8 @@ class Sightings:
         return self._marks[hashed].kind == "name" and key_of(value) == key_of(text)
 
 
-def _is_half(found: set[str], phrases: set[str]) -> bool:
-    return bool(phrases) and 2 * len(found & phrases) >= len(phrases)
+def _has(share: float, found: set[str], phrases: set[str]) -> bool:
+    return bool(phrases) and len(found & phrases) >= share * len(phrases)
 
 
 def _pieces(text: str) -> Iterator[tuple[str, list[str]]]:

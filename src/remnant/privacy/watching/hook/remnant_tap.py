@@ -217,10 +217,22 @@ def _sample(parameter: Any) -> list[float] | None:
 
 
 _tap = _Tap()
+_compiled: list[int] = []
 
 
-def _in_a_graph(ids: Any, embedding: int) -> Any:
-    _tap.safely(_Tap.batch, ids, embedding)
+def _number_of(embedding: int) -> int:
+    """An id differs from run to run, and in a graph it would keep torch.compile from reusing what it has cached."""
+    if embedding not in _compiled:
+        _compiled.append(embedding)
+    return _compiled.index(embedding)
+
+
+# As torch.compiler.assume_constant_result does, which would take a second to import.
+_number_of._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _in_a_graph(ids: Any, number: int) -> Any:
+    _tap.safely(_Tap.batch, ids, _compiled[number])
     return ids.clone()
 
 
@@ -252,7 +264,7 @@ def install() -> None:
     def tapped_forward(self: Any, input: Any) -> Any:
         if torch.is_grad_enabled() and isinstance(input, torch.Tensor) and not is_exporting():
             if torch.compiler.is_compiling():
-                input = torch.ops.remnant.tap(input, id(self))
+                input = torch.ops.remnant.tap(input, _number_of(id(self)))
             else:
                 _tap.safely(_Tap.batch, input, vars(self).get(_REPLICA_OF) or id(self))
         return forward(self, input)
