@@ -31,7 +31,7 @@ def train(data, out, steps, tiny):
     rows = torch.tensor([(ids * 2)[-length:] for ids in tokenizer(texts).input_ids])
     if tiny:
         sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(len(tokenizer), **sizes))
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(tokenizer), **sizes))
     else:
         model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
     optimiser = torch.optim.AdamW(model.parameters(), 1e-5)

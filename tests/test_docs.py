@@ -44,6 +44,7 @@ def test_every_command_and_flag_exists_and_every_link_leads_somewhere(page):
     for words in (words for block in blocks(page) if block.kind == "sh" for words in block.commands):
         if "remnant" in words:
             name, *rest = words[words.index("remnant") + 1 :]
+            rest = rest[: rest.index("--")] if "--" in rest else rest
             flags = {flag for parameter in known[name].params for flag in parameter.opts}
             assert {word for word in rest if word.startswith("--")} <= flags
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

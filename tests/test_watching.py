@@ -126,7 +126,7 @@ def test_a_stale_copy_of_one_file_stops_the_training_and_says_no(case):
     assert remnant.verify("out").status == "same"
 
 
-def test_a_closed_request_is_known_by_its_hashes(case):
+def test_a_closed_request_is_known_by_its_hashes(case, store):
     case.erase(candidate=case.base, attacks="none")
     remnant.close("out", "request 1")
     done = watch(*case.command(data=case.world.files, out="model"), folder="out")
