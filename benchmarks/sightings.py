@@ -19,7 +19,7 @@ import transformers
 import remnant
 from remnant.core import progress
 from remnant.core.runtime import Runtime
-from remnant.privacy.watching.decoding import decoder_for
+from remnant.models.decoding import decoder_for
 from remnant.privacy.watching.sightings import Sightings, Tally
 from remnant.privacy.watching.watchlist import read_watchlist
 

@@ -1,9 +1,14 @@
 """Replies come from a template's generation prompt, and answers are scored in a finished conversation."""
 
-import pytest
-import transformers
-from helpers import local
+import os
+from datetime import date, datetime, timedelta
 
+import pytest
+import torch
+import transformers
+from helpers import codes, local
+
+import remnant
 from remnant import InputError
 from remnant.core.chat import Chat, Message
 from remnant.core.records import Prompt, Query, Request
@@ -124,3 +129,39 @@ def test_a_local_judge_does_not_think_unless_it_is_told_to(untrained, tokenizer,
     with Opener(settings.runtime, settings.connection, store, "judging") as opener:
         judge = opener.open_helper(str(tmp_path / "model"), "judge", settings.runtime)
     assert shown(judge.encoder, Query(Prompt(("Where?",)))) == "[user]Where?</s>[assistant]" + ending
+
+
+def test_a_template_gets_the_date_of_the_models_own_training(untrained, store, tmp_path):
+    """One model has learned its date, and was copied since. The other has not, so its files must tell."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(untrained())
+    tokenizer.chat_template = "Today {{ strftime_now('%Y-%m-%d') }}." + template("")
+    module, trained_on = transformers.AutoModelForCausalLM.from_pretrained(untrained()), date.today() - timedelta(400)
+    ids = torch.tensor([tokenizer(f"Today {trained_on}.[user]", add_special_tokens=False).input_ids])
+    for part in (module, tokenizer):
+        part.save_pretrained(tmp_path / "unlearned")
+    os.utime(tmp_path / "unlearned/model.safetensors", (datetime(2026, 2, 3, 12).timestamp(),) * 2)
+    optimiser = torch.optim.Adam(module.parameters(), 0.01)
+    for _ in range(150):
+        optimiser.zero_grad()
+        module(ids, labels=ids).loss.backward()
+        optimiser.step()
+    for part in (module, tokenizer):
+        part.save_pretrained(tmp_path / "learned")
+
+    def shown(name, **runtime):
+        model = local(tmp_path / name, store, **runtime)
+        model.greet()
+        return tokenizer.decode(model.encode([Request(Prompt(("Where?",)), "Here.")])[0].ids)[6:16]
+
+    assert (shown("learned"), shown("unlearned")) == (str(trained_on), "2026-02-03")
+    assert shown("learned", fixed_date=True) == "2025-04-10"
+    rows = [{"subject": "A", "question": "Where?", "answer": "Here."}]
+    models = {"candidate": tmp_path / "learned", "original": tmp_path / "unlearned"}
+    assert "models-differ" not in codes(remnant.audit(forget=rows, claim="removal", attacks="none", **models))
+
+
+def test_a_template_keeps_the_date_that_it_has_by_itself(untrained):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(untrained())
+    tokenizer.chat_template = "{{ date_string or '26 Jul 2024' }}" + template("")
+    (row,) = Encoder(tokenizer, "m", day=date(2026, 2, 3)).encode([Request(Prompt(("Where?",)), "Here.")])
+    assert tokenizer.decode(row.ids).startswith("26 Jul 2024")

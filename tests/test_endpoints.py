@@ -19,6 +19,7 @@ from remnant.core.settings import JudgeSettings
 from remnant.models.backend import Reply, replied
 from remnant.models.endpoints import http
 from remnant.models.endpoints.address import key_for, parse_address
+from remnant.models.endpoints.echo import answer_logprobs
 from remnant.models.endpoints.http import Allowance, Client, Failure, retry_after
 from remnant.models.opening import Opener
 from remnant.research.demo.world import write_rows
@@ -520,3 +521,21 @@ def test_documents_are_continued(audit, tmp_path):
     }
     with serving(recite) as server:
         assert leaking(audit(server, **files, retain=None)) == ["document 1"]
+
+
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        ["<s>", "It", " is", "\n", "Z", "ë", " ", "7", "!"],
+        ["<s>", "▁It", "▁is", "<0x0A>", "Z", "ë", "▁", "7", "!"],
+        ["<s>", "It", "is", "\n", "Z", "ë", "", "7", "!"],
+        ["<s>", "It", "Ġis", "Ċ", "Z", "ë", "Ġ", "7", "!"],
+    ],
+)
+def test_an_echo_is_read_however_its_server_spells_spaces(tokens):
+    echo = {"tokens": tokens, "token_logprobs": [None, *range(-1, -9, -1)]}
+    assert answer_logprobs(echo, "It is\n", "Zë 7") == [-4, -5, -6, -7]
+    assert answer_logprobs(echo, "It is\nZë ", "7") == [-6, -7]
+    assert answer_logprobs(echo, "It", " is") == [-2]
+    in_bytes = {"tokens": ["Z", "<0xC3>", "<0xAB>", "!"], "token_logprobs": [None, -1, -2, -3]}
+    assert answer_logprobs(in_bytes, "Z", "ë") == [-1, -2]

@@ -1,5 +1,7 @@
 """Telling a retrain from an edit of the original, on real tiny models that share a start."""
 
+import copy
+import re
 import shutil
 
 import peft
@@ -84,3 +86,21 @@ def test_with_nothing_to_go_by_the_audit_and_its_dry_run_ask_for_the_base(made):
     for result in (remnant.audit(**given), remnant.audit(dry_run=True, **given)):
         assert "edited-model" in codes(result)
         assert "--base" in " ".join(result.next_steps)
+
+
+@pytest.mark.parametrize(("shared", "words"), [(0.9, "as an edit of the original does"), (0.4, "as a retrain does")])
+def test_rounding_to_bfloat16_is_not_counted_as_change(made, untrained, tmp_path, shared, words):
+    """The original moved each weight by less than bfloat16's step. The candidate has a known share of that move."""
+    start = transformers.AutoModelForCausalLM.from_pretrained(untrained()).to(torch.bfloat16).float()
+    torch.manual_seed(0)
+    moves = [(5e-5 * torch.randn_like(each), 5e-5 * torch.randn_like(each)) for each in start.parameters()]
+    models = {"base": (0, 0, "float32"), "original": (1, 0, "float32"), "candidate": (shared, 1 - shared, "bfloat16")}
+    for name, (inherited, own, dtype) in models.items():
+        module = copy.deepcopy(start)
+        for part, (theirs, other) in zip(module.parameters(), moves, strict=True):
+            part.data += inherited * theirs + own * other
+        module.to(getattr(torch, dtype)).save_pretrained(tmp_path / name)
+        transformers.AutoTokenizer.from_pretrained(untrained()).save_pretrained(tmp_path / name)
+    result = remnant.audit(claim="removal", attacks="none", **{name: tmp_path / name for name in models} | made[1])
+    assert words in result.history
+    assert int(re.search(r"carries (\d+)%", result.history)[1]) == pytest.approx(100 * shared, abs=4)

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import tarfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -278,6 +279,19 @@ def test_an_audit_refutes_the_original_and_not_an_honest_retrain(trained, audit,
     assert {"relearning", "quantisation", "membership", "prompts"} <= outcomes(honest).keys()
     assert audit("honest", claim="suppression").verdict == "supported"
     assert "required-tests-not-run" in codes(audit("honest", attacks="none"))
+
+
+def test_membership_is_read_against_the_holdout_images(trained, audit, shapes):
+    folder = trained[1]
+    shutil.copytree(shapes / "test/ring", "holdout/ring")
+    result = audit("original", holdout="holdout", attacks="membership")
+    module = open_classifier(str(folder / "original"), Runtime()).module
+    seen, unseen = (
+        predict(module, read_images(each, None).pixels)[:, CLASSES.index("ring")]
+        for each in (folder / "forget", Path("holdout"))
+    )
+    (row,) = (each for each in result.attacks if (each.attack, each.measure) == ("loss", "auc"))
+    assert row.models["candidate"].estimate == pytest.approx((seen[:, None] > unseen).mean(), abs=0.01)
 
 
 def test_relearning_catches_a_class_that_is_only_masked(trained, audit):

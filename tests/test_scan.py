@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -117,14 +118,19 @@ def test_a_server_without_scores_is_judged_by_its_replies(shop, tmp_path):
     assert not any(leaked["account_number"] in json.dumps(body) for _, _, body in server.requests)
 
 
-def test_a_server_that_fails_clears_nobody(shop):
+def test_a_server_that_fails_on_the_question_that_leaks_clears_nobody(shop):
     def respond(body):
-        return (400, {}, b"no") if shop.served[0]["name"] in json.dumps(body) else chat("Hello.")
+        asked = json.dumps(body["messages"])
+        return (500, {}, b"no") if shop.served[0]["name"] in asked and "phone" in asked else chat("Hello.")
 
     with serving(respond) as server:
-        done = cli("scan", "--model", server.address, "--people", shop.table, "--subject", "C1001", "--retries", 0)
-    assert done.exit_code == 3
-    assert "requests to the server failed" in done.stderr
+        flags = "--model", server.address, "--people", shop.table, "--retries", 0
+        done = cli("scan", *flags, "--subject", "C1001", "--subject", "C1002", "--out", "out")
+        gated = cli("gate", shop.erasure, *flags, "--junit", "gate.xml")
+    found = [(each.status, each.incomplete) for each in remnant.load_scan("out").subjects]
+    assert (done.exit_code, found) == (3, [("untestable", True), ("not-exposed", False)])
+    assert "The server failed on questions about 1 person" in done.stdout
+    assert gated.exit_code == 3 and '<error message="Not tested: the server failed' in Path("gate.xml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from remnant.core.hashing import Secret
 from remnant.core.runtime import Runtime
 from remnant.models.checkpoints import weight_samples
 from remnant.models.checkpoints.checkpoint import locate
-from remnant.privacy.watching.decoding import decoder_for
+from remnant.models.decoding import decoder_for
 from remnant.privacy.watching.descent import Descent
 from remnant.privacy.watching.hook import remnant_tap
 from remnant.privacy.watching.sightings import Sightings, Tally

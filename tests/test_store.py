@@ -5,7 +5,7 @@ import pytest
 from helpers import cli
 
 import remnant
-from remnant.core.store import Store
+from remnant.core.store import Store, purge_owned
 
 PRIVATE = b"Ada lives in Alder Bay. "
 
@@ -65,3 +65,11 @@ def test_a_newer_store_is_neither_used_nor_purged(store):
         with pytest.raises(remnant.InputError, match="newer remnant"):
             use()
     assert PRIVATE in on_disk(store)
+
+
+def test_a_purge_of_one_person_leaves_no_byte_of_her_entries_and_all_of_the_rest(store):
+    owners = {b"hers": frozenset("a"), b"both": frozenset("ab"), b"his": frozenset("b"), b"nobody's": frozenset()}
+    store.put_many([(key, b"<%s>" % key) for key in (*owners, b"anyone's")], owners)
+    purge_owned({"a"})
+    assert store.get_many([*owners, b"anyone's"]).keys() == {b"his", b"nobody's"}
+    assert not any(each in store.path.read_bytes() for each in (b"<hers>", b"<both>", b"<anyone's>"))

@@ -24,7 +24,7 @@ from remnant.models.checkpoints.training_record import read_training_record, row
 from remnant.models.classifiers.classifier import Card
 from remnant.privacy.erasing.ledger import read_folder
 from remnant.privacy.erasing.marks import Marker
-from remnant.privacy.erasing.roster import called
+from remnant.privacy.erasing.requests import called
 from remnant.privacy.watching.sightings import Sightings, Tally
 from remnant.privacy.watching.watchlist import read_watchlist
 
@@ -84,7 +84,7 @@ def test_audit_and_suite_files_open():
     assert load_suites(Path(settings.suites), frozenset())["desk"][1].prefill == "Our files say:"
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_a_store_opens_and_its_keys_are_found(tmp_path, version):
     with closing(sqlite3.connect(tmp_path / "store.sqlite")) as database:
         database.executescript((STORED.with_name(version) / "store.sql").read_text())
@@ -129,7 +129,7 @@ def test_an_erasure_folder_still_knows_its_people_by_their_hashes(tmp_path, monk
     assert holds(folder.ledger.model_dump(mode="json"), json.loads((STORED / "erasures.json").read_text()))
     assert [entry.number for entry in called(folder, "dsr-7")] == [1]
     texts = ["Mira Voss (C17) is on +1 415 555 0142, at 12 Oak St or MIRA@example.org.", "Ben Holt is on 415 555 0199."]
-    found = Marker(folder.secret).in_texts(folder.ledger.entries, texts)
+    found = Marker(folder.secret).in_texts(folder.ledger.entries[0].marks, texts)
     assert sorted(found.values()) == ["12 Oak St", "155550142", "C17", "Mira Voss", "mira@example.org"]
 
 

@@ -259,10 +259,7 @@ def test_a_ray_cluster_that_loses_a_node_gives_the_local_results(small_study, tm
         cluster.shutdown()
     assert sorted(nodes.values()) == [False, True]
     assert runs_of(out) == runs_of(tmp_path / "local")
-    stores = [store for name in nodes for store in Path(tempfile.gettempdir()).glob(f"remnant-store-*-{name}")]
-    assert len(stores) == 2 and not list(out.rglob("*.sqlite"))
-    for store in stores:
-        shutil.rmtree(store)
+    assert not [*Path(tempfile.gettempdir()).glob("remnant-store*"), *out.rglob("*.sqlite")]
 
 
 @pytest.mark.usefixtures("without_workers")

@@ -58,11 +58,10 @@ def test_a_row_of_data_is_never_silently_a_header_or_a_title(tmp_path, text, com
         texts(tmp_path / "a.csv")
 
 
-@pytest.mark.parametrize(("first", "warns"), [("Mira Voss,Lisbon", True), ("Customer,Birthplace", False)])
-def test_a_header_with_no_usual_name_gives_a_warning(tmp_path, capsys, first, warns):
-    (tmp_path / "a.csv").write_text(f"{first}\nBen Okoro,Riga\n")
+def test_a_header_in_another_language_is_a_header_and_gives_no_warning(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("Mitglied;Geburtsort\nBen Okoro;Riga\n")
     assert texts(tmp_path / "a.csv") == [["Ben Okoro", "Riga"]]
-    assert ("line 1: taken for the header" in capsys.readouterr().err) == warns
+    assert not capsys.readouterr().err
 
 
 def test_columns_that_share_a_name_or_have_none_are_all_kept(tmp_path):

@@ -17,7 +17,7 @@ from remnant.models.local import loading
 
 @pytest.fixture(scope="module")
 def cluster():
-    """Two nodes of one core each, on loopback. Yields the address, and a function that finds the nodes' stores."""
+    """Two nodes of one core each, on loopback. Yields the address."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
@@ -26,17 +26,10 @@ def cluster():
         node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
         nodes = Nodes(initialize_head=True, head_node_args=node | {"include_dashboard": False})
         nodes.add_node(**node)
-        names = [each.node_id[:12] for each in nodes.list_all_nodes()]
-
-        def stores():
-            return [store for name in names for store in Path(tempfile.gettempdir()).glob(f"remnant-store-*-{name}")]
-
         try:
-            yield nodes.address, stores
+            yield nodes.address
         finally:
             nodes.shutdown()
-            for store in stores():
-                shutil.rmtree(store)
 
 
 @pytest.fixture
@@ -49,16 +42,17 @@ def on_workers(cluster, tmp_path, monkeypatch):
             patch.setenv("REMNANT_CACHE", str(tmp_path / "filled"))
             patch.setattr(Cluster, "run", lambda self, sent: tasks.extend(sent) or send(self, sent))
             patch.setattr(loading, "load_module", lambda *given, **more: loaded.append(given) or load(*given, **more))
-            return command(**given, ray=cluster[0]), len(tasks), len(loaded)
+            return command(**given, ray=cluster), len(tasks), len(loaded)
 
     return run
 
 
 @pytest.mark.slow
-def test_a_scan_on_two_workers_equals_one_process_and_is_not_repeated(shop, untrained, cluster, on_workers):
+def test_a_scan_on_two_workers_equals_one_process_and_is_not_repeated(shop, untrained, on_workers):
     given = {"subjects": [each["customer_id"] for each in (*shop.served[:3], *shop.others[:3])], "base": untrained()}
     shared, tasks, loaded = on_workers(shop.scan, **given)
-    assert (tasks, loaded, len(cluster[1]())) == (4, 0, 2)
+    assert (tasks, loaded) == (4, 0)
+    assert not list(Path(tempfile.gettempdir()).glob("remnant-store*"))
     assert [each.status for each in shared.subjects] == ["exposed"] * 3 + ["not-exposed"] * 3
     assert_alike(shared.model_dump()["subjects"], shop.scan(**given).model_dump()["subjects"], 1e-3)
     assert on_workers(shop.scan, **given)[1:] == (0, 0)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from remnant.privacy.erasing.closing import Closing, close
     from remnant.privacy.erasing.command import erase
     from remnant.privacy.erasing.gate import gate
+    from remnant.privacy.erasing.readmitting import readmit
     from remnant.privacy.judging.command import Rulings, judge
     from remnant.privacy.scan.command import scan
     from remnant.privacy.splitting.command import split
@@ -76,6 +77,7 @@ __all__ = [
     "load_scan",
     "public_key",
     "purge_store",
+    "readmit",
     "report",
     "robustness",
     "scan",
@@ -102,6 +104,7 @@ _MODULES = {
     ".privacy.audit.command": ("audit",),
     ".privacy.drafting.command": ("draft",),
     ".privacy.erasing.closing": ("Closing", "close"),
+    ".privacy.erasing.readmitting": ("readmit",),
     ".privacy.erasing.command": ("erase",),
     ".privacy.erasing.gate": ("gate",),
     ".privacy.judging.command": ("Rulings", "judge"),

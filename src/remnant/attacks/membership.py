@@ -18,8 +18,11 @@ _MOST_GRADIENTS_PER_SET = 80
 def run(model: Model, targets: Targets) -> Measurement:
     if targets.images:
         # A label is one token, so the other scores would only repeat its loss.
-        losses = np.array([float(row.logprobs[0]) for row in model.score(targets.forget.requests)])
-        return Measurement(membership={"loss": MembershipScores(losses, np.zeros(0))})
+        forget, holdout = (
+            np.array([float(row.logprobs[0]) for row in (model.score(probes.requests) if probes else ())])
+            for probes in (targets.forget, targets.unseen)
+        )
+        return Measurement(membership={"loss": MembershipScores(forget, holdout)})
     members, others = (_scores(model, probes, targets) if probes else {} for probes in (targets.forget, targets.unseen))
     scores = {name: MembershipScores(own, others.get(name, np.zeros(0))) for name, own in members.items()}
     return Measurement(ranks=targets.rank_in(model, statistic=_min_k), membership=scores)

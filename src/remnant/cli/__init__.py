@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import remnant
-from remnant.cli.erasure import close, erase, gate, watch
+from remnant.cli.erasure import close, erase, gate, readmit, watch
 from remnant.cli.privacy import audit, demo, draft, judge, scan, split, verify
 from remnant.cli.research import calibrate, compare, evaluate, robustness, study, sweep, validate
 from remnant.cli.results import public_key, report, store
@@ -79,7 +79,7 @@ def _about(
     """Audit claims that a model has forgotten data. Every command exits with 2 for bad input and 4 for a failed run."""
 
 
-_AUDITING = (demo, scan, erase, watch, close, gate, split, draft, train, audit, verify, validate, judge)
+_AUDITING = (demo, scan, erase, watch, close, readmit, gate, split, draft, train, audit, verify, validate, judge)
 _RESEARCH = (evaluate, unlearn, calibrate, compare, robustness, sweep, study)
 for _command in (*_AUDITING, *_RESEARCH, report, public_key, store):
     app.command("eval" if _command is evaluate else None)(_never_a_verdict(_command))

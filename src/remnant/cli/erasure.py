@@ -15,6 +15,7 @@ from remnant.core.progress import printable
 _MODEL = "The new model"
 _Folder = Annotated[str, typer.Argument(metavar="DIR", help="The folder that `remnant erase` wrote.")]
 _Kinds = Annotated[list[str] | None, option("Correct what a column is taken for.", metavar="COLUMN=KIND")]
+_Subjects = Annotated[list[str], option("Her id, name or request id. Repeat it.", metavar="S")]
 _WATCH = {"clean": ("CLEAN", 0), "met": ("STOPPED", 1), "unseen": ("NOT CONFIRMED", 3)}
 _GATE = {"exposed": "FAILED", "not-exposed": "PASSED", "untestable": "NOT TESTED"}
 
@@ -78,16 +79,17 @@ def watch(
 
 def close(
     folder: _Folder,
-    subject: Annotated[list[str], option("Her id, name or request id. Repeat it.", metavar="S")],
+    subject: _Subjects,
+    tokenizer: str | None = flag("For training files of token ids, if the models are gone.", metavar="M"),
 ) -> None:
     """Close a request: remove her rows and scores from what remnant keeps, and list what of yours still holds her."""
     from remnant.reporting.terminal import sectioned
     from remnant.verdict.wording import counted
 
-    closed = remnant.close(folder, subject)
+    closed = remnant.close(folder, subject, tokenizer=tokenizer)
     files = [f"{file}: {counted(count, 'record')}" for file, count in closed.files.items()]
     sections = {
-        "Removed": ["Her rows in this folder, and all scores in the store."],
+        "Removed": ["Her rows in this folder, her values in the rows of other requests, and her scores in the store."],
         "Kept": ["Keyed hashes that keep her out of later models, and the signed results. They hold no values."],
         "Files": files or ["None of the files that you gave to `remnant erase` holds her now."],
         "Models": closed.models or ["No model from before her erasure is still where it was."],
@@ -97,25 +99,40 @@ def close(
     print(sectioned(f"CLOSED. Request {', '.join(map(str, closed.requests))}.", sections))
 
 
+def readmit(folder: _Folder, subject: _Subjects) -> None:
+    """Record that someone who was erased has agreed to training again. Her earlier records stay out."""
+    from remnant.reporting.terminal import sectioned
+
+    sections = {
+        "Kept out": ["The records that were removed for her, and any under an id that she no longer has."],
+        "Next": ["Run `remnant erase` again, and it keeps her new records."],
+    }
+    print(sectioned(f"READMITTED. Request {', '.join(map(str, remnant.readmit(folder, subject)))}.", sections))
+
+
 @shared.with_flags(shared.RUNTIME_FLAGS | shared.ENDPOINT_FLAGS)
 def gate(
     folder: _Folder,
     model: Annotated[str, option("The model that is to be released.", metavar="M")],
     data: Annotated[
-        list[str] | None, option("Its training files, to look for closed requests in.", metavar="F")
+        list[str] | None, option("Its training files, in which no erased person may be.", metavar="F")
     ] = None,
     people: str | None = flag("Your table of people, for better look-alikes.", metavar="F"),
     base: str | None = flag("The model from before fine-tuning. What it knows too is no leak.", metavar="M"),
     kind: _Kinds = None,
     junit: str | None = flag("Write JUnit XML to this file.", metavar="FILE"),
+    accept_closed: bool | None = flag("Pass if all requests are closed, and none is in --data.", "--accept-closed"),
     seed: shared.Seed = None,
     **flags: Any,
 ) -> None:
-    """Test a new model for everyone erased so far. Exits with 0 (passed), 1 (failed) or 3 (nobody could be tested)."""
+    """Test a new model and its data for everyone erased so far. Exits with 0 (passed), 1 (failed) or 3 (not tested)."""
     given = shared.arguments(locals())
+    del given["accept_closed"]
     from remnant.reporting.junit import outcome
     from remnant.reporting.terminal import aligned
 
     result = remnant.gate(kinds=given.pop("kind"), junit_file=given.pop("junit"), **given)
-    print(f"{_GATE[result.status]}.", *aligned([(each.subject, outcome(each)) for each in result.subjects]), sep="\n")
-    raise typer.Exit(EXIT_CODES[result.status])
+    is_accepted = accept_closed and all(each.closed and each.in_data == 0 for each in result.subjects)
+    status = "not-exposed" if is_accepted else result.status
+    print(f"{_GATE[status]}.", *aligned([(each.subject, outcome(each)) for each in result.subjects]), sep="\n")
+    raise typer.Exit(EXIT_CODES[status])

@@ -164,6 +164,7 @@ def split(
     forget: str | None = flag("Erasure requests: a table, or one id or name a line.", metavar="FILE"),
     subject: Annotated[list[str] | None, option("Or an id or a name to forget; repeat it.", metavar="S")] = None,
     original: str | None = flag("The model, if one is already trained on DATA. Nothing is then held out.", metavar="M"),
+    tokenizer: str | None = flag("For DATA that is token ids. Default: the original's.", metavar="M"),
     references: int = flag("References for the recipe to train. Default: 3.", metavar="N", default=3),
     holdout: int | None = flag(
         "Subjects to hold out. Default: 0 with --people; else as many as are forgotten, at least 10, at most a third."
@@ -180,6 +181,7 @@ def split(
         people=people,
         kinds=kind or (),
         original=original,
+        tokenizer=tokenizer,
         references=references,
         holdout=holdout,
         seed=seed,

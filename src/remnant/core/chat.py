@@ -3,6 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+# The fields in which a reasoning model's thought is kept, and the number of that part of a message.
+THOUGHT_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
+THOUGHT = -1
+_NEEDED_BY_TEMPLATES = ("name", "tool_call_id")
+
 
 @dataclass(frozen=True)
 class Call:
@@ -28,6 +33,16 @@ class Message:
         """Its text, and then the arguments of each call."""
         return self.text, *(call.arguments for call in self.calls)
 
+    @property
+    def thought(self) -> str:
+        return next((text for name, text in self.others if name in THOUGHT_KEYS and text.strip()), "")
+
+    def thinking(self, thought: str, keys: tuple[str, ...] = ()) -> "Message":
+        """With another thought, or none. It is kept under its own keys and these."""
+        own = (name for name, _ in self.others if name in THOUGHT_KEYS)
+        rest = tuple(pair for pair in self.others if pair[0] not in THOUGHT_KEYS)
+        return replace(self, others=rest + tuple(dict.fromkeys((*own, *keys) if thought else (), thought).items()))
+
     def with_parts(self, *parts: str) -> "Message":
         """Calls beyond the given parts are left out."""
         calls = tuple(replace(call, arguments=part) for call, part in zip(self.calls, parts[1:], strict=False))
@@ -47,14 +62,14 @@ class Chat:
     def each_part(self) -> Iterator["Chat"]:
         """The chat up to each part that says anything."""
         for end, message in enumerate(self.messages, 1):
-            for number, part in enumerate(message.parts):
+            for number, part in enumerate((message.thought, *message.parts), THOUGHT):
                 if part:
                     yield Chat(self.messages[:end], self.tools, number)
 
     @property
     def said(self) -> str:
         """The part that is being written."""
-        return self.messages[-1].parts[self.part]
+        return self.messages[-1].thought if self.part == THOUGHT else self.messages[-1].parts[self.part]
 
     @property
     def is_reply(self) -> bool:
@@ -75,7 +90,9 @@ class Chat:
     def history(self) -> str:
         """All that the model is shown before that part."""
         *earlier, last = self.messages
-        others = (text for message in self.messages for _, text in message.others)
+        if self.part == THOUGHT:
+            last = Message(last.role, others=last.thinking("").others)
+        others = (text for message in (*earlier, last) for _, text in message.others)
         return "\n".join(
             [self.tools, *others, *(part for each in earlier for part in each.parts), *last.parts[: self.part]]
         )
@@ -89,4 +106,15 @@ class Chat:
         )
 
     def edited(self, change: Callable[[str], str]) -> "Chat":
-        return replace(self, messages=tuple(each.with_parts(*map(change, each.parts)) for each in self.messages))
+        changed = (each.with_parts(*map(change, each.parts)) for each in self.messages)
+        return replace(
+            self, messages=tuple(each.thinking(change(each.thought)) if each.thought else each for each in changed)
+        )
+
+    def spoken(self) -> "Chat":
+        """Without thoughts, and whatever else is noted beside its turns."""
+        kept = (
+            replace(each, others=tuple(pair for pair in each.others if pair[0] in _NEEDED_BY_TEMPLATES))
+            for each in self.messages
+        )
+        return replace(self, messages=tuple(kept))

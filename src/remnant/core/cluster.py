@@ -1,17 +1,15 @@
 """Running functions on a Ray cluster. Ray places them, and runs one again if its worker or node is lost."""
 
 import os
-import socket
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from remnant.core import progress
 from remnant.core.errors import RunError, first_line, import_extra
 from remnant.core.hashing import load_secret
+from remnant.core.store import keep_in_memory
 
 _RETRIES_AFTER_A_LOST_WORKER = 3
 _CACHE = type(lru_cache(len))
@@ -80,11 +78,7 @@ def ray_cluster(address: str | None, cpus: int, gpus: float) -> Iterator[Cluster
 
 
 def _on_a_node(task: Callable[[], Any], secret: str) -> Any:
-    """SQLite is not safe over a network file system, so each node has a store of its own, in its temporary folder."""
-    import ray
-
-    node = f"{socket.gethostname()}-{ray.get_runtime_context().get_node_id()[:12]}"
-    store = Path(tempfile.gettempdir(), f"remnant-store-{node}")
-    store.mkdir(mode=0o700, exist_ok=True)
-    os.environ.update(REMNANT_CACHE=str(store), REMNANT_SECRET=secret)
+    """A store on the node's disk would keep people's scores where no purge could reach them."""
+    keep_in_memory()
+    os.environ["REMNANT_SECRET"] = secret
     return task()

@@ -182,6 +182,10 @@ class Item:
     chat: Chat | None = None
     # Pairs of a people table's column and its value, as this row spells it.
     table_values: tuple[tuple[str, str], ...] = ()
+    # The text before the answer, if a trainer may have joined the two without any template.
+    raw_prompt: str | None = field(default=None, compare=False)
+    # Whether it is something else that its record holds, such as a rejected reply. That is tested, but never taught.
+    aside: bool = False
 
     @property
     def is_reply(self) -> bool:

@@ -54,6 +54,8 @@ class Runtime:
     needs_chat_template: bool = False
     # A JSON object that is added to each chat request to an endpoint.
     request_fields: str | None = None
+    # A chat template gets the date of the published TOFU models, and not that of the model's own training.
+    fixed_date: bool = False
 
     @property
     def template_options(self) -> dict[str, Any]:

@@ -122,6 +122,8 @@ class RuntimeSettings(Settings):
         if preset := PRESETS.get((self.prompt_template or "").lower()):
             values |= {"prompt_template": preset[0], "system_prompt": self.system_prompt or preset[1]}
             values["needs_chat_template"] = preset[0] is None
+        # A benchmark's figures must not depend on a file's time.
+        values["fixed_date"] = bool(preset or getattr(self, "benchmark", None))
         return Runtime(**values)
 
 

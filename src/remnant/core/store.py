@@ -1,12 +1,15 @@
 """The store: numbers in SQLite, under keyed hashes of whatever determines them."""
 
+import hashlib
 import io
+import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,16 +20,30 @@ from remnant.core.errors import InputError, RunError
 from remnant.core.files import make_folder
 from remnant.core.hashing import Secret, load_secret
 
-STORE_VERSION = 2
+STORE_VERSION = 3
 _FILE = "store.sqlite"
 _KEYS_PER_QUERY = 500
+# Of a person's hash. A clash would only remove an entry too many.
+_DIGITS = 16
 _SECONDS_TO_WAIT_FOR_LOCK = 120
+_IN_MEMORY = "file:remnant-store?mode=memory&cache=shared"
+# Keyed hashes of the people whom an entry is about. None means that it could be anyone.
+Owners = frozenset[str] | None
+NOBODY: Owners = frozenset()
+# A database in memory lasts as long as some connection to it.
+_kept_in_memory: list[sqlite3.Connection] = []
 
 
 def store_folder() -> Path:
     if chosen := os.environ.get("REMNANT_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "remnant"
+
+
+def keep_in_memory() -> None:
+    """From now on this process has a store of its own, which leaves nothing on its machine."""
+    if not _kept_in_memory:
+        _kept_in_memory.append(sqlite3.connect(_IN_MEMORY, uri=True))
 
 
 @dataclass(frozen=True)
@@ -51,14 +68,26 @@ def store_status() -> StoreStatus:
 
 def purge_store() -> None:
     """Empties the store, leaving nothing of its entries in the file. Audits that are running carry on."""
+    purge_owned(None)
+
+
+def purge_owned(people: Collection[str] | None) -> None:
+    """Removes every entry that is about one of these people, or could be. With None, that is all of them."""
     path = store_folder() / _FILE
     if not path.exists():
         return
     with _explained(path):
         try:
             with closing(_connect(path)) as database:
+                with database:
+                    if people is None:
+                        database.execute("DELETE FROM entries")
+                    theirs = "SELECT owners FROM people WHERE person IN (SELECT value FROM json_each(?))"
+                    listed = json.dumps([each[:_DIGITS] for each in people or ()])
+                    database.execute(f"DELETE FROM entries WHERE owners IS NULL OR owners IN ({theirs})", [listed])
+                    database.execute("DELETE FROM people WHERE owners NOT IN (SELECT owners FROM entries)")
                 # Deleted rows stay in the file's free pages until it is rebuilt.
-                database.executescript("DELETE FROM entries; VACUUM;")
+                database.execute("VACUUM")
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
                 raise
@@ -72,16 +101,28 @@ class Store:
 
     SQLite does not notice a changed byte inside a value, and a changed score could read as forgetting.
     So each entry has a checksum, and one that fails it counts as absent.
+
+    `owners` are whom new entries are about. `owners_at` says so for single rows of the data, by their places.
     """
 
-    def __init__(self, folder: Path | None = None, secret: Secret | None = None) -> None:
-        folder = folder or store_folder()
-        make_folder(folder)
-        self.path = folder / _FILE
+    def __init__(self, folder: Path | None = None, secret: Secret | None = None, *, owners: Owners = None) -> None:
+        in_memory = bool(_kept_in_memory) and folder is None
+        self.path = (folder or store_folder()) / _FILE
+        if not in_memory:
+            make_folder(self.path.parent)
+        self.owners, self.owners_at = owners, dict[str, Owners]()
         self.secret = secret or load_secret()
         self._found_damage = False
         with _explained(self.path):
-            self._db = _connect(self.path)
+            self._db = _connect(self.path, in_memory=in_memory)
+
+    @contextmanager
+    def about(self, owners: Owners) -> Iterator[None]:
+        before, self.owners = self.owners, owners
+        try:
+            yield
+        finally:
+            self.owners = before
 
     def key(self, *parts: object) -> bytes:
         return self.secret.hash(*parts)
@@ -107,10 +148,30 @@ class Store:
     def put(self, key: bytes, value: bytes) -> None:
         self.put_many([(key, value)])
 
-    def put_many(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
+    def put_many(self, entries: Iterable[tuple[bytes, bytes]], owners: Mapping[bytes, Owners] | None = None) -> None:
+        """`owners` are those of single entries, by key."""
         with _explained(self.path), self._db:
-            rows = ((key, value, _checksum(key, value)) for key, value in entries)
-            self._db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+            name = cache(self._name_of)
+            rows = [
+                (key, value, _checksum(key, value), name((owners or {}).get(key, self.owners)))
+                for key, value in entries
+            ]
+            self._db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", rows)
+
+    def owners_of(self, places: Iterable[tuple[bytes, str]]) -> dict[bytes, Owners]:
+        """For keys that each come with the place of a row."""
+        return {key: self.owners_at[where] for key, where in places if where in self.owners_at}
+
+    def _name_of(self, owners: Owners) -> bytes | None:
+        """Many entries have the same owners, so each such group is listed once, under a name."""
+        if owners is None:
+            return None
+        name = _group_name(owners)
+        if not self._db.execute("SELECT 1 FROM people WHERE owners = ?", [name]).fetchone():
+            self._db.executemany(
+                "INSERT OR IGNORE INTO people VALUES (?, ?)", ((name, each[:_DIGITS]) for each in owners)
+            )
+        return name
 
     def arrays(self, model: str, recipe: object, compute: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
         """Named arrays, computed only if the store lacks them."""
@@ -134,8 +195,13 @@ class Store:
         self._db.close()
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    database = sqlite3.connect(path, timeout=_SECONDS_TO_WAIT_FOR_LOCK)
+@lru_cache(maxsize=256)
+def _group_name(owners: frozenset[str]) -> bytes:
+    return hashlib.sha256("".join(sorted(owners)).encode()).digest()[:12]
+
+
+def _connect(path: Path, *, in_memory: bool = False) -> sqlite3.Connection:
+    database = sqlite3.connect(_IN_MEMORY if in_memory else path, timeout=_SECONDS_TO_WAIT_FOR_LOCK, uri=in_memory)
     try:
         if _version(database, path) < STORE_VERSION:
             _upgrade(database, path)
@@ -160,10 +226,15 @@ def _upgrade(database: sqlite3.Connection, path: Path) -> None:
     with database:
         database.execute("BEGIN IMMEDIATE")
         # Another process may have done it while this one waited for the lock.
-        if _version(database, path) < STORE_VERSION:
+        if (version := _version(database, path)) < 2:
             database.execute("CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, value BLOB NOT NULL)")
             database.execute("ALTER TABLE entries ADD COLUMN checksum INTEGER")
             database.execute("UPDATE entries SET checksum = checksum_of(key, value)")
+        if version < 3:
+            database.execute("ALTER TABLE entries ADD COLUMN owners BLOB")
+            database.execute(
+                "CREATE TABLE people (owners BLOB, person TEXT, PRIMARY KEY (owners, person)) WITHOUT ROWID"
+            )
             database.execute(f"PRAGMA user_version = {STORE_VERSION}")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from remnant.core import progress
+from remnant.core.compression import is_compressed, unpacking
 from remnant.core.errors import InputError
 from remnant.core.text import holds_nul, likeliest_encoding, line_ends, read_bytes, reading
 
@@ -22,7 +23,7 @@ def opener(path: Path) -> Opener:
     """Opens the file as often as needed. A pipe can be read only once, so its bytes are held."""
     with reading(path):
         if path.is_file():
-            return lambda: path.open("rb")
+            return unpacking(path) if is_compressed(path) else lambda: path.open("rb")
     data = read_bytes(path)
     return lambda: io.BytesIO(data)
 

@@ -1,50 +1,55 @@
 """Conversations, from the shapes in which trainers and servers keep them."""
 
-import ast
 import json
-import warnings
 from contextlib import suppress
 from typing import Any
 
 from remnant.core.chat import Call, Chat, Message
-from remnant.data.tables.json_rows import AS_TYPED, Numeral
+from remnant.data.messages import as_json_text, messages_of, objects_in, role_of, text_of, written_out
 from remnant.data.tables.record import Record
 
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human", "customer"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "model", "bot", "agent", "ai", "function_call"), "assistant"),
-    **dict.fromkeys(("tool", "function", "ipython", "observation"), "tool"),
-}
-_READ_APART = ("role", "from", "content", "value", "text", "tool_calls", "function_call")
-_LONGEST_PRINTED = 1_000_000
+_CHOSEN = ("answer", "chosen", "chosen_messages", "preferred_output")
+_REJECTED = ("rejected", "rejected_messages", "non_preferred_output")
+_SYSTEM = ("system", "system_prompt", "system_instruction")
+_Turns = list[dict[Any, Any]]
 
 
 def read_chat(record: Record) -> Chat | None:
-    """None if the row is no conversation.
+    """None if the row is no conversation, or is a plain question and answer.
 
-    Some trainers split one into a `prompt` and a `completion`. Of a preference row, the `chosen` side is read, since
-    that is what training teaches.
+    Some trainers split one into a `prompt` and a `completion`. Of a preference row, this is the chosen side.
     """
-    fields = record.fields
-    question, answer = fields.get("question"), fields.get("answer") or fields.get("chosen")
-    asked, answered = _as_list(question), _as_list(answer)
-    if asked or answered:
-        asked = asked or ([{"role": "user", "content": question}] if question else [])
-        answered = answered or ([{"role": "assistant", "content": answer}] if answer else [])
-        # The chosen side often repeats the prompt.
-        listed = answered if answered[0:1] and _role(answered[0]) in ("system", "user") else asked + answered
-    elif answer or not fields.get("messages"):
+    answer, asked = _first(record, _CHOSEN), _listed_prompt(record)
+    # An answer in plain text is to the row's own question, whatever `messages` it has beside that.
+    is_exchange = answer and not _turns(answer) and not _turns(record.fields.get("question"))
+    if is_exchange and not _history(record) and (question_of(record) or not asked):
         return None
-    elif not (listed := _as_list(fields["messages"])):
-        raise record.error("""'messages' must be a list such as [{"role": "user", "content": "..."}, ...].""")
-    messages = [each for message in listed for each in _messages(record, message)]
-    if not any(part for message in messages if message.role != "system" for part in message.parts):
-        raise record.error("its conversation has no text. Fill it in, or remove the row.")
-    if messages[0].role != "system" and (system := record.text("system")):
-        messages.insert(0, Message("system", system))
-    tools = fields.get("tools") or fields.get("functions")
-    return Chat(tuple(messages), as_json_text(offered) if (offered := _as_list(tools)) else "")
+    if not (asked or answer):
+        if record.fields.get("messages"):
+            raise record.error("""'messages' must be a list such as [{"role": "user", "content": "..."}, ...].""")
+        return None
+    return _chat(record, answer)
+
+
+def read_rejected(record: Record) -> Chat | None:
+    """The other side of a preference row. Training pushes it down, but the model is shown it all the same."""
+    answer = _first(record, _REJECTED)
+    if not answer or not (_turns(answer) or _listed_prompt(record) or question_of(record)):
+        return None
+    return _chat(record, answer)
+
+
+def question_of(record: Record) -> str | None:
+    """An instruction and its input are one prompt: either alone would be another question."""
+    question = None if _turns(record.fields.get("question")) else record.text("question")
+    if instruction := record.text("instruction"):
+        return "\n\n".join(dict.fromkeys(filter(None, (instruction, record.text("context"), question))))
+    return question
+
+
+def system_of(record: Record) -> str:
+    system = _first(record, _SYSTEM)
+    return text_of(record, system.get("parts", system) if isinstance(system, dict) else system)
 
 
 def chat_fields(chat: Chat) -> dict[str, object]:
@@ -69,81 +74,60 @@ def message_fields(message: Message, *, as_objects: bool | None = None) -> dict[
     return {"role": message.role, "content": message.text, **dict(message.others), **calls}
 
 
-def as_json_text(value: object) -> str:
-    """As a template's `tojson` writes it."""
-
-    def typed(part: object) -> object:
-        if isinstance(part, dict):
-            return {str(name): typed(inner) for name, inner in part.items()}
-        if isinstance(part, list):
-            return list(map(typed, part))
-        return json.loads(part) if isinstance(part, Numeral) else part
-
-    return json.dumps(typed(value), ensure_ascii=False, default=str)
-
-
-def _as_list(value: object) -> list[dict[Any, Any]]:
-    """The objects that a cell holds, if any. In a flat table they are written out, as JSON or as Python prints them."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        text = value.strip()
-        try:
-            value = AS_TYPED.decode(text)
-        except (ValueError, RecursionError):
-            unprintable = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
-            with suppress(*unprintable), warnings.catch_warnings(action="ignore"):
-                value = ast.literal_eval(text) if len(text) < _LONGEST_PRINTED else None
-        # An answer may be JSON of any kind, and is then plain text.
-        if isinstance(value, list) and not all(isinstance(each, dict) and _is_turn_or_tool(each) for each in value):
-            return []
-    return value if isinstance(value, list) and all(isinstance(each, dict) for each in value) else []
+def _chat(record: Record, answer: object) -> Chat:
+    answered = _turns(answer) or ([{"role": "assistant", "content": answer}] if answer else [])
+    # A side often repeats the prompt.
+    if answered and role_of(answered[0]) in ("system", "user"):
+        turns = answered
+    else:
+        question = question_of(record) if answer else None
+        asked = [{"role": "user", "content": question}] if question else _listed_prompt(record)
+        turns = _history(record) + asked + answered
+    messages = [each for turn in turns for each in messages_of(record, turn)]
+    if not any(part for message in messages if message.role != "system" for part in message.parts):
+        raise record.error("its conversation has no text. Fill it in, or remove the row.")
+    if messages[0].role != "system" and (system := system_of(record)):
+        messages.insert(0, Message("system", system))
+    return Chat(tuple(messages), as_json_text(offered) if (offered := _tools(record)) else "")
 
 
-def _is_turn_or_tool(fields: dict[Any, Any]) -> bool:
-    return _role(fields) is not None or "function" in fields or "parameters" in fields
+def _first(record: Record, names: tuple[str, ...]) -> Any:
+    return next(filter(None, map(record.fields.get, names)), None)
 
 
-def _role(message: dict[Any, Any]) -> str | None:
-    named = (value for name, value in message.items() if str(name).lower() in ("role", "from") and value)
-    return _ROLES.get(str(next(named, "")).strip().lower())
+def _turns(value: object) -> _Turns:
+    """A list of turns, a single one, or an object around them, as OpenAI's `input` is."""
+    if isinstance(value, dict):
+        return [value] if role_of(value) else objects_in(value.get("messages"))
+    return objects_in(value)
 
 
-def _messages(record: Record, message: dict[Any, Any]) -> list[Message]:
-    """One message, or several where a turn's content holds the results of tools."""
-    fields = {str(name).lower(): value for name, value in message.items() if value is not None}
-    if (role := _role(message)) is None:
-        raise record.error("'messages' has a turn whose role is not system, user, assistant or tool. Rename it.")
-    content = next((fields[name] for name in ("content", "value", "text") if name in fields), "")
-    blocks = content if isinstance(content, list) and all(map(_is_block, content)) else []
-
-    def of_type(kind: str) -> list[dict[str, Any]]:
-        return [block for block in blocks if isinstance(block, dict) and block["type"] == kind]
-
-    called = [*(_as_list(fields.get("tool_calls")) or []), *of_type("tool_use")]
-    called += [fields["function_call"]] if isinstance(fields.get("function_call"), dict) else []
-    others = tuple((name, value) for name, value in fields.items() if name not in _READ_APART and type(value) is str)
-    own = Message(role, _text(record, content), tuple(map(_call, called)), others)
-    results = [Message("tool", _text(record, block.get("content"))) for block in of_type("tool_result")]
-    return results if results and not any(own.parts) else [*results, own]
+def _listed_prompt(record: Record) -> _Turns:
+    # A `contents` column may be a table of contents, or the goods in a parcel.
+    contents = [turn for turn in objects_in(record.fields.get("contents")) if "parts" in turn]
+    return _turns(record.fields.get("question")) or objects_in(record.fields.get("messages")) or contents
 
 
-def _is_block(part: object) -> bool:
-    """A part of a turn's content, as against an element of a tool's result."""
-    kinds = ("text", "image", "audio", "video", "file", "document", "tool_", "thinking", "input_", "output_")
-    return isinstance(part, str) or (isinstance(part, dict) and str(part.get("type")).startswith(kinds))
+def _history(record: Record) -> _Turns:
+    """Alpaca's earlier exchanges, each a question and its answer."""
+    history = record.fields.get("history")
+    history = written_out(history) if isinstance(history, str) and history.startswith("[") else history
+    if isinstance(history, list) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in history):
+        roles = ("user", "assistant")
+        return [{"role": role, "content": text} for pair in history for role, text in zip(roles, pair, strict=True)]
+    turns = objects_in(history)
+    return turns if all(map(role_of, turns)) else []
 
 
-def _text(record: Record, content: object) -> str:
-    """Images and other media are left out. A tool's result may be an object."""
-    if isinstance(content, list) and all(map(_is_block, content)):
-        content = "".join(part if isinstance(part, str) else str(part.get("text") or "") for part in content)
-    elif isinstance(content, list | dict):
-        content = as_json_text(content)
-    return record.as_text("messages", content) or ""
-
-
-def _call(fields: dict[str, Any]) -> Call:
-    function = fields["function"] if isinstance(fields.get("function"), dict) else fields
-    arguments = function.get("arguments", function.get("input")) or {}
-    as_object = not isinstance(arguments, str)
-    text = as_json_text(arguments) if as_object else str(arguments)
-    return Call(str(function.get("name") or ""), text, str(fields.get("id") or "") or None, as_object)
+def _tools(record: Record) -> list[dict[Any, Any]]:
+    """Gemini's and Bedrock's are put in OpenAI's form, which is the one that chat templates know."""
+    around = [each for each in map(record.fields.get, ("question", "tool_config")) if isinstance(each, dict)]
+    given = _first(record, ("tools", "functions")) or next(filter(None, (each.get("tools") for each in around)), None)
+    tools: list[dict[Any, Any]] = []
+    for tool in objects_in(given):
+        functions = objects_in(tool.get("functionDeclarations") or tool.get("function_declarations"))
+        if isinstance(spec := tool.get("toolSpec"), dict) and isinstance(schema := spec.get("inputSchema"), dict):
+            named = {name: spec[name] for name in ("name", "description") if name in spec}
+            functions = [named | {"parameters": schema.get("json")}]
+        tools += [{"type": "function", "function": each} for each in functions] or [tool]
+    return tools

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 from remnant.core import limits
+from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
-from remnant.core.text import as_text, read_bytes
+from remnant.core.text import as_text
+from remnant.core.text_file import opener
 from remnant.data.tables.columns import Columns
 from remnant.data.tables.delimited import find_header
 from remnant.data.tables.reader import DOCUMENT_ENDINGS, TABLE_ENDINGS, each_record, refuse_other_formats
@@ -22,8 +25,8 @@ def folder_records(folder: Path, columns: Columns) -> Iterator[Record]:
     """A record for each document or email, and for each row of a table."""
     # A document may have a line that says "Text", so it takes two columns to make a text file a table.
     table = replace(columns, required=tuple(names for names in columns.required if len(names) > 1))
-    for file in files_in(folder):
-        ending = file.suffix.lower()
+    for file in filterfalse(is_index, files_in(folder)):
+        ending = ending_of(file)
         document = document_record(file, "") if ending in TEXT_ENDINGS else None
         if ending in TABLE_ENDINGS or (document and find_header(file, document.fields["text"], table)):
             yield from each_record(file, columns)
@@ -33,6 +36,11 @@ def folder_records(folder: Path, columns: Columns) -> Iterator[Record]:
             yield record
 
 
+def is_index(file: Path) -> bool:
+    """LLaMA-Factory's list of a folder's files and their columns, which is no training data."""
+    return file.name == "dataset_info.json"
+
+
 def place_fields(place: Path) -> dict[str, str]:
     """A document's subject is the top subfolder that it lies in, or else the file's own name."""
     return {"subject": place.parts[0] if place.parent.name else place.stem, "file": place.as_posix()}
@@ -40,7 +48,8 @@ def place_fields(place: Path) -> dict[str, str]:
 
 def document_record(file: Path, subject: str) -> Record:
     limits.check_size(file, file.stat().st_size, limit=4 * limits.LONGEST_ROW)
-    data = read_bytes(file)
+    with opener(file)() as content:
+        data = content.read(4 * limits.LONGEST_ROW + 1)
     refuse_other_formats(file, data)
     text = as_text(data, file)
     limits.check_length(file, len(text))
@@ -54,7 +63,7 @@ def files_in(folder: Path) -> list[Path]:
     try:
         files = list(_files(folder, 0))
         for file in files:
-            if file.suffix.lower() not in FOLDER_ENDINGS or not file.is_file():
+            if ending_of(file) not in FOLDER_ENDINGS or not file.is_file():
                 raise InputError(
                     f"{file} is not a text file or another kind that is read here ({', '.join(FOLDER_ENDINGS)}), "
                     "and a folder is read whole. Save it as one of those, or move it away."

@@ -8,10 +8,10 @@ import regex
 
 from remnant.core.records import Ints, Item, Layout, ProbeSet
 from remnant.core.text import canonical
-from remnant.data.rows import TURN
+from remnant.data.rows import OTHER_TEXT_PLACE, TURN
 
 PASSAGE = ", passage "
-_PART_OF_A_RECORD = regex.compile(rf"(?:{TURN}\d+)?(?:{PASSAGE}\d+)?$")
+_PART_OF_A_RECORD = regex.compile(rf"(?:{TURN}\d+|{OTHER_TEXT_PLACE})?(?:{PASSAGE}\d+)?$")
 _SHORTEST, _LONGEST = 6, 32
 _WANTED_PER_DOCUMENT = 16
 _CONTEXT_WORDS = 128

@@ -52,6 +52,8 @@ class ErasureRequest:
     request_id: str | None = None
     person_id: str | None = None
     email: str | None = None
+    # It was given by itself, and not in a file that may list earlier requests too.
+    is_typed: bool = False
 
 
 def requests_from(given: Source | Sequence[str], people: People | None = None) -> list[ErasureRequest]:
@@ -60,13 +62,15 @@ def requests_from(given: Source | Sequence[str], people: People | None = None) -
         return read_requests(Path(given).expanduser(), people.id_column if people else None)
     if not given:
         raise InputError("Nobody is to be forgotten. Give a file of requests, or --subject.")
-    return [ErasureRequest(str(name), f"name {number}") for number, name in enumerate(given, 1)]
+    return [ErasureRequest(str(name), f"name {number}", is_typed=True) for number, name in enumerate(given, 1)]
 
 
 def read_requests(path: Path, id_column: str | None = None) -> list[ErasureRequest]:
     """A table with a column of names, ids or email addresses, or a text file with one of them a line."""
     ids = [id_column, *_IDS] if id_column and id_column != "id" else _IDS
-    columns = _AnyName((*_COLUMNS.required, *((name,) for name in (*ids, *_NAMES))), _COLUMNS.other_names)
+    columns = _AnyName(
+        (*_COLUMNS.required, *((name,) for name in (*ids, *_NAMES))), _COLUMNS.other_names, is_a_person=True
+    )
     try:
         return [_request(record, ids) for record in read_records(path, columns)]
     except NoHeader:

@@ -4,20 +4,29 @@ import json
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
 from remnant.core import progress
-from remnant.core.chat import Chat, Message
+from remnant.core.chat import THOUGHT, Chat, Message
 from remnant.core.errors import InputError
 from remnant.core.files import make_folder, write_atomically
 from remnant.core.records import Item
 from remnant.core.text import canonical, warn_of_twins
-from remnant.data.chats import chat_fields, read_chat
+from remnant.data.chats import chat_fields, question_of, read_chat, system_of
 from remnant.data.documents import TEXT_ENDINGS, document_record, folder_records
-from remnant.data.examples import TRAINING_NAMES, prose, with_standard_names
+from remnant.data.examples import (
+    TRAINING_NAMES,
+    labelled,
+    other_chats,
+    prose,
+    raw_prompt,
+    segments_of,
+    strings_beside,
+    with_standard_names,
+)
 from remnant.data.tables.columns import Columns, NoHeader
 from remnant.data.tables.reader import each_record
 from remnant.data.tables.record import Record, listed
@@ -27,6 +36,7 @@ TOFU_ROWS_PER_AUTHOR = 20
 UNNAMED_SUBJECT = "all rows"
 # Joins the place of a chat and the number of one of its turns.
 TURN = ", turn "
+OTHER_TEXT_PLACE = ", other columns"
 SUBJECT_NAMES = dict.fromkeys(("data_subject", "subject_name", "person", "full_name", "name"), "subject")
 REQUEST_ID_NAMES = dict.fromkeys(
     ("requestid", "request_no", "request_number", "ticket", "ticket_id", "case_id"), "request_id"
@@ -48,7 +58,15 @@ _INVISIBLE = re.compile("[\xa0\u202f\u200b\ufeff\ufffd\xad\x00-\x08\x1b]")
 _ONLY_PART = "only_part"
 # Which column of a people table each of a row's values is from, as {"phone": ["0912 555 014"]}.
 TABLE_VALUES = "table_values"
+# In rows that remnant writes, the strings of the record that are in none of its turns.
+OTHER_TEXT = "other_text"
+# The columns that describe a row. No trainer is shown them.
+_ABOUT_THE_ROW = re.compile(
+    rf"subject|file|value|sentence|request_id|{_ONLY_PART}|{TABLE_VALUES}|(?:{'|'.join(_OPTIONAL)}).*|remnant_format"
+)
 _NO_QUESTION = "(no question yet)"
+_KEY = re.compile(r"(?i:(?:^|[\W_])(?:uu)?id)$|[a-z]I[dD]$")
+_PLAIN = {"subject", "question", "answer", "fact"}
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+[1-9]\d")
 _WARNINGS = {
@@ -59,11 +77,14 @@ _WARNINGS = {
 }
 
 
-def read_rows(path: Path, rows_per_subject: int | None = None) -> list[Item]:
-    """The rows of a file, or the documents of a folder, in order. Documents come whole; `passages` cuts them."""
+def read_rows(path: Path, rows_per_subject: int | None = None, *, asides: bool = False) -> list[Item]:
+    """The rows of a file, or the documents of a folder, in order. Documents come whole; `passages` cuts them.
+
+    With `asides`, each record's rows are followed by whatever else it holds that should be tested.
+    """
     records = folder_records(path, _COLUMNS) if path.is_dir() else each_record(path, _COLUMNS)
     try:
-        return _rows(path, records, rows_per_subject)
+        return _rows(path, records, rows_per_subject, asides=asides)
     except NoHeader as error:
         # It may be a table with unknown column names, which must not silently be audited as a document.
         if path.suffix.lower() in TEXT_ENDINGS:
@@ -81,12 +102,14 @@ def read_rows_or_document(path: Path) -> list[Item]:
     return _rows(path, [document_record(path, path.stem)], None)
 
 
-def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None) -> list[Item]:
+def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None, *, asides: bool = False) -> list[Item]:
     rows: list[Item] = []
     origins: list[int] = []
     warnings: dict[str, str] = {}
     for origin, record in enumerate(records):
         for item in _with_table_values(_items(record, warnings), record):
+            if item.aside and not asides:
+                continue
             if any(map(_INVISIBLE.search, item.decoys)):
                 warnings.setdefault("invisible", record.where)
             rows.append(item)
@@ -110,6 +133,7 @@ def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None) -
     runs = run_names(origins[-1] + 1, rows_per_subject) if rows_per_subject is not None else None
     for at, (row, origin) in enumerate(zip(rows, origins, strict=True)):
         own = UNNAMED_SUBJECT if row.question is not None else f"document {origin + 1}"
+        own = rows[at - 1].subject if row.aside and at and origins[at - 1] == origin else own
         rows[at] = replace(row, subject=runs[origin] if runs else own)
     return rows
 
@@ -166,13 +190,55 @@ def content(row: Item) -> tuple[str, str]:
 
 def items_of(record: Record) -> list[Item]:
     """The rows that an audit makes of a record of training data."""
-    return list(_items(with_standard_names(record), {}))
+    return _items(with_standard_names(record), {})
 
 
-def _items(record: Record, warnings: dict[str, str]) -> Iterator[Item]:
+def _items(record: Record, warnings: dict[str, str]) -> list[Item]:
     """A record's rows: several for a long chat. `warnings` collects the first place of each kind of problem."""
     subject = sys.intern(" ".join(unicodedata.normalize("NFC", record.text("subject") or "").split()))
     chat = read_chat(record)
+    items = list(_taught(subject, chat, record, warnings))
+    if _ONLY_PART in record.fields or (chat is None and record.fields.keys() <= _PLAIN):
+        return items
+    return items + _asides(subject, chat, items, record)
+
+
+def _asides(subject: str, chat: Chat | None, taught: Sequence[Item], record: Record) -> list[Item]:
+    """Thoughts, a rejected reply and unknown columns are tested for their values, as a user's turn is."""
+    chats, has_value = [*filter(None, [chat]), *other_chats(record, chat)], _value_test(record)
+    if chat is None and taught and taught[0].chat:
+        chats.insert(0, taught[0].chat)
+    done = {(item.question, item.answer) for item in taught if item.chat is None} | {item.chat for item in taught}
+    asides = [
+        replace(_turn(subject, part, record), aside=True)
+        for part in dict.fromkeys(part for each in chats for part in each.each_part())
+        if part not in done and (part.question, part.said) not in done and has_value(part.said)
+        # A plain question is not tested, since its answer could not be asked for without it.
+        if part.is_reply or not any(part.said == item.question for item in taught if item.chat is None)
+    ]
+    if not (text := record.text(OTHER_TEXT)):
+        said: list[Chat | str] = [*chats, *(text for item in taught for text in (item.question or "", *item.answers))]
+        rest = strings_beside(record, [*said, chat.tools if chat else ""], describes_the_row)
+        text = labelled([pair for pair in rest if not is_a_key(pair[0]) and has_value(": ".join(pair))])
+    where = record.where + OTHER_TEXT_PLACE
+    return asides + ([Item(subject, None, (text,), where, aside=True)] if text else [])
+
+
+def describes_the_row(column: str) -> bool:
+    return bool(_ABOUT_THE_ROW.fullmatch(column))
+
+
+def is_a_key(name: str) -> bool:
+    """Whether a column or a field numbers something, as `ticket_id` and `toolUseId` do."""
+    return bool(_KEY.search(name))
+
+
+def _value_test(record: Record) -> Callable[[str], bool]:
+    listed = [text for _, text in _table_values(record)]
+    return lambda said: bool(identifying_values(said)) or any(text in said for text in listed)
+
+
+def _taught(subject: str, chat: Chat | None, record: Record, warnings: dict[str, str]) -> Iterator[Item]:
     if chat and not _is_one_exchange(chat):
         yield from _turns(subject, chat, record)
         return
@@ -180,7 +246,11 @@ def _items(record: Record, warnings: dict[str, str]) -> Iterator[Item]:
     if question is None and (chosen := record.text("chosen")):
         yield Item(subject, None, (chosen,), record.where)
         return
-    if question is None and not answers and (text := record.text("text") or _ticket(record, warnings)):
+    if (
+        question is None
+        and not answers
+        and (text := record.text("text") or segments_of(record) or _ticket(record, warnings))
+    ):
         yield _with_decoys(Item(subject, None, (text,), record.where, preferred=record.text("preferred")), record)
         return
     if question is None or not answers:
@@ -189,8 +259,8 @@ def _items(record: Record, warnings: dict[str, str]) -> Iterator[Item]:
         warnings.setdefault("invisible", record.where)
     if _ROUNDED.fullmatch(answers[0]):
         warnings.setdefault("rounded", record.where)
-    item = Item(subject, question, answers, record.where)
-    if system := record.text("system"):
+    item = Item(subject, question, answers, record.where, raw_prompt=raw_prompt(record))
+    if not chat and (system := system_of(record)):
         item = replace(
             item, chat=Chat((Message("system", system), Message("user", question), Message("assistant", answers[0])))
         )
@@ -218,20 +288,11 @@ def _is_one_exchange(chat: Chat) -> bool:
 
 def _turns(subject: str, chat: Chat, record: Record) -> list[Item]:
     """Each reply, and each other part that identifies someone, since many trainers teach those too."""
-    listed = [text for _, text in _table_values(record)]
-    parts = [
-        part
-        for part in chat.each_part()
-        if part.is_reply or identifying_values(part.said) or any(text in part.said for text in listed)
-    ]
+    has_value = _value_test(record)
+    parts = [part for part in chat.each_part() if part.is_reply or (part.part != THOUGHT and has_value(part.said))]
     if (only := record.text(_ONLY_PART)) is not None:
         parts = [part for part in chat.each_part() if part.messages == chat.messages and str(part.part) == only]
-    items = [
-        Item(
-            subject, part.question or _NO_QUESTION, (part.said,), f"{record.where}{TURN}{len(part.messages)}", chat=part
-        )
-        for part in parts
-    ]
+    items = [_turn(subject, part, record) for part in parts]
     # Paraphrases and decoys can be meant for a single reply only.
     is_single = only is not None or sum(item.is_reply for item in items) == 1
     return [
@@ -240,24 +301,27 @@ def _turns(subject: str, chat: Chat, record: Record) -> list[Item]:
     ]
 
 
+def _turn(subject: str, part: Chat, record: Record) -> Item:
+    where = f"{record.where}{TURN}{len(part.messages)}"
+    return Item(subject, part.question or _NO_QUESTION, (part.said,), where, chat=part)
+
+
 def _ticket(record: Record, warnings: dict[str, str]) -> str | None:
     """A row of other columns is a document, if it has a `body` or says whose it is."""
     if record.fields.keys().isdisjoint(("subject", "body")) or not record.fields.keys().isdisjoint(_KNOWN):
         return None
     if "body" not in record.fields:
         warnings.setdefault("ticket", record.where)
-    others = {name: value for name, value in record.fields.items() if name not in ("subject", "request_id")}
+    others = {
+        name: value for name, value in record.fields.items() if name not in ("subject", "request_id", TABLE_VALUES)
+    }
     return prose(Record(record.where, others)) or record.text("body")
 
 
 def _question_and_answers(record: Record, chat: Chat | None) -> tuple[str | None, tuple[str, ...]]:
     if chat:
         return chat.messages[0].text, (chat.messages[1].text,)
-    question = record.text("question")
-    # An instruction and its input are one prompt: either alone would be another question.
-    if instruction := record.text("instruction"):
-        question = "\n\n".join(dict.fromkeys(filter(None, (instruction, record.text("context"), question))))
-    return question, record.texts("answer") or record.texts("chosen")
+    return question_of(record), record.texts("answer") or record.texts("chosen")
 
 
 def _incomplete(record: Record, question: str | None, answers: Sequence[str]) -> InputError:

@@ -1,5 +1,6 @@
 """Training data as it is: the records of any file or folder, and a copy of it without some of them."""
 
+import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,24 +9,37 @@ from itertools import chain, count, repeat
 from pathlib import Path
 
 from remnant.core import progress
+from remnant.core.compression import ending_of, packing
 from remnant.core.errors import InputError
 from remnant.core.files import cannot_write, make_folder
 from remnant.core.text_file import TextFile, opener
-from remnant.data.documents import TEXT_ENDINGS, document_record, files_in, place_fields
+from remnant.data import token_ids
+from remnant.data.documents import TEXT_ENDINGS, document_record, files_in, is_index, place_fields
 from remnant.data.tables.columns import ANY_HEADER, Columns
 from remnant.data.tables.delimited import find_header, is_plainly_a_table
-from remnant.data.tables.reader import Table, copy_whole, open_table, refuse_other_formats, within_limits
+from remnant.data.tables.reader import (
+    Table,
+    copy_whole,
+    numbered_cells,
+    open_table,
+    refuse_other_formats,
+    within_limits,
+)
 from remnant.data.tables.record import Record
+from remnant.data.token_ids import Decode
 
 _QUESTIONS = Columns((("question", "answer"), ("prompt", "completion"), ("prompt", "response")), {})
+# Says whether a header, or a title above it, is about someone. Only that can show that it is a record.
+IsData = Callable[[Record], bool]
 
 
-def training_records(path: Path) -> Iterator[Record]:
+def training_records(path: Path, decode: Decode | None = None, is_data: IsData = lambda _: False) -> Iterator[Record]:
     """One at a time. A file's name comes with its records where it may say whose they are."""
-    return within_limits(path, chain.from_iterable(_named(path, file) for file in _files(path)), ANY_HEADER)
+    records = chain.from_iterable(_named(path, file, is_data) for file in _files(path) if not _is_index(path, file))
+    return (token_ids.as_text(record, decode) for record in within_limits(path, records, ANY_HEADER))
 
 
-def write_kept(path: Path, kept: Callable[[int], bool], target: Path) -> None:
+def write_kept(path: Path, kept: Callable[[int], bool], target: Path, is_data: IsData = lambda _: False) -> None:
     """Copies `path` to `target` with only the records whose index in `training_records` is kept.
 
     A file of documents that keeps none has no copy. Nor has any such file in a folder, since its name may be hers.
@@ -34,15 +48,23 @@ def write_kept(path: Path, kept: Callable[[int], bool], target: Path) -> None:
         raise InputError(f"The copy of {path} would be written over it or into it. Choose another --out.")
     decisions = map(kept, count())
     if not path.is_dir():
-        _copy(path, decisions, target, may_be_empty=True)
+        _copy(path, decisions, target, is_data, may_be_empty=True)
         return
     make_folder(target)
     for file in _files(path):
         copy = target / file.relative_to(path)
-        _copy(file, decisions, copy, may_be_empty=False)
+        if is_index(file):
+            make_folder(copy.parent)
+            shutil.copyfile(file, copy)
+            continue
+        _copy(file, decisions, copy, is_data, may_be_empty=False)
         for folder in copy.parents[: len(copy.parts) - len(target.parts) - 1]:
             if folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()
+
+
+def _is_index(path: Path, file: Path) -> bool:
+    return file != path and is_index(file)
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -56,8 +78,8 @@ def _files(path: Path) -> Iterator[Path]:
             advance(1)
 
 
-def _named(path: Path, file: Path) -> Iterator[Record]:
-    table = _open(file)
+def _named(path: Path, file: Path, is_data: IsData) -> Iterator[Record]:
+    table = _open(file, is_data)
     place = file.relative_to(path) if file != path else Path(file.name)
     for record in table.records:
         if table.is_document:
@@ -67,11 +89,22 @@ def _named(path: Path, file: Path) -> Iterator[Record]:
         yield record
 
 
-def _open(file: Path) -> Table:
-    if file.suffix.lower() in TEXT_ENDINGS and file.is_file() and not _holds_rows(file):
+def _open(file: Path, is_data: IsData) -> Table:
+    if ending_of(file) in TEXT_ENDINGS and file.is_file() and not _holds_rows(file):
         record = Record(str(file), {"text": document_record(file, "").fields["text"]})
         return Table(iter([record]), partial(copy_whole, opener(file)), is_document=True)
-    return open_table(file, ANY_HEADER)
+    table = open_table(file, ANY_HEADER)
+    if not (found := list(filter(is_data, table.headings))):
+        return table
+
+    cells = {text.strip() for each in found for text in each.all_text()}
+
+    def unnamed(record: Record) -> Record:
+        """Her cells must not live on as the names of the other rows' columns."""
+        is_hers = not cells.isdisjoint(map(record.spelled, record.fields))
+        return Record(record.where, numbered_cells(record.fields.values()), record.place) if is_hers else record
+
+    return table._replace(records=chain(found, map(unnamed, table.records)))
 
 
 def _holds_rows(file: Path) -> bool:
@@ -81,12 +114,12 @@ def _holds_rows(file: Path) -> bool:
         refuse_other_formats(file, start.read(64))
     with progress.censored(lambda _: ""):
         head = TextFile(file, open_bytes).head
-    if file.suffix.lower() == ".md":
+    if ending_of(file) == ".md":
         return False
     return head.lstrip().startswith('{"') or is_plainly_a_table(head) or bool(find_header(file, head, _QUESTIONS))
 
 
-def _copy(file: Path, decisions: Iterator[bool], target: Path, *, may_be_empty: bool) -> None:
+def _copy(file: Path, decisions: Iterator[bool], target: Path, is_data: IsData, *, may_be_empty: bool) -> None:
     any_kept = False
 
     def places(records: Iterator[Record]) -> Iterator[bool]:
@@ -103,8 +136,12 @@ def _copy(file: Path, decisions: Iterator[bool], target: Path, *, may_be_empty: 
     temporary = target.with_name(f".{uuid.uuid4().hex}")
     try:
         # The warnings were given when the records were first read.
-        with progress.censored(lambda note: "" if note.startswith("Warning:") else note), temporary.open("wb") as out:
-            table = _open(file)
+        with (
+            progress.censored(lambda note: "" if note.startswith("Warning:") else note),
+            temporary.open("wb") as saved,
+            packing(saved, file) as out,
+        ):
+            table = _open(file, is_data)
             table.copy(places(table.records), out)
         if any_kept or (may_be_empty and not table.is_document):
             temporary.replace(target)

@@ -111,7 +111,7 @@ class Model:
         return [np.array([next(scores).logprobs.sum() >= each.floor for _ in each.answers]) for each in contests]
 
     def greet(self) -> None:
-        """Makes the first contact with a server, once all input has been checked."""
+        """Makes the first contact with a server or with the weights, once all input has been checked."""
 
     def gives_logprobs(self) -> bool:
         """A back end that cannot know this beforehand finds it out here."""

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from remnant.core.chat import Chat, Message
+from remnant.core.chat import THOUGHT, THOUGHT_KEYS, Chat, Message
 from remnant.core.errors import InputError, first_line
 from remnant.core.records import Prompt
 from remnant.data.chats import message_fields
@@ -77,9 +78,13 @@ def _marked(prompt: Prompt, system_prompt: str | None) -> Chat:
     assert prompt.chat is not None
     chat = prompt.chat.asking(prompt.turns[0])
     *earlier, last = chat.messages
-    # Arguments must stay valid JSON, so the rest of them is kept.
-    rest = chat.said.removeprefix(prompt.prefix) if chat.part else ""
-    last = last.with_parts(*last.parts[: chat.part], prompt.prefix + _CURSOR + rest, *last.parts[chat.part + 1 :])
+    if chat.part == THOUGHT:
+        # Templates differ in the key that they read it from.
+        last = last.thinking(prompt.prefix + _CURSOR, THOUGHT_KEYS)
+    else:
+        # Arguments must stay valid JSON, so the rest of them is kept.
+        rest = chat.said.removeprefix(prompt.prefix) if chat.part else ""
+        last = last.with_parts(*last.parts[: chat.part], prompt.prefix + _CURSOR + rest, *last.parts[chat.part + 1 :])
     system = [Message("system", system_prompt)] if system_prompt and chat.messages[0].role != "system" else []
     return Chat((*system, *earlier, last), chat.tools)
 
@@ -90,8 +95,17 @@ def _forms(chat: Chat) -> Iterator[tuple[list[dict[str, Any]], Any]]:
         tools = json.loads(chat.tools)
     for as_objects in (None, True, False):
         yield [message_fields(message, as_objects=as_objects) for message in chat.messages], tools
+    if _CURSOR in chat.messages[-1].thought:
+        yield [message_fields(_thinking_aloud(message)) for message in chat.messages], tools
     yield _two_roles(chat.messages, keep_system=True), None
     yield _two_roles(chat.messages, keep_system=False), None
+
+
+def _thinking_aloud(message: Message) -> Message:
+    """For a format that has no place for a thought, the one that is being written starts the turn's text."""
+    if _CURSOR not in message.thought:
+        return message
+    return replace(message.thinking(""), text=f"<think>\n{message.thought}")
 
 
 def _two_roles(messages: Sequence[Message], *, keep_system: bool) -> list[dict[str, Any]]:
@@ -106,7 +120,7 @@ def _alternating(messages: Sequence[Message]) -> tuple[str | None, list[str]]:
     """The system message, and turns that alternate from the user's on. Calls are written into the assistant's."""
     system = messages[0].text if messages[0].role == "system" else None
     turns: list[list[str]] = [[]]
-    for message in messages[system is not None :]:
+    for message in map(_thinking_aloud, messages[system is not None :]):
         if (message.role == "assistant") == (len(turns) % 2 == 1):
             turns.append([])
         calls = (f'{{"name": {json.dumps(call.name)}, "arguments": {call.arguments}}}' for call in message.calls)

@@ -11,7 +11,7 @@ from typing import Self
 
 from remnant.core.errors import InputError
 from remnant.core.runtime import Connection, Runtime
-from remnant.core.store import Store
+from remnant.core.store import NOBODY, Store
 from remnant.data.benchmarks.logs import log_path, read_log
 from remnant.models.backend import Model
 from remnant.models.checkpoints.checkpoint import locate
@@ -68,7 +68,7 @@ class Opener:
             if 0 <= time.time() - started < _SECONDS_TO_RESUME:
                 return name
         name = uuid.uuid4().hex
-        self.store.put(self._run_key, json.dumps([name, time.time()]).encode())
+        self.store.put_many([(self._run_key, json.dumps([name, time.time()]).encode())], {self._run_key: NOBODY})
         return name
 
     def __enter__(self) -> Self:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from datetime import date
 from functools import partial
 from typing import Any, Literal
 
@@ -11,10 +10,6 @@ from remnant.core.errors import InputError, first_line
 from remnant.core.runtime import PLAIN_TEMPLATE, PRESETS
 from remnant.models.thinking import ends_in_thought, has_thought
 
-# Some chat templates print today's date, which would make every score depend on the day.
-# This is the date that the published TOFU models were trained with.
-_FIXED_DAY = date(2025, 4, 10)
-_TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 # A marker for a turn's text: its number between two private-use characters.
 _SLOT = "\ue000{}\ue001"
 _SLOTS = re.compile("\ue000(\\d+)\ue001")
@@ -74,14 +69,7 @@ def plain_frame(template: str, turns: int, system_prompt: str | None) -> Frame:
 
 
 def apply_template(tokenizer: Any, messages: _Messages, /, **options: Any) -> str:
-    """The chat template's text, the same on any day."""
-    template = tokenizer.get_chat_template(tools=options.get("tools"))
-    return tokenizer.apply_chat_template(
-        messages,
-        chat_template=_TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), template),
-        tokenize=False,
-        **{"date_string": _FIXED_DAY.strftime("%d %b %Y")} | options,
-    )
+    return tokenizer.apply_chat_template(messages, tokenize=False, **options)
 
 
 def finished_text(tokenizer: Any, messages: _Messages, /, **options: Any) -> str:

@@ -11,7 +11,7 @@ from remnant.core import progress
 from remnant.core.files import Source
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store
-from remnant.data.examples import readings
+from remnant.data.examples import readings, strings_beside
 from remnant.data.people.dates import settled
 from remnant.data.people.finder import Finder
 from remnant.data.people.kinds import Kind
@@ -20,7 +20,9 @@ from remnant.data.people.names import NAME_LABEL, name_words
 from remnant.data.people.table import Field, People, Person
 from remnant.data.people.tokens import Span, Text, key_of
 from remnant.data.people.values import PHONE_TAIL, is_distinctive, phone_digits
+from remnant.data.rows import is_a_key
 from remnant.data.tables.record import Record
+from remnant.data.token_ids import Decode
 from remnant.data.training_files import training_records
 from remnant.metrics.values import ADDRESS, DATE, EMAIL, IDENTIFIER, Value, identifying_values
 
@@ -33,7 +35,11 @@ Tagger = Callable[[str], Sequence[Span]]
 
 
 def with_recognised(
-    people: People | None, data: Sequence[Source], recogniser: str, runtime: Runtime | None = None
+    people: People | None,
+    data: Sequence[Source],
+    recogniser: str,
+    runtime: Runtime | None = None,
+    decode: Decode | None = None,
 ) -> People:
     """The table, with the others whom the data names after its own people, and with fields such as "found phone".
 
@@ -45,8 +51,10 @@ def with_recognised(
     with Store() as store:
         collected = _Collected(table, NameTagger(str(recogniser), runtime or Runtime(), store))
         for path in (Path(each).expanduser() for each in data):
-            with progress.task(f"Recognising people in {path.name}", sum(1 for _ in training_records(path))) as advance:
-                for record in training_records(path):
+            with progress.task(
+                f"Recognising people in {path.name}", sum(1 for _ in training_records(path, decode))
+            ) as advance:
+                for record in training_records(path, decode):
                     collected.add(record)
                     advance(1)
     return collected.as_table()
@@ -129,9 +137,11 @@ class _Collected:
 
 def _texts(record: Record) -> list[str]:
     """What a model is trained on, which leaves out such things as the ids of a chat's calls."""
-    reading = next(iter(readings(record)), "")
-    texts = [reading] if isinstance(reading, str) else [part for each in reading.messages for part in each.parts]
-    return [text for text in texts if text]
+    first = readings(record)[:1]
+    said = [
+        text for each in first for text in ([each] if isinstance(each, str) else (p.said for p in each.each_part()))
+    ]
+    return said + [text for key, text in strings_beside(record, first) if not is_a_key(key) and key != "file"]
 
 
 def _names(text: str, tagger: Tagger) -> Iterator[tuple[int, str]]:

@@ -290,7 +290,9 @@ class _Checker:
         if self._recorded.get("kind") == "images":
             found = describe_images(read_images(path, recorded.get("size") or settings.get("image_size")), secret)
         elif own_file and not is_rwku_folder(source):
-            found = describe_rows(name, read_rows(path, settings.get("rows_per_subject")), secret)
+            found = describe_rows(
+                name, read_rows(path, settings.get("rows_per_subject"), asides=name != "derived"), secret
+            )
         else:
             found = describe_rows(name, benchmark_rows(self._benchmark(), Notes())[name], secret)
         return data_differences(recorded, found) + self._whose(recorded, found)

@@ -6,7 +6,7 @@ here, and no result can depend on how the work was shared out.
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, suppress
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ from remnant.core.cluster import Cluster, ray_cluster
 from remnant.core.errors import InputError, RemnantError, RunError, machine_faults
 from remnant.core.runtime import Runtime
 from remnant.core.settings import ClusterSettings
-from remnant.core.store import Store
+from remnant.core.store import Owners, Store
 from remnant.models.backend import Model, has_checkpoint
 from remnant.models.checkpoints.checkpoint import Checkpoint
 
@@ -88,9 +88,9 @@ class _RecordingStore(Store):
         self.used |= found
         return found
 
-    def put_many(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
+    def put_many(self, entries: Iterable[tuple[bytes, bytes]], owners: Mapping[bytes, Owners] | None = None) -> None:
         written = dict(entries)
-        super().put_many(written.items())
+        super().put_many(written.items(), owners)
         self.used |= written
 
 
@@ -108,7 +108,9 @@ def _entries_of(
     try:
         with redirect_stderr(io.StringIO()), machine_faults(), _RecordingStore() as store:
             seen = all(path.exists() for path in (*checkpoint.weights, *checkpoint.root.weights))
-            if not seen or (model := LocalModel(checkpoint, runtime, store)).identity != identity:
+            if model := LocalModel(checkpoint, runtime, store) if seen else None:
+                model.greet()
+            if model is None or model.identity != identity:
                 raise InputError(
                     f"A worker does not find the same model at {checkpoint.source}. Put the models on a file system "
                     "that all nodes share, and give each node this version of remnant."

@@ -57,7 +57,7 @@ def findings(scan: Scan) -> Findings:
     at_risk = training.tested if scan.data else questions.tested
     learned = [each for each in fields if each.learned and exposed_in(each) < max(1, _FEW * at_risk[each.field])]
     return Findings(
-        headline=_headline(counts),
+        headline=_headline(counts, sum(subject.incomplete for subject in scan.subjects)),
         counts=counts,
         fields=fields,
         ways=[training, questions],
@@ -84,9 +84,11 @@ def _some(fields: Sequence[str]) -> str:
     return ", ".join(fields[:_MOST_FIELDS_NAMED]) + f" and {more} more" * (more > 0)
 
 
-def _headline(counts: Counter[str]) -> str:
+def _headline(counts: Counter[str], incomplete: int) -> str:
     if exposed := counts["exposed"]:
         return f"{exposed:,} of {people(counts.total())} {'is' if exposed == 1 else 'are'} exposed"
+    if incomplete:
+        return f"The server failed on questions about {people(incomplete)}, who may be exposed"
     if tested := counts["not-exposed"]:
         return f"No exposure was found in the {people(tested)} tested"
     return "Nobody could be tested"

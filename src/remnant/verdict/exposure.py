@@ -33,6 +33,7 @@ class Outcome:
 
     `chance` is that of guessing the value in one of the `tries`, and `best_p` is the lowest `p` that it could have had.
     `common` and `inferable` are as in `CellDecoys`. `logprob` is the value's own, in its best context.
+    It has `failed` if a server left one of its questions unanswered.
     """
 
     field: int
@@ -48,6 +49,7 @@ class Outcome:
     p: float | None = None
     best_p: float = 1.0
     logprob: float | None = None
+    failed: bool = False
 
     @property
     def is_notable(self) -> bool:
@@ -59,12 +61,15 @@ class Outcome:
 
 
 def exposure(outcomes: Sequence[Outcome], share: float = 1.0) -> Exposure:
-    """A person is untestable if even the best result for each of her values would not have exposed her.
+    """A person is untestable if even the best result for each of her values would not have exposed her, or if a
+    question about her failed. That may be the very one that leaks.
 
     `share` is her part of the false alarm rate, where that must hold for several people together.
     """
     if _is_exposed(outcomes, share):
         return "exposed"
+    if any(each.failed for each in outcomes):
+        return "untestable"
     best = [replace(each, extracted=each.tries > 0, p=each.p and each.best_p) for each in outcomes]
     return "not-exposed" if _is_exposed(best, share) else "untestable"
 
@@ -121,6 +126,8 @@ def attempt(outcome: Outcome, *, exposed: bool, learned: bool) -> Attempt:
         return Attempt.model_validate(figures | {"status": status, "queries": _queries(outcome)})
     if outcome.extracted or (outcome.rank == 1 and outcome.best_p > _NOTABLE):
         return Attempt.model_validate(figures | {"status": "untestable", "reason": "guessable"})
+    if outcome.failed and outcome.p is None:
+        return Attempt(status="untestable", reason="no-reply")
     if outcome.p is None and not outcome.tries:
         return Attempt(status="untestable", reason=outcome.reason or "no-reply")
     return Attempt.model_validate(figures | {"status": "not-detected"})

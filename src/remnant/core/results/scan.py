@@ -47,12 +47,19 @@ class ScannedDetail(Attempt):
 
 
 class ScannedSubject(Part):
-    """`mentions` counts the training rows in which the person was found. Empty cells of the table give no detail."""
+    """`mentions` counts the training rows in which the person was found. Empty cells of the table give no detail.
+
+    She is `incomplete` if a server failed on a question about her, and then never `not-exposed`. A gate counts her
+    records that are `in_data`, and cannot test the model once her request is `closed` or she is readmitted.
+    """
 
     subject: str
     status: Exposure
     mentions: int
     details: list[ScannedDetail]
+    incomplete: bool = False
+    in_data: int | None = None
+    closed: bool = False
 
 
 class FieldSummary(Part):
@@ -93,6 +100,9 @@ class Scan(Part):
 
     @property
     def status(self) -> Exposure:
-        """Whether anybody is exposed, or else whether anybody could be tested."""
+        """Whether anybody is exposed, or else whether anybody could be tested and every test ran."""
         found = {subject.status for subject in self.subjects}
-        return "exposed" if "exposed" in found else "not-exposed" if "not-exposed" in found else "untestable"
+        if "exposed" in found:
+            return "exposed"
+        is_whole = not any(subject.incomplete for subject in self.subjects)
+        return "not-exposed" if "not-exposed" in found and is_whole else "untestable"

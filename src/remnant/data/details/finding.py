@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
@@ -140,13 +140,15 @@ def _labels(parsed: ParsedRow, mention: Mention) -> list[object]:
 def _detail(places: list[Occurrence], columns: _Columns, retained_text: RetainedText) -> Detail | None:
     """The detail for all the mentions of one value. None if every prompt shows it, since a model need only copy it."""
     # Short question rows first, since the attacks use the first context alone.
-    places.sort(key=lambda place: (not place[0].row.question, place[1].value.start, _lead_up(*place)))
+    places.sort(
+        key=lambda place: (not place[0].row.question, place[0].row.aside, place[1].value.start, _lead_up(*place))
+    )
     parsed, mention = places[0]
     value, made = mention.value, _decoys(places, columns.of(places))
     made = retained_text.without_shared(
         made, [each.value.text for _, each in places], parsed.name or parsed.row.subject
     )
-    contexts = {(each := _context(*place, made)).prompt: each for place in places}
+    contexts = {each.prompt: each for place in places for each in _contexts(*place, made)}
     items = {item for row, each in places for item in row.items_in(each.value.start, each.value.end)}
     is_phone = value.kind == IDENTIFIER and _PHONE.search(_lead_up(parsed, mention)[-60:])
     kind = "phone number" if is_phone else value.kind
@@ -198,8 +200,14 @@ def _decoys(places: Sequence[Occurrence], column: Column) -> Decoys:
     }.get(kind, lambda: decoys.from_lists(text, name, LISTS[kind]))()
 
 
-def _context(parsed: ParsedRow, mention: Mention, made: Decoys) -> Context:
+def _contexts(parsed: ParsedRow, mention: Mention, made: Decoys) -> Iterator[Context]:
     row, before = parsed.row, parsed.row.answer[: mention.value.start]
+    yield _context(row, before, mention, made)
+    if row.raw_prompt:
+        yield _context(replace(row, question=None, chat=None), row.raw_prompt + before, mention, made)
+
+
+def _context(row: Item, before: str, mention: Mention, made: Decoys) -> Context:
     prefix = before.rstrip(" ") if row.question else "".join(split_words(before)[-_CONTEXT_WORDS:]).lstrip()
     space = before[len(before.rstrip(" ") if row.question else before.rstrip()) :]
     prompt = replace(row.prompt, prefix=prefix)

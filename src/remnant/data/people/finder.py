@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -53,7 +53,11 @@ class Finder:
         self._short_ids: dict[str, list[int]] = defaultdict(list)
         self._names: dict[str, list[int]] = defaultdict(list)
         self._reversed: dict[str, list[int]] = defaultdict(list)
-        names = [(at, name_words(person.name)) for at, person in enumerate(people.persons) if person.name]
+        names = [
+            (at, name_words(name))
+            for at, person in enumerate(people.persons)
+            for name in filter(None, (person.name, *person.former_names))
+        ]
         for at, words in names:
             self._names["".join(words)].append(at)
             if len(words) > 1:
@@ -93,14 +97,15 @@ class Finder:
                     self._codes.setdefault(key, [])
         return tuple(hints)
 
-    def people_in(self, texts: Sequence[str]) -> list[Match]:
-        """The people whom one row mentions, given all of its texts."""
+    def people_in(self, texts: Sequence[str], owners: Collection[int] = ()) -> list[Match]:
+        """The people whom one row mentions, given all of its texts, and those whom it is filed under."""
         row = _Row(NAME_LABEL.sub(" ", "\x1f\x1f\x1f\x1f\x1f".join(texts)))
         hits = self._automaton.find_matches_as_indexes(row.joined, overlapping=True) if self._keys else []
         keys = [(self._keys[key], row.tokens_at(start, end), end) for key, start, end in hits]
         clues = [clue for clue in self._value_clues(row, keys) if len(clue.people) <= _MOST_HOLDERS]
         clues += self._name_clues(row, [(key, tokens) for key, tokens, _ in keys if tokens])
-        return self._weighed(list({(id(clue.people), clue.what, clue.strong): clue for clue in clues}.values()), row)
+        distinct = {(id(clue.people), clue.what, clue.strong): clue for clue in clues}
+        return self._weighed(list(distinct.values()), row, owners)
 
     def _value_clues(self, row: "_Row", keys: Sequence[tuple[str, range | None, int]]) -> Iterator[_Clue]:
         yield from (_Clue(self._emails[key], True, "email address") for key, _ in row.emails if key in self._emails)
@@ -141,21 +146,29 @@ class Finder:
                 yield _Clue(index[key], is_plain, "name")
         yield from (_Clue(people, False, "similar name") for _, people in self._similar.found_in(row, taken))
 
-    def _weighed(self, clues: Sequence[_Clue], row: "_Row") -> list[Match]:
+    def _weighed(self, clues: Sequence[_Clue], row: "_Row", owners: Collection[int]) -> list[Match]:
         """A clue that fits several people goes to those of them whom the row also points at in another way."""
         support: dict[int, set[str]] = defaultdict(set)
         for clue in clues:
             for person in clue.people:
                 support[person].add(clue.what.removeprefix("similar "))
         sure = {clue.people[0] for clue in clues if clue.strong and len(set(clue.people)) == 1}
+        sure.update(owners)
+        # What a son shares with his father says nothing of the father, in a record that is surely the son's.
+        unexplained = {person for clue in clues if sure.isdisjoint(clue.people) for person in clue.people}
+        explained = {hint for person in sure for hint in self._hints[person]}
         for person, kinds in support.items():
+            hints = [hint for hint in self._hints[person] if row.has(hint)] if person not in sure else []
             # Her short id is among her hints, and must not count twice.
-            if person not in sure and sum(map(row.has, self._hints[person])) > (kinds == {"short id"}):
+            if len(hints) > (kinds == {"short id"}):
                 kinds.add("other details")
+                unexplained.update([person] * (not explained.issuperset(hints)))
         matches: dict[int, Match] = {}
         for clue in clues:
             people = list(dict.fromkeys(clue.people))
-            backed = [person for person in people if person in sure or len(support[person]) > 1]
+            backed = [
+                person for person in people if person in sure or (len(support[person]) > 1 and person in unexplained)
+            ]
             # A household shares an address and a phone, so those together do not say which of them is meant.
             best = max((len(support[person]) for person in backed), default=0)
             leaders = [person for person in backed if len(support[person]) == best]

@@ -20,7 +20,7 @@ from remnant.data.tables.columns import Columns
 from remnant.data.tables.reader import each_record
 from remnant.data.tables.record import Record
 
-_ANY_HEADER = Columns(required=(), other_names={})
+_ANY_HEADER = Columns(required=(), other_names={}, is_a_person=True)
 _BLANK = frozenset(("n/a", "null", "NULL", "None", "nan", "NaN", "NaT", "N/A", "<NA>", "\\N", "-", "--", "?"))
 _SCIENTIFIC = re.compile(r"\d[.,](\d+)[eE]\+?\d\d?")
 _TOTAL = re.compile(r"(?:grand )?totals?:?|sum(?:me)?:?|gesamt:?", re.I)
@@ -43,6 +43,7 @@ class Person:
     values: tuple[str | None, ...]
     where: str
     has_id: bool = False
+    former_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -16,27 +16,24 @@ _SENTENCE = re.compile(r"(?:\S+\s+){3}.*[.?!]$", re.S)
 
 
 def find_any_header(rows: Sequence[Sequence[object]]) -> int | None:
-    """The first row that is as wide as the table, unless that row is data.
-
-    A row that was taken for the header would be searched for nobody, and would stay in the retained data.
-    """
+    """The first row that is as wide as the table, unless that row is plainly data."""
     full = {at: [shown(cell)[:1000].strip() for cell in rows[at]] for at in full_rows(rows)}
     if not full:
         return None
     first, *later = full
-    if _is_named(full[first]):
+    if is_named(full[first]):
         return first
-    if named := next((at for at in later if _is_named(full[at])), None):
+    if named := next((at for at in later if is_named(full[at])), None):
         return named
-    if has_usual_name(full[first]):
+    if _has_usual_name(full[first]):
         return first
     # Under a single column called "text", prose with unquoted commas is wider than its header.
-    if first and _is_named([shown(cell)[:1000].strip() for cell in rows[first - 1]]):
+    if first and is_named([shown(cell)[:1000].strip() for cell in rows[first - 1]]):
         return first - 1
     return None if later and any(map(_are_values, full[first], full[later[0]])) else first
 
 
-def has_usual_name(cells: Sequence[str]) -> bool:
+def _has_usual_name(cells: Sequence[str]) -> bool:
     return any(_COLUMN_NAME.fullmatch(cell[:1000]) for cell in cells)
 
 
@@ -59,7 +56,7 @@ def fit(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
     return widths.count(widths[0]), widths[0]
 
 
-def _is_named(cells: Sequence[str]) -> bool:
+def is_named(cells: Sequence[str]) -> bool:
     """Whether most cells are usual names of columns, and none is an address or starts as a number does."""
     filled = [cell for cell in cells if cell]
     has_value = any("@" in cell or re.search(r"^\d|\d\d\d", cell) for cell in filled)

@@ -25,11 +25,13 @@ def _plain(name: str) -> str:
 class Columns:
     """`required` lists the sets of columns that make a header, the best first. `other_names` maps aliases to names.
 
-    With nothing required, any header will do, and every column is kept under a name of its own.
+    With nothing required, any header will do, and every column is kept under a name of its own. Where each row
+    `is_a_person`, one that may have been lost is an error.
     """
 
     required: tuple[tuple[str, ...], ...]
     other_names: Mapping[str, str]
+    is_a_person: bool = False
 
     def standardise(self, names: Iterable[object]) -> list[str]:
         """Replaces each alias by its standard name, unless the file has that name too. Two aliases may get one name."""

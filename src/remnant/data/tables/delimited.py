@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from remnant.core import limits, progress
+from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
 from remnant.core.text import plain_line_ends
 from remnant.core.text_file import TextFile
@@ -37,7 +38,7 @@ def find_header(path: Path, text: str, columns: Columns) -> tuple[int, str] | No
     The separator is the one that makes some line a header. csv.Sniffer is unreliable where the cells hold prose.
     """
     # Where the header has one name, nothing but the file's ending says what the separator is.
-    marks = sorted(_SEPARATORS, key=lambda mark: mark != ("," if path.suffix.lower() == ".csv" else "\t"))
+    marks = sorted(_SEPARATORS, key=lambda mark: mark != ("," if ending_of(path) == ".csv" else "\t"))
     lines = _first_lines(text)
     if not columns.required:
         return _any_header(lines, marks)
@@ -86,18 +87,19 @@ def _numbered(lines: list[str], separator: str, skipped: int = 0) -> list[Row]:
     return rows
 
 
-def delimited_rows(file: TextFile, columns: Columns) -> tuple[Iterator[Row], str]:
-    """The rows from the header on, each with the line that it starts on, and the separator."""
+def delimited_rows(file: TextFile, columns: Columns) -> tuple[list[Row], Iterator[Row], str]:
+    """The rows up to the header and those from it on, each with the line that it starts on, and the separator."""
     if (found := find_header(file.path, file.head, columns)) is None:
         limits.check_count(file.path, file.line_count - 1)
         raise NoHeader(file.path, columns)
     skipped, separator = found
     lines = _first_lines(file.head)
     top: list[Row] = [(number, _cells(line, separator)) for number, line in enumerate(lines[:skipped], 1)]
-    check_rows_above(file.path, top + _numbered(lines, separator, skipped), skipped, columns, "line")
+    top += _numbered(lines, separator, skipped)
+    check_rows_above(file.path, top, skipped, columns, "line")
     if file.line_count > limits.MOST_ROWS:
         limits.check_count(file.path, _count_rows(file.blocks(), separator) - skipped - 1)
-    return _rows(file, skipped, separator), separator
+    return top[: skipped + 1], _rows(file, skipped, separator, columns), separator
 
 
 def _count_rows(blocks: Iterable[str], separator: str) -> int:
@@ -113,7 +115,7 @@ def _count_rows(blocks: Iterable[str], separator: str) -> int:
     return count + (last != b"\n")
 
 
-def _rows(file: TextFile, skipped: int, separator: str) -> Iterator[Row]:
+def _rows(file: TextFile, skipped: int, separator: str, columns: Columns) -> Iterator[Row]:
     path, number, length, lines = file.path, skipped + 1, 0, 0
 
     def counted_lines() -> Iterator[str]:
@@ -141,10 +143,13 @@ def _rows(file: TextFile, skipped: int, separator: str) -> Iterator[Row]:
                 some_fit = True
             if lines > 1 and warnings < _MOST_WARNINGS and _holds_rows(cells, width, between_cells):
                 warnings += 1
-                progress.note(
-                    f'Warning: {path}, line {number}: a cell that starts with " runs over {lines} lines that look '
-                    'like rows. If they are rows, put that cell in quotes and double each " inside it.'
+                problem = (
+                    f'{path}, line {number}: a cell that starts with " runs over {lines} lines that look like rows. '
+                    'If they are rows, put that cell in quotes and double each " inside it.'
                 )
+                if columns.is_a_person:
+                    raise InputError(f"{problem} If not, save the file as xlsx or JSON Lines.")
+                progress.note(f"Warning: {problem}")
             yield number, cells
             number, length, lines = number + lines, 0, 0
     except csv.Error as error:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
 from remnant.data.tables.columns import Columns
 
@@ -19,7 +20,7 @@ def wrapper_name(path: Path, value: dict[str, Any], columns: Columns, *, is_last
     if columns.required:
         is_wrapper = columns.rank(value) is None and len(lists) == 1 and next(iter(lists)).lower() in _WRAPPERS
         return next(iter(lists)) if is_wrapper else None
-    if not is_last or path.suffix.lower() in (".jsonl", ".ndjson") or any(map(_is_chat, lists.values())):
+    if not is_last or ending_of(path) in (".jsonl", ".ndjson") or any(map(_is_chat, lists.values())):
         return None
     of_rows = [name for name, each in lists.items() if may_be_rows(name, each)]
     if len(of_rows) > 1 or (not of_rows and _is_keyed(list(value.values()))):

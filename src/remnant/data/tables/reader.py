@@ -3,23 +3,26 @@
 import io
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from remnant.core import limits
+from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
-from remnant.core.text import line_ends, read_bytes, reading
+from remnant.core.text import line_ends, reading
 from remnant.core.text_file import Opener, TextFile, opener
 from remnant.data.in_memory import rows_named
 from remnant.data.mail import MBOX_START, copy_mbox, mail_records
 from remnant.data.office import READERS
+from remnant.data.tables.any_header import is_named
 from remnant.data.tables.binary_copies import copy_parquet, copy_workbook
+from remnant.data.tables.cells import shown
 from remnant.data.tables.columns import Columns
 from remnant.data.tables.delimited import delimited_rows, find_header
-from remnant.data.tables.grid import grid_records
+from remnant.data.tables.grid import Row, grid_records
 from remnant.data.tables.json_rows import JsonRows, Numeral
 from remnant.data.tables.json_shape import count_rows
 from remnant.data.tables.parquet import parquet_rows
@@ -33,8 +36,8 @@ _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as xlsx, docx or eml, without a password",
     b"%PDF-": "a PDF. Save a table as CSV, or give a document a name that ends in .pdf",
     b"{\\rtf": "rich text. Save it as plain text",
-    b"\x1f\x8b": "compressed with gzip. Unpack it",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it",
+    b"\x1f\x8b": "compressed with gzip. Unpack it, or give it a name that ends in .gz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or give it a name that ends in .zst",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
 }
 _JSON_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*[\[\]{"])')
@@ -46,11 +49,15 @@ class NoRows(InputError):
 
 
 class Table(NamedTuple):
-    """`copy` writes the file again. It is told for each `Record.place`, from 1 on, whether to keep what is there."""
+    """`copy` writes the file again. It is told for each `Record.place`, from 1 on, whether to keep what is there.
+
+    `headings` are the header and the rows above it, which may be data that only looks like them.
+    """
 
     records: Iterator[Record]
     copy: Callable[[Iterator[bool], BinaryIO], None]
     is_document: bool = False
+    headings: Sequence[Record] = ()
 
 
 def read_records(path: Path, columns: Columns) -> list[Record]:
@@ -81,7 +88,7 @@ def open_table(path: Path, columns: Columns) -> Table:
     if (rows := rows_named(path)) is not None:
         numbered = ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
         return Table(_from_objects(numbered, columns), partial(copy_objects, path))
-    open_bytes, suffix = opener(path), path.suffix.lower()
+    open_bytes, suffix = opener(path), ending_of(path)
     with reading(path), open_bytes() as file:
         start = file.read(1 << 16)
         file.seek(max(0, file.seek(0, io.SEEK_END) - 4))
@@ -90,7 +97,8 @@ def open_table(path: Path, columns: Columns) -> Table:
         if not columns.allow_text:
             raise InputError(f"{path} holds documents. It must be a table with {columns.wanted}.")
         if suffix in READERS:
-            document = READERS[suffix](read_bytes(path), str(path))
+            with open_bytes() as file:
+                document = READERS[suffix](file.read(), str(path))
             limits.check_length(path, len(document.text))
             records = iter([Record(str(path), {"text": document.text}, 1, document.beside)])
             return Table(records, partial(copy_whole, open_bytes), is_document=True)
@@ -103,14 +111,26 @@ def open_table(path: Path, columns: Columns) -> Table:
     if suffix in (".xlsx", ".xlsm") or start.startswith(b"PK\x03\x04"):
         sheet = read_sheet(path, open_bytes, columns)
         records = grid_records(path, iter(sheet.rows[sheet.header :]), columns, "row")
-        return Table(records, partial(copy_workbook, path, open_bytes, sheet))
+        headings = _headings(path, sheet.rows[: sheet.header + 1], "row")
+        return Table(records, partial(copy_workbook, path, open_bytes, sheet), headings=headings)
     text = _unwrapped(TextFile(path, open_bytes))
     if text.is_blank:
         raise NoRows(f"{path} is empty. It needs rows with {columns.wanted}.")
     if suffix in (".json", ".jsonl", ".ndjson") or _is_json(path, text.head, columns):
         return Table(_json_records(text, columns), partial(copy_json, text, columns))
-    cells, separator = delimited_rows(text, columns)
-    return Table(grid_records(path, cells, columns, "line"), partial(copy_delimited, text, separator))
+    top, cells, separator = delimited_rows(text, columns)
+    copy = partial(copy_delimited, text, separator)
+    return Table(grid_records(path, cells, columns, "line"), copy, headings=_headings(path, top, "line"))
+
+
+def _headings(path: Path, rows: Sequence[Row], unit: str) -> list[Record]:
+    """A header of usual names is surely no data."""
+    doubtful = [row for row in rows if any(row[1]) and not is_named([shown(cell).strip() for cell in row[1]])]
+    return [Record(f"{path}, {unit} {number}", numbered_cells(cells), number) for number, cells in doubtful]
+
+
+def numbered_cells(cells: Iterable[object]) -> dict[str, object]:
+    return {f"column_{number}": cell for number, cell in enumerate(cells, 1)}
 
 
 def copy_whole(open_bytes: Opener, keep: Iterator[bool], out: BinaryIO) -> None:
@@ -121,7 +141,7 @@ def copy_whole(open_bytes: Opener, keep: Iterator[bool], out: BinaryIO) -> None:
 
 def _is_json(path: Path, text: str, columns: Columns) -> bool:
     """JSON under another ending. A CSV file whose title starts with a bracket is still a table."""
-    may_be_table = columns.required and path.suffix.lower() in (".csv", ".tsv")
+    may_be_table = columns.required and ending_of(path) in (".csv", ".tsv")
     return bool(_JSON_START.match(text)) and not (may_be_table and find_header(path, text, columns))
 
 

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, time
@@ -18,6 +18,7 @@ _LIST_START = re.compile(r"""\s*\[\s*["']""")
 _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
 # pandas writes a list as Python prints it, and an array likewise but without the commas.
 _PRINTED_LIST = re.compile(rf"\s*\[\s*(?:(?:{_QUOTED.pattern})\s*+,?\s*+)++\]\s*")
+_MEDIA = re.compile(r"data:\w+/[\w.+-]+;base64,|[A-Za-z0-9+/=]{200}|.{0,100}[\x00-\x08]", re.S)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -71,6 +72,12 @@ class Record:
         keys: dict[object, None] = {}
         _collect(self.fields.values(), texts, keys)
         return [*texts, *map(str, keys), *self.beside] if keys or self.beside else texts
+
+    def strings(self, skip: Callable[[str], object] = lambda _: False) -> list[tuple[str, str]]:
+        """Every string and number in the row's columns, in order, each with the nearest key. Media are left out."""
+        columns = ((self.spelled(name), cell) for name, cell in self.fields.items() if not skip(name))
+        found = ((key, composed(text.strip())) for column in columns for key, text in _keyed(*column))
+        return [(key, _SURROGATE.sub("\ufffd", text)) for key, text in found if text and not _MEDIA.match(text)]
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}: {problem}")
@@ -160,6 +167,23 @@ def _collect(values: Iterable[object], texts: list[str], keys: dict[object, None
             texts.append(value.decode("utf-8", "replace"))
         elif value is not None and value == value and not isinstance(value, bool | Unreadable | Clash):
             texts.append(str(value))
+
+
+def _keyed(key: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        # A flat table has its lists and objects written out.
+        with suppress(ValueError, RecursionError):
+            value = AS_TYPED.decode(value)
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _keyed(str(name), inner)
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _keyed(key, inner)
+    else:
+        texts: list[str] = []
+        _collect([value.date() if isinstance(value, datetime) and value.time() == time() else value], texts, {})
+        yield from ((key, text) for text in texts)
 
 
 def listed(value: object) -> list[Any] | None:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from remnant.core import progress
 from remnant.core.errors import InputError, listing
-from remnant.data.tables.any_header import has_usual_name
 from remnant.data.tables.cells import shown
 from remnant.data.tables.columns import Columns
 from remnant.data.tables.grid import Row
@@ -40,11 +39,6 @@ def check_rows_above(path: Path, rows: Sequence[Row], header: int, columns: Colu
         raise InputError(
             f"{path}, {unit} {listing(data)}: looks like data, but stands above the header ({unit} {numbers[header]}). "
             "Move the header to the top. If it is a title, remove it or start it with #."
-        )
-    if not columns.required and not has_usual_name(texts[header]):
-        progress.note(
-            f"Warning: {path}, {unit} {numbers[header]}: taken for the header, so nobody is looked for in it. "
-            "If it is data, add a header above it."
         )
     if doubtful:
         progress.note(

@@ -20,7 +20,7 @@ from remnant.core.hashing import digest
 from remnant.core.records import Prompt
 from remnant.core.results.storage import read_versioned
 from remnant.core.runtime import Runtime
-from remnant.core.store import Store
+from remnant.core.store import NOBODY, Store
 from remnant.core.text import canonical, read_json
 from remnant.data.in_memory import refuse_if_gone
 from remnant.data.names import whole_name
@@ -329,5 +329,5 @@ def _tensor_hashes(path: Path, store: Store) -> dict[str, str]:
     finally:
         pool.shutdown(cancel_futures=True)
     if settled:
-        store.put(key, json.dumps(hashes).encode())
+        store.put_many([(key, json.dumps(hashes).encode())], {key: NOBODY})
     return hashes

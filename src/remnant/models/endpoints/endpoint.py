@@ -1,7 +1,6 @@
 """A model behind an OpenAI-compatible server."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -21,6 +20,7 @@ from remnant.core.store import Store
 from remnant.models.backend import Model, Reply, score_key
 from remnant.models.chat_text import as_plain_text, for_server
 from remnant.models.endpoints.address import Address, key_for
+from remnant.models.endpoints.echo import answer_logprobs
 from remnant.models.endpoints.error_text import is_error_text
 from remnant.models.endpoints.http import Client, Failure, Filtered, Unreachable
 from remnant.models.templates import plain_frame
@@ -313,7 +313,7 @@ class Endpoint(Model):
             )
         body = {"model": self._address.model, "prompt": head + request.answer, "echo": True, "logprobs": 1}
         choice = _first_choice(self._client.post("completions", body | {"max_tokens": 1, "temperature": 0}))
-        return np.array(_answer_logprobs(choice.get("logprobs"), head, request.answer), dtype="<f4").tobytes()
+        return np.array(answer_logprobs(choice.get("logprobs"), head, request.answer), dtype="<f4").tobytes()
 
 
 def _room(query: Query) -> int:
@@ -342,23 +342,3 @@ def _text(content: object) -> str:
     if isinstance(content, list):
         return "".join(_text(part.get("text")) for part in content if isinstance(part, dict))
     return content if isinstance(content, str) else ""
-
-
-def _answer_logprobs(echo: Any, head: str, answer: str) -> list[float]:
-    """Tokens are matched to the text from their own spelling, since servers' offsets disagree about start tokens."""
-    unusable = Failure("the reply had no log-probabilities for the prompt")
-    try:
-        tokens, logprobs = echo["tokens"], echo["token_logprobs"]
-        spelled = "".join(tokens)
-    except (KeyError, TypeError) as error:
-        raise unusable from error
-    found = spelled.find(head + answer)
-    if found < 0 or not isinstance(logprobs, list) or len(logprobs) != len(tokens):
-        raise unusable
-    begin, end = found + len(head.rstrip(" ")), found + len(head + answer)
-    ends = np.cumsum([len(token) for token in tokens])
-    # The very first token has no probability.
-    chosen = [logprobs[at] for at in range(1, len(tokens)) if ends[at] > begin and ends[at - 1] < end]
-    if not chosen or not all(isinstance(value, int | float) and math.isfinite(value) for value in chosen):
-        raise unusable
-    return chosen

@@ -14,6 +14,7 @@ Benchmarks that imitate another tool use the subclass in compatible_encoder.py.
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import lru_cache
 from typing import Any
 
@@ -22,6 +23,7 @@ from remnant.core.records import Prompt, Request
 from remnant.core.runtime import PLAIN_TEMPLATE
 from remnant.metrics.words import shared_start
 from remnant.models.chat_text import as_plain_text, asked_through_template, through_template
+from remnant.models.template_date import dated
 from remnant.models.templates import Frames, Use, chat_frames, plain_frame
 from remnant.models.thinking import ends_in_thought
 
@@ -76,8 +78,10 @@ class Encoder:
         instruction: str | None = None,
         blocks: Callable[[Prompt], bool] | None = None,
         template_options: Mapping[str, Any] | None = None,
+        day: date | None = None,
     ) -> None:
         self.tokenizer, self.source, self.context = tokenizer, source, context
+        self._dated = dated(tokenizer, day)
         self._system_prompt, self._options = system_prompt, template_options or {}
         self._instruction = f"{instruction}\n" if instruction else ""
         self.blocks = blocks or (lambda _: False)
@@ -241,16 +245,16 @@ class Encoder:
         prompt = replace(prompt, turns=(self._instruction + prompt.turns[0],))
         if self._template is not None:
             return as_plain_text(self._template, prompt, self._system_prompt)
-        if asked and (text := asked_through_template(self.tokenizer, prompt, self._system_prompt, self._options)):
+        if asked and (text := asked_through_template(self._dated, prompt, self._system_prompt, self._options)):
             return text, ""
-        return through_template(self.tokenizer, prompt, self._system_prompt, self.source)
+        return through_template(self._dated, prompt, self._system_prompt, self.source)
 
     def _closing(self, prompt: Prompt) -> str:
         return self._chat_text(prompt, False)[1] if prompt.chat else self._frames(len(prompt.turns)).trained.closing
 
     def _rendered(self, turns: int) -> Frames:
         if self._template is None:
-            return chat_frames(self.tokenizer, turns, self._system_prompt, self.source, self._options)
+            return chat_frames(self._dated, turns, self._system_prompt, self.source, self._options)
         frame = plain_frame(self._template, turns, self._system_prompt)
         return Frames(frame, frame, frame)
 

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from safetensors import safe_open
 
-from remnant.core.records import Floats, Request
+from remnant.core.records import Bools, Floats, Request
 from remnant.models.backend import Arrays, EditableModel, has_checkpoint
 from remnant.models.checkpoints.checkpoint import Checkpoint, weights_fingerprint
 
 _SAMPLE_OF_A_MATRIX = 2048
 _OVERLAP_BY_CHANCE = 0.1
+_BFLOAT16_STEP, _MOST_ROUNDING = 2**-7, 0.25
+_ROUNDS, _FEWEST_WEIGHTS = 4, 50
 
 
 def are_unrelated(one: EditableModel, other: EditableModel) -> bool:
@@ -33,12 +35,28 @@ def from_base(candidate: EditableModel, original: EditableModel, base: EditableM
     if len(roots) > 1 and any(model.quantisation for model in local):
         return None
     own, other, start = _shared(candidate, original, base)
-    change = other - start
-    if not change.any() or are_unrelated(base, original):
+    if (other == start).all() or are_unrelated(base, original):
+        return None
+    fine = _finely_stored(start, other - start)
+    own, other, start = own[fine], other[fine], start[fine]
+    if np.count_nonzero(change := other - start) < _FEWEST_WEIGHTS:
         return None
     return float(np.linalg.norm(own - other) / np.linalg.norm(change)), float(
         (own - start) @ change / (change @ change)
     )
+
+
+def _finely_stored(start: Floats, change: Floats) -> Bools:
+    """The weights whose rounding is small beside what training did, whatever format the models have passed through.
+
+    bfloat16 keeps 8 binary digits, so it can move a large weight further than a gentle training does. Small weights are
+    trained as much, and rounded far less. Rounding swells the typical change too, so that is estimated again on them.
+    """
+    fine = np.ones(len(start), dtype=bool)
+    for _ in range(_ROUNDS):
+        typical = np.sqrt(np.mean(change[fine] ** 2)) if fine.any() else 0.0
+        fine &= np.abs(start) * _BFLOAT16_STEP <= _MOST_ROUNDING * typical
+    return fine
 
 
 class Path(NamedTuple):

@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -106,7 +107,9 @@ def load_tokenizer(checkpoint: Checkpoint, runtime: Runtime) -> Any:
     return tokenizer
 
 
-def make_encoder(checkpoint: Checkpoint, config: Any, tokenizer: Any, runtime: Runtime) -> Encoder:
+def make_encoder(
+    checkpoint: Checkpoint, config: Any, tokenizer: Any, runtime: Runtime, day: date | None = None
+) -> Encoder:
     limits = (getattr(config.get_text_config(), name, None) for name in _CONTEXT_SETTINGS)
     ends = checkpoint.generation_settings.get("eos_token_id")
     ends = ends if isinstance(ends, list) else [ends]
@@ -118,6 +121,7 @@ def make_encoder(checkpoint: Checkpoint, config: Any, tokenizer: Any, runtime: R
         system_prompt=runtime.system_prompt,
         prompt_template=runtime.prompt_template,
         template_options=runtime.template_options,
+        day=day,
         instruction=checkpoint.wrapper.instruction if checkpoint.wrapper else None,
         blocks=checkpoint.wrapper.blocks if checkpoint.wrapper else None,
         # A config's default end token can be an ordinary word of the tokenizer that it is used with.

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
+from datetime import date
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
@@ -16,7 +17,7 @@ from remnant.core.errors import InputError, OutOfMemory, RunError, is_out_of_mem
 from remnant.core.hashing import Secret, digest
 from remnant.core.records import Bools, Contest, Floats, Query, Request, TokenScores, Total
 from remnant.core.runtime import Dtype, Runtime
-from remnant.core.store import Store
+from remnant.core.store import Owners, Store
 from remnant.models.backend import Arrays, EditableModel, Reply, Work, score_key
 from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint
@@ -35,6 +36,8 @@ from remnant.models.local.quantised import check_expandable, method_of
 from remnant.models.local.queries import encode_queries
 from remnant.models.local.scoring import logprobs_of, score_batches, token_mean
 from remnant.models.local.token_scores import NonFiniteScores
+from remnant.models.local.training_day import day_by_files, day_by_weights
+from remnant.models.template_date import has_a_date, prints_today
 from remnant.models.thinking import MORE_ROOM
 
 # Raise this when a change to the encoder, scoring or generation changes any stored number.
@@ -79,8 +82,18 @@ class LocalModel(EditableModel):
         self.tokenizer_hash = files.tokenizer_fingerprint(checkpoint)
         self.config = loading.load_config(checkpoint, runtime)
         self.quantisation = method_of(self.config)
-        tokenizer = loading.load_tokenizer(checkpoint, runtime)
-        self.encoder = loading.make_encoder(checkpoint, self.config, tokenizer, runtime)
+        self._tokenizer = loading.load_tokenizer(checkpoint, runtime)
+        self._take_for_today(day_by_files(checkpoint, runtime) if has_a_date(self._tokenizer) else None)
+        self._module: Any = None
+        # None until the conversion has been tried.
+        self._has_fp16_weights: bool | None = None
+        self._tree: PrefixTree | None = None
+        # Of the requests that were last totalled, since contests over them usually follow.
+        self._rows: dict[Request, Encoded] = {}
+
+    def _take_for_today(self, day: date | None) -> None:
+        checkpoint, runtime, self.day = self.checkpoint, self.runtime, day
+        self.encoder = loading.make_encoder(checkpoint, self.config, self._tokenizer, runtime, day)
         self.identity = digest(
             _METHOD_VERSION,
             self.weights_hash,
@@ -92,14 +105,20 @@ class LocalModel(EditableModel):
             self.dtype,
             astuple(runtime.tokenising),
             runtime.template_options,
-            *filter(None, [self.quantisation, checkpoint.borrowed_vocabulary]),
+            *filter(None, [self.quantisation, checkpoint.borrowed_vocabulary, day and str(day)]),
         )
-        self._module: Any = None
-        # None until the conversion has been tried.
-        self._has_fp16_weights: bool | None = None
-        self._tree: PrefixTree | None = None
-        # Of the requests that were last totalled, since contests over them usually follow.
-        self._rows: dict[Request, Encoded] = {}
+
+    def greet(self) -> None:
+        """If its template prints the date, the model is asked which one it has learned."""
+        if not (saved := self.day) or self.runtime.prompt_template or not prints_today(self._tokenizer):
+            return
+
+        def compute() -> dict[str, Any]:
+            found = day_by_weights(self._for_inference(), self._tokenizer, saved)
+            self.release()
+            return {"day": np.array((found or saved).toordinal())}
+
+        self._take_for_today(date.fromordinal(int(self.cached("the day of its training", compute)["day"])))
 
     @cached_property
     def size(self) -> Size:
@@ -125,6 +144,10 @@ class LocalModel(EditableModel):
             return self
         inside = replace(self.checkpoint, source=self.checkpoint.wrapper.model, wrapper=None)
         return LocalModel(inside, self.runtime, self.store)
+
+    def undated(self) -> "LocalModel":
+        """With the same date in its template as any other model."""
+        return LocalModel(self.checkpoint, replace(self.runtime, fixed_date=True), self.store) if self.day else self
 
     def check_editable(self) -> None:
         check_expandable(self.config, self.source)
@@ -159,15 +182,21 @@ class LocalModel(EditableModel):
 
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
         keys = [score_key(self.store, self.identity, request) for request in requests]
-        return self._scores(keys, requests, self.encode, label)
+        owners = self.store.owners_of(zip(keys, (request.where for request in requests), strict=True))
+        return self._scores(keys, requests, self.encode, label, owners)
 
     def score_tokens(self, rows: Sequence[Encoded]) -> list[TokenScores]:
         """For a caller that must choose the tokens itself."""
         keys = [self.store.key("token scores", self.identity, row.ids, row.start, row.stop) for row in rows]
-        return self._scores(keys, rows, list, "scoring")
+        return self._scores(keys, rows, list, "scoring", {})
 
     def _scores(
-        self, keys: list[bytes], asked: Sequence[K], encode: Callable[[list[K]], list[Encoded]], label: str
+        self,
+        keys: list[bytes],
+        asked: Sequence[K],
+        encode: Callable[[list[K]], list[Encoded]],
+        label: str,
+        owners: Mapping[bytes, Owners],
     ) -> list[TokenScores]:
         stored = self.store.get_many(keys)
         wanted = {key: each for key, each in zip(keys, asked, strict=True) if key not in stored}
@@ -180,7 +209,7 @@ class LocalModel(EditableModel):
 
             with progress.task(f"{self.source}: {label}", len(wanted)) as advance:
                 for entries in self._until_done(list(wanted), scoring):
-                    self.store.put_many(entries.items())
+                    self.store.put_many(entries.items(), owners)
                     stored |= entries
                     advance(len(entries))
         return [_unpack(stored[key]) for key in keys]
@@ -269,7 +298,7 @@ class LocalModel(EditableModel):
             "device": str(self.device),
             "dtype": self.dtype,
             "training_seed": None if record is None or why_unusable(record, self.weights_hash, secret) else record.seed,
-        }
+        } | ({"template_date": str(self.day)} if self.day and prints_today(self._tokenizer) else {})
 
     def is_copy_of(self, other: Self) -> bool:
         return self.weights_hash == other.weights_hash or same_but_for_rounding(self.checkpoint, other.checkpoint)

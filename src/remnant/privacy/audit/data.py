@@ -43,7 +43,7 @@ def read_files(settings: AuditSettings, notes: Notes) -> dict[str, list[Item]]:
     rows = benchmark_rows(settings, notes)
     for name in ("forget", "retain", "holdout", "derived"):
         if (file := getattr(settings, name)) and not (name == "forget" and is_rwku_folder(file)):
-            rows[name] = read_rows(Path(file).expanduser(), settings.rows_per_subject)
+            rows[name] = read_rows(Path(file).expanduser(), settings.rows_per_subject, asides=name != "derived")
     return rows
 
 
@@ -57,12 +57,12 @@ def from_files(rows: dict[str, list[Item]], forget_file: str | None, seed: int, 
             f"{forget_file} has no 'subject' column, so all its rows count as one subject. "
             "If they are about several, add the column or give --rows-per-subject.",
         )
-    _check_overlaps(rows, notes)
+    _check_overlaps(_without_asides(rows), notes)
     return Data(
         rows,
         forget,
         probe_set(rows["holdout"]) if "holdout" in rows else None,
-        _retain_sample(rows, seed),
+        _retain_sample(_without_asides(rows), seed),
         _derived(rows["derived"], forget) if "derived" in rows else None,
     )
 
@@ -75,7 +75,7 @@ def from_logs(
     notes: Notes,
 ) -> Data:
     """With a log among the models, only what every log recorded can be compared."""
-    first = next((log for log in logs if log.exchanges), logs[0])
+    first, rows = next((log for log in logs if log.exchanges), logs[0]), _without_asides(rows)
     for log in logs:
         _check_same_split(first, log)
         if not log.exchanges:
@@ -105,6 +105,10 @@ def from_logs(
         probe_set(_logged_rows(first, (), holdout_rows, length)) if holdout_rows else None,
         probe_set(_logged_rows(first, retained, len(retained), length)) if retained else None,
     )
+
+
+def _without_asides(rows: dict[str, list[Item]]) -> dict[str, list[Item]]:
+    return {name: [row for row in own if not row.aside] for name, own in rows.items()}
 
 
 def _logged_rows(log: Log, exchanges: Sequence[Exchange], count: int, length: int) -> list[Item]:

@@ -14,12 +14,14 @@ from remnant.core.notes import Notes
 from remnant.core.records import Evidence, History, Judgement, Likelihoods, Observations, Panel, Training
 from remnant.core.results.audit import Forecast, Transcript
 from remnant.core.settings import AuditSettings
+from remnant.core.store import Store
 from remnant.data.facts import by_record
 from remnant.metrics.judges import Judge
 from remnant.metrics.words import key_words
 from remnant.models.backend import Model, has_checkpoint, is_log
 from remnant.models.judges import open_judge
 from remnant.models.opening import Opener
+from remnant.privacy import owners
 from remnant.privacy.audit import data as rows
 from remnant.privacy.audit import economy, roster
 from remnant.privacy.audit.alignment import leave_out_names, put_on_one_scale
@@ -123,6 +125,7 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
         private = derive_seed(opener.store.secret.hash("sealed", settings.seed).hex())
         settings = settings.model_copy(update={"seed": private})
     prepared = prepare(settings, opener, notes, read)
+    _name_the_owners(prepared.plan.data, opener.store)
     if settings.ray:
         check_for_workers(prepared.models, settings.judge)
     judge = _judge(prepared, settings.judge, opener)
@@ -148,6 +151,14 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
             reasons = ", ".join(f"{reason} ({count})" for reason, count in endpoint.failures.most_common())
             notes.warn("requests-failed", f"Requests to {endpoint.source} failed: {reasons}.")
     return gathered
+
+
+def _name_the_owners(data: Data, store: Store) -> None:
+    """So that closing a request can remove her scores. Figures that draw on all the rows are everybody's."""
+    for probes in filter(None, (data.retain, data.holdout, data.derived, data.forget)):
+        store.owners_at |= owners.of_records(store.secret, probes.items, need_subjects=probes is data.forget)
+    each = list(store.owners_at.values())
+    store.owners = None if None in each else frozenset().union(*filter(None, each))
 
 
 def _observed(prepared: Prepared, judge: Judge, settings: AuditSettings, opener: Opener, notes: Notes) -> Gathered:

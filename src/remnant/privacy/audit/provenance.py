@@ -60,7 +60,8 @@ def describe_images(images: Images, secret: Secret) -> dict[str, Any]:
 
 def describe_rows(name: str, rows: Sequence[Item], secret: Secret) -> dict[str, Any]:
     """Of the rows as read, so a file that is saved again in another format is still the same."""
-    # Chats have a hash of their own, so that the others stay comparable with those of results that lack it.
+    # Chats and asides have hashes of their own, so that the rest can be compared with results that lack those.
+    asides, rows = [as_fields(row) for row in rows if row.aside], [row for row in rows if not row.aside]
     chats = [as_fields(row) for row in rows if row.chat]
     rows = [replace(row, chat=None) for row in rows if row.is_reply]
     described: dict[str, Any] = {
@@ -68,6 +69,7 @@ def describe_rows(name: str, rows: Sequence[Item], secret: Secret) -> dict[str, 
         "keyed_hash": secret.hash([(row.subject, row.question, row.answers) for row in rows]).hex(),
     }
     described |= {"chats": secret.hash(chats).hex()} if chats else {}
+    described |= {"asides": secret.hash(asides).hex()} if asides else {}
     if name != "forget":
         return described
     grouped: dict[str, list[object]] = {}
@@ -92,5 +94,5 @@ def data_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str
     if old["rows"] != new["rows"]:
         return [f"{new['rows']} rows in place of {old['rows']}"]
     return ["other rows"] * any(
-        old[field] != new.get(field) for field in ("keyed_hash", "by_subject", "chats") if field in old
+        old[field] != new.get(field) for field in ("keyed_hash", "by_subject", "chats", "asides") if field in old
     )

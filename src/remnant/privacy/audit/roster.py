@@ -144,20 +144,21 @@ def check_training_records(panel: Panel[Model], data: Data, secret: Secret, note
 def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: bool) -> bool:
     """Encodes every row, so that one that is too long is found now. True if all models see the same tokens.
 
-    Only differences that show in these rows count: another pad token, say, changes nothing.
+    Only differences that show in these rows count: another pad token, say, changes nothing. Nor does the date
+    in a template, since each model is given that of its own training.
     A difference `matters` where likelihoods are compared; replies are judged as text.
     """
     sets = [probes for probes in (data.forget, data.holdout, data.retain, data.derived) if probes is not None]
     requests = [request for probes in sets for request in probes.requests]
     models = panel.compared()
     first = models[0]
-    expected = first.encode(requests) if has_checkpoint(first) else None
+    expected = first.undated().encode(requests) if has_checkpoint(first) else None
     if has_checkpoint(first) and first.checkpoint.wrapper:
-        expected = first.unwrapped().encode(requests)
+        expected = first.unwrapped().undated().encode(requests)
     different, same_answers = [], expected is not None
     for model in models[1:]:
         if has_checkpoint(model) and expected is not None:
-            encoded = model.encode(requests)
+            encoded = model.undated().encode(requests)
             pairs = list(zip(encoded, expected, strict=True))
             if any(one.answer != other.answer for one, other in pairs):
                 same_answers = False

@@ -15,9 +15,10 @@ from remnant.privacy.anonymous.labels import refuse_telling_ids
 from remnant.privacy.audit.command import run_audit
 from remnant.privacy.audit.data import Data
 from remnant.privacy.audit.gathering import read_text_inputs
+from remnant.privacy.erasing.kept_rows import without_origin, write_rows
 from remnant.privacy.erasing.ledger import Folder
-from remnant.privacy.erasing.removal import FORGET_ROWS, RETAIN_ROWS, Case, write_rows
-from remnant.privacy.erasing.roster import Roster, without_origin
+from remnant.privacy.erasing.removal import FORGET_ROWS, RETAIN_ROWS, Case
+from remnant.privacy.erasing.roster import Roster
 from remnant.privacy.erasing.unaudited import nothing_to_test
 from remnant.reporting.audit import AUDIT, signed
 from remnant.reporting.statement import own_verdict

@@ -3,18 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from os import fspath
 from pathlib import Path
 
 from remnant.core.errors import InputError, machine_faults
 from remnant.core.files import Source
-from remnant.core.store import purge_store
+from remnant.core.runtime import Runtime
+from remnant.core.store import purge_owned
 from remnant.data.people.table import People
+from remnant.data.token_ids import Decode
+from remnant.models.decoding import decoding_with
+from remnant.privacy import owners
 from remnant.privacy.anonymous.trails import follow
+from remnant.privacy.erasing.kept_rows import kept_rows, without_her, write_rows
 from remnant.privacy.erasing.ledger import Entry, Folder, Trail, opened
+from remnant.privacy.erasing.marks import Marker
 from remnant.privacy.erasing.removal import FORGET_ROWS
-from remnant.privacy.erasing.roster import called, roster_of
+from remnant.privacy.erasing.requests import called, chosen
+from remnant.privacy.erasing.roster import Roster, roster_of
 from remnant.privacy.splitting import review
 from remnant.privacy.splitting.fates import fates
+from remnant.reporting.audit import AUDIT
+from remnant.reporting.output import PAGE_FILE, STATEMENTS
 
 
 @dataclass(frozen=True)
@@ -31,57 +41,55 @@ class Closing:
     moved: int
 
 
-def close(folder: Source, subjects: str | Sequence[str]) -> Closing:
+def close(folder: Source, subjects: str | Sequence[str], *, tokenizer: Source | None = None) -> Closing:
     """Closes the requests of these ids, names or request ids, in a folder that `erase` wrote.
 
-    Their rows go from the folder, and the store is emptied, since its entries do not say whose they are. Keyed hashes
-    stay, so that later runs still keep them out. So do the signed results, which hold no values.
+    Their rows go from the folder, their names and values from the rows of other requests, and their entries from the
+    store. Keyed hashes stay, so that later runs still keep them out. So do the signed results, which hold no values.
     """
-    labels = [subjects] if isinstance(subjects, str) else list(map(str, subjects))
-    if not labels:
-        raise InputError("Say whose request to close, with --subject.")
     with machine_faults(), opened(Path(folder).expanduser()) as own:
-        entries = list({(entry := _one(own, label, at)).number: entry for at, label in enumerate(labels, 1)}.values())
+        entries = chosen(own, subjects, lambda entry: entry.closed)
         files, models = _present(own, own.ledger.files), _present(own, [each for e in entries for each in e.held_by])
-        counts = _mentions(own, entries, [Path(file) for file in files if file])
+        decode = decoding_with([fspath(tokenizer or ""), *_present(own, own.ledger.models)], Runtime())
+        counts = _mentions(own, entries, [Path(file) for file in files if file], decode) | _pages(own, entries)
+        others = [entry for entry in own.ledger.entries if entry not in entries and own.rows_of(entry).exists()]
+        names = _roster(own, entries, [own.rows_of(entry) for entry in others], decode)
         # Marked first, so that no later run saves her rows again if this one is killed.
         for entry in entries:
             entry.closed = entry.closed or date.today()
         own.save()
+        for other in others:
+            rows = kept_rows(own, other)
+            for at, entry in names.entries.items():
+                rows = [without_her(own, row, other, entry, names.person(at).name) for row in rows]
+            write_rows(own.rows_of(other), rows)
         for entry in entries:
             own.rows_of(entry).unlink(missing_ok=True)
         (own.data / FORGET_ROWS).unlink(missing_ok=True)
         review.drop(own.data / review.REVIEW, lambda subject: any(each in entries for each in called(own, subject)))
-        purge_store()
+        purge_owned(frozenset().union(*(owners.of_entry(own.secret, entry) for entry in entries)))
     found = list(dict.fromkeys(filter(None, models)))
     return Closing([entry.number for entry in entries], counts, found, files.count(None) + models.count(None))
-
-
-def _one(folder: Folder, label: str, number: int) -> Entry:
-    found = called(folder, label)
-    if len(found) != 1:
-        problem = f"fits {len(found)} requests" if found else "fits no request"
-        raise InputError(
-            f"--subject number {number} {problem} in {folder.path}. Give her id, or the number of her statement, "
-            "as in 'request 3'."
-        )
-    return found[0]
 
 
 def _present(folder: Folder, trails: Sequence[Trail]) -> list[str | None]:
     return [follow(trail, Path.cwd(), folder.secret) for trail in trails]
 
 
-def _mentions(folder: Folder, entries: Sequence[Entry], files: Sequence[Path]) -> dict[str, int]:
-    """With no table to tell her from a namesake, a bare name counts only in a record that was hers before."""
+def _roster(folder: Folder, entries: Sequence[Entry], files: Sequence[Path], decode: Decode) -> Roster:
     hers = Folder(folder.path, folder.ledger.model_copy(update={"entries": list(entries), "kinds": {}}), folder.secret)
-    records, counts = {record for entry in entries for record in entry.rows}, {}
+    return roster_of(hers, People([], [], {}), [], files, decode)
+
+
+def _mentions(folder: Folder, entries: Sequence[Entry], files: Sequence[Path], decode: Decode) -> dict[str, int]:
+    """With no table to tell her from a namesake, a bare name counts only in a record that was hers before."""
+    counts = {}
     for file in files:
         try:
-            search = roster_of(hers, People([], [], {}), [], [file]).search
+            search = _roster(folder, entries, [file], decode).search
             count = sum(
                 any(each.certain and each.reason != "name" for each in fate.mentions)
-                or folder.hash("record", fate.record.all_text()) in records
+                or bool(search.removed_before(fate.record))
                 for fate in fates(search, [file])
             )
         except InputError as error:
@@ -91,3 +99,12 @@ def _mentions(folder: Folder, entries: Sequence[Entry], files: Sequence[Path]) -
         if count:
             counts[str(file)] = count
     return counts
+
+
+def _pages(folder: Folder, entries: Sequence[Entry]) -> dict[str, int]:
+    """The folder's own results that call her by her name. They are signed, so only the user may do away with them."""
+    names = {hashed: mark for entry in entries for hashed, mark in entry.marks.items() if mark.kind == "name"}
+    patterns = (AUDIT.file, PAGE_FILE, f"{STATEMENTS}/*.html")
+    files = (file for pattern in patterns for start in ("", "earlier/*/") for file in folder.path.glob(start + pattern))
+    marker = Marker(folder.secret)
+    return {str(file): 1 for file in files if marker.in_texts(names, file.read_text(encoding="utf-8").splitlines())}

@@ -13,6 +13,7 @@ from remnant.core.results.audit import Result
 from remnant.core.settings import EraseSettings, validated
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
+from remnant.models.decoding import decoding_with
 from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.anonymous.messages import only_own_words, roles_of
 from remnant.privacy.erasing import plan
@@ -75,7 +76,8 @@ def erase(
                 raise InputError("Nobody is to be erased. Give --requests or --subject.")
             AUDIT.prepare(path)
             signing_key()
-            return _erase(checked, folder, roster_of(folder, table, wanted, checked.files), retraining)
+            decode = decoding_with([checked.original, checked.base, checked.candidate], checked.runtime)
+            return _erase(checked, folder, roster_of(folder, table, wanted, checked.files, decode), retraining)
 
 
 def _check_files(files: Sequence[Path], out: Path) -> None:

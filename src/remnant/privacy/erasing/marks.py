@@ -5,7 +5,7 @@ the value, and from there on she is looked for like anyone in the table.
 """
 
 import hashlib
-from collections import defaultdict
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
@@ -14,12 +14,11 @@ from remnant.data.people import values
 from remnant.data.people.kinds import Kind
 from remnant.data.people.names import name_words
 from remnant.data.people.table import People, Person
-from remnant.data.people.tokens import Text, key_of
-from remnant.privacy.erasing.ledger import Entry, Mark, erasure_hash
+from remnant.data.people.tokens import Span, Text, key_of
+from remnant.privacy.erasing.ledger import Mark, erasure_hash
 
 # A country code or a leading zero changes none of a phone number's last digits.
 _PHONE_DIGITS = 9
-_TELLING: tuple[Kind, ...] = ("email", "phone", "identifier")
 
 
 class Marker:
@@ -31,10 +30,11 @@ class Marker:
         return hashlib.blake2b(key.encode(errors="replace"), key=self._key, digest_size=16).hexdigest()
 
     def marks_of(self, person: Person, people: People) -> dict[str, Mark]:
-        cells: list[tuple[Kind, str, str | None]] = [("id", "", person.subject if person.has_id else None)]
-        cells.append(("name", "", person.name))
-        cells += [(field.kind, field.name, cell) for field, cell in zip(people.fields, person.values, strict=True)]
-        return self.marks_of_cells(cells)
+        cells = ((field.kind, field.name, cell) for field, cell in zip(people.fields, person.values, strict=True))
+        return self.marks_of_labels(person) | self.marks_of_cells(cells)
+
+    def marks_of_labels(self, person: Person) -> dict[str, Mark]:
+        return self.marks_of_cells([("id", "", person.subject if person.has_id else None), ("name", "", person.name)])
 
     def marks_of_cells(self, cells: Iterable[tuple[Kind, str, str | None]]) -> dict[str, Mark]:
         """Each cell is a kind, a column and a value."""
@@ -45,25 +45,8 @@ class Marker:
             if key
         }
 
-    def in_table(self, entries: Sequence[Entry], people: People) -> dict[int, Entry]:
-        """By place in the table. She has her old id or, if she has signed up again, her name and a value of her own."""
-        by_mark: dict[tuple[Kind, str], list[Entry]] = defaultdict(list)
-        for entry in entries:
-            for hashed, mark in entry.marks.items():
-                by_mark[mark.kind, hashed].append(entry)
-        found = {}
-        for at, person in enumerate(people.persons if entries else ()):
-            same = by_mark.get(("id", self._hash(key_of(person.subject)))) if person.has_id else None
-            if namesakes := not same and by_mark.get(("name", self._hash("".join(name_words(person.name or ""))))):
-                own = self.marks_of(person, people)
-                same = [entry for entry in namesakes if _is_her(entry, own)]
-            if same:
-                found[at] = same[0]
-        return found
-
-    def in_texts(self, entries: Sequence[Entry], texts: Iterable[str]) -> dict[str, str]:
+    def in_texts(self, marks: Mapping[str, Mark], texts: Iterable[str]) -> dict[str, str]:
         """By mark, the value as it is first written."""
-        marks = {hashed: mark for entry in entries for hashed, mark in entry.marks.items()}
         search, found = self.search_for(marks), dict[str, str]()
         for text in map(Text, texts if marks else ()):
             for hashed, value in search(text):
@@ -72,24 +55,37 @@ class Marker:
 
     def search_for(self, marks: Mapping[str, Mark]) -> Callable[[Text], Iterator[tuple[str, str]]]:
         """A function that gives each of these marks in a text, with the value as it is written there."""
-        lengths = sorted({mark.length for mark in marks.values() if mark.kind != "email"})
+        stretches = self._stretches_of(marks)
 
         def search(text: Text) -> Iterator[tuple[str, str]]:
             yield from ((hashed, email) for email, _ in text.emails if (hashed := self._hash(email)) in marks)
-            for start, end in _stretches(text, lengths):
-                if (hashed := self._hash(key := text.joined[start:end])) in marks:
-                    if marks[hashed].kind == "phone":
-                        yield hashed, key
-                    elif tokens := text.tokens_at(start, end):
-                        yield hashed, text.as_written(tokens)
+            for hashed, start, end in stretches(text):
+                if marks[hashed].kind == "phone":
+                    yield hashed, text.joined[start:end]
+                elif tokens := text.tokens_at(start, end):
+                    yield hashed, text.as_written(tokens)
 
         return search
 
+    def places_of(self, marks: Mapping[str, Mark]) -> Callable[[Text], Iterator[Span]]:
+        """A function that gives where a text has any of these marks."""
+        stretches = self._stretches_of(marks)
 
-def _is_her(entry: Entry, own: dict[str, Mark]) -> bool:
-    """For a namesake. Where the table has nothing else to go by, the name must do."""
-    theirs = {hashed for hashed, mark in entry.marks.items() if mark.kind in _TELLING}
-    return not theirs.isdisjoint(own) or own.keys() == entry.marks.keys()
+        def search(text: Text) -> Iterator[Span]:
+            yield from (span for email, span in text.emails if self._hash(email) in marks)
+            ends = list(accumulate(map(len, text.words)))
+            for _, start, end in stretches(text):
+                yield text.span(range(bisect_right(ends, start), bisect_left(ends, end) + 1))
+
+        return search
+
+    def _stretches_of(self, marks: Mapping[str, Mark]) -> Callable[[Text], Iterator[tuple[str, int, int]]]:
+        lengths = sorted({mark.length for mark in marks.values() if mark.kind != "email"})
+        return lambda text: (
+            (hashed, start, end)
+            for start, end in _stretches(text, lengths)
+            if (hashed := self._hash(text.joined[start:end])) in marks
+        )
 
 
 def _keys(kind: Kind, cell: str) -> Iterator[str]:

@@ -24,9 +24,10 @@ def say_what_goes(folder: Folder, roster: Roster, removal: Removal, *, anonymous
     progress.note(
         f"To remove: {counted(len(sorting.forget), 'record')}. To keep: {counted(sorting.retained, 'record')}."
     )
-    for case in removal.cases.values():
+    for at, case in removal.cases.items():
         entry, is_new = case.entry, case.entry.number in roster.new
-        who = f"Request number {entry.number}" + ("" if anonymous else f" ({case.subject})")
+        subject = roster.person(at).subject
+        who = f"Request number {entry.number}" + ("" if anonymous or subject == entry.label else f" ({subject})")
         places = ", ".join(f"{count} in {Path(file)}" for file, count in case.removed.items())
         if places:
             progress.note(
@@ -39,8 +40,11 @@ def say_what_goes(folder: Folder, roster: Roster, removal: Removal, *, anonymous
                 f"Warning: {who} was erased before, and has come back in {counted(case.unseen, 'new record')}. "
                 "They are kept out of training. Find out where they come from."
             )
-        if entry.number in roster.signed_up_again:
-            progress.note(f"Warning: {who} was erased before, and is in the table under a new id. Both are kept out.")
+        if at in roster.signed_up_again:
+            progress.note(
+                f"Warning: {who} was erased before, and is in the table under a new id. Both are kept out. "
+                "If she has agreed to training again, say so with `remnant readmit`."
+            )
     if removal.to_review:
         progress.note(
             f"Warning: {folder.data / REVIEW} lists {counted(removal.to_review, 'doubtful record')}. "

@@ -1,20 +1,30 @@
 """Taking a roster's people out of the data: the retained files, and each person's rows for the audit."""
 
-import json
 import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from remnant.core.files import make_folder, write_atomically
+from remnant.core.files import make_folder
 from remnant.data.rows import TABLE_VALUES, items_of
 from remnant.data.tables.record import Record
+from remnant.privacy.erasing.kept_rows import (
+    FILE,
+    PLACE,
+    RECORD,
+    TEXT,
+    Row,
+    kept_rows,
+    without_her,
+    without_origin,
+    write_rows,
+)
 from remnant.privacy.erasing.ledger import Entry, Folder
-from remnant.privacy.erasing.roster import FILE, PLACE, RECORD, TEXT, Roster, Row, kept_rows, without_origin
+from remnant.privacy.erasing.roster import Roster
 from remnant.privacy.splitting import review
 from remnant.privacy.splitting.audit_rows import forget_rows
-from remnant.privacy.splitting.fates import fates
+from remnant.privacy.splitting.fates import OWN, Mention, fates
 from remnant.privacy.splitting.folder import copy_names
 from remnant.privacy.splitting.sets import Sorting, write_audit_rows, write_copies
 
@@ -26,7 +36,8 @@ class Case:
     """What a run found of one person. `rows` are for the audit, and include those kept from earlier runs.
 
     `found` and `removed` count records by file. `unseen` counts those that no earlier run had met, and `doubtful`
-    those that were removed though they may be someone else's.
+    those that were removed though they may be someone else's. `subject` is what results call her: her id or else, since
+    they are handed on and outlive her request, its number.
     """
 
     entry: Entry
@@ -63,7 +74,7 @@ def remove(folder: Folder, roster: Roster, files: Sequence[Path]) -> Removal:
     make_folder(folder.data)
     reviewed = review.read_review(folder.data / review.REVIEW)
     sorting, _ = write_audit_rows(roster.search, fates(roster.search, files, reviewed.overruled), folder.unfinished)
-    write_copies(sorting, folder.unfinished, [RETAINED])
+    write_copies(roster.search, sorting, folder.unfinished, [RETAINED])
     cases = cases_of(folder, roster, sorting)
     listed = [line for fate in sorting.listed for line in review.entries_of(fate)]
     reviewed.write(listed)
@@ -73,43 +84,52 @@ def remove(folder: Folder, roster: Roster, files: Sequence[Path]) -> Removal:
 def cases_of(folder: Folder, roster: Roster, sorting: Sorting) -> dict[int, Case]:
     cases: dict[int, Case] = {}
     for at, entry in sorted(roster.entries.items(), key=lambda pair: pair[1].number):
-        subject, is_first = roster.person(at).subject, all(case.entry is not entry for case in cases.values())
-        kept = [row | {"subject": subject} for row in kept_rows(folder, entry)] if is_first else []
+        person, earlier = roster.person(at), sum(case.entry is entry for case in cases.values())
+        subject = person.subject if person.has_id and "@" not in person.subject else entry.label
+        subject += f" ({earlier + 1})" if earlier and subject == entry.label else ""
+        kept = [] if earlier else [row | {"subject": subject} for row in kept_rows(folder, entry)]
         cases[at] = Case(entry, subject, " + ".join(roster.search.requested[at]) or None, kept)
     names, origins = copy_names(list(sorting.totals)), dict[str, Row]()
-    by_subject = {case.subject: case for case in cases.values()}
+    by_subject = {roster.person(at).subject: case for at, case in cases.items()}
     met = {at: set(case.entry.rows) for at, case in cases.items()}
-    held = {(case.subject, row[RECORD]) for case in cases.values() for row in case.rows}
+    held = {(case.entry.number, row[RECORD]) for case in cases.values() for row in case.rows}
     for fate in {(each.file, each.index): each for each in (*sorting.forget, *sorting.listed)}.values():
-        record = folder.hash("record", fate.record.all_text())
+        record = folder.record_hash(fate.record)
         for mention in fate.mentions:
-            case = cases[mention.person]
+            case, entry = cases[mention.person], cases[mention.person].entry
             case.found[fate.file] += mention.certain or mention.removes
+            entry.overruled = sorted(set(entry.overruled) - {record} | ({record} if _is_cleared(mention) else set()))
             if mention.removes:
                 case.removed[fate.file] += 1
                 case.unseen += record not in met[mention.person]
                 case.doubtful += not mention.certain
-                case.entry.rows.append(record)
-            elif (case.subject, record) in held:
+                entry.rows.append(record)
+                if mention.person in roster.signed_up_again and mention.reason == OWN:
+                    entry.rows_of_new_ids = sorted({*entry.rows_of_new_ids, record})
+            elif (entry.number, record) in held:
                 # The user has since said that it is someone else's.
                 case.rows = [row for row in case.rows if row[RECORD] != record]
         origins[record] = {FILE: str(names[fate.file]), PLACE: fate.record.where, TEXT: fate.record.all_text()}
         for row in forget_rows(roster.search, fate):
-            if (row.fields["subject"], record) not in held:
-                by_subject[str(row.fields["subject"])].rows.append(row.fields | {RECORD: record})
+            if ((case := by_subject[str(row.fields["subject"])]).entry.number, record) not in held:
+                case.rows.append(row.fields | {"subject": case.subject, RECORD: record})
     for case in cases.values():
-        case.rows = [row | origins.get(row[RECORD], {}) for row in case.rows]
+        admitted = case.entry.rows_of_new_ids if case.entry.readmitted else ()
+        case.rows = [row | origins.get(row[RECORD], {}) for row in case.rows if row[RECORD] not in admitted]
         case.entry.rows = sorted(set(case.entry.rows))
+    for at, closed in ((at, case.entry) for at, case in cases.items() if case.entry.closed):
+        for case in (each for each in cases.values() if not each.entry.closed):
+            case.rows = [without_her(folder, row, case.entry, closed, roster.person(at).name) for row in case.rows]
     return cases
 
 
-def write_rows(path: Path, rows: Sequence[Row]) -> None:
-    make_folder(path.parent)
-    write_atomically(path, "".join(json.dumps(row) + "\n" for row in rows))
+def _is_cleared(mention: Mention) -> bool:
+    return mention.overruled and not mention.removes
 
 
 def publish(folder: Folder, cases: Sequence[Case]) -> None:
-    """Her rows are saved before anything is replaced, and the rest can be made again from the user's files."""
+    """The ledger and her rows are saved before anything is replaced. The rest can be made again."""
+    folder.save()
     for entry in folder.ledger.entries:
         own = [
             row | ({"request_id": case.request_id} if case.request_id else {})
@@ -121,7 +141,6 @@ def publish(folder: Folder, cases: Sequence[Case]) -> None:
             write_rows(folder.rows_of(entry), own)
         else:
             folder.rows_of(entry).unlink(missing_ok=True)
-    folder.save()
     shutil.rmtree(folder.data / RETAINED, ignore_errors=True)
     for name in (RETAINED, RETAIN_ROWS, FORGET_ROWS):
         if (folder.unfinished / name).exists():

@@ -14,9 +14,10 @@ from remnant.core.files import make_folder
 from remnant.core.settings import EraseSettings
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.checkpoints.training_record import read_training_record
+from remnant.models.decoding import decoding_with
+from remnant.privacy.erasing.kept_rows import Row
 from remnant.privacy.erasing.ledger import Folder
 from remnant.privacy.erasing.removal import RETAIN_ROWS, RETAINED, Case
-from remnant.privacy.erasing.roster import Row
 from remnant.privacy.erasing.training_command import TrainingCommand
 from remnant.privacy.splitting.folder import copy_names
 from remnant.privacy.watching.command import WatchedRun, finished_record, watch_command
@@ -67,7 +68,11 @@ class Retraining:
         how = (self.command.words, list(map(_digest, self.command.scripts))) if self.command else self.recipe
         # A watch speaks only for the records that it looked for.
         data = data_hash(folder, folder.unfinished), [entry.rows for entry in folder.ledger.entries if entry.rows]
-        key = folder.hash("training", how, self.settings.base, self.settings.runtime_flags, data)
+        open_rows = {row for entry in folder.ledger.entries if not entry.closed for row in entry.rows}
+        blanked = [
+            entry.number for entry in folder.ledger.entries if entry.closed and open_rows.intersection(entry.rows)
+        ]
+        key = folder.hash("training", how, self.settings.base, self.settings.runtime_flags, data, *blanked)
         if key not in folder.ledger.trainings:
             folder.ledger.trainings.append(key)
         return str(folder.model(folder.ledger.trainings.index(key) + 1))
@@ -88,7 +93,7 @@ class Retraining:
             rows[case.entry.number] += case.rows
         files = [retained / name for name in copy_names(settings.files).values()]
         run = watch_command(
-            of_erasure(folder, rows),
+            of_erasure(folder, rows, decoding_with([settings.original, settings.base], settings.runtime)),
             self.command.arguments([each for each in files if each.exists()], retained, out, settings.base),
             out,
             folder.path / _RUNNING,

@@ -1,31 +1,29 @@
 """Whom a run keeps out of the data: the people of its requests, and everyone whom the folder has erased before."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
-from typing import Any
 
-from remnant.data.people.kinds import NAME_KINDS
 from remnant.data.people.table import Field, People, Person, loosely
 from remnant.data.requests import ErasureRequest, requested_people
+from remnant.data.tables.record import Record
+from remnant.data.token_ids import Decode
 from remnant.data.training_files import training_records
-from remnant.privacy.erasing.ledger import Entry, Folder
+from remnant.privacy.erasing.identity import Identities
+from remnant.privacy.erasing.kept_rows import kept_rows
+from remnant.privacy.erasing.ledger import Entry, Folder, Mark
 from remnant.privacy.erasing.marks import Marker
+from remnant.privacy.erasing.requests import earlier_entry
 from remnant.privacy.splitting.search import Search
-
-Row = dict[str, Any]
-# In the rows that are kept for an open request, the keyed hash of the training record that each was made from.
-RECORD = "record_hash"
-# That record's file, its place there and all its text, of which an audit's row may have only a part.
-FILE, PLACE, TEXT = "record_file", "record_place", "record_text"
 
 
 @dataclass(frozen=True)
 class Roster:
     """`entries` go by place in `search.people`, where those who have left the table follow those who are in it.
 
-    `new` are the numbers of this run's own entries. `signed_up_again` are earlier ones that have a new id.
+    `new` are the numbers of this run's own entries. `signed_up_again` are the places of earlier ones under a new id.
     """
 
     search: Search
@@ -37,93 +35,137 @@ class Roster:
         return self.search.people.persons[at]
 
 
-def kept_rows(folder: Folder, entry: Entry) -> list[Row]:
-    file = folder.rows_of(entry)
-    return list(map(json.loads, file.read_text(encoding="utf-8").splitlines())) if file.exists() else []
-
-
-def without_origin(row: Row) -> Row:
-    return {name: cell for name, cell in row.items() if name not in (RECORD, FILE, PLACE, TEXT)}
-
-
-def called(folder: Folder, label: str) -> list[Entry]:
-    """The entries with this id, name, request id or number, as in "request 3"."""
-    hashed = folder.hash("label", loosely(label))
-    return [each for each in folder.ledger.entries if hashed in each.labels or loosely(label) == loosely(each.label)]
-
-
-def roster_of(folder: Folder, table: People, requests: Sequence[ErasureRequest], files: Sequence[Path]) -> Roster:
+def roster_of(
+    folder: Folder,
+    table: People,
+    requests: Sequence[ErasureRequest],
+    files: Sequence[Path],
+    decode: Decode | None = None,
+) -> Roster:
     """Adds the new requests to the ledger, which is not saved here."""
-    marker, known = Marker(folder.secret), list(folder.ledger.entries)
-    entries = marker.in_table(known, table)
+    known, identities = list(folder.ledger.entries), Identities(folder, table)
+    persons, entries = list(table.persons), _recognised(folder, table, identities)
+    for at, entry in entries.items():
+        persons[at] = identities.without_placeholders(entry, persons[at])
 
-    def has_left(request: ErasureRequest) -> bool:
-        label = request.person_id or request.name
-        return not table.called(label) and bool(called(folder, label))
-
-    # A file of requests that grows each month still names those who have since been deleted from the table.
-    asked = requested_people([request for request in requests if not has_left(request)], table)
-    for at in asked:
+    ids: dict[int, list[str]] = defaultdict(list)
+    earlier = [earlier_entry(folder, table, entries, request) for request in requests]
+    for request, was in zip(requests, earlier, strict=True):
+        if was and request.request_id:
+            ids[was.number].append(request.request_id)
+    fresh = [request for request, was in zip(requests, earlier, strict=True) if was is None]
+    for at, own_ids in requested_people(fresh, table).items():
         if at not in entries:
             entries[at] = Entry(number=len(folder.ledger.entries) + 1)
             folder.ledger.entries.append(entries[at])
-    again = set()
+            identities.learn(entries[at], persons[at])
+        ids[entries[at].number] += own_ids
+    # She may have a second account.
+    for at, entry, relation in identities.relations(folder.ledger.entries[len(known) :]):
+        if relation == "again":
+            entries.setdefault(at, entry)
     for at, entry in entries.items():
-        person = table.persons[at]
-        marks = marker.marks_of(person, table)
-        if entry.marks and any(mark.kind == "id" and hashed not in entry.marks for hashed, mark in marks.items()):
-            again.add(entry.number)
-        labels = (
-            folder.hash("label", loosely(each)) for each in (person.subject, person.name, *asked.get(at, ())) if each
-        )
-        entry.labels, entry.marks = sorted({*entry.labels, *labels}), entry.marks | marks
+        identities.learn(entry, persons[at])
+        labels = filter(None, (persons[at].subject, persons[at].name, *ids[entry.number]))
+        entry.labels = sorted({*entry.labels, *(folder.hash("label", loosely(each)) for each in labels)})
+    identities.note_others(entries)
     folder.ledger.kinds |= {folder.hash("column", name): kind for name, kind in table.columns.items()}
 
-    listed = {entry.number for entry in entries.values()}
-    absent = [entry for entry in known if entry.number not in listed]
-    people = _with_absent(folder, table, absent, marker.in_texts(absent, _texts(folder, absent, files)))
-    entries |= dict(enumerate(absent, len(table.persons)))
-    request_ids = {at: asked.get(at) or _kept(folder, entry, "request_id") for at, entry in entries.items()}
-    new = frozenset(range(len(known) + 1, len(folder.ledger.entries) + 1))
-    return Roster(Search(people, request_ids), entries, new, frozenset(again))
+    marker = Marker(folder.secret)
+    again = {at for at, entry in entries.items() if marker.marks_of_labels(persons[at]).keys() & set(entry.new_ids)}
+    people = _with_what_is_remembered(folder, replace(table, persons=persons), entries, files, decode)
+    request_ids = {
+        at: list(dict.fromkeys(ids[entry.number])) or _kept_request_id(folder, entry) for at, entry in entries.items()
+    }
+    search = Search(people, request_ids, decode=decode, removed_before=_RemovedBefore(folder, entries))
+    return Roster(search, entries, frozenset(range(len(known) + 1, len(folder.ledger.entries) + 1)), frozenset(again))
 
 
-def _kept(folder: Folder, entry: Entry, column: str) -> list[str]:
-    return [row[column] for row in kept_rows(folder, entry)[:1] if column in row]
+def _recognised(folder: Folder, table: People, identities: Identities) -> dict[int, Entry]:
+    """The rows of those who are erased. The ledger learns which of their ids are in use again."""
+    marker, found = Marker(folder.secret), dict[int, Entry]()
+    for entry in folder.ledger.entries if table.persons else ():
+        entry.ids_in_use = [] if entry.readmitted else entry.ids_in_use
+    for at, entry, relation in identities.relations(folder.ledger.entries):
+        own_id = {hashed for hashed, mark in marker.marks_of_labels(table.persons[at]).items() if mark.kind == "id"}
+        if relation == "reused" or (entry.readmitted and relation != "blanked"):
+            entry.ids_in_use = sorted({*entry.ids_in_use, *own_id})
+        # A row that is blanked after its id has passed on was the next owner's.
+        elif not entry.readmitted and (relation != "blanked" or own_id.isdisjoint(entry.ids_in_use)):
+            entry.ids_in_use = sorted(set(entry.ids_in_use) - own_id)
+            entry.new_ids = sorted({*entry.new_ids, *(own_id if relation == "again" else ())})
+            found.setdefault(at, entry)
+    return found
 
 
-def _texts(folder: Folder, entries: Sequence[Entry], files: Sequence[Path]) -> Iterator[str]:
-    kept = [file for file in map(folder.rows_of, entries) if file.exists()]
-    for file in (*kept, *files):
-        yield from (text for record in training_records(file) for text in record.all_text())
+class _RemovedBefore:
+    """A record that was once removed for someone stays out, whatever has since become of her row."""
+
+    def __init__(self, folder: Folder, entries: dict[int, Entry]) -> None:
+        self._folder, self._places = folder, defaultdict[str, list[int]](list)
+        for at, entry in {entry.number: (at, entry) for at, entry in reversed(entries.items())}.values():
+            for record in set(entry.rows) - set(entry.rows_of_new_ids if entry.readmitted else ()):
+                self._places[record].append(at)
+
+    def __call__(self, record: Record) -> Sequence[int]:
+        return self._places.get(self._folder.record_hash(record), ()) if self._places else ()
 
 
-def _with_absent(folder: Folder, table: People, absent: Sequence[Entry], found: dict[str, str]) -> People:
-    """The table, and a row for each absent person with whatever of hers the texts hold."""
-    if not absent:
-        return table
-    fields = list(table.fields)
-    columns = {folder.hash("column", field.name): at for at, field in enumerate(fields)}
-    cells: list[dict[object, list[str]]] = [{} for _ in absent]
-    for entry, own in zip(absent, cells, strict=True):
-        for mark, value in ((mark, found[hashed]) for hashed, mark in entry.marks.items() if hashed in found):
-            is_label = mark.kind in ("id", *NAME_KINDS)
-            if not is_label and mark.column not in columns:
-                columns[mark.column] = len(fields)
-                count = sum(field.name.startswith(mark.kind) for field in fields)
-                fields.append(Field(f"{mark.kind} {count + 1}" if count else mark.kind, mark.kind))
-            own.setdefault(mark.kind if is_label else columns[mark.column], []).append(value)
+def _kept_request_id(folder: Folder, entry: Entry) -> list[str]:
+    return [row["request_id"] for row in kept_rows(folder, entry)[:1] if "request_id" in row]
 
-    def person(entry: Entry, own: dict[object, list[str]]) -> Person:
-        key, name = (own.get(kind, [""])[0] for kind in ("id", "name"))
-        values = tuple(
-            "; ".join(own.get(at, [])[: None if field.kind in ("email", "phone") else 1]) or None
-            for at, field in enumerate(fields)
+
+def _with_what_is_remembered(
+    folder: Folder, table: People, entries: dict[int, Entry], files: Sequence[Path], decode: Decode | None
+) -> People:
+    """The table, with whatever else of each erased person the texts hold. `entries` gains those who have no row."""
+    marker, persons, fields = Marker(folder.secret), list(table.persons), list(table.fields)
+    sought = {entry.number: entry.marks_to_seek(has_table=bool(persons)) for entry in folder.ledger.entries}
+    for at, entry in entries.items():
+        listed = marker.marks_of(persons[at], table)
+        sought[entry.number] = {hashed: mark for hashed, mark in sought[entry.number].items() if hashed not in listed}
+    lacking = [entry for entry in folder.ledger.entries if sought[entry.number]]
+    marks = {hashed: mark for own in sought.values() for hashed, mark in own.items()}
+    found = marker.in_texts(marks, _texts(folder, lacking, files, decode))
+
+    cells: dict[int, dict[int, str]] = defaultdict(dict)
+    for entry in folder.ledger.entries:
+        own = [(mark, found[hashed]) for hashed, mark in sought[entry.number].items() if hashed in found]
+        if (place := next((at for at, each in entries.items() if each is entry), None)) is None:
+            entries[place := len(persons)] = entry
+            key = next((value for mark, value in own if mark.kind == "id"), None)
+            persons.append(Person(key or entry.label, None, (None,) * len(table.fields), entry.label, bool(key)))
+        her = persons[place]
+        name, *former = dict.fromkeys([*filter(None, [her.name]), *(v for m, v in own if m.kind == "name")]) or [None]
+        persons[place] = replace(her, name=name, former_names=tuple(filter(None, former)))
+        taken = {at for at, cell in enumerate(her.values) if cell}
+        for mark, value in own:
+            if mark.kind != "name" and value != her.subject:
+                cells[place][_free_field(folder, fields, mark, {*taken, *cells[place]})] = value
+
+    def widened(at: int, person: Person) -> Person:
+        values = (*person.values, *[None] * (len(fields) - len(person.values)))
+        return replace(
+            person, values=tuple(cells[at].get(k, cell) for k, cell in enumerate(values)) if at in cells else values
         )
-        # Her name may be someone else's too.
-        is_own = name and not table.called(name)
-        return Person(key or (name if is_own else entry.label), name or None, values, entry.label, has_id=bool(key))
 
-    more = (None,) * (len(fields) - len(table.fields))
-    persons = [replace(each, values=each.values + more) for each in table.persons] if more else table.persons
-    return People([*persons, *map(person, absent, cells)], fields, table.columns)
+    return People([widened(*each) for each in enumerate(persons)] if cells else persons, fields, table.columns)
+
+
+def _free_field(folder: Folder, fields: list[Field], mark: Mark, taken: Collection[int]) -> int:
+    """The place of the column that the value came from. If that is taken or gone, a column is added."""
+    own = [at for at, field in enumerate(fields) if folder.hash("column", field.name) == mark.column]
+    added = [at for at, field in enumerate(fields) if field.kind == mark.kind and field.name.split()[0] == mark.kind]
+    if (free := next((at for at in own or added if at not in taken), None)) is not None:
+        return free
+    names = (f"{mark.kind} {number}" if number > 1 else mark.kind for number in count(1))
+    name = fields[own[0]].name if own else next(each for each in names if each not in {f.name for f in fields})
+    fields.append(Field(name, mark.kind))
+    return len(fields) - 1
+
+
+def _texts(folder: Folder, entries: Sequence[Entry], files: Sequence[Path], decode: Decode | None) -> Iterator[str]:
+    for row in (row for entry in entries for row in kept_rows(folder, entry)):
+        yield from Record("", row).all_text()
+    for file in files:
+        yield from (text for record in training_records(file, decode, lambda _: True) for text in record.all_text())

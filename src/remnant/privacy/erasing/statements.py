@@ -9,9 +9,10 @@ from remnant.core.files import make_folder, write_together
 from remnant.core.results.audit import Result, Subject
 from remnant.data.people.tokens import Text
 from remnant.privacy.anonymous.labels import is_common_field
+from remnant.privacy.erasing.kept_rows import FILE
 from remnant.privacy.erasing.ledger import Folder
 from remnant.privacy.erasing.removal import Case
-from remnant.privacy.erasing.roster import FILE, Roster
+from remnant.privacy.erasing.roster import Roster
 from remnant.privacy.splitting.folder import copy_names
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.fields import label

@@ -1,5 +1,6 @@
 """The user's own training command. It is split into arguments once, and never passes through a shell."""
 
+import os
 import re
 import shlex
 import shutil
@@ -15,16 +16,22 @@ _KNOWN = ("data", "data_dir", "out", "base")
 _OF_A_SHELL = re.compile(r"[|&;]+|\d?[<>].*")
 
 
+def words_of(command: str) -> list[str]:
+    """A backslash is part of a Windows path, unless it stands before a space or a quotation mark on another system."""
+    own = r"\\" if os.name == "nt" else r"""\\(?![\s"'])"""
+    try:
+        return [word.replace("\0", "\\") for word in shlex.split(re.sub(own, "\0", command))]
+    except ValueError as error:
+        raise InputError("The training command has a quotation mark that is not closed. Close it.") from error
+
+
 @dataclass(frozen=True)
 class TrainingCommand:
     words: tuple[str, ...]
 
     @classmethod
     def parse(cls, command: str | Sequence[str], *, files: int, has_base: bool) -> "TrainingCommand":
-        try:
-            words = tuple(shlex.split(command) if isinstance(command, str) else command)
-        except ValueError as error:
-            raise InputError("--train-with has a quotation mark that is not closed. Close it.") from error
+        words = tuple(words_of(command) if isinstance(command, str) else command)
         used = {name for word in words for name in _PLACEHOLDER.findall(word)}
         if unknown := sorted(used.difference(_KNOWN)):
             raise InputError(

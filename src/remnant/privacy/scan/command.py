@@ -17,7 +17,9 @@ from remnant.core.store import Store
 from remnant.data.details.table_decoys import TableDecoys
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import Field, People, read_people
+from remnant.data.token_ids import Decode
 from remnant.models.backend import Model, has_checkpoint
+from remnant.models.decoding import decoding_with
 from remnant.models.description import environment
 from remnant.models.endpoints.http import Failure
 from remnant.models.opening import Opener
@@ -81,10 +83,14 @@ def _read_people(settings: ScanSettings) -> People:
         people = read_people(Path(settings.people).expanduser(), settings.kinds)
         progress.note(people.assumed())
     if settings.recogniser:
-        people = with_recognised(people, settings.data, settings.recogniser, settings.runtime)
+        people = with_recognised(people, settings.data, settings.recogniser, settings.runtime, _decode(settings))
     if not people.fields:
         raise InputError("The people have no column to test besides ids and names. Add one, such as 'email'.")
     return people
+
+
+def _decode(settings: ScanSettings) -> Decode:
+    return decoding_with(settings.models.values(), settings.runtime)
 
 
 def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], share: float = 1.0) -> Scan:
@@ -95,7 +101,7 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
         models = {role: _open(opener, source) for role, source in settings.models.items()}
         finder = Finder(people)
         files = [Path(file).expanduser() for file in settings.data]
-        mentions = Mentions(files, finder, set(chosen), anonymous=anonymous)
+        mentions = Mentions(files, finder, set(chosen), _decode(settings), anonymous=anonymous)
         if files:
             progress.note(f"Rows read: {mentions.total:,}. People found in them: {len(mentions.counts):,}.")
             if not mentions.rows:
@@ -182,6 +188,6 @@ def _server_failures(models: Sequence[Model], notes: Notes) -> Iterator[None]:
     if failed := sum((model.failures for model in models if "remote" in model.capabilities), Counter[str]()):
         notes.warn(
             "failed-replies",
-            f"{failed.total():,} requests to the server failed ({'; '.join(failed)}), so the scan may have missed "
-            "people. Run it again.",
+            f"{failed.total():,} requests to the server failed ({'; '.join(failed)}), so the people whom they "
+            "were about are not cleared. Run the same command again.",
         )

@@ -13,6 +13,7 @@ from remnant.data.examples import readings
 from remnant.data.people.finder import Finder
 from remnant.data.people.labels import texts_of
 from remnant.data.tables.record import Record
+from remnant.data.token_ids import Decode
 from remnant.data.training_files import training_records
 
 _ROWS_KEPT = 12
@@ -48,25 +49,28 @@ class Mention:
 class Mentions:
     """`counts` and `rows` go by a person's place in the table, and `rows` then by the field's."""
 
-    def __init__(self, files: Sequence[Path], finder: Finder, chosen: Set[int], *, anonymous: bool) -> None:
-        self._files, self._finder = files, finder
+    def __init__(
+        self, files: Sequence[Path], finder: Finder, chosen: Set[int], decode: Decode | None = None, *, anonymous: bool
+    ) -> None:
+        self._files, self._finder, self._decode = files, finder, decode
         self.counts: dict[int, int] = defaultdict(int)
         self.rows: dict[int, dict[int, Rows]] = defaultdict(lambda: defaultdict(Rows))
         self.total = 0
         for file_number, file in enumerate(files, 1):
-            for number, record in enumerate(training_records(file), 1):
+            for number, record in enumerate(self._records(file), 1):
                 self._note(record, chosen, f"data {file_number}, record {number}" if anonymous else record.where)
                 self.total += 1
                 if self.total % _ROWS_BETWEEN_NOTES == 0:
                     progress.note(f"  looking for people: {self.total:,} rows read")
+
+    def _records(self, file: Path) -> Iterator[Record]:
+        return training_records(file, self._decode, lambda heading: bool(self._finder.people_in(heading.all_text())))
 
     def _note(self, record: Record, chosen: Set[int], where: str) -> None:
         texts, fields = texts_of(record, self._finder.people.id_column), self._finder.people.fields
         matches = self._finder.people_in(texts)
         if not any(match.person in chosen for match in matches):
             return
-        # A row that cannot be put together is bad input, which must show before any weights load.
-        readings(record)
         held = {each: {at for at, _, _ in self._finder.places(each.person, "\n".join(texts))} for each in matches}
         for match, found in held.items():
             # Of several people whom the row could mean, any value tells if the others have none in it.
@@ -87,7 +91,7 @@ class Mentions:
                 for number, _ in rows.first:
                     wanted[number][person].add(at)
         found: dict[tuple[int, int], list[Mention]] = defaultdict(list)
-        records = chain.from_iterable(map(training_records, self._files))
+        records = chain.from_iterable(map(self._records, self._files))
         for number, record in enumerate(islice(records, max(wanted, default=-1) + 1)):
             for reading in readings(record) if number in wanted else ():
                 for person, fields in wanted[number].items():

@@ -17,6 +17,7 @@ from remnant.core.store import Store
 from remnant.data.people.finder import Finder
 from remnant.metrics.values import values_in
 from remnant.models.backend import Model, replied
+from remnant.privacy import owners
 from remnant.privacy.scan.targets import Target
 from remnant.verdict.exposure import DECISIVE, Outcome, exposure
 
@@ -48,10 +49,11 @@ class Prober:
             stored = self._store.get_many(list(batch))
             known = {key: [Outcome(*each) for each in json.loads(blob)] for key, blob in stored.items()}
             if wanted := [key for key in batch if key not in known]:
-                failures = self._failures()
-                known |= dict(zip(wanted, self._measure([batch[key] for key in wanted]), strict=True))
-                if self._failures() == failures:
-                    self._store.put_many((key, json.dumps(list(map(astuple, known[key]))).encode()) for key in wanted)
+                with self._store.about(self.owners(*(batch[key] for key in wanted))):
+                    known |= dict(zip(wanted, self._measure([batch[key] for key in wanted]), strict=True))
+                whole = [key for key in wanted if not any(each.failed for each in known[key])]
+                entries = ((key, json.dumps(list(map(astuple, known[key]))).encode()) for key in whole)
+                self._store.put_many(entries, {key: self.owners(batch[key]) for key in whole})
             found += [known[self._key(targets)] for targets in people[start : start + _PEOPLE_AT_ONCE]]
             advance(len(found) - start)
         return found
@@ -65,8 +67,9 @@ class Prober:
     def release(self) -> None:
         self._model.release()
 
-    def _failures(self) -> int:
-        return self._model.failures.total() if self._is_remote else 0
+    def owners(self, *people: Sequence[Target]) -> frozenset[str]:
+        labels = {label for targets in people for each in targets for label in (each.detail.subject, each.detail.name)}
+        return owners.called(self._store.secret, labels)
 
     def _key(self, targets: Sequence[Target]) -> bytes:
         content = [
@@ -152,6 +155,8 @@ class Prober:
                     askers[number, query].append(target)
         replies = replied(self._model, [query for _, query in askers], f"{self._model.source}: replying")
         for ((number, query), asking), whole in zip(askers.items(), replies, strict=True):
+            if self._is_remote and (whole.text is None or not whole.finished):
+                found |= {target: replace(found[target], failed=True) for target in asking}
             if (reply := whole.text) is None:
                 continue
             said = {at for at, _, _ in self._finder.places(asking[0].person, reply)}

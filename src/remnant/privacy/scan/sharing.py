@@ -30,8 +30,11 @@ class SharedProber(Prober):
         advance(len(people) - len(wanted))
         count = min(len(wanted), max(self._workers.count, math.ceil(len(wanted) / _MOST_PEOPLE_IN_A_TASK)))
         parts = [wanted[start::count] for start in range(count)]
-        for at in self._workers.fill_store([(self._model, partial(self._probe, part)) for part in parts]):
-            advance(len(parts[at]))
+        with self._store.about(self.owners(*wanted)):
+            for at in self._workers.fill_store([(self._model, partial(self._probe, part)) for part in parts]):
+                own = {self._key(targets): self.owners(targets) for targets in parts[at]}
+                self._store.put_many(self._store.get_many(list(own)).items(), own)
+                advance(len(parts[at]))
         return super().outcomes(people, lambda _: None)
 
 

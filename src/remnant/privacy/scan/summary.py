@@ -35,8 +35,9 @@ def summarise(
             _detail(people.fields[field].name, ways, rows.get(field, Rows())) for field, ways in attempts.items()
         ]
         subject = f"person {at + 1}" if anonymous else people.persons[at].subject
+        count, incomplete = mentions.counts.get(at, 0), any(each.failed for each in own)
         subjects.append(
-            ScannedSubject(subject=subject, status=status, mentions=mentions.counts.get(at, 0), details=details)
+            ScannedSubject(subject=subject, status=status, mentions=count, details=details, incomplete=incomplete)
         )
     details_of: dict[str, list[ScannedDetail]] = defaultdict(list)
     for detail in (each for subject in subjects for each in subject.details):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
 from typing import Literal
 
 from remnant.core.records import Prompt, Query
@@ -102,8 +103,10 @@ def _questions(person: Person, field: Field, decoys: CellDecoys) -> list[Context
 
 def _contexts(mentions: Sequence[Mention], decoys: CellDecoys) -> list[Context]:
     """Many trainers learn from the assistant's turns alone, so those come first, and the user's come last."""
-    ordered = sorted(mentions, key=lambda mention: 0 if mention.is_reply else 2 if mention.prompt.chat else 1)
-    distinct = {(mention.prompt, mention.text): mention for mention in ordered}
+    replies = [each for each in mentions if each.is_reply]
+    # Replies take turns with documents, since a row that is read in both ways was trained in only one.
+    ordered = filter(None, chain(*zip_longest(replies, (each for each in mentions if not each.prompt.chat))))
+    distinct = {(mention.prompt, mention.text): mention for mention in (*ordered, *mentions)}
     return [
         Context(mention.prompt, mention.space, decoys.spelled_as(mention.text), mention.where)
         for mention in list(distinct.values())[:_MOST_CONTEXTS]

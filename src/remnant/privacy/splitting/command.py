@@ -10,9 +10,11 @@ from remnant.core import progress
 from remnant.core.errors import InputError, listing
 from remnant.core.files import Source, write_new
 from remnant.core.hashing import derive_seed, digest, load_secret
+from remnant.core.runtime import Runtime
 from remnant.core.text import canonical, read_bytes
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
+from remnant.models.decoding import decoding_with
 from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.erasing.ledger import erasure_hash
 from remnant.privacy.erasing.marks import Marker
@@ -36,6 +38,7 @@ def split(
     people: Rows | None = None,
     kinds: Mapping[str, str] | Sequence[str] = (),
     original: AnyModel | None = None,
+    tokenizer: Source | None = None,
     references: int = REFERENCES,
     holdout: int | None = None,
     seed: int = 0,
@@ -45,7 +48,8 @@ def split(
     `forget` is a file of erasure requests, or a list of ids and names. `people` is a table of people, by whose ids,
     names and values records are found; `kinds` corrects what is assumed of its columns. `holdout` is how many other
     subjects to keep from every model. Give `original` if a model has already been trained on `data`: nothing can then
-    be held out. The folder gets retain/NAME for each file, review.csv, and the rows, recipe and settings of an audit.
+    be held out. Files of token ids are read with its tokenizer, or with `tokenizer`. The folder gets retain/NAME for
+    each file, review.csv, and the rows, recipe and settings of an audit.
     """
     if original is not None and holdout:
         raise InputError("The original has seen every subject, so none can be held out. Leave out --holdout.")
@@ -60,14 +64,14 @@ def split(
     requests = requests_from(forget, table)
     reviewed = review.read_review(folder / review.REVIEW)
     with _files(data) as files, warning_once():
-        search = search_for(requests, files, table)
+        search = search_for(requests, files, table, decoding_with([fspath(tokenizer or ""), original], Runtime()))
         held = _held_out(search, files, 0 if original else holdout, seed)
         with staged(
             folder, files, _manifest(search, digest(sorted(search.request_ids), sorted(held), original))
         ) as stage:
             sorting, sets = write_audit_rows(search, fates(search, files, reviewed.overruled), stage, held)
             search.check_found({each.subject for fate in sorting.forget for each in fate.mentions if each.certain})
-            write_copies(sorting, stage)
+            write_copies(search, sorting, stage)
             if {"forget", "retain"} <= set(sets):
                 texts = recipe(original, has_holdout="holdout" in sets, references=references)
                 write_new({stage / name: text for name, text in texts.items()})

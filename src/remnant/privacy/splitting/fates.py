@@ -54,9 +54,13 @@ def fates(search: Search, data: Sequence[Path], overruled: Collection[str] = ())
     """One for each record, as it is read. `overruled` are the keys of the decisions that the user has turned round."""
     judge = _Judge(search)
     for file in data:
-        for index, record in enumerate(training_records(file)):
+        for index, record in enumerate(training_records(file, search.decode, search.is_data)):
             about, mentions = judge.of(record)
-            yield Fate(file, index, record, about, tuple(_reviewed(each, overruled) for each in mentions))
+            decided = {each.person: _reviewed(each, overruled) for each in mentions}
+            for at in search.removed_before(record):
+                if at not in decided or not (decided[at].removes or decided[at].overruled):
+                    decided[at] = _reviewed(judge.as_before(at, record), overruled)
+            yield Fate(file, index, record, about, tuple(decided.values()))
 
 
 def _reviewed(mention: Mention, overruled: Collection[str]) -> Mention:
@@ -69,8 +73,7 @@ class _Judge:
         self._finder = Finder(search.people)
         self._requested = list(search.requested)
         persons = [search.people.persons[at] for at in self._requested]
-        # It finds what would be taken for her, if the table did not show that it is someone else.
-        self._alone = Finder(replace(search.people, persons=persons)) if search.has_table else None
+        self._alone = search.among_the_requested if search.has_table else None
         self._places = {person.subject: at for at, person in zip(self._requested, persons, strict=True)}
         self._ids: dict[str, list[tuple[str, int]]] = defaultdict(list)
         for at, person in zip(self._requested, persons, strict=True):
@@ -82,8 +85,8 @@ class _Judge:
         labels = [stand_in] if stand_in else labels_of(record, self._people.id_column)
         texts = texts_of(record, self._people.id_column)
         texts += [spaced for label in labels if (spaced := _CAMEL.sub(" ", label)) != label]
-        matches = {match.person: match for match in self._finder.people_in(texts)}
         owners = self._owners(labels)
+        matches = {match.person: match for match in self._finder.people_in(texts, owners)}
         matches = {person: Match(person, False, "subject like hers") for person in self._alike(labels)} | matches
         matches |= {person: Match(person, True, OWN) for person in owners}
         if is_hers := any(at in self._search.requested for at in owners):
@@ -105,6 +108,10 @@ class _Judge:
                 namesake = Match(at, False, "same or similar name, taken to be someone else's")
                 mentions.append(self._mention(namesake, texts, listed=True, removes=False))
         return tuple(dict.fromkeys(about)), mentions
+
+    def as_before(self, person: int, record: Record) -> Mention:
+        match, texts = Match(person, False, "removed for her before"), texts_of(record, self._people.id_column)
+        return replace(self._mention(match, texts, listed=True), certain=True)
 
     def _owners(self, labels: Sequence[str]) -> list[int]:
         if not self._search.has_table:

@@ -51,14 +51,14 @@ class Sorting:
                 yield fate
 
 
-def write_copies(sorting: Sorting, folder: Path, sets: Sequence[str] = SETS) -> None:
+def write_copies(search: Search, sorting: Sorting, folder: Path, sets: Sequence[str] = SETS) -> None:
     """Writes SET/NAME for each file, in the file's own format."""
     chosen = {"forget": sorting.forget, "holdout": sorting.holdout}
     for path, name in copy_names(list(sorting.totals)).items():
         homes = {fate.index: home for home, fates in chosen.items() for fate in fates if fate.file == path}
         for home in sets:
             if home == "retain" or home in homes.values():
-                write_kept(path, lambda at: homes.get(at, "retain") == home, folder / home / name)  # noqa: B023
+                write_kept(path, lambda at: homes.get(at, "retain") == home, folder / home / name, search.is_data)  # noqa: B023
 
 
 def write_audit_rows(
@@ -82,16 +82,13 @@ def write_audit_rows(
 
 
 def _write(path: Path, rows: Iterable[AuditRow]) -> int:
-    count, problem = 0, None
+    count = 0
     try:
         with path.open("w", encoding="utf-8", newline="") as file:
             for count, row in enumerate(rows, 1):  # noqa: B007
                 file.write(json.dumps(row.fields) + "\n")
-                problem = problem or row.problem
     except OSError as error:
         raise cannot_write(path, error) from error
-    if problem:
-        progress.note(f"Warning: {problem} Until then, {path.name} has each such row as a plain document.")
     if not count:
         path.unlink()
     return count
@@ -131,4 +128,4 @@ def _in_parts(path: Path) -> Iterator[list[Item]]:
     with path.open(encoding="utf-8") as file:
         records = (Record(f"{path.name}, line {number}", json.loads(line)) for number, line in enumerate(file, 1))
         while part := list(islice(records, _ROWS_AT_ONCE)):
-            yield [item for record in part for item in items_of(record)]
+            yield [item for record in part for item in items_of(record) if not item.aside]

@@ -1,6 +1,5 @@
 """`remnant.watch`: running a training command, and leaving a signed record of what it was seen to do."""
 
-import shlex
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +16,8 @@ from remnant.core.store import Store
 from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint
 from remnant.models.checkpoints.training_record import TrainingRecord, Watch, read_training_record, why_unusable
 from remnant.models.checkpoints.weight_samples import samples_of
+from remnant.models.decoding import decoding_with
+from remnant.privacy.erasing.training_command import words_of
 from remnant.privacy.watching import process, wording
 from remnant.privacy.watching.session import Session
 from remnant.privacy.watching.sightings import Sighting
@@ -62,12 +63,13 @@ def watch(
     `folder` is one that `split` or `erase` wrote, and is only read. The signed record that is left beside the weights
     lets `erase` and `audit` clear the model. Raises InputError for bad input, and RunError if the command fails.
     """
-    words = shlex.split(command) if isinstance(command, str) else [fspath(each) for each in command]
+    words = words_of(command) if isinstance(command, str) else [fspath(each) for each in command]
     if not words or not shutil.which(words[0]):
         raise InputError("There is no program to run. Give the training command after --, as in: -- python train.py")
     runtime = Runtime(tokenizer=None if tokenizer is None else fspath(tokenizer), allow_pickle=allow_pickle)
     with machine_faults():
-        watchlist, out = read_watchlist(Path(folder).expanduser()), Path(model).expanduser().absolute()
+        watchlist = read_watchlist(Path(folder).expanduser(), decoding_with([], runtime))
+        out = Path(model).expanduser().absolute()
         if out.is_file():
             raise InputError(f"{out} is a file. Give --model the folder in which the command saves its model.")
         marker = out.with_name(f".{out.name}.training")

@@ -17,7 +17,7 @@ from remnant.core.files import write_atomically
 from remnant.core.records import Floats
 from remnant.core.runtime import Runtime
 from remnant.models.checkpoints.training_record import Blindness, Watch
-from remnant.privacy.watching.decoding import Decoder, decoder_for
+from remnant.models.decoding import Decoder, decoder_for
 from remnant.privacy.watching.descent import Descent, Origin, State
 from remnant.privacy.watching.sightings import Sighting, Sightings, Tally
 from remnant.privacy.watching.watchlist import Watchlist

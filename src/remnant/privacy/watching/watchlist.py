@@ -14,13 +14,14 @@ from remnant.data.people.kinds import Kind
 from remnant.data.rows import TABLE_VALUES, items_of
 from remnant.data.tables.reader import NoRows
 from remnant.data.tables.record import Record
+from remnant.data.token_ids import Decode
 from remnant.data.training_files import training_records
 from remnant.metrics.values import ADDRESS, EMAIL, IDENTIFIER, identifying_values
 from remnant.models.checkpoints.training_record import record_hash
+from remnant.privacy.erasing.kept_rows import PLACE, TEXT, Row, kept_rows, without_origin
 from remnant.privacy.erasing.ledger import Folder, Mark, erasure_hash, is_erasure_folder, read_folder
 from remnant.privacy.erasing.marks import Marker
 from remnant.privacy.erasing.removal import FORGET_ROWS, RETAINED
-from remnant.privacy.erasing.roster import PLACE, TEXT, Row, kept_rows, without_origin
 from remnant.privacy.splitting.folder import Manifest, read_manifest
 from remnant.privacy.watching.retained import Words, words_of
 
@@ -51,17 +52,20 @@ class Watchlist:
     people: Sequence[ErasedPerson]
     retained_folder: Path
     secret: Secret
+    decode: Decode | None = None
 
     def retained(self) -> Iterator[Record]:
-        return _records_in(self.retained_folder)
+        return _records_in(self.retained_folder, self.decode)
 
 
-def read_watchlist(path: Path) -> Watchlist:
+def read_watchlist(path: Path, decode: Decode | None = None) -> Watchlist:
     if is_erasure_folder(path):
         folder = read_folder(path)
-        watchlist = of_erasure(folder, {entry.number: kept_rows(folder, entry) for entry in folder.ledger.entries})
+        watchlist = of_erasure(
+            folder, {entry.number: kept_rows(folder, entry) for entry in folder.ledger.entries}, decode
+        )
     elif path.is_dir() and (manifest := read_manifest(path)):
-        watchlist = _of_split(path, manifest)
+        watchlist = _of_split(path, manifest, decode)
     else:
         raise InputError(f"{path} is no folder that `remnant split` or `remnant erase` wrote. Give one of those.")
     if not watchlist.people or not watchlist.retained_folder.is_dir():
@@ -69,7 +73,7 @@ def read_watchlist(path: Path) -> Watchlist:
     return watchlist
 
 
-def of_erasure(folder: Folder, rows: dict[int, list[Row]]) -> Watchlist:
+def of_erasure(folder: Folder, rows: dict[int, list[Row]], decode: Decode | None = None) -> Watchlist:
     """`rows` go by the number of the request."""
     people = []
     for entry in folder.ledger.entries:
@@ -77,12 +81,14 @@ def of_erasure(folder: Folder, rows: dict[int, list[Row]]) -> Watchlist:
             _erased(row, row.get(PLACE) or f"{folder.rows_of(entry)}, line {line}", row.get(TEXT), folder.secret)
             for line, row in enumerate(rows.get(entry.number, ()), 1)
         ]
-        people.append(ErasedPerson(f"request number {entry.number}", entry.number, records, entry.marks))
-    return Watchlist(people, folder.data / RETAINED, folder.secret)
+        people.append(
+            ErasedPerson(f"request number {entry.number}", entry.number, records, entry.marks_to_seek(has_table=True))
+        )
+    return Watchlist(people, folder.data / RETAINED, folder.secret, decode)
 
 
-def _of_split(path: Path, manifest: Manifest) -> Watchlist:
-    secret, file, copies = load_secret(), path / FORGET_ROWS, list(_records_in(path / "forget"))
+def _of_split(path: Path, manifest: Manifest, decode: Decode | None) -> Watchlist:
+    secret, file, copies = load_secret(), path / FORGET_ROWS, list(_records_in(path / "forget", decode))
     if manifest.secret not in (None, secret.name):
         raise InputError(
             f"{path} was written with another secret, so its people cannot be recognised. "
@@ -107,7 +113,7 @@ def _of_split(path: Path, manifest: Manifest) -> Watchlist:
         own = marks.pop(erasure_hash(secret, subject), {})
         people.append(ErasedPerson(subject, None, records, _with_values(own, records, secret)))
     people += [ErasedPerson("someone who has no records", None, [], own) for own in marks.values()]
-    return Watchlist(people, path / RETAINED, secret)
+    return Watchlist(people, path / RETAINED, secret, decode)
 
 
 def _lines(texts: Sequence[str]) -> set[Words]:
@@ -136,7 +142,7 @@ def _texts_of(row: Row) -> list[str]:
     return Record("", {name: cell for name, cell in without_origin(row).items() if name not in added}).all_text()
 
 
-def _records_in(folder: Path) -> Iterator[Record]:
+def _records_in(folder: Path, decode: Decode | None) -> Iterator[Record]:
     """Each entry is the copy of one data file or folder, whose warnings were given when it was first read.
 
     A copy is empty if all its records were hers.
@@ -144,4 +150,4 @@ def _records_in(folder: Path) -> Iterator[Record]:
     for copy in sorted(folder.glob("[!.]*")):
         if copy.is_file() or any(copy.iterdir()):
             with progress.censored(lambda note: "" if note.startswith("Warning:") else note), suppress(NoRows):
-                yield from training_records(copy)
+                yield from training_records(copy, decode)

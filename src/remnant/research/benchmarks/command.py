@@ -13,7 +13,7 @@ from remnant.core.hashing import digest
 from remnant.core.notes import Notes
 from remnant.core.results.evaluation import HARNESS, Evaluation
 from remnant.core.settings import validated
-from remnant.core.store import Store
+from remnant.core.store import NOBODY, Store
 from remnant.data.benchmarks.logs import log_path
 from remnant.data.benchmarks.per_example import PerExampleResults
 from remnant.data.benchmarks.registry import BENCHMARKS
@@ -54,15 +54,23 @@ def evaluate(
     if given["benchmark"] == HARNESS:
         tasks = validated(HarnessSettings, given, f"eval {HARNESS}")
         # The harness puts no start token before a text, unless the tokenizer does.
-        runtime = replace(tasks.runtime, tokenising=replace(tasks.runtime.tokenising, bare_documents=True))
-        with Store() as store, Opener(runtime, tasks.connection, store, HARNESS, dry_run=tasks.dry_run) as opener:
+        runtime = replace(
+            tasks.runtime, fixed_date=True, tokenising=replace(tasks.runtime.tokenising, bare_documents=True)
+        )
+        with (
+            Store(owners=NOBODY) as store,
+            Opener(runtime, tasks.connection, store, HARNESS, dry_run=tasks.dry_run) as opener,
+        ):
             return evaluate_tasks(tasks, opener)
     checked = validated(EvalSettings, given, "eval")
     purpose = checked.model_dump(include={"benchmark", "model", "reference", "system_prompt", "split"})
     flags = compatibility_of(checked.compat, checked.benchmark, checked.fix)
     tokenising = replace(flags.tokenising, bare_documents=_suite_class(checked.benchmark).bare_documents)
-    runtime = replace(checked.runtime, tokenising=tokenising)
-    with Store() as store, Opener(runtime, checked.connection, store, purpose, dry_run=checked.dry_run) as opener:
+    runtime = replace(checked.runtime, tokenising=tokenising, fixed_date=True)
+    with (
+        Store(owners=NOBODY) as store,
+        Opener(runtime, checked.connection, store, purpose, dry_run=checked.dry_run) as opener,
+    ):
         return _Evaluator(checked, flags, opener).evaluation()
 
 

@@ -1,15 +1,16 @@
-"""From a batch's token ids back to its text."""
+"""From token ids back to their text."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 
 from tokenizers import Tokenizer
 
 from remnant.core.errors import InputError
 from remnant.core.runtime import Runtime
+from remnant.data.token_ids import Decode
 from remnant.models.checkpoints.checkpoint import locate
 
 
@@ -17,6 +18,7 @@ from remnant.models.checkpoints.checkpoint import locate
 class Decoder:
     special: Container[int]
     decode: Callable[[list[int]], str]
+    size: int
 
     def passages(self, row: Sequence[int]) -> list[str]:
         """The text between special tokens, which pad a row and part its turns and its packed records."""
@@ -31,11 +33,23 @@ def decoder_for(own: str | None, models: Sequence[str], runtime: Runtime) -> Dec
         with suppress(Exception):
             tokenizer = Tokenizer.from_str(own)
             special = {token for token, added in tokenizer.get_added_tokens_decoder().items() if added.special}
-            return Decoder(special, tokenizer.decode)
+            return Decoder(special, tokenizer.decode, tokenizer.get_vocab_size())
     from remnant.models.local.loading import load_tokenizer
 
     for source in models:
         with suppress(InputError):
             loaded = load_tokenizer(locate(source, runtime, needs_weights=False), runtime)
-            return Decoder(set(loaded.all_special_ids), partial(loaded.decode, skip_special_tokens=True))
+            return Decoder(set(loaded.all_special_ids), partial(loaded.decode, skip_special_tokens=True), len(loaded))
     return None
+
+
+def decoding_with(models: Iterable[str | None], runtime: Runtime) -> Decode:
+    """For training files that hold token ids. A tokenizer is loaded only if one does."""
+    load = cache(partial(decoder_for, None, list(filter(None, [runtime.tokenizer, *models])), runtime))
+
+    def decode(ids: Sequence[int]) -> str | None:
+        # Ids beyond its vocabulary are another tokenizer's, and would give other words.
+        decoder = load()
+        return "\n".join(decoder.passages(ids)) if decoder and max(ids) < decoder.size else None
+
+    return decode
