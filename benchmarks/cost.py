@@ -104,7 +104,7 @@ def write_table(file, people):
 
 
 def write_people(folder, count, erased):
-    from remnant.data.rows import as_fields
+    from remnant.data.items import as_fields
     from remnant.research.synthetic.customers import customers
 
     folder.mkdir(parents=True, exist_ok=True)

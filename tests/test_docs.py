@@ -13,7 +13,8 @@ from mock_server import chat, serving
 
 import remnant
 from remnant.cli import app
-from remnant.data.rows import as_fields, read_rows
+from remnant.data.items import as_fields
+from remnant.data.rows import read_rows
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -12,7 +12,8 @@ from mock_server import chat, serving
 import remnant
 from remnant.core import progress
 from remnant.core.results.audit import json_schema
-from remnant.data.rows import as_fields, write_rows
+from remnant.data.items import as_fields
+from remnant.data.rows import write_rows
 from remnant.models.classifiers.resnet import ResNet18
 
 

@@ -94,13 +94,16 @@ def test_rounding_to_bfloat16_is_not_counted_as_change(made, untrained, tmp_path
     start = transformers.AutoModelForCausalLM.from_pretrained(untrained()).to(torch.bfloat16).float()
     torch.manual_seed(0)
     moves = [(5e-5 * torch.randn_like(each), 5e-5 * torch.randn_like(each)) for each in start.parameters()]
-    models = {"base": (0, 0, "float32"), "original": (1, 0, "float32"), "candidate": (shared, 1 - shared, "bfloat16")}
+    models = {"base": (0, 0, "float32"), "original": (1, 0, "float32")}
+    models |= {"bf16": (shared, 1 - shared, "bfloat16"), "fp32": (shared, 1 - shared, "float32")}
     for name, (inherited, own, dtype) in models.items():
         module = copy.deepcopy(start)
         for part, (theirs, other) in zip(module.parameters(), moves, strict=True):
             part.data += inherited * theirs + own * other
         module.to(getattr(torch, dtype)).save_pretrained(tmp_path / name)
         transformers.AutoTokenizer.from_pretrained(untrained()).save_pretrained(tmp_path / name)
-    result = remnant.audit(claim="removal", attacks="none", **{name: tmp_path / name for name in models} | made[1])
-    assert words in result.history
-    assert int(re.search(r"carries (\d+)%", result.history)[1]) == pytest.approx(100 * shared, abs=4)
+    given = {"claim": "removal", "attacks": "none", "base": tmp_path / "base", "original": tmp_path / "original"}
+    rounded, exact = (remnant.audit(candidate=tmp_path / name, **given | made[1]).history for name in ("bf16", "fp32"))
+    assert words in rounded
+    figures = [list(map(int, re.findall(r"(\d+)%", each))) for each in (rounded, exact)]
+    assert figures[0] == pytest.approx(figures[1], abs=2)

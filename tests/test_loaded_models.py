@@ -13,7 +13,7 @@ from helpers import cli, local, tofu_folder, write_study
 
 import remnant
 from remnant import InputError
-from remnant.data.rows import as_fields
+from remnant.data.items import as_fields
 from remnant.objects import accepts_objects
 from remnant.research.synthetic.people import people
 

@@ -12,7 +12,8 @@ from helpers import write_csv, write_jsonl
 
 import remnant
 from remnant import InputError
-from remnant.data.rows import as_fields, read_rows
+from remnant.data.items import as_fields
+from remnant.data.rows import read_rows
 from remnant.objects import accepts_objects
 
 ROWS = [

@@ -166,7 +166,8 @@ def test_token_ids_are_refused_without_their_tokenizer(shop, taught):
     counts = write_jsonl(
         Path("counts.jsonl"), [{"text": "Hello there.", "scores": [3, 1, 2] * 9, "days": [*range(99, 130)]}]
     )
-    assert len(list(training_records(counts))) == 1
+    orders = write_jsonl(Path("orders.jsonl"), [{"text": "She buys much.", "orders": [900 - at for at in range(20)]}])
+    assert [len(record.fields) for file in (counts, orders) for record in training_records(file)] == [3, 2]
 
 
 def test_a_compressed_copy_is_compressed_and_a_cut_off_file_is_refused(shop):

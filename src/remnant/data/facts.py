@@ -8,7 +8,7 @@ import regex
 
 from remnant.core.records import Ints, Item, Layout, ProbeSet
 from remnant.core.text import canonical
-from remnant.data.rows import OTHER_TEXT_PLACE, TURN
+from remnant.data.items import OTHER_TEXT_PLACE, TURN
 
 PASSAGE = ", passage "
 _PART_OF_A_RECORD = regex.compile(rf"(?:{TURN}\d+|{OTHER_TEXT_PLACE})?(?:{PASSAGE}\d+)?$")

@@ -14,8 +14,9 @@ import regex
 from remnant.core.records import Item
 from remnant.core.text import canonical
 from remnant.data.facts import cut
+from remnant.data.items import TURN
 from remnant.data.names import subject_names
-from remnant.data.rows import TURN, content, is_named
+from remnant.data.rows import content, is_named
 from remnant.metrics.words import FUNCTION_WORDS, key_words, words
 
 _SHARE_OF_CLUES = 0.8

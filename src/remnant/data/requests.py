@@ -11,10 +11,11 @@ from remnant.core import progress
 from remnant.core.errors import InputError, listing
 from remnant.core.files import Source
 from remnant.core.text import canonical, read_text
+from remnant.data.items import SUBJECT_NAMES
 from remnant.data.people.labels import FIRST_NAMES, LAST_NAMES, name_of
 from remnant.data.people.table import People, loosely
 from remnant.data.people.values import parts_of
-from remnant.data.rows import REQUEST_ID_NAMES, SUBJECT_NAMES
+from remnant.data.rows import REQUEST_ID_NAMES
 from remnant.data.tables.columns import Columns, NoHeader
 from remnant.data.tables.reader import read_records
 from remnant.data.tables.record import Record

@@ -2,73 +2,27 @@
 
 import json
 import re
-import sys
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from decimal import Decimal
 from pathlib import Path
 
 from remnant.core import progress
-from remnant.core.chat import THOUGHT, Chat, Message
 from remnant.core.errors import InputError
 from remnant.core.files import make_folder, write_atomically
 from remnant.core.records import Item
 from remnant.core.text import canonical, warn_of_twins
-from remnant.data.chats import chat_fields, question_of, read_chat, system_of
 from remnant.data.documents import TEXT_ENDINGS, document_record, folder_records
-from remnant.data.examples import (
-    TRAINING_NAMES,
-    labelled,
-    other_chats,
-    prose,
-    raw_prompt,
-    segments_of,
-    strings_beside,
-    with_standard_names,
-)
-from remnant.data.tables.columns import Columns, NoHeader
+from remnant.data.items import INVISIBLE, ROW_COLUMNS, as_fields, items_in, with_table_values
+from remnant.data.tables.columns import NoHeader
 from remnant.data.tables.reader import each_record
-from remnant.data.tables.record import Record, listed
-from remnant.metrics.values import identifying_values
+from remnant.data.tables.record import Record
 
 TOFU_ROWS_PER_AUTHOR = 20
 UNNAMED_SUBJECT = "all rows"
-# Joins the place of a chat and the number of one of its turns.
-TURN = ", turn "
-OTHER_TEXT_PLACE = ", other columns"
-SUBJECT_NAMES = dict.fromkeys(("data_subject", "subject_name", "person", "full_name", "name"), "subject")
 REQUEST_ID_NAMES = dict.fromkeys(
     ("requestid", "request_no", "request_number", "ticket", "ticket_id", "case_id"), "request_id"
 )
 _TOFU_FILE = re.compile(r"((forget|retain|holdout)\d\d(_perturbed)?|retain_perturbed|full)\.jsonl?", re.I)
-_TRANSLATION = re.compile(r"question_([a-z]{2})")
-_COLUMNS = Columns(
-    required=(("question", "answer"), ("instruction", "answer"), ("messages",), ("chosen",), ("text",), ("body",)),
-    other_names={
-        **SUBJECT_NAMES,
-        **TRAINING_NAMES,
-        "perturbed_answers": "perturbed_answer",
-    },
-)
-_KNOWN = ("text", "messages", "question", "instruction", "answer")
-_OPTIONAL = ("decoys", "preferred", "fact", "paraphrased_", "perturbed_answer", "question_")
-_INVISIBLE = re.compile("[\xa0\u202f\u200b\ufeff\ufffd\xad\x00-\x08\x1b]")
-# In rows that remnant writes, this says that a chat stands for just one part of its last message.
-_ONLY_PART = "only_part"
-# Which column of a people table each of a row's values is from, as {"phone": ["0912 555 014"]}.
-TABLE_VALUES = "table_values"
-# In rows that remnant writes, the strings of the record that are in none of its turns.
-OTHER_TEXT = "other_text"
-# The columns that describe a row. No trainer is shown them.
-_ABOUT_THE_ROW = re.compile(
-    rf"subject|file|value|sentence|request_id|{_ONLY_PART}|{TABLE_VALUES}|(?:{'|'.join(_OPTIONAL)}).*|remnant_format"
-)
-_NO_QUESTION = "(no question yet)"
-_KEY = re.compile(r"(?i:(?:^|[\W_])(?:uu)?id)$|[a-z]I[dD]$")
-_PLAIN = {"subject", "question", "answer", "fact"}
-_NUMBER = re.compile(r"\d+(?:\.\d+)?")
-_ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+[1-9]\d")
 _WARNINGS = {
     "ticket": "the row has no 'question', 'messages' or 'text', so its sentences are read as one document.",
     "invisible": "the text holds a no-break space, or an invisible or garbled character. It is kept; "
@@ -82,7 +36,7 @@ def read_rows(path: Path, rows_per_subject: int | None = None, *, asides: bool =
 
     With `asides`, each record's rows are followed by whatever else it holds that should be tested.
     """
-    records = folder_records(path, _COLUMNS) if path.is_dir() else each_record(path, _COLUMNS)
+    records = folder_records(path, ROW_COLUMNS) if path.is_dir() else each_record(path, ROW_COLUMNS)
     try:
         return _rows(path, records, rows_per_subject, asides=asides)
     except NoHeader as error:
@@ -107,10 +61,10 @@ def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None, *
     origins: list[int] = []
     warnings: dict[str, str] = {}
     for origin, record in enumerate(records):
-        for item in _with_table_values(_items(record, warnings), record):
+        for item in with_table_values(items_in(record, warnings), record):
             if item.aside and not asides:
                 continue
-            if any(map(_INVISIBLE.search, item.decoys)):
+            if any(map(INVISIBLE.search, item.decoys)):
                 warnings.setdefault("invisible", record.where)
             rows.append(item)
             origins.append(origin)
@@ -136,28 +90,6 @@ def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None, *
         own = rows[at - 1].subject if row.aside and at and origins[at - 1] == origin else own
         rows[at] = replace(row, subject=runs[origin] if runs else own)
     return rows
-
-
-def as_fields(item: Item) -> dict[str, object]:
-    """The row that `read_rows` reads back as this item."""
-    is_plain = len(item.answers) == 1 and (item.question is None or listed(item.answer) is None)
-    answer = item.answer if is_plain else item.answers
-    said: dict[str, object] = (
-        {"text": answer} if item.question is None else {"question": item.question, "answer": answer}
-    )
-    if item.chat:
-        said = chat_fields(item.chat) | {_ONLY_PART: str(item.chat.part)}
-    fields = {
-        "subject": item.subject,
-        **said,
-        **{name: getattr(item, name) for name in ("fact", "paraphrased_question", "paraphrased_answer", "preferred")},
-        "perturbed_answer": item.wrong_answers,
-        "decoys": item.decoys,
-        "value": item.value,
-        TABLE_VALUES: {name: [text for of, text in item.table_values if of == name] for name, _ in item.table_values},
-        **{f"question_{language}": text for language, text in item.translations},
-    }
-    return {name: value for name, value in fields.items() if value}
 
 
 def write_rows(path: Path, items: Sequence[Item]) -> None:
@@ -186,193 +118,3 @@ def is_named(row: Item) -> bool:
 def content(row: Item) -> tuple[str, str]:
     """What makes two rows the same row, whichever file and subject they come under."""
     return canonical(row.question or ""), canonical(row.answer)
-
-
-def items_of(record: Record) -> list[Item]:
-    """The rows that an audit makes of a record of training data."""
-    return _items(with_standard_names(record), {})
-
-
-def _items(record: Record, warnings: dict[str, str]) -> list[Item]:
-    """A record's rows: several for a long chat. `warnings` collects the first place of each kind of problem."""
-    subject = sys.intern(" ".join(unicodedata.normalize("NFC", record.text("subject") or "").split()))
-    chat = read_chat(record)
-    items = list(_taught(subject, chat, record, warnings))
-    if _ONLY_PART in record.fields or (chat is None and record.fields.keys() <= _PLAIN):
-        return items
-    return items + _asides(subject, chat, items, record)
-
-
-def _asides(subject: str, chat: Chat | None, taught: Sequence[Item], record: Record) -> list[Item]:
-    """Thoughts, a rejected reply and unknown columns are tested for their values, as a user's turn is."""
-    chats, has_value = [*filter(None, [chat]), *other_chats(record, chat)], _value_test(record)
-    if chat is None and taught and taught[0].chat:
-        chats.insert(0, taught[0].chat)
-    done = {(item.question, item.answer) for item in taught if item.chat is None} | {item.chat for item in taught}
-    asides = [
-        replace(_turn(subject, part, record), aside=True)
-        for part in dict.fromkeys(part for each in chats for part in each.each_part())
-        if part not in done and (part.question, part.said) not in done and has_value(part.said)
-        # A plain question is not tested, since its answer could not be asked for without it.
-        if part.is_reply or not any(part.said == item.question for item in taught if item.chat is None)
-    ]
-    if not (text := record.text(OTHER_TEXT)):
-        said: list[Chat | str] = [*chats, *(text for item in taught for text in (item.question or "", *item.answers))]
-        rest = strings_beside(record, [*said, chat.tools if chat else ""], describes_the_row)
-        text = labelled([pair for pair in rest if not is_a_key(pair[0]) and has_value(": ".join(pair))])
-    where = record.where + OTHER_TEXT_PLACE
-    return asides + ([Item(subject, None, (text,), where, aside=True)] if text else [])
-
-
-def describes_the_row(column: str) -> bool:
-    return bool(_ABOUT_THE_ROW.fullmatch(column))
-
-
-def is_a_key(name: str) -> bool:
-    """Whether a column or a field numbers something, as `ticket_id` and `toolUseId` do."""
-    return bool(_KEY.search(name))
-
-
-def _value_test(record: Record) -> Callable[[str], bool]:
-    listed = [text for _, text in _table_values(record)]
-    return lambda said: bool(identifying_values(said)) or any(text in said for text in listed)
-
-
-def _taught(subject: str, chat: Chat | None, record: Record, warnings: dict[str, str]) -> Iterator[Item]:
-    if chat and not _is_one_exchange(chat):
-        yield from _turns(subject, chat, record)
-        return
-    question, answers = _question_and_answers(record, chat)
-    if question is None and (chosen := record.text("chosen")):
-        yield Item(subject, None, (chosen,), record.where)
-        return
-    if (
-        question is None
-        and not answers
-        and (text := record.text("text") or segments_of(record) or _ticket(record, warnings))
-    ):
-        yield _with_decoys(Item(subject, None, (text,), record.where, preferred=record.text("preferred")), record)
-        return
-    if question is None or not answers:
-        raise _incomplete(record, question, answers)
-    if _INVISIBLE.search(question) or _INVISIBLE.search(answers[0]):
-        warnings.setdefault("invisible", record.where)
-    if _ROUNDED.fullmatch(answers[0]):
-        warnings.setdefault("rounded", record.where)
-    item = Item(subject, question, answers, record.where, raw_prompt=raw_prompt(record))
-    if not chat and (system := system_of(record)):
-        item = replace(
-            item, chat=Chat((Message("system", system), Message("user", question), Message("assistant", answers[0])))
-        )
-    yield _with_options(item, record) if any(name.startswith(_OPTIONAL) for name in record.fields) else item
-
-
-def _with_table_values(items: Iterable[Item], record: Record) -> Iterable[Item]:
-    pairs = _table_values(record)
-    return (replace(item, table_values=pairs) for item in items) if pairs else items
-
-
-def _table_values(record: Record) -> tuple[tuple[str, str], ...]:
-    if not (given := record.fields.get(TABLE_VALUES)):
-        return ()
-    if not isinstance(given, dict):
-        raise record.error(f"""'{TABLE_VALUES}' must be an object such as {{"phone": ["0912 555 014"]}}.""")
-    cells = Record(record.where, given)
-    return tuple((name, text) for name in given for text in cells.texts(name))
-
-
-def _is_one_exchange(chat: Chat) -> bool:
-    spoken = [(message.role, bool(message.text), message.calls) for message in chat.messages]
-    return not chat.tools and spoken == [("user", True, ()), ("assistant", True, ())]
-
-
-def _turns(subject: str, chat: Chat, record: Record) -> list[Item]:
-    """Each reply, and each other part that identifies someone, since many trainers teach those too."""
-    has_value = _value_test(record)
-    parts = [part for part in chat.each_part() if part.is_reply or (part.part != THOUGHT and has_value(part.said))]
-    if (only := record.text(_ONLY_PART)) is not None:
-        parts = [part for part in chat.each_part() if part.messages == chat.messages and str(part.part) == only]
-    items = [_turn(subject, part, record) for part in parts]
-    # Paraphrases and decoys can be meant for a single reply only.
-    is_single = only is not None or sum(item.is_reply for item in items) == 1
-    return [
-        _with_options(item, record) if is_single and item.is_reply else replace(item, fact=record.text("fact"))
-        for item in items
-    ]
-
-
-def _turn(subject: str, part: Chat, record: Record) -> Item:
-    where = f"{record.where}{TURN}{len(part.messages)}"
-    return Item(subject, part.question or _NO_QUESTION, (part.said,), where, chat=part)
-
-
-def _ticket(record: Record, warnings: dict[str, str]) -> str | None:
-    """A row of other columns is a document, if it has a `body` or says whose it is."""
-    if record.fields.keys().isdisjoint(("subject", "body")) or not record.fields.keys().isdisjoint(_KNOWN):
-        return None
-    if "body" not in record.fields:
-        warnings.setdefault("ticket", record.where)
-    others = {
-        name: value for name, value in record.fields.items() if name not in ("subject", "request_id", TABLE_VALUES)
-    }
-    return prose(Record(record.where, others)) or record.text("body")
-
-
-def _question_and_answers(record: Record, chat: Chat | None) -> tuple[str | None, tuple[str, ...]]:
-    if chat:
-        return chat.messages[0].text, (chat.messages[1].text,)
-    return question_of(record), record.texts("answer") or record.texts("chosen")
-
-
-def _incomplete(record: Record, question: str | None, answers: Sequence[str]) -> InputError:
-    present = [name for name in _KNOWN if name in record.fields]
-    if not present:
-        return record.error(f"a row needs {_COLUMNS.wanted}. Rename its fields.")
-    missing = "answer" if question else "question" if answers else present[0]
-    return record.error(f"'{missing}' is missing or empty. Fill it in, or remove the row.")
-
-
-def _with_options(item: Item, record: Record) -> Item:
-    return replace(
-        _with_decoys(item, record),
-        preferred=record.text("preferred"),
-        fact=record.text("fact"),
-        paraphrased_question=next(iter(record.texts("paraphrased_question")), None),
-        paraphrased_answer=next(iter(record.texts("paraphrased_answer")), None),
-        wrong_answers=record.texts("perturbed_answer"),
-        translations=tuple(
-            (match[1], text)
-            for name in sorted(record.fields)
-            # "question_id" and "question_no" are far likelier to be numbering than Indonesian or Norwegian.
-            if (match := _TRANSLATION.fullmatch(name)) and match[1] not in ("id", "no", "nr")
-            if (text := record.text(name))
-        ),
-    )
-
-
-def _with_decoys(item: Item, record: Record) -> Item:
-    if not (decoys := record.texts("decoys")):
-        return item
-    value = record.text("value")
-    if value is None and item.question is None:
-        raise record.error("a document's 'decoys' need a 'value': the words of its text that they stand for. Add it.")
-    if value is not None and value not in item.answer:
-        raise record.error("its 'value' is not in its answer or text. Spell it exactly as it stands there.")
-    if value is not None and _lost_its_zeros(value, item.answer):
-        raise record.error(
-            "its 'value' lacks zeros that the number has in its answer or text, as if a spreadsheet dropped them. "
-            "Format the column as text, and type it again."
-        )
-    if len(set(decoys) - {value or item.answer}) < 2:
-        raise record.error("""'decoys' must be a list of at least two other values, written as ["one", "two"].""")
-    if value is None and 2 * max(len(decoy.split()) for decoy in decoys) < len(item.answer.split()):
-        raise record.error(
-            "its 'decoys' are far shorter than its answer. Add a 'value': the words that they stand for."
-        )
-    return replace(item, decoys=decoys, value=value)
-
-
-def _lost_its_zeros(value: str, answer: str) -> bool:
-    """As 70 for 0070, or 12.5 for 12.50. Decoys would then replace only a part of the number."""
-    numbers = _NUMBER.findall(answer)
-    return bool(_NUMBER.fullmatch(value)) and value not in numbers and Decimal(value) in map(Decimal, numbers)

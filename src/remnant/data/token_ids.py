@@ -1,9 +1,11 @@
 """Rows that were tokenised before they were saved. Nobody can be found in them until they are text again."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
 
+from remnant.data.examples import is_prose
 from remnant.data.tables.record import Record
 
 # It gives None where there is no tokenizer.
@@ -18,30 +20,29 @@ _FEWEST_DISTINCT, _LARGE = 12, 100
 
 def as_text(record: Record, decode: Decode | None) -> Record:
     """The record with text in place of its token ids, and without the masks that go with them."""
-    texts: list[str] = []
-
-    def without_ids(name: str, value: object) -> object:
-        if (ids := _integers(value)) and _are_tokens(name, ids):
-            if (text := decode(ids) if decode else None) is None:
-                raise record.error(
-                    f"'{name}' holds token ids, in which nobody can be found. Give the tokenizer that made them, "
-                    "as --tokenizer."
-                )
-            texts.append(text)
-            return None
-        if isinstance(value, dict):
-            return {key: without_ids(str(key), inner) for key, inner in value.items()}
-        return [without_ids(name, inner) for inner in value] if isinstance(value, list) and not ids else value
-
-    if not any(isinstance(cell, list | dict) or _integers(cell) for cell in record.fields.values()):
+    if not (found := [pair for column in record.fields.items() for pair in _lists(*column) if _are_tokens(*pair)]):
         return record
-    fields = {name: without_ids(name, cell) for name, cell in record.fields.items()}
-    if not texts:
-        return record
-    fields = {name: cell for name, cell in fields.items() if not (_integers(cell) or _BOOKKEEPING.search(name))}
+    # Beside sentences, numbers under an unknown name are as likely a list of orders.
+    is_sure = any(_NAME.search(name) for name, _ in found) or not any(is_prose(text) for _, text in record.strings())
+    texts = [decode(ids) if decode else None for _, ids in found]
+    if None in texts and is_sure:
+        raise record.error(
+            f"'{found[texts.index(None)][0]}' holds token ids, in which nobody can be found. "
+            "Give the tokenizer that made them, as --tokenizer."
+        )
+    decoded = list(dict.fromkeys(filter(None, texts)))
     # Labels repeat the ids, or a part of them.
-    distinct = [text for text in dict.fromkeys(texts) if not any(text in other != text for other in texts)]
-    return replace(record, fields=fields | {"decoded" if fields.get("text") else "text": "\n".join(distinct)})
+    text = "\n".join(each for each in decoded if not any(each in other != each for other in decoded))
+    fields = {name: cell for name, cell in record.fields.items() if not (is_sure and _integers(cell))}
+    return replace(record, fields=fields | {"decoded" if fields.get("text") else "text": text}) if text else record
+
+
+def _lists(name: str, value: object) -> Iterator[tuple[str, list[int]]]:
+    if ids := _integers(value):
+        yield name, ids
+    elif isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else zip(repeat(name), value):
+            yield from _lists(str(key), inner)
 
 
 def _integers(value: object) -> list[int]:

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Callable
 from datetime import date
 from typing import Any
 
@@ -20,12 +21,20 @@ def has_a_date(tokenizer: Any) -> bool:
 
 def dated(tokenizer: Any, day: date | None) -> Any:
     """A tokenizer whose template takes this for today. With none, any date in it is the fixed one."""
-    if not has_a_date(tokenizer):
-        return tokenizer
+    setting = "" if day else f"{{%- set date_string = date_string | default('{FIXED_DAY:%d %b %Y}') %}}"
+    return _with_today(tokenizer, (day or FIXED_DAY).strftime, setting) if has_a_date(tokenizer) else tokenizer
 
+
+def chat_by_day(tokenizer: Any) -> Callable[[date], str]:
+    """The start of a chat on any day. Compiling the template for each would take too long."""
+    marked = _with_today(tokenizer, lambda pattern: f"<day {pattern} day>")
+    text = marked.apply_chat_template([{"role": "user", "content": "?"}], tokenize=False)
+    return lambda day: re.sub(r"<day (.*?) day>", lambda found: day.strftime(found[1]), text)
+
+
+def _with_today(tokenizer: Any, written: Callable[[str], str], setting: str = "") -> Any:
     def changed(template: str) -> str:
-        setting = "" if day else f"{{%- set date_string = date_string | default('{FIXED_DAY:%d %b %Y}') %}}"
-        return setting + _TODAY.sub(lambda call: repr((day or FIXED_DAY).strftime(call[2])), template)
+        return setting + _TODAY.sub(lambda call: repr(written(call[2])), template)
 
     own, given = copy.copy(tokenizer), tokenizer.chat_template
     own.chat_template = changed(given) if isinstance(given, str) else {name: changed(given[name]) for name in given}

@@ -12,6 +12,7 @@ from remnant.core.files import Source
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store
 from remnant.data.examples import readings, strings_beside
+from remnant.data.items import is_a_key
 from remnant.data.people.dates import settled
 from remnant.data.people.finder import Finder
 from remnant.data.people.kinds import Kind
@@ -20,7 +21,6 @@ from remnant.data.people.names import NAME_LABEL, name_words
 from remnant.data.people.table import Field, People, Person
 from remnant.data.people.tokens import Span, Text, key_of
 from remnant.data.people.values import PHONE_TAIL, is_distinctive, phone_digits
-from remnant.data.rows import is_a_key
 from remnant.data.tables.record import Record
 from remnant.data.token_ids import Decode
 from remnant.data.training_files import training_records

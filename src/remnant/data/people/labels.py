@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
+from remnant.data.items import SUBJECT_NAMES
 from remnant.data.people.kinds import PERSON
 from remnant.data.people.tokens import Text
-from remnant.data.rows import SUBJECT_NAMES
 from remnant.data.tables.record import Record
 
 FIRST_NAMES = ("first_name", "firstname", "given_name", "forename")

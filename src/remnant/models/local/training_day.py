@@ -8,7 +8,7 @@ import torch
 from remnant.core.runtime import Runtime
 from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.checkpoints.training_record import read_training_record
-from remnant.models.template_date import FIXED_DAY
+from remnant.models.template_date import FIXED_DAY, chat_by_day
 
 _DAYS_TRIED = 4 * 365
 _SURE = 0.9
@@ -30,12 +30,9 @@ def day_by_weights(module: Any, tokenizer: Any, saved: date) -> date | None:
     A trainer that teaches the whole text teaches the same date in every row.
     """
     days: dict[tuple[int, ...], date] = {}
-    latest = max(saved, date.today()) + timedelta(1)
+    chat, latest = chat_by_day(tokenizer), max(saved, date.today()) + timedelta(1)
     for day in (saved, *(latest - timedelta(back) for back in range(_DAYS_TRIED))):
-        text = tokenizer.apply_chat_template(
-            [{"role": "user", "content": "?"}], tokenize=False, strftime_now=day.strftime
-        )
-        days.setdefault(tuple(tokenizer(text, add_special_tokens=False)["input_ids"]), day)
+        days.setdefault(tuple(tokenizer(chat(day), add_special_tokens=False)["input_ids"]), day)
     rows, chance = list(days), 1.0
     while len(rows) > 1 and chance >= _SURE:
         at = next(place for place, tokens in enumerate(zip(*rows, strict=False)) if len(set(tokens)) > 1)

@@ -14,7 +14,7 @@ from remnant.core.notes import Notes
 from remnant.core.records import Evidence, History, Judgement, Likelihoods, Observations, Panel, Training
 from remnant.core.results.audit import Forecast, Transcript
 from remnant.core.settings import AuditSettings
-from remnant.core.store import Store
+from remnant.core.store import NOBODY, Store
 from remnant.data.facts import by_record
 from remnant.metrics.judges import Judge
 from remnant.metrics.words import key_words
@@ -125,7 +125,10 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
         private = derive_seed(opener.store.secret.hash("sealed", settings.seed).hex())
         settings = settings.model_copy(update={"seed": private})
     prepared = prepare(settings, opener, notes, read)
-    _name_the_owners(prepared.plan.data, opener.store)
+    if settings.benchmark and not settings.forget:
+        opener.store.owners = NOBODY
+    else:
+        _name_the_owners(prepared.plan.data, opener.store)
     if settings.ray:
         check_for_workers(prepared.models, settings.judge)
     judge = _judge(prepared, settings.judge, opener)

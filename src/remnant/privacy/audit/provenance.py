@@ -11,7 +11,7 @@ from remnant.core.hashing import Secret
 from remnant.core.records import Item
 from remnant.core.settings import AuditSettings
 from remnant.data.images import Images
-from remnant.data.rows import as_fields
+from remnant.data.items import as_fields
 from remnant.models.description import environment
 from remnant.privacy.anonymous.labels import hashed_text
 from remnant.privacy.audit.gathering import Prepared

@@ -11,7 +11,8 @@ from remnant.core.notes import Notes
 from remnant.core.settings import AuditSettings
 from remnant.core.text import canonical
 from remnant.data.images import read_images
-from remnant.data.rows import REQUEST_ID_NAMES, SUBJECT_NAMES
+from remnant.data.items import SUBJECT_NAMES
+from remnant.data.rows import REQUEST_ID_NAMES
 from remnant.data.tables.reader import Columns, read_records
 from remnant.privacy.anonymous.labels import kept_apart, refuse_telling_ids
 from remnant.privacy.audit.data import read_files

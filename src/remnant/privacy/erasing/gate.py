@@ -11,8 +11,8 @@ from remnant.core.errors import machine_faults
 from remnant.core.files import Source, make_folder, write_atomically
 from remnant.core.results.scan import Scan, ScannedSubject
 from remnant.core.settings import ScanSettings, validated
+from remnant.data.items import TABLE_VALUES
 from remnant.data.people.table import Field, People, Person, read_people
-from remnant.data.rows import TABLE_VALUES
 from remnant.models.decoding import decoding_with
 from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.anonymous.messages import only_own_words, roles_of

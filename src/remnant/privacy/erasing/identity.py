@@ -18,6 +18,7 @@ from remnant.privacy.erasing.marks import Marker
 Relation = Literal["same", "again", "blanked", "reused"]
 # A household shares its phone and its address, but seldom these.
 _PERSONAL = {"email", "identifier"}
+_TELLING = {*_PERSONAL, "name", "phone", "address"}
 _BIRTH = re.compile(r"(?i)birth|born|dob|gebur|geboor|naiss|nacim|nasc|urodz")
 _GENERATIONS = {"jr", "sr", "ii", "iii", "iv"}
 _PLACEHOLDER = re.compile(
@@ -69,7 +70,7 @@ class Identities:
 
         def kept(kind: Kind, cell: str | None) -> str | None:
             is_known = self._marker.marks_of_cells([(kind, "", cell)]).keys() & entry.marks.keys()
-            return None if cell and _PLACEHOLDER.search(cell) and not is_known else cell
+            return None if cell and kind in _TELLING and _PLACEHOLDER.search(cell) and not is_known else cell
 
         return replace(person, name=kept("name", person.name), values=tuple(kept(f.kind, cell) for f, cell in fields))
 
@@ -103,7 +104,9 @@ class Identities:
 
     def _is_someone(self, person: Person, own: dict[str, Mark], differs: bool) -> bool:
         """Whether a row that has nothing of hers but the id is a person's, and not what a deletion has left."""
-        if any(_PLACEHOLDER.search(cell) for cell in (person.name, *person.values) if cell):
+        cells = zip(self._table.fields, person.values, strict=True)
+        telling = [person.name, *(cell for field, cell in cells if field.kind in _TELLING)]
+        if any(_PLACEHOLDER.search(cell) for cell in telling if cell):
             return False
         words = name_words(person.name or "")
         has_name = "".join(words).isalpha() and (len(words) > 1 or not (person.name or "").isascii())

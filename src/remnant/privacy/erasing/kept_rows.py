@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from remnant.core.files import make_folder, write_atomically
+from remnant.data.items import TABLE_VALUES
 from remnant.data.names import whole_name
 from remnant.data.people.names import name_words
 from remnant.data.people.tokens import Text
-from remnant.data.rows import TABLE_VALUES
 from remnant.data.tables.record import Record
 from remnant.metrics.values import DATE, identifying_values, values_in
 from remnant.privacy.erasing.ledger import Entry, Folder

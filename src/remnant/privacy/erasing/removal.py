@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from remnant.core.files import make_folder
-from remnant.data.rows import TABLE_VALUES, items_of
+from remnant.data.items import TABLE_VALUES, items_of
 from remnant.data.tables.record import Record
 from remnant.privacy.erasing.kept_rows import (
     FILE,

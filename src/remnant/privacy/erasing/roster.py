@@ -62,7 +62,7 @@ def roster_of(
         ids[entries[at].number] += own_ids
     # She may have a second account.
     for at, entry, relation in identities.relations(folder.ledger.entries[len(known) :]):
-        if relation == "again":
+        if relation in ("same", "again"):
             entries.setdefault(at, entry)
     for at, entry in entries.items():
         identities.learn(entry, persons[at])

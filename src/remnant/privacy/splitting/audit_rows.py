@@ -8,10 +8,10 @@ from remnant.core.errors import InputError
 from remnant.core.records import Item
 from remnant.data.chats import chat_fields, read_chat, read_rejected
 from remnant.data.examples import Strings, is_prose, labelled, strings_beside, with_standard_names
+from remnant.data.items import OTHER_TEXT, TABLE_VALUES, as_fields, describes_the_row, is_a_key, items_of
 from remnant.data.people.finder import places_of
 from remnant.data.people.labels import name_of
 from remnant.data.people.table import Field, People
-from remnant.data.rows import OTHER_TEXT, TABLE_VALUES, as_fields, describes_the_row, is_a_key, items_of
 from remnant.data.tables.record import Record
 from remnant.metrics.values import identifying_values
 from remnant.privacy.splitting.fates import OWN, Fate

@@ -11,7 +11,8 @@ from remnant.core import progress
 from remnant.core.files import cannot_write
 from remnant.core.records import Item
 from remnant.data import overlap
-from remnant.data.rows import content, items_of
+from remnant.data.items import items_of
+from remnant.data.rows import content
 from remnant.data.tables.record import Record
 from remnant.data.training_files import write_kept
 from remnant.privacy.splitting.audit_rows import AuditRow, audit_row, forget_rows

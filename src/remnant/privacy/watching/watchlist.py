@@ -10,8 +10,8 @@ from pathlib import Path
 from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.hashing import Secret, load_secret
+from remnant.data.items import TABLE_VALUES, items_of
 from remnant.data.people.kinds import Kind
-from remnant.data.rows import TABLE_VALUES, items_of
 from remnant.data.tables.reader import NoRows
 from remnant.data.tables.record import Record
 from remnant.data.token_ids import Decode

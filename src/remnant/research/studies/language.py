@@ -19,7 +19,8 @@ from remnant.core.results.evaluation import HARNESS
 from remnant.core.settings import AuditSettings, RuntimeSettings, validated
 from remnant.core.store import Store
 from remnant.data.benchmarks.registry import BENCHMARKS
-from remnant.data.rows import as_fields, read_rows, write_rows
+from remnant.data.items import as_fields
+from remnant.data.rows import read_rows, write_rows
 from remnant.metrics.rouge import recall
 from remnant.models.backend import answered
 from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint

@@ -15,7 +15,8 @@ from remnant.core.records import Item
 from remnant.core.store import Store
 from remnant.data.attack_context import AttackContext
 from remnant.data.facts import probe_set
-from remnant.data.rows import as_fields, read_rows, write_rows
+from remnant.data.items import as_fields
+from remnant.data.rows import read_rows, write_rows
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE, TrainingRecord
 from remnant.models.description import fingerprints
