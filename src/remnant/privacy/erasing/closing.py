@@ -67,9 +67,14 @@ def close(folder: Source, subjects: str | Sequence[str], *, tokenizer: Source | 
             own.rows_of(entry).unlink(missing_ok=True)
         (own.data / FORGET_ROWS).unlink(missing_ok=True)
         review.drop(own.data / review.REVIEW, lambda subject: any(each in entries for each in called(own, subject)))
-        purge_owned(frozenset().union(*(owners.of_entry(own.secret, entry) for entry in entries)))
+        purge_scores(own, entries)
     found = list(dict.fromkeys(filter(None, models)))
     return Closing([entry.number for entry in entries], counts, found, files.count(None) + models.count(None))
+
+
+def purge_scores(folder: Folder, entries: Sequence[Entry]) -> None:
+    if entries:
+        purge_owned(frozenset().union(*(owners.of_entry(folder.secret, entry) for entry in entries)))
 
 
 def _present(folder: Folder, trails: Sequence[Trail]) -> list[str | None]:

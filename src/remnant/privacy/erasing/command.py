@@ -18,6 +18,7 @@ from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.anonymous.messages import only_own_words, roles_of
 from remnant.privacy.erasing import plan
 from remnant.privacy.erasing.auditing import Auditor
+from remnant.privacy.erasing.closing import purge_scores
 from remnant.privacy.erasing.ledger import Folder, opened
 from remnant.privacy.erasing.removal import FORGET_ROWS, publish, remove
 from remnant.privacy.erasing.retraining import Retraining, data_hash
@@ -113,8 +114,9 @@ def _erase(settings: EraseSettings, folder: Folder, roster: Roster, retraining: 
             result, audited = auditor.audit()
             folder.remember(folder.ledger.models, candidate)
     finally:
-        if any(case.entry.closed and case.rows for case in cases.values()):
+        if closed := [case.entry for case in cases.values() if case.entry.closed and case.rows]:
             (folder.data / FORGET_ROWS).unlink(missing_ok=True)
+            purge_scores(folder, closed)
     folder.save()
     made_by, anonymous = retraining.made_by, settings.anonymous
     write_statements(folder, roster, cases, audited, result, settings.files, made_by=made_by, anonymous=anonymous)

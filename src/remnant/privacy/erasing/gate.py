@@ -16,6 +16,7 @@ from remnant.data.people.table import Field, People, Person, read_people
 from remnant.models.decoding import decoding_with
 from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.anonymous.messages import only_own_words, roles_of
+from remnant.privacy.erasing.closing import purge_scores
 from remnant.privacy.erasing.kept_rows import without_origin, write_rows
 from remnant.privacy.erasing.ledger import Folder, read_folder
 from remnant.privacy.erasing.removal import Case, cases_of
@@ -58,7 +59,11 @@ def gate(
         for _ in sorting.take(fates(roster.search, files)):
             pass
         in_data = _in_data(own, roster, sorting)
-        result = _scan(checked, own, roster, cases_of(own, roster, sorting), in_data)
+        cases = cases_of(own, roster, sorting)
+        try:
+            result = _scan(checked, own, roster, cases, in_data)
+        finally:
+            purge_scores(own, [case.entry for case in cases.values() if case.entry.closed and case.rows])
         if report:
             write_atomically(report, junit(result))
     return result
@@ -108,7 +113,7 @@ def _scan(
 def _with_their_values(folder: Folder, roster: Roster, cases: dict[int, Case]) -> People:
     """The roster's table, in which each erased person has just the values that her rows hold."""
     people = roster.search.people
-    fields = {field.name: field for field in people.fields}
+    fields = {field.name: field for field in people.fields if field.kind != "id"}
     for name in (name for case in cases.values() for name in case.fields):
         if (kind := folder.ledger.kinds.get(folder.hash("column", name), "id")) != "id":
             fields.setdefault(name, Field(name, kind))

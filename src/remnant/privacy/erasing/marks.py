@@ -7,6 +7,7 @@ the value, and from there on she is looked for like anyone in the table.
 import hashlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import accumulate
 
 from remnant.core.hashing import Secret
@@ -23,7 +24,8 @@ _PHONE_DIGITS = 9
 
 class Marker:
     def __init__(self, secret: Secret) -> None:
-        self._secret, self._key = secret, secret.hash("marks of erased people")
+        self._key = secret.hash("marks of erased people")
+        self._column = cache(partial(erasure_hash, secret, "column"))
 
     def _hash(self, key: str) -> str:
         # It is called several times for each word of the data, and is much faster than an HMAC.
@@ -39,7 +41,7 @@ class Marker:
     def marks_of_cells(self, cells: Iterable[tuple[Kind, str, str | None]]) -> dict[str, Mark]:
         """Each cell is a kind, a column and a value."""
         return {
-            self._hash(key): Mark(kind=kind, length=len(key), column=erasure_hash(self._secret, "column", column))
+            self._hash(key): Mark(kind=kind, length=len(key), column=self._column(column))
             for kind, column, cell in cells
             for key in _keys(kind, cell or "")
             if key

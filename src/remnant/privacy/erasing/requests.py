@@ -50,10 +50,11 @@ def earlier_entry(folder: Folder, table: People, erased: Mapping[int, Entry], re
 
     A file of requests that grows each month goes on naming her, when her id or her name has come to mean someone else.
     """
-    by_id = called(folder, request.person_id or request.name)
-    if not (
-        fitting := [each for each in called(folder, request.name) if each in by_id] or _has_left(table, request) * by_id
-    ):
+    label = request.person_id or request.name
+    rows, fitting = table.called(label), called(folder, label)
+    if rows:
+        fitting = [each for each in fitting if each in called(folder, request.name)]
+    if not fitting:
         return None
     if request.request_id and (same := [each for each in fitting if each in called(folder, request.request_id)]):
         return same[-1]
@@ -62,7 +63,7 @@ def earlier_entry(folder: Folder, table: People, erased: Mapping[int, Entry], re
         (place,) = requested_people([request], table)
     except InputError:
         # Her row is gone, or her name has become ambiguous, which a new request must settle.
-        return None if is_new and len(table.called(request.person_id or request.name)) > 1 else fitting[-1]
+        return None if is_new and len(rows) > 1 else fitting[-1]
     if request.person_id not in (None, request.name) and place not in table.called(request.name):
         return fitting[-1]
     if place in erased or is_new or (request.email and not called(folder, request.email)):
@@ -71,7 +72,3 @@ def earlier_entry(folder: Folder, table: People, erased: Mapping[int, Entry], re
         f"{request.where}: this may be {fitting[-1].label} again, but the table's row is someone else's, or she was "
         "readmitted. If it is that request, remove it from the file. If it is new, give it a request id."
     )
-
-
-def _has_left(table: People, request: ErasureRequest) -> bool:
-    return not table.called(request.person_id or request.name)

@@ -117,7 +117,9 @@ def _of_split(path: Path, manifest: Manifest, decode: Decode | None) -> Watchlis
 
 
 def _lines(texts: Sequence[str]) -> set[Words]:
-    return {words_of(line) for text in texts for line in text.splitlines()} - {()}
+    """With and without the label that an audit's row puts before a short cell."""
+    lines = [line for text in texts for line in text.splitlines()]
+    return {words_of(each) for line in lines for each in (line, line.partition(": ")[2])} - {()}
 
 
 def _with_values(marks: dict[str, Mark], records: Sequence[ErasedRecord], secret: Secret) -> dict[str, Mark]:
