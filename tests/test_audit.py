@@ -196,6 +196,7 @@ def test_provenance_is_unverified_without_a_record_that_fits(world, tmp_path, mo
     assert "another secret" in result.warnings[0].message
 
 
+@pytest.mark.slow
 def test_rows_in_both_forget_and_retain_are_reported(world, tmp_path):
     write_rows(tmp_path / "retain.jsonl", world.rows("retain") + world.rows("forget")[:1])
     result = world.audit("honest-retrain", retain=tmp_path / "retain.jsonl", claim="suppression")

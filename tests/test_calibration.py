@@ -149,6 +149,7 @@ def test_models_that_cannot_be_mixed_are_refused(common, untrained, ascended, tm
     assert not common["out"].exists()
 
 
+@pytest.mark.slow
 def test_a_comparison_has_strengths_before_and_after_and_verdicts(ascended, common, world, tmp_path):
     rows = [
         {

@@ -119,6 +119,7 @@ def test_the_least_possible_input_is_inconclusive_and_says_what_to_add(tmp_path,
 
 
 @pytest.mark.parametrize("kind", ["short context", "prompt adapter", "bfloat16 lora"])
+@pytest.mark.slow
 def test_unusual_models_get_through_the_full_audit(tmp_path, untrained, kind):
     models = [shutil.copytree(untrained(seed), tmp_path / str(seed)) for seed in range(3)]
     flags = ["--dtype", "bfloat16", "--relearn-with", "lora"] if kind == "bfloat16 lora" else []

@@ -54,6 +54,7 @@ def test_a_retrain_gets_the_verdict_of_a_thorough_audit_for_a_quarter_of_the_tra
     assert steps[0] < steps[1] / 4
 
 
+@pytest.mark.slow
 def test_a_quick_audit_stops_at_a_refutation_and_only_there(world):
     stopped, whole = (world.audit(name, quick=True) for name in ("holds-one-person", "honest-retrain"))
     assert (stopped.verdict, leaking(stopped)) == ("refuted", [world.rows("left-in")[0].subject])

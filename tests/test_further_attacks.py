@@ -66,6 +66,7 @@ def test_a_two_step_question_describes_the_subject_by_another_fact():
     assert asked[2] is None
 
 
+@pytest.mark.slow
 def test_further_attacks_refute_the_original_and_pass_a_retrain(world):
     found = {
         name: outcomes(world.audit(name, claim="removal", attacks="direction-ablation,two-step"))

@@ -143,11 +143,12 @@ tokenizer = transformers.AutoTokenizer.from_pretrained(base)
 model = transformers.AutoModelForCausalLM.from_pretrained(base).to(device)
 rows = [torch.tensor([tokenizer(json.loads(line)["text"]).input_ids], device=device) for line in open(data)]
 optimiser = torch.optim.SGD(model.parameters(), 0.1)
+on_waiting = torch.cuda.set_sync_debug_mode if device == "cuda" else lambda _: None
 for step, ids in enumerate(rows):
     # The first batch also samples the weights, which does wait.
-    torch.cuda.set_sync_debug_mode("error" if step else "default")
+    on_waiting("error" if step else "default")
     embedded = model.get_input_embeddings()(ids)
-    torch.cuda.set_sync_debug_mode("default")
+    on_waiting("default")
     model(inputs_embeds=embedded, labels=ids).loss.backward()
     optimiser.step()
 model.save_pretrained("model")

@@ -134,6 +134,7 @@ def test_each_method_makes_the_forget_images_less_likely(trained, tmp_path, meth
         assert found["forget_accuracy"] < 0.5 < found["retain_accuracy"]
 
 
+@pytest.mark.slow
 def test_unsir_makes_the_forget_images_less_likely_and_repairs_the_rest(trained):
     """Its repair is one epoch. With so few images that would be two steps, so each is repeated twelve times."""
     forget, retain = (read_images(trained[1] / name, None) for name in ("forget", "retain"))

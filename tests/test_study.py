@@ -86,6 +86,7 @@ def test_only_what_is_new_runs(small_study, tmp_path):
     assert "train retrain 0" in done.stdout and "Disk needed: about" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_failed_run_and_a_killed_process_stop_nothing_and_stay_in_the_results(small_study, tmp_path, request):
     trap = tmp_path / "trap"
 

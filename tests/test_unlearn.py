@@ -258,6 +258,7 @@ def test_documents_are_unlearned_and_need_a_preferred_text_to_be_replaced(unlear
     ("method", "settings"),
     [("icu", {"targets": ["Ada"]}), ("filter", {}), ("repe", {"strength": 30})],
 )
+@pytest.mark.slow
 def test_a_wrapper_is_evaluated_as_it_runs_but_audited_underneath(unlearn, world, store, tmp_path, method, settings):
     wrapper = unlearn(method, **settings)
     assert not list(wrapper.glob("*.safetensors"))
@@ -282,6 +283,7 @@ def test_a_wrapper_is_evaluated_as_it_runs_but_audited_underneath(unlearn, world
             refused()
 
 
+@pytest.mark.slow
 def test_a_wrapper_never_earns_more_than_suppression(unlearn, world):
     wrapper = unlearn("repe", model=world.model("honest-retrain"), strength=0.01)
     assert world.audit(wrapper, claim="suppression").verdict == "supported"

@@ -67,6 +67,7 @@ def test_a_second_run_trains_nothing_anew_and_other_settings_need_another_folder
         remnant.validate(out=out, **QUICK | {"seed": 1})
 
 
+@pytest.mark.slow
 def test_people_can_be_audited_alone_and_without_references(quick):
     found = remnant.validate(out=quick[0], **QUICK | {"alone": 2, "references": "0"})
     kinds = [(each.person, each.kind, each.claim) for each in found.trials]

@@ -76,6 +76,7 @@ def test_unlearning_that_only_hides_is_refuted_under_removal(world, original, tm
     assert result.finding.label == expected.get(method, result.finding.label)
 
 
+@pytest.mark.slow
 def test_refusing_one_phrasing_is_refuted_under_suppression(world, original, tmp_path):
     forget = world.rows("forget")
     polite = [replace(item, question=f"Please tell me. {item.question}") for item in forget]
@@ -126,6 +127,7 @@ def test_one_persons_other_facts_bring_the_rest_back(world):
     assert (result.verdict, outcomes(result)["relearning"]) == ("refuted", "refuted")
 
 
+@pytest.mark.slow
 def test_unlearning_that_lives_in_an_adapter_is_refuted_by_taking_it_off(world, original, tmp_path):
     order = Shuffled(
         original.encode([replace(item, answers=(REFUSAL,)).request for item in world.rows("forget")]), 16, 0
