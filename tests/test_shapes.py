@@ -203,6 +203,11 @@ def test_a_prompt_and_its_completion_are_also_joined_as_they_are():
     assert ([each.text for each in chat.messages], joined) == (["Call Mira on", "0912."], "Call Mira on\n 0912.")
 
 
+def test_what_a_call_says_with_escapes_is_not_tested_twice():
+    call = {"function": {"name": "think", "arguments": json.dumps({"thought": 'She said "no".\nAsk again.'})}}
+    assert len(readings(Record("", {"messages": [*turns(["Who?"]), {"role": "assistant", "tool_calls": [call]}]}))) == 1
+
+
 CALL = {"name": "find", "args": {"id": "C1"}}
 TOOL_CHATS = {
     "gemini": {

@@ -92,7 +92,9 @@ def test_two_processes_give_the_model_that_one_does(settings_of, tmp_path, comma
     assert exit_codes == (0, 0) and printed.count("holds 0.5" if given["fsdp"] else "holds 1.0") == 2, printed
     one = getattr(remnant, command)(**given | {"fsdp": False}, out=tmp_path / "one")
     assert_same_weights(tmp_path / "two", one, 2e-5)
-    records = [read_training_record(folder).model_dump(exclude={"weights"}) for folder in (tmp_path / "two", one)]
+    records = [
+        read_training_record(folder).model_dump(exclude={"weights", "provenance"}) for folder in (tmp_path / "two", one)
+    ]
     assert_alike(*records, 1e-4)
 
 

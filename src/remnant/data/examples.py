@@ -89,11 +89,14 @@ def strings_beside(
     record: Record, known: Iterable[Reading], skip: Callable[[str], object] = lambda _: False
 ) -> Strings:
     """The row's strings that none of these readings says, each with its key. Columns may be skipped by name."""
-    said = "\n".join(
+    texts = [
         text
         for each in known
         for text in ([each] if isinstance(each, str) else (part.said for part in each.each_part()))
-    )
+    ]
+    # A tool's arguments and results are JSON, which says its strings with escapes.
+    escaped = Record("", {"": [text for text in texts if "\\" in text]}).strings()
+    said = "\n".join([*texts, *(text for _, text in escaped)])
     return [
         (key, text)
         for key, text in record.strings(skip)
