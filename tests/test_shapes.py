@@ -205,7 +205,8 @@ def test_a_prompt_and_its_completion_are_also_joined_as_they_are():
 
 def test_what_a_call_says_with_escapes_is_not_tested_twice():
     call = {"function": {"name": "think", "arguments": json.dumps({"thought": 'She said "no".\nAsk again.'})}}
-    assert len(readings(Record("", {"messages": [*turns(["Who?"]), {"role": "assistant", "tool_calls": [call]}]}))) == 1
+    _, rest = readings(Record("", {"messages": [*turns(["Who?"]), {"role": "assistant", "tool_calls": [call]}]}))
+    assert rest == "name: think"
 
 
 CALL = {"name": "find", "args": {"id": "C1"}}
