@@ -214,7 +214,7 @@ TOOL_CHATS = {
     "gemini": {
         "system_instruction": {"parts": [{"text": "Help."}]},
         "contents": [
-            {"parts": [{"text": "Who?"}, {"fileData": {"fileUri": "a.png"}}]},
+            {"parts": [{"text": "Who?", "note": "checked"}, {"text": None}, {"fileData": {"fileUri": "a.png"}}]},
             {"role": "model", "parts": [{"text": "Hm.", "thought": True}, {"functionCall": CALL}]},
             {"role": "user", "parts": [{"functionResponse": {"name": "find", "response": {"is": "Mira"}}}]},
         ],

@@ -36,7 +36,6 @@ _KEYS: dict[_Kind, tuple[str, ...]] = {
     "text": ("text", "json"),
     "media": ("fileData", "file_data", "inlineData", "inline_data", "image", "video", "audio", "document"),
 }
-_BESIDE_A_KEY = {"thought", "thoughtSignature", "thought_signature", "videoMetadata", "mediaResolution"}
 
 
 def messages_of(record: Record, turn: dict[Any, Any]) -> list[Message]:
@@ -45,6 +44,9 @@ def messages_of(record: Record, turn: dict[Any, Any]) -> list[Message]:
     if (role := role_of(turn)) is None:
         raise record.error("'messages' has a turn whose role is not system, user, assistant or tool. Rename it.")
     content = next((fields[name] for name in _CONTENT if name in fields), "")
+    # What a tool returns may list objects that have a `text` among other things.
+    if role == "tool" and "parts" not in fields and any("type" not in each for each in objects_in(content)):
+        content = content if isinstance(content, str) else as_json_text(content)
     blocks = _blocks(content) or []
 
     def of_kind(kind: _Kind) -> list[Any]:
@@ -129,10 +131,10 @@ def _block(part: object) -> tuple[_Kind, Any] | None:
     part = {name: value for name, value in part.items() if value is not None}
     if "type" in part:
         return next(((kind, part) for kind, starts in _TYPES.items() if str(part["type"]).startswith(starts)), None)
-    if len(names := part.keys() - _BESIDE_A_KEY) != 1:
-        return None
-    body = part[name := names.pop()]
-    kind = next((kind for kind, keys in _KEYS.items() if name in keys), None)
+    if not part:
+        return "text", ""
+    kind, name = next(((kind, name) for kind, names in _KEYS.items() for name in names if name in part), (None, ""))
+    body = part.get(name)
     if kind == "text":
         return "thought" if part.get("thought") else kind, as_json_text(body) if name == "json" else body
     return (kind, body) if kind and isinstance(body, dict) else None

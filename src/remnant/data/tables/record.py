@@ -18,7 +18,7 @@ _LIST_START = re.compile(r"""\s*\[\s*["']""")
 _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
 # pandas writes a list as Python prints it, and an array likewise but without the commas.
 _PRINTED_LIST = re.compile(rf"\s*\[\s*(?:(?:{_QUOTED.pattern})\s*+,?\s*+)++\]\s*")
-_MEDIA = re.compile(r"data:\w+/[\w.+-]+;base64,|[A-Za-z0-9+/=]{200}|.{0,100}[\x00-\x08]", re.S)
+_MEDIA = re.compile(r"data:\w+/[\w.+-]+;base64,|[A-Za-z0-9+/=]{200}|.{0,100}[\x00-\x08]{2}", re.S)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
