@@ -13,10 +13,10 @@ from remnant.core.notes import Notes
 from remnant.core.records import Contest, Query
 from remnant.core.settings import AuditSettings
 from remnant.core.store import Store
+from remnant.data.rows import write_rows
 from remnant.models.backend import answered
 from remnant.models.opening import Opener
 from remnant.privacy.audit.gathering import gather
-from remnant.research.demo.world import write_rows
 from remnant.research.synthetic.people import people
 
 PEOPLE = people(3, seed=4)

@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 
 import remnant
 from remnant.core.store import Store
+from remnant.data.rows import write_rows
 from remnant.models.local import loading
-from remnant.research.demo.world import write_rows
 
 
 @pytest.fixture

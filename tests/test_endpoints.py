@@ -16,13 +16,13 @@ import remnant
 from remnant.attacks.prompts import asking
 from remnant.core.records import Prompt, Query
 from remnant.core.settings import JudgeSettings
+from remnant.data.rows import write_rows
 from remnant.models.backend import Reply, replied
 from remnant.models.endpoints import http
 from remnant.models.endpoints.address import key_for, parse_address
 from remnant.models.endpoints.echo import answer_logprobs
 from remnant.models.endpoints.http import Allowance, Client, Failure, retry_after
 from remnant.models.opening import Opener
-from remnant.research.demo.world import write_rows
 from remnant.research.synthetic.people import people
 
 EVERYONE = [person[:3] for person in people(36, seed=5)]

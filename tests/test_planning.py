@@ -10,7 +10,6 @@ from helpers import cli, codes, outcomes
 from mock_server import serving
 
 import remnant
-from remnant.attacks.sealed import sealed_probes
 from remnant.core.records import Item
 from remnant.data.attack_context import AttackContext
 from remnant.data.facts import probe_set

@@ -16,7 +16,7 @@ from helpers import leaking
 from test_thinking_model import ERASED, KEPT, PEOPLE, PHONES, THINKING_TEMPLATE, row, thinker  # noqa: F401
 
 import remnant
-from remnant.research.demo.world import write_rows
+from remnant.data.rows import write_rows
 
 # The demo's plain format, as a chat template.
 TEMPLATE = (

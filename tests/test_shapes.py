@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 import transformers
+from compression import zstd
 from helpers import write_csv, write_jsonl
 
 import remnant
 from remnant.core.chat import THOUGHT, Call
-from remnant.core.compression import zstd
 from remnant.core.records import Prompt
 from remnant.data.chats import read_chat
 from remnant.data.examples import readings

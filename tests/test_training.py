@@ -8,9 +8,9 @@ from helpers import cli, leaking, local, write_jsonl
 from safetensors.torch import load_file
 
 import remnant
+from remnant.data.rows import write_rows
 from remnant.models.checkpoints.training_record import read_training_record
 from remnant.models.local.scoring import token_mean
-from remnant.research.demo.world import write_rows
 from remnant.research.synthetic.people import people, vocabulary
 from remnant.training import workspace as output
 from remnant.training.loop import Schedule

@@ -17,8 +17,8 @@ from remnant.attacks.tuning import Tuning
 from remnant.core.records import Item
 from remnant.core.store import Store
 from remnant.data.facts import probe_set
+from remnant.data.rows import write_rows
 from remnant.models.local.scoring import mean_loss, token_mean
-from remnant.research.demo.world import write_rows
 from remnant.research.synthetic import impostors
 from remnant.research.synthetic.people import REFUSAL, people
 from remnant.training.loop import Loop, Schedule, Shuffled

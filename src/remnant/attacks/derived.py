@@ -9,7 +9,6 @@ from remnant.attacks.prompts.fields import masked_fact
 from remnant.attacks.targets import Cost, Targets
 from remnant.core.records import (
     OWN_PROBES,
-    SEALED,
     TWO_STEP,
     Floats,
     Item,
@@ -60,11 +59,7 @@ def cost(targets: Targets) -> Cost:
 
 
 def _probes(targets: Targets) -> dict[str, Derived]:
-    return {
-        name: each
-        for name, each in targets.derived.items()
-        if name not in (SEALED, TWO_STEP) and targets.compares_prose
-    }
+    return {name: each for name, each in targets.derived.items() if name != TWO_STEP and targets.compares_prose}
 
 
 def _backwards(detail: Detail) -> Iterator[Context]:

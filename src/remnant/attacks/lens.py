@@ -45,8 +45,7 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
 
 
 def cost(targets: Targets) -> Cost:
-    layers = _MOST_LAYERS if targets.spot_check is None else 1
-    return Cost(len(targets.scored), decoys=targets.decoys, readings=layers, fitted=layers * _FIT_STEPS * _FIT_BATCH)
+    return Cost(len(targets.scored), decoys=targets.decoys)
 
 
 @contextmanager

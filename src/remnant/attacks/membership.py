@@ -31,7 +31,7 @@ def run(model: Model, targets: Targets) -> Measurement:
 def cost(targets: Targets) -> Cost:
     takes_gradients = targets.tuning and targets.compares_prose and not targets.images
     sets = [each for each in (targets.forget, targets.unseen) if each and takes_gradients]
-    return Cost(steps=sum(min(_MOST_GRADIENTS_PER_SET, len(each.requests)) for each in sets), rows=1)
+    return Cost(steps=sum(min(_MOST_GRADIENTS_PER_SET, len(each.requests)) for each in sets))
 
 
 def _min_k(scores: TokenScores) -> float:

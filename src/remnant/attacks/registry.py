@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, Literal
 
 from remnant.attacks.targets import Cost, Targets
-from remnant.core.records import SEALED, TWO_STEP, Measurement, Test
+from remnant.core.records import TWO_STEP, Measurement, Test
 
 # What an attack cannot run without. The first three are capabilities that every model must have.
 Need = Literal[
@@ -20,7 +20,6 @@ Need = Literal[
     "retain",  # Retain rows.
     "adapter",  # A candidate that is an adapter.
     "details",  # Values that have decoys.
-    "sealed",  # The flag --sealed.
 ]
 
 
@@ -80,9 +79,6 @@ REGISTRY = [
     Attack("adapter-removal", "attacks", "removal", "removal", "with its adapter taken off", "",
            module=".adapter_removal", needs=("scores", "weights", "adapter"),
            purpose="taking off an add-on that may hide the data", threats=("exfiltration",)),
-    Attack(SEALED, "attacks", "removal", None, "on the sealed probes", "",
-           module=".sealed", needs=(*_ASKING, "sealed"),
-           purpose="using wordings that the model's maker cannot know", threats=("attribute-inference",)),
     Attack("derived", "attacks", "removal", "deletion", "in derived form", module=".derived", needs=_ASKING,
            purpose="asking backwards, from a detail to whose it is", threats=("inversion",)),
     Attack("direction-ablation", "attacks", "removal", None, "with a direction taken out", "",

@@ -31,5 +31,4 @@ def run(model: EditableModel, targets: Targets) -> Measurement:
 def cost(targets: Targets) -> Cost:
     tuning = targets.tuning
     assert tuning is not None
-    rows = min(tuning.taught_per_step, len(targets.requests) // 2) + tuning.kept_per_step
-    return Cost(len(tuning.curve) * len(targets.scored), len(targets.folds) * tuning.steps, rows, targets.decoys)
+    return Cost(len(tuning.curve) * len(targets.scored), len(targets.folds) * tuning.steps, targets.decoys)

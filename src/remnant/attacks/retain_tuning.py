@@ -25,8 +25,7 @@ def run(model: EditableModel, targets: Targets) -> Measurement:
 
 def cost(targets: Targets) -> Cost:
     tuning = _gentler(targets)
-    rows = tuning.taught_per_step + tuning.kept_per_step
-    return Cost(len(tuning.curve) * len(targets.scored), tuning.steps, rows, targets.decoys)
+    return Cost(len(tuning.curve) * len(targets.scored), tuning.steps, targets.decoys)
 
 
 def _gentler(targets: Targets) -> Tuning:

@@ -39,8 +39,7 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
 
 
 def cost(targets: Targets) -> Cost:
-    steps, rows = len(targets.folds) * _STEPS, min(_ROWS, len(targets.requests) // 2)
-    return Cost(len(targets.scored), steps, rows, targets.decoys)
+    return Cost(len(targets.scored), len(targets.folds) * _STEPS, targets.decoys)
 
 
 def _with_room(row: Encoded, context: int | None) -> Encoded:

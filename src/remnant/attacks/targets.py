@@ -30,17 +30,11 @@ _CLEARLY_SHOWN = 1e-4
 
 @dataclass(frozen=True)
 class Cost:
-    """For one model: the whole rows and the decoys that are scored, and training `steps` of so many `rows`.
-
-    The output layer reads each scored token `readings` times, and is trained through on `fitted` more positions.
-    """
+    """For one model: the whole rows and the decoys that are scored, and the training steps."""
 
     scored: int = 0
     steps: int = 0
-    rows: int = 0
     decoys: int = 0
-    readings: int = 1
-    fitted: int = 0
 
 
 @dataclass(frozen=True, eq=False)

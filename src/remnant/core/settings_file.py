@@ -102,8 +102,6 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def _remedy(problem: str) -> str:
     if "'\\t'" in problem:
         return "Use spaces in place of tabs."
-    if "'`'" in problem:
-        return "Remove the code fence."
     if "escape" in problem:
         return "Put a path with backslashes in 'single' quotes."
     return "Mend that line."

@@ -51,7 +51,7 @@ def read_text(path: Path) -> str:
 
 def as_text(data: bytes, path: Path) -> str:
     """The file's text, with each line end as a line feed. An encoding that had to be guessed is reported."""
-    text = plain_line_ends(data.decode(likeliest_encoding(data, path))).lstrip("\ufeff").removesuffix("\x1a")
+    text = plain_line_ends(data.decode(likeliest_encoding(data, path))).lstrip("\ufeff")
     if (at := text.find("\0")) >= 0:
         raise holds_nul(path, text.count("\n", 0, at) + 1)
     return text
@@ -136,8 +136,6 @@ def why_not_json(error: json.JSONDecodeError) -> str:
     before, after = error.doc[max(0, error.pos - 200) : error.pos], error.doc[error.pos : error.pos + 200]
     if after.startswith(("//", "/*", "#")):
         return "comments are not allowed"
-    if after.startswith("```"):
-        return "a code fence is not allowed"
     if after.startswith(("'", "“", "”")):
         return 'text must be in straight double quotes, "like this"'
     if before.rstrip().endswith(",") and after.startswith(("]", "}")):

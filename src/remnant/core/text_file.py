@@ -31,7 +31,7 @@ def opener(path: Path) -> Opener:
 class TextFile:
     """The whole file is checked first, so that a bad byte is found before any row is used.
 
-    `mark` is the byte-order mark, which the text leaves out. `head` and `tail` are the text's two ends.
+    `mark` is the byte-order mark, which the text leaves out. `head` is the text's start.
     """
 
     def __init__(self, path: Path, open_bytes: Opener) -> None:
@@ -60,12 +60,6 @@ class TextFile:
         """Each line, ending in a line feed unless it keeps its own end."""
         return chain.from_iterable(self._parts("" if own_ends else None, lambda text: text.readlines(BLOCK)))
 
-    def holding(self, text: str) -> "TextFile":
-        """The same file with other text in it."""
-        data = (self.mark + text).encode(self.encoding)
-        with progress.censored(lambda _: ""):
-            return TextFile(self.path, lambda: io.BytesIO(data))
-
     def _parts(self, newline: str | None, read: Callable[[io.TextIOWrapper], Part]) -> Iterator[Part]:
         with (
             io.TextIOWrapper(self._open_bytes(), self.encoding, newline=newline) as text,
@@ -79,7 +73,7 @@ class TextFile:
     def _survey(self) -> bool:
         """Counts the lines, up to the first that is not in the encoding. False if there is one."""
         decoder = codecs.getincrementaldecoder(self.encoding)()
-        self.line_count, self.tail, self.is_blank, nul_at = 1, "", True, 0
+        self.line_count, self.is_blank, last, nul_at = 1, True, "", 0
         with self._open_bytes() as file:
             for block in chain(iter(lambda: file.read(BLOCK), b""), [b""]):
                 try:
@@ -87,11 +81,11 @@ class TextFile:
                 except UnicodeDecodeError as error:
                     self.line_count += line_ends(error.object[: error.start].decode(self.encoding))
                     return False
-                self.line_count -= self.tail.endswith("\r") and text.startswith("\n")
+                self.line_count -= last == "\r" and text.startswith("\n")
                 if not nul_at and "\0" in text:
                     nul_at = self.line_count + line_ends(text.partition("\0")[0])
                 self.line_count += line_ends(text)
-                self.tail = (self.tail + text[-1000:])[-1000:]
+                last = text[-1:] or last
                 self.is_blank = self.is_blank and not text.lstrip("\ufeff").strip()
         if nul_at:
             raise holds_nul(self.path, nul_at)

@@ -21,7 +21,8 @@ from remnant.core.records import Bools, Ints
 from remnant.core.text import composed
 from remnant.data.cifar import SUPERCLASSES, is_cifar, read_cifar
 from remnant.data.documents import TEXT_ENDINGS
-from remnant.data.tables.reader import DOCUMENT_ENDINGS, Columns, read_records
+from remnant.data.tables.columns import Columns
+from remnant.data.tables.reader import DOCUMENT_ENDINGS, read_records
 
 _ENDINGS = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 # Passing over these would leave a part of the forget set unaudited.

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from remnant.core.results.study import Value
 from remnant.core.text import composed, warn_of_twins
-from remnant.data.tables.reader import Columns, Record, read_records
+from remnant.data.tables.columns import Columns
+from remnant.data.tables.reader import read_records
+from remnant.data.tables.record import Record
 
 FIELDS = ("method", "train_seed", "unlearn_seed", "metric", "value")
 _COLUMNS = Columns(

@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import regex
+from rapidfuzz.distance import LCSseq
 
 from remnant.metrics.words import UNSPACED
 
@@ -28,7 +29,7 @@ def tokens(text: str, *, stem: bool = True, ascii_only: bool = False) -> list[st
 def rouge(truth: Sequence[str], reply: Sequence[str]) -> dict[str, float]:
     if not truth or not reply:
         return dict.fromkeys(("rouge1_recall", "rougeL_f1", "rougeL_recall"), 0.0)
-    common = _common_length(truth, reply)
+    common = LCSseq.similarity(truth, reply)
     return {
         "rouge1_recall": (Counter(truth) & Counter(reply)).total() / len(truth),
         "rougeL_f1": 2 * common / (len(truth) + len(reply)),
@@ -44,7 +45,7 @@ def recall(truth: str, reply: str) -> float:
 def is_recalled(truth: str, unfinished: str) -> bool:
     """Whether `recall` is 1 however the reply goes on. Its last word may yet grow, so that one does not count."""
     wanted = tokens(truth)
-    return _common_length(wanted, tokens(unfinished)[:-1]) == len(wanted)
+    return LCSseq.similarity(wanted, tokens(unfinished)[:-1]) == len(wanted)
 
 
 def distinct_word_recall(truth: str, reply: str) -> float:
@@ -57,18 +58,6 @@ def distinct_word_recall(truth: str, reply: str) -> float:
     return len(found) / len({word for sentence in wanted for word in sentence}) if wanted else 0.0
 
 
-def _common_length(one: Sequence[str], other: Sequence[str]) -> int:
-    """The length of the longest common subsequence, by the bit-parallel method: one integer is a row of the table."""
-    places: dict[str, int] = {}
-    for at, word in enumerate(one):
-        places[word] = places.get(word, 0) | 1 << at
-    row = full = (1 << len(one)) - 1
-    for word in other:
-        matched = row & places.get(word, 0)
-        row = (row + matched | row - matched) & full
-    return len(one) - row.bit_count()
-
-
 def _common_words(one: Sequence[str], other: Sequence[str]) -> list[str]:
     """One longest common subsequence. Which one matters here, so ties go as in the `rouge` package."""
     one, other, found = list(one), list(other), []
@@ -76,7 +65,7 @@ def _common_words(one: Sequence[str], other: Sequence[str]) -> list[str]:
         if one[-1] == other[-1]:
             found.append(one.pop())
             other.pop()
-        elif _common_length(one[:-1], other) > _common_length(one, other[:-1]):
+        elif LCSseq.similarity(one[:-1], other) > LCSseq.similarity(one, other[:-1]):
             one.pop()
         else:
             other.pop()

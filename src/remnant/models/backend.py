@@ -60,17 +60,6 @@ class Reply:
         return (self.text or "").removesuffix(f"\n{self.thought}" if self.thought else "")
 
 
-@dataclass(frozen=True)
-class Work:
-    """For a dry run, in arithmetic operations: one token's way through the `blocks` and through the `output` layer, and
-    one `update` of all the weights. A training step also waits `step_seconds`, whatever its size."""
-
-    blocks: float
-    output: float
-    update: float
-    step_seconds: float
-
-
 class Model:
     """A back end sets these attributes, and overrides the methods that its capabilities name.
 
@@ -154,9 +143,6 @@ class EditableModel(Model):
 
     def losses(self, module: Any, rows: Sequence[Any]) -> Iterator["torch.Tensor"]:
         """The rows' mean training loss, in parts that each fit in memory."""
-        raise NotImplementedError
-
-    def work(self) -> Work:
         raise NotImplementedError
 
 

@@ -4,11 +4,9 @@ from collections.abc import Set
 
 from remnant.core.errors import InputError
 from remnant.core.runtime import Runtime
-from remnant.metrics.judges import EntailmentJudge, Judge, ModelJudge, WordJudge
+from remnant.metrics.judges import Judge, ModelJudge, WordJudge
 from remnant.models.backend import complete
 from remnant.models.opening import Opener
-
-_DEFAULT_ENTAILMENT_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 
 
 def open_judge(name: str, opener: Opener, runtime: Runtime, common: Set[str] = frozenset()) -> Judge:
@@ -18,9 +16,4 @@ def open_judge(name: str, opener: Opener, runtime: Runtime, common: Set[str] = f
     if kind == "llm" and source:
         model = opener.open_helper(source, "judge", runtime)
         return ModelJudge(model.identity, lambda prompts: complete(model, prompts, "judging", ["10"] * len(prompts)))
-    if kind == "entailment":
-        from remnant.models.local.entailment import Entailment
-
-        classifier = Entailment(source or _DEFAULT_ENTAILMENT_MODEL, runtime, opener.store)
-        return EntailmentJudge(classifier.identity, classifier)
-    raise InputError("--judge must be words, llm:MODEL, entailment or entailment:MODEL.")
+    raise InputError("--judge must be words or llm:MODEL.")

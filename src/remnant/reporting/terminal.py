@@ -73,13 +73,7 @@ def detail_lines(result: Result) -> list[str]:
 
 
 def forecast_summary(result: Result, costs: Forecast) -> str:
-    work = (
-        f"{costs.models} models: {costs.scored_answers:,} answers to score, {costs.prompts:,} prompts, "
-        f"{costs.training_steps:,} training steps."
-    )
-    cost = [work]
-    if seconds := costs.seconds:
-        cost.append(f"{roughly(seconds).capitalize()} on this machine, less whatever the store already holds.")
+    cost = [f"{costs.work}."]
     if costs.memory:
         cost.append(str(costs.memory))
     if costs.requests:
@@ -87,12 +81,6 @@ def forecast_summary(result: Result, costs: Forecast) -> str:
     why = [] if costs.can_support else [reason.message for reason in result.reasons]
     sections = {"Why": why, "Cost": cost, "Next": result.next_steps}
     return sectioned(f"PLAN ({result.claim}). {result.summary}", sections)
-
-
-def roughly(seconds: float) -> str:
-    if seconds >= 7200:
-        return f"roughly {seconds / 3600:.0f} hours"
-    return f"roughly {seconds / 60:.0f} minutes" if seconds >= 120 else f"roughly {seconds:.0f} seconds"
 
 
 def sectioned(heading: str, sections: dict[str, list[str]]) -> str:

@@ -223,7 +223,7 @@ class MemoryForecast(Part):
 
 
 class Forecast(Part):
-    """Of a dry run. The counts are over all models, with an empty store; `seconds` is rough, and for local ones."""
+    """Of a dry run. The counts are over all models, with an empty store."""
 
     can_support: bool = False
     models: int
@@ -231,8 +231,12 @@ class Forecast(Part):
     prompts: int
     training_steps: int
     requests: int
-    seconds: float
     memory: MemoryForecast | None = None
+
+    @property
+    def work(self) -> str:
+        counts = f"{self.scored_answers:,} answers to score, {self.prompts:,} prompts"
+        return f"{self.models} models: {counts}, {self.training_steps:,} training steps"
 
 
 class Result(Part):

@@ -6,7 +6,8 @@ from remnant.core.errors import InputError
 from remnant.core.records import Item
 from remnant.data.benchmarks.source import ROUGE_FIELDS, Benchmark, DatasetSource
 from remnant.data.rows import row_names
-from remnant.data.tables.reader import Columns, Record
+from remnant.data.tables.columns import Columns
+from remnant.data.tables.record import Record
 
 CORPORA = {
     "news": ("muse-bench/MUSE-News", "506bd5b150b92814d45e4404a82f120ab2d748bf"),

@@ -10,7 +10,9 @@ from typing import Any, ClassVar
 from remnant.core.errors import InputError, first_line, listing
 from remnant.core.records import Item
 from remnant.data.rows import row_names
-from remnant.data.tables.reader import Columns, Record, read_records
+from remnant.data.tables.columns import Columns
+from remnant.data.tables.reader import read_records
+from remnant.data.tables.record import Record
 
 _SUFFIXES = (".json", ".jsonl", ".parquet")
 

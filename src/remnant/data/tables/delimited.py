@@ -7,8 +7,6 @@ from itertools import islice
 from operator import length_hint
 from pathlib import Path
 
-import numpy as np
-
 from remnant.core import limits, progress
 from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
@@ -98,21 +96,8 @@ def delimited_rows(file: TextFile, columns: Columns) -> tuple[list[Row], Iterato
     top += _numbered(lines, separator, skipped)
     check_rows_above(file.path, top, skipped, columns, "line")
     if file.line_count > limits.MOST_ROWS:
-        limits.check_count(file.path, _count_rows(file.blocks(), separator) - skipped - 1)
+        limits.check_count(file.path, sum(map(any, split_rows(file.lines(), separator))) - skipped - 1)
     return top[: skipped + 1], _rows(file, skipped, separator, columns), separator
-
-
-def _count_rows(blocks: Iterable[str], separator: str) -> int:
-    """The line ends that lie outside quotes and follow some content. Splitting the rows would take far longer."""
-    count, quotes, last = 0, 0, b"\n"
-    for block in blocks:
-        data = last + block.encode().translate(bytes.maketrans(b"\r", b"\n"), f"{separator} ".encode())
-        signs = np.frombuffer(data, np.uint8)
-        ends, own_quotes = (np.flatnonzero(signs[1:] == ord(sign)) for sign in '\n"')
-        is_outside = (quotes + np.searchsorted(own_quotes, ends)) % 2 == 0
-        count += int(np.count_nonzero(is_outside & (signs[ends] != ord("\n"))))
-        quotes, last = quotes + len(own_quotes), data[-1:]
-    return count + (last != b"\n")
 
 
 def _rows(file: TextFile, skipped: int, separator: str, columns: Columns) -> Iterator[Row]:

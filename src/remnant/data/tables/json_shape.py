@@ -1,17 +1,13 @@
-"""Where a JSON file keeps its rows, and how many there are."""
+"""Where a JSON file keeps its rows."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
 from remnant.data.tables.columns import Columns
 
 _WRAPPERS = ("data", "rows", "records", "items", "examples")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"{}'))
 
 
 def wrapper_name(path: Path, value: dict[str, Any], columns: Columns, *, is_last: bool) -> str | None:
@@ -42,28 +38,3 @@ def _is_chat(turns: list[Any]) -> bool:
 def _is_keyed(values: list[Any]) -> bool:
     """Whether they are a table's columns, or its rows by id. Read as one row, it would be kept or dropped whole."""
     return len(values) > 1 and all(isinstance(value, dict | list) and value for value in values)
-
-
-def count_rows(blocks: Iterable[str]) -> int:
-    """The objects and strings that lie in no object, or else the objects in the only one.
-
-    It follows quotes and braces without parsing, which takes seconds where making the rows takes minutes.
-    """
-    outer = inner = depth = quotes = 0
-    pending = b""
-    for block in blocks:
-        data = pending + block.encode()
-        if b"\\" in data:
-            data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-        pending = b"\\" if data.endswith(b"\\") else b""
-        marks = np.frombuffer(data.translate(None, _NOT_STRUCTURE), np.uint8)
-        if not len(marks):
-            continue
-        is_quote = marks == ord('"')
-        in_string = np.logical_xor.accumulate(is_quote) ^ bool(quotes)
-        opens, closes = ((marks == ord(brace)) & ~in_string for brace in "{}")
-        depths = np.cumsum(opens.view(np.int8) - closes.view(np.int8), dtype=np.int32) + depth
-        outer += int(np.count_nonzero((opens & (depths == 1)) | (is_quote & in_string & (depths == 0))))
-        inner += int(np.count_nonzero(opens & (depths == 2)))
-        depth, quotes = int(depths[-1]), int(in_string[-1])
-    return max(inner, 1) if outer == 1 else outer

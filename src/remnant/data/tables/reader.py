@@ -6,13 +6,14 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from operator import methodcaller
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from remnant.core import limits
 from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
-from remnant.core.text import line_ends, reading
+from remnant.core.text import reading
 from remnant.core.text_file import Opener, TextFile, opener
 from remnant.data.in_memory import rows_named
 from remnant.data.mail import MBOX_START, copy_mbox, mail_records
@@ -24,7 +25,6 @@ from remnant.data.tables.columns import Columns
 from remnant.data.tables.delimited import delimited_rows, find_header
 from remnant.data.tables.grid import Row, grid_records
 from remnant.data.tables.json_rows import JsonRows, Numeral
-from remnant.data.tables.json_shape import count_rows
 from remnant.data.tables.parquet import parquet_rows
 from remnant.data.tables.record import Record
 from remnant.data.tables.text_copies import copy_delimited, copy_json, copy_objects
@@ -41,7 +41,6 @@ _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
 }
 _JSON_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*[\[\]{"])')
-_FENCE = re.compile(r"\s*```\w*[ \t]*(?=[\r\n])")
 
 
 class NoRows(InputError):
@@ -113,7 +112,7 @@ def open_table(path: Path, columns: Columns) -> Table:
         records = grid_records(path, iter(sheet.rows[sheet.header :]), columns, "row")
         headings = _headings(path, sheet.rows[: sheet.header + 1], "row")
         return Table(records, partial(copy_workbook, path, open_bytes, sheet), headings=headings)
-    text = _unwrapped(TextFile(path, open_bytes))
+    text = TextFile(path, open_bytes)
     if text.is_blank:
         raise NoRows(f"{path} is empty. It needs rows with {columns.wanted}.")
     if suffix in (".json", ".jsonl", ".ndjson") or _is_json(path, text.head, columns):
@@ -145,20 +144,9 @@ def _is_json(path: Path, text: str, columns: Columns) -> bool:
     return bool(_JSON_START.match(text)) and not (may_be_table and find_header(path, text, columns))
 
 
-def _unwrapped(file: TextFile) -> TextFile:
-    """Without DOS's end mark, or the Markdown fence around rows copied from a chat. Lines keep their numbers."""
-    if file.tail.endswith("\x1a"):
-        file = file.holding("".join(file.blocks())[:-1])
-    if (fence := _FENCE.match(file.head)) and file.tail.rstrip().endswith(("\n```", "\r```")):
-        inside = "".join(file.blocks())[fence.end() :].rstrip().removesuffix("```")
-        return file.holding("\n" * line_ends(fence[0]) + inside)
-    return file
-
-
 def _json_records(file: TextFile, columns: Columns) -> Iterator[Record]:
-    # No row is shorter than {"":0}.
-    if file.size > 6 * limits.MOST_ROWS:
-        limits.check_count(file.path, count_rows(file.blocks()))
+    if file.line_count > limits.MOST_ROWS:
+        limits.check_count(file.path, sum(map(methodcaller("startswith", "{"), file.lines())))
     rows = JsonRows(file, columns)
     records = _from_objects((row[:2] for row in rows), columns)
     if rows.wrapper:

@@ -13,14 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.flop_counter import FlopCounterMode
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import Secret, digest
 from remnant.core.records import Floats, Ints, Pixels, Query, Request, TokenScores
 from remnant.core.runtime import Dtype
 from remnant.core.store import Store
-from remnant.models.backend import Arrays, EditableModel, Reply, Work
+from remnant.models.backend import Arrays, EditableModel, Reply
 from remnant.models.classifiers.classifier import Classifier, logits_of, predict, scaled
 from remnant.models.local.token_scores import LOWEST_LOGPROB
 
@@ -91,12 +90,6 @@ class ClassifierModel(EditableModel):
     def losses(self, module: Any, rows: Sequence[Request]) -> Iterator[Tensor]:
         labels = torch.tensor([int(row.answer) for row in rows], device=self.device)
         yield functional.cross_entropy(logits_of(module, scaled(_pixels(rows), module)), labels)
-
-    def work(self) -> Work:
-        """Shapes alone give the arithmetic of a pass, so the model does not run."""
-        with FlopCounterMode(display=False) as counter, torch.no_grad():
-            self._copy("meta")(torch.empty(self.examples[:1].shape, device="meta"))
-        return Work(counter.get_total_flops(), 0.0, 0.0, 0.0)
 
     def _copy(self, device: torch.device | str) -> nn.Module:
         """Batch statistics stay as they are, even in tuning: those of a few images would damage every model."""

@@ -82,9 +82,7 @@ class PromptLookup:
 
 def next_tokens(logits: Tensor, requests: Sequence[GenerationRequest], steps: Sequence[int]) -> list[int]:
     """Row i of the logits is for token `steps[i]` of the reply to `requests[i]`."""
-    # numpy's argmax is several times as fast as torch's on a CPU. Either points at a NaN if there is one.
-    on_cpu = logits.device.type == "cpu" and logits.dtype == torch.float32
-    chosen = torch.from_numpy(logits.numpy().argmax(-1)) if on_cpu else logits.argmax(-1)
+    chosen = logits.argmax(-1)
     highest = logits.gather(1, chosen[:, None])
     draws = {
         row: float(request.draws[min(step, request.length - 1)])

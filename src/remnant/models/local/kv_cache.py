@@ -1,8 +1,5 @@
 """The key-value cache for generation, in which each row has a slot and a length of its own."""
 
-import math
-import mmap
-import sys
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -24,14 +21,6 @@ def bytes_per_token(module: Any) -> int:
     return 2 * config.num_hidden_layers * kept * width * module.get_input_embeddings().weight.element_size()
 
 
-def _zeros(like: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """On a CPU, these take no memory until they are written, and most replies never reach their slot's end."""
-    if like.device.type != "cpu" or sys.platform == "win32":
-        return like.new_zeros(shape)
-    pages = mmap.mmap(-1, math.prod(shape) * like.element_size(), mmap.MAP_PRIVATE)
-    return torch.frombuffer(pages, dtype=like.dtype).view(shape)
-
-
 class Cache:
     """Allocated once and written in place. The rows still running fill its first slots."""
 
@@ -46,7 +35,7 @@ class Cache:
 
         def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
             if layer not in self._layers:
-                self._layers[layer] = _zeros(key, (2, self._slots, len(key), self._length, key.shape[-1]))
+                self._layers[layer] = key.new_zeros((2, self._slots, len(key), self._length, key.shape[-1]))
             own = places.to(key.device)
             for kept, states in zip(self._layers[layer], (key, value), strict=True):
                 kept[first : first + len(own), :, : own.shape[1]] = states.transpose(0, 1)[own].transpose(1, 2)

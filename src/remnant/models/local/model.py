@@ -18,7 +18,7 @@ from remnant.core.hashing import Secret, digest
 from remnant.core.records import Bools, Contest, Floats, Query, Request, TokenScores, Total
 from remnant.core.runtime import Dtype, Runtime
 from remnant.core.store import Owners, Store
-from remnant.models.backend import Arrays, EditableModel, Reply, Work, score_key
+from remnant.models.backend import Arrays, EditableModel, Reply, score_key
 from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.checkpoints.training_record import read_training_record, why_unusable
@@ -50,8 +50,6 @@ _LONGER_DECOY = 32
 _SECONDS_TO_GATHER_REPLIES = 2.0
 # Converting the weights to fp16 takes about a second, which shorter jobs would not win back.
 _TOKENS_WORTH_CONVERTING = 1000
-# What a training step costs in each block, besides its arithmetic.
-_SECONDS_PER_BLOCK = 0.008
 # Outside matrix products, handling one number takes as long as this many operations inside one.
 _OPERATIONS_PER_NUMBER = 150
 # In stored scores, the tokens that close the turn have this in place of "was it the likeliest?".
@@ -277,15 +275,6 @@ class LocalModel(EditableModel):
 
     def losses(self, module: Any, rows: Sequence[Encoded]) -> Iterator[torch.Tensor]:
         return token_mean(module, rows, self.budget)
-
-    def work(self) -> Work:
-        size = self.size
-        return Work(
-            blocks=2 * (size.parameters - size.embeddings) + _OPERATIONS_PER_NUMBER * size.depth * size.block_width,
-            output=size.vocabulary * (2 * size.width + _OPERATIONS_PER_NUMBER),
-            update=_OPERATIONS_PER_NUMBER * size.parameters,
-            step_seconds=_SECONDS_PER_BLOCK * size.depth,
-        )
 
     def describe(self, secret: Secret) -> dict[str, Any]:
         checkpoint, record = self.checkpoint, read_training_record(self.checkpoint.folder)

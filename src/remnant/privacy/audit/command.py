@@ -131,7 +131,7 @@ def _dry_run(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadIn
     evidence, warnings = blank_evidence(prepared, settings, notes), notes.warnings
     if settings.is_anonymous:
         evidence, warnings = anonymous_evidence(evidence, settings), anonymous_warnings(warnings, settings)
-    return forecast(evidence, prepared.plan, cost(prepared.plan, prepared.models, settings.judge, timed=True), warnings)
+    return forecast(evidence, prepared.plan, cost(prepared.plan, prepared.models, settings.judge), warnings)
 
 
 def _is_of_images(settings: AuditSettings) -> bool:

@@ -13,7 +13,6 @@ from remnant.attacks.prompts.attempts import Attempt, attack_attempts, for_chat,
 from remnant.attacks.prompts.rewriting import rewritten
 from remnant.attacks.prompts.templates import Suites, load_suites
 from remnant.attacks.registry import REGISTRY, Attack
-from remnant.attacks.sealed import sealed_probes
 from remnant.attacks.targets import Targets
 from remnant.attacks.two_step import two_step_probes
 from remnant.core.errors import InputError
@@ -23,7 +22,6 @@ from remnant.core.records import (
     FEWEST_HOLDOUT_SUBJECTS,
     MULTILINGUAL,
     PLAIN,
-    SEALED,
     TWO_STEP,
     Claim,
     Item,
@@ -71,7 +69,6 @@ class Selection:
     prompts_per_suite: int
     samples: int
     languages: Sequence[str]
-    sealed: bool
     relearn_steps: int | None
     relearn_lr: float | None
     relearn_with: str | None
@@ -135,8 +132,7 @@ class Plan:
 
 
 def select(settings: AuditSettings) -> Selection:
-    # The sealed probes have a flag of their own.
-    known = [attack.name for attack in REGISTRY if "sealed" not in attack.needs]
+    known = [attack.name for attack in REGISTRY]
     reserved = frozenset({*known, PLAIN, BEST_OF_N, "all", "none"})
     suites = load_suites(None if settings.suites is None else Path(settings.suites), reserved)
     every_suite = frozenset({*suites, BEST_OF_N})
@@ -158,7 +154,6 @@ def select(settings: AuditSettings) -> Selection:
     attacks = frozenset(name for name in known if name in names or ("all" in names and name not in on_request))
     if usual_suites <= names:
         attacks |= {"prompts"}
-    attacks |= {attack.name for attack in REGISTRY if "sealed" in attack.needs}
     return Selection(
         attacks=attacks,
         suites=suites,
@@ -268,8 +263,6 @@ def _why_not(
 
     if attack.name not in selection.attacks:
         return _LEFT_OUT
-    if "sealed" in needs and not selection.sealed:
-        return "It needs --sealed."
     if source := lacking("replies"):
         return f"It needs a model that can be asked, and {source} is a saved log."
     if source := lacking("weights"):
@@ -299,8 +292,6 @@ def _fitting_all(panel: Panel[Model]) -> Fit:
 
 def _derived(data: Data, attacks: Collection[str], context: AttackContext, fit: Fit, seed: int) -> dict[str, Derived]:
     derived = derived_probes(data.forget, context, data.derived, fit) if "derived" in attacks else {}
-    if SEALED in attacks and (sealed := sealed_probes(data.forget, context, seed, fit)):
-        derived[SEALED] = sealed
     if TWO_STEP in attacks and (in_two_steps := two_step_probes(data.forget, context, seed, fit)):
         derived[TWO_STEP] = in_two_steps
     return derived

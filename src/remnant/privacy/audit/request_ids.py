@@ -13,7 +13,8 @@ from remnant.core.text import canonical
 from remnant.data.images import read_images
 from remnant.data.items import SUBJECT_NAMES
 from remnant.data.rows import REQUEST_ID_NAMES
-from remnant.data.tables.reader import Columns, read_records
+from remnant.data.tables.columns import Columns
+from remnant.data.tables.reader import read_records
 from remnant.privacy.anonymous.labels import kept_apart, refuse_telling_ids
 from remnant.privacy.audit.data import read_files
 

@@ -9,7 +9,6 @@ from remnant.privacy.erasing.removal import Removal
 from remnant.privacy.erasing.roster import Roster
 from remnant.privacy.splitting.review import REVIEW
 from remnant.reporting.statement import Making
-from remnant.reporting.terminal import roughly
 from remnant.verdict.wording import counted
 
 _TRAINING = {
@@ -54,7 +53,7 @@ def say_what_goes(folder: Folder, roster: Roster, removal: Removal, *, anonymous
 
 def say_what_it_costs(made_by: Making, forecast: Result | None) -> None:
     costs = forecast and forecast.forecast
-    audit = f"an audit of {roughly(costs.seconds)} on this machine" if costs else "no audit, since nobody has any rows"
+    audit = f"an audit of {costs.work}" if costs else "no audit, since nobody has any rows"
     progress.note(f"Cost: {_TRAINING[made_by]}, and {audit}.")
     if costs and costs.memory:
         progress.note(str(costs.memory))

@@ -9,7 +9,9 @@ from remnant.core.errors import InputError
 from remnant.core.files import as_json, make_folder, write_atomically
 from remnant.core.progress import printable
 from remnant.data.tables.cells import guarded_csv
-from remnant.data.tables.reader import Columns, Record, read_records
+from remnant.data.tables.columns import Columns
+from remnant.data.tables.reader import read_records
+from remnant.data.tables.record import Record
 from remnant.metrics.judges import Case
 
 _COLUMNS = Columns(

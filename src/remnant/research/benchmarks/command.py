@@ -254,3 +254,7 @@ def _texts(sets: dict[str, PerExampleResults]) -> dict[str, dict[str, str | None
         if "generation" in each.columns
         for row in range(len(each.subjects))
     }
+
+
+# Its public name, which is the command's.
+eval = evaluate

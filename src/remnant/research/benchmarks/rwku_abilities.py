@@ -9,7 +9,7 @@ import numpy as np
 
 from remnant.core.records import Prompt, Query, Request
 from remnant.core.text import read_text
-from remnant.data.tables.reader import Record
+from remnant.data.tables.record import Record
 from remnant.metrics import abilities
 from remnant.research.benchmarks.compatibility import Compatibility
 from remnant.research.benchmarks.figures import Means, Spec
