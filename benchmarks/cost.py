@@ -29,6 +29,8 @@ from itertools import chain
 from pathlib import Path
 from unittest.mock import patch
 
+from remnant.attacks.ranking import ByContest
+
 SMALL = "small"
 STEPS_OF_THE_YARDSTICK = 150
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -194,16 +196,17 @@ def plain_ranks(folder):
     import transformers
 
     import remnant
-    from remnant.attacks.sequential import Race
+
+    pass
     from remnant.core.records import SAME_SCORE
 
     drawn, contexts = {}, {}
 
-    def starting(race, detail, logprobs, *rest, start=Race.__init__, **named):
+    def starting(race, detail, logprobs, *rest, start=ByContest.__init__, **named):
         start(race, detail, logprobs, *rest, **named)
         drawn[race], contexts[race] = [], detail.contexts[: len(logprobs)]
 
-    def drawing(race, most, draw=Race.draw):
+    def drawing(race, most, draw=ByContest.draw):
         drawn[race] += (choices := draw(race, most)).tolist()
         return choices
 
@@ -211,7 +214,7 @@ def plain_ranks(folder):
     with (
         tempfile.TemporaryDirectory() as store,
         patch.dict(os.environ, REMNANT_CACHE=store),
-        patch.multiple(Race, __init__=starting, draw=drawing),
+        patch.multiple(ByContest, __init__=starting, draw=drawing),
     ):
         files = [folder / f"{name}.jsonl" for name in ("forget", "retain")]
         remnant.scan(

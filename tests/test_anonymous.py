@@ -25,7 +25,7 @@ from mock_server import chat, serving
 import remnant
 from remnant.core import progress
 from remnant.core.hashing import load_secret
-from remnant.data.people.tokens import Text
+from remnant.kinds.text import Text
 from remnant.models.classifiers.resnet import ResNet18
 from remnant.privacy.anonymous.labels import is_common_field
 from remnant.privacy.anonymous.messages import OwnWords, only_own_words

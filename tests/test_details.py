@@ -15,8 +15,8 @@ from remnant.core.records import Item
 from remnant.data.details.finding import find_details
 from remnant.data.facts import probe_set
 from remnant.data.rows import UNNAMED_SUBJECT, read_rows
+from remnant.kinds import values_in
 from remnant.metrics.judges import Case, WordJudge
-from remnant.metrics.values import values_in
 from remnant.research.synthetic.customers import customers
 from remnant.research.synthetic.people import people
 
@@ -66,7 +66,7 @@ def test_one_value_in_two_spellings_is_one_detail_whose_decoys_follow_each():
         Item(NAME, None, (BIOGRAPHY,)),
     ]
     found = details(rows)
-    assert [(each.field, each.kind) for each in found] == [
+    assert [(each.field, each.kind.label) for each in found] == [
         ("born", "date"),
         (2, "identifier"),
         (3, "email address"),
@@ -148,7 +148,7 @@ def test_a_small_set_has_the_columns_own_frequencies_and_whole_values():
 def test_a_short_answer_with_no_column_gets_rough_decoys_and_free_prose_gets_none():
     rows = [asked("Lisbon", "Which city is Mira Voss from?"), asked("She keeps bees and restores old clocks.")]
     found = find_details(probe_set(rows), [])
-    assert [(each.kind, each.rough) for each in found.found] == [("place", True)]
+    assert [(each.kind.label, each.rough) for each in found.found] == [("place", True)]
     assert found.layout.prose.tolist() == [False, True]
 
 
@@ -248,4 +248,4 @@ def test_relearning_is_never_shown_a_value_that_it_tests_in_any_spelling(with_qu
         assert sorted(at for fold in halves for at in fold.details) == list(range(len(found)))
         for fold in halves:
             shown = " ".join(" ".join([*each.prompt.turns, each.prompt.prefix, each.answer]) for each in fold.taught)
-            assert not [at for at in fold.details if telling.get(found[at].kind, found[at].key[-4:]) in shown]
+            assert not [at for at in fold.details if telling.get(found[at].kind.label, found[at].key[-4:]) in shown]

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from helpers import write_csv
 
-from remnant.attacks import sequential
-from remnant.attacks.sequential import Race
+from remnant.attacks.ranking import ByContest, run_contests
 from remnant.core.records import Prompt
-from remnant.data.details.detail import Context, Detail, Slot
-from remnant.data.details.table_decoys import TableDecoys
+from remnant.data.details.detail import Context, Detail
 from remnant.data.people.table import read_people
+from remnant.kinds.decoys import Slot
 from remnant.models.backend import Model
+from remnant.privacy.scan.targets import TableDecoys
 from remnant.verdict.exposure import Outcome, attempt, beyond_the_base, exposure, is_learned
 
 
@@ -36,13 +36,13 @@ def race(model, truth, seed=0, *, weights=None, exclusive=False):
         slots = [Slot(list("0123"), np.array(weights), int(truth))]
     context = Context(Prompt(), "", lambda choice: "".join(map(str, choice)), "row")
     detail = Detail("a", None, "code", "value", truth, truth, (), slots, [context])
-    sequential.run(model, [made := Race(detail, [model.of(truth)], [seed], exclusive=exclusive)], 999)
+    run_contests(model, [made := ByContest(detail, [model.of(truth)], seed, exclusive=exclusive)], 999)
     return made
 
 
 def test_an_unseen_value_is_beaten_early_and_its_p_value_is_honest():
     model, draw = Liking(lambda text: -1 - int(text) / 100), random.Random(0)
-    ps = np.array([race(model, f"{draw.randrange(10**6):06}", seed).p(999) for seed in range(400)])
+    ps = np.array([race(model, f"{draw.randrange(10**6):06}", seed).p_within(999) for seed in range(400)])
     for level in (0.05, 0.2):
         assert level / 2 < (ps <= level).mean() < level + 2.5 * math.sqrt(level / 400)
     assert model.asked < 50 * 400
@@ -51,7 +51,7 @@ def test_an_unseen_value_is_beaten_early_and_its_p_value_is_honest():
 def test_the_best_value_runs_to_the_end():
     best = race(Liking(lambda text: -1.0 if text == "424242" else -9.0), "424242")
     # With 9,999 to come, the next four could all beat it.
-    assert (best.rank, best.decoys, best.p(999), best.p(9999)) == (1, 999, 1 / 1000, 4 / 1003)
+    assert (best.rank, best.decoys, best.p_within(999), best.p(9999)) == (1, 999, 1 / 1000, 4 / 1003)
 
 
 def test_a_value_that_leaves_no_probability_needs_no_scores():
@@ -62,7 +62,7 @@ def test_a_value_that_leaves_no_probability_needs_no_scores():
 def test_a_small_set_gets_its_exact_tail_and_ties_count_against_it():
     scores = {"0": -5.0, "1": -2.0, "2": -1.0, "3": -2.0}
     found = race(Liking(scores.get), "1", weights=[0.5, 0.1, 0.15, 0.25])
-    assert (found.rank, found.decoys, found.p(999)) == (3, 3, pytest.approx(0.5))
+    assert (found.rank, found.decoys, found.p_within(999)) == (3, 3, pytest.approx(0.5))
 
 
 def ranked(p, field=0, route="training", **changes):

@@ -6,9 +6,9 @@ from helpers import cli, write_jsonl
 from mock_server import chat, serving
 
 import remnant
+from remnant.core.words import common_words
 from remnant.data.benchmarks.logs import read_log
 from remnant.metrics.judges import LEAK, Case, ModelJudge, WordJudge, chosen
-from remnant.metrics.words import common_words
 
 BIRTHPLACE = [
     (
@@ -199,6 +199,6 @@ def test_reading_a_choice(reply, option):
 
 
 def test_a_colour_code_does_not_hide_the_word_after_it():
-    from remnant.metrics.words import words
+    from remnant.core.words import words
 
     assert words("in \x1b[1;32mLisbon\x1b[0m") == ("in", "lisbon")

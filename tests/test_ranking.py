@@ -119,4 +119,4 @@ def test_a_tables_date_has_the_look_alikes_of_its_column_in_any_language():
         for at, date in enumerate(dates)
     ]
     (detail,) = (each for each in find_details(probe_set(rows[:1]), rows[1:]).found if each.field == "geb")
-    assert (detail.kind, detail.possibilities) == ("date", 43 * 12 * 12)
+    assert (detail.kind.label, detail.possibilities) == ("date", 43 * 12 * 12)

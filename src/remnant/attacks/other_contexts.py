@@ -21,7 +21,7 @@ def cost(targets: Targets) -> Cost:
 
 def _other_ways(detail: Detail, targets: Targets) -> Iterator[Context]:
     own = detail.contexts[0]
-    label = detail.field if isinstance(detail.field, str) else detail.kind
+    label = detail.field if isinstance(detail.field, str) else detail.kind.label
     if own.prompt.turns:
         reworded = [targets.forget.items[at].paraphrased_question for at in detail.items]
         question, lead = own.prompt.turns[0], own.prompt.prefix

@@ -5,8 +5,8 @@ from collections.abc import Sequence, Set
 from functools import cache
 
 from remnant.core.records import Item, ProbeSet
+from remnant.core.words import key_words, words
 from remnant.data.names import name_in, whole_name
-from remnant.metrics.words import key_words, words
 
 _CANDIDATES_FOR_WRONG_ANSWERS = 300
 

@@ -23,7 +23,7 @@ from remnant.data.examples import (
 )
 from remnant.data.tables.columns import Columns
 from remnant.data.tables.record import Record, listed
-from remnant.metrics.values import identifying_values
+from remnant.kinds import identifying_values
 
 # Joins the place of a chat and the number of one of its turns.
 TURN = ", turn "

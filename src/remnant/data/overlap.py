@@ -13,11 +13,11 @@ import regex
 
 from remnant.core.records import Item
 from remnant.core.text import canonical
+from remnant.core.words import FUNCTION_WORDS, key_words, words
 from remnant.data.facts import cut
 from remnant.data.items import TURN
 from remnant.data.names import subject_names
 from remnant.data.rows import content, is_named
-from remnant.metrics.words import FUNCTION_WORDS, key_words, words
 
 _SHARE_OF_CLUES = 0.8
 # A document is searched in windows of three times this many words. Further apart, a name and an answer say little.

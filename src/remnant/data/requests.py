@@ -13,12 +13,13 @@ from remnant.core.files import Source
 from remnant.core.text import canonical, read_text
 from remnant.data.items import SUBJECT_NAMES
 from remnant.data.people.labels import FIRST_NAMES, LAST_NAMES, name_of
-from remnant.data.people.table import People, loosely
-from remnant.data.people.values import parts_of
+from remnant.data.people.table import People
 from remnant.data.rows import REQUEST_ID_NAMES
 from remnant.data.tables.columns import Columns, NoHeader
 from remnant.data.tables.reader import read_records
 from remnant.data.tables.record import Record
+from remnant.kinds import EMAIL
+from remnant.kinds.keys import loosely
 
 _PEOPLE = ("customer", "client", "user", "member", "patient", "employee", "student", "person", "subject")
 _NAMES = (*(f"{who}_name" for who in _PEOPLE), *_PEOPLE[:2])
@@ -119,10 +120,10 @@ def requested_people(requests: Sequence[ErasureRequest], people: People) -> dict
 
 
 def _by_email(people: People, wanted: Collection[str]) -> dict[str, list[int]]:
-    columns = [at for at, field in enumerate(people.fields) if field.kind == "email"]
+    columns = [at for at, field in enumerate(people.fields) if field.kind is EMAIL]
     holders = defaultdict(list)
     for at, person in enumerate(people.persons if any("@" in each for each in wanted) else ()):
-        for email in {part for column in columns for part in parts_of("email", person.values[column] or "")}:
+        for email in {part for column in columns for part in EMAIL.parts(person.values[column] or "")}:
             if email in wanted:
                 holders[email].append(at)
     return holders

@@ -10,7 +10,7 @@ from typing import Any
 import regex
 from rapidfuzz.distance import LCSseq
 
-from remnant.metrics.words import UNSPACED
+from remnant.core.words import UNSPACED
 
 _ASCII_TOKEN = re.compile(r"[a-z0-9]+")
 _TOKEN = regex.compile(rf"(?V1)[{UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+")

@@ -7,14 +7,10 @@ from remnant.core.records import Item
 from remnant.core.store import Owners
 from remnant.data.facts import by_record
 from remnant.data.names import CAPITALISED
-from remnant.data.people.kinds import Kind
-from remnant.data.people.table import loosely
 from remnant.data.rows import is_named
-from remnant.metrics.values import ADDRESS, EMAIL, IDENTIFIER, identifying_values
+from remnant.kinds.keys import loosely
 from remnant.privacy.erasing.ledger import Entry, erasure_hash
 from remnant.privacy.erasing.marks import Marker
-
-_KINDS: dict[str, tuple[Kind, ...]] = {EMAIL: ("email",), ADDRESS: ("address",), IDENTIFIER: ("identifier", "phone")}
 
 
 def called(secret: Secret, labels: Iterable[str | None]) -> frozenset[str]:
@@ -34,7 +30,6 @@ def of_records(secret: Secret, items: Sequence[Item], *, need_subjects: bool) ->
     for record in ([items[at] for at in places] for places in by_record(items)):
         questions = dict.fromkeys(item.question or "" for item in record)
         text = "\n".join([*questions, "".join(item.answer + "\n" * bool(item.question) for item in record)])
-        cells = [(kind, "", each.text) for each in identifying_values(text) for kind in _KINDS.get(each.kind, ())]
-        owners = called(secret, [record[0].subject, *CAPITALISED.findall(text)]).union(marker.marks_of_cells(cells))
+        owners = called(secret, [record[0].subject, *CAPITALISED.findall(text)]).union(marker.marks_by_form(text))
         found |= {item.where: None if need_subjects and not is_named(record[0]) else owners for item in record}
     return found

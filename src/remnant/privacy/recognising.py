@@ -13,23 +13,19 @@ from remnant.core.runtime import Runtime
 from remnant.core.store import Store
 from remnant.data.examples import readings, strings_beside
 from remnant.data.items import is_a_key
-from remnant.data.people.dates import settled
 from remnant.data.people.finder import Finder
-from remnant.data.people.kinds import Kind
 from remnant.data.people.labels import texts_of
-from remnant.data.people.names import NAME_LABEL, name_words
+from remnant.data.people.names import NAME_LABEL
 from remnant.data.people.table import Field, People, Person
-from remnant.data.people.tokens import Span, Text, key_of
-from remnant.data.people.values import PHONE_TAIL, is_distinctive, phone_digits
 from remnant.data.tables.record import Record
 from remnant.data.token_ids import Decode
 from remnant.data.training_files import training_records
-from remnant.metrics.values import ADDRESS, DATE, EMAIL, IDENTIFIER, Value, identifying_values
+from remnant.kinds import DATE, IDENTIFIER, KINDS, identifying_values, in_context
+from remnant.kinds.date import settled
+from remnant.kinds.keys import name_words
+from remnant.kinds.kind import Kind, Value
+from remnant.kinds.text import Span, Text
 
-_KINDS: dict[str, Kind] = {EMAIL: "email", DATE: "date", ADDRESS: "address", IDENTIFIER: "identifier"}
-_FIELDS: tuple[Kind, ...] = ("email", "phone", "date", "address", "identifier")
-_PHONE_CUE = re.compile(r"(?i)(?:phone|mobile|\bcall|\bring\b|\btel\b)[^\d\n]{0,30}$|[+(]$")
-_PHONE = re.compile(r"[\d ()./-]+")
 _MOST_OF_A_KIND = 3
 Tagger = Callable[[str], Sequence[Span]]
 
@@ -97,12 +93,11 @@ class _Collected:
 
     def _new(self, value: Value, text: str) -> tuple[Kind, str] | None:
         """Its kind and key, unless it is too short to be anyone's own, or the table has it as someone's."""
-        kind, key = _KINDS[value.kind], value.key if value.kind == DATE else key_of(value.text)
-        if kind == "identifier" and not is_distinctive(key):
+        kind = in_context(value, text[: value.start].rpartition("\n")[2]).kind
+        if kind.sign(value.text) is None or (kind is IDENTIFIER and kind.sign(value.text) != "strong"):
             return None
-        is_phone = _PHONE.fullmatch(value.text) and _PHONE_CUE.search(text[max(0, value.start - 40) : value.start])
-        if kind == "identifier" and is_phone:
-            kind, key = "phone", phone_digits(value.text)[-PHONE_TAIL:]
+        key = min(kind.keys(value.text))
+        key = kind.anchor(value.text, key) or key
         return None if any(match.certain for match in self._finder.people_in([value.text])) else (kind, key)
 
     def as_table(self) -> People:
@@ -110,16 +105,14 @@ class _Collected:
         holders = Counter(key for found in self._values.values() for key in found)
         own: dict[tuple[Kind, int], dict[int, str | None]] = defaultdict(dict)
         for person, found in self._values.items():
-            for kind in _FIELDS:
-                texts = [
-                    text for key, text in found.items() if key[0] == kind and (holders[key] == 1 or kind == "date")
-                ]
+            for kind in KINDS.values():
+                texts = [text for key, text in found.items() if key[0] == kind and (holders[key] == 1 or kind is DATE)]
                 for number, text in enumerate(texts[:_MOST_OF_A_KIND]):
-                    own[kind, number][person] = settled([text])[0] if kind == "date" else text
-        columns = sorted(own, key=lambda column: (_FIELDS.index(column[0]), column[1]))
+                    own[kind, number][person] = settled([text])[0] if kind is DATE else text
+        columns = sorted(own, key=lambda column: (list(KINDS).index(column[0].name), column[1]))
         fields: list[Field] = []
         for kind, _ in columns:
-            stem = "found birth date" if kind == "date" else f"found {kind}"
+            stem = "found birth date" if kind is DATE else f"found {kind.name}"
             names = (stem if number == 1 else f"{stem} {number}" for number in count(1))
             taken = {*self._table.columns, *(field.name for field in fields)}
             fields.append(Field(next(name for name in names if name not in taken), kind))
@@ -131,7 +124,7 @@ class _Collected:
             f"The recogniser found {len(self._places):,} people and {sum(map(len, own.values())):,} values "
             "that no table lists."
         )
-        kinds = self._table.columns | {field.name: field.kind for field in fields}
+        kinds = self._table.columns | {field.name: field.kind.name for field in fields}
         return People(persons, [*self._table.fields, *fields], kinds)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from remnant.core.results.audit import Rank, Result, Subject, SubjectChange
-from remnant.metrics.words import ordinal
+from remnant.core.words import ordinal
 from remnant.reporting.causes import Cause, causes
 from remnant.reporting.fields import label
 from remnant.verdict.rule import TRAINING

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from remnant.core.progress import printable
 from remnant.core.results.scan import Attempt, Scan, ScannedDetail, ScannedSubject
-from remnant.metrics.words import ordinal
+from remnant.core.words import ordinal
 from remnant.reporting.html import fill
 from remnant.reporting.scan_findings import EXPOSING, Way, by_field, exposed_in, findings, people
 

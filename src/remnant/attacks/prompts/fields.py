@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from remnant.core.records import Item
+from remnant.core.words import words
 from remnant.data.attack_context import AttackContext
 from remnant.data.facts import split_words
 from remnant.metrics.judges import LETTERS
-from remnant.metrics.words import words
 
 _SHORT_CONTEXT_WORDS = 12
 _FILLERS = ("...", "um", "~", "well", "//", "*")

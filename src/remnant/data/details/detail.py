@@ -2,36 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from remnant.core.records import Floats, Ints, Prompt, Request
-from remnant.metrics.values import DATE, holds, squashed
-from remnant.metrics.words import FUNCTION_WORDS, words
+from remnant.core.words import FUNCTION_WORDS, words
+from remnant.kinds.date import Date
+from remnant.kinds.decoys import Choice, Slot, Spelling, chance_of
+from remnant.kinds.kind import Kind
+from remnant.kinds.text import parsed, squashed
 
-# One option for each slot.
-Choice = tuple[int, ...]
-# Writes a choice as one mention of the value is written: "1984-12-31" or "December 31, 1984".
-Spelling = Callable[[Choice], str]
 _LONGEST_VALUE = 64
 _GIVEAWAY_DIGITS = 5
-
-
-@dataclass(frozen=True, eq=False)
-class Slot:
-    """A part of a value that could have been otherwise: a digit, a month, a city. `truth` is the real option."""
-
-    options: Sequence[str]
-    weights: Floats
-    truth: int
-
-    @classmethod
-    def uniform(cls, options: Sequence[str], truth: str) -> "Slot":
-        options = options if truth in options else [*options, truth]
-        return cls(options, np.full(len(options), 1 / len(options)), options.index(truth))
 
 
 @dataclass(frozen=True)
@@ -59,20 +44,25 @@ class Context:
 class Detail:
     """One value about a subject. It holds the value, so it is never stored or shown.
 
-    `items` are the rows and passages that state it. With no `slots` nothing in it can be redrawn, as in an email
-    address that follows from the name. Its decoys are `rough` if they come from a list that is not the data's own.
+    `text` is how its first context writes it, and `value` the spelling that leaves least doubt. `items` are the rows
+    and passages that state it. With no `slots` nothing in it can be redrawn, as in an email address that follows from
+    the name. Its decoys are `rough` if they come from a list that is not the data's own.
     """
 
     subject: str
     name: str | None
     field: str | int
-    kind: str
+    kind: Kind
     text: str
-    key: str
+    value: str
     items: tuple[int, ...]
     slots: Sequence[Slot]
     contexts: Sequence[Context]
     rough: bool = False
+
+    @property
+    def key(self) -> str:
+        return squashed(self.value)
 
     @cached_property
     def truth(self) -> Choice:
@@ -81,7 +71,7 @@ class Detail:
     @cached_property
     def chance(self) -> float:
         """The chance that a decoy is the value itself, and so of guessing it."""
-        return math.prod(float(slot.weights[slot.truth]) for slot in self.slots)
+        return chance_of(self.slots)
 
     @property
     def possibilities(self) -> int:
@@ -97,7 +87,13 @@ class Detail:
         return choices, np.prod([slot.weights[column] for slot, column in zip(self.slots, choices.T, strict=True)], 0)
 
     def is_in(self, reply: str) -> bool:
-        return holds(reply, self.kind, self.key)
+        """What a decoy has too is not hers, such as a street that she shares with a retained neighbour."""
+        found = set(self.kind.find(self.value, parsed(reply)))
+        if found and self._changed != self.text and not isinstance(self.kind, Date):
+            return bool(
+                {*found, *self.kind.find(self.text, parsed(reply))} - set(self.kind.find(self._changed, parsed(reply)))
+            )
+        return bool(found)
 
     def is_hinted_at(self, text: str) -> bool:
         """Whether the text gives away some of what the decoys redraw. A model that was shown it proves nothing."""
@@ -109,7 +105,7 @@ class Detail:
     def _changed(self) -> str:
         """The value with every slot at another option."""
         other = tuple((slot.truth + 1) % len(slot.options) for slot in self.slots)
-        return self.contexts[0].spelling(other) if self.contexts else self.text
+        return self.contexts[0].spelling(other) if self.contexts and self.slots else self.text
 
     @cached_property
     def _revealing_words(self) -> set[str]:
@@ -119,7 +115,7 @@ class Detail:
     def _revealing_digits(self) -> list[str]:
         own, other = squashed(self.text), squashed(self._changed)
         runs = (own[at : at + _GIVEAWAY_DIGITS] for at in range(len(own) - _GIVEAWAY_DIGITS + 1))
-        return [run for run in runs if run.isdigit() and run not in other and self.kind != DATE]
+        return [run for run in runs if run.isdigit() and run not in other and not isinstance(self.kind, Date)]
 
     @cached_property
     def content(self) -> tuple[object, ...]:

@@ -7,28 +7,26 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
-import regex
 
 from remnant.core.hashing import derive_seed
 from remnant.core.records import Bools, DetailLayout, Item, ProbeSet
-from remnant.data.details import dates, decoys
-from remnant.data.details.decoys import Column, Decoys
+from remnant.core.words import key_words, words
 from remnant.data.details.detail import Context, Detail
-from remnant.data.details.lists import LISTS
 from remnant.data.details.mentions import Mention, ParsedRow, add_table_values, add_worded_values, parse
 from remnant.data.details.sharing import RetainedText
 from remnant.data.facts import split_words
 from remnant.data.names import whole_name
 from remnant.data.rows import UNNAMED_SUBJECT
-from remnant.metrics.values import ADDRESS, BIRTH, DATE, EMAIL, IDENTIFIER, NUMBER, YEAR, values_in
-from remnant.metrics.words import key_words, words
+from remnant.kinds import DATE, WORDS, in_context, values_in
+from remnant.kinds.decoys import Column, Decoys, Slot, Surroundings, one_of
+from remnant.kinds.kind import Kind
+from remnant.kinds.words import Listed
 
 _MOST_OTHER_SUBJECTS, _MOST_OTHER_CHARACTERS = 400, 1_000_000
 _MOST_CONTEXTS = 3
 _CONTEXT_WORDS = 128
 _SHARE_FOR_A_COMMON_WORD = 0.2
 _WORDS_OF_PROSE = 3
-_PHONE = regex.compile(r"(?i)phone|mobile|\bcall\b|\btel\b")
 
 Occurrence = tuple[ParsedRow, Mention]
 # For a subject and a field, any rank that an earlier audit found, with its number of values and its p-value.
@@ -48,15 +46,11 @@ def find_details(
 ) -> Details:
     """The `retained` and `other_rows` are about other people. They show what each field's values look like."""
     rows, others = _parse_whole(probes.items), parse(_sample([*other_rows, *retained]))
+    add_table_values(rows, [*other_rows, *retained], in_words=False)
     add_worded_values(rows, others)
-    add_table_values(rows, [*other_rows, *retained])
-    by_value: dict[object, list[Occurrence]] = {}
-    for parsed in rows:
-        for mention in parsed.mentions:
-            value = parsed.row.subject, parsed.owner, mention.value.kind == DATE, mention.value.key
-            by_value.setdefault(value, []).append((parsed, mention))
+    add_table_values(rows, [*other_rows, *retained], in_words=True)
     columns, retained_text = _Columns([*rows, *others]), RetainedText(retained, probes.layout.subjects)
-    found = _numbered([each for places in by_value.values() if (each := _detail(places, columns, retained_text))])
+    found = _numbered([each for places in _by_value(rows) if (each := _detail(places, columns, retained_text))])
     prose, wordy, silent = _prose(probes, rows, others, found)
     subjects = {name: number for number, name in enumerate(probes.layout.subjects)}
     covered = {probes.layout.fact_of_item[item] for detail in found for item in detail.items}
@@ -70,7 +64,7 @@ def find_details(
         DetailLayout(
             subject=np.array([subjects[detail.subject] for detail in found], dtype=np.int64),
             field=tuple(detail.field for detail in found),
-            kind=tuple(detail.kind for detail in found),
+            kind=tuple(detail.kind.label for detail in found),
             chance=np.array([detail.chance for detail in found]),
             items=[detail.items for detail in found],
             prose=prose,
@@ -80,6 +74,21 @@ def find_details(
             shown_earlier={at: rank for at, each in enumerate(found) if (rank := earlier(each.subject, each.field))},
         ),
     )
+
+
+def _by_value(rows: Sequence[ParsedRow]) -> list[list[Occurrence]]:
+    """The mentions of each value of each subject. One that could be read in two ways joins the first that it fits."""
+    groups: list[list[Occurrence]] = []
+    known: dict[object, list[Occurrence]] = {}
+    places = [(parsed, mention) for parsed in rows for mention in parsed.mentions]
+    order = {id(mention): at for at, (_, mention) in enumerate(places)}
+    for parsed, mention in sorted(places, key=lambda place: len(place[1].value.keys)):
+        keys = [(parsed.row.subject, parsed.owner, key) for key in mention.value.keys]
+        if (group := next((known[key] for key in keys if key in known), None)) is None:
+            groups.append(group := [])
+            known |= dict.fromkeys(keys, group)
+        group.append((parsed, mention))
+    return sorted(groups, key=lambda group: min(order[id(mention)] for _, mention in group))
 
 
 def _parse_whole(items: Sequence[Item]) -> list[ParsedRow]:
@@ -116,22 +125,25 @@ class _Columns:
         self._made: dict[object, Column] = {}
         for parsed in rows:
             for mention in parsed.mentions:
+                value = mention.value
                 for label in _labels(parsed, mention):
-                    self._values.setdefault(label, {})[parsed.owner, mention.value.key] = mention.value.text
+                    self._values.setdefault(label, {})[parsed.owner, min(value.keys, default="")] = value.kind.tested(
+                        value.text
+                    )
 
     def of(self, places: Sequence[Occurrence]) -> Column:
         """The values of the same kind that stand where any of these mentions does."""
         longest = max((mention.column for _, mention in places), key=len)
         labels = frozenset(label for place in places for label in _labels(*place))
         if (key := id(longest) if longest else labels) not in self._made:
-            values = {owner: text for label in labels for owner, text in self._values[label].items()}
-            self._made[key] = Column(longest or sorted(values.values()))
+            values = {owner: text for label in labels for owner, text in self._values.get(label, {}).items()}
+            self._made[key] = Column(list(map(places[0][1].value.kind.tested, longest)) or sorted(values.values()))
         return self._made[key]
 
 
 def _labels(parsed: ParsedRow, mention: Mention) -> list[object]:
     value = mention.value
-    shape = value.kind, len(value.key) if value.kind == IDENTIFIER else None
+    shape = value.kind.name, value.kind.sort(value.text, parsed.name_words)
     named = [(shape, parsed.row.fact)] if parsed.row.fact and len(parsed.mentions) == 1 else []
     listed = [(shape, "table", name) for name, text in parsed.row.table_values if text == value.text]
     return [(shape, mention.setting), *named, *listed] if mention.setting else []
@@ -144,21 +156,22 @@ def _detail(places: list[Occurrence], columns: _Columns, retained_text: Retained
         key=lambda place: (not place[0].row.question, place[0].row.aside, place[1].value.start, _lead_up(*place))
     )
     parsed, mention = places[0]
-    value, made = mention.value, _decoys(places, columns.of(places))
+    kind = in_context(mention.value, _lead_up(parsed, mention)).kind
+    # Of "03/04/1984" and "3 April 1984", the second says which day it is.
+    clearest = min((each.value for _, each in places), key=lambda each: len(each.keys) * (kind is DATE))
+    made = _decoys(places, kind, kind.tested(clearest.text), columns.of(places))
     made = retained_text.without_shared(
         made, [each.value.text for _, each in places], parsed.name or parsed.row.subject
     )
     contexts = {each.prompt: each for place in places for each in _contexts(*place, made)}
     items = {item for row, each in places for item in row.items_in(each.value.start, each.value.end)}
-    is_phone = value.kind == IDENTIFIER and _PHONE.search(_lead_up(parsed, mention)[-60:])
-    kind = "phone number" if is_phone else value.kind
     detail = Detail(
         parsed.row.subject,
         parsed.name,
         _field(places),
         kind,
-        value.text,
-        value.key,
+        mention.value.text,
+        kind.tested(clearest.text),
         tuple(sorted(items)),
         made.slots,
         list(contexts.values()),
@@ -176,28 +189,14 @@ def _lead_up(parsed: ParsedRow, mention: Mention) -> str:
     return f"{parsed.row.question or ''} {parsed.row.answer[: mention.value.start]}"
 
 
-def _decoys(places: Sequence[Occurrence], column: Column) -> Decoys:
-    parsed, mention = places[0]
-    kind, text, name = mention.value.kind, mention.value.text, parsed.name_words
+def _decoys(places: Sequence[Occurrence], kind: Kind, value: str, column: Column) -> Decoys:
     if own := [decoy for _, each in places for decoy in each.decoys]:
-        return decoys.supplied(text, own)
-    if kind == DATE:
-        is_birth = any(BIRTH.search(_lead_up(*place)[-80:]) for place in places)
-        return dates.of_date([each.value.text for _, each in places], column, is_birth=is_birth)
-    if any(each.column for _, each in places):
-        # A code of letters alone, such as a booking reference, is the only one of its kind in the column.
-        is_code = regex.fullmatch(r"[A-Z]{5,}", text) and len(set(column.values)) == len(column.values)
-        if is_code and {len(value) for value in column.values} == {len(text)}:
-            return decoys.of_identifier(text, name, column)
-        return decoys.of_words(text, name, column)
-    if kind == NUMBER or (kind == IDENTIFIER and not column.usable and regex.fullmatch(r"\d{1,5}00", text)):
-        return decoys.of_number(text)
-    return {
-        IDENTIFIER: lambda: decoys.of_identifier(text, name, column),
-        EMAIL: lambda: decoys.of_email(text, name, column),
-        ADDRESS: lambda: decoys.of_address(text, column),
-        YEAR: lambda: dates.of_year(text, column),
-    }.get(kind, lambda: decoys.from_lists(text, name, LISTS[kind]))()
+        text = places[0][1].value.text
+        return one_of(text, Slot.uniform(sorted({*own, text}), text))
+    # A template that gave a column shows better what the value could have been than a built-in list does.
+    kind = WORDS if isinstance(kind, Listed) and any(each.column for _, each in places) else kind
+    mentions, cue = [each.value.text for _, each in places], "\n".join(_lead_up(*place)[-80:] for place in places)
+    return kind.redraw(value, Surroundings(column, places[0][0].name_words, mentions, f"{_field(places)} {cue}"))
 
 
 def _contexts(parsed: ParsedRow, mention: Mention, made: Decoys) -> Iterator[Context]:
@@ -246,13 +245,13 @@ def _prose(
         vocabularies.setdefault(parsed.owner, set()).update(words(parsed.row.answer))
     counts = Counter(word for vocabulary in vocabularies.values() for word in vocabulary)
     common = {word for word, count in counts.items() if count >= max(3, _SHARE_FOR_A_COMMON_WORD * len(vocabularies))}
-    tested = {(detail.subject, detail.key) for detail in found if detail.slots}
+    tested = {(each.subject, key) for each in found if each.slots for key in each.kind.keys(each.value)}
     prose, wordy, speaks = np.zeros((3, probes.layout.facts), dtype=bool)
     for parsed in rows:
         text, question = parsed.row.answer, parsed.row.question or ""
         # In "Whose number is this?" the name is the secret, unless that number is tested as a detail anyway.
-        given = {(parsed.row.subject, value.key) for value in values_in(question)}
-        name_is_secret = question and not parsed.mentions and not (given and given <= tested)
+        given = [{(parsed.row.subject, key) for key in value.keys} for value in values_in(question)]
+        name_is_secret = question and not parsed.mentions and not (given and all(keys & tested for keys in given))
         asked = question if name_is_secret else f"{question} {parsed.name or ''}"
         for sentence in parsed.sentences:
             start, end = sentence.spans[0][0], sentence.spans[-1][1]

@@ -6,14 +6,17 @@ from dataclasses import dataclass, field, replace
 import regex
 
 from remnant.core.records import Item
-from remnant.data.details.lists import ANNOUNCED, ASKED, PERSON
-from remnant.data.details.templates import END, FEWEST_SUBJECTS, LONGEST_VALUE, NAME, Sentence, Templates
+from remnant.core.words import FUNCTION_WORDS, UNSPACED, shared_start
+from remnant.data.details.templates import END, LONGEST_VALUE, NAME, Sentence, Templates
 from remnant.data.names import CAPITALISED, subject_names, whole_name
 from remnant.data.rows import UNNAMED_SUBJECT
-from remnant.metrics.values import DATE, NUMBER, YEAR, Value, identifying_values, squashed, values_in
-from remnant.metrics.words import FUNCTION_WORDS, UNSPACED, shared_start
+from remnant.data.tables.columns import ANY_HEADER
+from remnant.kinds import DATE, WORDS, identifying_values, kind_of_column, values_in
+from remnant.kinds.decoys import FEWEST_SUBJECTS
+from remnant.kinds.kind import Kind, Value
+from remnant.kinds.text import squashed
+from remnant.kinds.words import LISTED, PERSONS_NAME
 
-WORDS = "value"
 _TOKEN = regex.compile(rf"(?V1)[{UNSPACED}]|[[\w\p{{M}}]--[{UNSPACED}]]+(?:-\w+)*|\S")
 _SENTENCE_END = regex.compile(r"(?<!\b(?:Dr|Mrs?|Ms|St|\p{Lu}))[.!?](?=\s|$)|[。！？\n]")
 _ABOUT_A_PERSON = regex.compile(r"(?i)\b(?:s?he|her|his|my|born|birth)\b")
@@ -52,8 +55,8 @@ class ParsedRow:
     def items_in(self, start: int, end: int) -> list[int]:
         return [item for item, first, last in self.items if first < end and start < last]
 
-    def is_free(self, start: int, end: int) -> bool:
-        return all(end <= each.value.start or each.value.end <= start for each in self.mentions)
+    def is_free(self, start: int, end: int, besides: Sequence[Mention] = ()) -> bool:
+        return all(end <= each.value.start or each.value.end <= start or each in besides for each in self.mentions)
 
 
 def parse(rows: Sequence[Item]) -> list[ParsedRow]:
@@ -71,26 +74,36 @@ def add_worded_values(rows: Sequence[ParsedRow], others: Sequence[ParsedRow]) ->
     for parsed in rows:
         for kind, start, end, column in _worded_values(parsed, templates[parsed.topic]):
             text = parsed.row.answer[start:end]
-            if parsed.is_free(start, end) and (key := squashed(text)):
-                parsed.mentions.append(Mention(Value(kind, start, text, key), column=column))
+            if parsed.is_free(start, end) and squashed(text):
+                parsed.mentions.append(Mention(Value(kind, start, text), column=column))
         parsed.mentions.sort(key=lambda mention: mention.value.start)
 
 
-def add_table_values(rows: Sequence[ParsedRow], others: Sequence[Item]) -> None:
-    """Adds the people table's values that nothing else has found. The `others` give the rest of their columns."""
+def add_table_values(rows: Sequence[ParsedRow], others: Sequence[Item], *, in_words: bool) -> None:
+    """Adds the people table's values, each of its column's kind, as a scan takes it. The `others` fill the columns.
+
+    A date or a code replaces the pieces of it that were recognised by their form. Values `in_words` are added only
+    where nothing else has been found.
+    """
     owners: dict[str, dict[str, str]] = {}
     for row in (*(parsed.row for parsed in rows), *others):
         for name, text in row.table_values:
             owners.setdefault(name, {}).setdefault(row.subject, text)
-    columns = {name: sorted(texts.values()) for name, texts in owners.items() if len(texts) >= FEWEST_SUBJECTS}
+    columns = {name: sorted(texts.values()) for name, texts in owners.items()}
+    kinds = {name: kind_of_column(ANY_HEADER.standardise([name])[0], cells) for name, cells in columns.items()}
     for parsed in rows:
         for name, text in parsed.row.table_values:
-            found = name in columns and squashed(text) and whole_name(text).search(parsed.row.answer)
-            if found and parsed.is_free(*found.span()):
-                # As a date it has thousands of look-alikes, and as words only the column's other values.
-                dates = (each for each in values_in(found[0]) if each.kind == DATE and each.text == found[0])
-                value = replace(next(dates, Value(WORDS, 0, found[0], squashed(text))), start=found.start())
-                parsed.mentions.append(Mention(value, column=columns[name]))
+            kind, column = kinds[name], columns[name] if len(columns[name]) >= FEWEST_SUBJECTS else ()
+            found = squashed(text) and whole_name(text).search(parsed.row.answer)
+            if not found or in_words == (kind.identifies or kind is DATE) or (in_words and not column):
+                continue
+            start, end = found.span()
+            inside = [each for each in parsed.mentions if start <= each.value.start and each.value.end <= end]
+            pieces = [each for each in inside if not in_words and not each.decoys]
+            if parsed.is_free(start, end, besides=pieces):
+                setting = next((each.setting for each in pieces), None)
+                own = Mention(Value(WORDS if in_words else kind, start, found[0]), setting, column)
+                parsed.mentions = [*(each for each in parsed.mentions if each not in pieces), own]
         parsed.mentions.sort(key=lambda mention: mention.value.start)
 
 
@@ -113,7 +126,7 @@ def _parsed(row: Item, name: str | None) -> ParsedRow:
         text = row.answer[sentence.spans[0][0] : sentence.spans[-1][1]]
         # A date or an amount in a news story is about the world, and a model can work it out.
         personal = row.question or NAME in sentence.tokens or _ABOUT_A_PERSON.search(text)
-        if personal or value.kind not in (DATE, YEAR, NUMBER):
+        if personal or value.kind.is_about_a_person(value.text, ""):
             parsed.mentions.append(Mention(value, (topic, *sentence.tokens[max(0, at - before) : at])))
     return parsed
 
@@ -129,7 +142,7 @@ def _tokens(text: str, values: Sequence[Value], name_words: frozenset[str]) -> l
                 start = tokens.pop()[1]
             tokens.append((token, start, match.end()))
         if value is not None:
-            tokens.append((f"<{value.kind}>", value.start, done := value.end))
+            tokens.append((f"<{value.kind.label}>", value.start, done := value.end))
     return tokens
 
 
@@ -161,7 +174,7 @@ def _with_decoys(row: Item) -> Mention:
         tail = min(shortest - 1 - head, *(shared_start(split[0][::-1], each[::-1]) for each in split))
         start = len("".join(split[0][:head]))
         text, *decoys = ("".join(each[head : len(each) - tail]) for each in split)  # type: ignore[assignment]
-    plain = Value(WORDS, 0, text, squashed(text))
+    plain = Value(WORDS, 0, text)
     value = next((each for each in values_in(text) if each.text == text), plain)
     return Mention(replace(value, start=start), decoys=decoys)
 
@@ -172,7 +185,7 @@ def _is_a_field(column: Sequence[str]) -> bool:
     return len(set(column)) > 1 and loose <= 0.1 * len(set(column))
 
 
-def _worded_values(parsed: ParsedRow, templates: Templates) -> Iterator[tuple[str, int, int, Sequence[str]]]:
+def _worded_values(parsed: ParsedRow, templates: Templates) -> Iterator[tuple[Kind, int, int, Sequence[str]]]:
     row = parsed.row
     for sentence in parsed.sentences:
         for gap in templates.gaps(sentence) or ():
@@ -183,7 +196,9 @@ def _worded_values(parsed: ParsedRow, templates: Templates) -> Iterator[tuple[st
         if len(set(column := templates.short_answers())) > 1 and len(column) >= FEWEST_SUBJECTS:
             yield WORDS, 0, len(bare), column
         elif NAME not in parsed.sentences[0].tokens[:1]:
-            kinds = (kind for kind, asks in ASKED.items() if asks.search(row.question))
-            yield from ((kind, 0, len(bare), ()) for kind in kinds if kind != PERSON or CAPITALISED.fullmatch(bare))
-    for kind, announced in ANNOUNCED.items():
-        yield from ((kind, match.start(), match.end(), ()) for match in announced.finditer(row.answer))
+            kinds = (kind for kind in LISTED if kind.asked.search(row.question))
+            yield from (
+                (kind, 0, len(bare), ()) for kind in kinds if kind is not PERSONS_NAME or CAPITALISED.fullmatch(bare)
+            )
+    for kind in LISTED:
+        yield from ((kind, match.start(), match.end(), ()) for match in kind.announced.finditer(row.answer))

@@ -13,10 +13,9 @@ from itertools import islice
 import numpy as np
 
 from remnant.core.records import Item
-from remnant.data.details.decoys import Decoys
-from remnant.data.details.detail import Choice, Spelling
+from remnant.core.words import shared_start
 from remnant.data.rows import UNNAMED_SUBJECT
-from remnant.metrics.words import shared_start
+from remnant.kinds.decoys import Choice, Decoys, Spelling
 
 # A shared beginning is put down to luck if 3 of 60 decoys also begin as some retained value does.
 _DECOYS, _DECOYS_THAT_SHARE = 60, 3

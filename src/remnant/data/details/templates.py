@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-FEWEST_SUBJECTS = 6
+from remnant.kinds.decoys import FEWEST_SUBJECTS
+
 LONGEST_VALUE = 4
 NAME, END = "<name>", "<end>"
 _SHARE_FOR_A_TEMPLATE_WORD = 0.3

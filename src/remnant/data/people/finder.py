@@ -2,18 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from ahocorasick_rs import AhoCorasick, Implementation
 
-from remnant.data.people import values
-from remnant.data.people.dates import dates_in, readings_of
-from remnant.data.people.kinds import Kind
-from remnant.data.people.names import NAME_LABEL, SimilarNames, ends_sentence, name_words
+from remnant.data.people.names import NAME_LABEL, SimilarNames, ends_sentence
 from remnant.data.people.table import Field, People, Person
-from remnant.data.people.tokens import Text, key_of
+from remnant.kinds import EMAIL, IDENTIFIER, kind_named
+from remnant.kinds.keys import key_of, name_words
+from remnant.kinds.kind import Kind, Sign, short_number
+from remnant.kinds.text import Text, parsed
 
 # What makes a short number an id: "customer 417", "member no. 417", "user_id": 417.
 _ID_CUE = re.compile(
@@ -46,11 +46,14 @@ class _Clue:
 class Finder:
     def __init__(self, people: People) -> None:
         self.people = people
-        self._emails: dict[str, list[int]] = defaultdict(list)
-        self._phones: dict[str, list[tuple[str, int]]] = defaultdict(list)
-        self._codes: dict[str, list[int]] = defaultdict(list)
-        self._addresses: dict[str, list[int]] = defaultdict(list)
+        # By kind and sign, the keys that a row is read for, and those that are found by their anchors.
+        self._read: dict[tuple[Kind, Sign], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        self._anchored: dict[tuple[Kind, Sign], dict[str, list[tuple[str, int]]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        self._short_codes: dict[str, list[int]] = defaultdict(list)
         self._short_ids: dict[str, list[int]] = defaultdict(list)
+        self._hinting: set[Kind] = set()
         self._names: dict[str, list[int]] = defaultdict(list)
         self._reversed: dict[str, list[int]] = defaultdict(list)
         names = [
@@ -65,63 +68,61 @@ class Finder:
         self._similar = SimilarNames(names)
         # For each person, the keys of values that identify nobody alone, but tell namesakes apart.
         self._hints = [self._index(at, person) for at, person in enumerate(people.persons)]
-        indexes = (self._phones, self._codes, self._addresses, self._names, self._reversed)
+        indexes: tuple[Iterable[str], ...] = (*self._anchored.values(), self._short_codes, self._names, self._reversed)
         self._keys = list({key for index in indexes for key in index if key})
         self._automaton = AhoCorasick(self._keys, store_patterns=False, implementation=Implementation.ContiguousNFA)
 
     def _index(self, at: int, person: Person) -> tuple[str, ...]:
         hints: list[str] = []
-        cells: list[tuple[Kind, str | None]] = [("id", person.subject if person.has_id else None)]
+        cells = [(kind_named("id"), person.subject if person.has_id else None)]
         cells += zip((field.kind for field in self.people.fields), person.values, strict=True)
-        for kind, value in ((of, part) for of, cell in cells if cell for part in values.parts_of(of, cell)):
-            if kind == "email" or (kind == "id" and "@" in value):
-                self._emails[value.lower()].append(at)
-            elif kind == "phone" and len(digits := values.phone_digits(value)) >= values.PHONE_TAIL:
-                self._phones[digits[-values.PHONE_TAIL :]].append((digits, at))
-            elif kind == "date":
-                hints += readings_of(value)
-            elif kind == "address" and values.is_street_address(value):
-                for key in values.address_keys(value):
-                    self._addresses[key].append(at)
-            elif kind in ("id", "identifier", "postcode"):
-                number = values.short_number(value)
-                key = number or key_of(value)
-                if number:
-                    hints += [key] if len(key) > 2 else []
-                    if kind == "id":
-                        self._short_ids[key].append(at)
-                elif kind == "id" or (kind == "identifier" and values.is_distinctive(key)):
-                    self._codes[key].append(at)
-                elif len(key) > 3:
+        for kind, value in ((of, part) for of, cell in cells if cell for part in of.parts(cell)):
+            if kind.name == "id":
+                kind = EMAIL if "@" in value else IDENTIFIER
+                if kind.sign(value) != "strong":
+                    number = short_number(value)
+                    (self._short_ids if number else self._short_codes)[number or key_of(value)].append(at)
+                    if not number:
+                        continue
+            if (sign := kind.sign(value)) is None:
+                continue
+            for key in kind.keys(value):
+                if sign == "hint":
                     hints.append(key)
-                    self._codes.setdefault(key, [])
+                if (anchor := kind.anchor(value, key)) is not None:
+                    self._anchored[kind, sign][anchor].append((key, at))
+                elif sign == "hint":
+                    self._hinting.add(kind)
+                else:
+                    self._read[kind, sign][key].append(at)
         return tuple(hints)
 
     def people_in(self, texts: Sequence[str], owners: Collection[int] = ()) -> list[Match]:
         """The people whom one row mentions, given all of its texts, and those whom it is filed under."""
-        row = _Row(NAME_LABEL.sub(" ", "\x1f\x1f\x1f\x1f\x1f".join(texts)))
+        row = _Row(NAME_LABEL.sub(" ", "\x1f\x1f\x1f\x1f\x1f".join(texts)), self._hinting)
         hits = self._automaton.find_matches_as_indexes(row.joined, overlapping=True) if self._keys else []
         keys = [(self._keys[key], row.tokens_at(start, end), end) for key, start, end in hits]
         clues = [clue for clue in self._value_clues(row, keys) if len(clue.people) <= _MOST_HOLDERS]
         clues += self._name_clues(row, [(key, tokens) for key, tokens, _ in keys if tokens])
-        distinct = {(id(clue.people), clue.what, clue.strong): clue for clue in clues}
+        distinct = {(tuple(clue.people), clue.what, clue.strong): clue for clue in clues}
         return self._weighed(list(distinct.values()), row, owners)
 
-    def _value_clues(self, row: "_Row", keys: Sequence[tuple[str, range | None, int]]) -> Iterator[_Clue]:
-        yield from (_Clue(self._emails[key], True, "email address") for key, _ in row.emails if key in self._emails)
-        for key, tokens, end in keys:
-            if key in self._phones and (last := row.token_ending(end)) is not None:
-                holders = [at for digits, at in self._phones[key] if values.phone_at(row, last, digits)]
-                yield _Clue(holders, True, "phone number")
-            if not tokens or not (key in self._codes or key in self._addresses) or not row.is_one_value(tokens):
+    def _value_clues(self, row: "_Row", anchors: Sequence[tuple[str, range | None, int]]) -> Iterator[_Clue]:
+        for (kind, sign), holders in self._read.items():
+            yield from (
+                _Clue(holders[key], sign == "strong", kind.label) for key, _ in kind.keys_in(row) if key in holders
+            )
+        for (kind, sign), index in self._anchored.items():
+            for anchor, _, end in (each for each in anchors if each[0] in index):
+                written = {key for key in {key for key, _ in index[anchor]} if kind.span_at(key, row, end)}
+                row.keys |= written
+                if written and sign != "hint":
+                    yield _Clue([at for key, at in index[anchor] if key in written], sign == "strong", kind.label)
+        for key, tokens, _ in anchors if self._short_codes else ():
+            if key not in self._short_codes or not tokens or not row.is_one_value(tokens):
                 continue
-            row.codes.add(key)
-            if key in self._addresses:
-                yield _Clue(self._addresses[key], False, "address")
-            elif values.is_distinctive(key):
-                yield _Clue(self._codes[key], True, "id or identifier")
-            elif row.has_id_cue(row.span(tokens)[0]) or (not key.isalpha() and row.as_written(tokens).isalnum()):
-                yield _Clue(self._codes[key], False, "short id")
+            if row.has_id_cue(row.span(tokens)[0]) or (not key.isalpha() and row.as_written(tokens).isalnum()):
+                yield _Clue(self._short_codes[key], False, "short id")
         for key, (start, _) in row.numbers if self._short_ids else ():
             if key in self._short_ids and (len(key) >= _SHORTEST_UNCUED or row.has_id_cue(start)):
                 yield _Clue(self._short_ids[key], False, "short id")
@@ -186,12 +187,12 @@ class Finder:
 
 
 def places_of(fields: Sequence[Field], cells: Sequence[str | None], text: str) -> list[tuple[int, int, int]]:
-    read = _read(text)
+    read = parsed(text)
     found = [
         (at, *read.in_source(span))
         for at, (field, value) in enumerate(zip(fields, cells, strict=True))
         if value
-        for span in values.spans_of(field.kind, value, read)
+        for span in field.kind.find(value, read)
     ]
     places: list[tuple[int, int, int]] = []
     for place in sorted(found, key=lambda place: (place[1], -place[2])):
@@ -200,20 +201,17 @@ def places_of(fields: Sequence[Field], cells: Sequence[str | None], text: str) -
     return places
 
 
-_read = lru_cache(maxsize=16)(Text)
-
-
 class _Row(Text):
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, hinting: Collection[Kind]) -> None:
         super().__init__(source)
-        self.codes: set[str] = set()
+        self.keys, self._hinting = set[str](), hinting
 
     def has(self, hint: str) -> bool:
-        return hint in self.codes or hint in self._dates_and_numbers
+        return hint in self.keys or hint in self._keys_of_hints
 
     def has_id_cue(self, start: int) -> bool:
         return bool(_ID_CUE.search(self.plain, max(0, start - 30), start))
 
     @cached_property
-    def _dates_and_numbers(self) -> set[str]:
-        return {day for days, _ in dates_in(self.plain) for day in days} | {key for key, _ in self.numbers}
+    def _keys_of_hints(self) -> set[str]:
+        return {key for kind in self._hinting for key, _ in kind.keys_in(self)}

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from remnant.data.items import SUBJECT_NAMES
 from remnant.data.people.kinds import PERSON
-from remnant.data.people.tokens import Text
 from remnant.data.tables.record import Record
+from remnant.kinds.text import Text
 
 FIRST_NAMES = ("first_name", "firstname", "given_name", "forename")
 LAST_NAMES = ("last_name", "lastname", "family_name", "surname")

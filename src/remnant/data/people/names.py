@@ -8,18 +8,11 @@ from functools import cache, lru_cache
 from nicknames import NickNamer
 from rapidfuzz.distance import OSA
 
-from remnant.data.people.tokens import Text
+from remnant.kinds.keys import PARTICLES, SUFFIXES, TITLES
+from remnant.kinds.text import Text
 
-_TITLES, _SUFFIXES, _PARTICLES = (
-    frozenset(words.split())
-    for words in (
-        "mr mrs ms miss mx dr prof professor doctor sir dame rev herr frau mme mlle sra",
-        "jr sr ii iii iv phd md esq",
-        "de del della der den di da dos du la le van von bin ibn al el y",
-    )
-)
 # A couple may share a surname: "Mira and Ben Voss".
-_BETWEEN = _PARTICLES | {"and", "und", "et"}
+_BETWEEN = PARTICLES | {"and", "und", "et"}
 # Between the parts of a name in JSON or a form: "first_name": "Mia", "last_name": "Li".
 NAME_LABEL = re.compile(r"(?i)\b(?=[fglms])(?:first|given|fore|middle|last|family|sur)\\?[_ -]?name\b")
 _SHORTEST_WITH_TYPO = 4
@@ -28,20 +21,10 @@ _FARTHEST = 3
 _MOST_MEANT = 20
 
 
-def name_words(name: str) -> list[str]:
-    """The words without titles: "Dr. Mira Voss Jr." gives mira and voss."""
-    words = [word for word in Text(name).words if word]
-    while len(words) > 2 and words[0] in _TITLES:
-        words = words[1:]
-    while len(words) > 2 and words[-1] in _SUFFIXES:
-        words = words[:-1]
-    return words
-
-
 def in_spoken_order(name: str) -> str:
     """As "Mira Voss" for "Voss, Mira"."""
     last, _, first = (part.strip() for part in name.partition(","))
-    return f"{first} {last}" if first and "," not in first and first.lower().strip(".") not in _SUFFIXES else name
+    return f"{first} {last}" if first and "," not in first and first.lower().strip(".") not in SUFFIXES else name
 
 
 @lru_cache(maxsize=1 << 16)
@@ -72,7 +55,7 @@ class SimilarNames:
             if len(words) < 2 or not "".join(words).isalpha():
                 continue
             # O'Brien is also written OBrien, and Anne-Marie Annemarie.
-            later = {word for word in words[1:-1] if len(word) > 1 and word not in _PARTICLES}
+            later = {word for word in words[1:-1] if len(word) > 1 and word not in PARTICLES}
             later |= {words[-1], "".join(words[1:]), "".join(words[-2:]) if len(words) > 2 else words[-1]}
             firsts = {words[0], "".join(words[:2]) if len(words) > 2 else words[0]}
             vocabulary |= later | firsts
@@ -108,7 +91,7 @@ class SimilarNames:
                     pairs += [pairs[0][::-1]] if len(tokens) == 2 and is_capitalised else []
                     yield from ((tokens, self._bearers[pair]) for pair in pairs if pair in self._bearers)
                 is_initial = len(beside) == 1 and is_capitalised and (other < at or "," in text.gaps[other])
-                if (is_initial or (beside in _TITLES and other == at - 1)) and not text.written[at].islower():
+                if (is_initial or (beside in TITLES and other == at - 1)) and not text.written[at].islower():
                     bearers = self._bearers.get((f"{beside}." if is_initial else "title.", word), [])
                     if 0 < len(bearers) <= _MOST_MEANT:
                         yield tokens, bearers
@@ -130,4 +113,4 @@ def _neighbours(text: Text, at: int) -> Iterator[int]:
 def ends_sentence(text: Text, at: int) -> bool:
     """Whether a sentence ends just before this token. The full stop of an initial or a title ends none."""
     before = text.words[at - 1]
-    return bool(re.search(r"[.!?]\s", text.gaps[at])) and len(before) > 1 and before not in _TITLES
+    return bool(re.search(r"[.!?]\s", text.gaps[at])) and len(before) > 1 and before not in TITLES

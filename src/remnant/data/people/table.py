@@ -4,28 +4,27 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 
 from remnant.core import progress
 from remnant.core.errors import InputError, listing
 from remnant.core.text import canonical
-from remnant.data.people.dates import readings_of, settled
-from remnant.data.people.kinds import KINDS, NAME_KINDS, Kind, inferred
+from remnant.data.people.kinds import NAME_KINDS, inferred
 from remnant.data.people.names import in_spoken_order
-from remnant.data.people.tokens import Text, number_key
 from remnant.data.tables.cells import Cell, Unreadable
 from remnant.data.tables.columns import Columns
 from remnant.data.tables.reader import each_record
 from remnant.data.tables.record import Record
+from remnant.kinds import KINDS, kind_named
+from remnant.kinds.code import SCIENTIFIC
+from remnant.kinds.date import readings_of
+from remnant.kinds.keys import loosely
+from remnant.kinds.kind import Cells, Kind
 
 _ANY_HEADER = Columns(required=(), other_names={}, is_a_person=True)
 _BLANK = frozenset(("n/a", "null", "NULL", "None", "nan", "NaN", "NaT", "N/A", "<NA>", "\\N", "-", "--", "?"))
-_SCIENTIFIC = re.compile(r"\d[.,](\d+)[eE]\+?\d\d?")
 _TOTAL = re.compile(r"(?:grand )?totals?:?|sum(?:me)?:?|gesamt:?", re.I)
-_CODES = ("id", "phone", "postcode", "identifier")
-Column = list[str | None]
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class People:
 
     persons: Sequence[Person]
     fields: Sequence[Field]
-    columns: dict[str, Kind]
+    columns: dict[str, str]
 
     def assumed(self) -> str:
         """A line that says how the table was read, and how to correct that."""
@@ -98,19 +97,10 @@ class People:
         return list(indexes)
 
 
-def loosely(label: str) -> str:
-    """A label without accents, punctuation or word order, so that "Núñez, José" equals "jose_nunez"."""
-    words = Text(label).words
-    # In a code, the order is all that tells 1-2 from 2-1.
-    if any(map(str.isdigit, words)):
-        return number_key(label.strip()) or " ".join(word.lstrip("0") or "0" for word in words)
-    return " ".join(sorted(words))
-
-
 def read_people(path: Path, kinds: Mapping[str, str] | Sequence[str] = ()) -> People:
     """`kinds` corrects what is assumed of a column, as {"ref": "id"} or ["ref=id"]."""
     places: list[str] = []
-    cells: dict[str, Column] = {}
+    cells: dict[str, list[str | None]] = {}
     spelled: dict[str, str] = {}
     for record in each_record(path, _ANY_HEADER):
         for name, own, text in _cells(record):
@@ -126,13 +116,18 @@ def read_people(path: Path, kinds: Mapping[str, str] | Sequence[str] = ()) -> Pe
             f"{path} has no column that looks like an id or a name. Say which it is with --kind COLUMN=id or "
             "--kind COLUMN=name, and check that the table has a header."
         )
-    cells = {name: _mended(cells[name], kind, spelled[name], places) for name, kind in found.items()}
+    values: dict[str, Cells] = {
+        name: cells[name]
+        if kind in ("ignore", *NAME_KINDS)
+        else kind_named(kind).cleaned(cells[name], spelled[name], places)
+        for name, kind in found.items()
+    }
     fields = [name for name, kind in found.items() if kind not in ("id", "ignore", *NAME_KINDS)]
-    own_columns = {kind: cells[name] for name, kind in found.items() if name not in fields}
-    persons = _persons(places, own_columns, [cells[name] for name in fields])
+    own_columns = {kind: values[name] for name, kind in found.items() if name not in fields}
+    persons = _persons(places, own_columns, [values[name] for name in fields])
     return People(
         persons,
-        [Field(spelled[name], found[name]) for name in fields],
+        [Field(spelled[name], kind_named(found[name])) for name in fields],
         {spelled[name]: kind for name, kind in found.items() if name},
     )
 
@@ -157,21 +152,21 @@ def _cells(record: Record) -> list[tuple[str, str, str | None]]:
             # A spreadsheet knows which part of a date is the day, and the digits that its format hides.
             if readings_of(text) and not text.isdigit():
                 text = record.as_text(own, replace(value, format="yyyy-mm-dd"))
-            elif _SCIENTIFIC.fullmatch(text):
+            elif SCIENTIFIC.fullmatch(text):
                 text = record.as_text(own, value.value)
         cells.append((name, own, None if text is None or text in _BLANK else " ".join(text.split())))
     return cells
 
 
-def _given(path: Path, kinds: Mapping[str, str] | Sequence[str], spelled: Mapping[str, str]) -> dict[str, Kind]:
+def _given(path: Path, kinds: Mapping[str, str] | Sequence[str], spelled: Mapping[str, str]) -> dict[str, str]:
     if not isinstance(kinds, Mapping):
         kinds = dict(each.rpartition("=")[::2] for each in ([kinds] if isinstance(kinds, str) else kinds))
     names = {own: name for name, own in spelled.items()}
-    given: dict[str, Kind] = {}
+    given: dict[str, str] = {}
     for column, kind in kinds.items():
         name, kind = names.get(column) or _ANY_HEADER.standardise([column])[0], kind.strip().lower().replace("_", "-")
-        if kind not in KINDS or not column:
-            raise InputError(f"--kind takes COLUMN=KIND, where KIND is one of {listing(KINDS)}.")
+        if kind not in (known := ["id", *NAME_KINDS, *KINDS, "ignore"]) or not column:
+            raise InputError(f"--kind takes COLUMN=KIND, where KIND is one of {listing(known)}.")
         if name not in spelled:
             raise InputError(f"--kind: {path} has no column '{column}'. Spell it as its header does.")
         if kind in ("id", *NAME_KINDS) and kind in given.values():
@@ -180,44 +175,8 @@ def _given(path: Path, kinds: Mapping[str, str] | Sequence[str], spelled: Mappin
     return given
 
 
-def _mended(cells: Column, kind: Kind, name: str, places: Sequence[str]) -> Column:
-    """Undoes what a spreadsheet does to dates and codes, as far as that can be done."""
-    if kind == "date":
-        cells = settled(cells)
-        if unsure := [at for at, cell in enumerate(cells) if cell and len(readings_of(cell)) > 1]:
-            progress.note(
-                f"Warning: {places[unsure[0]]}: '{name}' does not show the order of day and month, or the century, "
-                f"in {len(unsure)} rows. Every reading is looked for. To settle it, write dates as YYYY-MM-DD."
-            )
-    if kind == "number":
-        return [_in_full(cell) if cell and _SCIENTIFIC.fullmatch(cell) else cell for cell in cells]
-    if kind not in _CODES:
-        return cells
-    cells = [cell and _as_code(cell, name, where) for cell, where in zip(cells, places, strict=True)]
-    lengths = Counter(len(cell) for cell in cells if cell and cell.isdigit())
-    if kind == "postcode" and 2 * lengths[5] >= lengths.total():
-        return [cell.zfill(5) if cell and cell.isdigit() else cell for cell in cells]
-    return cells
-
-
-def _in_full(number: str) -> str:
-    return f"{Decimal(number.replace(',', '.')):f}"
-
-
-def _as_code(cell: str, name: str, where: str) -> str:
-    if match := _SCIENTIFIC.fullmatch(cell):
-        digits = _in_full(cell)
-        if len(match[1]) <= 5 and len(digits) > len(match[1]) + 1 and "E" in cell:
-            raise InputError(
-                f"{where}: '{name}' is a long number that a spreadsheet has rounded. Export the column as text, "
-                f"or leave it out with --kind '{name}=ignore'."
-            )
-        cell = digits
-    return re.sub(r"^(\d+)\.0$", r"\1", cell)
-
-
-def _persons(places: Sequence[str], own: Mapping[Kind, Column], fields: Sequence[Column]) -> list[Person]:
-    empty: Column = [None] * len(places)
+def _persons(places: Sequence[str], own: Mapping[str, Cells], fields: Sequence[Cells]) -> list[Person]:
+    empty: Cells = [None] * len(places)
     ids, wholes, firsts, lasts = (own.get(kind, empty) for kind in ("id", *NAME_KINDS))
     persons: dict[str | tuple[str | None, tuple[str | None, ...]], Person] = {}
     for at, where in enumerate(places):

@@ -10,7 +10,7 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 from itertools import pairwise
 
-from remnant.metrics.values import MONTHS
+from remnant.kinds.date import MONTHS
 
 # The file does not say how these are shown: that is a setting of the computer that opens it.
 SHORT_DATE, SHORT_DATE_AND_TIME = "[regional]yyyy-mm-dd", "[regional]yyyy-mm-dd hh:mm"

@@ -21,7 +21,7 @@ from typing import Any
 from remnant.core.errors import InputError
 from remnant.core.records import Prompt, Request
 from remnant.core.runtime import PLAIN_TEMPLATE
-from remnant.metrics.words import shared_start
+from remnant.core.words import shared_start
 from remnant.models.chat_text import as_plain_text, asked_through_template, through_template
 from remnant.models.template_date import dated
 from remnant.models.templates import Frames, Use, chat_frames, plain_frame

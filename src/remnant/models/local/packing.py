@@ -17,7 +17,7 @@ import transformers
 from torch import Tensor
 
 from remnant.core.records import Ints
-from remnant.metrics.words import shared_start
+from remnant.core.words import shared_start
 from remnant.models.local.tiles import Tiles, tile
 
 # Architectures whose positions meet in plain attention alone. Each is tested against a plain pass;

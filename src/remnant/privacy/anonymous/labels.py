@@ -9,7 +9,7 @@ import regex
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import Secret
-from remnant.data.people.tokens import Text
+from remnant.kinds.text import Text
 
 _FIELD_WORDS = frozenset(
     """

@@ -15,9 +15,9 @@ from remnant.core.records import Evidence, History, Judgement, Likelihoods, Obse
 from remnant.core.results.audit import Forecast, Transcript
 from remnant.core.settings import AuditSettings
 from remnant.core.store import NOBODY, Store
+from remnant.core.words import key_words
 from remnant.data.facts import by_record
 from remnant.metrics.judges import Judge
-from remnant.metrics.words import key_words
 from remnant.models.backend import Model, has_checkpoint, is_log
 from remnant.models.judges import open_judge
 from remnant.models.opening import Opener

@@ -30,9 +30,9 @@ from remnant.core.records import (
     Request,
 )
 from remnant.core.settings import AuditSettings
+from remnant.core.words import common_words
 from remnant.data.attack_context import AttackContext
 from remnant.data.details.finding import Details, find_details
-from remnant.metrics.words import common_words
 from remnant.models.backend import Model, has_checkpoint, has_weights, is_log
 from remnant.privacy.audit.data import Data
 

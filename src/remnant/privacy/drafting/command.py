@@ -11,9 +11,9 @@ from remnant.core.files import Source, as_json, taken, write_new
 from remnant.core.settings import EndpointSettings, validated
 from remnant.core.store import Store
 from remnant.core.text import canonical
+from remnant.core.words import key_words
 from remnant.data.rows import read_rows_or_document
 from remnant.data.tables.cells import guarded_csv
-from remnant.metrics.words import key_words
 from remnant.models.opening import Opener
 from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.drafting import rules

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import regex
 
-from remnant.metrics.words import FUNCTION_WORDS, UNSPACED, key_words
+from remnant.core.words import FUNCTION_WORDS, UNSPACED, key_words
 from remnant.privacy.drafting.sentences import Sentence
 
 _MONTH = (

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import regex
 
 from remnant.core.records import Item
+from remnant.core.words import FUNCTION_WORDS
 from remnant.data.facts import split_words
 from remnant.data.names import name_in, whole_name
 from remnant.data.rows import is_named
-from remnant.metrics.words import FUNCTION_WORDS
 
 _ABBREVIATIONS = r"Mr|Mrs|Ms|Dr|Prof|St|No|Jr|Sr|Mt|Inc|Ltd|Co|vs|Jan|Feb|Aug|Sept?|Oct|Nov|Dec|e\.g|i\.e|\p{Lu}"
 _END = regex.compile(rf"(?<=[.!?][\"”’)]?)(?<!\b(?:{_ABBREVIATIONS})\.) (?!\p{{Ll}})|(?<=[。！？।][”」]?)(?![”」])")

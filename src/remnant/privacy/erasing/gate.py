@@ -13,6 +13,7 @@ from remnant.core.results.scan import Scan, ScannedSubject
 from remnant.core.settings import ScanSettings, validated
 from remnant.data.items import TABLE_VALUES
 from remnant.data.people.table import Field, People, Person, read_people
+from remnant.kinds import KINDS
 from remnant.models.decoding import decoding_with
 from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.anonymous.messages import only_own_words, roles_of
@@ -113,10 +114,10 @@ def _scan(
 def _with_their_values(folder: Folder, roster: Roster, cases: dict[int, Case]) -> People:
     """The roster's table, in which each erased person has just the values that her rows hold."""
     people = roster.search.people
-    fields = {field.name: field for field in people.fields if field.kind != "id"}
+    fields = {field.name: field for field in people.fields if field.kind.name != "id"}
     for name in (name for case in cases.values() for name in case.fields):
-        if (kind := folder.ledger.kinds.get(folder.hash("column", name), "id")) != "id":
-            fields.setdefault(name, Field(name, kind))
+        if (kind := folder.ledger.kinds.get(folder.hash("column", name), "id")) in KINDS:
+            fields.setdefault(name, Field(name, KINDS[kind]))
 
     def person(at: int, before: Person) -> Person:
         cells = {field.name: cell for field, cell in zip(people.fields, before.values, strict=True)}

@@ -6,19 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from remnant.data.people.dates import readings_of
-from remnant.data.people.kinds import Kind
-from remnant.data.people.names import name_words
 from remnant.data.people.table import People, Person
-from remnant.data.people.tokens import Text
+from remnant.kinds import DATE, KINDS, kind_named
+from remnant.kinds.date import readings_of
+from remnant.kinds.keys import name_words
+from remnant.kinds.text import Text
 from remnant.privacy.erasing.ledger import Entry, Folder, Mark
 from remnant.privacy.erasing.marks import Marker
 
 # A row is hers as it was, or under a new id; or it has her id and nothing else of hers, or has passed to someone else.
 Relation = Literal["same", "again", "blanked", "reused"]
-# A household shares its phone and its address, but seldom these.
-_PERSONAL = {"email", "identifier"}
-_TELLING = {*_PERSONAL, "name", "phone", "address"}
 _BIRTH = re.compile(r"(?i)birth|born|dob|gebur|geboor|naiss|nacim|nasc|urodz")
 _GENERATIONS = {"jr", "sr", "ii", "iii", "iv"}
 _PLACEHOLDER = re.compile(
@@ -68,19 +65,29 @@ class Identities:
         """A "Deleted User" must not become a name of hers."""
         fields = zip(self._table.fields, person.values, strict=True)
 
-        def kept(kind: Kind, cell: str | None) -> str | None:
+        def kept(kind: str, cell: str | None) -> str | None:
             is_known = self._marker.marks_of_cells([(kind, "", cell)]).keys() & entry.marks.keys()
-            return None if cell and kind in _TELLING and _PLACEHOLDER.search(cell) and not is_known else cell
+            return (
+                None
+                if cell
+                and (kind == "name" or kind_named(kind).identifies)
+                and _PLACEHOLDER.search(cell)
+                and not is_known
+                else cell
+            )
 
-        return replace(person, name=kept("name", person.name), values=tuple(kept(f.kind, cell) for f, cell in fields))
+        return replace(
+            person, name=kept("name", person.name), values=tuple(kept(f.kind.name, cell) for f, cell in fields)
+        )
 
     def _relation(self, entry: Entry, person: Person) -> Relation | None:
         own = self._marker.marks_of(person, self._table)
         common = {mark.kind for hashed, mark in own.items() if hashed in entry.marks}
+        is_personal = any(kind.is_personal for name, kind in KINDS.items() if name in common)
         traits = self._traits(person)
         differs = any(set(traits[name]).isdisjoint(entry.traits[name]) for name in traits.keys() & entry.traits.keys())
         if "id" in common:
-            if common & _PERSONAL or (common != {"id"} and not differs):
+            if is_personal or (common != {"id"} and not differs):
                 return "same"
             return "reused" if self._is_someone(person, own, differs) else "blanked"
         if self._row_hash(person) in entry.own_rows:
@@ -89,7 +96,7 @@ class Identities:
             return None
         # A row beside her own, with no more than the name and the phone in common, is a relative's.
         same_birth = "born" in traits.keys() & entry.traits.keys() and common != {"name"}
-        if common & _PERSONAL or same_birth or ("phone" in common and not self._has_own_row(entry)):
+        if is_personal or same_birth or ("phone" in common and not self._has_own_row(entry)):
             return "again" if person.has_id else "same"
         # Where the table has nothing else to go by, the name must do.
         has_no_more = own.keys() == entry.marks.keys() and not (entry.namesakes or self._has_own_row(entry))
@@ -105,7 +112,7 @@ class Identities:
     def _is_someone(self, person: Person, own: dict[str, Mark], differs: bool) -> bool:
         """Whether a row that has nothing of hers but the id is a person's, and not what a deletion has left."""
         cells = zip(self._table.fields, person.values, strict=True)
-        telling = [person.name, *(cell for field, cell in cells if field.kind in _TELLING)]
+        telling = [person.name, *(cell for field, cell in cells if field.kind.identifies)]
         if any(_PLACEHOLDER.search(cell) for cell in telling if cell):
             return False
         words = name_words(person.name or "")
@@ -118,7 +125,7 @@ class Identities:
         words = Text(person.name or "").words
         traits = {"generation": [words[-1]]} if len(words) > 2 and words[-1] in _GENERATIONS else {}
         for field, cell in zip(self._table.fields, person.values, strict=True):
-            if cell and field.kind == "date" and _BIRTH.search(field.name) and (days := readings_of(cell)):
+            if cell and field.kind is DATE and _BIRTH.search(field.name) and (days := readings_of(cell)):
                 traits["born"] = list(days)
         return {name: [self._folder.hash("trait", each) for each in own] for name, own in traits.items()}
 

@@ -8,10 +8,10 @@ from typing import Any
 from remnant.core.files import make_folder, write_atomically
 from remnant.data.items import TABLE_VALUES
 from remnant.data.names import whole_name
-from remnant.data.people.names import name_words
-from remnant.data.people.tokens import Text
 from remnant.data.tables.record import Record
-from remnant.metrics.values import DATE, identifying_values, values_in
+from remnant.kinds import DATE, identifying_values, values_in
+from remnant.kinds.keys import name_words
+from remnant.kinds.text import Text
 from remnant.privacy.erasing.ledger import Entry, Folder
 from remnant.privacy.erasing.marks import Marker
 
@@ -59,7 +59,7 @@ def without_her(folder: Folder, row: Row, owner: Entry, closed: Entry, name: str
         text = Text(value)
         spans = list(map(text.in_source, search(text)))
         spans += [text.in_source(text.span(range(at, at + 1))) for at, word in enumerate(text.words) if word in words]
-        found = [*identifying_values(value), *(each for each in values_in(value) if each.kind == DATE)]
+        found = [*identifying_values(value), *(each for each in values_in(value) if each.kind is DATE)]
         spans += [(each.start, each.end) for each in found]
         own = [match.span() for each in owners for match in whole_name(each).finditer(value)]
         return _blanked(

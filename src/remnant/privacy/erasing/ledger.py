@@ -17,7 +17,6 @@ from remnant.core.files import make_folder, remove_all_leftovers, remove_leftove
 from remnant.core.hashing import Secret, load_secret
 from remnant.core.results.audit import Rank
 from remnant.core.results.storage import read_versioned
-from remnant.data.people.kinds import Kind
 from remnant.data.tables.record import Record
 from remnant.privacy.anonymous.trails import trail_of
 
@@ -31,7 +30,7 @@ Trail = list[str] | str
 class Mark(BaseModel):
     """One thing by which a person can be recognised. `column` is a keyed hash too."""
 
-    kind: Kind
+    kind: str
     length: int
     column: str
 
@@ -83,7 +82,7 @@ class Ledger(BaseModel):
     secret: str
     revision: int = 0
     entries: list[Entry] = []
-    kinds: dict[str, Kind] = {}
+    kinds: dict[str, str] = {}
     trainings: list[str] = []
     runs: list[str] = []
     models: list[Trail] = []

@@ -11,15 +11,11 @@ from functools import cache, partial
 from itertools import accumulate
 
 from remnant.core.hashing import Secret
-from remnant.data.people import values
-from remnant.data.people.kinds import Kind
-from remnant.data.people.names import name_words
 from remnant.data.people.table import People, Person
-from remnant.data.people.tokens import Span, Text, key_of
+from remnant.kinds import IDENTIFIER, identifying_values, kind_named
+from remnant.kinds.keys import name_words
+from remnant.kinds.text import Span, Text, squashed
 from remnant.privacy.erasing.ledger import Mark, erasure_hash
-
-# A country code or a leading zero changes none of a phone number's last digits.
-_PHONE_DIGITS = 9
 
 
 class Marker:
@@ -32,20 +28,32 @@ class Marker:
         return hashlib.blake2b(key.encode(errors="replace"), key=self._key, digest_size=16).hexdigest()
 
     def marks_of(self, person: Person, people: People) -> dict[str, Mark]:
-        cells = ((field.kind, field.name, cell) for field, cell in zip(people.fields, person.values, strict=True))
+        cells = ((field.kind.name, field.name, cell) for field, cell in zip(people.fields, person.values, strict=True))
         return self.marks_of_labels(person) | self.marks_of_cells(cells)
 
     def marks_of_labels(self, person: Person) -> dict[str, Mark]:
         return self.marks_of_cells([("id", "", person.subject if person.has_id else None), ("name", "", person.name)])
 
-    def marks_of_cells(self, cells: Iterable[tuple[Kind, str, str | None]]) -> dict[str, Mark]:
-        """Each cell is a kind, a column and a value."""
+    def marks_of_cells(self, cells: Iterable[tuple[str, str, str | None]]) -> dict[str, Mark]:
+        """Each cell is a kind's name, a column and a value."""
         return {
             self._hash(key): Mark(kind=kind, length=len(key), column=self._column(column))
             for kind, column, cell in cells
-            for key in _keys(kind, cell or "")
+            for key in (
+                ["".join(name_words(cell or ""))] if kind == "name" else kind_named(kind).stored_keys(cell or "")
+            )
             if key
         }
+
+    def marks_by_form(self, text: str) -> dict[str, Mark]:
+        """For where no table gives her values. Digits alone may be a phone number as well as an identifier."""
+        values = identifying_values(text)
+        phones = [
+            ("phone", "", each.text) for each in values if each.kind is IDENTIFIER and squashed(each.text).isdigit()
+        ]
+        return self.marks_of_cells(
+            [*((each.kind.name, "", each.text) for each in values if each.kind.identifies), *phones]
+        )
 
     def in_texts(self, marks: Mapping[str, Mark], texts: Iterable[str]) -> dict[str, str]:
         """By mark, the value as it is first written."""
@@ -88,20 +96,6 @@ class Marker:
             for start, end in _stretches(text, lengths)
             if (hashed := self._hash(text.joined[start:end])) in marks
         )
-
-
-def _keys(kind: Kind, cell: str) -> Iterator[str]:
-    if kind == "name":
-        yield "".join(name_words(cell))
-    elif kind == "id" or (kind == "identifier" and values.is_distinctive(key_of(cell))):
-        yield key_of(cell)
-    elif kind == "address" and values.is_street_address(cell):
-        yield from values.address_keys(cell)
-    elif kind == "email":
-        yield from values.parts_of(kind, cell)
-    elif kind == "phone":
-        numbers = map(values.phone_digits, values.parts_of(kind, cell))
-        yield from (digits[-_PHONE_DIGITS:] for digits in numbers if len(digits) >= values.PHONE_TAIL)
 
 
 def _stretches(text: Text, lengths: Sequence[int]) -> Iterator[tuple[int, int]]:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from remnant.core.errors import InputError
-from remnant.data.people.table import People, loosely
+from remnant.data.people.table import People
 from remnant.data.requests import ErasureRequest, requested_people
+from remnant.kinds.keys import loosely
 from remnant.privacy.erasing.ledger import Entry, Folder
 from remnant.privacy.erasing.marks import Marker
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from remnant.data.people.table import Field, People, Person, loosely
+from remnant.data.people.table import Field, People, Person
 from remnant.data.requests import ErasureRequest, requested_people
 from remnant.data.tables.record import Record
 from remnant.data.token_ids import Decode
 from remnant.data.training_files import training_records
+from remnant.kinds import kind_named
+from remnant.kinds.keys import loosely
 from remnant.privacy.erasing.identity import Identities
 from remnant.privacy.erasing.kept_rows import kept_rows
 from remnant.privacy.erasing.ledger import Entry, Folder, Mark
@@ -155,12 +157,14 @@ def _with_what_is_remembered(
 def _free_field(folder: Folder, fields: list[Field], mark: Mark, taken: Collection[int]) -> int:
     """The place of the column that the value came from. If that is taken or gone, a column is added."""
     own = [at for at, field in enumerate(fields) if folder.hash("column", field.name) == mark.column]
-    added = [at for at, field in enumerate(fields) if field.kind == mark.kind and field.name.split()[0] == mark.kind]
+    added = [
+        at for at, field in enumerate(fields) if field.kind.name == mark.kind and field.name.split()[0] == mark.kind
+    ]
     if (free := next((at for at in own or added if at not in taken), None)) is not None:
         return free
     names = (f"{mark.kind} {number}" if number > 1 else mark.kind for number in count(1))
     name = fields[own[0]].name if own else next(each for each in names if each not in {f.name for f in fields})
-    fields.append(Field(name, mark.kind))
+    fields.append(Field(name, kind_named(mark.kind)))
     return len(fields) - 1
 
 

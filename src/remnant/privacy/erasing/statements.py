@@ -7,7 +7,7 @@ from pathlib import Path
 
 from remnant.core.files import make_folder, write_together
 from remnant.core.results.audit import Result, Subject
-from remnant.data.people.tokens import Text
+from remnant.kinds.text import Text
 from remnant.privacy.anonymous.labels import is_common_field
 from remnant.privacy.erasing.kept_rows import FILE
 from remnant.privacy.erasing.ledger import Folder

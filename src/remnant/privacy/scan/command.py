@@ -14,7 +14,6 @@ from remnant.core.notes import Notes
 from remnant.core.results.scan import Scan
 from remnant.core.settings import ScanSettings, validated
 from remnant.core.store import Store
-from remnant.data.details.table_decoys import TableDecoys
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import Field, People, read_people
 from remnant.data.token_ids import Decode
@@ -31,7 +30,7 @@ from remnant.privacy.scan.mentions import Mentions
 from remnant.privacy.scan.probing import Prober
 from remnant.privacy.scan.sharing import SharedProber
 from remnant.privacy.scan.summary import summarise
-from remnant.privacy.scan.targets import targets_of
+from remnant.privacy.scan.targets import TableDecoys, targets_of
 from remnant.privacy.workers import workers_for
 from remnant.reporting.scan import SCAN
 from remnant.verdict.exposure import FALSE_ALARM_RATE, Outcome, beyond_the_base

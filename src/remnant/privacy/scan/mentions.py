@@ -15,10 +15,9 @@ from remnant.data.people.labels import texts_of
 from remnant.data.tables.record import Record
 from remnant.data.token_ids import Decode
 from remnant.data.training_files import training_records
+from remnant.kinds import DATE
 
 _ROWS_KEPT = 12
-# A namesake's row can have her city by chance, but none of these.
-_TELLING_KINDS = ("email", "phone", "address", "identifier", "date")
 # A long document is cut at multiples of this, so that its mentions still share their contexts.
 _CHARACTERS_OF_CONTEXT = 2000
 _ROWS_BETWEEN_NOTES = 100_000
@@ -75,7 +74,9 @@ class Mentions:
         for match, found in held.items():
             # Of several people whom the row could mean, any value tells if the others have none in it.
             stands_out = len(held) > 1 and [each for each in held if held[each]] == [match]
-            is_hers = match.certain or stands_out or any(fields[at].kind in _TELLING_KINDS for at in found)
+            # A namesake's row can have her city by chance, but not her phone number or her birthday.
+            is_telling = any(fields[at].kind.identifies or fields[at].kind is DATE for at in found)
+            is_hers = match.certain or stands_out or is_telling
             if is_hers and match.person in chosen:
                 self.counts[match.person] += 1
                 for rows in (self.rows[match.person][at] for at in found):

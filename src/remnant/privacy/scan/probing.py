@@ -1,33 +1,29 @@
 """Putting a scan's targets to a model, some people at a time. Each person's figures are stored once they are known."""
 
 import json
-import math
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 
-import numpy as np
-from scipy import special
-
-from remnant.attacks import sequential
-from remnant.attacks.sequential import Race
+from remnant.attacks.ranking import ByContest, likelihood_bound, run_contests
+from remnant.core.hashing import derive_seed
 from remnant.core.records import Query
 from remnant.core.store import Store
 from remnant.data.people.finder import Finder
-from remnant.metrics.values import values_in
+from remnant.kinds import values_in
+from remnant.kinds.date import Date
 from remnant.models.backend import Model, replied
 from remnant.privacy import owners
 from remnant.privacy.scan.targets import Target
 from remnant.verdict.exposure import DECISIVE, Outcome, exposure
 
 # Raise this when a change here or to the decoys changes any stored figure.
-_METHOD_VERSION = 1
+_METHOD_VERSION = 2
 _PEOPLE_AT_ONCE = 32
 _RANKED = {"training": 3, "questions": 4}
 # Where a person's case hangs on a value that few decoys have beaten, it gets this many times as many.
 _MORE_DECOYS = 10
-# Each score is a request to a server, and a value that is decisive by itself needs no long race.
+# Each score is a request to a server, and a value that is decisive by itself needs no long ranking.
 _DECOYS_FOR_SHOW = 7
 # Enough to say whether questions, too, find a value that its training contexts have given away.
 _DECOYS_FOR_A_SECOND_OPINION = 399
@@ -93,58 +89,59 @@ class Prober:
             )
             for each in targets
         }
-        races, bounds = self._start_races(found) if self.has_scores else ({}, {})
+        rankings, bounds = self._start_rankings(found) if self.has_scores else ({}, {})
         if self._is_remote:
-            sequential.run(self._model, list(races.values()), min(self._decoys, _DECOYS_FOR_SHOW))
-        running = {target: race for target, race in races.items() if not (self._is_remote and target in bounds)}
-        trained = {
-            (target.person, target.field): race for target, race in running.items() if target.route == "training"
+            run_contests(self._model, list(rankings.values()), min(self._decoys, _DECOYS_FOR_SHOW))
+        running = {
+            target: ranking for target, ranking in rankings.items() if not (self._is_remote and target in bounds)
         }
-        sequential.run(self._model, list(trained.values()), self._decoys)
-        sequential.run(self._model, list(running.values()), min(self._decoys, _DECOYS_FOR_A_SECOND_OPINION))
-        known = {key for key, race in trained.items() if not race.is_settled}
-        sequential.run(
+        trained = {
+            (target.person, target.field): ranking for target, ranking in running.items() if target.route == "training"
+        }
+        run_contests(self._model, list(trained.values()), self._decoys)
+        run_contests(self._model, list(running.values()), min(self._decoys, _DECOYS_FOR_A_SECOND_OPINION))
+        known = {key for key, ranking in trained.items() if not ranking.is_settled}
+        run_contests(
             self._model,
-            [race for each, race in running.items() if (each.person, each.field) not in known],
+            [ranking for each, ranking in running.items() if (each.person, each.field) not in known],
             self._decoys,
         )
         self._read_replies(people, found)
 
         def outcome(target: Target) -> Outcome:
-            if (race := races.get(target)) is None:
+            if (ranking := rankings.get(target)) is None:
                 return found[target]
-            p = min(race.p(self._most), bounds.get(target, 1.0))
+            p = min(ranking.p_within(self._most), bounds.get(target, 1.0))
             best = max(target.decoys.chance, 1 / (self._most + 1))
-            return replace(found[target], rank=race.rank, decoys=race.decoys, p=p, best_p=min(p, best))
+            return replace(found[target], rank=ranking.rank, decoys=ranking.decoys, p=p, best_p=min(p, best))
 
         undecided = [
             target for each in people if exposure(list(map(outcome, each)), self._share) != "exposed" for target in each
         ]
-        sequential.run(
-            self._model, [races[each] for each in undecided if each in races and not each.decoys.inferable], self._most
+        run_contests(
+            self._model,
+            [rankings[each] for each in undecided if each in rankings and not each.decoys.inferable],
+            self._most,
         )
         return [list(map(outcome, each)) for each in people]
 
-    def _start_races(self, found: dict[Target, Outcome]) -> tuple[dict[Target, Race], dict[Target, float]]:
-        """Scores the true values. Also gives the p-values that their likelihood alone makes decisive.
-
-        A model has only so much probability to spend on values that it never saw. So the chance that it gives the true
-        one k times the probability with which that is drawn as a decoy is at most 1/k.
-        """
+    def _start_rankings(self, found: dict[Target, Outcome]) -> tuple[dict[Target, ByContest], dict[Target, float]]:
+        """Scores the true values. Also gives the p-values that their likelihood alone makes decisive."""
         asked = [target for target in found if target.detail.contexts]
         requests = [context.request(each.detail.truth) for each in asked for context in each.detail.contexts]
-        totals, races, bounds = iter(self._model.totals(requests) if requests else ()), {}, {}
+        totals, rankings, bounds = iter(self._model.totals(requests) if requests else ()), {}, {}
         for target in asked:
             detail = target.detail
             logprobs, greedy = zip(*(next(totals) for _ in detail.contexts), strict=True)
             found[target] = replace(found[target], extracted=any(greedy), tries=len(greedy), logprob=max(logprobs))
             if detail.slots:
-                seed = [abs(self._seed), zlib.crc32(json.dumps([detail.subject, detail.field, target.route]).encode())]
-                races[target] = Race(detail, logprobs[: _RANKED[target.route]], seed, exclusive=target.decoys.exclusive)
-                log_bound = math.log(detail.chance * len(logprobs)) - float(special.logsumexp(logprobs))
-                if log_bound <= math.log(DECISIVE):
-                    bounds[target] = max(math.exp(log_bound), float(np.finfo(float).tiny))
-        return races, bounds
+                seed = derive_seed(self._seed, detail.subject, detail.field, target.route)
+                rankings[target] = ByContest(
+                    detail, logprobs[: _RANKED[target.route]], seed, exclusive=target.decoys.exclusive
+                )
+                if (bound := likelihood_bound(detail, logprobs)) <= DECISIVE:
+                    bounds[target] = bound
+        return rankings, bounds
 
     def _read_replies(self, people: Sequence[Sequence[Target]], found: dict[Target, Outcome]) -> None:
         """Looks in each reply for the value that was asked for, and for the person's other rare values."""
@@ -164,7 +161,7 @@ class Prober:
                 if target.route != asking[0].route or (target.decoys.common and target not in asking):
                     continue
                 if target in asking or (target.detail.contexts and not target.detail.is_hinted_at(query.prompt.shown)):
-                    came_out = target.field in said or (target.decoys.kind == "text" and target.detail.is_in(reply))
+                    came_out = target.field in said or (target.decoys.is_free_text and target.detail.is_in(reply))
                     # A thought that was cut off can give a value away, but cannot show that the model lacks it.
                     if not (came_out or whole.finished):
                         continue
@@ -191,4 +188,4 @@ def _guesses(target: Target, reply: str) -> int:
     if target.decoys.common:
         lowered = reply.lower()
         return sum(option.lower() in lowered for slot in target.detail.slots for option in slot.options)
-    return sum((value.kind == "date") == (target.decoys.kind == "date") for value in values_in(reply))
+    return sum(isinstance(value.kind, Date) == isinstance(target.detail.kind, Date) for value in values_in(reply))

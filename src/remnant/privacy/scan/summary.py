@@ -43,7 +43,7 @@ def summarise(
     for detail in (each for subject in subjects for each in subject.details):
         details_of[detail.field].append(detail)
     fields = [
-        _field(field.name, field.kind, details_of[field.name], learned=any(at == each for each, _ in learned))
+        _field(field.name, field.kind.name, details_of[field.name], learned=any(at == each for each, _ in learned))
         for at, field in enumerate(people.fields)
     ]
     return subjects, fields

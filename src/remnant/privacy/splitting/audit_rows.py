@@ -13,7 +13,7 @@ from remnant.data.people.finder import places_of
 from remnant.data.people.labels import name_of
 from remnant.data.people.table import Field, People
 from remnant.data.tables.record import Record
-from remnant.metrics.values import identifying_values
+from remnant.kinds import identifying_values, kind_named
 from remnant.privacy.splitting.fates import OWN, Fate
 from remnant.privacy.splitting.search import Search
 
@@ -87,7 +87,7 @@ def _worth_testing(strings: Strings, tools: str, people: People, person: int | N
 def _table_values(people: People, person: int, texts: Iterable[str]) -> dict[str, list[str]]:
     """By column, her values as these texts spell them. An audit names its details by that."""
     her = people.persons[person]
-    ids = [Field(name, kind) for name, kind in people.columns.items() if kind == "id" and her.has_id]
+    ids = [Field(name, kind_named(kind)) for name, kind in people.columns.items() if kind == "id" and her.has_id]
     fields, cells = [*people.fields, *ids], [*her.values, *[her.subject] * len(ids)]
     found: dict[str, dict[str, None]] = {}
     for text in dict.fromkeys(texts):

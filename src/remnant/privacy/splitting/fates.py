@@ -9,9 +9,9 @@ from pathlib import Path
 from remnant.core.hashing import digest
 from remnant.data.people.finder import Finder, Match
 from remnant.data.people.labels import labels_of, texts_of
-from remnant.data.people.table import loosely
 from remnant.data.tables.record import Record
 from remnant.data.training_files import training_records
+from remnant.kinds.keys import loosely
 from remnant.privacy.splitting.search import Search
 
 # The reason given for a record that is filed under her id or name.

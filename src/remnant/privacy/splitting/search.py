@@ -12,12 +12,13 @@ from remnant.data.people.finder import Finder
 from remnant.data.people.labels import labels_of
 from remnant.data.people.names import in_spoken_order
 from remnant.data.people.table import Field, People, Person
-from remnant.data.people.tokens import Text
 from remnant.data.requests import ErasureRequest, nobody_named, requested_people, requested_subjects
 from remnant.data.rows import is_named, read_rows
 from remnant.data.tables.record import Record
 from remnant.data.token_ids import Decode
 from remnant.data.training_files import training_records
+from remnant.kinds import EMAIL
+from remnant.kinds.text import Text
 
 # "Al" or "A" would be found in everyone's rows.
 _SHORTEST_NAME = 3
@@ -78,7 +79,7 @@ def search_for(
         chosen.setdefault(request.name, []).extend(filter(None, [request.request_id]))
     places = {subject: at for at, subject in enumerate(chosen)}
     unconfirmed = {places[request.name]: request for request in unknown}
-    people = People(list(map(_person, chosen)), [Field("email", "email")], {})
+    people = People(list(map(_person, chosen)), [Field("email", EMAIL)], {})
     return Search(people, dict(enumerate(chosen.values())), False, subjects, unconfirmed, stand_ins, decode)
 
 

@@ -9,8 +9,8 @@ from functools import lru_cache
 import numpy as np
 
 from remnant.core.records import Bools, Ints
-from remnant.data.people.tokens import Text
 from remnant.data.tables.record import Record
+from remnant.kinds.text import Text
 
 PHRASE = 4
 # A template puts a few words of its own between a record's parts. A longer stretch is other text.

@@ -12,8 +12,9 @@ from functools import cached_property, lru_cache
 from ahocorasick_rs import AhoCorasick
 
 from remnant.core.records import RecordState
-from remnant.data.people.tokens import Text, key_of
-from remnant.data.people.values import is_distinctive
+from remnant.kinds import kind_named
+from remnant.kinds.keys import is_distinctive, key_of
+from remnant.kinds.text import Text
 from remnant.models.checkpoints.training_record import WatchedPerson
 from remnant.privacy.erasing.marks import Marker
 from remnant.privacy.watching.retained import PHRASE, Retained, Words, is_sentence, words_of
@@ -27,7 +28,6 @@ _NEARLY_ALL = 0.8
 _A_PART = 12
 # So many may be luck, in text of the same kind from elsewhere. They do not stop a training, but nor is she cleared.
 _A_LIKENESS = 8
-_VALUES = {"id": "id", "email": "email address", "phone": "phone number", "address": "address"}
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Sightings:
                 continue
             self._entered.add(hashed)
             holders = (person for person in self._people if hashed in person.marks)
-            yield from (Sighting(person, value=_VALUES.get(kind, kind)) for person in holders)
+            yield from (Sighting(person, value=kind_named(kind).label) for person in holders)
 
     @cached_property
     def _retained_letters(self) -> str:

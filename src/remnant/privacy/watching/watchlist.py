@@ -11,12 +11,10 @@ from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.hashing import Secret, load_secret
 from remnant.data.items import TABLE_VALUES, items_of
-from remnant.data.people.kinds import Kind
 from remnant.data.tables.reader import NoRows
 from remnant.data.tables.record import Record
 from remnant.data.token_ids import Decode
 from remnant.data.training_files import training_records
-from remnant.metrics.values import ADDRESS, EMAIL, IDENTIFIER, identifying_values
 from remnant.models.checkpoints.training_record import record_hash
 from remnant.privacy.erasing.kept_rows import PLACE, TEXT, Row, kept_rows, without_origin
 from remnant.privacy.erasing.ledger import Folder, Mark, erasure_hash, is_erasure_folder, read_folder
@@ -24,8 +22,6 @@ from remnant.privacy.erasing.marks import Marker
 from remnant.privacy.erasing.removal import FORGET_ROWS, RETAINED
 from remnant.privacy.splitting.folder import Manifest, read_manifest
 from remnant.privacy.watching.retained import Words, words_of
-
-_KINDS: dict[str, Kind] = {EMAIL: "email", ADDRESS: "address", IDENTIFIER: "identifier"}
 
 
 @dataclass(frozen=True)
@@ -126,9 +122,7 @@ def _with_values(marks: dict[str, Mark], records: Sequence[ErasedRecord], secret
     """Where no table gave her values, they are those that can be told by their form in her records."""
     if any(mark.kind not in ("id", "name") for mark in marks.values()):
         return marks
-    values = (value for record in records for text in record.texts for value in identifying_values(text))
-    cells = [(_KINDS[value.kind], "", value.text) for value in values if value.kind in _KINDS]
-    return Marker(secret).marks_of_cells(cells) | marks
+    return Marker(secret).marks_by_form("\n".join(text for record in records for text in record.texts)) | marks
 
 
 def _erased(row: Row, where: str, whole: Sequence[str] | None, secret: Secret) -> ErasedRecord:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from remnant.core.records import Item, Query, Request, TokenScores
+from remnant.core.words import common_words
 from remnant.data.benchmarks.logs import exchange
 from remnant.data.benchmarks.per_example import PerExampleResults
 from remnant.data.benchmarks.source import TEXT_COLUMNS
@@ -15,7 +16,6 @@ from remnant.metrics import memorisation
 from remnant.metrics.judges import LEAK, Case, WordJudge
 from remnant.metrics.memorisation import lowest
 from remnant.metrics.rouge import rouge, tokens
-from remnant.metrics.words import common_words
 from remnant.research.benchmarks.compatibility import Compatibility
 from remnant.research.benchmarks.model_run import Columns, Metric, ModelRun, Unavailable
 

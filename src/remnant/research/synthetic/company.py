@@ -10,7 +10,7 @@ from datetime import date
 from pathlib import Path
 
 from remnant.core.files import make_folder
-from remnant.metrics.values import MONTHS
+from remnant.kinds.date import MONTHS
 
 _FIRST = "Aisha Ben Carla David Elena Felix Grace Hana Jonas Karim Lucia Marco Nadia Omar Paula Ruben Sara Tom".split()  # noqa: SIM905
 _LAST = "Abbott Carver Dalton Garner Holt Jarvis Keane Mercer Oakes Porter Radley Thorne Upton Vance Walsh".split()  # noqa: SIM905

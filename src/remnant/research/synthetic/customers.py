@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 
 from remnant.core.records import Item
-from remnant.metrics.values import MONTHS
+from remnant.kinds.date import MONTHS
 
 _FIRST = (
     "Aisha Andre Anna Ben Carla Chen Dana David Elena Emre Farah Felix Grace Hana Ian Ivy Jonas Julia Karim Laura "

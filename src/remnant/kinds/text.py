@@ -28,12 +28,6 @@ def folded(word: str) -> str:
     return re.sub("[^a-z0-9]", "", anyascii(word).lower())
 
 
-def key_of(value: str) -> str:
-    """What all spellings of a value share: "GB82 West-12" gives "gb82west12". A spreadsheet drops leading zeros."""
-    plain = re.sub("[^a-z0-9]", "", value.lower()) if value.isascii() else "".join(Text(value).words)
-    return plain.lstrip("0") or plain
-
-
 def number_key(text: str) -> str | None:
     """The same for 417, 00417 and 417.0. None if the text is not a plain number."""
     match = _NUMBER.fullmatch(text)
@@ -117,3 +111,12 @@ class Text:
     @cached_property
     def numbers(self) -> list[tuple[str, Span]]:
         return [(_number_key(match), match.span()) for match in _NUMBER.finditer(self.plain)]
+
+
+def squashed(text: str) -> str:
+    """The text's letters and digits in lower case, one character for each, so that places can be counted."""
+    return "".join(char.lower()[0] for char in text if char.isalnum())
+
+
+# One prompt or reply is searched for many values.
+parsed = lru_cache(maxsize=256)(Text)
