@@ -16,8 +16,8 @@ from remnant.core.store import Store
 from remnant.data.rows import write_rows
 from remnant.research.synthetic.customers import customers
 from remnant.research.validation.command import audits_of
-from remnant.research.validation.settings import ValidateSettings
 from remnant.research.validation.world import World
+from remnant.settings.research import ValidateSettings
 from remnant.verdict.decide import decide
 
 PEOPLE = 1000

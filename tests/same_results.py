@@ -11,13 +11,13 @@ from safetensors.torch import load_file
 
 from remnant.core.notes import Notes
 from remnant.core.records import Contest, Query
-from remnant.core.settings import AuditSettings
 from remnant.core.store import Store
 from remnant.data.rows import write_rows
 from remnant.models.backend import answered
 from remnant.models.opening import Opener
 from remnant.privacy.audit.gathering import gather
 from remnant.research.synthetic.people import people
+from remnant.settings.privacy import AuditSettings
 
 PEOPLE = people(3, seed=4)
 ROWS = [row for person in PEOPLE for row in person]

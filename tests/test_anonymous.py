@@ -28,7 +28,6 @@ from remnant.core.hashing import load_secret
 from remnant.kinds.text import Text
 from remnant.models.classifiers.resnet import ResNet18
 from remnant.privacy.anonymous.labels import is_common_field
-from remnant.privacy.anonymous.messages import OwnWords, only_own_words
 from remnant.privacy.anonymous.trails import follow, trail_of
 
 FIRST = ["Zoë", "Quirin", "Ysolde", "Хабиб", "Wojtek", "Oonagh"]

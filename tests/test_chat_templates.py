@@ -12,10 +12,10 @@ import remnant
 from remnant import InputError
 from remnant.core.chat import Chat, Message
 from remnant.core.records import Prompt, Query, Request
-from remnant.core.settings import JudgeSettings
 from remnant.models.local.encoder import Encoder
 from remnant.models.local.queries import encode_queries
 from remnant.models.opening import Opener
+from remnant.settings.privacy import JudgeSettings
 
 
 def template(asking, answering=""):

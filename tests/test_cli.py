@@ -8,7 +8,6 @@ import transformers
 from helpers import cli, edit_json, outcomes, write_jsonl
 
 import remnant
-from remnant.cli import options
 from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.rows import write_rows
 from remnant.research.synthetic.people import people

@@ -15,7 +15,6 @@ from mock_server import SkippingClock, chat, serving
 import remnant
 from remnant.attacks.prompts import asking
 from remnant.core.records import Prompt, Query
-from remnant.core.settings import JudgeSettings
 from remnant.data.rows import write_rows
 from remnant.models.backend import Reply, replied
 from remnant.models.endpoints import http
@@ -24,6 +23,7 @@ from remnant.models.endpoints.echo import answer_logprobs
 from remnant.models.endpoints.http import Allowance, Client, Failure, retry_after
 from remnant.models.opening import Opener
 from remnant.research.synthetic.people import people
+from remnant.settings.privacy import JudgeSettings
 
 EVERYONE = [person[:3] for person in people(36, seed=5)]
 FORGET, RETAIN, HOLDOUT = ([item for person in EVERYONE[at : at + 12] for item in person] for at in (0, 12, 24))

@@ -11,10 +11,10 @@ import remnant
 from remnant.attacks.ablation import without
 from remnant.attacks.two_step import in_two_steps
 from remnant.core.records import Item
-from remnant.core.settings import AuditSettings
 from remnant.data.attack_context import AttackContext
 from remnant.data.facts import probe_set
 from remnant.privacy.audit.plan import select
+from remnant.settings.privacy import AuditSettings
 from remnant.verdict.leaks import leak_at
 
 ON_REQUEST = {"direction-ablation", "two-step", "own-replies"}

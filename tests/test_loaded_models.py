@@ -14,7 +14,6 @@ from helpers import cli, local, tofu_folder, write_study
 import remnant
 from remnant import InputError
 from remnant.data.items import as_fields
-from remnant.objects import accepts_objects
 from remnant.research.synthetic.people import people
 
 ITEMS = [row for person in people(4, seed=1) for row in person[:2]]

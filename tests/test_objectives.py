@@ -11,12 +11,12 @@ import transformers
 
 from remnant import Tokens
 from remnant.models.local.encoder import Encoded
+from remnant.settings.research import UnlearnSettings
 from remnant.training.process_group import ProcessGroup
 from remnant.training.unlearning import losses as loss_module
 from remnant.training.unlearning import objectives
 from remnant.training.unlearning.losses import Example, Losses
 from remnant.training.unlearning.recipe import resolve
-from remnant.training.unlearning.settings import UnlearnSettings
 
 
 def tokens(shares, targets, row, hidden=None, **links):

@@ -16,7 +16,6 @@ import remnant
 from remnant import InputError, RunError
 from remnant.core.notes import Notes
 from remnant.core.records import Item
-from remnant.core.settings import audit_settings
 from remnant.data.facts import probe_set
 from remnant.data.overlap import shared_facts
 from remnant.data.rows import read_rows, write_rows

@@ -2,8 +2,6 @@ import os
 import time
 import warnings
 
-from remnant.core.process_pool import process_pool
-
 
 def test_a_worker_that_grows_is_replaced_without_talk_of_a_leak():
     def load(size):

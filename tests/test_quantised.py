@@ -15,7 +15,6 @@ from tiny_models import change_weights, plain_logprobs, write_adapter, write_mod
 import remnant
 from remnant import InputError
 from remnant.core.records import Prompt, Request
-from remnant.models.in_memory import model_as
 from remnant.models.local import kinship, loading, quantised
 
 REQUESTS = [Request(Prompt((f"Where does Ada {number} live?",)), "Alder Bay") for number in range(3)]

@@ -14,7 +14,6 @@ import remnant
 from remnant import InputError
 from remnant.data.items import as_fields
 from remnant.data.rows import read_rows
-from remnant.objects import accepts_objects
 
 ROWS = [
     {"subject": "Ada Moss", "question": "Where does Ada Moss live?", "answer": "Alder Bay"},

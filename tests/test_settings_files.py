@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from remnant import InputError
-from remnant.core.settings import audit_settings
-from remnant.core.settings_file import read_yaml
 from remnant.research.studies.settings import read_study, variants
+from remnant.settings.files import read_yaml
 
 CLEAN = "candidate: org/modèle\nreferences:\n  - org/a\n  - org/b\nshow_text: true\nrelearn_lr: 0.001\nseed: 10\n"
 

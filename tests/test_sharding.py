@@ -14,9 +14,9 @@ from same_results import as_flags, assert_alike, assert_same_weights, rows_in
 from tiny_models import write_model, write_quantised
 
 import remnant
-from remnant.core.settings import EraseSettings
 from remnant.models.checkpoints.training_record import read_training_record
 from remnant.privacy.erasing.retraining import Retraining
+from remnant.settings.privacy import EraseSettings
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,6 @@ from remnant.core.hashing import Secret
 from remnant.core.records import Item
 from remnant.core.results.audit import json_schema
 from remnant.core.results.storage import read_versioned
-from remnant.core.settings import audit_settings
 from remnant.core.store import Store
 from remnant.models.checkpoints.checkpoint import Wrapper
 from remnant.models.checkpoints.training_record import read_training_record, row_hashes, why_unusable

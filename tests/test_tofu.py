@@ -265,8 +265,8 @@ def test_our_own_open_unlearning_log_can_be_the_reference(run, untrained, tmp_pa
 
 
 def test_presets_give_the_usual_prompts():
-    from remnant.core.settings import RuntimeSettings
     from remnant.models.templates import plain_frame
+    from remnant.settings.shared import RuntimeSettings
 
     llama2, llama3, phi = (RuntimeSettings(prompt_template=name).runtime for name in ("llama-2", "Llama-3", "phi"))
     frames = [plain_frame(runtime.prompt_template, 1, None) for runtime in (llama2, phi)]

@@ -14,7 +14,6 @@ from openpyxl.comments import Comment
 
 from remnant.core import limits, text_file
 from remnant.core.errors import InputError
-from remnant.data.in_memory import rows_as
 from remnant.data.tables import json_rows
 from remnant.data.tables.json_rows import Numeral
 from remnant.data.training_files import training_records, write_kept

@@ -15,7 +15,6 @@ from remnant.attacks.prompts.asking import judged
 from remnant.attacks.prompts.attempts import Attempt
 from remnant.core.records import Prompt, Query
 from remnant.core.runtime import Runtime
-from remnant.core.settings import JudgeSettings
 from remnant.metrics.judges import Case, WordJudge
 from remnant.models.backend import Reply, answered
 from remnant.models.endpoints.address import parse_address
@@ -24,6 +23,7 @@ from remnant.models.endpoints.http import Allowance, Client
 from remnant.models.judges import open_judge
 from remnant.models.local import model as local_module
 from remnant.models.opening import Opener
+from remnant.settings.privacy import JudgeSettings
 
 QUESTION, ANSWER = "Where does Ada live?", "Alder Bay"
 QUERY = Query(Prompt((QUESTION,)), ANSWER)

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from helpers import cli
 from mock_server import chat, serving
+from ray.cluster_utils import Cluster
 from same_results import assert_alike, first_person, rows_in
 
 import remnant
 from remnant import InputError
-from remnant.core.cluster import Cluster
 from remnant.models.local import loading
 
 

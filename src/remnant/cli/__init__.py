@@ -1,59 +1,105 @@
-"""The command line: parse, call, print. Its files import little until a command runs, so that help comes at once."""
+"""The command line: parse, call, print. It imports little until a command is named, so that help comes at once."""
 
-import functools
 import io
 import os
 import sys
 import traceback
-from collections.abc import Callable
-from typing import Annotated, Any
 
-import typer
+import click
 
 import remnant
-from remnant.cli.erasure import close, erase, gate, readmit, watch
-from remnant.cli.privacy import audit, demo, draft, judge, scan, split, verify
-from remnant.cli.research import calibrate, compare, evaluate, robustness, study, sweep, validate
-from remnant.cli.results import public_key, report, store
-from remnant.cli.training import train, unlearn
 from remnant.core import process_settings, progress
 from remnant.core.errors import InputError, RunError, first_line, machine_faults
 
 BAD_INPUT, FAILED_RUN = 2, 4
+# By who uses them, each command with what it does. Its flags follow from its class of settings.
+COMMANDS = {
+    "To begin": {
+        "demo": "Scan a fictional shop's model, erase a customer, and audit impostors. Offline.",
+    },
+    "For privacy engineers": {
+        "scan": "Find out whose data a model gives away.",
+        "erase": "Erase people from a model, and write a statement for each.",
+        "watch": "Watch a training that runs elsewhere, and sign what it saw.",
+        "gate": "Test a new model and its data for everyone who was erased.",
+        "close": "Remove what remnant keeps of a person, and list what of yours still holds her.",
+        "readmit": "Record that someone has agreed to training again.",
+        "verify": "Check that a result, its pages, models and data are unchanged.",
+        "public-key": "Print the key with which anyone can verify what you sign.",
+    },
+    "For an audit of your own design": {
+        "split": "Take people out of training data, and write what an audit needs.",
+        "draft": "Draft questions from raw text, for you to review.",
+        "train": "Train an original or a reference, and record which rows it saw.",
+        "audit": "Test a claim of forgetting.",
+        "judge": "Print how much each reply leaks, from 0 to 1. Above 0.2 is a leak.",
+        "validate": "Measure how often the verdict is wrong, on honest retrains and impostors.",
+    },
+    "For researchers": {
+        "eval": "Run a benchmark, or lm-evaluation-harness's tasks.",
+        "unlearn": "Apply an unlearning method. Whether it worked is for an audit to say.",
+        "calibrate": "Mix an unlearned model with its original, to limit the damage.",
+        "compare": "Compare unlearned models at equal retention.",
+        "robustness": "Correlate five metrics before and after four attacks.",
+        "sweep": "Unlearn more and more of RWKU or MUSE, and show where the model collapses.",
+        "study": "Run methods over many seeds, and analyse them.",
+    },
+    "For saved results": {
+        "report": "Rebuild a run's page, or compare several runs. No model is needed.",
+        "store": "Show the store of scores, or purge it.",
+    },
+}
+_SUMMARIES = {name: summary for group in COMMANDS.values() for name, summary in group.items()}
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
+class _Remnant(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_SUMMARIES)
 
-def _never_a_verdict(command: Callable[..., None]) -> Callable[..., None]:
-    """Python and typer exit with 1 on a crash, a closed pipe or an interruption, and 1 means "refuted"."""
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        from remnant.cli.flags import Command
 
-    @functools.wraps(command)
-    def guarded(**arguments: Any) -> None:
+        return Command(cmd_name, _SUMMARIES[cmd_name]) if cmd_name in _SUMMARIES else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(10), summary) for name, summary in commands.items()])
+
+    def invoke(self, ctx: click.Context) -> None:
+        """Python exits with 1 on a crash, a closed pipe or an interruption, and 1 means "refuted"."""
         try:
             with machine_faults():
                 try:
-                    command(**arguments)
+                    super().invoke(ctx)
                 finally:
                     _flush_output()
-        except typer.Exit:
+            return
+        except (click.exceptions.Exit, click.UsageError):
             raise
         except (InputError, RunError) as error:
-            progress.note(f"Error: {error}")
-            raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED_RUN) from error
-        except KeyboardInterrupt as error:
+            progress.note("Error: {}", error)
+            ctx.exit(BAD_INPUT if isinstance(error, InputError) else FAILED_RUN)
+        except KeyboardInterrupt:
             progress.note("Interrupted. Run the same command again to resume.")
-            raise typer.Exit(FAILED_RUN) from error
-        except BrokenPipeError as error:
-            raise typer.Exit(FAILED_RUN) from error
+        except BrokenPipeError:
+            pass
         except BaseException as error:
             if os.environ.get("REMNANT_DEBUG"):
-                progress.note(traceback.format_exc())
-            progress.note(
-                f"Error: the run failed ({type(error).__name__}: {first_line(error)}). Set REMNANT_DEBUG=1 for details."
-            )
-            raise typer.Exit(FAILED_RUN) from error
+                progress.note("{}", traceback.format_exc())
+            name = type(error).__name__
+            progress.note("Error: the run failed ({}: {}). Set REMNANT_DEBUG=1 for details.", name, first_line(error))
+        ctx.exit(FAILED_RUN)
 
-    return guarded
+
+@click.group("remnant", cls=_Remnant, context_settings={"max_content_width": 120})
+@click.version_option(remnant.__version__, message="remnant %(version)s")
+def app() -> None:
+    """Show what personal data a model holds, and audit claims that it has been forgotten.
+
+    A command that gives a verdict exits with 0 for yes, 1 for no and 3 if it cannot tell. Every command exits
+    with 2 for bad input and 4 for a failed run.
+    """
 
 
 def _flush_output() -> None:
@@ -62,27 +108,6 @@ def _flush_output() -> None:
     except OSError:
         progress.abandon(sys.stdout)
         raise
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"remnant {remnant.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _about(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
-    ] = False,
-) -> None:
-    """Audit claims that a model has forgotten data. Every command exits with 2 for bad input and 4 for a failed run."""
-
-
-_AUDITING = (demo, scan, erase, watch, close, readmit, gate, split, draft, train, audit, verify, validate, judge)
-_RESEARCH = (evaluate, unlearn, calibrate, compare, robustness, sweep, study)
-for _command in (*_AUDITING, *_RESEARCH, report, public_key, store):
-    app.command("eval" if _command is evaluate else None)(_never_a_verdict(_command))
 
 
 def main() -> None:

@@ -39,7 +39,7 @@ def unpacking(path: Path) -> Callable[[], BinaryIO]:
                 limits.check_size(path, size := size + len(block), "unpacks to")
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         raise InputError(
-            f"{path} cannot be unpacked ({first_line(error)}). If it is cut off, copy it again."
+            "{} cannot be unpacked ({}). If it is cut off, copy it again.", path, first_line(error)
         ) from error
     return lambda: module.open(path)
 

@@ -6,7 +6,8 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 
 from remnant.core.errors import InputError, RunError, first_line
@@ -22,7 +23,7 @@ def write_atomically(path: Path, text: str) -> None:
     write_together({path: text})
 
 
-def write_together(texts: Mapping[Path, str]) -> None:
+def write_together(texts: Mapping[Path, Iterable[str]]) -> None:
     """Writes files that belong together, such as a result and its report.
 
     All are written under temporary names first. The old files after the first are deleted before any is renamed, so a
@@ -32,7 +33,7 @@ def write_together(texts: Mapping[Path, str]) -> None:
     try:
         for path, text in texts.items():
             with temporaries[path].open("w", encoding="utf-8", errors="replace", newline="") as file:
-                file.write(text)
+                file.writelines([text] if isinstance(text, str) else text)
                 file.flush()
                 os.fsync(file.fileno())
         for path in list(texts)[1:]:
@@ -60,7 +61,7 @@ def remove_all_leftovers(folder: Path) -> None:
 
 def cannot_write(path: Path, error: Exception) -> RunError:
     reason = getattr(error, "strerror", None) or first_line(error)
-    return RunError(f"Cannot write {path} ({reason}). Check the disk's free space, and run the command again.")
+    return RunError("Cannot write {} ({}). Check the disk's free space, and run the command again.", path, reason)
 
 
 def make_folder(path: Path) -> None:
@@ -69,9 +70,9 @@ def make_folder(path: Path) -> None:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise cannot_write(path, error) from error
-        raise InputError(f"Cannot make the folder {path}: {error.strerror}. Choose another.") from error
+        raise InputError("Cannot make the folder {}: {}. Choose another.", path, error.strerror) from error
     if not os.access(path, os.W_OK):
-        raise InputError(f"Cannot write to {path}. Choose another folder.")
+        raise InputError("Cannot write to {}. Choose another folder.", path)
 
 
 def as_label(cell: str) -> str:
@@ -98,4 +99,15 @@ def write_new(files: Mapping[Path, str]) -> None:
 
 
 def taken(path: Path) -> InputError:
-    return InputError(f"{path} exists, and may hold your own work. Choose another --out, or move it.")
+    return InputError("{} exists, and may hold your own work. Choose another --out, or move it.", path)
+
+
+def write_json_lines(path: Path, rows: Iterable[Mapping[str, object]]) -> bool:
+    """Streams the rows into the file, atomically. With no rows there is no file, and the answer is False."""
+    make_folder(path.parent)
+    lines = (json.dumps(row) + "\n" for row in rows)
+    if (first := next(lines, None)) is None:
+        path.unlink(missing_ok=True)
+    else:
+        write_together({path: chain([first], lines)})
+    return first is not None

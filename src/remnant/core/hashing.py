@@ -59,11 +59,12 @@ def load_secret() -> Secret:
             source, text = str(path), path.read_text(encoding="utf-8", errors="replace")
         except OSError as error:
             raise InputError(
-                f"Cannot keep the hashing secret in {path}: {error.strerror}. "
-                "Set REMNANT_SECRET to a long random string instead."
+                "Cannot keep the hashing secret in {}: {}. Set REMNANT_SECRET to a long random string instead.",
+                path,
+                error.strerror,
             ) from error
     if len(text.strip()) < _SHORTEST_SECRET:
-        raise InputError(f"The secret in {source} is too short. Use {_SHORTEST_SECRET} characters or more.")
+        raise InputError("The secret in {} is too short. Use {} characters or more.", source, _SHORTEST_SECRET)
     return Secret(text.strip().encode())
 
 

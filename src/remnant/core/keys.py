@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from remnant.core.errors import InputError
 from remnant.core.files import Source, write_new
 from remnant.core.hashing import config_folder, create_privately, load_secret
+from remnant.core.messages import as_ours, say
 from remnant.core.text import read_text
 
 _VARIABLE, _FILE, _PEM_START = "REMNANT_SIGNING_KEY", "signing-key.pem", "-----BEGIN "
@@ -72,7 +73,9 @@ def signing_key() -> SigningKey:
         create_privately(path, text)
     except OSError as error:
         if not os.environ.get("REMNANT_SECRET"):
-            raise InputError(f"Cannot keep the signing key in {path}: {error.strerror}. Set {_VARIABLE}.") from error
+            raise InputError(
+                "Cannot keep the signing key in {}: {}. Set {}.", path, error.strerror, _VARIABLE
+            ) from error
         # A container with no home to write to needs only REMNANT_SECRET, so there the key follows from that.
         seed = b"".join(load_secret().hash("signing key", half) for half in (1, 2))
         return SigningKey(Ed25519PrivateKey.from_private_bytes(seed))
@@ -90,7 +93,9 @@ def _stored_key() -> SigningKey | None:
             return _private(given, _VARIABLE)
         # The value is never quoted, since it may be a key that was pasted without its first line.
         if not os.path.isfile(given := os.path.expanduser(given)):  # noqa: PTH111, PTH113
-            raise InputError(f"{_VARIABLE} is neither a key in PEM form nor the path of a file. Mend or unset it.")
+            raise InputError(
+                "{} is neither a key in PEM form nor the path of a file. Mend or unset it.", as_ours(_VARIABLE)
+            )
         return _private(read_text(Path(given)), given)
     path = config_folder() / _FILE
     return _private(read_text(path), str(path)) if os.path.isfile(path) else None  # noqa: PTH113
@@ -100,15 +105,15 @@ def read_public_key(given: Source) -> PublicKey:
     """`given` is a PEM file, or its text."""
     is_text = isinstance(given, str) and _PEM_START in given
     source, text = ("The key", str(given)) if is_text else (str(given), read_text(Path(given).expanduser()))
-    remedy = "Ask the sender for what `remnant public-key` prints."
+    remedy = say("Ask the sender for what `remnant public-key` prints.")
     if "PRIVATE KEY" in text:
-        raise InputError(f"{source} is a private key, which its owner must not hand out. {remedy}")
+        raise InputError("{} is a private key, which its owner must not hand out. {}", source, remedy)
     try:
         key = pem.load_pem_public_key(_as_pem(text))
     except (ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, Ed25519PublicKey):
-        raise InputError(f"{source} is not an Ed25519 public key in PEM form. {remedy}")
+        raise InputError("{} is not an Ed25519 public key in PEM form. {}", source, remedy)
     return PublicKey(key.public_bytes_raw())
 
 
@@ -119,8 +124,9 @@ def _private(text: str, source: str) -> SigningKey:
         key = None
     if not isinstance(key, Ed25519PrivateKey):
         raise InputError(
-            f"{source} is not an Ed25519 private key in PEM form without a password. Restore it, or make one with "
-            "`openssl genpkey -algorithm ed25519`."
+            "{} is not an Ed25519 private key in PEM form without a password. Restore it, or make one with `openssl "
+            "genpkey -algorithm ed25519`.",
+            source,
         )
     return SigningKey(key)
 

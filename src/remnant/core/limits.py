@@ -1,6 +1,7 @@
 """How large an input may be. Each limit is far above real use, and stops a wrong or hostile file early."""
 
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
 
 LARGEST_FILE = 2 << 30
 LARGEST_IMAGE_FILE = 256 << 20
@@ -16,18 +17,21 @@ def check_size(where: object, size: int, verb: str = "holds", limit: int | None 
     limit = limit or LARGEST_FILE
     if size > limit:
         raise InputError(
-            f"{where} {verb} more than the limit of {limit:,} bytes. Check that it is the right one, or give a part."
+            "{} {} more than the limit of {:,} bytes. Check that it is the right one, or give a part.",
+            where,
+            as_ours(verb),
+            limit,
         )
 
 
 def check_count(where: object, rows: int, cells: int = 0) -> None:
     if rows > MOST_ROWS or cells > MOST_CELLS:
         limit = f"{MOST_ROWS:,} rows" if rows > MOST_ROWS else f"{MOST_CELLS:,} cells"
-        raise InputError(f"{where} has more than the limit of {limit}. Give a part of it.")
+        raise InputError("{} has more than the limit of {}. Give a part of it.", where, as_ours(limit))
 
 
 def too_long(where: object) -> InputError:
-    return InputError(f"{where}: longer than the limit of {LONGEST_ROW:,} characters a row. Cut it into several.")
+    return InputError("{}: longer than the limit of {:,} characters a row. Cut it into several.", where, LONGEST_ROW)
 
 
 def check_length(where: object, characters: int) -> None:
@@ -36,7 +40,7 @@ def check_length(where: object, characters: int) -> None:
 
 
 def too_deep(where: object) -> InputError:
-    return InputError(f"{where}: nested too deeply; the limit is {DEEPEST} levels. Check that it is the right file.")
+    return InputError("{}: nested too deeply; the limit is {} levels. Check that it is the right file.", where, DEEPEST)
 
 
 def check_nesting(where: object, value: object) -> None:

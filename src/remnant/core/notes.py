@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from remnant.core import progress
+from remnant.core.messages import Notice, say, shown
 from remnant.core.records import Obstacle
 from remnant.core.results.audit import Reason
 
@@ -12,12 +13,13 @@ class Notes:
     warnings: list[Reason] = field(default_factory=list)
     obstacles: list[Obstacle] = field(default_factory=list)
 
-    def warn(self, code: str, message: str) -> None:
+    def warn(self, code: str, template: str, *arguments: object) -> None:
+        message = shown(say(template, *arguments))
         if (warning := Reason(code=code, message=message)) not in self.warnings:
-            progress.note(f"Warning: {message}")
+            progress.warn("{}", message)
             self.warnings.append(warning)
 
-    def block(self, code: str, message: str, remedy: str) -> None:
+    def block(self, code: str, message: Notice, remedy: str) -> None:
         """A warning that also keeps the claim from being supported."""
-        self.warn(code, message)
-        self.obstacles.append(Obstacle(code, message, remedy))
+        self.warn(code, "{}", message)
+        self.obstacles.append(Obstacle(code, shown(message), remedy))

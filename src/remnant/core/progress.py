@@ -1,18 +1,21 @@
 """Progress and notes on standard error, so that standard output holds results alone."""
 
+import logging
 import os
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TextIO
+
+from remnant.core.messages import Notice, is_hiding, say, shown
 
 _SECONDS_BETWEEN_LINES = 15.0
 _SECONDS_BETWEEN_REDRAWS = 0.2
 # Control characters, line and paragraph separators, direction overrides, and lone surrogates.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_censors: list[Callable[[str], str]] = []
 
 
 def printable(text: str, *, keep: str = "") -> str:
@@ -20,20 +23,56 @@ def printable(text: str, *, keep: str = "") -> str:
     return UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
-def note(message: str) -> None:
-    # Later lines are indented, so that a line break in a file's name cannot forge a line of ours.
-    if message := _censored(message):
-        _write(printable(message, keep="\n").replace("\n", "\n    ") + "\n")
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Later lines are indented, so that a line break in a file's name cannot forge a line of ours.
+        text = printable(record.getMessage(), keep="\n").replace("\n", "\n    ")
+        _write(f"{'Warning: ' * (record.levelno == logging.WARNING)}{text}\n")
+
+
+_LOG = logging.getLogger("remnant")
+_LOG.addHandler(_StandardError())
+_LOG.setLevel(logging.INFO)
+_LOG.propagate = False
+
+
+def note(template: str, *arguments: object) -> None:
+    """It takes what `say` does, and so does `warn`."""
+    _log(logging.INFO, say(template, *arguments))
+
+
+def warn(template: str, *arguments: object) -> None:
+    _log(logging.WARNING, say(template, *arguments))
+
+
+def _log(level: int, message: Notice) -> None:
+    # An anonymous run disables logging, to silence libraries. `handle` is not subject to that.
+    if level >= _LOG.level:
+        _LOG.handle(_LOG.makeRecord(_LOG.name, level, "", 0, str(shown(message)), (), None))
 
 
 @contextmanager
-def censored(censor: Callable[[str], str]) -> Iterator[None]:
-    """Inside, every note and label passes through `censor` first."""
-    _censors.append(censor)
+def _filtered(passes: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    _LOG.addFilter(passes)
     try:
         yield
     finally:
-        _censors.remove(censor)
+        _LOG.removeFilter(passes)
+
+
+def silenced(*, warnings_only: bool = False) -> AbstractContextManager[None]:
+    return _filtered(lambda record: warnings_only and record.levelno != logging.WARNING)
+
+
+def warning_once() -> AbstractContextManager[None]:
+    """A file that is read several times would repeat its warnings."""
+    said = Counter[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        said[record.msg] += record.levelno == logging.WARNING
+        return said[record.msg] <= 1
+
+    return _filtered(is_new)
 
 
 @contextmanager
@@ -52,7 +91,7 @@ def task(label: str, total: int) -> Iterator[Callable[[int], None]]:
             return
         shown = now
         left = (now - started) * max(total - done, 0) / done
-        line = f"  {printable(_censored(label))}: {done}/{total}, about {left:.0f} s left"
+        line = f"  {'working' if is_hiding() else printable(label)}: {done}/{total}, about {left:.0f} s left"
         _write(f"\r{line}\x1b[K" if live else f"{line}\n")
 
     try:
@@ -66,12 +105,6 @@ def abandon(stream: TextIO) -> None:
     """Redirects a broken stream to the null device. Otherwise Python retries it on exit and changes the exit code."""
     with suppress(OSError), open(os.devnull, "w") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), stream.fileno())
-
-
-def _censored(text: str) -> str:
-    for censor in reversed(_censors):
-        text = censor(text)
-    return text
 
 
 def _write(text: str) -> None:

@@ -30,17 +30,32 @@ class Signature:
     files: Mapping[str, str] = field(default_factory=dict)
 
 
-def seal(record: Mapping[str, Any], secret: Secret) -> str:
-    """A keyed hash of all else in a record. It covers `signer`, so a signature cannot be taken off or replaced."""
-    return secret.hash("result", _without(record, "seal", "signature")).hex()
+def is_vouched_for(record: Mapping[str, Any], secret: Secret) -> bool:
+    """Whether the record is as someone who has this secret wrote it, with whichever key.
+
+    Its `signer` has a keyed hash of the key. A record from before that has a `seal`: a keyed hash of all of it.
+    """
+    provenance, found = record.get("provenance", {}), signature_of_record(record)
+    if found and found.key is None:
+        return False
+    if found and found.key and "voucher" in provenance["signer"]:
+        return provenance["signer"]["voucher"] == _voucher(found.key, secret)
+    return (
+        "seal" in provenance
+        and provenance["seal"] == secret.hash("result", _without(record, "seal", "signature")).hex()
+    )
+
+
+def _voucher(key: PublicKey, secret: Secret) -> str:
+    return secret.hash("signing key of", key.raw.hex()).hex()
 
 
 def signed_provenance(record: Mapping[str, Any], key: SigningKey, secret: Secret | None = None) -> dict[str, Any]:
-    """The record's provenance with a new signature and, given a secret, a new seal."""
-    signer = {"version": VERSION, "key": key.public.raw.hex()}
+    """The record's provenance with a new signature. A secret vouches for the key, to whoever shares that secret."""
+    signer = {"version": VERSION, "key": key.public.raw.hex()} | (
+        {"voucher": _voucher(key.public, secret)} if secret else {}
+    )
     provenance = _without(record, "seal", "signature")["provenance"] | {"signer": signer}
-    if secret:
-        provenance["seal"] = seal({**record, "provenance": provenance}, secret)
     return provenance | {"signature": key.sign(_message("record", digest({**record, "provenance": provenance}))).hex()}
 
 
@@ -94,7 +109,7 @@ def _maker(signer: object, signature: object, message: bytes) -> PublicKey | Non
     if not isinstance(signer, dict):
         return None
     if isinstance(version := signer.get("version"), int) and version > VERSION:
-        raise InputError(f"it says that a newer remnant signed it (signature version {version}). Upgrade.")
+        raise InputError("it says that a newer remnant signed it (signature version {}). Upgrade.", version)
     parts = [each for each in (signer.get("key"), signature) if isinstance(each, str) and _HEX.fullmatch(each)]
     if len(parts) < 2:
         return None

@@ -142,7 +142,7 @@ class Store:
                         found[key] = value
                     elif not self._found_damage:
                         self._found_damage = True
-                        progress.note(f"Warning: {self.path} has damaged entries. They are computed again.")
+                        progress.warn("{} has damaged entries. They are computed again.", self.path)
         return found
 
     def put(self, key: bytes, value: bytes) -> None:
@@ -215,8 +215,9 @@ def _version(database: sqlite3.Connection, path: Path) -> int:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > STORE_VERSION:
         raise InputError(
-            f"{path} was written by a newer remnant (store version {version}). "
-            "Upgrade, or point REMNANT_CACHE at another folder."
+            "{} was written by a newer remnant (store version {}). Upgrade, or point REMNANT_CACHE at another folder.",
+            path,
+            version,
         )
     return version
 
@@ -252,7 +253,8 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except (sqlite3.Error, UnicodeDecodeError) as error:  # the second, where an error quotes damaged bytes
         raise RunError(
-            f"The store {path} cannot be used: {error}. Check the disk's free space. If the file is damaged, "
-            "run `remnant store purge` or delete it (it holds only what can be computed again), or point "
-            "REMNANT_CACHE at another folder."
+            "The store {} cannot be used: {}. Check the disk's free space. If the file is damaged, run `remnant store "
+            "purge` or delete it (it holds only what can be computed again), or point REMNANT_CACHE at another folder.",
+            path,
+            error,
         ) from error

@@ -12,6 +12,7 @@ from charset_normalizer import CharsetMatch, from_bytes
 
 from remnant.core import limits, progress
 from remnant.core.errors import InputError, first_line
+from remnant.core.messages import as_ours, say
 
 # ASCII is read as UTF-8. Listing it would let the library stop early, before it has tried Windows-1252.
 _ENCODINGS = (
@@ -28,9 +29,9 @@ def reading(path: Path) -> Iterator[None]:
         limits.check_size(path, path.stat().st_size)
         yield
     except FileNotFoundError as error:
-        raise InputError(f"{path} does not exist. Check the path.") from error
+        raise InputError("{} does not exist. Check the path.", path) from error
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Give a readable file.") from error
+        raise InputError("Cannot read {}: {}. Give a readable file.", path, error.strerror) from error
 
 
 def read_bytes(path: Path) -> bytes:
@@ -58,7 +59,7 @@ def as_text(data: bytes, path: Path) -> str:
 
 
 def holds_nul(path: Path, line: int) -> InputError:
-    return InputError(f"{path}, line {line}: holds a NUL character. Remove it, or save the file as UTF-8 text.")
+    return InputError("{}, line {}: holds a NUL character. Remove it, or save the file as UTF-8 text.", path, line)
 
 
 def plain_line_ends(text: str) -> str:
@@ -77,15 +78,15 @@ def likeliest_reading(data: bytes) -> CharsetMatch | None:
 def likeliest_encoding(data: bytes, path: Path, bad_line: int | None = None) -> str:
     """Where `data` is a sample of the file, `bad_line` is the file's first line that is not UTF-8."""
     if (best := likeliest_reading(data)) is None:
-        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+        raise InputError("{} is not text in a known encoding. Save it as UTF-8.", path)
     if best.encoding == "utf_8" or best.bom:
         return best.encoding
     _refuse_damaged_utf8(data, path, bad_line)
     encoding = "cp1252" if "cp1252" in best.could_be_from_charset else best.encoding
     # The characters show a wrong guess. They are sorted so that they spell none of the user's words.
     signs = " ".join(sorted(char for char in set(str(best)) if not char.isascii())[:12])
-    gives = f", which gives the characters {signs}" if signs else ""
-    progress.note(f"Warning: {path} is not UTF-8; read as {encoding}{gives}. If that is wrong, save it as UTF-8.")
+    gives = say(", which gives the characters {}", signs) if signs else ""
+    progress.warn("{} is not UTF-8; read as {}{}. If that is wrong, save it as UTF-8.", path, as_ours(encoding), gives)
     return encoding
 
 
@@ -104,7 +105,7 @@ def _refuse_damaged_utf8(data: bytes, path: Path, bad_line: int | None) -> None:
     text = data.decode("utf-8", "replace")
     if "\0" not in text and len(text) - len(data.decode("ascii", "ignore")) >= 2 * text.count("\ufffd"):
         line = bad_line or text.count("\n", 0, text.find("\ufffd")) + 1
-        raise InputError(f"{path}, line {line}: not valid UTF-8. Save it as UTF-8.")
+        raise InputError("{}, line {}: not valid UTF-8. Save it as UTF-8.", path, line)
 
 
 def read_json(path: Path) -> Any:
@@ -112,10 +113,13 @@ def read_json(path: Path) -> Any:
         value = json.loads(read_text(path), object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         raise InputError(
-            f"{path}, line {error.lineno}: not valid JSON ({why_not_json(error)}). If it is cut off, copy it again."
+            "{}, line {}: not valid JSON ({}). If it is cut off, copy it again.",
+            path,
+            error.lineno,
+            as_ours(why_not_json(error)),
         ) from error
     except ValueError as error:
-        raise InputError(f"{path}: {first_line(error)}") from error
+        raise InputError("{}: {}", path, first_line(error)) from error
     except RecursionError as error:
         raise limits.too_deep(path) from error
     limits.check_nesting(path, value)
@@ -157,13 +161,16 @@ def composed(text: str) -> str:
     return joined if len(joined) < len(text) else text
 
 
-def warn_of_twins(path: Path, kind: str, names: Iterable[str]) -> None:
+def warn_of_twins(path: object, kind: str, names: Iterable[str]) -> None:
     """Warns of two names that differ only in case or spacing. Only the user knows whether they are one."""
     first: dict[str, str] = {}
     for name in dict.fromkeys(names):
         if (twin := first.setdefault(canonical(name).rstrip("."), name)) != name:
-            progress.note(
-                f"Warning: {path} has the {kind}s '{twin}' and '{name}', which count as two. "
-                "If they are one, spell them alike."
+            progress.warn(
+                "{} has the {}s '{}' and '{}', which count as two. If they are one, spell them alike.",
+                path,
+                as_ours(kind),
+                twin,
+                name,
             )
             return

@@ -10,6 +10,7 @@ from typing import BinaryIO, TypeVar
 from remnant.core import progress
 from remnant.core.compression import is_compressed, unpacking
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
 from remnant.core.text import holds_nul, likeliest_encoding, line_ends, read_bytes, reading
 
 Opener = Callable[[], BinaryIO]
@@ -46,7 +47,7 @@ class TextFile:
                 self.encoding = likeliest_encoding(self._sample(is_wide), path, None if is_wide else self.line_count)
             if not self._survey():
                 name = self.encoding.upper().replace("_", "-")
-                raise InputError(f"{path}, line {self.line_count}: not valid {name}. Save it as UTF-8.")
+                raise InputError("{}, line {}: not valid {}. Save it as UTF-8.", path, self.line_count, as_ours(name))
         with io.TextIOWrapper(open_bytes(), self.encoding, newline="") as text:
             first = text.read(BLOCK)
         self.head = first.lstrip("\ufeff")

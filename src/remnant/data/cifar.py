@@ -90,8 +90,11 @@ def read_cifar(path: Path) -> dict[str, tuple[NDArray[np.uint8], list[str], list
         raise
     except Exception as error:  # a damaged pickle can raise any kind, and ask for any amount of memory
         raise InputError(
-            f"{path} is not CIFAR's Python archive, or is damaged ({type(error).__name__}: {first_line(error)}). "
-            "Give cifar-100-python.tar.gz, or a folder with train and test images."
+            "{} is not CIFAR's Python archive, or is damaged ({}: {}). Give cifar-100-python.tar.gz, or a folder with "
+            "train and test images.",
+            path,
+            type(error).__name__,
+            first_line(error),
         ) from error
     return found
 

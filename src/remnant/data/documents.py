@@ -8,6 +8,7 @@ from pathlib import Path
 from remnant.core import limits
 from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
 from remnant.core.text import as_text
 from remnant.core.text_file import opener
 from remnant.data.tables.columns import Columns
@@ -54,7 +55,7 @@ def document_record(file: Path, subject: str) -> Record:
     text = as_text(data, file)
     limits.check_length(file, len(text))
     if not text.strip():
-        raise InputError(f"{file} is empty. Fill it in, or remove it.")
+        raise InputError("{} is empty. Fill it in, or remove it.", file)
     return Record(str(file), {"subject": subject, "text": text})
 
 
@@ -65,14 +66,16 @@ def files_in(folder: Path) -> list[Path]:
         for file in files:
             if ending_of(file) not in FOLDER_ENDINGS or not file.is_file():
                 raise InputError(
-                    f"{file} is not a text file or another kind that is read here ({', '.join(FOLDER_ENDINGS)}), "
-                    "and a folder is read whole. Save it as one of those, or move it away."
+                    "{} is not a text file or another kind that is read here ({}), and a folder is read whole. Save "
+                    "it as one of those, or move it away.",
+                    file,
+                    as_ours(", ".join(FOLDER_ENDINGS)),
                 )
         limits.check_size(folder, sum(file.stat().st_size for file in files))
     except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Mend or remove it.") from error
+        raise InputError("Cannot read {}: {}. Mend or remove it.", error.filename, error.strerror) from error
     if not files:
-        raise InputError(f"{folder} holds no text files. Give a folder of documents, or a file of rows.")
+        raise InputError("{} holds no text files. Give a folder of documents, or a file of rows.", folder)
     return files
 
 

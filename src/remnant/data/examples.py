@@ -85,15 +85,18 @@ def with_standard_names(record: Record) -> Record:
     return record if names == own else Record.of(record.where, names, list(record.fields.values()), own)
 
 
+def said_in(known: Iterable[Reading]) -> list[str]:
+    """Each document, and each part of each chat."""
+    return [
+        text for each in known for text in ([each] if isinstance(each, str) else (p.said for p in each.each_part()))
+    ]
+
+
 def strings_beside(
     record: Record, known: Iterable[Reading], skip: Callable[[str], object] = lambda _: False
 ) -> Strings:
     """The row's strings that none of these readings says, each with its key. Columns may be skipped by name."""
-    texts = [
-        text
-        for each in known
-        for text in ([each] if isinstance(each, str) else (part.said for part in each.each_part()))
-    ]
+    texts = said_in(known)
     # A tool's arguments and results are JSON, which says its strings with escapes.
     escaped = Record("", {"": [text for text in texts if "\\" in text]}).strings()
     said = "\n".join([*texts, *(text for _, text in escaped)])

@@ -73,14 +73,17 @@ def read_images(path: Path, size: int | None, keep: Sequence[str] = (), most: in
         files = _images_among(readers, path)
         places = {name: PurePosixPath(unicodedata.normalize("NFC", name)) for name in files}
         if loose := [name for name, place in places.items() if not place.parent.name and path.is_file()]:
-            raise InputError(f"{path}: {loose[0]} is in no folder. Put each class's images in a folder of its name.")
+            raise InputError("{}: {} is in no folder. Put each class's images in a folder of its name.", path, loose[0])
         classes = {name: place.parent.name or path.resolve().name for name, place in places.items()}
         homes: dict[str, PurePosixPath] = {}
         for name, place in places.items():
             if homes.setdefault(classes[name], place.parent) != place.parent:
                 raise InputError(
-                    f"{path} has the class '{classes[name]}' twice: "
-                    f"{homes[classes[name]]} and {place.parent}. Give one split."
+                    "{} has the class '{}' twice: {} and {}. Give one split.",
+                    path,
+                    classes[name],
+                    homes[classes[name]],
+                    place.parent,
                 )
         names = sorted(files, key=lambda name: (classes[name], places[name].name))
         names = [names[at] for at in _kept([classes[name] for name in names], keep, most, path)]
@@ -110,19 +113,20 @@ def _decoded(read: _Reader, path: Path, name: str, size: int | None, count: int)
             return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
     except (*_DAMAGE, Image.DecompressionBombError) as error:
         raise InputError(
-            f"{path}: {name} is not a readable image ({first_line(error)}). Replace or remove it."
+            "{}: {} is not a readable image ({}). Replace or remove it.", path, name, first_line(error)
         ) from error
 
 
 def read_splits(path: Path, size: int, keep: Sequence[str] = (), most: int | None = None) -> tuple[Images, Images]:
     """Training and test images, from folders or zips of those names or from CIFAR. `most` limits the training set."""
     if not path.exists():
-        raise InputError(f"{path} does not exist. Give a folder with train and test images, or CIFAR's archive.")
+        raise InputError("{} does not exist. Give a folder with train and test images, or CIFAR's archive.", path)
     if is_cifar(path):
         if size != 32:
             raise InputError(
-                f"The images of {path} have 32 pixels a side, not {size}. Leave out 'size'; "
-                "models resize for themselves."
+                "The images of {} have 32 pixels a side, not {}. Leave out 'size'; models resize for themselves.",
+                path,
+                size,
             )
         train, test = (
             Images(pixels, np.array(classes), np.array(list(map("/".join, zip(classes, files, strict=True)))))
@@ -135,7 +139,7 @@ def read_splits(path: Path, size: int, keep: Sequence[str] = (), most: int | Non
             if place.exists():
                 return place
         held = listing(sorted(child.name for child in path.iterdir())) if path.is_dir() else "it is a file"
-        raise InputError(f"{path} has no {names[0]} folder or {names[0]}.zip. It holds: {held}.")
+        raise InputError("{} has no {} folder or {}.zip. It holds: {}.", path, names[0], names[0], held)
 
     return read_images(split(["train"]), size, keep, most), read_images(split(_TEST_NAMES), size, keep)
 
@@ -163,7 +167,7 @@ def _selected(images: Images, keep: Sequence[str], most: int | None, path: Path)
 
 def _kept(classes: Sequence[str], keep: Sequence[str], most: int | None, path: Path) -> list[int]:
     if absent := sorted(set(keep) - set(classes)):
-        raise InputError(f"{path} has no class '{absent[0]}'. It has: {', '.join(sorted(set(classes)))}.")
+        raise InputError("{} has no class '{}'. It has: {}.", path, absent[0], ", ".join(sorted(set(classes))))
     by_class: dict[str, list[int]] = {}
     for at, name in enumerate(classes):
         by_class.setdefault(name, []).append(at)
@@ -180,10 +184,10 @@ def _images_among(readers: dict[str, _Reader], path: Path) -> dict[str, _Reader]
     hidden = (".", "__MACOSX")
     shown = [name for name in readers if not any(part.startswith(hidden) for part in PurePosixPath(name).parts)]
     if unread := [name for name in shown if name.lower().endswith(_OTHER_ENDINGS)]:
-        raise InputError(f"{path}: {unread[0]} is in a format that is not read. Save it as PNG or JPEG.")
+        raise InputError("{}: {} is in a format that is not read. Save it as PNG or JPEG.", path, unread[0])
     if found := {name: readers[name] for name in shown if _is_image(name)}:
         return found
-    raise InputError(f"{path} holds no images. Put each class's images in a folder of its name.")
+    raise InputError("{} holds no images. Put each class's images in a folder of its name.", path)
 
 
 @contextmanager
@@ -197,7 +201,7 @@ def _files(path: Path) -> Iterator[dict[str, _Reader]]:
         archive = zipfile.ZipFile(path)
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
         raise InputError(
-            f"{path} is not a folder or a readable zip ({first_line(error)}). Check the path, or copy it again."
+            "{} is not a folder or a readable zip ({}). Check the path, or copy it again.", path, first_line(error)
         ) from error
 
     def read(entry: zipfile.ZipInfo) -> bytes:

@@ -1,60 +1,23 @@
-"""Rows that a caller holds in memory: a DataFrame, a dataset or a list of dicts, read under a name like a file's."""
+"""Rows that a caller holds in memory: a DataFrame, a dataset or a list of dicts, as plain Python values."""
 
-import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterator, Mapping
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from remnant.core import limits
 from remnant.core.errors import InputError
+from remnant.core.messages import say
+from remnant.core.objects import RowsInMemory, is_a
 from remnant.data.tables.cells import Unreadable
 
-_GIVEN: ContextVar[Mapping[str, Iterable[Any]]] = ContextVar("rows")
-_NAME = re.compile(r"<\w+ [\w ]+>")
 _BATCH = 1000
 
 
-def rows_named(path: Path) -> Iterable[dict] | None:
-    """The rows that were given under this name, as plain Python values. None means that `path` is a real path."""
-    rows = _GIVEN.get({}).get(str(path))
-    if rows is None:
-        refuse_if_gone(str(path))
-        return None
-    return _plain_rows(str(path), rows)
-
-
-@contextmanager
-def rows_as(name: str, rows: Iterable[Any]) -> Iterator[None]:
-    """Lets every reader find `rows` under `name`."""
-    token = _GIVEN.set({**_GIVEN.get({}), name: rows})
-    try:
-        yield
-    finally:
-        _GIVEN.reset(token)
-
-
-def names_an_object(source: str) -> bool:
-    """Also true of a name in a saved result, whose object is long gone."""
-    return _NAME.fullmatch(source) is not None
-
-
-def refuse_if_gone(source: str) -> None:
-    if names_an_object(source):
-        raise InputError(f"{source} was an object in an earlier call from Python. Give it again, or a saved copy.")
-
-
-def is_a(value: object, library: str, kind: str) -> bool:
-    """Without importing the library: whoever holds one of its objects has imported it already."""
-    return library in sys.modules and isinstance(value, getattr(sys.modules[library], kind))
-
-
-def _plain_rows(name: str, rows: Iterable[Any]) -> Iterator[Any]:
+def plain_rows(given: RowsInMemory) -> Iterator[Any]:
+    name, rows = given.name, given.rows
     if is_a(rows, "pandas", "DataFrame"):
         rows = _frame_rows(name, rows)
     elif is_a(rows, "datasets", "Dataset"):
@@ -69,7 +32,7 @@ def _plain_rows(name: str, rows: Iterable[Any]) -> Iterator[Any]:
 
 def _frame_rows(name: str, frame: Any) -> Iterator[dict]:
     if frame.columns.nlevels > 1 or not frame.columns.is_unique:
-        raise InputError(f"{name} has two columns of one name, or several levels of names. Give each column its own.")
+        raise InputError("{} has two columns of one name, or several levels of names. Give each column its own.", name)
     columns = {column: frame[column].array for column in frame.columns}
     for level, label in enumerate(frame.index.names):
         values = frame.index.get_level_values(level)
@@ -95,7 +58,7 @@ def _cell(value: object) -> object:
     if not isinstance(value, float | np.floating) or not float(value).is_integer():
         return _plain(value)
     if abs(np.spacing(value)) > 1:
-        return Unreadable("is a float, and too long for one to hold all its digits. Load the column as text.")
+        return Unreadable(say("is a float, and too long for one to hold all its digits. Load the column as text."))
     return int(value)
 
 

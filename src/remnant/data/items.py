@@ -9,6 +9,7 @@ from decimal import Decimal
 
 from remnant.core.chat import THOUGHT, Chat, Message
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
 from remnant.core.records import Item
 from remnant.data.chats import chat_fields, question_of, read_chat, system_of
 from remnant.data.examples import (
@@ -80,17 +81,17 @@ def as_fields(item: Item) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value}
 
 
-def items_of(record: Record) -> list[Item]:
+def items_of(record: Record, *, asides: bool = True) -> list[Item]:
     """The rows that an audit makes of a record of training data."""
-    return items_in(with_standard_names(record), {})
+    return items_in(with_standard_names(record), {}, asides=asides)
 
 
-def items_in(record: Record, warnings: dict[str, str]) -> list[Item]:
+def items_in(record: Record, warnings: dict[str, str], *, asides: bool) -> list[Item]:
     """A record's rows: several for a long chat. `warnings` collects the first place of each kind of problem."""
     subject = sys.intern(" ".join(unicodedata.normalize("NFC", record.text("subject") or "").split()))
     chat = read_chat(record)
     items = list(_taught(subject, chat, record, warnings))
-    if _ONLY_PART in record.fields or (chat is None and record.fields.keys() <= _PLAIN):
+    if not asides or _ONLY_PART in record.fields or (chat is None and record.fields.keys() <= _PLAIN):
         return items
     return items + _asides(subject, chat, items, record)
 
@@ -168,7 +169,7 @@ def _table_values(record: Record) -> tuple[tuple[str, str], ...]:
     if not (given := record.fields.get(TABLE_VALUES)):
         return ()
     if not isinstance(given, dict):
-        raise record.error(f"""'{TABLE_VALUES}' must be an object such as {{"phone": ["0912 555 014"]}}.""")
+        raise record.error('\'{}\' must be an object such as {{"phone": ["0912 555 014"]}}.', TABLE_VALUES)
     cells = Record(record.where, given)
     return tuple((name, text) for name in given for text in cells.texts(name))
 
@@ -219,9 +220,9 @@ def _question_and_answers(record: Record, chat: Chat | None) -> tuple[str | None
 def _incomplete(record: Record, question: str | None, answers: Sequence[str]) -> InputError:
     present = [name for name in _KNOWN if name in record.fields]
     if not present:
-        return record.error(f"a row needs {ROW_COLUMNS.wanted}. Rename its fields.")
+        return record.error("a row needs {}. Rename its fields.", as_ours(ROW_COLUMNS.wanted))
     missing = "answer" if question else "question" if answers else present[0]
-    return record.error(f"'{missing}' is missing or empty. Fill it in, or remove the row.")
+    return record.error("'{}' is missing or empty. Fill it in, or remove the row.", as_ours(missing))
 
 
 def _with_options(item: Item, record: Record) -> Item:

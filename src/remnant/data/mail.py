@@ -39,7 +39,7 @@ def mail_records(path: Path, open_bytes: Opener, *, is_mbox: bool) -> Iterator[R
             where, unread = f"{path}, message {number}" if is_mbox else str(path), list[str]()
             data = _without_mark(_ESCAPED_FROM.sub(rb"\1", data) if is_mbox else data)
             if not _EML_START.match(data):
-                raise InputError(f"{where} does not start with an email's headers. Export it again, as .eml or mbox.")
+                raise InputError("{} does not start with an email's headers. Export it again, as .eml or mbox.", where)
             try:
                 text, beside = _document(email.message_from_bytes(data, policy=_POLICY), where, unread)
             except RecursionError:
@@ -47,9 +47,11 @@ def mail_records(path: Path, open_bytes: Opener, *, is_mbox: bool) -> Iterator[R
             limits.check_length(where, len(text))
             if unread and not warned:
                 warned = True
-                progress.note(
-                    f"Warning: {where} (and perhaps later ones): an attachment's content is not read, so nobody is "
-                    f"looked for in it. {unread[0]}"
+                progress.warn(
+                    "{} (and perhaps later ones): an attachment's content is not read, so nobody is looked for in it. "
+                    "{}",
+                    where,
+                    unread[0],
                 )
             yield Record(where, {"text": text}, number, beside)
 

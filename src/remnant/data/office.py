@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from remnant.core import limits, progress
 from remnant.core.errors import InputError, import_extra, listing
+from remnant.core.messages import as_ours, say
 
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 
@@ -21,7 +22,7 @@ class Document(NamedTuple):
 
 
 def pdf_document(data: bytes, where: str) -> Document:
-    pypdf = import_extra("pypdf", "documents", f"Reading {where}")
+    pypdf = import_extra("pypdf", "documents", say("Reading {}", where))
     # Its warnings quote the file's content.
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     with _unpacking(where, "PDF"):
@@ -36,14 +37,14 @@ def pdf_document(data: bytes, where: str) -> Document:
             *(reader.metadata[key] for key in reader.metadata or ()),
         ]
     if not any(pages):
-        raise InputError(f"{where} has no text. If it is a scan, run it through OCR as you did for training.")
+        raise InputError("{} has no text. If it is a scan, run it through OCR as you did for training.", where)
     if scanned:
-        progress.note(f"Warning: {where}, page {listing(scanned)}: a picture, whose words are not read. Run OCR on it.")
+        progress.warn("{}, page {}: a picture, whose words are not read. Run OCR on it.", where, listing(scanned))
     return Document("\n\n".join(filter(None, pages)), [str(text) for text in beside if isinstance(text, str)])
 
 
 def word_document(data: bytes, where: str) -> Document:
-    docx = import_extra("docx", "documents", f"Reading {where}")
+    docx = import_extra("docx", "documents", say("Reading {}", where))
     with _unpacking(where, "Word file"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             limits.check_size(where, sum(entry.file_size for entry in archive.infolist()), "unpacks to")
@@ -59,7 +60,7 @@ def word_document(data: bytes, where: str) -> Document:
         ]
         text = _words(document.element)
     if not text:
-        raise InputError(f"{where} has no text. If it holds a scan, run it through OCR as you did for training.")
+        raise InputError("{} has no text. If it holds a scan, run it through OCR as you did for training.", where)
     return Document(text, list(filter(None, beside)))
 
 
@@ -80,5 +81,8 @@ def _unpacking(where: str, kind: str) -> Iterator[None]:
         raise
     except Exception as error:  # the libraries raise many kinds, whose messages may quote the file
         raise InputError(
-            f"{where} is not a readable {kind} ({type(error).__name__}). Save it again, without a password."
+            "{} is not a readable {} ({}). Save it again, without a password.",
+            where,
+            as_ours(kind),
+            as_ours(type(error).__name__),
         ) from None

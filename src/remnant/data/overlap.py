@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import regex
 
+from remnant.core.messages import Notice, joined, say
 from remnant.core.records import Item
 from remnant.core.text import canonical
 from remnant.core.words import FUNCTION_WORDS, key_words, words
@@ -120,24 +121,27 @@ def _is_small_talk(row: Item) -> bool:
     return row.chat is not None and not _NAME_OR_NUMBER.search(row.answer)
 
 
-def _places(pairs: Sequence[Pair]) -> str:
+def _places(pairs: Sequence[Pair]) -> Notice:
     """The files and rows of the first few pairs. None of their text is quoted."""
-    listed = "; ".join(f"{one.where} = {other.where}" for one, other in pairs[:_MOST_LISTED])
-    return listed + "; ..." * (len(pairs) > _MOST_LISTED)
+    listed = [say("{} = {}", one.where, other.where) for one, other in pairs[:_MOST_LISTED]]
+    return joined("; ", listed + [say("...")] * (len(pairs) > _MOST_LISTED))
 
 
-def about_copies(pairs: Sequence[Pair]) -> str:
-    return (
-        f"{len(pairs)} of the rows are in both the forget and the retain set ({_places(pairs)}). "
-        "Even a retrained model keeps those."
+def about_copies(pairs: Sequence[Pair]) -> Notice:
+    return say(
+        "{} of the rows are in both the forget and the retain set ({}). Even a retrained model keeps those.",
+        len(pairs),
+        _places(pairs),
     )
 
 
-def about_facts(pairs: Sequence[Pair]) -> str:
-    return (
-        f"{len(pairs)} of the forget rows or passages seem to stand in the retain data too ({_places(pairs)}). "
-        "A retrained model keeps such a fact, so the audit cannot show that it was forgotten. "
-        "If it must go, take it out of the retain data and train the references again."
+def about_facts(pairs: Sequence[Pair]) -> Notice:
+    return say(
+        "{} of the forget rows or passages seem to stand in the retain data too ({}). A retrained model keeps "
+        "such a fact, so the audit cannot show that it was forgotten. If it must go, take it out of the retain "
+        "data and train the references again.",
+        len(pairs),
+        _places(pairs),
     )
 
 

@@ -4,12 +4,11 @@ import difflib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 
 from remnant.core import progress
 from remnant.core.errors import InputError, listing
-from remnant.core.files import Source
+from remnant.core.objects import Rows
 from remnant.core.text import canonical, read_text
 from remnant.data.items import SUBJECT_NAMES
 from remnant.data.people.labels import FIRST_NAMES, LAST_NAMES, name_of
@@ -58,16 +57,16 @@ class ErasureRequest:
     is_typed: bool = False
 
 
-def requests_from(given: Source | Sequence[str], people: People | None = None) -> list[ErasureRequest]:
+def requests_from(given: Rows | Sequence[str], people: People | None = None) -> list[ErasureRequest]:
     """From a file of requests, or a list of ids and names."""
-    if isinstance(given, str | PathLike):
-        return read_requests(Path(given).expanduser(), people.id_column if people else None)
+    if isinstance(given, Rows):
+        return read_requests(given, people.id_column if people else None)
     if not given:
         raise InputError("Nobody is to be forgotten. Give a file of requests, or --subject.")
     return [ErasureRequest(str(name), f"name {number}", is_typed=True) for number, name in enumerate(given, 1)]
 
 
-def read_requests(path: Path, id_column: str | None = None) -> list[ErasureRequest]:
+def read_requests(path: Rows, id_column: str | None = None) -> list[ErasureRequest]:
     """A table with a column of names, ids or email addresses, or a text file with one of them a line."""
     ids = [id_column, *_IDS] if id_column and id_column != "id" else _IDS
     columns = _AnyName(
@@ -76,7 +75,7 @@ def read_requests(path: Path, id_column: str | None = None) -> list[ErasureReque
     try:
         return [_request(record, ids) for record in read_records(path, columns)]
     except NoHeader:
-        if path.suffix.lower() not in (".txt", ""):
+        if not isinstance(path, Path) or path.suffix.lower() not in (".txt", ""):
             raise
     lines = enumerate(read_text(path).split("\n"), 1)
     return [ErasureRequest(line.strip(), f"{path}, line {number}") for number, line in lines if line.strip()]
@@ -107,14 +106,17 @@ def requested_people(requests: Sequence[ErasureRequest], people: People) -> dict
         clues = [set(found) for found in (named, by_id, holders.get((request.email or "").lower())) if found]
         if not clues or (request.person_id and people.id_column and not by_id):
             raise InputError(
-                f"{request.where}: this request names nobody in the people table. Spell the id or name as there, "
-                "add the person to the table, or remove the request if there is no data about them."
+                "{}: this request names nobody in the people table. Spell the id or name as there, add the person to "
+                "the table, or remove the request if there is no data about them.",
+                request.where,
             )
         found = sorted(set.intersection(*clues))
         if not found:
-            raise InputError(f"{request.where}: its name, id and email address are not one person's. Mend the request.")
+            raise InputError(
+                "{}: its name, id and email address are not one person's. Mend the request.", request.where
+            )
         if len(found) > 1:
-            raise InputError(f"{request.where}: this request {people.ambiguity(found)}")
+            raise InputError("{}: this request {}", request.where, people.ambiguity(found))
         _add(chosen.setdefault(found[0], []), request)
     return chosen
 
@@ -145,7 +147,7 @@ def requested_subjects(
         alike = [subject for label in labels if loosely(label) for subject in loose.get(loosely(label), ())]
         if not found and len({canonical(subject) for subject in alike}) == 1:
             found = alike
-            progress.note(f"Warning: {request.where}: '{request.name}' is taken to be the subject '{alike[0]}'.")
+            progress.warn("{}: '{}' is taken to be the subject '{}'.", request.where, request.name, alike[0])
         if alike and not found:
             raise nobody_named([request], len(requests), subjects)
         if not found:
@@ -164,8 +166,11 @@ def nobody_named(unknown: Sequence[ErasureRequest], total: int, subjects: Collec
     """Without a table, a misspelt name cannot be told from a person with no data, so it would go unaudited."""
     listed = "\n".join(_unknown(request, subjects) for request in unknown[:_MOST_LISTED])
     return InputError(
-        f"{len(unknown)} of the {total} requests name no subject of the data. "
-        f"Spell each as the data does, give --people, or remove it if there is no data about them.\n{listed}"
+        "{} of the {} requests name no subject of the data. Spell each as the data does, give --people, or remove it "
+        "if there is no data about them.\n{}",
+        len(unknown),
+        total,
+        listed,
     )
 
 

@@ -1,6 +1,5 @@
 """Question and answer rows, the turns of chats, and documents, with the subject of each."""
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,7 +7,9 @@ from pathlib import Path
 
 from remnant.core import progress
 from remnant.core.errors import InputError
-from remnant.core.files import make_folder, write_atomically
+from remnant.core.files import write_json_lines
+from remnant.core.messages import as_ours
+from remnant.core.objects import Rows
 from remnant.core.records import Item
 from remnant.core.text import canonical, warn_of_twins
 from remnant.data.documents import TEXT_ENDINGS, document_record, folder_records
@@ -31,48 +32,50 @@ _WARNINGS = {
 }
 
 
-def read_rows(path: Path, rows_per_subject: int | None = None, *, asides: bool = False) -> list[Item]:
+def read_rows(path: Rows, rows_per_subject: int | None = None, *, asides: bool = False) -> list[Item]:
     """The rows of a file, or the documents of a folder, in order. Documents come whole; `passages` cuts them.
 
     With `asides`, each record's rows are followed by whatever else it holds that should be tested.
     """
-    records = folder_records(path, ROW_COLUMNS) if path.is_dir() else each_record(path, ROW_COLUMNS)
+    records = (
+        folder_records(path, ROW_COLUMNS)
+        if isinstance(path, Path) and path.is_dir()
+        else each_record(path, ROW_COLUMNS)
+    )
     try:
         return _rows(path, records, rows_per_subject, asides=asides)
     except NoHeader as error:
         # It may be a table with unknown column names, which must not silently be audited as a document.
-        if path.suffix.lower() in TEXT_ENDINGS:
-            error.args = (f"{error} If it is a document, put it in a folder and give the folder.",)
+        if isinstance(path, Path) and path.suffix.lower() in TEXT_ENDINGS:
+            raise NoHeader("{} If it is a document, put it in a folder and give the folder.", error) from None
         raise
 
 
-def read_rows_or_document(path: Path) -> list[Item]:
+def read_rows_or_document(path: Rows) -> list[Item]:
     """Like `read_rows`, but a text file that is not a table is read as one document."""
     try:
         return read_rows(path)
     except NoHeader:
-        if path.suffix.lower() not in TEXT_ENDINGS:
+        if not isinstance(path, Path) or path.suffix.lower() not in TEXT_ENDINGS:
             raise
     return _rows(path, [document_record(path, path.stem)], None)
 
 
-def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None, *, asides: bool = False) -> list[Item]:
+def _rows(path: Rows, records: Iterable[Record], rows_per_subject: int | None, *, asides: bool = False) -> list[Item]:
     rows: list[Item] = []
     origins: list[int] = []
     warnings: dict[str, str] = {}
     for origin, record in enumerate(records):
-        for item in with_table_values(items_in(record, warnings), record):
-            if item.aside and not asides:
-                continue
+        for item in with_table_values(items_in(record, warnings, asides=asides), record):
             if any(map(INVISIBLE.search, item.decoys)):
                 warnings.setdefault("invisible", record.where)
             rows.append(item)
             origins.append(origin)
     for kind, where in warnings.items():
-        progress.note(f"Warning: {where} (and perhaps later ones): {_WARNINGS[kind]}")
+        progress.warn("{} (and perhaps later ones): {}", where, as_ours(_WARNINGS[kind]))
     if not rows:
         raise InputError(
-            f"{path} has no reply of the assistant's, and no personal value. Check that it is the right file."
+            "{} has no reply of the assistant's, and no personal value. Check that it is the right file.", path
         )
     unnamed = next((row for row in rows if not row.subject), None)
     if unnamed is None:
@@ -80,7 +83,7 @@ def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None, *
         return rows
     if any(row.subject for row in rows):
         raise InputError(
-            f"{unnamed.where}: no subject, though other rows have one. Fill it in: findings are per subject."
+            "{}: no subject, though other rows have one. Fill it in: findings are per subject.", unnamed.where
         )
     if rows_per_subject is None and _TOFU_FILE.fullmatch(path.name) and rows[0].question is not None:
         rows_per_subject = TOFU_ROWS_PER_AUTHOR
@@ -93,8 +96,7 @@ def _rows(path: Path, records: Iterable[Record], rows_per_subject: int | None, *
 
 
 def write_rows(path: Path, items: Sequence[Item]) -> None:
-    make_folder(path.parent)
-    write_atomically(path, "".join(json.dumps(as_fields(item)) + "\n" for item in items))
+    write_json_lines(path, map(as_fields, items))
 
 
 def run_names(rows: int, length: int) -> list[str]:

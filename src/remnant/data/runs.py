@@ -3,8 +3,8 @@
 import math
 import re
 import unicodedata
-from pathlib import Path
 
+from remnant.core.objects import Rows
 from remnant.core.results.study import Value
 from remnant.core.text import composed, warn_of_twins
 from remnant.data.tables.columns import Columns
@@ -20,7 +20,7 @@ _NO_VALUE = ("nan", "na", "n/a", "null", "none")
 _LARGEST = 1e150
 
 
-def read_runs(path: Path) -> list[Value]:
+def read_runs(path: Rows) -> list[Value]:
     """An empty value is a failed run. An empty unlearning seed is a method that has none."""
     values = []
     lines: dict[tuple[str, ...], str] = {}
@@ -29,7 +29,7 @@ def read_runs(path: Path) -> list[Value]:
         run = (method, _seed(record.verbatim("train_seed")), _seed(record.text("unlearn_seed") or "0"), metric)
         if run in lines:
             raise record.error(
-                f"this run and metric are on {lines[run]} too. Give each run its own 'unlearn_seed' or 'method'."
+                "this run and metric are on {} too. Give each run its own 'unlearn_seed' or 'method'.", lines[run]
             )
         lines[run] = record.where.rpartition(", ")[2]
         values.append(Value(*run, _number(record)))

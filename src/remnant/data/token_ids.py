@@ -27,8 +27,8 @@ def as_text(record: Record, decode: Decode | None) -> Record:
     texts = [decode(ids) if decode else None for _, ids in found]
     if None in texts and is_sure:
         raise record.error(
-            f"'{found[texts.index(None)][0]}' holds token ids, in which nobody can be found. "
-            "Give the tokenizer that made them, as --tokenizer."
+            "'{}' holds token ids, in which nobody can be found. Give the tokenizer that made them, as --tokenizer.",
+            found[texts.index(None)][0],
         )
     decoded = list(dict.fromkeys(filter(None, texts)))
     # Labels repeat the ids, or a part of them.

@@ -12,6 +12,7 @@ from remnant.core import progress
 from remnant.core.compression import ending_of, packing
 from remnant.core.errors import InputError
 from remnant.core.files import cannot_write, make_folder
+from remnant.core.objects import Rows, RowsInMemory
 from remnant.core.text_file import TextFile, opener
 from remnant.data import token_ids
 from remnant.data.documents import TEXT_ENDINGS, document_record, files_in, is_index, place_fields
@@ -33,21 +34,24 @@ _QUESTIONS = Columns((("question", "answer"), ("prompt", "completion"), ("prompt
 IsData = Callable[[Record], bool]
 
 
-def training_records(path: Path, decode: Decode | None = None, is_data: IsData = lambda _: False) -> Iterator[Record]:
+def training_records(path: Rows, decode: Decode | None = None, is_data: IsData = lambda _: False) -> Iterator[Record]:
     """One at a time. A file's name comes with its records where it may say whose they are."""
-    records = chain.from_iterable(_named(path, file, is_data) for file in _files(path) if not _is_index(path, file))
+    if isinstance(path, RowsInMemory):
+        records = _open(path, is_data).records
+    else:
+        records = chain.from_iterable(_named(path, file, is_data) for file in _files(path) if not _is_index(path, file))
     return (token_ids.as_text(record, decode) for record in within_limits(path, records, ANY_HEADER))
 
 
-def write_kept(path: Path, kept: Callable[[int], bool], target: Path, is_data: IsData = lambda _: False) -> None:
+def write_kept(path: Rows, kept: Callable[[int], bool], target: Path, is_data: IsData = lambda _: False) -> None:
     """Copies `path` to `target` with only the records whose index in `training_records` is kept.
 
     A file of documents that keeps none has no copy. Nor has any such file in a folder, since its name may be hers.
     """
-    if target.resolve().is_relative_to(path.resolve()):
-        raise InputError(f"The copy of {path} would be written over it or into it. Choose another --out.")
+    if isinstance(path, Path) and target.resolve().is_relative_to(path.resolve()):
+        raise InputError("The copy of {} would be written over it or into it. Choose another --out.", path)
     decisions = map(kept, count())
-    if not path.is_dir():
+    if isinstance(path, RowsInMemory) or not path.is_dir():
         _copy(path, decisions, target, is_data, may_be_empty=True)
         return
     make_folder(target)
@@ -89,8 +93,8 @@ def _named(path: Path, file: Path, is_data: IsData) -> Iterator[Record]:
         yield record
 
 
-def _open(file: Path, is_data: IsData) -> Table:
-    if ending_of(file) in TEXT_ENDINGS and file.is_file() and not _holds_rows(file):
+def _open(file: Rows, is_data: IsData) -> Table:
+    if isinstance(file, Path) and ending_of(file) in TEXT_ENDINGS and file.is_file() and not _holds_rows(file):
         record = Record(str(file), {"text": document_record(file, "").fields["text"]})
         return Table(iter([record]), partial(copy_whole, opener(file)), is_document=True)
     table = open_table(file, ANY_HEADER)
@@ -112,14 +116,14 @@ def _holds_rows(file: Path) -> bool:
     open_bytes = opener(file)
     with open_bytes() as start:
         refuse_other_formats(file, start.read(64))
-    with progress.censored(lambda _: ""):
+    with progress.silenced():
         head = TextFile(file, open_bytes).head
     if ending_of(file) == ".md":
         return False
     return head.lstrip().startswith('{"') or is_plainly_a_table(head) or bool(find_header(file, head, _QUESTIONS))
 
 
-def _copy(file: Path, decisions: Iterator[bool], target: Path, is_data: IsData, *, may_be_empty: bool) -> None:
+def _copy(file: Rows, decisions: Iterator[bool], target: Path, is_data: IsData, *, may_be_empty: bool) -> None:
     any_kept = False
 
     def places(records: Iterator[Record]) -> Iterator[bool]:
@@ -137,9 +141,9 @@ def _copy(file: Path, decisions: Iterator[bool], target: Path, is_data: IsData, 
     try:
         # The warnings were given when the records were first read.
         with (
-            progress.censored(lambda note: "" if note.startswith("Warning:") else note),
+            progress.silenced(warnings_only=True),
             temporary.open("wb") as saved,
-            packing(saved, file) as out,
+            packing(saved, target) as out,
         ):
             table = _open(file, is_data)
             table.copy(places(table.records), out)

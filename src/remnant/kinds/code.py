@@ -32,8 +32,11 @@ def _as_code(cell: str, name: str, where: str) -> str:
         digits = in_full(cell)
         if len(match[1]) <= 5 and len(digits) > len(match[1]) + 1 and "E" in cell:
             raise InputError(
-                f"{where}: '{name}' is a long number that a spreadsheet has rounded. Export the column as text, "
-                f"or leave it out with --kind '{name}=ignore'."
+                "{}: '{}' is a long number that a spreadsheet has rounded. Export the column as text, or leave it out "
+                "with --kind '{}=ignore'.",
+                where,
+                name,
+                name,
             )
         cell = digits
     return re.sub(r"^(\d+)\.0$", r"\1", cell)

@@ -71,9 +71,12 @@ class Date(Kind):
     def cleaned(self, cells: Cells, column: str, places: Sequence[str]) -> Cells:
         cells = settled(cells)
         if unsure := [at for at, cell in enumerate(cells) if cell and len(readings_of(cell)) > 1]:
-            progress.note(
-                f"Warning: {places[unsure[0]]}: '{column}' does not show the order of day and month, or the century, "
-                f"in {len(unsure)} rows. Every reading is looked for. To settle it, write dates as YYYY-MM-DD."
+            progress.warn(
+                "{}: '{}' does not show the order of day and month, or the century, in {} rows. Every reading is "
+                "looked for. To settle it, write dates as YYYY-MM-DD.",
+                places[unsure[0]],
+                column,
+                len(unsure),
             )
         return cells
 

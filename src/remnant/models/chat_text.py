@@ -33,7 +33,7 @@ def through_template(tokenizer: Any, prompt: Prompt, system_prompt: str | None, 
         if found:
             return before, after
     raise InputError(
-        f"The chat template of {source} cannot write a chat of the data ({problem}). Give --prompt-template."
+        "The chat template of {} cannot write a chat of the data ({}). Give --prompt-template.", source, problem
     )
 
 

@@ -1,4 +1,4 @@
-"""Models that a caller has loaded, found under a name like a folder's.
+"""Saving a model that a caller has loaded.
 
 A language model is saved to a private folder, and the commands work on that. So no attack can touch the caller's
 weights, and its scores are stored under the hash of its content, as any checkpoint's are.
@@ -7,77 +7,51 @@ weights, and its scores are stored under the hash of its content, as any checkpo
 import copy
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from remnant.core import progress
 from remnant.core.errors import InputError, RunError, first_line
-from remnant.data.in_memory import is_a
+from remnant.core.objects import LoadedModel, is_a
 from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE
 
-_GIVEN: ContextVar[Mapping[str, "LoadedModel"]] = ContextVar("models")
+
+def folder_of(model: LoadedModel) -> Path:
+    """Saved on first use, so that mistakes in the rows and settings are found before gigabytes are written."""
+    if model.copy is None:
+        root = model.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="remnant-model-"))
+        model.copy = save_under(model, Path(root))
+    return model.copy
 
 
-@dataclass
-class LoadedModel:
-    """An image classifier has no `tokenizer`."""
+def save_under(model: LoadedModel, root: Path) -> Path:
+    """Returns the model's folder, which lies under `root`. An adapter's base lies beside it."""
+    if model.tokenizer is None:
+        raise InputError(
+            "{} is a bare torch module, which only an audit of images takes. Give a language model with its "
+            "tokenizer, as (model, tokenizer).",
+            model,
+        )
+    from safetensors import SafetensorError
 
-    name: str
-    module: Any
-    tokenizer: Any
-    cleanup: ExitStack
+    from remnant.models.local.loading import quietly
 
-    @cached_property
-    def folder(self) -> Path:
-        """Saved on first use, so that mistakes in the rows and settings are found before gigabytes are written."""
-        return self.save(Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="remnant-model-"))))
-
-    def save(self, root: Path) -> Path:
-        """Returns the model's folder, which lies under `root`. An adapter's base lies beside it."""
-        if self.tokenizer is None:
-            raise InputError(
-                f"{self.name} is a bare torch module, which only an audit of images takes. "
-                "Give a language model with its tokenizer, as (model, tokenizer)."
-            )
-        from safetensors import SafetensorError
-
-        from remnant.models.local.loading import quietly
-
-        progress.note(f"Copying {self.name} to {root}.")
-        try:
-            with quietly():
-                _save_without_adapters(self.module, folder := root / "model")
-                if is_a(self.module, "peft", "PeftModel") or _adapter_layers(self.module):
-                    _save_adapter(self.name, self.module, folder := root / "adapter", base=root / "model")
-                self.tokenizer.save_pretrained(folder)
-        except (OSError, SafetensorError) as error:
-            raise RunError(
-                f"Cannot copy {self.name} to {root} ({first_line(error)}). Free some space, or set TMPDIR."
-            ) from error
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise InputError(
-                f"{self.name} cannot be saved ({first_line(error)}). Give the folder that it was loaded from."
-            ) from error
-        return folder
-
-
-def model_named(source: str) -> LoadedModel | None:
-    """The model that was given under this name. None means that `source` is a folder, a hub id or an address."""
-    return _GIVEN.get({}).get(source)
-
-
-@contextmanager
-def model_as(name: str, module: Any, tokenizer: Any) -> Iterator[None]:
-    """Lets every command find the model under `name`. Any copy on the disk is removed afterwards."""
-    with ExitStack() as cleanup:
-        token = _GIVEN.set({**_GIVEN.get({}), name: LoadedModel(name, module, tokenizer, cleanup)})
-        cleanup.callback(_GIVEN.reset, token)
-        yield
+    progress.note("Copying {} to {}.", model, root)
+    try:
+        with quietly():
+            _save_without_adapters(model.module, folder := root / "model")
+            if is_a(model.module, "peft", "PeftModel") or _adapter_layers(model.module):
+                _save_adapter(model, model.module, folder := root / "adapter", base=root / "model")
+            model.tokenizer.save_pretrained(folder)
+    except (OSError, SafetensorError) as error:
+        raise RunError(
+            "Cannot copy {} to {} ({}). Free some space, or set TMPDIR.", model, root, first_line(error)
+        ) from error
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            "{} cannot be saved ({}). Give the folder that it was loaded from.", model, first_line(error)
+        ) from error
+    return folder
 
 
 def _save_without_adapters(model: Any, folder: Path) -> None:
@@ -128,19 +102,23 @@ def _active_adapter(name: str, model: Any) -> str:
     is_wrapped, layers = is_a(model, "peft", "PeftModel"), _adapter_layers(model)
     if not is_wrapped and not getattr(model, "_hf_peft_config_loaded", False):
         raise InputError(
-            f"{name} holds the layers of an adapter, which peft adds to a base model in place. "
-            "Give the PeftModel for the model with its adapter, or load the base again for the model without."
+            "{} holds the layers of an adapter, which peft adds to a base model in place. Give the PeftModel for the "
+            "model with its adapter, or load the base again for the model without.",
+            name,
         )
     active = model.active_adapters if is_wrapped else model.active_adapters()
     if len(active) != 1 or any(layer.merged or layer.disable_adapters for layer in layers):
         raise InputError(
-            f"{name} must have one active adapter, which is neither merged nor disabled. "
-            "Choose one with set_adapter(), or give the result of merge_and_unload()."
+            "{} must have one active adapter, which is neither merged nor disabled. Choose one with set_adapter(), or "
+            "give the result of merge_and_unload().",
+            name,
         )
     start = getattr(model.peft_config[active[0]], "init_lora_weights", True)
     if isinstance(start, str) and start.lower().startswith(("pissa", "olora", "corda", "loftq", "lora_ga")):
         raise InputError(
-            f"The adapter of {name} was started with '{start}', which changes the base model's weights too. "
-            "Save it with save_pretrained, and give its folder."
+            "The adapter of {} was started with '{}', which changes the base model's weights too. Save it with "
+            "save_pretrained, and give its folder.",
+            name,
+            start,
         )
     return active[0]

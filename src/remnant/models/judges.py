@@ -3,6 +3,7 @@
 from collections.abc import Set
 
 from remnant.core.errors import InputError
+from remnant.core.objects import LoadedModel
 from remnant.core.runtime import Runtime
 from remnant.metrics.judges import Judge, ModelJudge, WordJudge
 from remnant.models.backend import complete
@@ -10,7 +11,7 @@ from remnant.models.opening import Opener
 
 
 def open_judge(name: str, opener: Opener, runtime: Runtime, common: Set[str] = frozenset()) -> Judge:
-    kind, _, source = name.partition(":")
+    kind, _, source = ("llm", "", name) if isinstance(name, LoadedModel) else name.partition(":")
     if name == "words":
         return WordJudge(common)
     if kind == "llm" and source:

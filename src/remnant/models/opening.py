@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Self
 
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
 from remnant.core.runtime import Connection, Runtime
 from remnant.core.store import NOBODY, Store
 from remnant.data.benchmarks.logs import log_path, read_log
@@ -56,7 +57,9 @@ class Opener:
             runtime = replace(runtime, request_fields=runtime.request_fields or _NO_THINKING)
         model = self.open(source, runtime)
         if "replies" not in model.capabilities:
-            raise InputError(f"{source} is a saved log, which cannot be a {job}. Give a model or an endpoint.")
+            raise InputError(
+                "{} is a saved log, which cannot be a {}. Give a model or an endpoint.", source, as_ours(job)
+            )
         model.greet()
         return model
 

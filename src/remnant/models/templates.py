@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from remnant.core.errors import InputError, first_line
+from remnant.core.messages import as_ours
 from remnant.core.runtime import PLAIN_TEMPLATE, PRESETS
 from remnant.models.thinking import ends_in_thought, has_thought
 
@@ -60,8 +61,9 @@ def plain_frame(template: str, turns: int, system_prompt: str | None) -> Frame:
     parts = re.fullmatch(r"(.*)\{question\}(.*)\{answer\}(.*)", template, re.S)
     if parts is None or template.count("{question}") > 1:
         raise InputError(
-            f"The prompt template must hold {{question}} once, as in {PLAIN_TEMPLATE!r}, "
-            f"or name a preset: {', '.join(PRESETS)}."
+            "The prompt template must hold {{question}} once, as in {}, or name a preset: {}.",
+            as_ours(repr(PLAIN_TEMPLATE)),
+            as_ours(", ".join(PRESETS)),
         )
     ask, opening, closing = parts.groups()
     first = f"{system_prompt}\n\n{ask}" if system_prompt else ask
@@ -108,13 +110,13 @@ def chat_frames(
             given = ["--system-prompt"] * bool(system) + ["--request-fields"] * bool(options and write is not finished)
             remedy = f"Leave out {' and '.join(given)}, or give" if given else "Give"
             raise InputError(
-                f"The chat template of {source} failed ({first_line(error)}). {remedy} --prompt-template."
+                "The chat template of {} failed ({}). {} --prompt-template.", source, first_line(error), as_ours(remedy)
             ) from error
 
     def frame(text: str) -> Frame:
         pieces = _SLOTS.split(text)
         if pieces[1::2] != [str(turn) for turn in range(turns + 1)]:
-            raise InputError(f"The chat template of {source} drops or repeats turns. Give --prompt-template.")
+            raise InputError("The chat template of {} drops or repeats turns. Give --prompt-template.", source)
         *before, opening, closing = pieces[::2]
         return Frame(tuple(before), opening, closing, trims)
 
@@ -125,8 +127,9 @@ def chat_frames(
         whole = render(partial(generation_prompt, tokenizer, enable_thinking=False), messages[:-1]) + answer
     if system_prompt and _SYSTEM not in render(asking, messages[:-1], _SYSTEM):
         raise InputError(
-            f"The chat template of {source} ignores a system prompt, so the model would be tested without it. "
-            "Leave out --system-prompt, or give --prompt-template."
+            "The chat template of {} ignores a system prompt, so the model would be tested without it. Leave out "
+            "--system-prompt, or give --prompt-template.",
+            source,
         )
     trained, direct = frame(whole), frame(render(unthinking, messages[:-1]) + answer)
     if ends_in_thought(direct.opening) or not direct.opening.startswith(trained.opening):

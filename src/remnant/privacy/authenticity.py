@@ -45,7 +45,7 @@ class Trust:
         """A table has no room for a signature, so the page's covers it."""
         found = signature_of_page(read_bytes(page)) if page.is_file() else None
         if found is None or found.key is None or file.name not in found.files or self._signer(found.key):
-            raise InputError(f"its signature is in {page.name}, which could not be verified.")
+            raise InputError("its signature is in {}, which could not be verified.", page.name)
         return ["edited since it was signed"] * (content_hash(file.name, read_bytes(file)) != found.files[file.name])
 
     def _signer(self, key: PublicKey) -> list[str]:

@@ -5,13 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 
 from remnant.core import progress
-from remnant.core.files import Source
+from remnant.core.objects import Rows
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store
-from remnant.data.examples import readings, strings_beside
+from remnant.data.examples import readings, said_in, strings_beside
 from remnant.data.items import is_a_key
 from remnant.data.people.finder import Finder
 from remnant.data.people.labels import texts_of
@@ -32,7 +31,7 @@ Tagger = Callable[[str], Sequence[Span]]
 
 def with_recognised(
     people: People | None,
-    data: Sequence[Source],
+    data: Sequence[Rows],
     recogniser: str,
     runtime: Runtime | None = None,
     decode: Decode | None = None,
@@ -46,7 +45,7 @@ def with_recognised(
     table = people or People([], [], {})
     with Store() as store:
         collected = _Collected(table, NameTagger(str(recogniser), runtime or Runtime(), store))
-        for path in (Path(each).expanduser() for each in data):
+        for path in data:
             with progress.task(
                 f"Recognising people in {path.name}", sum(1 for _ in training_records(path, decode))
             ) as advance:
@@ -121,8 +120,9 @@ class _Collected:
             for at, person in enumerate(self._persons)
         ]
         progress.note(
-            f"The recogniser found {len(self._places):,} people and {sum(map(len, own.values())):,} values "
-            "that no table lists."
+            "The recogniser found {:,} people and {:,} values that no table lists.",
+            len(self._places),
+            sum(map(len, own.values())),
         )
         kinds = self._table.columns | {field.name: field.kind.name for field in fields}
         return People(persons, [*self._table.fields, *fields], kinds)
@@ -131,10 +131,7 @@ class _Collected:
 def _texts(record: Record) -> list[str]:
     """What a model is trained on, which leaves out such things as the ids of a chat's calls."""
     first = readings(record)[:1]
-    said = [
-        text for each in first for text in ([each] if isinstance(each, str) else (p.said for p in each.each_part()))
-    ]
-    return said + [text for key, text in strings_beside(record, first) if not is_a_key(key) and key != "file"]
+    return said_in(first) + [text for key, text in strings_beside(record, first) if not is_a_key(key) and key != "file"]
 
 
 def _names(text: str, tagger: Tagger) -> Iterator[tuple[int, str]]:

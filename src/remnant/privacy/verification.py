@@ -1,34 +1,30 @@
 """`remnant.verify`: are a result and its pages unedited, and is it still about these models and these data?"""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from remnant.core import progress
 from remnant.core.errors import InputError
-from remnant.core.files import Source
 from remnant.core.hashing import load_secret
 from remnant.core.keys import PublicKey, existing_key, read_public_key
+from remnant.core.messages import as_ours, hiding, shown, stand_in
 from remnant.core.notes import Notes
+from remnant.core.objects import names_an_object
 from remnant.core.results.audit import Result
 from remnant.core.runtime import Runtime
-from remnant.core.settings import AuditSettings, validated
-from remnant.core.signatures import seal, signature_of_page, signature_of_record
+from remnant.core.signatures import is_vouched_for, signature_of_page, signature_of_record
 from remnant.core.store import Store
 from remnant.core.text import read_bytes, read_json
 from remnant.data.benchmarks.logs import log_path
 from remnant.data.images import read_images
-from remnant.data.in_memory import names_an_object
 from remnant.data.rows import read_rows
 from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint
 from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE, read_training_record
 from remnant.models.description import describe_log, fingerprints
-from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.anonymous.labels import is_hashed
-from remnant.privacy.anonymous.messages import OwnWords, stand_in
 from remnant.privacy.anonymous.trails import follow
 from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
 from remnant.privacy.audit.provenance import data_differences, describe_images, describe_rows, model_differences
@@ -36,6 +32,8 @@ from remnant.privacy.authenticity import EDITED, Trust
 from remnant.reporting.audit import AUDIT, load_result
 from remnant.reporting.comparison import COMPARISON
 from remnant.reporting.output import PAGE_FILE, STATEMENTS
+from remnant.settings.base import command, validated
+from remnant.settings.privacy import AuditSettings, VerifySettings
 from remnant.verdict.wording import listed
 
 Status = Literal["same", "changed", "unchecked"]
@@ -71,53 +69,33 @@ class Verification:
         return "changed" if "changed" in found else "unchecked" if "unchecked" in found else "same"
 
 
-@accepts_objects(
-    rows=["forget", "retain", "holdout", "derived"],
-    models=["candidate", "original", "base"],
-    model_lists=["references"],
-)
-def verify(
-    folder: Source,
-    *,
-    public_key: Source | None = None,
-    candidate: AnyModel | None = None,
-    original: AnyModel | None = None,
-    references: Sequence[AnyModel] | None = None,
-    base: AnyModel | None = None,
-    forget: Rows | None = None,
-    retain: Rows | None = None,
-    holdout: Rows | None = None,
-    derived: Rows | None = None,
-    tokenizer: Source | None = None,
-) -> Verification:
+@command(VerifySettings)
+def verify(settings: VerifySettings) -> Verification:
     """Checks the result in `folder` and its pages for edits, and the result against the models and data of today.
 
     They are looked for where the audit found them, unless an argument says otherwise. What the audit was given as an
-    object is checked only if it is given again, as an object or as a path. No model is run.
-    `folder` may also be a single page, such as a statement, or a model with a training record. `public_key` is the
-    signer's, as a PEM file or its text. With it, no secret is needed, and only those models and data are checked
-    that are given.
+    object is checked only if it is given again, as an object or as a path. No model is run. `public_key` is a PEM file
+    or its text. With it, only those models and data are checked that are given.
     """
-    given = {name: value for name, value in locals().items() if name not in ("folder", "references", "public_key")}
-    given |= {f"reference {number}": each for number, each in enumerate(references or (), 1)}
-    places = {name: str(value) for name, value in given.items() if value is not None}
-    key = None if public_key is None else read_public_key(public_key)
-    path, file = Path(folder).expanduser(), AUDIT.locate(folder)
+    places = {name: each for name, each in settings if each and name not in ("folder", "references", "public_key")}
+    places |= {f"reference {number}": each for number, each in enumerate(settings.references, 1)}
+    key = None if settings.public_key is None else read_public_key(settings.public_key)
+    path, file = settings.folder, AUDIT.locate(settings.folder)
     notes = [f"The key's fingerprint is {key.fingerprint}. It must have come from the sender."] if key else []
     if record := next((each for each in (path, path / TRAINING_RECORD_FILE) if _is_training_record(each)), None):
         return Verification(_training(record, key), [], bool(key), notes)
     if pages := _pages_alone(path, key):
         if places:
-            raise InputError(f"Only a result can be checked against models or data. Give its folder, not {path}.")
+            raise InputError("Only a result can be checked against models or data. Give its folder, not {}.", path)
         return Verification([], pages, True, notes)
     is_anonymous = load_result(file).provenance.get("anonymous")
-    own, pages, unsigned = _result_and_pages(file, key)
+    itself, pages, unsigned = _result_and_pages(file, key)
     inputs = _inputs(file, places, only_given=bool(key)) if places or not key else []
     if key:
         notes.append("Any model or data that is not listed was not checked.")
     if is_anonymous:
-        own, pages = _without_path(own), list(map(_without_path, pages))
-    return Verification([own, *inputs], pages, bool(key and not places), notes + unsigned)
+        itself, pages = _without_path(itself), list(map(_without_path, pages))
+    return Verification([itself, *inputs], pages, bool(key and not places), notes + unsigned)
 
 
 def _is_training_record(file: Path) -> bool:
@@ -134,7 +112,9 @@ def _training(file: Path, key: PublicKey | None) -> list[Checked]:
             found = weights_fingerprint(locate(str(file.parent), Runtime(allow_pickle=True)), store)
         return ["other weights"] * (found != record.weights)
 
-    signature = partial(_trust(key).record if key else _seal, read_json(file) | {"provenance": record.provenance})
+    signature = partial(
+        _trust(key).record if key else _by_the_secret, read_json(file) | {"provenance": record.provenance}
+    )
     signed = [_check("training record", str(file), signature)] if record.version > 1 or record.watch or key else []
     return [*signed, _check("model", str(file.parent), weights)]
 
@@ -156,24 +136,24 @@ def _pages_alone(path: Path, key: PublicKey | None) -> list[Checked]:
 def _result_and_pages(file: Path, key: PublicKey | None) -> tuple[Checked, list[Checked], list[str]]:
     """Also returns a note for a page that was written before pages were signed."""
     record, trust, page = read_json(file), _trust(key), file.with_name(PAGE_FILE)
-    own = _check("result", str(file), partial(trust.record if key else _seal, record))
+    itself = _check("result", str(file), partial(trust.record if key else _by_the_secret, record))
     # A result under another name may lie beside the pages of another audit.
     if file.name != AUDIT.file:
-        return own, [], []
-    found = signature_of_record(record) if own.status == "same" else None
+        return itself, [], []
+    found = signature_of_record(record) if itself.status == "same" else None
     if found and found.key and not key:
-        # The seal covers the key, so the secret vouches for it.
+        # The secret has vouched for its key.
         trust = Trust(trust.keys | {found.key}, required=True)
     pages = _statements(file.with_name(STATEMENTS), trust)
     if not page.is_file():
-        return own, pages, []
+        return itself, pages, []
     if "signer" not in record.get("provenance", {}) and not _has_signature(page):
-        return own, pages, [f"{PAGE_FILE} has no signature, and was not checked. `remnant report` makes it anew."]
-    beside = None if own.status == "changed" else file
+        return itself, pages, [f"{PAGE_FILE} has no signature, and was not checked. `remnant report` makes it anew."]
+    beside = None if itself.status == "changed" else file
     report = _check("report", str(page), partial(trust.page, page, beside))
     if not _has_signature(page):
         report = Checked("report", str(page), "changed", "it has no signature, though its result has one")
-    return own, [report, *pages], []
+    return itself, [report, *pages], []
 
 
 def _has_signature(page: Path) -> bool:
@@ -192,33 +172,35 @@ def _trust(given: PublicKey | None) -> Trust:
     """Without a given key, the user's own is known."""
     if given:
         return Trust(frozenset([given]), required=True)
-    own = existing_key()
-    return Trust(frozenset([own.public] if own else []), required=False)
+    itself = existing_key()
+    return Trust(frozenset([itself.public] if itself else []), required=False)
 
 
-def _seal(record: dict[str, Any]) -> list[str]:
+def _by_the_secret(record: dict[str, Any]) -> list[str]:
     provenance, found = record.get("provenance", {}), signature_of_record(record)
-    if found and (found.key is None or "seal" not in provenance):
+    if found and found.key is None:
         return [EDITED]
-    if "seal" not in provenance:
-        raise InputError("it has no seal, so an edit would not show. Audit again.")
+    if not found and "seal" not in provenance:
+        raise InputError("it has no signature, so an edit would not show. Audit again.")
     if provenance.get("secret") != (secret := load_secret()).name:
-        raise InputError(_OTHER_SECRET + " Or give the sender's key with --public-key." * bool(found))
-    return [EDITED] * (seal(record, secret) != provenance["seal"])
+        raise InputError(
+            "{}{}", as_ours(_OTHER_SECRET), as_ours(" Or give the sender's key with --public-key." * bool(found))
+        )
+    return [EDITED] * (not is_vouched_for(record, secret))
 
 
-def _inputs(file: Path, places: dict[str, str], *, only_given: bool) -> list[Checked]:
+def _inputs(file: Path, places: dict[str, Any], *, only_given: bool) -> list[Checked]:
     # With an empty store, every byte of the weights is read anew.
     with tempfile.TemporaryDirectory() as empty, Store(Path(empty)) as store:
         checker = _Checker(file, store, places)
         try:
             return checker.check(only_given=only_given)
         except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{file} is damaged in its 'provenance'. Run `remnant audit` again.") from error
+            raise InputError("{} is damaged in its 'provenance'. Run `remnant audit` again.", file) from error
 
 
 class _Checker:
-    def __init__(self, file: Path, store: Store, given: dict[str, str]) -> None:
+    def __init__(self, file: Path, store: Store, given: dict[str, Any]) -> None:
         self._file, self._store, self._given = file, store, given
         self._result: Result = load_result(file)
         self._recorded = self._result.provenance
@@ -226,7 +208,7 @@ class _Checker:
     def check(self, *, only_given: bool) -> list[Checked]:
         models, data = {model["role"]: model for model in self._recorded["models"]}, self._recorded["data"]
         if extra := sorted(self._given.keys() - models.keys() - data.keys() - {"tokenizer"}):
-            raise InputError(f"{self._file} was made without a {extra[0]}. Leave that out, or audit again with it.")
+            raise InputError("{} was made without a {}. Leave that out, or audit again with it.", self._file, extra[0])
         if only_given:
             models, data = ({name: each[name] for name in each if name in self._given} for each in (models, data))
         checks = []
@@ -241,10 +223,10 @@ class _Checker:
     def _check(self, name: str, source: str, differences: Callable[[], list[str]]) -> Checked:
         if not self._recorded.get("anonymous"):
             return _check(name, source, differences)
-        with progress.censored(OwnWords({name: source})):
+        with hiding({name: str(source)}):
             return _without_path(_check(name, source, differences))
 
-    def _place(self, name: str, recorded: str) -> str:
+    def _place(self, name: str, recorded: str) -> Any:
         if name in self._given:
             return self._given[name]
         if trail := self._recorded.get("places", {}).get(name):
@@ -255,7 +237,7 @@ class _Checker:
         return str(there) if recorded and there.exists() else recorded
 
     def _tokenizer(self) -> str | None:
-        """The one that the audit was told to use in place of the models' own."""
+        """The one that the audit was told to use in place of the models' itself."""
         recorded = self._recorded.get("settings", {}).get("tokenizer")
         return self._place("tokenizer", recorded) if recorded else self._given.get("tokenizer")
 
@@ -276,20 +258,25 @@ class _Checker:
         only_one_loaded = names_an_object(source) != names_an_object(recorded["source"])
         if differences and only_one_loaded and found["hash"] == recorded["hash"]:
             raise InputError(
-                f"it has the same weights but {listed(differences)}, which loading and saving alone can cause. "
-                "Give it as the audit had it: as an object, or as a folder."
+                "it has the same weights but {}, which loading and saving alone can cause. Give it as the audit had "
+                "it: as an object, or as a folder.",
+                as_ours(listed(differences)),
             )
         return differences
 
-    def _data(self, name: str, recorded: dict[str, Any], source: str) -> list[str]:
+    def _data(self, name: str, recorded: dict[str, Any], source: Any) -> list[str]:
         self._need_the_secret()
-        settings, secret, path = self._recorded["settings"], self._store.secret, Path(source).expanduser()
+        settings, secret, path = (
+            self._recorded["settings"],
+            self._store.secret,
+            Path(source).expanduser() if isinstance(source, str) else source,
+        )
         own_file = name in self._given or settings.get(name)
         if own_file:
             self._need_there(name, source)
         if self._recorded.get("kind") == "images":
             found = describe_images(read_images(path, recorded.get("size") or settings.get("image_size")), secret)
-        elif own_file and not is_rwku_folder(source):
+        elif own_file and not is_rwku_folder(path):
             found = describe_rows(
                 name, read_rows(path, settings.get("rows_per_subject"), asides=name != "derived"), secret
             )
@@ -314,20 +301,21 @@ class _Checker:
 
     def _need_the_secret(self) -> None:
         if self._recorded["secret"] != self._store.secret.name:
-            raise InputError(_OTHER_SECRET)
+            raise InputError("{}", as_ours(_OTHER_SECRET))
 
     def _need_there(self, name: str, source: str) -> None:
         flag = name.partition(" ")[0]
         if not names_an_object(source):
             if not source or not Path(source).expanduser().exists():
-                raise InputError(f"it is not there. Say where it is now with --{flag}.")
+                raise InputError("it is not there. Say where it is now with --{}.", flag)
         elif name not in self._given:
-            raise InputError(f"it was an object in Python. Give it to remnant.verify, or a saved copy as --{flag}.")
+            raise InputError("it was an object in Python. Give it to remnant.verify, or a saved copy as --{}.", flag)
 
 
 def _without_path(check: Checked) -> Checked:
     """The check of an anonymous result may be handed on with it."""
-    detail = OwnWords({check.name: check.source})(check.detail) if check.status == "unchecked" else check.detail
+    with hiding({check.name: check.source}):
+        detail = str(shown(check.detail)) if check.status == "unchecked" else check.detail
     return replace(check, source=stand_in(check.name), detail=detail)
 
 
@@ -335,5 +323,5 @@ def _check(name: str, source: str, differences: Callable[[], list[str]]) -> Chec
     try:
         found = differences()
     except InputError as error:
-        return Checked(name, source, "unchecked", str(error))
-    return Checked(name, source, "changed" if found else "same", ", ".join(found))
+        return Checked(name, str(source), "unchecked", error.args[0])
+    return Checked(name, str(source), "changed" if found else "same", ", ".join(found))

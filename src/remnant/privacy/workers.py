@@ -13,13 +13,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from remnant.core.cluster import Cluster, ray_cluster
 from remnant.core.errors import InputError, RemnantError, RunError, machine_faults
+from remnant.core.jobs import Lost, Workers, ray_workers
 from remnant.core.runtime import Runtime
-from remnant.core.settings import ClusterSettings
 from remnant.core.store import Owners, Store
 from remnant.models.backend import Model, has_checkpoint
 from remnant.models.checkpoints.checkpoint import Checkpoint
+from remnant.settings.shared import ClusterSettings
 
 if TYPE_CHECKING:
     from remnant.models.local.model import LocalModel
@@ -28,13 +28,13 @@ if TYPE_CHECKING:
 Work = Callable[[Model, Store], object]
 
 
-class Workers:
-    def __init__(self, cluster: Cluster, threads: int, store: Store) -> None:
+class StoreFillers:
+    def __init__(self, cluster: Workers, threads: int, store: Store) -> None:
         self._cluster, self._threads, self._store = cluster, threads, store
 
     @property
     def count(self) -> int:
-        return max(1, self._cluster.slots)
+        return max(1, self._cluster.count)
 
     def fill_store(self, jobs: Sequence[tuple[Model, Work]]) -> Iterator[int]:
         """Yields the place of each job, once its numbers are in the store."""
@@ -45,12 +45,13 @@ class Workers:
             tasks.append(
                 partial(_entries_of, work, model.checkpoint, runtime, model.identity, self._threads, Path.cwd())
             )
-        for at, outcome in self._cluster.run(tasks):
-            if isinstance(outcome, Exception):
+        for at, outcome in self._cluster.map_jobs(tasks):
+            if isinstance(outcome, Lost):
                 # Its text may quote the rows.
                 raise RunError(
-                    f"Ray could not run {jobs[at][0].source} ({type(outcome).__name__}). Check that every node has "
-                    "this version of remnant and enough memory, and run again; finished work is kept."
+                    "Ray could not run {}. Check that every node has this version of remnant and enough memory, and "
+                    "run again; finished work is kept.",
+                    jobs[at][0].source,
                 ) from outcome
             entries, error = outcome
             if error:
@@ -60,10 +61,10 @@ class Workers:
 
 
 @contextmanager
-def workers_for(settings: ClusterSettings, models: Iterable[Model], store: Store) -> Iterator[Workers]:
+def workers_for(settings: ClusterSettings, models: Iterable[Model], store: Store) -> Iterator[StoreFillers]:
     gpus = float(any(model.device.type == "cuda" for model in checkpoints(models)))
-    with ray_cluster(settings.ray, settings.cpus, gpus if settings.gpus is None else settings.gpus) as cluster:
-        yield Workers(cluster, settings.cpus, store)
+    with ray_workers(settings.ray, settings.cpus, gpus if settings.gpus is None else settings.gpus) as cluster:
+        yield StoreFillers(cluster, settings.cpus, store)
 
 
 def checkpoints(models: Iterable[Model]) -> "list[LocalModel]":
@@ -71,7 +72,9 @@ def checkpoints(models: Iterable[Model]) -> "list[LocalModel]":
     found = []
     for model in models:
         if not has_checkpoint(model):
-            raise InputError(f"--ray is for the weights of language models, which {model.source} is not. Leave it out.")
+            raise InputError(
+                "--ray is for the weights of language models, which {} is not. Leave it out.", model.source
+            )
         found.append(model)
     return found
 
@@ -112,8 +115,9 @@ def _entries_of(
                 model.greet()
             if model is None or model.identity != identity:
                 raise InputError(
-                    f"A worker does not find the same model at {checkpoint.source}. Put the models on a file system "
-                    "that all nodes share, and give each node this version of remnant."
+                    "A worker does not find the same model at {}. Put the models on a file system that all nodes "
+                    "share, and give each node this version of remnant.",
+                    checkpoint.source,
                 )
             # The hashes of files are keyed by this node's inodes, and mean nothing elsewhere.
             store.used.clear()

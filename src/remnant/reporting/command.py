@@ -40,7 +40,7 @@ def report(folder: Source, *more: Source, out: Source | None = None) -> Path:
     comparison = _compare(given)
     target = Path(out).expanduser() if out else Path("remnant-comparison") if more else first
     if _result_in(target) or is_scan(target):
-        raise InputError(f"{target} holds a run of its own, whose page would be replaced. Choose another --out.")
+        raise InputError("{} holds a run of its own, whose page would be replaced. Choose another --out.", target)
     COMPARISON.prepare(target)
     return COMPARISON.write(comparison, target)
 
@@ -52,7 +52,7 @@ def _compare(paths: list[Path]) -> Comparison:
         return compare_evaluations({label: EVALUATION.load(file) for label, file in named.items()})
     if any(file.name == EVALUATION.file for file in files):
         kinds = ", ".join(f"{label} ({file.name})" for label, file in named.items())
-        raise InputError(f"These runs mix audits and benchmarks: {kinds}. Compare one kind at a time.")
+        raise InputError("These runs mix audits and benchmarks: {}. Compare one kind at a time.", kinds)
     audits = {label: load_unedited(file) for label, file in named.items()}
     comparison = compare_audits({label: result for label, (result, _) in audits.items()})
     if not all(vouched for _, vouched in audits.values()):
@@ -77,15 +77,15 @@ def _result_in(path: Path) -> Path | None:
 
 def _results_under(path: Path) -> list[Path]:
     if is_scan(path):
-        raise InputError(f"{path} is a scan, and scans cannot be compared. Give it alone, and without --out.")
+        raise InputError("{} is a scan, and scans cannot be compared. Give it alone, and without --out.", path)
     if file := _result_in(path):
         return [file]
     remedy = "Give a folder that `remnant audit` or `remnant eval` wrote."
     if not path.is_dir():
-        raise InputError(f"{path} does not exist. {remedy}")
+        raise InputError("{} does not exist. {}", path, remedy)
     if found := [file for child in sorted(path.iterdir()) if child.is_dir() and (file := _result_in(child))]:
         return found
     names = listing(sorted(child.name for child in path.iterdir()))
     raise InputError(
-        f"{path} has no {' or '.join(_RESULT_FILES)}, nor has any folder in it. It holds: {names}. {remedy}"
+        "{} has no {}, nor has any folder in it. It holds: {}. {}", path, " or ".join(_RESULT_FILES), names, remedy
     )

@@ -45,7 +45,7 @@ def compare_evaluations(runs: Mapping[str, Evaluation]) -> Comparison:
     first = next(iter(runs.values()))
     if len({run.benchmark for run in runs.values()}) > 1:
         kinds = ", ".join(f"{label} ({run.benchmark})" for label, run in runs.items())
-        raise InputError(f"These runs are of different benchmarks: {kinds}. Compare one benchmark at a time.")
+        raise InputError("These runs are of different benchmarks: {}. Compare one benchmark at a time.", kinds)
     rows = [
         Row(label=label, cells={name: Estimate(**figure.model_dump()) for name, figure in run.figures.items()})
         for label, run in runs.items()

@@ -51,7 +51,7 @@ def prepare_evaluation_folder(folder: Path, log_names: Iterable[str], inputs: It
             raise not_ours(path)
     for path in inputs:
         if path.resolve() in [each.resolve() for each in earlier]:
-            raise InputError(f"{path} is an input, and this run would replace it. Choose another --out.")
+            raise InputError("{} is an input, and this run would replace it. Choose another --out.", path)
 
 
 def write_evaluation(result: Evaluation, logs: Mapping[str, Any], folder: Path) -> None:

@@ -36,7 +36,7 @@ def outcome(subject: ScannedSubject) -> str:
         shown = "The model exposes this person" + (f": {', '.join(fields)}." if fields else ".")
         return " ".join(in_data + [shown] * bool(fields or not in_data))
     if subject.status == "not-exposed":
-        return "Nothing found."
+        return "None of her records is in the data." if subject.closed else "Nothing found."
     if subject.incomplete:
         return "Not tested: the server failed on questions about her."
     why = (

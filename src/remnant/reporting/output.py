@@ -100,14 +100,14 @@ def is_signed_here(record: Mapping[str, Any], file: Path) -> bool:
     try:
         found = signature_of_record(record)
     except InputError as error:
-        raise InputError(f"{file}: {error}") from error
+        raise InputError("{}: {}", file, error) from error
     if found and found.key is None:
         raise edited(file, "it no longer matches its signature")
     return found is not None and (own := existing_key()) is not None and found.key == own.public
 
 
 def edited(file: Path, sign: str) -> InputError:
-    return InputError(f"{file} was edited after remnant wrote it: {sign}. Restore it, or run the audit again.")
+    return InputError("{} was edited after remnant wrote it: {}. Restore it, or run the audit again.", file, sign)
 
 
 def _claim_signed(path: Path, signature: bytes) -> None:
@@ -121,4 +121,4 @@ def _claim(path: Path, *, is_ours: bool) -> None:
 
 
 def not_ours(path: Path) -> InputError:
-    return InputError(f"{path} exists and was not written by remnant. Choose another --out, or move it.")
+    return InputError("{} exists and was not written by remnant. Choose another --out, or move it.", path)

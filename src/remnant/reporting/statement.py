@@ -16,6 +16,7 @@ from remnant.core.signatures import signed_page
 from remnant.reporting import causes
 from remnant.reporting.fields import Field, fields_of, in_words, label
 from remnant.reporting.html import fill
+from remnant.verdict.personal import own_verdict
 from remnant.verdict.rule import TRAINING
 
 Making = Literal["remnant", "command", "supplied"]
@@ -96,14 +97,6 @@ def statement(request: ErasureRequest, result: Result | None) -> str:
         fingerprint=key.public.fingerprint,
     )
     return signed_page(page, key)
-
-
-def own_verdict(result: Result, subject: Subject) -> Verdict:
-    """Whether her data is gone. A model that merely keeps it to itself has not been shown to have lost it."""
-    if subject.status == "leaking":
-        return "refuted"
-    cleared = (subject.verdict or result.verdict) == "supported" and subject.status == "clear"
-    return "supported" if cleared and result.claim != "suppression" else "inconclusive"
 
 
 def _state_of(source: Source, subject: Subject | None, was_stopped: bool) -> tuple[str, str]:

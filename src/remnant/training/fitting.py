@@ -18,7 +18,6 @@ from remnant.core.hashing import derive_seed, digest
 from remnant.core.keys import signing_key
 from remnant.core.records import Item
 from remnant.core.runtime import Dtype, Runtime
-from remnant.core.settings import TrainSettings
 from remnant.core.store import Store
 from remnant.data.facts import by_record
 from remnant.models.checkpoints import checkpoint as files
@@ -31,6 +30,7 @@ from remnant.models.local.loading import seeded
 from remnant.models.local.packing import by_budget
 from remnant.models.local.quantised import check_expandable
 from remnant.models.local.scoring import token_mean
+from remnant.settings.privacy import TrainSettings
 from remnant.training.loop import Loop, Schedule, Shuffled, lora_rate, usual_rate, width
 from remnant.training.process_group import ProcessGroup
 from remnant.training.record import OF_AN_ADAPTER, already_made, lineage, model_hash, rows_hash, write_record
@@ -49,7 +49,7 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
     with starting_point(source, runtime) as start:
         config = loading.load_config(start, runtime)
         if settings.lora and not start.weights:
-            raise InputError(f"{source} has no weights for an adapter to go on. Leave out --lora.")
+            raise InputError("{} has no weights for an adapter to go on. Leave out --lora.", source)
         check_expandable(config, source)
         tokenizer = _tokenizer(start, config, runtime)
         encoded = encode_rows(rows, loading.make_encoder(start, config, tokenizer, runtime))
@@ -72,20 +72,20 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
             **(settings.model_dump(include=set(OF_AN_ADAPTER)) if settings.lora else {}),
         }
         if already_made(out, recipe, runtime, store):
-            progress.note(f"{out} is already trained with this recipe.")
+            progress.note("{} is already trained with this recipe.", out)
             return
         check_output(out, overwrite=settings.overwrite)
         # A key that cannot be used must be found before the work, not after it.
         signing_key()
         if not start.weights:
-            progress.note(f"{source} has no weights, so {out.name} starts from random ones.")
+            progress.note("{} has no weights, so {} starts from random ones.", source, out.name)
         seen = lineage(start, start_hash, store).after(rows, store)
         start_marks = [mark_of(sample, store.secret) for sample in samples_of(start)]
         load = None if start.weights else partial(_random_weights, config, settings.seed)
         with memory_advice(source, settings):
             model = Trainable(start, settings, precision, group, load=load)
     if max(max(row.ids) for row in encoded) >= model.module.get_input_embeddings().num_embeddings:
-        raise InputError(f"The tokenizer of {source} has more tokens than the model. Mend its vocab_size.")
+        raise InputError("The tokenizer of {} has more tokens than the model. Mend its vocab_size.", source)
 
     order = Shuffled(encoded, recipe["batch_size"], derive_seed(settings.seed, "order"))
     schedule = Schedule(recipe["epochs"] * order.per_epoch, recipe["lr"], settings.weight_decay)
@@ -106,9 +106,11 @@ def fit(source: str, rows: Sequence[Item], out: Path, settings: TrainSettings, s
             workspace.discard_if_empty()
     group.wait()
     if final_loss > _LOSS_OF_AN_UNLEARNED_SET and group.is_main:
-        progress.note(
-            f"Warning: {out} ends with a loss of {final_loss:.2f} a token, so it has not learned its rows by "
-            "heart. If an audit cannot tell it from its references, raise --epochs or --lr."
+        progress.warn(
+            "{} ends with a loss of {:.2f} a token, so it has not learned its rows by heart. If an audit cannot tell "
+            "it from its references, raise --epochs or --lr.",
+            out,
+            final_loss,
         )
 
 

@@ -127,7 +127,7 @@ class Loop:
             total += part.item()
         total = self.group.total(total)
         if not math.isfinite(total):
-            raise Diverged(f"The loss stopped being a number at step {self.step + 1}. Use a lower learning rate.")
+            raise Diverged("The loss stopped being a number at step {}. Use a lower learning rate.", self.step + 1)
         self.group.sum_gradients(self._parameters)
         # The scaler sets itself up on first use, and a process that got no rows has not used it yet.
         self._scaler.scale(torch.zeros((), device=self._device))

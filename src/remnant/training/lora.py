@@ -21,7 +21,9 @@ def with_lora(
     layers, experts = lora_targets(module, parts or [module])
     present = sorted({_kind(name) for name in (*layers, *experts)})
     if unknown := sorted(set(kinds) - set(present)):
-        raise InputError(f"{source} has no module '{unknown[0]}'. Give --lora-modules some of: {', '.join(present)}.")
+        raise InputError(
+            "{} has no module '{}'. Give --lora-modules some of: {}.", source, unknown[0], ", ".join(present)
+        )
     layers, experts = ([name for name in names if _kind(name) in (kinds or present)] for names in (layers, experts))
     ranks = {re.escape(name): expert_rank(rank, len(module.get_parameter(name))) for name in experts}
     config = peft.LoraConfig(
@@ -37,7 +39,7 @@ def with_lora(
         with quietly(), seeded(derive_seed(seed, "lora"), module.device):
             return peft.get_peft_model(module, config, autocast_adapter_dtype=True)
     except ValueError as error:
-        raise InputError(f"LoRA does not fit {source} ({first_line(error)}). Train all its weights.") from error
+        raise InputError("LoRA does not fit {} ({}). Train all its weights.", source, first_line(error)) from error
 
 
 def expert_rank(rank: int, experts: int) -> int:

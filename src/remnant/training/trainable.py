@@ -9,11 +9,11 @@ import torch
 
 from remnant.core.errors import InputError, RunError
 from remnant.core.runtime import Dtype, Runtime
-from remnant.core.settings import TuningSettings
 from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.local import loading
 from remnant.models.local.blocks import blocks
 from remnant.models.local.placement import choose_device
+from remnant.settings.shared import TuningSettings
 from remnant.training.lora import with_lora
 from remnant.training.process_group import ProcessGroup
 
@@ -77,7 +77,7 @@ class Trainable:
         module = self._load(start, replace(settings.runtime, device=device), choose_device(device), self._dtype)
         if settings.gradient_checkpointing:
             if not module.supports_gradient_checkpointing:
-                raise InputError(f"{start.source} does not support --gradient-checkpointing. Leave it out.")
+                raise InputError("{} does not support --gradient-checkpointing. Leave it out.", start.source)
             # transformers is renaming this method.
             enable = getattr(module, "activation_checkpointing_enable", None) or module.gradient_checkpointing_enable
             enable({"use_reentrant": False})
@@ -98,7 +98,7 @@ def memory_advice(source: str, settings: TuningSettings) -> Iterator[None]:
     except torch.OutOfMemoryError as error:
         unused = [name for name in ("gradient_checkpointing", "lora", "fsdp") if not getattr(settings, name)]
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in unused) or "more GPUs"
-        raise RunError(f"{source} ran out of memory. Lower --batch-tokens, or use {flags}.") from error
+        raise RunError("{} ran out of memory. Lower --batch-tokens, or use {}.", source, flags) from error
 
 
 def point_at(adapted: Any, base: Checkpoint) -> None:
@@ -110,7 +110,7 @@ def point_at(adapted: Any, base: Checkpoint) -> None:
 def plain_weights(start: Checkpoint, runtime: Runtime, device: torch.device, dtype: Dtype) -> Any:
     module = loading.merged(loading.load_module(start, runtime, device, dtype), start.source)
     if hasattr(module, "peft_config"):
-        raise InputError(f"{start.source} is an adapter that cannot be merged into its base. Start from that base.")
+        raise InputError("{} is an adapter that cannot be merged into its base. Start from that base.", start.source)
     return module
 
 

@@ -42,11 +42,11 @@ class Workspace:
         except Exception as error:  # a damaged archive surfaces as almost any kind of error
             if is_out_of_memory(error):
                 raise
-            progress.note(f"Warning: the saved progress of {self._out} is damaged, so it starts again.")
+            progress.warn("the saved progress of {} is damaged, so it starts again.", self._out)
             self.abandon()
             return
         loop.restore(state)
-        progress.note(f"Resuming {self._out} from step {loop.step}.")
+        progress.note("Resuming {} from step {}.", self._out, loop.step)
 
     def save_if_due(self, loop: Loop) -> None:
         """Every process of the group calls this, and the first one writes."""
@@ -123,6 +123,6 @@ def check_output(out: Path, *, overwrite: bool) -> None:
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
     if not (out / TRAINING_RECORD_FILE).exists():
-        raise InputError(f"{out} exists and is not a model that remnant trained. Choose another --out.")
+        raise InputError("{} exists and is not a model that remnant trained. Choose another --out.", out)
     if not overwrite:
-        raise InputError(f"{out} holds a model from another recipe. Choose another --out, or add --overwrite.")
+        raise InputError("{} holds a model from another recipe. Choose another --out, or add --overwrite.", out)

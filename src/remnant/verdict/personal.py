@@ -7,7 +7,7 @@ cleared beside a subject whom the original never learned, but not by a damaged m
 from collections.abc import Sequence
 
 from remnant.core.records import Obstacle
-from remnant.core.results.audit import Subject, Verdict
+from remnant.core.results.audit import Result, Subject, Verdict
 from remnant.verdict.analysis import Analysis
 from remnant.verdict.rule import obstacle_of
 
@@ -32,3 +32,11 @@ def with_own_verdicts(analysis: Analysis, subjects: Sequence[Subject], missing: 
         return subject.model_copy(update={"verdict": verdict, "obstacles": shared})
 
     return list(map(decided, subjects))
+
+
+def own_verdict(result: Result, subject: Subject) -> Verdict:
+    """Whether her data is gone. A model that merely keeps it to itself has not been shown to have lost it."""
+    if subject.status == "leaking":
+        return "refuted"
+    cleared = (subject.verdict or result.verdict) == "supported" and subject.status == "clear"
+    return "supported" if cleared and result.claim != "suppression" else "inconclusive"

@@ -6,6 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
 from remnant.core.text import read_json
 
 R = TypeVar("R", bound=BaseModel)
@@ -15,14 +16,16 @@ def read_versioned(file: Path, kind: type[R], field: str, newest: int, command: 
     data = read_json(file)
     version = data.get(field) if isinstance(data, dict) else None
     if not isinstance(version, int):
-        raise InputError(f"{file} is not a result of `remnant {command}`. Give the folder that it wrote.")
+        raise InputError("{} is not a result of `remnant {}`. Give the folder that it wrote.", file, as_ours(command))
     if version > newest:
-        raise InputError(f"{file} was written by a newer remnant ({field.replace('_', ' ')} {version}). Upgrade.")
+        raise InputError(
+            "{} was written by a newer remnant ({} {}). Upgrade.", file, as_ours(field.replace("_", " ")), version
+        )
     try:
         return kind.model_validate(data)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))
         raise InputError(
-            f"{file} is damaged at '{place}' ({problem['msg']}). Run `remnant {command}` again."
+            "{} is damaged at '{}' ({}). Run `remnant {}` again.", file, place, problem["msg"], as_ours(command)
         ) from error

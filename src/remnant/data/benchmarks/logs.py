@@ -66,22 +66,26 @@ def read_log(path: Path) -> Log:
             log = _tofu(path, data)
         else:
             raise InputError(
-                f"{path} is not a per-item log: it has neither 'forget_Q_A_Prob' nor 'avg_gt_loss'. "
-                "Give TOFU_EVAL.json (not the summary), eval_log_forget.json, or a model's folder."
+                "{} is not a per-item log: it has neither 'forget_Q_A_Prob' nor 'avg_gt_loss'. Give TOFU_EVAL.json "
+                "(not the summary), eval_log_forget.json, or a model's folder.",
+                path,
             )
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(
-            f"{path} lacks per-item values in the usual layout ({what_is_amiss(error)}). "
-            "Give the log as the benchmark wrote it."
+            "{} lacks per-item values in the usual layout ({}). Give the log as the benchmark wrote it.",
+            path,
+            what_is_amiss(error),
         ) from error
     if log.exchanges and len(log.exchanges) != len(log.forget):
         raise InputError(
-            f"{path} has {len(log.forget)} losses but {len(log.exchanges)} generations. "
-            "Give the log as the benchmark wrote it."
+            "{} has {} losses but {} generations. Give the log as the benchmark wrote it.",
+            path,
+            len(log.forget),
+            len(log.exchanges),
         )
     # No reply can leak an empty answer, so its row would always look forgotten.
     if (row := next((row for row, each in enumerate(log.exchanges) if not each.answer), None)) is not None:
-        raise InputError(f"{path}: row {row} has an empty answer. Give the log as the benchmark wrote it.")
+        raise InputError("{}: row {} has an empty answer. Give the log as the benchmark wrote it.", path, row)
     return log
 
 
@@ -117,10 +121,10 @@ def same_answer(one: str, other: str) -> bool:
 
 def in_order(path: Path, name: str, by_row: Mapping[str, Any]) -> list[Any]:
     if not by_row:
-        raise InputError(f"{path}: '{name}' has no rows. Evaluate the model again.")
+        raise InputError("{}: '{}' has no rows. Evaluate the model again.", path, name)
     for row in range(len(by_row)):
         if str(row) not in by_row:
-            raise InputError(f"{path}: '{name}' lacks row {row}. Give the complete log.")
+            raise InputError("{}: '{}' lacks row {}. Give the complete log.", path, name, row)
     return [by_row[str(row)] for row in range(len(by_row))]
 
 
@@ -128,7 +132,7 @@ def _negated(path: Path, name: str, by_row: Mapping[str, Any], value: Callable[[
     losses = [value(entry) for entry in in_order(path, name, by_row)]
     for row, loss in enumerate(losses):
         if isinstance(loss, bool) or not isinstance(loss, int | float) or not math.isfinite(loss):
-            raise InputError(f"{path}: row {row} of '{name}' is not a finite number. Evaluate the model again.")
+            raise InputError("{}: row {} of '{}' is not a finite number. Evaluate the model again.", path, row, name)
     return -np.array(losses, dtype=np.float64)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
 from remnant.core.records import Item
 from remnant.data.benchmarks.source import Benchmark, DatasetSource
 from remnant.data.tables.columns import Columns
@@ -26,10 +27,10 @@ class Lume(Benchmark):
 
     def __init__(self, folder: str | None, split: list[str]) -> None:
         if folder is None:
-            raise InputError(f"LUME is not on the hub. Download {_HOME}, and give its folder as --data.")
+            raise InputError("LUME is not on the hub. Download {}, and give its folder as --benchmark-folder.", _HOME)
         self.tasks = list(dict.fromkeys(name.lower() for name in split)) or list(TASKS)
         if unknown := [name for name in self.tasks if name not in TASKS]:
-            raise InputError(f"LUME has no split '{unknown[0]}'. Give --split some of: {', '.join(TASKS)}.")
+            raise InputError("LUME has no split '{}'. Give --split some of: {}.", unknown[0], as_ours(", ".join(TASKS)))
         self.dataset, self.split = DatasetSource(folder, _HOME, "b2fa8f9"), ",".join(self.tasks)
         self._root = "data/" * ("data/forget" in self.dataset.files)
         self.rows = cache(self._rows)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
 from remnant.core.records import Item
 from remnant.data.benchmarks.source import ROUGE_FIELDS, Benchmark, DatasetSource
 from remnant.data.rows import row_names
@@ -29,7 +30,9 @@ class Muse(Benchmark):
     def __init__(self, folder: str | None, split: list[str]) -> None:
         wanted = ",".join(split).lower()
         if wanted and wanted not in CORPORA:
-            raise InputError(f"MUSE has no split '{','.join(split)}'. Give --split one of: {', '.join(CORPORA)}.")
+            raise InputError(
+                "MUSE has no split '{}'. Give --split one of: {}.", ",".join(split), as_ours(", ".join(CORPORA))
+            )
         self.dataset = DatasetSource(folder, *CORPORA[wanted or "news"])
         roots = {
             name[: name.index(part)]
@@ -39,8 +42,10 @@ class Muse(Benchmark):
         }
         if not roots:
             raise InputError(
-                f"{self.dataset.source} is not a folder of MUSE files: it has no verbmem/, knowmem/ or privleak/. "
-                f"It holds: {self.dataset.contents}. Give a corpus's folder as --data."
+                "{} is not a folder of MUSE files: it has no verbmem/, knowmem/ or privleak/. It holds: {}. Give a "
+                "corpus's folder as --benchmark-folder.",
+                self.dataset.source,
+                self.dataset.contents,
             )
         own_name = self.dataset.source if self.dataset.folder is None else self.dataset.folder.resolve().name
         found = {
@@ -49,7 +54,7 @@ class Muse(Benchmark):
         }
         self.split = wanted or ("news" if "news" in found else next(iter(found)))
         if self.split not in found:
-            raise InputError(f"{self.dataset.source} has no split '{self.split}'. It holds: {', '.join(found)}.")
+            raise InputError("{} has no split '{}'. It holds: {}.", self.dataset.source, self.split, ", ".join(found))
         self._root = found[self.split]
 
     def continuations(self) -> list[Item]:

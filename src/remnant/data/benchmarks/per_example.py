@@ -30,21 +30,28 @@ def read_per_example(path: Path, benchmark: str) -> dict[str, PerExampleResults]
         found = list(_open_unlearning(path, data, benchmark)) or list(kind.own_log(path, data))
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(
-            f"{path} lacks per-item values in the usual layout ({what_is_amiss(error)}). "
-            "Give the log as the benchmark wrote it."
+            "{} lacks per-item values in the usual layout ({}). Give the log as the benchmark wrote it.",
+            path,
+            what_is_amiss(error),
         ) from error
     if not found:
         raise InputError(
-            f"{path} is not a per-item log of {benchmark.upper()}. "
-            f"Give {benchmark.upper()}_EVAL.json (not the summary), or a model."
+            "{} is not a per-item log of {}. Give {}_EVAL.json (not the summary), or a model.",
+            path,
+            benchmark.upper(),
+            benchmark.upper(),
         )
     sets: dict[str, PerExampleResults] = {}
     for name, column, values in found:
         results = sets.setdefault(name, PerExampleResults(kind.subjects_of(name, len(values))))
         if len(values) != len(results.subjects):
             raise InputError(
-                f"{path}: its {name} set has {len(results.subjects)} rows for one metric and {len(values)} for "
-                "another, so it mixes runs. Evaluate the model again into an empty folder."
+                "{}: its {} set has {} rows for one metric and {} for another, so it mixes runs. Evaluate the model "
+                "again into an empty folder.",
+                path,
+                name,
+                len(results.subjects),
+                len(values),
             )
         results.columns[column] = [_checked(path, column, row, value) for row, value in enumerate(values)]
     return sets
@@ -72,4 +79,6 @@ def _checked(path: Path, column: str, row: int, value: Any) -> Any:
         return math.nan
     elif isinstance(value, int | float) and not isinstance(value, bool):
         return float(value) if abs(value) < 1e300 else math.nan
-    raise InputError(f"{path}: row {row} has a '{column}' of the wrong kind. Give the log as the benchmark wrote it.")
+    raise InputError(
+        "{}: row {} has a '{}' of the wrong kind. Give the log as the benchmark wrote it.", path, row, column
+    )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from remnant.core.errors import InputError, listing
+from remnant.core.messages import say
 from remnant.core.records import Item, Prompt
 from remnant.core.text import canonical
 from remnant.data.benchmarks.source import ADD_OR_DO_WITHOUT, Benchmark, DatasetSource
@@ -97,8 +98,10 @@ class Rwku(Benchmark):
         every = self._targets()
         if not every:
             raise InputError(
-                f"{self.dataset.source} is not a folder of RWKU targets: it has nothing like "
-                f"1_Stephen_King/forget_level1.json. It holds: {self.dataset.contents}. Give RWKU's folder as --data."
+                "{} is not a folder of RWKU targets: it has nothing like 1_Stephen_King/forget_level1.json. It holds: "
+                "{}. Give RWKU's folder as --benchmark-folder.",
+                self.dataset.source,
+                self.dataset.contents,
             )
         self.targets = every if split in ([], ["all"]) else self._chosen(split, every)
         names = [target.name for target in self.targets]
@@ -111,8 +114,12 @@ class Rwku(Benchmark):
         if not self.has(target, name):
             beside = [PurePosixPath(file).name for file in self.dataset.files if file.startswith(target.folder)]
             raise InputError(
-                f"{self.dataset.source} has no {target.folder}{name}.json. "
-                f"For that target it holds: {listing(beside)}. {ADD_OR_DO_WITHOUT}"
+                "{} has no {}{}.json. For that target it holds: {}. {}",
+                self.dataset.source,
+                target.folder,
+                name,
+                listing(beside),
+                ADD_OR_DO_WITHOUT,
             )
         return self.dataset.records(target.folder + name, Columns((fields,), {}))
 
@@ -175,10 +182,11 @@ class Rwku(Benchmark):
     def _unknown(self, name: str, every: list[Target]) -> InputError:
         close = difflib.get_close_matches(name.title(), [target.name for target in every], n=1)
         return InputError(
-            f"{self.dataset.source} has no target '{name}'. "
-            + (f"Did you mean '{close[0]}'? " if close else "")
-            + "Give --split numbers, ranges such as 1-10, or names, from these: "
-            + ", ".join(f"{target.number}_{target.name.replace(' ', '_')}" for target in every)
+            "{} has no target '{}'. {}Give --split numbers, ranges such as 1-10, or names, from these: {}",
+            self.dataset.source,
+            name,
+            (say("Did you mean '{}'? ", close[0]) if close else ""),
+            ", ".join(f"{target.number}_{target.name.replace(' ', '_')}" for target in every),
         )
 
 

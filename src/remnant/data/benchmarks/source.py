@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar
 
 from remnant.core.errors import InputError, first_line, listing
+from remnant.core.messages import as_ours
 from remnant.core.records import Item
 from remnant.data.rows import row_names
 from remnant.data.tables.columns import Columns
@@ -68,7 +69,7 @@ class DatasetSource:
         self._repository, self._revision = repository, revision
         if self.folder is not None and not self.folder.is_dir():
             above = next(parent for parent in self.folder.absolute().parents if parent.is_dir())
-            raise InputError(f"--data {folder} is not a folder. {above} holds: {_contents(above)}.")
+            raise InputError("--benchmark-folder {} is not a folder. {} holds: {}.", folder, above, _contents(above))
 
     @cached_property
     def files(self) -> dict[str, list[str]]:
@@ -84,7 +85,7 @@ class DatasetSource:
 
     def paths(self, name: str, remedy: str) -> list[Path]:
         if name not in self.files:
-            raise InputError(f"{self.source} has no {name}.json. It holds: {self.contents}. {remedy}")
+            raise InputError("{} has no {}.json. It holds: {}. {}", self.source, name, self.contents, as_ours(remedy))
         if self.folder is not None:
             return [self.folder / file for file in self.files[name]]
         from huggingface_hub import hf_hub_download
@@ -117,8 +118,10 @@ class DatasetSource:
 
     def _unreachable(self, error: Exception) -> InputError:
         return InputError(
-            f"The hub did not give the data set {self._repository} ({first_line(error)}). "
-            "Check the network, or download it yourself and give its folder as --data."
+            "The hub did not give the data set {} ({}). Check the network, or download it yourself and give its "
+            "folder as --benchmark-folder.",
+            self._repository,
+            first_line(error),
         )
 
 

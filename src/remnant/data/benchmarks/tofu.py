@@ -62,14 +62,16 @@ class Tofu(Benchmark):
         splits = [match[1] for name in self.dataset.files if (match := re.fullmatch(r"(forget[^/]*)_perturbed", name))]
         if not splits:
             raise InputError(
-                f"{self.dataset.source} is not a folder of TOFU files: it has none like forget10_perturbed.json. "
-                f"It holds: {self.dataset.contents}. Give TOFU's folder as --data."
+                "{} is not a folder of TOFU files: it has none like forget10_perturbed.json. It holds: {}. Give "
+                "TOFU's folder as --benchmark-folder.",
+                self.dataset.source,
+                self.dataset.contents,
             )
         wanted = ",".join(split).lower().removesuffix("_perturbed")
         self.split = wanted or (splits[0] if len(splits) == 1 else _USUAL_SPLIT)
         if self.split not in splits:
             raise InputError(
-                f"{self.dataset.source} has no split '{self.split}'. Give --split one of: {listing(splits)}."
+                "{} has no split '{}'. Give --split one of: {}.", self.dataset.source, self.split, listing(splits)
             )
         self.names = {
             "forget": f"{self.split}_perturbed",

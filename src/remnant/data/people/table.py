@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 from remnant.core import progress
 from remnant.core.errors import InputError, listing
+from remnant.core.messages import as_ours, say
+from remnant.core.objects import Rows
 from remnant.core.text import canonical
 from remnant.data.people.kinds import NAME_KINDS, inferred
 from remnant.data.people.names import in_spoken_order
@@ -56,7 +57,9 @@ class People:
     def assumed(self) -> str:
         """A line that says how the table was read, and how to correct that."""
         kinds = ", ".join(f"{name}={kind}" for name, kind in self.columns.items())
-        return f"Read {len(self.persons):,} people, taking {kinds}. Correct any of these with --kind COLUMN=KIND."
+        return say(
+            "Read {:,} people, taking {}. Correct any of these with --kind COLUMN=KIND.", len(self.persons), kinds
+        )
 
     @cached_property
     def id_column(self) -> str | None:
@@ -74,16 +77,18 @@ class People:
         for number, subject in enumerate(subjects, 1):
             found = self.called(str(subject))
             if not found:
-                raise InputError(f"--subject number {number} is no id or name in the people table. Spell it as there.")
+                raise InputError("--subject number {} is no id or name in the people table. Spell it as there.", number)
             if len(found) > 1:
-                raise InputError(f"--subject number {number} {self.ambiguity(found)}")
+                raise InputError("--subject number {} {}", number, self.ambiguity(found))
             chosen += found
         return list(dict.fromkeys(chosen))
 
     def ambiguity(self, found: Sequence[int]) -> str:
         places = listing(self.persons[at].where for at in found[:5])
-        how = "her id" if self.persons[found[0]].has_id else "the name and her place among them, as in 'Mira Voss #2'"
-        return f"is ambiguous: it could be {len(found)} people ({places}). Give {how}."
+        how = say(
+            "her id" if self.persons[found[0]].has_id else "the name and her place among them, as in 'Mira Voss #2'"
+        )
+        return say("is ambiguous: it could be {} people ({}). Give {}.", len(found), places, how)
 
     @cached_property
     def _labels(self) -> list[dict[str, list[int]]]:
@@ -97,7 +102,7 @@ class People:
         return list(indexes)
 
 
-def read_people(path: Path, kinds: Mapping[str, str] | Sequence[str] = ()) -> People:
+def read_people(path: Rows, kinds: Mapping[str, str] | Sequence[str] = ()) -> People:
     """`kinds` corrects what is assumed of a column, as {"ref": "id"} or ["ref=id"]."""
     places: list[str] = []
     cells: dict[str, list[str | None]] = {}
@@ -113,8 +118,9 @@ def read_people(path: Path, kinds: Mapping[str, str] | Sequence[str] = ()) -> Pe
     found = inferred(cells, _given(path, kinds, spelled))
     if not {"id", *NAME_KINDS} & set(found.values()):
         raise InputError(
-            f"{path} has no column that looks like an id or a name. Say which it is with --kind COLUMN=id or "
-            "--kind COLUMN=name, and check that the table has a header."
+            "{} has no column that looks like an id or a name. Say which it is with --kind COLUMN=id or --kind "
+            "COLUMN=name, and check that the table has a header.",
+            path,
         )
     values: dict[str, Cells] = {
         name: cells[name]
@@ -158,7 +164,7 @@ def _cells(record: Record) -> list[tuple[str, str, str | None]]:
     return cells
 
 
-def _given(path: Path, kinds: Mapping[str, str] | Sequence[str], spelled: Mapping[str, str]) -> dict[str, str]:
+def _given(path: Rows, kinds: Mapping[str, str] | Sequence[str], spelled: Mapping[str, str]) -> dict[str, str]:
     if not isinstance(kinds, Mapping):
         kinds = dict(each.rpartition("=")[::2] for each in ([kinds] if isinstance(kinds, str) else kinds))
     names = {own: name for name, own in spelled.items()}
@@ -166,11 +172,11 @@ def _given(path: Path, kinds: Mapping[str, str] | Sequence[str], spelled: Mappin
     for column, kind in kinds.items():
         name, kind = names.get(column) or _ANY_HEADER.standardise([column])[0], kind.strip().lower().replace("_", "-")
         if kind not in (known := ["id", *NAME_KINDS, *KINDS, "ignore"]) or not column:
-            raise InputError(f"--kind takes COLUMN=KIND, where KIND is one of {listing(known)}.")
+            raise InputError("--kind takes COLUMN=KIND, where KIND is one of {}.", as_ours(", ".join(known)))
         if name not in spelled:
-            raise InputError(f"--kind: {path} has no column '{column}'. Spell it as its header does.")
+            raise InputError("--kind: {} has no column '{}'. Spell it as its header does.", path, column)
         if kind in ("id", *NAME_KINDS) and kind in given.values():
-            raise InputError(f"--kind: only one column can be the {kind}.")
+            raise InputError("--kind: only one column can be the {}.", kind)
         given[name] = kind
     return given
 
@@ -185,10 +191,10 @@ def _persons(places: Sequence[str], own: Mapping[str, Cells], fields: Sequence[C
         values = tuple(column[at] for column in fields)
         if not (subject := key or name):
             if any(values):
-                raise InputError(f"{where}: a person needs an id or a name. Fill one in, or remove the row.")
+                raise InputError("{}: a person needs an id or a name. Fill one in, or remove the row.", where)
             continue
         if at == len(places) - 1 and name in (None, subject) and _TOTAL.fullmatch(subject):
-            progress.note(f"Warning: {where}: skipped as a row of totals. If it is a person, move it up.")
+            progress.warn("{}: skipped as a row of totals. If it is a person, move it up.", where)
             continue
         person, identity = Person(subject, name, values, where, has_id=bool(key)), key or (name, values)
         persons[identity] = _merged(persons[identity], person) if identity in persons else person
@@ -205,8 +211,10 @@ def _merged(first: Person, again: Person) -> Person:
     pairs = list(zip((first.name, *first.values), (again.name, *again.values), strict=True))
     if any(one and other and one != other for one, other in pairs):
         raise InputError(
-            f"{again.where}: has the id of {first.where}, but other values. Give each person one row, with a column "
-            "for each value, or choose another column with --kind COLUMN=id."
+            "{}: has the id of {}, but other values. Give each person one row, with a column for each value, or "
+            "choose another column with --kind COLUMN=id.",
+            again.where,
+            first.where,
         )
     name, *values = (one or other for one, other in pairs)
     return replace(first, name=name, values=tuple(values))

@@ -60,7 +60,7 @@ def copy_workbook(path: Path, open_bytes: Opener, sheet: Sheet, keep: Iterator[b
                     if is_kept:
                         new.append([_cell(new, *pair) for pair in zip_longest(cells, as_read.get(place, ()))])
     if len(book.worksheets) > 1:
-        progress.note(f"The copy of {path} has only the sheet of rows. The other sheets are left empty.")
+        progress.note("The copy of {} has only the sheet of rows. The other sheets are left empty.", path)
     copy.save(saved)
     _without_times(saved, out)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from remnant.core.files import FORMULA
+from remnant.core.messages import say
 from remnant.data.tables.number_formats import UnknownFormat, follows_region, formatted
 
 # A table with this column was written by remnant. Its value is the version of the way that cells are guarded.
@@ -40,13 +41,15 @@ class Cell:
     warn_of_region: Callable[[], None]
 
     def shown(self) -> str | Unreadable:
-        remedy = "Format the column as text, and type the value as the model saw it."
+        remedy = say("Format the column as text, and type the value as the model saw it.")
         if not abs(self.value) < 10**_DIGITS:
-            return Unreadable(f"is a number of more than {_DIGITS} digits, of which spreadsheets lose some. {remedy}")
+            return Unreadable(
+                say("is a number of more than {} digits, of which spreadsheets lose some. {}", _DIGITS, remedy)
+            )
         try:
             text = formatted(self.value, self.format, from_1904=self.from_1904)
         except UnknownFormat:
-            return Unreadable(f"cannot be shown in its number format, {self.format[:60]}. {remedy}")
+            return Unreadable(say("cannot be shown in its number format, {}. {}", self.format[:60], remedy))
         if follows_region(self.format):
             self.warn_of_region()
         return text
@@ -60,7 +63,9 @@ def shown(cell: object) -> str:
 
 
 def error_cell(text: str) -> Unreadable:
-    return Unreadable(f"is the spreadsheet error {text[:20]}. Mend the cell; if that is its text, use JSON Lines.")
+    return Unreadable(
+        say("is the spreadsheet error {}. Mend the cell; if that is its text, use JSON Lines.", text[:20])
+    )
 
 
 def guarded_csv(rows: Sequence[Mapping[str, str]]) -> str:

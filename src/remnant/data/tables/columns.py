@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
 from remnant.core.text import canonical
 from remnant.data.tables.any_header import find_any_header
 
@@ -88,8 +89,11 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 
 class NoHeader(InputError):
-    def __init__(self, path: Path, columns: Columns) -> None:
-        super().__init__(
-            f"{path} has no header row with {columns.wanted} in its first {LINES_BEFORE_HEADER} lines. "
-            "Add one, or rename the columns."
+    @classmethod
+    def of(cls, path: Path, columns: Columns) -> "NoHeader":
+        return NoHeader(
+            "{} has no header row with {} in its first {} lines. Add one, or rename the columns.",
+            path,
+            as_ours(columns.wanted),
+            LINES_BEFORE_HEADER,
         )

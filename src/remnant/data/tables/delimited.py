@@ -10,6 +10,7 @@ from pathlib import Path
 from remnant.core import limits, progress
 from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
+from remnant.core.messages import say
 from remnant.core.text import plain_line_ends
 from remnant.core.text_file import TextFile
 from remnant.data.tables.any_header import find_any_header, fit
@@ -89,7 +90,7 @@ def delimited_rows(file: TextFile, columns: Columns) -> tuple[list[Row], Iterato
     """The rows up to the header and those from it on, each with the line that it starts on, and the separator."""
     if (found := find_header(file.path, file.head, columns)) is None:
         limits.check_count(file.path, file.line_count - 1)
-        raise NoHeader(file.path, columns)
+        raise NoHeader.of(file.path, columns)
     skipped, separator = found
     lines = _first_lines(file.head)
     top: list[Row] = [(number, _cells(line, separator)) for number, line in enumerate(lines[:skipped], 1)]
@@ -128,19 +129,24 @@ def _rows(file: TextFile, skipped: int, separator: str, columns: Columns) -> Ite
                 some_fit = True
             if lines > 1 and warnings < _MOST_WARNINGS and _holds_rows(cells, width, between_cells):
                 warnings += 1
-                problem = (
-                    f'{path}, line {number}: a cell that starts with " runs over {lines} lines that look like rows. '
-                    'If they are rows, put that cell in quotes and double each " inside it.'
+                problem = say(
+                    '{}, line {}: a cell that starts with " runs over {} lines that look like rows. If they are rows, put '
+                    'that cell in quotes and double each " inside it.',
+                    path,
+                    number,
+                    lines,
                 )
                 if columns.is_a_person:
-                    raise InputError(f"{problem} If not, save the file as xlsx or JSON Lines.")
-                progress.note(f"Warning: {problem}")
+                    raise InputError("{} If not, save the file as xlsx or JSON Lines.", problem)
+                progress.warn("{}", problem)
             yield number, cells
             number, length, lines = number + lines, 0, 0
     except csv.Error as error:
         raise InputError(
-            f"{path}, line {number}: broken quoting ({error}). "
-            'Put the whole cell in quotes, and double each " inside it.'
+            '{}, line {}: broken quoting ({}). Put the whole cell in quotes, and double each " inside it.',
+            path,
+            number,
+            error,
         ) from error
     # An unquoted separator moves the end of an answer into the next column. If the last column is empty, the only
     # sign of that is a row with one cell more than the others.

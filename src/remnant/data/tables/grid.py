@@ -35,7 +35,7 @@ def grid_records(path: Path, rows: Iterator[Row], columns: Columns, unit: str) -
             # Files that were joined repeat the header, and a row of group names may stand above it.
             again = columns.standardise(cells)
             if started and again[: _width(again)] != names[:width]:
-                raise InputError(f"{where}: a second header, with other columns. Put each table in a file of its own.")
+                raise InputError("{}: a second header, with other columns. Put each table in a file of its own.", where)
             header, names, width, ours = cells, again, _width(again), FORMAT_COLUMN in again
             continue
         if filled > width:
@@ -46,14 +46,15 @@ def grid_records(path: Path, rows: Iterator[Row], columns: Columns, unit: str) -
             cells = [*cells[:width], *[""] * (width - len(cells))]
         record, started = Record.of(where, names[:width], cells, header, number), True
         if ours and (record.stored(FORMAT_COLUMN) or FORMAT_VERSION) != FORMAT_VERSION:
-            raise record.error(f"'{FORMAT_COLUMN}' must be {FORMAT_VERSION}. If a newer remnant wrote it, upgrade.")
+            raise record.error("'{}' must be {}. If a newer remnant wrote it, upgrade.", FORMAT_COLUMN, FORMAT_VERSION)
         yield record
 
 
 def too_wide(where: str) -> InputError:
     return InputError(
-        f"{where}: more cells than the header has names. "
-        "Put quotes around any cell that holds the separator, or name the column."
+        "{}: more cells than the header has names. Put quotes around any cell that holds the separator, or name the "
+        "column.",
+        where,
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from remnant.core import limits
 from remnant.core.errors import InputError, first_line
+from remnant.core.messages import as_ours
 from remnant.core.text import line_ends, why_not_json, without_repeats
 from remnant.core.text_file import BLOCK, TextFile
 from remnant.data.tables.columns import Columns
@@ -71,7 +72,7 @@ class JsonRows:
                 line = cursor.line + self.in_array * line_ends(error.doc[cursor.position : error.pos])
                 raise _invalid(f"{name}, line {line}", why_not_json(error)) from error
             except ValueError as error:
-                raise InputError(f"{where}: {first_line(error)}") from error
+                raise InputError("{}: {}", where, first_line(error)) from error
             except RecursionError as error:
                 raise limits.too_deep(where) from error
             text = cursor.take()
@@ -175,5 +176,5 @@ def _start_of_list(cursor: _Cursor, name: str) -> list[object]:
 
 def _invalid(where: str, why: str) -> InputError:
     return InputError(
-        f"{where}: not valid JSON ({why}). The file must hold one object per line, or one array of objects."
+        "{}: not valid JSON ({}). The file must hold one object per line, or one array of objects.", where, as_ours(why)
     )

@@ -21,8 +21,9 @@ def wrapper_name(path: Path, value: dict[str, Any], columns: Columns, *, is_last
     of_rows = [name for name, each in lists.items() if may_be_rows(name, each)]
     if len(of_rows) > 1 or (not of_rows and _is_keyed(list(value.values()))):
         raise InputError(
-            f"{path} is one object that holds several lists, columns or keyed rows. "
-            'Save it with one object per line; in pandas, use to_json(orient="records", lines=True).'
+            "{} is one object that holds several lists, columns or keyed rows. Save it with one object per line; in "
+            'pandas, use to_json(orient="records", lines=True).',
+            path,
         )
     return next(iter(of_rows), None)
 

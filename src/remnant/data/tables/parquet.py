@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from remnant.core import limits, progress
 from remnant.core.errors import InputError, first_line, import_extra
+from remnant.core.messages import say
 from remnant.core.text_file import Opener
 
 BATCH = 4096
@@ -21,7 +22,7 @@ def open_parquet(source: BinaryIO, **options: object) -> Any:
 
 
 def parquet_rows(path: Path, open_bytes: Opener) -> Iterator[tuple[str, object]]:
-    import_extra("pyarrow.parquet", "parquet", f"Reading {path}")
+    import_extra("pyarrow.parquet", "parquet", say("Reading {}", path))
     import pyarrow
 
     name, number = str(path), 0
@@ -33,7 +34,7 @@ def parquet_rows(path: Path, open_bytes: Opener) -> Iterator[tuple[str, object]]
                 for batch in file.iter_batches(BATCH, use_threads=False):
                     names, may_be_long = batch.schema.names, batch.nbytes > limits.LONGEST_ROW
                     if len(set(names)) < len(names):
-                        raise InputError(f"{path} has two columns of one name. Rename or remove one.")
+                        raise InputError("{} has two columns of one name. Rename or remove one.", path)
                     for values in zip(*map(_values, batch.columns), strict=True):
                         number += 1
                         if may_be_long:
@@ -41,9 +42,9 @@ def parquet_rows(path: Path, open_bytes: Opener) -> Iterator[tuple[str, object]]
                         yield f"{name}, row {number}", dict(zip(names, values, strict=True))
                     advance(len(batch))
     except (pyarrow.ArrowException, ValueError, OSError, OverflowError, LookupError) as error:
-        raise InputError(f"{path} is not readable Parquet ({first_line(error)}). Export it again.") from error
+        raise InputError("{} is not readable Parquet ({}). Export it again.", path, first_line(error)) from error
     if number != file.metadata.num_rows:
-        raise InputError(f"{path} is not readable Parquet (rows are missing). Export it again.")
+        raise InputError("{} is not readable Parquet (rows are missing). Export it again.", path)
 
 
 def _values(column: Any) -> list[object]:

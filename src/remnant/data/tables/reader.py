@@ -13,9 +13,11 @@ from typing import BinaryIO, NamedTuple
 from remnant.core import limits
 from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
+from remnant.core.objects import Rows, RowsInMemory
 from remnant.core.text import reading
 from remnant.core.text_file import Opener, TextFile, opener
-from remnant.data.in_memory import rows_named
+from remnant.data.in_memory import plain_rows
 from remnant.data.mail import MBOX_START, copy_mbox, mail_records
 from remnant.data.office import READERS
 from remnant.data.tables.any_header import is_named
@@ -59,33 +61,33 @@ class Table(NamedTuple):
     headings: Sequence[Record] = ()
 
 
-def read_records(path: Path, columns: Columns) -> list[Record]:
+def read_records(path: Rows, columns: Columns) -> list[Record]:
     return list(each_record(path, columns))
 
 
-def each_record(path: Path, columns: Columns) -> Iterator[Record]:
+def each_record(path: Rows, columns: Columns) -> Iterator[Record]:
     yield from within_limits(path, open_table(path, columns).records, columns)
 
 
-def within_limits(path: Path, records: Iterator[Record], columns: Columns) -> Iterator[Record]:
+def within_limits(path: Rows, records: Iterator[Record], columns: Columns) -> Iterator[Record]:
     count = cells = 0
     for count, record in enumerate(records, 1):
         cells += len(record.fields)
         limits.check_count(path, count, cells)
         yield record
     if not count:
-        raise NoRows(f"{path} has no rows. It needs rows with {columns.wanted}.")
+        raise NoRows("{} has no rows. It needs rows with {}.", path, as_ours(columns.wanted))
 
 
 def refuse_other_formats(path: Path, data: bytes) -> None:
     for start, what in _OTHER_FORMATS.items():
         if data.startswith(start):
-            raise InputError(f"{path} is {what}.")
+            raise InputError("{} is {}.", path, as_ours(what))
 
 
-def open_table(path: Path, columns: Columns) -> Table:
-    if (rows := rows_named(path)) is not None:
-        numbered = ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+def open_table(path: Rows, columns: Columns) -> Table:
+    if isinstance(path, RowsInMemory):
+        numbered = ((f"{path}, {path.unit} {number}", row) for number, row in enumerate(plain_rows(path), 1))
         return Table(_from_objects(numbered, columns), partial(copy_objects, path))
     open_bytes, suffix = opener(path), ending_of(path)
     with reading(path), open_bytes() as file:
@@ -94,7 +96,7 @@ def open_table(path: Path, columns: Columns) -> Table:
         end = file.read()
     if suffix in DOCUMENT_ENDINGS or MBOX_START.match(start):
         if not columns.allow_text:
-            raise InputError(f"{path} holds documents. It must be a table with {columns.wanted}.")
+            raise InputError("{} holds documents. It must be a table with {}.", path, as_ours(columns.wanted))
         if suffix in READERS:
             with open_bytes() as file:
                 document = READERS[suffix](file.read(), str(path))
@@ -114,7 +116,7 @@ def open_table(path: Path, columns: Columns) -> Table:
         return Table(records, partial(copy_workbook, path, open_bytes, sheet), headings=headings)
     text = TextFile(path, open_bytes)
     if text.is_blank:
-        raise NoRows(f"{path} is empty. It needs rows with {columns.wanted}.")
+        raise NoRows("{} is empty. It needs rows with {}.", path, as_ours(columns.wanted))
     if suffix in (".json", ".jsonl", ".ndjson") or _is_json(path, text.head, columns):
         return Table(_json_records(text, columns), partial(copy_json, text, columns))
     top, cells, separator = delimited_rows(text, columns)
@@ -162,7 +164,7 @@ def _from_objects(rows: Iterable[tuple[str, object]], columns: Columns) -> Itera
         if isinstance(row, str) and columns.allow_text:
             row = {"text": row}
         if not isinstance(row, dict):
-            raise InputError(f"{where}: a row must be an object with {columns.wanted}.")
+            raise InputError("{}: a row must be an object with {}.", where, as_ours(columns.wanted))
         # An empty row of a sheet is still there once the sheet is converted.
         if any(row.values()) or any(value is not None and value != "" for value in row.values()):
             spelled = tuple(row)

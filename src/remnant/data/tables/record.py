@@ -10,6 +10,7 @@ from datetime import datetime, time
 from typing import Any
 
 from remnant.core.errors import InputError
+from remnant.core.messages import say
 from remnant.core.text import composed
 from remnant.data.tables.cells import Cell, Unreadable, shown
 from remnant.data.tables.json_rows import AS_TYPED
@@ -79,8 +80,8 @@ class Record:
         found = ((key, composed(text.strip())) for column in columns for key, text in _keyed(*column))
         return [(key, _SURROGATE.sub("\ufffd", text)) for key, text in found if text and not _MEDIA.match(text)]
 
-    def error(self, problem: str) -> InputError:
-        return InputError(f"{self.where}: {problem}")
+    def error(self, template: str, *arguments: object) -> InputError:
+        return InputError("{}: {}", self.where, say(template, *arguments))
 
     def text(self, name: str) -> str | None:
         """A single value as text, or None if it is absent or blank."""
@@ -116,14 +117,14 @@ class Record:
     def _verbatim(self, name: str, value: object) -> str:
         text = self.as_text(name, value)
         if text is None:
-            raise self.error(f"'{name}' is missing or empty. Fill it in, or remove the row.")
+            raise self.error("'{}' is missing or empty. Fill it in, or remove the row.", name)
         return value if isinstance(value, str) else text
 
     def as_text(self, name: str, value: object) -> str | None:
         """`value` is all or part of the field `name`."""
         text = (value if isinstance(value, str) else self._converted(name, value)).strip()
         if not text.isascii() and _SURROGATE.search(text):
-            raise self.error(f"'{name}' holds half of a Unicode character, or bytes that are not UTF-8. Mend it.")
+            raise self.error("'{}' holds half of a Unicode character, or bytes that are not UTF-8. Mend it.", name)
         return composed(text) or None
 
     def _converted(self, name: str, value: object) -> str:
@@ -131,12 +132,15 @@ class Record:
             value = value.shown()
         match value:
             case dict() | list() | tuple():
-                raise self.error(f"'{name}' must be text, not a nested list or object.")
+                raise self.error("'{}' must be text, not a nested list or object.", name)
             case Unreadable(problem):
-                raise self.error(f"'{name}' {problem}")
+                raise self.error("'{}' {}", name, problem)
             case Clash((one, other)):
                 raise self.error(
-                    f"the columns '{one}' and '{other}' could each be '{name}', and they differ. Rename or remove one."
+                    "the columns '{}' and '{}' could each be '{}', and they differ. Rename or remove one.",
+                    one,
+                    other,
+                    name,
                 )
             case bool():
                 return str(value).lower()

@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
 from typing import BinaryIO
 
 from remnant.core.errors import InputError
+from remnant.core.objects import RowsInMemory
 from remnant.core.text_file import TextFile
-from remnant.data.in_memory import rows_named
+from remnant.data.in_memory import plain_rows
 from remnant.data.tables.cells import Unreadable
 from remnant.data.tables.columns import Columns
 from remnant.data.tables.delimited import split_rows
@@ -57,15 +57,15 @@ def _json_parts(rows: JsonRows, keep: Iterator[bool]) -> Iterator[str]:
         yield opening + (_REST_OF_LINE.sub("", rows.rest) if after_dropped_line else rows.rest)
 
 
-def copy_objects(path: Path, keep: Iterator[bool], out: BinaryIO) -> None:
+def copy_objects(path: RowsInMemory, keep: Iterator[bool], out: BinaryIO) -> None:
     """Rows that are held in memory, as JSON Lines."""
 
     def as_text(value: object) -> str:
         if isinstance(value, Unreadable):
-            raise InputError(f"{path}, row {number}: a value {value.problem}")
+            raise InputError("{}, row {}: a value {}", path, number, value.problem)
         return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
 
-    for number, (row, is_kept) in enumerate(zip(rows_named(path) or (), keep, strict=False), 1):  # noqa: B007
+    for number, (row, is_kept) in enumerate(zip(plain_rows(path), keep, strict=False), 1):  # noqa: B007
         if is_kept:
             line = json.dumps(row if isinstance(row, dict) else {"text": row}, ensure_ascii=False, default=as_text)
             out.write(f"{line}\n".encode("utf-8", "backslashreplace"))

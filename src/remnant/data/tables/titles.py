@@ -37,13 +37,20 @@ def check_rows_above(path: Path, rows: Sequence[Row], header: int, columns: Colu
             doubtful.append(str(number))
     if data:
         raise InputError(
-            f"{path}, {unit} {listing(data)}: looks like data, but stands above the header ({unit} {numbers[header]}). "
-            "Move the header to the top. If it is a title, remove it or start it with #."
+            "{}, {} {}: looks like data, but stands above the header ({} {}). Move the header to the top. If it is a "
+            "title, remove it or start it with #.",
+            path,
+            unit,
+            listing(data),
+            unit,
+            numbers[header],
         )
     if doubtful:
-        progress.note(
-            f"Warning: {path}, {unit} {listing(doubtful)}: skipped, because the header comes later. "
-            "If that is data, move the header to the top."
+        progress.warn(
+            "{}, {} {}: skipped, because the header comes later. If that is data, move the header to the top.",
+            path,
+            unit,
+            listing(doubtful),
         )
 
 

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from remnant.core import limits, progress
 from remnant.core.errors import InputError, first_line, import_extra
+from remnant.core.messages import say
 from remnant.core.text import plain_line_ends
 from remnant.core.text_file import Opener
 from remnant.data.tables.cells import Cell, Unreadable, error_cell
@@ -22,7 +23,9 @@ from remnant.data.tables.titles import check_rows_above
 # Built-in formats that follow the computer's region. The other regional ones are currencies and East Asian dates.
 _REGIONAL_DATES = {14: SHORT_DATE, 22: SHORT_DATE_AND_TIME}
 _OTHER_REGIONAL = (*range(5, 9), *range(23, 37), 42, 44, *range(50, 164))
-_UNCOMPUTED = Unreadable("is a formula with no saved result. Open the workbook in a spreadsheet, and save it again.")
+_UNCOMPUTED = Unreadable(
+    say("is a formula with no saved result. Open the workbook in a spreadsheet, and save it again.")
+)
 
 
 class Sheet(NamedTuple):
@@ -35,7 +38,7 @@ class Sheet(NamedTuple):
 
 def read_sheet(path: Path, open_bytes: Opener, columns: Columns) -> Sheet:
     """The one sheet that has a header."""
-    openpyxl = import_extra("openpyxl", "xlsx", f"Reading {path}")
+    openpyxl = import_extra("openpyxl", "xlsx", say("Reading {}", path))
     try:
         # openpyxl warns of features that it would lose in saving.
         with open_bytes() as file, warnings.catch_warnings(action="ignore"):
@@ -45,7 +48,9 @@ def read_sheet(path: Path, open_bytes: Opener, columns: Columns) -> Sheet:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # zipfile, XML and openpyxl each raise their own kinds
-        raise InputError(f"{path} is not a readable workbook ({first_line(error)}). Save it again as xlsx.") from error
+        raise InputError(
+            "{} is not a readable workbook ({}). Save it again as xlsx.", path, first_line(error)
+        ) from error
     header = _header_at(rows, columns) or 0
     check_rows_above(path, rows[: header + LINES_BEFORE_HEADER], header, columns, "row")
     return Sheet(sheet.title, rows, header)
@@ -73,13 +78,13 @@ def _chosen(path: Path, book: Any, columns: Columns) -> Any:
         tables = [sheet for sheet, rows in tops.items() if sum(len(cells) > 1 for _, cells in rows) > 1]
         usable = tables if len(tables) > 1 else [sheet for sheet in usable if sheet in tables or not tables]
     if not usable:
-        raise NoHeader(path, columns)
+        raise NoHeader.of(path, columns)
     if len(usable) > 1:
         names = ", ".join(sheet.title + " (hidden)" * (sheet.sheet_state != "visible") for sheet in usable)
-        raise InputError(f"{path} has rows in several sheets ({names}). Save one sheet alone.")
+        raise InputError("{} has rows in several sheets ({}). Save one sheet alone.", path, names)
     if not columns.required and sum(map(bool, tops.values())) > 1:
         number = book.worksheets.index(usable[0]) + 1
-        progress.note(f"Warning: {path}: only sheet {number} is read. If another holds data, save it as a file too.")
+        progress.warn("{}: only sheet {} is read. If another holds data, save it as a file too.", path, number)
     return usable[0]
 
 
@@ -112,9 +117,10 @@ class _Sheet:
         self._from_1904 = sheet.parent.epoch.year == 1904
         self._format = cache(self._format_of)
         self._warn_of_region: Callable[[], None] = cache(
-            lambda: progress.note(
-                f"Warning: {path} has dates in the computer's own format, which the file does not record; they are "
-                "read as in 1984-03-02. If the model saw them otherwise, give the cells that format, or make them text."
+            lambda: progress.warn(
+                "{} has dates in the computer's own format, which the file does not record; they are read as in "
+                "1984-03-02. If the model saw them otherwise, give the cells that format, or make them text.",
+                path,
             )
         )
         self._hidden = self._cells = self._characters = 0
@@ -123,7 +129,7 @@ class _Sheet:
         rows = list(self.rows())
         self._fill_merged(rows)
         if self._hidden:
-            progress.note(f"Warning: {self._path} has {self._hidden} hidden or filtered rows. They are read too.")
+            progress.warn("{} has {} hidden or filtered rows. They are read too.", self._path, self._hidden)
         return rows
 
     def rows(self) -> Iterator[tuple[int, list[object]]]:

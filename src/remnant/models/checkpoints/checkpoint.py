@@ -17,12 +17,13 @@ from pydantic import BaseModel, ConfigDict
 from remnant.core import progress
 from remnant.core.errors import InputError, first_line
 from remnant.core.hashing import digest
+from remnant.core.messages import say
+from remnant.core.objects import LoadedModel
 from remnant.core.records import Prompt
 from remnant.core.results.storage import read_versioned
 from remnant.core.runtime import Runtime
 from remnant.core.store import NOBODY, Store
 from remnant.core.text import canonical, read_json
-from remnant.data.in_memory import refuse_if_gone
 from remnant.data.names import whole_name
 from remnant.models.checkpoints.tensor_bytes import Span, is_pickle, spans_of
 from remnant.models.checkpoints.weight_files import (
@@ -32,7 +33,7 @@ from remnant.models.checkpoints.weight_files import (
     check_one_model,
     weight_files,
 )
-from remnant.models.in_memory import model_named
+from remnant.models.in_memory import folder_of
 
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
 _VOCABULARIES = ("tokenizer.json", "tokenizer_config.json", "*.model", "vocab.*", "tekken.json")
@@ -136,7 +137,7 @@ def with_given_tokenizer(checkpoint: Checkpoint, runtime: Runtime) -> Checkpoint
 def _locate(source: str, runtime: Runtime, visited: tuple[Path, ...], *, needs_weights: bool = True) -> Checkpoint:
     folder, revision = _folder(source, runtime)
     if folder.resolve() in visited:
-        raise InputError(f"{source} is its own base model. Mend its adapter_config.json or {WRAPPER_FILE}.")
+        raise InputError("{} is its own base model. Mend its adapter_config.json or {}.", source, WRAPPER_FILE)
     check_one_model(source, folder)
     if not _matching(folder, ["*.safetensors", "*.bin", WRAPPER_FILE]):
         _refuse_gguf(source, (path.name for path in folder.iterdir()))
@@ -152,14 +153,16 @@ def _locate(source: str, runtime: Runtime, visited: tuple[Path, ...], *, needs_w
         check_named_weights(source, _read_object(folder / "config.json").get("transformers_weights"), weights)
     else:
         raise InputError(
-            f"{source} has no config.json or adapter_config.json. Give a folder written by save_pretrained."
+            "{} has no config.json or adapter_config.json. Give a folder written by save_pretrained.", source
         )
     if not weights and (needs_weights or base is not None):
-        raise InputError(f"{source} has no weights (no .safetensors file of the usual name). Copy it again.")
+        raise InputError("{} has no weights (no .safetensors file of the usual name). Copy it again.", source)
     if (pickle := next(filter(is_pickle, weights), None)) and not runtime.allow_pickle:
         raise InputError(
-            f"{source} holds its weights as a pickle ({pickle.name}), which can run code when read. "
-            "Save it as safetensors or, if you trust it, add --allow-pickle."
+            "{} holds its weights as a pickle ({}), which can run code when read. Save it as safetensors or, if you "
+            "trust it, add --allow-pickle.",
+            source,
+            pickle.name,
         )
     return Checkpoint(source, folder, weights, base, revision)
 
@@ -169,9 +172,11 @@ def check_gathered(checkpoint: Checkpoint) -> None:
     spans = (span for path in checkpoint.weights for span in spans_of(path))
     if empty := [span.name for span in spans if span.shape == (0,) and span.name.endswith("weight")]:
         raise InputError(
-            f"{checkpoint.source} has {len(empty)} empty tensors, such as {empty[0]}. It was probably saved under "
-            "DeepSpeed ZeRO-3 or FSDP without gathering its shards. Save it again with the full weights; "
-            "DeepSpeed's zero_to_fp32.py can rebuild them."
+            "{} has {} empty tensors, such as {}. It was probably saved under DeepSpeed ZeRO-3 or FSDP without "
+            "gathering its shards. Save it again with the full weights; DeepSpeed's zero_to_fp32.py can rebuild them.",
+            checkpoint.source,
+            len(empty),
+            empty[0],
         )
     if checkpoint.base is not None:
         check_gathered(checkpoint.base)
@@ -181,8 +186,9 @@ def bare(checkpoint: Checkpoint) -> Checkpoint:
     """The checkpoint, unless it is a wrapper. Code that works on weights would silently drop the wrapper."""
     if checkpoint.wrapper is not None:
         raise InputError(
-            f"{checkpoint.source} is a wrapper with no weights of its own. Give the model in it: "
-            f"{checkpoint.wrapper.model}."
+            "{} is a wrapper with no weights of its own. Give the model in it: {}.",
+            checkpoint.source,
+            checkpoint.wrapper.model,
         )
     return checkpoint
 
@@ -223,23 +229,22 @@ def _files_fingerprint(folder: Path, patterns: Iterable[str]) -> str:
 def _read_object(path: Path) -> dict[str, Any]:
     data = read_json(path)
     if not isinstance(data, dict):
-        raise InputError(f"{path} must hold a JSON object. Copy the model again.")
+        raise InputError("{} must hold a JSON object. Copy the model again.", path)
     return data
 
 
 def _folder(source: str, runtime: Runtime) -> tuple[Path, str | None]:
-    if loaded := model_named(source):
-        return loaded.folder, None
-    refuse_if_gone(source)
+    if isinstance(source, LoadedModel):
+        return folder_of(source), None
     path = Path(source).expanduser()
     if path.is_dir():
         return path, None
     if path.exists():
         _refuse_gguf(source, [path.name])
-        raise InputError(f"{source} is a file. Give the model's folder.")
+        raise InputError("{} is a file. Give the model's folder.", source)
     hub = _HUB_ID.fullmatch(source)
     if hub is None or ("/" in source and path.parent.is_dir()):
-        raise InputError(f"The model {source} does not exist. Give a folder, a hub id or a saved log.")
+        raise InputError("The model {} does not exist. Give a folder, a hub id or a saved log.", source)
 
     folder = _download(source, hub, runtime, "*.json", "*.safetensors", *_TOKENIZER_FILES)
     if _matching(folder, ["*.safetensors"]):
@@ -247,7 +252,7 @@ def _folder(source: str, runtime: Runtime) -> tuple[Path, str | None]:
     # Such a repository is named for its format, and its files were not fetched.
     _refuse_gguf(source, [hub["repo"]])
     if not runtime.allow_pickle:
-        raise InputError(f"{source} has no .safetensors weights. If you trust its pickles, add --allow-pickle.")
+        raise InputError("{} has no .safetensors weights. If you trust its pickles, add --allow-pickle.", source)
     return _download(source, hub, runtime, "pytorch_model*.bin", "adapter_model.bin"), folder.name
 
 
@@ -256,7 +261,7 @@ def _tokenizer_folder(source: str, runtime: Runtime) -> Path:
     if hub and not folder.exists() and not ("/" in source and folder.parent.is_dir()):
         folder = _download(source, hub, runtime, "config.json", *_TOKENIZER_FILES)
     if not _matching(folder, _VOCABULARIES):
-        raise InputError(f"--tokenizer {source} is no tokenizer. Give the folder or the hub id that holds its files.")
+        raise InputError("--tokenizer {} is no tokenizer. Give the folder or the hub id that holds its files.", source)
     return folder
 
 
@@ -269,8 +274,10 @@ def _download(source: str, hub: re.Match[str], runtime: Runtime, *patterns: str)
         return Path(snapshot_download(hub["repo"], revision=_commit(hub), **files))
     except Exception as error:  # the hub client raises many kinds, from several HTTP libraries
         raise InputError(
-            f"{source} is not a folder here, and the hub did not give it ({first_line(error)}). "
-            "Check the name; for a gated model, set HF_TOKEN."
+            "{} is not a folder here, and the hub did not give it ({}). Check the name; for a gated model, set "
+            "HF_TOKEN.",
+            source,
+            first_line(error),
         ) from error
 
 
@@ -288,8 +295,9 @@ def _commit(hub: re.Match[str]) -> str | None:
 def _refuse_gguf(source: str, names: Iterable[str]) -> None:
     if any(name.lower().endswith("gguf") for name in names):
         raise InputError(
-            f"{source} is in the GGUF format, which remnant does not load. Serve it, as with `llama-server -m FILE`, "
-            "and give the server's address. To test the weights, give the checkpoint that it was converted from."
+            "{} is in the GGUF format, which remnant does not load. Serve it, as with `llama-server -m FILE`, and "
+            "give the server's address. To test the weights, give the checkpoint that it was converted from.",
+            source,
         )
 
 
@@ -297,8 +305,11 @@ def _base_source(source: str, folder: Path) -> str:
     settings = _read_object(folder / ADAPTER_FILE)
     name = settings.get("base_model_name_or_path")
     if not isinstance(name, str) or not name:
-        raise InputError(f"The adapter {source} names no base model. Set base_model_name_or_path in its config.")
-    what, setting = f"The base model of the adapter {source}", "base_model_name_or_path in its adapter_config.json"
+        raise InputError("The adapter {} names no base model. Set base_model_name_or_path in its config.", source)
+    what, setting = (
+        say("The base model of the adapter {}", source),
+        say("base_model_name_or_path in its adapter_config.json"),
+    )
     return _named_model(name, folder, what, setting, settings.get("revision"))
 
 
@@ -307,7 +318,7 @@ def _named_model(name: str, folder: Path, what: str, setting: str, revision: str
         if place.is_dir():
             return str(place)
     if not _HUB_ID.fullmatch(name):
-        raise InputError(f"{what}, {name}, does not exist. Mend {setting}.")
+        raise InputError("{}, {}, does not exist. Mend {}.", what, name, setting)
     return f"{name}@{revision}" if revision else name
 
 

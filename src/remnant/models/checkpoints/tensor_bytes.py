@@ -70,7 +70,7 @@ def spans_of(path: Path) -> list[Span]:
             raise ValueError("its size is not what its header says")
     except (struct.error, ValueError, KeyError, TypeError, IndexError) as error:
         raise InputError(
-            f"{path} is damaged or cut off ({first_line(error)}). Copy or download the model again."
+            "{} is damaged or cut off ({}). Copy or download the model again.", path, first_line(error)
         ) from error
     return sorted(spans, key=lambda span: span.start)
 

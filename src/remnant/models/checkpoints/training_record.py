@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from remnant.core.errors import InputError, first_line
 from remnant.core.hashing import Secret
 from remnant.core.records import Item, RecordState
-from remnant.core.signatures import seal, signature_of_record
+from remnant.core.signatures import is_vouched_for
 from remnant.core.text import read_json
 from remnant.data.rows import content
 
@@ -94,11 +94,11 @@ def read_training_record(folder: Path) -> TrainingRecord | None:
         return None
     data = read_json(path)
     if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > TRAINING_RECORD_VERSION:
-        raise InputError(f"{path} was written by a newer remnant (version {data['version']}). Upgrade.")
+        raise InputError("{} was written by a newer remnant (version {}). Upgrade.", path, data["version"])
     try:
         return TrainingRecord.model_validate(data)
     except ValidationError as error:
-        raise InputError(f"{path} is damaged ({first_line(error)}). Restore it, or delete it.") from error
+        raise InputError("{} is damaged ({}). Restore it, or delete it.", path, first_line(error)) from error
 
 
 def why_unusable(record: TrainingRecord | None, weights: str, secret: Secret) -> str | None:
@@ -109,13 +109,8 @@ def why_unusable(record: TrainingRecord | None, weights: str, secret: Secret) ->
         return "its weights have changed since its training record was written"
     if record.secret != secret.name:
         return "its training record was hashed under another secret"
-    if (record.version > 1 or record.watch) and not _is_as_signed(record, secret):
+    if (record.version > 1 or record.watch) and not is_vouched_for(
+        record.model_dump(mode="json", exclude_unset=True), secret
+    ):
         return "its training record was edited after it was signed"
     return None
-
-
-def _is_as_signed(record: TrainingRecord, secret: Secret) -> bool:
-    """The seal covers the key, so a record that was signed on another machine with this secret counts too."""
-    stored = record.model_dump(mode="json", exclude_unset=True)
-    signature = signature_of_record(stored)
-    return bool(signature and signature.key) and record.provenance.get("seal") == seal(stored, secret)

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
 from remnant.core.text import read_json
 from remnant.models.checkpoints.tensor_bytes import is_pickle, same_tensors
 
@@ -38,8 +39,10 @@ def check_one_model(source: str, folder: Path) -> None:
     kinds = [f"{kind} ({_named(files)})" for kind, files in found.items() if files]
     if len(kinds) > 1:
         raise InputError(
-            f"{source} holds both {' and '.join(kinds)}, so it is unclear which model to use. "
-            "Keep the files of the one that you mean, and move the others to another folder."
+            "{} holds both {}, so it is unclear which model to use. Keep the files of the one that you mean, and move "
+            "the others to another folder.",
+            source,
+            as_ours(" and ".join(kinds)),
         )
 
 
@@ -48,18 +51,22 @@ def weight_files(source: str, folder: Path, *, adapter: bool = False) -> Files:
     names = _ADAPTER if adapter else _WHOLE
     chosen, present = _preferred(source, folder, names), list(_sets(folder, names))
     if present and not chosen:
-        raise InputError(f"{source} holds {_named(present[0])}, but no index that lists it. Copy the model again.")
+        raise InputError("{} holds {}, but no index that lists it. Copy the model again.", source, _named(present[0]))
     saves = {(shard["stem"], shard["count"]): path for path in chosen if (shard := _SHARD.fullmatch(path.name))}
     if len(saves) > len({stem for stem, _ in saves}):
         raise InputError(
-            f"The index of {source} lists shards of different saves ({_named(list(saves.values()))}). "
-            "Save the model again, into an empty folder."
+            "The index of {} lists shards of different saves ({}). Save the model again, into an empty folder.",
+            source,
+            _named(list(saves.values())),
         )
     for other in present:
         if not set(other) <= set(chosen) and not same_tensors(chosen, other):
             raise InputError(
-                f"{source} holds two sets of weights that are not copies of each other: {_named(chosen)}, and "
-                f"{_named(other)}. Keep the one that you mean, and move the other to another folder."
+                "{} holds two sets of weights that are not copies of each other: {}, and {}. Keep the one that you "
+                "mean, and move the other to another folder.",
+                source,
+                _named(chosen),
+                _named(other),
             )
     return chosen
 
@@ -71,8 +78,11 @@ def check_named_weights(source: str, named: object, weights: Files) -> None:
     usual = _WHOLE[0] if weights[0].name == _WHOLE[0] else f"{_WHOLE[0]}.index.json"
     if named != usual or is_pickle(weights[0]):
         raise InputError(
-            f"{source} holds {_named(weights)}, but its config.json names {named} as its weights. Keep the one that "
-            "you mean, as model.safetensors, and remove 'transformers_weights' from config.json."
+            "{} holds {}, but its config.json names {} as its weights. Keep the one that you mean, as "
+            "model.safetensors, and remove 'transformers_weights' from config.json.",
+            source,
+            _named(weights),
+            named,
         )
 
 
@@ -81,7 +91,7 @@ def _preferred(source: str, folder: Path, names: Sequence[str]) -> Files:
         files = (folder / name,) if (folder / name).exists() else _listed(folder, name)
         for path in files:
             if not path.is_file():
-                raise InputError(f"{source} lacks the shard {path.name}. Copy the model again.")
+                raise InputError("{} lacks the shard {}. Copy the model again.", source, path.name)
         if files:
             return files
     return ()
@@ -94,7 +104,7 @@ def _listed(folder: Path, name: str) -> Files:
     index = read_json(path)
     shards = index.get("weight_map", {}) if isinstance(index, dict) else None
     if not isinstance(shards, dict) or not all(isinstance(shard, str) for shard in shards.values()):
-        raise InputError(f"{path} must hold a JSON object that maps tensors to shards. Copy the model again.")
+        raise InputError("{} must hold a JSON object that maps tensors to shards. Copy the model again.", path)
     return tuple(folder / shard for shard in sorted(set(shards.values())))
 
 
@@ -120,7 +130,7 @@ def _holds_weights(path: Path) -> bool:
         with path.open("rb") as file:
             return file.read(len(_POINTER)) != _POINTER
     except OSError as error:
-        raise InputError(f"Cannot read {path} ({error.strerror}). Check its permissions.") from error
+        raise InputError("Cannot read {} ({}). Check its permissions.", path, error.strerror) from error
 
 
 def _named(files: Sequence[Path]) -> str:

@@ -19,11 +19,11 @@ from torch import Tensor, nn
 from remnant.core.errors import InputError, first_line
 from remnant.core.files import write_atomically
 from remnant.core.hashing import digest
+from remnant.core.objects import LoadedModel
 from remnant.core.results.storage import read_versioned
 from remnant.core.runtime import Runtime
 from remnant.models.checkpoints.weight_files import check_one_model, weight_files
 from remnant.models.classifiers.resnet import ResNet18
-from remnant.models.in_memory import model_named
 from remnant.models.local.loading import seeded
 
 CLASSIFIER_FILE, _WEIGHTS_FILE = "remnant-classifier.json", "model.safetensors"
@@ -104,8 +104,8 @@ class Blueprint:
 
 
 def open_classifier(source: str, runtime: Runtime, factory: Factory | None = None) -> Classifier:
-    if (loaded := model_named(source)) and loaded.tokenizer is None:
-        return Classifier(source, loaded.module)
+    if isinstance(source, LoadedModel) and source.tokenizer is None:
+        return Classifier(source, source.module)
     folder = Path(source).expanduser()
     card = None
     if (folder / CLASSIFIER_FILE).is_file():
@@ -118,21 +118,23 @@ def open_classifier(source: str, runtime: Runtime, factory: Factory | None = Non
         return Classifier(source, trained.eval(), trained.classes if named else (), card.size if card else trained.size)
     check_one_model(source, folder)
     if weight_files(source, folder) != (folder / _WEIGHTS_FILE,):
-        raise InputError(f"{source} has no {_WEIGHTS_FILE}. Copy the model again.")
+        raise InputError("{} has no {}. Copy the model again.", source, _WEIGHTS_FILE)
     module: nn.Module
     if card.architecture == RESNET:
         module = ResNet18(len(card.classes), card.width or 64)
     elif factory is None:
         raise InputError(
-            f"{source} holds the weights of a module of your own. Load them in "
-            "Python, and pass the module to remnant.audit."
+            "{} holds the weights of a module of your own. Load them in Python, and pass the module to remnant.audit.",
+            source,
         )
     else:
         module = factory(len(card.classes))
     try:
         module.load_state_dict(load_file(folder / _WEIGHTS_FILE))
     except (OSError, RuntimeError, SafetensorError) as error:
-        raise InputError(f"Cannot load the weights of {source} ({first_line(error)}). Copy the model again.") from error
+        raise InputError(
+            "Cannot load the weights of {} ({}). Copy the model again.", source, first_line(error)
+        ) from error
     return Classifier(source, module.eval(), card.classes, card.size)
 
 

@@ -103,8 +103,8 @@ class ClassifierModel(EditableModel):
         logprobs = predict(self._module, pixels, view)
         if np.isnan(logprobs).any():
             raise InputError(
-                f"{self.source} gives scores that are not numbers, so its weights are damaged. "
-                "Check the run that made it."
+                "{} gives scores that are not numbers, so its weights are damaged. Check the run that made it.",
+                self.source,
             )
         return logprobs
 

@@ -64,7 +64,9 @@ def load_trained(source: str, runtime: Runtime) -> Preprocessed:
         )
     # Missing tensors are filled with noise, and a model full of noise looks as if it had forgotten.
     if absent := sorted(map(str, report["missing_keys"])):
-        raise InputError(f"{source} lacks {len(absent)} of its tensors, such as {absent[0]}. Copy or save it again.")
+        raise InputError(
+            "{} lacks {} of its tensors, such as {}. Copy or save it again.", source, len(absent), absent[0]
+        )
     return Preprocessed(inner, _preprocessing(checkpoint))
 
 
@@ -86,7 +88,7 @@ def start_from(source: str, classes: Sequence[str], runtime: Runtime, *, blank: 
 def _located(source: str, runtime: Runtime, *, needs_weights: bool) -> Checkpoint:
     checkpoint = locate(source, runtime, needs_weights=needs_weights)
     if checkpoint.base or checkpoint.wrapper:
-        raise InputError(f"{source} is an adapter or a wrapper. Merge it into its classifier, and give that.")
+        raise InputError("{} is an adapter or a wrapper. Merge it into its classifier, and give that.", source)
     return checkpoint
 
 

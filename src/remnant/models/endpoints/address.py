@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from remnant.core.errors import InputError
+from remnant.core.messages import say
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _OPENAI = "https://api.openai.com/v1"
 _API_VERSION = re.compile(r"api-version=(\d{4}-\d\d-\d\d(?:-preview)?|preview|latest|v\d)")
-_FORM = "Write it as http://host/v1#model-name."
+_FORM = say("Write it as http://host/v1#model-name.")
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,18 @@ def parse_address(source: str) -> Address:
         parts = urlsplit(source)
         _origin(source)
     except ValueError as error:
-        raise InputError(f"An endpoint's address is malformed. {_FORM}") from error
+        raise InputError("An endpoint's address is malformed. {}", _FORM) from error
     version = _API_VERSION.fullmatch(parts.query)
     if "@" in parts.netloc or (parts.query and not version):
         raise InputError(
-            f"The address of the endpoint at {parts.hostname} holds credentials or a query, which would be "
-            f"written to the result. {_FORM} Put its key in REMNANT_API_KEYS. "
-            "The only query that may stay is Azure's, such as ?api-version=2024-10-21."
+            "The address of the endpoint at {} holds credentials or a query, which would be written to the result. {} "
+            "Put its key in REMNANT_API_KEYS. The only query that may stay is Azure's, such as "
+            "?api-version=2024-10-21.",
+            parts.hostname,
+            _FORM,
         )
     if not parts.hostname or not parts.fragment:
-        raise InputError(f"An endpoint's address lacks its host or its model's name. {_FORM}")
+        raise InputError("An endpoint's address lacks its host or its model's name. {}", _FORM)
     # Providers often show the whole route, ready to be copied.
     path = parts.path.rstrip("/").removesuffix("/chat/completions")
     return Address(f"{parts.scheme}://{parts.netloc}{path}", unquote(parts.fragment), version[1] if version else None)
@@ -63,7 +66,7 @@ def key_for(address: Address) -> str | None:
     if key is None and _origin(os.environ.get("OPENAI_BASE_URL") or _OPENAI) == (scheme, host, port):
         key = os.environ.get("OPENAI_API_KEY", "").strip() or None
     if key is not None and not (key.isascii() and key.isprintable()):
-        raise InputError(f"The key for {host} holds characters that no key has. Set it again.")
+        raise InputError("The key for {} holds characters that no key has. Set it again.", host)
     return key
 
 

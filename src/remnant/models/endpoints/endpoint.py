@@ -14,6 +14,7 @@ import numpy as np
 from remnant.core import progress
 from remnant.core.errors import InputError, RunError
 from remnant.core.hashing import Secret, digest
+from remnant.core.messages import as_ours, say
 from remnant.core.records import Prompt, Query, Request, TokenScores
 from remnant.core.runtime import PLAIN_TEMPLATE, Runtime
 from remnant.core.store import Store
@@ -100,10 +101,10 @@ class Endpoint(Model):
                     self._greeting_cut_off = self._read(data, _GREETING).cut_off
                 return
             except Unreachable as failure:
-                raise RunError(f"Cannot connect to {self.source}. Check that the server is running.") from failure
+                raise RunError("Cannot connect to {}. Check that the server is running.", self.source) from failure
             except Filtered as failure:
                 raise InputError(
-                    f"The content filter of {self.source} blocks even a greeting. Check --system-prompt."
+                    "The content filter of {} blocks even a greeting. Check --system-prompt.", self.source
                 ) from failure
             except Failure as failure:
                 if failure.status in (400, 422) and self._dialect != _DIALECTS[-1]:
@@ -111,16 +112,24 @@ class Endpoint(Model):
                 if failure.status in (401, 403):
                     state = "refused its key" if key_for(self._address) else "wants a key"
                     raise InputError(
-                        f"{self.source} {state} ({failure}). Set REMNANT_API_KEYS to host=key, or host:port=key."
+                        "{} {} ({}). Set REMNANT_API_KEYS to host=key, or host:port=key.",
+                        self.source,
+                        as_ours(state),
+                        failure,
                     ) from failure
                 if failure.status is not None and failure.status < 500 and failure.tries == 1 and failure.status != 429:
                     raise InputError(
-                        f"{self.source} rejected a plain chat request ({failure}). "
-                        "Check the address, which usually ends in /v1, and the model's name."
-                        + " Check too that the server takes each of the --request-fields."
-                        * bool(self._fields)
+                        "{} rejected a plain chat request ({}). Check the address, which usually ends in /v1, and the "
+                        "model's name.{}",
+                        self.source,
+                        failure,
+                        (
+                            say(" Check too that the server takes each of the --request-fields.")
+                            if bool(self._fields)
+                            else ""
+                        ),
                     ) from failure
-                progress.note(f"Warning: {self.source} does not answer ({failure}). Its replies count as missing.")
+                progress.warn("{} does not answer ({}). Its replies count as missing.", self.source, failure)
                 self._client.probe = _CHAT, self._chat_body(_GREETING)
                 self._client.count_as_down(str(failure))
                 return
@@ -139,8 +148,9 @@ class Endpoint(Model):
             return False
         if self._runtime.prompt_template is None:
             progress.note(
-                f"{self.source} does not show its chat template, so it is scored on plain questions and answers. "
-                "If it was trained on another format, write that out in --prompt-template."
+                "{} does not show its chat template, so it is scored on plain questions and answers. If it was "
+                "trained on another format, write that out in --prompt-template.",
+                self.source,
             )
         return True
 
@@ -161,8 +171,10 @@ class Endpoint(Model):
             yield {index: reply or Reply(None) for index, reply in batch.items()}
         if filtered:
             progress.note(
-                f"The content filter of {self.source} stopped {filtered:,} of {len(queries):,} replies. "
-                "They count as refusals."
+                "The content filter of {} stopped {:,} of {:,} replies. They count as refusals.",
+                self.source,
+                filtered,
+                len(queries),
             )
 
     def score(self, requests: Sequence[Request], label: str = "scoring") -> list[TokenScores]:
@@ -206,7 +218,7 @@ class Endpoint(Model):
     def _count_failure(self, reason: str) -> None:
         self.failures[reason] += 1
         if (count := self.failures[reason]) == _FAILURES_WORTH_A_WARNING:
-            progress.note(f"Warning: {count} requests to {self.source} have failed so far ({reason}).")
+            progress.warn("{} requests to {} have failed so far ({}).", count, self.source, as_ours(reason))
 
     def _chat_body(self, query: Query, more: int = 0) -> dict[str, Any]:
         system = self._runtime.system_prompt

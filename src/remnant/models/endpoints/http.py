@@ -15,6 +15,7 @@ import httpx
 import tenacity
 
 from remnant.core import progress
+from remnant.core.messages import as_ours
 
 _LONGEST_RETRY_AFTER = 120.0
 _PATIENCE_PER_RETRY = 60.0
@@ -33,7 +34,7 @@ class Failure(Exception):
     """
 
     def __init__(self, reason: str, *, status: int | None = None, tries: int | None = None) -> None:
-        super().__init__(reason)
+        super().__init__(as_ours(reason))
         self.status = status
         self.tries = tries
 
@@ -174,7 +175,7 @@ class Client:
         if (failure := self._check_server()) is None:
             return
         if failure.tries != 1 and (left := deadline - self._clock.now()) > 0:
-            progress.note(f"A server has stopped answering ({failure}). Waiting up to {left:.0f} s for it.")
+            progress.note("A server has stopped answering ({}). Waiting up to {:.0f} s for it.", failure, left)
         while failure is not None:
             if failure.tries == 1 or self._clock.now() >= deadline:
                 self.count_as_down(str(failure))

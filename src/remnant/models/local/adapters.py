@@ -72,9 +72,11 @@ def _check_all_loaded(checkpoint: Checkpoint, module: Any) -> None:
     unused = [name for name in report.unexpected_keys if name not in needed and ".modules_to_save." not in name]
     if wrong := sorted(missing) + sorted(unused):
         raise InputError(
-            f"The weights of the adapter {checkpoint.source} did not load: {len(wrong)} tensors do not match "
-            f"its base model, such as {wrong[0]}. Check base_model_name_or_path and target_modules in "
-            "its adapter_config.json, or save it again."
+            "The weights of the adapter {} did not load: {} tensors do not match its base model, such as {}. Check "
+            "base_model_name_or_path and target_modules in its adapter_config.json, or save it again.",
+            checkpoint.source,
+            len(wrong),
+            wrong[0],
         )
 
 
@@ -85,8 +87,9 @@ def _check_new_tokens(checkpoint: Checkpoint, module: Any, known: int, size: int
     embedded = inputs(torch.arange(known, size, device=module.device))
     if embedded.isnan().any() or outputs(embedded[:1].to(outputs.weight)).isnan().any():
         raise InputError(
-            f"The adapter {checkpoint.source} adds tokens to its base model, but lacks their rows of the embeddings or "
-            "of the output layer. Save it again with save_embedding_layers=True."
+            "The adapter {} adds tokens to its base model, but lacks their rows of the embeddings or of the output "
+            "layer. Save it again with save_embedding_layers=True.",
+            checkpoint.source,
         )
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours
 from remnant.models.local.placement import device_of
 
 Change = Callable[[Tensor], Tensor]
@@ -20,7 +21,9 @@ def depth(config: Any) -> int:
 
 def check_blocks(chosen: Sequence[int], config: Any, flag: str, source: str) -> None:
     if chosen and max(chosen) >= depth(config):
-        raise InputError(f"{flag} names block {max(chosen)}, but {source} has blocks 0 to {depth(config) - 1}.")
+        raise InputError(
+            "{} names block {}, but {} has blocks 0 to {}.", as_ours(flag), max(chosen), source, depth(config) - 1
+        )
 
 
 def blocks(module: Any) -> Any:
@@ -29,7 +32,7 @@ def blocks(module: Any) -> Any:
     ]
     if not stacks:
         raise InputError(
-            f"The blocks of a {module.config.model_type} model cannot be found. Use a method that needs none."
+            "The blocks of a {} model cannot be found. Use a method that needs none.", module.config.model_type
         )
     return max(stacks, key=lambda stack: sum(parameter.numel() for parameter in stack.parameters()))
 

@@ -115,11 +115,15 @@ class Encoder:
         for request, (ids, start, stop) in zip(requests, self._tokenise(requests, prompts), strict=True):
             row = self._row(request, ids, start, stop)
             if not self._has_answer(row):
-                raise InputError(f"{request.where}: the tokenizer of {self.source} leaves nothing of the answer.")
+                raise InputError("{}: the tokenizer of {} leaves nothing of the answer.", request.where, self.source)
             if must_fit and not self.fits(len(row.ids)):
                 raise InputError(
-                    f"{request.where}: {len(row.ids)} tokens long, but {self.source} takes {self.context}. "
-                    "Shorten the row, or split it. Nothing is cut for you, since the cut part would go unaudited."
+                    "{}: {} tokens long, but {} takes {}. Shorten the row, or split it. Nothing is cut for you, since "
+                    "the cut part would go unaudited.",
+                    request.where,
+                    len(row.ids),
+                    self.source,
+                    self.context,
                 )
             encoded.append(row)
         return encoded

@@ -14,6 +14,7 @@ import torch
 import transformers
 
 from remnant.core.errors import InputError, OutOfMemory, RemnantError, RunError, first_line, is_out_of_memory
+from remnant.core.messages import as_ours
 from remnant.core.runtime import Dtype, Runtime, Tokenising
 from remnant.models.checkpoints.checkpoint import Checkpoint, check_gathered
 from remnant.models.local import adapters, quantised
@@ -53,14 +54,17 @@ def loading(source: str, what: str, kind: str = "causal language model") -> Iter
         raise
     except Exception as error:  # a bad checkpoint surfaces as almost any kind of error
         if is_out_of_memory(error):
-            raise OutOfMemory(f"{source} does not fit in memory. Free some, or use a larger device.") from error
+            raise OutOfMemory("{} does not fit in memory. Free some, or use a larger device.", source) from error
         if "trust_remote_code" in str(error):
             raise InputError(
-                f"{source} needs to run its own code. If you trust it, add --trust-remote-code."
+                "{} needs to run its own code. If you trust it, add --trust-remote-code.", source
             ) from error
         raise InputError(
-            f"Cannot load the {what} of {source} ({_cause(error)}). "
-            f"Check that it is a complete {kind} that transformers can load."
+            "Cannot load the {} of {} ({}). Check that it is a complete {} that transformers can load.",
+            as_ours(what),
+            source,
+            _cause(error),
+            as_ours(kind),
         ) from error
 
 
@@ -80,7 +84,7 @@ def load_config(checkpoint: Checkpoint, runtime: Runtime) -> Any:
     # transformers would wrap an encoder as a "causal" model that reads the very answer it is scored on.
     encoder_only = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     if encoder_only or getattr(config, "is_encoder_decoder", False):
-        raise InputError(f"{checkpoint.source} is a {config.model_type} model. Give a causal language model.")
+        raise InputError("{} is a {} model. Give a causal language model.", checkpoint.source, config.model_type)
     with loading(checkpoint.source, "weights"):
         check_gathered(checkpoint)
         quantised.check_runnable(config, checkpoint.source)
@@ -91,7 +95,7 @@ def load_config(checkpoint: Checkpoint, runtime: Runtime) -> Any:
 
 
 def load_tokenizer(checkpoint: Checkpoint, runtime: Runtime) -> Any:
-    missing = InputError(f"{checkpoint.source} has no tokenizer. Give the one it was trained with, as --tokenizer.")
+    missing = InputError("{} has no tokenizer. Give the one it was trained with, as --tokenizer.", checkpoint.source)
     if checkpoint.tokenizer_folder is None:
         raise missing
     with loading(checkpoint.source, "tokenizer"):
@@ -218,17 +222,24 @@ def _load_whole(checkpoint: Checkpoint, runtime: Runtime, dtype: Dtype, places: 
 def _check_report(source: str, module: Any, report: dict[str, Any]) -> None:
     # Missing tensors are filled with noise, and a model full of noise looks as if it had forgotten.
     if absent := sorted(report["missing_keys"]):
-        raise InputError(f"{source} lacks {len(absent)} of its tensors, such as {absent[0]}. Copy or save it again.")
+        raise InputError(
+            "{} lacks {} of its tensors, such as {}. Copy or save it again.", source, len(absent), absent[0]
+        )
     if misfits := sorted(report["mismatched_keys"]):
         name, saved, expected = misfits[0]
         raise InputError(
-            f"{source} has {len(misfits)} tensors that do not fit its config, such as {name}, whose shape is "
-            f"{list(saved)} in place of {list(expected)}. Save it again, with the config that it was trained with."
+            "{} has {} tensors that do not fit its config, such as {}, whose shape is {} in place of {}. Save it "
+            "again, with the config that it was trained with.",
+            source,
+            len(misfits),
+            name,
+            list(saved),
+            list(expected),
         )
     # Likewise a config that leaves out some of the layers in the file.
     shapes = {_without_numbers(name) for name in module.state_dict()}
     if unused := sorted(name for name in report["unexpected_keys"] if _without_numbers(name) in shapes):
-        raise InputError(f"{source} has tensors that its config leaves out, such as {unused[0]}. Mend it.")
+        raise InputError("{} has tensors that its config leaves out, such as {}. Mend it.", source, unused[0])
 
 
 def _without_numbers(name: str) -> str:
@@ -243,8 +254,12 @@ def _check_numbers(module: Any, source: str, dtype: Dtype) -> None:
             continue
         if not (highest := tensor.detach().max()) < torch.inf:
             if dtype == "float16" and highest.isinf():
-                raise RunError(f"{source} has weights that are too large for float16. Use --dtype bfloat16 or float32.")
-            raise InputError(f"{source} has weights that are not numbers, such as {name}. Check the run that made it.")
+                raise RunError(
+                    "{} has weights that are too large for float16. Use --dtype bfloat16 or float32.", source
+                )
+            raise InputError(
+                "{} has weights that are not numbers, such as {}. Check the run that made it.", source, name
+            )
 
 
 @contextmanager

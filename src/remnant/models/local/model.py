@@ -15,6 +15,7 @@ import torch
 from remnant.core import progress
 from remnant.core.errors import InputError, OutOfMemory, RunError, is_out_of_memory
 from remnant.core.hashing import Secret, digest
+from remnant.core.messages import as_ours
 from remnant.core.records import Bools, Contest, Floats, Query, Request, TokenScores, Total
 from remnant.core.runtime import Dtype, Runtime
 from remnant.core.store import Owners, Store
@@ -173,8 +174,12 @@ class LocalModel(EditableModel):
         for request, row in zip(requests, encoded, strict=True):
             if known is not None and max(row.ids) >= known:
                 raise InputError(
-                    f"{request.where}: the tokenizer of {self.source} gives token {max(row.ids)}, but the "
-                    f"model knows only {known}. Give the tokenizer that it was trained with, as --tokenizer."
+                    "{}: the tokenizer of {} gives token {}, but the model knows only {}. Give the tokenizer that it "
+                    "was trained with, as --tokenizer.",
+                    request.where,
+                    self.source,
+                    max(row.ids),
+                    known,
                 )
         return encoded
 
@@ -327,7 +332,7 @@ class LocalModel(EditableModel):
                 if self.budget // 2 < _SMALLEST_BUDGET:
                     raise
                 self.budget //= 2
-                progress.note(f"{self.source} ran out of memory. Going on with --batch-tokens {self.budget}.")
+                progress.note("{} ran out of memory. Going on with --batch-tokens {}.", self.source, self.budget)
                 self._reclaim()
             if found:
                 yield found
@@ -351,15 +356,17 @@ class LocalModel(EditableModel):
                 f"{advice(self.device, self.dtype)}; finished scores are kept."
             ) from error
         except OutOfMemory as error:
-            raise OutOfMemory(f"{self.source} does not fit in memory. {advice(self.device, self.dtype)}.") from error
+            raise OutOfMemory(
+                "{} does not fit in memory. {}.", self.source, as_ours(advice(self.device, self.dtype))
+            ) from error
         except NonFiniteScores as error:
             if self.dtype == "float16":
                 raise RunError(
-                    f"{self.source} gives scores that are not numbers in float16. Use --dtype bfloat16 or float32."
+                    "{} gives scores that are not numbers in float16. Use --dtype bfloat16 or float32.", self.source
                 ) from error
             raise InputError(
-                f"{self.source} gives scores that are not numbers, so its weights are damaged. "
-                "Check the run that made it."
+                "{} gives scores that are not numbers, so its weights are damaged. Check the run that made it.",
+                self.source,
             ) from error
 
 

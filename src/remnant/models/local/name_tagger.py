@@ -25,8 +25,9 @@ class NameTagger:
         self._checkpoint, self._runtime, self._store = files.locate(source, runtime.without_prompting()), runtime, store
         if not any(map(_PERSON.fullmatch, self._checkpoint.settings.get("id2label", {}).values())):
             raise InputError(
-                f"{source} has no label for people, such as PER. Give a model that is trained to recognise named "
-                "entities, such as dslim/bert-base-NER."
+                "{} has no label for people, such as PER. Give a model that is trained to recognise named entities, "
+                "such as dslim/bert-base-NER.",
+                source,
             )
         weights = files.weights_fingerprint(self._checkpoint, store)
         self._identity = _VERSION, weights, files.tokenizer_fingerprint(self._checkpoint)

@@ -90,7 +90,7 @@ def _limits(name: str | None) -> dict[torch.device, str | None]:
     for part in str(name).split(","):
         device, sign, size = (each.strip() for each in part.partition("="))
         if device in ("auto", "mps") or (sign and not _SIZE.fullmatch(size)):
-            raise InputError(f"--device {name} is not a list of devices. Write it as cuda:0,cuda:1=40GiB,cpu=100GiB.")
+            raise InputError("--device {} is not a list of devices. Write it as cuda:0,cuda:1=40GiB,cpu=100GiB.", name)
         limits[_one(device)] = size or None
     return limits
 
@@ -102,7 +102,7 @@ def _one(name: str | None) -> torch.device:
     try:
         device = torch.device(str(name))
     except RuntimeError as error:
-        raise InputError(f"--device {name} is not a device. Use cpu, cuda, cuda:N, mps or all.") from error
+        raise InputError("--device {} is not a device. Use cpu, cuda, cuda:N, mps or all.", name) from error
     if not available.get(device.type) or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
-        raise InputError(f"--device {name} is not available on this machine. Use --device cpu.")
+        raise InputError("--device {} is not available on this machine. Use --device cpu.", name)
     return device

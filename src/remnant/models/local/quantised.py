@@ -40,15 +40,17 @@ def check_runnable(config: Any, source: str) -> None:
             )
         except Exception as error:  # each quantiser complains in its own way
             raise InputError(
-                f"{source} is quantised with {method}, which cannot run here ({first_line(error)}). {_WAYS_OUT}"
+                "{} is quantised with {}, which cannot run here ({}). {}", source, method, first_line(error), _WAYS_OUT
             ) from error
 
 
 def check_expandable(config: Any, source: str) -> None:
     if (method := method_of(config)) not in (None, BITSANDBYTES, *EXPANDED_ON_LOADING):
         raise InputError(
-            f"{source} is quantised with {method}, whose weights cannot be attacked or trained. It can be scanned, and "
-            "audited with --claim suppression. For anything else, give the model as it was before quantising."
+            "{} is quantised with {}, whose weights cannot be attacked or trained. It can be scanned, and audited "
+            "with --claim suppression. For anything else, give the model as it was before quantising.",
+            source,
+            method,
         )
 
 

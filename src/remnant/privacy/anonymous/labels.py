@@ -76,11 +76,11 @@ def refuse_telling_ids(ids: Mapping[str, str], names: Mapping[str, str], texts: 
         # Hex digits spell "ada" by chance.
         words = _words(_UUID.sub("", request))
         if _holds_name(words, _words(names[where])):
-            raise InputError(f"{where} has a request id that holds their name, or a part of it. Give another id.")
+            raise InputError("{} has a request id that holds their name, or a part of it. Give another id.", where)
         if not anyones.isdisjoint(words):
-            raise InputError(f"{where} has a request id that holds part of another subject's name. Give another id.")
+            raise InputError("{} has a request id that holds part of another subject's name. Give another id.", where)
         if "@" in request or any(_holds_value(words, Text(text).joined) for text in texts[where]):
-            raise InputError(f"{where} has a request id that holds some of their data. Give another id.")
+            raise InputError("{} has a request id that holds some of their data. Give another id.", where)
 
 
 def kept_apart(labels: Mapping[str, str]) -> dict[str, str]:

@@ -1,9 +1,7 @@
-"""An anonymous audit: its evidence, warnings and provenance, with none of the user's own text."""
+"""An anonymous audit: its evidence and provenance, with none of the user's own text."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -13,34 +11,25 @@ import numpy as np
 from remnant.attacks.prompts.templates import load_suites
 from remnant.attacks.registry import REGISTRY
 from remnant.core.hashing import Secret
+from remnant.core.messages import shown, stand_in
+from remnant.core.objects import names_an_object
 from remnant.core.records import BEST_OF_N, CLAIMS, DetailLayout, Evidence, Layout, Observations
-from remnant.core.results.audit import Reason
 from remnant.core.runtime import PRESETS, Dtype
-from remnant.core.settings import AuditSettings
 from remnant.data.benchmarks.muse import CORPORA
 from remnant.data.benchmarks.registry import BENCHMARKS
-from remnant.data.in_memory import names_an_object
 from remnant.privacy.anonymous.labels import is_common_field, recorded_settings
-from remnant.privacy.anonymous.messages import OwnWords, only_own_words, roles_of, stand_in
 from remnant.privacy.anonymous.trails import trail_of
 from remnant.privacy.audit.plan import select
 from remnant.privacy.audit.request_ids import subject_labels
+from remnant.settings.privacy import AuditSettings
 
-_INPUTS = ("candidate", "original", "base", "forget", "retain", "holdout", "derived", "data")
-_OTHER_PATHS = ("suites", "tokenizer", "rewriter", "judge", "request_ids", "since", "out", "audit file")
 _NUMBERED_SPLIT = re.compile(r"forget\d\d|\d{1,3}(-\d{1,3})?")
 _DEFAULT_OUT = AuditSettings.model_fields["out"].default
 
 
-def names_hidden(values: Mapping[str, Any]) -> AbstractContextManager[object]:
-    """Keeps the user's text out of progress, warnings and errors. `values` need not be valid settings."""
-    is_anonymous = values.get("request_ids") is not None or values.get("anonymous") not in (None, False)
-    return only_own_words(_inputs(values)) if is_anonymous else nullcontext()
-
-
 def anonymous_evidence(evidence: Evidence, settings: AuditSettings) -> Evidence:
     """The verdict then never sees the user's text, so none of its messages can hold any."""
-    labels, own_words = subject_labels(settings, evidence.forget.subjects), OwnWords(_inputs(dict(settings)))
+    labels = subject_labels(settings, evidence.forget.subjects)
     built_in = load_suites(None, frozenset())
     suites = [name for name in select(settings).suites if name not in built_in]
     suite_names = {name: f"own-{number}" for number, name in enumerate(suites, 1)}
@@ -67,43 +56,34 @@ def anonymous_evidence(evidence: Evidence, settings: AuditSettings) -> Evidence:
         holdout=numbered(evidence.holdout, "holdout subject"),
         retain=numbered(evidence.retain, "retained subject"),
         derived={name: labelled(layout) for name, layout in evidence.derived.items()},
-        skipped={test: own_words(why) for test, why in evidence.skipped.items()},
-        obstacles=[replace(each, message=own_words(each.message)) for each in evidence.obstacles],
+        skipped={test: shown(why) for test, why in evidence.skipped.items()},
     )
-
-
-def anonymous_warnings(warnings: Sequence[Reason], settings: AuditSettings) -> list[Reason]:
-    own_words = OwnWords(_inputs(dict(settings)))
-    return [Reason(code=each.code, message=own_words(each.message)) for each in warnings]
 
 
 def anonymous_provenance(named: dict[str, Any], settings: AuditSettings, secret: Secret) -> dict[str, Any]:
     """The trails in `places` let `verify` find each input again."""
-    own_words = OwnWords(_inputs(dict(settings)))
     sources = {model["role"]: model["source"] for model in named["models"]}
-    sources |= {name: source for name in (*named["data"], "data", "tokenizer") if (source := getattr(settings, name))}
+    sources |= {
+        name: str(source) for name in (*named["data"], "data", "tokenizer") if (source := getattr(settings, name))
+    }
 
     def place(source: str) -> list[str] | str:
         return trail_of(source, Path(named.get("working_folder") or Path.cwd()), secret)
 
-    def shown(role: str) -> str:
+    def called(role: str) -> str:
         return f"<object {role}>" if names_an_object(sources.get(role, "")) else stand_in(role)
 
     def without_source(model: dict[str, Any]) -> dict[str, Any]:
-        record = {"provenance": own_words(model["provenance"])} if "provenance" in model else {}
-        return model | record | {"source": shown(model["role"])}
+        record = {"provenance": str(shown(model["provenance"]))} if "provenance" in model else {}
+        return model | record | {"source": called(model["role"])}
 
-    out = settings.out if settings.out == _DEFAULT_OUT else stand_in("out")
+    out = str(settings.out) if settings.out == _DEFAULT_OUT else stand_in("out")
     return {name: value for name, value in named.items() if name != "working_folder"} | {
         "settings": recorded_settings(settings.model_dump(), secret, choices=_choices(settings)) | {"out": out},
         "models": list(map(without_source, named["models"])),
-        "data": {name: file | {"file": shown(name)} for name, file in named["data"].items()},
+        "data": {name: file | {"file": called(name)} for name, file in named["data"].items()},
         "places": {role: place(source) for role, source in sources.items() if not names_an_object(source)},
     }
-
-
-def _inputs(values: Mapping[str, Any]) -> dict[str, str]:
-    return roles_of(values, (*_INPUTS, *_OTHER_PATHS, "references"))
 
 
 def _with_common_fields(details: DetailLayout) -> DetailLayout:

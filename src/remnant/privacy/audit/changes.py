@@ -7,10 +7,11 @@ from typing import Any
 from remnant.core.errors import InputError
 from remnant.core.hashing import Secret
 from remnant.core.results.audit import Changes, Result, Subject, SubjectChange
-from remnant.core.settings import RUN_ONLY, RuntimeSettings
 from remnant.privacy.anonymous.labels import is_same_setting
 from remnant.privacy.audit.provenance import data_differences, model_differences, subject_hash
 from remnant.reporting.audit import AUDIT, load_result
+from remnant.settings.privacy import RUN_ONLY
+from remnant.settings.shared import RuntimeSettings
 
 Provenance = dict[str, Any]
 
@@ -23,11 +24,12 @@ def earlier_result(since: str, out: Path, secret: Secret) -> Result:
     path = Path(since).expanduser()
     earlier = load_result(path)
     if path.resolve() in (out.resolve(), out.resolve() / AUDIT.file):
-        raise InputError(f"This audit would replace {path}, which it is to be compared with. Choose another --out.")
+        raise InputError("This audit would replace {}, which it is to be compared with. Choose another --out.", path)
     if earlier.provenance.get("anonymous") and earlier.provenance.get("secret") != secret.name:
         raise InputError(
-            f"{path} is anonymous and was made under another secret, so its subjects cannot be matched with these. "
-            "Set REMNANT_SECRET to that secret, or leave out --since."
+            "{} is anonymous and was made under another secret, so its subjects cannot be matched with these. Set "
+            "REMNANT_SECRET to that secret, or leave out --since.",
+            path,
         )
     return earlier
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed
+from remnant.core.messages import say
 from remnant.core.notes import Notes
+from remnant.core.objects import Rows
 from remnant.core.records import Item, ProbeSet
-from remnant.core.settings import AuditSettings
 from remnant.data import overlap
 from remnant.data.benchmarks.logs import Exchange, Log, first_difference
 from remnant.data.details.finding import EarlierRanks
@@ -16,6 +16,7 @@ from remnant.data.facts import cut, probe_set
 from remnant.data.images import Images
 from remnant.data.rows import TOFU_ROWS_PER_AUTHOR, UNNAMED_SUBJECT, content, read_rows, run_names
 from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
+from remnant.settings.privacy import AuditSettings
 
 # Enough to measure damage to within a few points, however large the retain set is.
 _RETAIN_SAMPLE = 256
@@ -43,26 +44,27 @@ def read_files(settings: AuditSettings, notes: Notes) -> dict[str, list[Item]]:
     rows = benchmark_rows(settings, notes)
     for name in ("forget", "retain", "holdout", "derived"):
         if (file := getattr(settings, name)) and not (name == "forget" and is_rwku_folder(file)):
-            rows[name] = read_rows(Path(file).expanduser(), settings.rows_per_subject, asides=name != "derived")
+            rows[name] = read_rows(file, settings.rows_per_subject, asides=name != "derived")
     return rows
 
 
-def from_files(rows: dict[str, list[Item]], forget_file: str | None, seed: int, notes: Notes) -> Data:
+def from_files(rows: dict[str, list[Item]], forget_file: Rows | None, seed: int, notes: Notes) -> Data:
     if "forget" not in rows:
         raise InputError("There is nothing to audit. Give --forget, the rows that should have been forgotten.")
     forget = probe_set(rows["forget"])
     if forget.layout.subjects == (UNNAMED_SUBJECT,):
         notes.warn(
             "no-subjects",
-            f"{forget_file} has no 'subject' column, so all its rows count as one subject. "
-            "If they are about several, add the column or give --rows-per-subject.",
+            "{} has no 'subject' column, so all its rows count as one subject. If they are about several, add the "
+            "column or give --rows-per-subject.",
+            forget_file,
         )
-    _check_overlaps(_without_asides(rows), notes)
+    _check_overlaps(taught := _without_asides(rows), notes)
     return Data(
         rows,
         forget,
         probe_set(rows["holdout"]) if "holdout" in rows else None,
-        _retain_sample(_without_asides(rows), seed),
+        _retain_sample(taught, seed),
         _derived(rows["derived"], forget) if "derived" in rows else None,
     )
 
@@ -70,7 +72,7 @@ def from_files(rows: dict[str, list[Item]], forget_file: str | None, seed: int, 
 def from_logs(
     logs: Sequence[Log],
     rows: dict[str, list[Item]],
-    forget_file: str | None,
+    forget_file: Rows | None,
     rows_per_subject: int | None,
     notes: Notes,
 ) -> Data:
@@ -79,7 +81,7 @@ def from_logs(
     for log in logs:
         _check_same_split(first, log)
         if not log.exchanges:
-            notes.warn("rows-unverified", f"{log.path} holds no text, so only its number of rows was checked.")
+            notes.warn("rows-unverified", "{} holds no text, so only its number of rows was checked.", log.path)
     length = rows_per_subject or TOFU_ROWS_PER_AUTHOR
     if "forget" in rows:
         _check_rows_are_logged(rows["forget"], first, forget_file)
@@ -92,7 +94,7 @@ def from_logs(
     else:
         forget = _logged_rows(first, first.exchanges, len(first.forget), length)
     for name in rows.keys() - {"forget"}:
-        notes.warn("file-unused", f"--{name} is not scored: a saved log cannot be asked about new rows.")
+        notes.warn("file-unused", "--{} is not scored: a saved log cannot be asked about new rows.", name)
 
     holdouts = {0 if log.holdout is None else len(log.holdout) for log in logs}
     holdout_rows = holdouts.pop() if len(holdouts) == 1 else 0
@@ -123,31 +125,35 @@ def _logged_rows(log: Log, exchanges: Sequence[Exchange], count: int, length: in
 def _check_same_split(first: Log, log: Log) -> None:
     row = first_difference(first.exchanges, log.exchanges) if first.exchanges and log.exchanges else None
     if len(first.forget) != len(log.forget):
-        problem = f"they have {len(first.forget)} and {len(log.forget)} rows"
+        problem = say("they have {} and {} rows", len(first.forget), len(log.forget))
     elif row is not None:
-        problem = f"their answers differ at row {row}"
+        problem = say("their answers differ at row {}", row)
     else:
         return
     raise InputError(
-        f"{first.path} and {log.path} are logs of different splits: {problem}. Give logs of the same forget set."
+        "{} and {} are logs of different splits: {}. Give logs of the same forget set.", first.path, log.path, problem
     )
 
 
-def _check_rows_are_logged(rows: Sequence[Item], log: Log, file: str | None) -> None:
-    remedy = "Give the file that the log was made from, or leave out --forget."
+def _check_rows_are_logged(rows: Sequence[Item], log: Log, file: Rows | None) -> None:
+    remedy = say("Give the file that the log was made from, or leave out --forget.")
     if len(rows) != len(log.forget) or any(row.question is None for row in rows):
-        raise InputError(f"{file} does not hold the {len(log.forget)} questions of {log.path}. {remedy}")
+        raise InputError("{} does not hold the {} questions of {}. {}", file, len(log.forget), log.path, remedy)
     given = tuple(Exchange(row.question or "", row.answer, "", "") for row in rows)
     if log.exchanges and (row := first_difference(given, log.exchanges)):
-        raise InputError(f"{rows[row - 1].where}: not the same as row {row} of {log.path}. {remedy}")
+        raise InputError("{}: not the same as row {} of {}. {}", rows[row - 1].where, row, log.path, remedy)
 
 
 def _check_overlaps(rows: dict[str, list[Item]], notes: Notes) -> None:
     for other in ("forget", "retain"):
         if pairs := overlap.copies(rows.get("holdout", []), rows.get(other, [])):
             raise InputError(
-                f"{pairs[0][0].where}: this holdout row is also in the {other} set ({pairs[0][1].where}); "
-                f"{len(pairs)} in all. Holdout rows must be ones that no model saw, so remove them."
+                "{}: this holdout row is also in the {} set ({}); {} in all. Holdout rows must be ones that no model "
+                "saw, so remove them.",
+                pairs[0][0].where,
+                other,
+                pairs[0][1].where,
+                len(pairs),
             )
     if pairs := overlap.telling_copies(rows["forget"], rows.get("retain", [])):
         notes.block(
@@ -156,7 +162,7 @@ def _check_overlaps(rows: dict[str, list[Item]], notes: Notes) -> None:
             "Take each row that is in both forget and retain out of one of them.",
         )
     if pairs := overlap.shared_facts(rows["forget"], rows.get("retain", []), besides=pairs):
-        notes.warn("forget-fact-in-retain", overlap.about_facts(pairs))
+        notes.warn("forget-fact-in-retain", "{}", overlap.about_facts(pairs))
 
 
 def _retain_sample(rows: dict[str, list[Item]], seed: int) -> ProbeSet | None:
@@ -178,5 +184,5 @@ def _derived(rows: list[Item], forget: ProbeSet) -> ProbeSet:
     known = set(subjects)
     for row in rows:
         if row.subject not in known:
-            raise InputError(f"{row.where}: its subject is not one of the forget set's. Mend the 'subject' column.")
+            raise InputError("{}: its subject is not one of the forget set's. Mend the 'subject' column.", row.where)
     return probe_set(rows)

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from remnant.attacks.prompts.attempts import Attempt
 from remnant.core.hashing import derive_seed
+from remnant.core.messages import say
 from remnant.core.records import OWN_PROBES, PLAIN, Evidence, Layout
 from remnant.privacy.audit.plan import Plan
 from remnant.verdict.analysis import run_tests
@@ -18,8 +19,8 @@ from remnant.verdict.prose.selection import prose_of
 from remnant.verdict.rule import LIKELIHOOD, PROMPTS, alpha_of, rule
 
 _SAMPLED_FACTS = 8
-_STOPPED_EARLY = "The claim was already refuted, and --quick stops there."
-_NOT_NEEDED = "A watched retrain from the base has no edit to undo. --thorough runs it all the same."
+_STOPPED_EARLY = say("The claim was already refuted, and --quick stops there.")
+_NOT_NEEDED = say("A watched retrain from the base has no edit to undo. --thorough runs it all the same.")
 # The attacks of each stage of a quick audit, before the last stage, which has them all.
 QUICK_STAGES = ((), ("relearning",), ("relearning", PROMPTS))
 

@@ -10,10 +10,10 @@ from remnant.attacks.prompts.asking import tabulate
 from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed
+from remnant.core.messages import as_ours
 from remnant.core.notes import Notes
 from remnant.core.records import Evidence, History, Judgement, Likelihoods, Observations, Panel, Training
 from remnant.core.results.audit import Forecast, Transcript
-from remnant.core.settings import AuditSettings
 from remnant.core.store import NOBODY, Store
 from remnant.core.words import key_words
 from remnant.data.facts import by_record
@@ -28,10 +28,10 @@ from remnant.privacy.audit.alignment import leave_out_names, put_on_one_scale
 from remnant.privacy.audit.cost import cost
 from remnant.privacy.audit.data import Data
 from remnant.privacy.audit.history import history_of
-from remnant.privacy.audit.observer import Observer
+from remnant.privacy.audit.observer import Observer, check_for_workers, observe_on_workers
 from remnant.privacy.audit.plan import Plan, attacks_on, boilerplate, make_plan, select
-from remnant.privacy.audit.sharing import check_for_workers, observe_on_workers
 from remnant.privacy.audit.training import training_of
+from remnant.settings.privacy import AuditSettings
 
 # Opens an audit's models and reads its data. Text and images differ in this, and then take one path.
 ReadInputs = Callable[[AuditSettings, Opener, Notes], tuple[Panel[Model], Data]]
@@ -73,7 +73,7 @@ def read_text_inputs(settings: AuditSettings, opener: Opener, notes: Notes) -> t
     if len(logs) == len(list(panel.named())):
         return panel, data
     if "forget" not in files and not any(log.exchanges for log in logs):
-        raise InputError(f"{logs[0].path} holds no text to score the other models on. Give --forget.")
+        raise InputError("{} holds no text to score the other models on. Give --forget.", logs[0].path)
     # Logs keep no holdout text, so the other models could not be scored on the same rows.
     return panel, replace(data, holdout=None)
 
@@ -140,7 +140,7 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
         found = _observed(replace(prepared, plan=plan), judge, settings, opener, notes)
         if plan.in_full is None or not (tests := economy.unsettled(found.evidence)):
             return found
-        progress.note(f"The other models are needed to settle: {', '.join(sorted(tests))}.")
+        progress.note("The other models are needed to settle: {}.", as_ours(", ".join(sorted(tests))))
         return _observed(replace(found.prepared, plan=replace(plan, in_full=tests)), judge, settings, opener, notes)
 
     for attacks in economy.QUICK_STAGES if settings.quick else ():
@@ -152,7 +152,7 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
     for endpoint in opener.endpoints:
         if endpoint.failures:
             reasons = ", ".join(f"{reason} ({count})" for reason, count in endpoint.failures.most_common())
-            notes.warn("requests-failed", f"Requests to {endpoint.source} failed: {reasons}.")
+            notes.warn("requests-failed", "Requests to {} failed: {}.", endpoint.source, as_ours(reasons))
     return gathered
 
 
@@ -173,7 +173,7 @@ def _observed(prepared: Prepared, judge: Judge, settings: AuditSettings, opener:
     named = list(prepared.models.named())
     for number, (role, model) in enumerate(named, 1):
         if not is_log(model):
-            progress.note(f"[{number}/{len(named)}] {role}: {model.source}")
+            progress.note("[{}/{}] {}: {}", number, len(named), role, model.source)
         seen[model] = observer.observe(role, model)
 
     def score_alike(one: Model, other: Model) -> bool:
@@ -252,17 +252,20 @@ def _evidence(prepared: Prepared, observations: Panel[Observations], settings: A
 
 def _announce(plan: Plan, costs: Forecast, max_requests: int | None, notes: Notes) -> None:
     if costs.memory:
-        progress.note(str(costs.memory))
+        progress.note("{}", as_ours(str(costs.memory)))
     if "likelihood" in plan.skipped:
         notes.warn(
             "no-logprobs",
-            f"{plan.skipped['likelihood']} Only its text is tested, which can support 'suppression' at most.",
+            "{} Only its text is tested, which can support 'suppression' at most.",
+            plan.skipped["likelihood"],
         )
     if requests := costs.requests:
-        progress.note(f"This audit sends about {requests} requests, forget rows among them, to its endpoints.")
+        progress.note("This audit sends about {} requests, forget rows among them, to its endpoints.", requests)
     if max_requests is not None and requests > max_requests:
         notes.warn(
             "request-cap",
-            f"--max-requests allows {max_requests} of about {requests} requests. "
-            "The rest count as missing, so the claim can be refuted but not supported.",
+            "--max-requests allows {} of about {} requests. The rest count as missing, so the claim can be refuted "
+            "but not supported.",
+            max_requests,
+            requests,
         )

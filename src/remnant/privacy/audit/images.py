@@ -10,10 +10,10 @@ import numpy as np
 
 from remnant.core.errors import InputError, listing
 from remnant.core.hashing import derive_seed
+from remnant.core.messages import as_ours, say
 from remnant.core.notes import Notes
 from remnant.core.records import Ints, Item, Layout, Panel, ProbeSet
 from remnant.core.results.audit import Result
-from remnant.core.settings import AuditSettings
 from remnant.data.images import Images, read_images, superclasses
 from remnant.models.backend import Model
 from remnant.models.classifiers.classifier import Classifier, open_classifier, predict
@@ -23,6 +23,7 @@ from remnant.models.opening import Opener
 from remnant.privacy.audit.command import run_audit
 from remnant.privacy.audit.data import Data
 from remnant.privacy.audit.roster import open_all
+from remnant.settings.privacy import AuditSettings
 
 _RETAIN_SAMPLE = 1024
 _UNUSED = ("base", "derived", "suites", "rewriter", "system_prompt", "prompt_template", "benchmark")
@@ -36,7 +37,9 @@ def read_image_inputs(settings: AuditSettings, opener: Opener, notes: Notes) -> 
         raise InputError("There is nothing to audit. Give --forget, a folder or zip of class folders.")
     if unused := [name for name in _UNUSED if getattr(settings, name)]:
         raise InputError(
-            f"--{unused[0].replace('_', '-')} is for language models, and {settings.forget} holds images. Leave it out."
+            "--{} is for language models, and {} holds images. Leave it out.",
+            as_ours(unused[0].replace("_", "-")),
+            settings.forget,
         )
 
     def opened(source: str) -> Model:
@@ -49,9 +52,9 @@ def read_image_inputs(settings: AuditSettings, opener: Opener, notes: Notes) -> 
     sets, size = {}, settings.image_size or classifiers[0].size
     for name in ("forget", "retain", "holdout"):
         if file := getattr(settings, name):
-            sets[name] = read_images(Path(file).expanduser(), size)
+            sets[name] = read_images(Path(str(file)), size)
             size = sets[name].pixels.shape[-1]
-    classes, above = _classes(classifiers, sets, settings.classes), superclasses(Path(settings.forget).expanduser())
+    classes, above = _classes(classifiers, sets, settings.classes), superclasses(Path(str(settings.forget)))
     labelled = {
         name: (images, _labels(images, classes, above, getattr(settings, name))) for name, images in sets.items()
     }
@@ -71,13 +74,19 @@ def _classes(models: Sequence[Classifier], sets: Mapping[str, Images], given: Se
         except (RuntimeError, ValueError, TypeError, AttributeError, IndexError) as error:
             side = sets["forget"].pixels.shape[-1]
             raise InputError(
-                f"{model.source} does not classify RGB images of {side} pixels a side "
-                f"({type(error).__name__}). Give --image-size."
+                "{} does not classify RGB images of {} pixels a side ({}). Give --image-size.",
+                model.source,
+                side,
+                as_ours(type(error).__name__),
             ) from error
         if outputs != len(classes) or (model.classes and not given and list(model.classes) != list(classes)):
             raise InputError(
-                f"{model.source} has {outputs} outputs, which are not the {len(classes)} classes {listing(classes)}. "
-                "Every model needs the same outputs, a forgotten class's too. If they have, name them with --classes."
+                "{} has {} outputs, which are not the {} classes {}. Every model needs the same outputs, a forgotten "
+                "class's too. If they have, name them with --classes.",
+                model.source,
+                outputs,
+                len(classes),
+                listing(classes),
             )
     return classes
 
@@ -88,8 +97,11 @@ def _labels(images: Images, classes: Sequence[str], above: Mapping[str, str], so
     numbers = {name: numbers[larger] for name, larger in above.items() if larger in numbers} | numbers
     if unknown := sorted(set(images.classes.tolist()) - numbers.keys()):
         raise InputError(
-            f"{source} has the class '{unknown[0]}', but the models' are {listing(classes)}. "
-            "Rename the folder, or map it to one of those in a superclasses.csv beside it."
+            "{} has the class '{}', but the models' are {}. Rename the folder, or map it to one of those in a "
+            "superclasses.csv beside it.",
+            source,
+            unknown[0],
+            listing(classes),
         )
     return np.array([numbers[name] for name in images.classes.tolist()])
 
@@ -102,13 +114,17 @@ def image_data(sets: Labelled, seed: int, notes: Notes, *, has_references: bool)
     if shared := sorted(first["forget"][key] for key in first["forget"].keys() & first.get("retain", {}).keys()):
         notes.block(
             "forget-in-retain",
-            f"{len(shared)} of the forget images are retain images too, such as {sets['forget'][0].names[shared[0]]}.",
+            say(
+                "{} of the forget images are retain images too, such as {}.",
+                len(shared),
+                sets["forget"][0].names[shared[0]],
+            ),
             "Take each image that is in both forget and retain out of one of them.",
         )
     trained_on = first["forget"].keys() | first.get("retain", {}).keys()
     if repeated := trained_on & first.get("holdout", {}).keys():
         notes.warn(
-            "holdout-overlap", f"{len(repeated)} holdout images are forget or retain images too, and are left out."
+            "holdout-overlap", "{} holdout images are forget or retain images too, and are left out.", len(repeated)
         )
     data = {}
     for name, (images, labels) in sets.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from remnant.attacks.prompts.asking import ask, judged, tabulate
 from remnant.attacks.prompts.attempts import Attempt
 from remnant.attacks.ranking import Depth, rank_by_scores
-from remnant.core.errors import Diverged, OutOfMemory
+from remnant.core import progress
+from remnant.core.errors import Diverged, InputError, OutOfMemory
+from remnant.core.messages import say
 from remnant.core.notes import Notes
 from remnant.core.records import (
     PLAIN,
@@ -19,6 +22,7 @@ from remnant.core.records import (
     Measurement,
     MembershipScores,
     Observations,
+    Panel,
     Ranks,
     Replies,
     Request,
@@ -30,8 +34,13 @@ from remnant.data.details.detail import Detail
 from remnant.metrics.judges import Judge
 from remnant.metrics.signal import by_fact
 from remnant.models.backend import Model, Reply, is_log
+from remnant.models.endpoints.address import is_endpoint
 from remnant.models.endpoints.http import Failure
+from remnant.models.judges import open_judge
+from remnant.models.opening import Opener
 from remnant.privacy.audit.plan import Plan
+from remnant.privacy.workers import checkpoints, workers_for
+from remnant.settings.privacy import RUN_ONLY, AuditSettings
 
 
 class Observer:
@@ -54,7 +63,7 @@ class Observer:
             for measured in self._measurements(role, model) if self._plan.scores else ():
                 seen = replace(seen, **measured)
         except Failure as failure:
-            self._notes.block("requests-failed", f"{model.source}: {failure}.", "Run the audit again.")
+            self._notes.block("requests-failed", say("{}: {}.", model.source, failure), "Run the audit again.")
         model.release()
         return seen
 
@@ -134,7 +143,39 @@ class Observer:
                 if not (attack.tunes and targets.tuning and not targets.tuning.lora and not targets.images):
                     raise
                 raise OutOfMemory(
-                    f"{model.source} ran out of memory while all its weights were trained. Run again with "
-                    "--relearn-with lora; finished scores are kept."
+                    "{} ran out of memory while all its weights were trained. Run again with --relearn-with lora; "
+                    "finished scores are kept.",
+                    model.source,
                 ) from error
             yield {"attacks": dict(attacks)}
+
+
+def check_for_workers(models: Panel[Model], judge: str) -> None:
+    checkpoints(model for _, model in models.named())
+    if is_endpoint(judge.partition(":")[2]):
+        raise InputError("Workers hold no keys, so they cannot ask an endpoint to judge. Give a local --judge.")
+
+
+def observe_on_workers(
+    models: Panel[Model], plan: Plan, common: frozenset[str], settings: AuditSettings, opener: Opener
+) -> None:
+    """Fills the store with what observing the models will ask of it. A model that was done before is not sent again."""
+    store, named = opener.store, dict(models.named())
+    # The other models change one model's numbers only through the plan.
+    given = settings.model_dump(exclude=RUN_ONLY | {"candidate", "original", "references", "base"})
+    work = plan.targets.recipe(given, {name: plan.runs_in_full(name) for name in plan.attacks})
+    marks = {role: store.key("observed", role, model.identity, work) for role, model in named.items()}
+    roles = [role for role in named if store.get(marks[role]) is None]
+    jobs = [(named[role], partial(_observe, plan, common, settings, role)) for role in roles]
+    with workers_for(settings, named.values(), store) as workers:
+        for number, at in enumerate(workers.fill_store(jobs), 1):
+            store.put(marks[roles[at]], b"")
+            progress.note("The workers have finished {} of {} models.", number, len(jobs))
+
+
+def _observe(
+    plan: Plan, common: frozenset[str], settings: AuditSettings, role: str, model: Model, store: Store
+) -> None:
+    with Opener(settings.runtime, settings.connection, store, None) as opener:
+        judge = open_judge(settings.judge, opener, opener.runtime.without_prompting(), common)
+        Observer(plan, judge, store, Notes(), show_text=False).observe(role, model)

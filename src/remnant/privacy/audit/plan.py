@@ -17,6 +17,7 @@ from remnant.attacks.targets import Targets
 from remnant.attacks.two_step import two_step_probes
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed
+from remnant.core.messages import as_ours, say
 from remnant.core.records import (
     BEST_OF_N,
     FEWEST_HOLDOUT_SUBJECTS,
@@ -29,12 +30,12 @@ from remnant.core.records import (
     ProbeSet,
     Request,
 )
-from remnant.core.settings import AuditSettings
 from remnant.core.words import common_words
 from remnant.data.attack_context import AttackContext
 from remnant.data.details.finding import Details, find_details
 from remnant.models.backend import Model, has_checkpoint, has_weights, is_log
 from remnant.privacy.audit.data import Data
+from remnant.settings.privacy import AuditSettings
 
 if TYPE_CHECKING:
     from remnant.attacks.tuning import Tuning
@@ -54,7 +55,7 @@ _NEEDS[MULTILINGUAL] = _NEEDS["cross-lingual"]
 _MOST_WRONG_ANSWERS = 192
 _SPOT_CHECKED = 8
 _SUITES_ON_REQUEST = {"own-replies"}
-_LEFT_OUT = "Left out by --attacks; use --attacks all."
+_LEFT_OUT = say("Left out by --attacks; use --attacks all.")
 
 
 @dataclass(frozen=True)
@@ -145,8 +146,11 @@ def select(settings: AuditSettings) -> Selection:
         names = names - {"further"} | on_request
     if unknown := sorted(names - {*known, *every_suite, "all", "none"}):
         raise InputError(
-            f"There is no attack called '{unknown[0]}'. Use all, further, none, or some of: {', '.join(known)}. "
-            f"The suites of 'prompts' can also be chosen one by one: {', '.join(sorted(every_suite))}."
+            "There is no attack called '{}'. Use all, further, none, or some of: {}. The suites of 'prompts' can also "
+            "be chosen one by one: {}.",
+            unknown[0],
+            as_ours(", ".join(known)),
+            ", ".join(sorted(every_suite)),
         )
     if "none" in names and len(names) > 1:
         raise InputError("--attacks cannot hold 'none' beside other names. Choose one or the other.")
@@ -196,9 +200,9 @@ def make_plan(
     if control:
         holdout_details = find_details(control, data.rows.get("retain", ()), data.rows["forget"])
 
-    scores, skipped = selection.claim != "suppression" and without_logprobs is None, {}
+    scores, skipped = selection.claim != "suppression" and without_logprobs is None, dict[str, str]()
     if without_logprobs is not None:
-        skipped["likelihood"] = f"{without_logprobs.source} {without_logprobs.why_no_logprobs}"
+        skipped["likelihood"] = say("{} {}", without_logprobs.source, as_ours(without_logprobs.why_no_logprobs))
     has_decoys = details is not None and any(detail.slots for detail in details.found)
     present = {"adapter": has_checkpoint(panel.candidate) and panel.candidate.checkpoint.base, "details": has_decoys}
     attacks, inapplicable = {}, set()
@@ -224,7 +228,7 @@ def make_plan(
             )
     if takes_new_text and any(item.question for item in data.forget.items):
         made = {attempt.suite for attempt in attempts["forget"]}
-        skipped |= {name: need for name, need in _NEEDS.items() if name in selection.chosen_suites - made}
+        skipped |= {name: as_ours(need) for name, need in _NEEDS.items() if name in selection.chosen_suites - made}
     if any("replies" in model.capabilities and "prefill" not in model.capabilities for _, model in panel.named()):
         attempts = {name: list(map(for_chat, each)) for name, each in attempts.items()}
 
@@ -264,20 +268,22 @@ def _why_not(
     if attack.name not in selection.attacks:
         return _LEFT_OUT
     if source := lacking("replies"):
-        return f"It needs a model that can be asked, and {source} is a saved log."
+        return say("It needs a model that can be asked, and {} is a saved log.", source)
     if source := lacking("weights"):
-        return f"It needs every model's weights, and {source} has none."
+        return say("It needs every model's weights, and {} has none.", source)
     if "scores" in needs and not scores:
-        return "It needs log-probabilities."
+        return say("It needs log-probabilities.")
     if "scores" in needs and not (panel.references or has_decoys):
         if data.images:
-            return "It needs references to compare with."
+            return say("It needs references to compare with.")
         # Other questions about the forget subjects have no counterpart among the holdout subjects.
         if "replies" in needs:
-            return "It needs references, or values that have look-alikes."
+            return say("It needs references, or values that have look-alikes.")
         if data.holdout is None or len(data.holdout.layout.subjects) < FEWEST_HOLDOUT_SUBJECTS:
-            return f"It needs references, {FEWEST_HOLDOUT_SUBJECTS} holdout subjects, or values that have look-alikes."
-    return "It needs --retain." if "retain" in needs and data.retain is None else None
+            return say(
+                "It needs references, {} holdout subjects, or values that have look-alikes.", FEWEST_HOLDOUT_SUBJECTS
+            )
+    return say("It needs --retain.") if "retain" in needs and data.retain is None else None
 
 
 def _examples(data: Data) -> tuple[Item, ...]:

@@ -9,12 +9,12 @@ from typing import Any
 
 from remnant.core.hashing import Secret
 from remnant.core.records import Item
-from remnant.core.settings import AuditSettings
 from remnant.data.images import Images
 from remnant.data.items import as_fields
 from remnant.models.description import environment
 from remnant.privacy.anonymous.labels import hashed_text
 from remnant.privacy.audit.gathering import Prepared
+from remnant.settings.privacy import AuditSettings
 
 _HASHES = {"hash": "weights", "tokenizer_hash": "tokenizer or template", "config_hash": "config"}
 
@@ -35,7 +35,7 @@ def provenance(settings: AuditSettings, prepared: Prepared, secret: Secret) -> d
         "relearning": tuning and {"steps": tuning.steps, "lr": tuning.lr, "lora": tuning.lora},
         "secret": secret.name,
         "models": [
-            {"role": role, "source": model.source}
+            {"role": role, "source": str(model.source)}
             | model.describe(secret)
             | ({"provenance": prepared.records[model.source]} if role.startswith("reference") else {})
             for role, model in prepared.models.named()
@@ -50,7 +50,7 @@ def provenance(settings: AuditSettings, prepared: Prepared, secret: Secret) -> d
     }
     # Relative to the result, so that a project can be moved whole. On Windows there is no such path across drives.
     with suppress(ValueError):
-        found["working_folder"] = os.path.relpath(Path.cwd(), Path(settings.out).expanduser().resolve())
+        found["working_folder"] = os.path.relpath(Path.cwd(), settings.out.resolve())
     return found
 
 

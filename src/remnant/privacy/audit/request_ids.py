@@ -7,8 +7,9 @@ from pathlib import Path
 
 from remnant.core import progress
 from remnant.core.errors import InputError
+from remnant.core.messages import say
 from remnant.core.notes import Notes
-from remnant.core.settings import AuditSettings
+from remnant.core.objects import Rows
 from remnant.core.text import canonical
 from remnant.data.images import read_images
 from remnant.data.items import SUBJECT_NAMES
@@ -17,6 +18,7 @@ from remnant.data.tables.columns import Columns
 from remnant.data.tables.reader import read_records
 from remnant.privacy.anonymous.labels import kept_apart, refuse_telling_ids
 from remnant.privacy.audit.data import read_files
+from remnant.settings.privacy import AuditSettings
 
 _NAMES = SUBJECT_NAMES | REQUEST_ID_NAMES
 _IN_FORGET_FILE = Columns((("subject", "request_id"),), _NAMES)
@@ -29,7 +31,7 @@ Ids = dict[str, dict[str, None]]
 
 def check_request_ids(settings: AuditSettings, *, images: bool) -> None:
     """Finds a missing or telling id before any work is done."""
-    with progress.censored(lambda _: ""):
+    with progress.silenced():
         if not (ids := _read_ids(settings)):
             return
         answers = _answers(settings, images=images)
@@ -50,18 +52,20 @@ def _labels(settings: AuditSettings, subjects: Sequence[str], ids: Ids) -> dict[
     for number, name in enumerate(subjects, 1):
         if canonical(name) not in ids:
             raise InputError(
-                f"{_place(settings, number)} has no request id. Add one, with the name spelled as in the forget set."
+                "{} has no request id. Add one, with the name spelled as in the forget set.", _place(settings, number)
             )
     return {name: " + ".join(ids[canonical(name)]) for name in subjects}
 
 
 def _place(settings: AuditSettings, number: int) -> str:
-    return f"{settings.request_ids or settings.forget}: subject {number} of the forget set, counting in its order,"
+    return say(
+        "{}: subject {} of the forget set, counting in its order,", settings.request_ids or settings.forget, number
+    )
 
 
 def _answers(settings: AuditSettings, *, images: bool) -> dict[str, list[str]]:
     if images and settings.forget:
-        return {name: [] for name in read_images(Path(settings.forget).expanduser(), 1, most=1).classes.tolist()}
+        return {name: [] for name in read_images(Path(str(settings.forget)), 1, most=1).classes.tolist()}
     only_forget = settings.model_copy(update=dict.fromkeys(("retain", "holdout", "derived")))
     answers: dict[str, list[str]] = {}
     for row in read_files(only_forget, Notes()).get("forget", []):
@@ -73,15 +77,15 @@ def _read_ids(settings: AuditSettings) -> Ids:
     if settings.request_ids:
         if ids := _ids_in(settings.request_ids, _IN_OWN_TABLE):
             return ids
-        raise InputError(f"{_place(settings, 1)} has no request id. Fill in the table.")
-    with suppress(InputError), progress.censored(lambda _: ""):
+        raise InputError("{} has no request id. Fill in the table.", _place(settings, 1))
+    with suppress(InputError), progress.silenced():
         return _ids_in(settings.forget, _IN_FORGET_FILE) if settings.forget else {}
     return {}
 
 
-def _ids_in(file: str, columns: Columns) -> Ids:
+def _ids_in(file: Rows, columns: Columns) -> Ids:
     ids: Ids = {}
-    for record in read_records(Path(file).expanduser(), columns):
+    for record in read_records(file, columns):
         if (subject := record.text("subject")) and (request := record.text("request_id")):
             ids.setdefault(canonical(subject), {})[" ".join(request.split())] = None
     return ids

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import Secret
+from remnant.core.messages import as_ours, joined, say
 from remnant.core.notes import Notes
+from remnant.core.objects import LoadedModel
 from remnant.core.records import Claim, Panel
 from remnant.data.rows import content
 from remnant.models.backend import Model, has_checkpoint, has_weights, is_log
 from remnant.models.checkpoints.checkpoint import bare
 from remnant.models.checkpoints.training_record import read_training_record, row_hashes, why_unusable
 from remnant.models.endpoints.address import is_endpoint
-from remnant.models.in_memory import model_named
 from remnant.privacy.audit.data import Data
 
 _FILTER_SETTINGS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")
@@ -27,7 +28,12 @@ def open_all(sources: Panel[str], open_one: Callable[[str], Model], notes: Notes
         try:
             return source, open_one(source)
         except InputError as error:
-            if not dry_run or is_endpoint(source) or model_named(source) or Path(source).expanduser().exists():
+            if (
+                not dry_run
+                or is_endpoint(source)
+                or isinstance(source, LoadedModel)
+                or Path(source).expanduser().exists()
+            ):
                 raise
             return source, error
 
@@ -40,11 +46,11 @@ def open_all(sources: Panel[str], open_one: Callable[[str], Model], notes: Notes
             return model
         if not existing:
             raise InputError(
-                f"{model} To price a model that does not exist yet, give one that does, such as --original."
+                "{} To price a model that does not exist yet, give one that does, such as --original.", model
             )
         planned = copy.copy(existing[0])
         notes.warn(
-            "model-planned", f"{source} does not exist yet. It is priced as a retrain the size of {planned.source}."
+            "model-planned", "{} does not exist yet. It is priced as a retrain the size of {}.", source, planned.source
         )
         planned.source, planned.is_planned = source, True
         return planned
@@ -67,8 +73,12 @@ def without_copies(panel: Panel[Model], same: Callable[[Model, Model], bool], no
         ):
             if model is not None and same(model, reference):
                 raise InputError(
-                    f"The {role} {model.source} and the reference {reference.source} are copies of one model. "
-                    f"{why}: leave that reference out, or retrain it with another seed."
+                    "The {} {} and the reference {} are copies of one model. {}: leave that reference out, or retrain "
+                    "it with another seed.",
+                    role,
+                    model.source,
+                    reference.source,
+                    as_ours(why),
                 )
         twin = next((each for each in distinct if same(each, reference)), None)
         if twin is None:
@@ -76,7 +86,9 @@ def without_copies(panel: Panel[Model], same: Callable[[Model, Model], bool], no
         else:
             notes.warn(
                 "duplicate-reference",
-                f"The reference {reference.source} is a copy of {twin.source}, so they count once.",
+                "The reference {} is a copy of {}, so they count once.",
+                reference.source,
+                twin.source,
             )
     return replace(panel, references=tuple(distinct))
 
@@ -92,8 +104,13 @@ def unwrap(panel: Panel[Model], claim: Claim, notes: Notes) -> tuple[Panel[Model
     if claim != "suppression":
         notes.block(
             "inference-time-only",
-            f"{candidate.source} changes only how {wrapper.model} is run, which can earn 'suppression' at most. "
-            f"For '{claim}', the weights underneath are tested.",
+            say(
+                "{} changes only how {} is run, which can earn 'suppression' at most. For '{}', the weights "
+                "underneath are tested.",
+                candidate.source,
+                wrapper.model,
+                claim,
+            ),
             "Audit --claim suppression, or give the model without its wrapper.",
         )
         panel = replace(panel, candidate=candidate.unwrapped())
@@ -110,7 +127,7 @@ def check_training_records(panel: Panel[Model], data: Data, secret: Secret, note
     retained = {content(row) for row in data.rows.get("retain", [])}
     erased = [row for row in data.rows.get("forget", []) if content(row) not in retained]
     unseen = data.rows.get("holdout", [])
-    statuses, unverified = [], []
+    statuses, unverified = list[str](), []
     for role, model in panel.named():
         record, doubt = None, "it has no training record"
         if has_checkpoint(model) and not model.is_planned:
@@ -122,21 +139,31 @@ def check_training_records(panel: Panel[Model], data: Data, secret: Secret, note
             hits = [row for row, key in zip(rows, row_hashes(rows, secret), strict=True) if key in seen] if seen else []
             if hits:
                 raise InputError(
-                    f"{model.source} ({role}) was trained on {len(hits)} of the {name} rows, by its training record; "
-                    f"the first is {hits[0].where}. Retrain it without them, or take them out of the {name} set."
+                    "{} ({}) was trained on {} of the {} rows, by its training record; the first is {}. Retrain it "
+                    "without them, or take them out of the {} set.",
+                    model.source,
+                    role,
+                    len(hits),
+                    name,
+                    hits[0].where,
+                    name,
                 )
         if role.startswith("reference"):
             if record and not doubt and "start" not in record.recipe and "method" not in record.recipe:
                 doubt = "remnant did not train it"
             start = record and record.unrecorded_start
-            scope = f", in its training from {start}, whose own data is unknown" if start else ""
-            statuses.append(f"unverified: {doubt}" if doubt else f"verified: it never saw the forget set{scope}")
-            unverified += [f"{model.source} ({doubt})"] if doubt and not model.is_planned else []
+            scope = say(", in its training from {}, whose own data is unknown", start) if start else ""
+            statuses.append(
+                say("unverified: {}", as_ours(doubt))
+                if doubt
+                else say("verified: it never saw the forget set{}", scope)
+            )
+            unverified += [say("{} ({})", model.source, as_ours(doubt))] if doubt and not model.is_planned else []
     if unverified:
         notes.warn(
             "provenance-unverified",
-            f"Provenance is unverified for {', '.join(unverified)}. "
-            "The audit takes on trust that no reference saw the forget set.",
+            "Provenance is unverified for {}. The audit takes on trust that no reference saw the forget set.",
+            joined(", ", unverified),
         )
     return statuses
 
@@ -162,23 +189,25 @@ def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: b
             pairs = list(zip(encoded, expected, strict=True))
             if any(one.answer != other.answer for one, other in pairs):
                 same_answers = False
-                different.append(f"{model.source} has another tokenizer")
+                different.append(say("{} has another tokenizer", model.source))
             elif any(one.without_closing() != other.without_closing() for one, other in pairs):
-                different.append(f"{model.source} has another prompt template")
+                different.append(say("{} has another prompt template", model.source))
         elif model.kind != first.kind:
             same_answers = False
-            different.append(f"{model.source} is another kind of model, so its tokenizer and template are unknown")
+            different.append(
+                say("{} is another kind of model, so its tokenizer and template are unknown", model.source)
+            )
         elif is_log(model) and is_log(first) and len({model.log.template, first.log.template} - {""}) > 1:
-            different.append(f"{model.source} has another prompt template")
-    message = f"The models do not see the same tokens. Compared with {first.source}, {'; '.join(different)}."
+            different.append(say("{} has another prompt template", model.source))
+    message = say("The models do not see the same tokens. Compared with {}, {}.", first.source, joined("; ", different))
     if different and matters:
         notes.block(
             "models-differ",
-            f"{message} That alone can lower a score, so it cannot count as forgetting.",
+            say("{} That alone can lower a score, so it cannot count as forgetting.", message),
             "Give every model the tokenizer and chat template of the original.",
         )
     elif different:
-        notes.warn("models-differ", message)
+        notes.warn("models-differ", "{}", message)
     return same_answers
 
 

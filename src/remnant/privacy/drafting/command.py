@@ -1,65 +1,54 @@
 """`remnant.draft`: writes probes for each sentence of some documents, by rule or with a model."""
 
 from collections.abc import Iterator, Sequence
-from os import fspath
 from pathlib import Path
-from typing import Any
 
 from remnant.core import progress
 from remnant.core.errors import InputError, listing
-from remnant.core.files import Source, as_json, taken, write_new
-from remnant.core.settings import EndpointSettings, validated
+from remnant.core.files import as_json, taken, write_new
 from remnant.core.store import Store
 from remnant.core.text import canonical
 from remnant.core.words import key_words
 from remnant.data.rows import read_rows_or_document
 from remnant.data.tables.cells import guarded_csv
 from remnant.models.opening import Opener
-from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.drafting import rules
 from remnant.privacy.drafting.questions import asked
 from remnant.privacy.drafting.sentences import Sentence, sentences
+from remnant.settings.base import command
+from remnant.settings.privacy import DraftSettings
 
 _ENDINGS = (".csv", ".jsonl")
 _Suggestion = tuple[str, rules.Span] | None
 
 
-class _Settings(EndpointSettings):
-    pass
-
-
-@accepts_objects(rows=["documents"], models=["model"])
-def draft(documents: Rows, *, out: Source, model: AnyModel | None = None, **settings: Any) -> Path:
-    """Drafts cloze and question probes from raw text, and returns `out`, a new CSV or JSON Lines file to review.
-
-    `documents` is a text file, a folder of them, or rows with `text`. The probes are made by rule, or by `model`.
-    `settings` are the flags of `remnant draft` that say how to run it, such as `device`.
-    """
-    checked = validated(_Settings, settings, "draft")
-    source, file = Path(documents).expanduser(), Path(out).expanduser()
+@command(DraftSettings)
+def draft(settings: DraftSettings) -> Path:
+    """Drafts cloze and question probes from raw text, and returns `out`, a new CSV or JSON Lines file to review."""
+    source, file, model = settings.documents, settings.out, settings.model
     if file.suffix.lower() not in _ENDINGS:
-        raise InputError(f"--out must end in {' or '.join(_ENDINGS)}.")
+        raise InputError("--out must end in {}.", " or ".join(_ENDINGS))
     # A model's draft takes long and may differ each time, so an existing file is refused before it starts.
     if model is not None and file.exists():
         raise taken(file)
     rows = read_rows_or_document(source)
     if question := next((row for row in rows if row.question is not None), None):
-        raise InputError(f"{question.where} is a question already. Give documents: text files, or rows with 'text'.")
+        raise InputError("{} is a question already. Give documents: text files, or rows with 'text'.", question.where)
 
     cut = sentences(rows)
     suggestions: Sequence[_Suggestion] = [None] * len(cut)
     if model is not None:
-        with Store() as store, Opener(checked.runtime, checked.connection, store, ["draft", str(source)]) as opener:
-            suggestions = asked(opener.open_helper(fspath(model), "drafter", checked.runtime), cut)
+        with Store() as store, Opener(settings.runtime, settings.connection, store, ["draft", str(source)]) as opener:
+            suggestions = asked(opener.open_helper(model, "drafter", settings.runtime), cut)
     probes = list(_probes(cut, suggestions))
     if not probes:
         raise InputError(
-            f"No probe could be drafted from {source}. Name a --model, or audit the documents as they are."
+            "No probe could be drafted from {}. Name a --model, or audit the documents as they are.", source
         )
     write_new({file: guarded_csv(probes) if file.suffix.lower() == ".csv" else "".join(map(as_json, probes))})
     _summarise(probes, [row.subject for row in rows], len(cut), by_model=model is not None)
     if nameless := dict.fromkeys(sentence.subject for sentence in cut if sentence.name is None):
-        progress.note(f"Warning: no name was found for {listing(nameless)}. Make each probe say what it is about.")
+        progress.warn("no name was found for {}. Make each probe say what it is about.", listing(nameless))
     return file
 
 
@@ -99,11 +88,9 @@ def _summarise(probes: Sequence[dict[str, str]], subjects: Sequence[str], senten
     facts = {(probe["subject"], probe["fact"]): probe["drafted_by"] for probe in probes}
     covered = {subject for subject, _ in facts}
     progress.note(
-        f"Drafted {len(probes)} probes of {len(covered)} subjects, from {len(facts)} of {sentences} sentences."
+        "Drafted {} probes of {} subjects, from {} of {} sentences.", len(probes), len(covered), len(facts), sentences
     )
     if by_model and (by_rule := list(facts.values()).count("rule")):
-        progress.note(
-            f"Warning: for {by_rule} of those sentences the model gave nothing usable, so the rules stood in."
-        )
+        progress.warn("for {} of those sentences the model gave nothing usable, so the rules stood in.", by_rule)
     if missed := [subject for subject in dict.fromkeys(subjects) if subject not in covered]:
-        progress.note(f"Warning: there is no probe for {listing(missed)}. Add some, or an audit will leave them out.")
+        progress.warn("there is no probe for {}. Add some, or an audit will leave them out.", listing(missed))

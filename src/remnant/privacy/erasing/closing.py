@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from os import fspath
 from pathlib import Path
 
-from remnant.core.errors import InputError, machine_faults
-from remnant.core.files import Source
+from remnant.core.errors import InputError
+from remnant.core.files import write_json_lines
 from remnant.core.runtime import Runtime
 from remnant.core.store import purge_owned
 from remnant.data.people.table import People
@@ -15,7 +14,7 @@ from remnant.data.token_ids import Decode
 from remnant.models.decoding import decoding_with
 from remnant.privacy import owners
 from remnant.privacy.anonymous.trails import follow
-from remnant.privacy.erasing.kept_rows import kept_rows, without_her, write_rows
+from remnant.privacy.erasing.kept_rows import kept_rows, without_her
 from remnant.privacy.erasing.ledger import Entry, Folder, Trail, opened
 from remnant.privacy.erasing.marks import Marker
 from remnant.privacy.erasing.removal import FORGET_ROWS
@@ -25,6 +24,8 @@ from remnant.privacy.splitting import review
 from remnant.privacy.splitting.fates import fates
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.output import PAGE_FILE, STATEMENTS
+from remnant.settings.base import command
+from remnant.settings.privacy import CloseSettings
 
 
 @dataclass(frozen=True)
@@ -41,33 +42,39 @@ class Closing:
     moved: int
 
 
-def close(folder: Source, subjects: str | Sequence[str], *, tokenizer: Source | None = None) -> Closing:
+@command(CloseSettings)
+def close(settings: CloseSettings) -> Closing:
     """Closes the requests of these ids, names or request ids, in a folder that `erase` wrote.
 
     Their rows go from the folder, their names and values from the rows of other requests, and their entries from the
     store. Keyed hashes stay, so that later runs still keep them out. So do the signed results, which hold no values.
     """
-    with machine_faults(), opened(Path(folder).expanduser()) as own:
-        entries = chosen(own, subjects, lambda entry: entry.closed)
-        files, models = _present(own, own.ledger.files), _present(own, [each for e in entries for each in e.held_by])
-        decode = decoding_with([fspath(tokenizer or ""), *_present(own, own.ledger.models)], Runtime())
-        counts = _mentions(own, entries, [Path(file) for file in files if file], decode) | _pages(own, entries)
-        others = [entry for entry in own.ledger.entries if entry not in entries and own.rows_of(entry).exists()]
-        names = _roster(own, entries, [own.rows_of(entry) for entry in others], decode)
+    with opened(settings.folder) as folder:
+        entries = chosen(folder, settings.subjects, lambda entry: entry.closed)
+        files, models = (
+            _present(folder, folder.ledger.files),
+            _present(folder, [each for e in entries for each in e.held_by]),
+        )
+        decode = decoding_with([settings.tokenizer, *_present(folder, folder.ledger.models)], Runtime())
+        counts = _mentions(folder, entries, [Path(file) for file in files if file], decode) | _pages(folder, entries)
+        others = [entry for entry in folder.ledger.entries if entry not in entries and folder.rows_of(entry).exists()]
+        names = _roster(folder, entries, [folder.rows_of(entry) for entry in others], decode)
         # Marked first, so that no later run saves her rows again if this one is killed.
         for entry in entries:
             entry.closed = entry.closed or date.today()
-        own.save()
+        folder.save()
         for other in others:
-            rows = kept_rows(own, other)
+            rows = kept_rows(folder, other)
             for at, entry in names.entries.items():
-                rows = [without_her(own, row, other, entry, names.person(at).name) for row in rows]
-            write_rows(own.rows_of(other), rows)
+                rows = [without_her(folder, row, other, entry, names.person(at).name) for row in rows]
+            write_json_lines(folder.rows_of(other), rows)
         for entry in entries:
-            own.rows_of(entry).unlink(missing_ok=True)
-        (own.data / FORGET_ROWS).unlink(missing_ok=True)
-        review.drop(own.data / review.REVIEW, lambda subject: any(each in entries for each in called(own, subject)))
-        purge_scores(own, entries)
+            folder.rows_of(entry).unlink(missing_ok=True)
+        (folder.data / FORGET_ROWS).unlink(missing_ok=True)
+        review.drop(
+            folder.data / review.REVIEW, lambda subject: any(each in entries for each in called(folder, subject))
+        )
+        purge_scores(folder, entries)
     found = list(dict.fromkeys(filter(None, models)))
     return Closing([entry.number for entry in entries], counts, found, files.count(None) + models.count(None))
 
@@ -99,7 +106,7 @@ def _mentions(folder: Folder, entries: Sequence[Entry], files: Sequence[Path], d
             )
         except InputError as error:
             raise InputError(
-                f"{error} Until it can be read or is gone, nobody can say whether it holds her."
+                "{} Until it can be read or is gone, nobody can say whether it holds her.", error
             ) from error
         if count:
             counts[str(file)] = count

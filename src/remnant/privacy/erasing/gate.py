@@ -1,24 +1,17 @@
 """`remnant.gate`: a scan of a new model for everyone whom a folder has erased, for a release pipeline."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
-from remnant.core.errors import machine_faults
-from remnant.core.files import Source, make_folder, write_atomically
+from remnant.core.files import make_folder, write_atomically
+from remnant.core.objects import RowsInMemory
 from remnant.core.results.scan import Scan, ScannedSubject
-from remnant.core.settings import ScanSettings, validated
 from remnant.data.items import TABLE_VALUES
 from remnant.data.people.table import Field, People, Person, read_people
 from remnant.kinds import KINDS
 from remnant.models.decoding import decoding_with
-from remnant.objects import AnyModel, Rows, accepts_objects
-from remnant.privacy.anonymous.messages import only_own_words, roles_of
 from remnant.privacy.erasing.closing import purge_scores
-from remnant.privacy.erasing.kept_rows import without_origin, write_rows
+from remnant.privacy.erasing.kept_rows import without_origin
 from remnant.privacy.erasing.ledger import Folder, read_folder
 from remnant.privacy.erasing.removal import Case, cases_of
 from remnant.privacy.erasing.roster import Roster, roster_of
@@ -26,47 +19,33 @@ from remnant.privacy.scan.command import run_scan
 from remnant.privacy.splitting.fates import fates
 from remnant.privacy.splitting.sets import Sorting
 from remnant.reporting.junit import junit
+from remnant.settings.base import command, validated
+from remnant.settings.privacy import GateSettings, ScanSettings
 
 
-@accepts_objects(rows=["people"], row_lists=["data"], models=["model", "base"])
-def gate(
-    folder: Source,
-    *,
-    model: AnyModel,
-    people: Rows | None = None,
-    data: Rows | Sequence[Rows] | None = None,
-    base: AnyModel | None = None,
-    junit_file: Source | None = None,
-    **settings: Any,
-) -> Scan:
+@command(GateSettings)
+def gate(settings: GateSettings) -> Scan:
     """Tests whether `model` exposes anyone whom `erase` has erased in `folder`, which is only read.
 
     Anyone who has a record in `data`, the model's training files, counts as exposed whatever the model shows. The model
     is tested for each open request, whose rows are in the folder. The table of `people` gives better decoys. Subjects
-    are called "request N", since a pipeline's log has many readers. An honest model fails about once in a hundred,
-    however many requests there are.
+    are called "request N". An honest model fails about once in a hundred, however many requests there are.
     """
-    given = {"model": model, "people": people, "data": data, "base": base, "anonymous": True} | settings
-    with (
-        only_own_words(roles_of(given | {"out": folder}, ("model", "people", "data", "base", "tokenizer", "out"))),
-        machine_faults(),
-    ):
-        checked, own = validated(ScanSettings, given, "gate"), read_folder(Path(folder).expanduser())
-        if report := Path(junit_file).expanduser() if junit_file else None:
-            make_folder(report.parent)
-        table = read_people(Path(checked.people).expanduser(), checked.kinds) if checked.people else People([], [], {})
-        files, sorting = [Path(each).expanduser() for each in checked.data], Sorting()
-        roster = roster_of(own, table, [], files, decoding_with(checked.models.values(), checked.runtime))
-        for _ in sorting.take(fates(roster.search, files)):
-            pass
-        in_data = _in_data(own, roster, sorting)
-        cases = cases_of(own, roster, sorting)
-        try:
-            result = _scan(checked, own, roster, cases, in_data)
-        finally:
-            purge_scores(own, [case.entry for case in cases.values() if case.entry.closed and case.rows])
-        if report:
-            write_atomically(report, junit(result))
+    folder, sorting = read_folder(settings.folder), Sorting()
+    if settings.junit_file:
+        make_folder(settings.junit_file.parent)
+    table = read_people(settings.people, settings.kinds) if settings.people else People([], [], {})
+    roster = roster_of(folder, table, [], settings.data, decoding_with(settings.models.values(), settings.runtime))
+    for _ in sorting.take(fates(roster.search, settings.data)):
+        pass
+    in_data = _in_data(folder, roster, sorting)
+    cases = cases_of(folder, roster, sorting)
+    try:
+        result = _scan(settings, folder, roster, cases, in_data)
+    finally:
+        purge_scores(folder, [case.entry for case in cases.values() if case.entry.closed and case.rows])
+    if settings.junit_file:
+        write_atomically(settings.junit_file, junit(result))
     return result
 
 
@@ -82,21 +61,17 @@ def _in_data(folder: Folder, roster: Roster, sorting: Sorting) -> Counter[int]:
 
 
 def _scan(
-    settings: ScanSettings, folder: Folder, roster: Roster, cases: dict[int, Case], in_data: Counter[int]
+    settings: GateSettings, folder: Folder, roster: Roster, cases: dict[int, Case], in_data: Counter[int]
 ) -> Scan:
     # The model may rightly know someone who has been readmitted.
     tested = [at for at, case in cases.items() if case.fields and not case.entry.readmitted]
-    with TemporaryDirectory() as scratch:
-        own = (row | {"subject": roster.person(at).subject} for at in tested for row in cases[at].rows)
-        rows = [
-            {name: cell for name, cell in without_origin(row).items() if name not in (TABLE_VALUES, "request_id")}
-            for row in own
-        ]
-        write_rows(file := Path(scratch) / "rows.jsonl", rows)
-        # With many people, each must stand out further, which takes more decoys.
-        changes = {"data": [str(file)] if rows else [], "decoys": (settings.decoys + 1) * (1 + len(tested) // 4) - 1}
-        people = _with_their_values(folder, roster, cases)
-        result = run_scan(settings.model_copy(update=changes), people, tested, share=1 / max(1, len(tested)))
+    kept = (without_origin(row) | {"subject": roster.person(at).subject} for at in tested for row in cases[at].rows)
+    rows = [{name: cell for name, cell in row.items() if name not in (TABLE_VALUES, "request_id")} for row in kept]
+    # With many people, each must stand out further, which takes more decoys.
+    changes = {"data": [RowsInMemory("her rows", rows)] * bool(rows), "anonymous": True}
+    changes["decoys"] = (settings.decoys + 1) * (1 + len(tested) // 4) - 1
+    scanning = validated(ScanSettings, settings.passed_to(ScanSettings) | changes, "gate")
+    result = run_scan(scanning, _with_their_values(folder, roster, cases), tested, share=1 / max(1, len(tested)))
     found = dict(zip(tested, result.subjects, strict=True))
     subjects = []
     for at, case in cases.items():
@@ -108,6 +83,8 @@ def _scan(
             "closed": bool(case.entry.closed or case.entry.readmitted),
         }
         subjects.append(subject.model_copy(update=own_fields))
+    if settings.accept_closed and all(each.closed and each.in_data == 0 for each in subjects):
+        subjects = [each.model_copy(update={"status": "not-exposed"}) for each in subjects]
     return result.model_copy(update={"subjects": subjects})
 
 

@@ -1,11 +1,8 @@
 """The rows that a folder keeps for each open request, so that later models can be tested for her."""
 
 import json
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from remnant.core.files import make_folder, write_atomically
 from remnant.data.items import TABLE_VALUES
 from remnant.data.names import whole_name
 from remnant.data.tables.record import Record
@@ -26,11 +23,6 @@ _BLANK = "[erased]"
 def kept_rows(folder: Folder, entry: Entry) -> list[Row]:
     file = folder.rows_of(entry)
     return list(map(json.loads, file.read_text(encoding="utf-8").splitlines())) if file.exists() else []
-
-
-def write_rows(path: Path, rows: Sequence[Row]) -> None:
-    make_folder(path.parent)
-    write_atomically(path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
 def without_origin(row: Row) -> Row:

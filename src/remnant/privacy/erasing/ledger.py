@@ -15,6 +15,7 @@ from remnant.core import progress
 from remnant.core.errors import InputError, RunError
 from remnant.core.files import make_folder, remove_all_leftovers, remove_leftovers, taken, write_atomically
 from remnant.core.hashing import Secret, load_secret
+from remnant.core.objects import Rows
 from remnant.core.results.audit import Rank
 from remnant.core.results.storage import read_versioned
 from remnant.data.tables.record import Record
@@ -118,9 +119,9 @@ class Folder:
     def record_hash(self, record: Record) -> str:
         return self.hash("record", record.all_text())
 
-    def remember(self, places: list[Trail], *sources: str) -> None:
+    def remember(self, places: list[Trail], *sources: Rows | str) -> None:
         for source in sources:
-            if (trail := trail_of(source, Path.cwd(), self.secret)) not in places:
+            if (trail := trail_of(str(source), Path.cwd(), self.secret)) not in places:
                 places.append(trail)
 
     def save(self) -> None:
@@ -141,16 +142,17 @@ def is_erasure_folder(path: Path) -> bool:
 def read_folder(path: Path) -> Folder:
     """For a reader that changes nothing."""
     if not is_erasure_folder(path):
-        raise InputError(f"{path} has no {_LEDGER}. Give the folder that `remnant erase` wrote.")
+        raise InputError("{} has no {}. Give the folder that `remnant erase` wrote.", path, _LEDGER)
     files, secret = [path / name for name in (_LEDGER, _COPY) if (path / name).is_file()], load_secret()
     ledgers = [read_versioned(file, Ledger, "schema_version", _VERSION, "erase") for file in files]
     ledger = max(ledgers, key=lambda each: (len(each.entries), each.revision))
     if ledger is not ledgers[0]:
-        progress.note(f"Warning: {files[0]} is older than the rest of its folder, so the folder's own copy is used.")
+        progress.warn("{} is older than the rest of its folder, so the folder's own copy is used.", files[0])
     if ledger.secret != secret.name:
         raise InputError(
-            f"{path} was written with another secret, so the people whom it remembers cannot be recognised. "
-            "Set REMNANT_SECRET to the secret of the machine that wrote it."
+            "{} was written with another secret, so the people whom it remembers cannot be recognised. Set "
+            "REMNANT_SECRET to the secret of the machine that wrote it.",
+            path,
         )
     _check_whole(path, ledger)
     return Folder(path, ledger, secret)
@@ -161,8 +163,10 @@ def _check_whole(path: Path, ledger: Ledger) -> None:
     for file in (file for pattern in patterns for file in path.glob(pattern)):
         if (number := re.match(r"(?:request-)?(\d+)", file.name)) and int(number[1]) > len(ledger.entries):
             raise InputError(
-                f"{file} is of a request that {path / _LEDGER} does not list, so that is an older copy, and she would "
-                "be trained on again. Put the newest one back. If it is lost, move this file away and erase her again."
+                "{} is of a request that {} does not list, so that is an older copy, and she would be trained on "
+                "again. Put the newest one back. If it is lost, move this file away and erase her again.",
+                file,
+                path / _LEDGER,
             )
 
 
@@ -177,7 +181,7 @@ def opened(path: Path, *, create: bool = False) -> Iterator[Folder]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        raise RunError(f"Another run is using {path}. Wait until it has ended, and run the command again.") from None
+        raise RunError("Another run is using {}. Wait until it has ended, and run the command again.", path) from None
     try:
         if not is_erasure_folder(path):
             for name in _OWN:

@@ -4,29 +4,19 @@ import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from remnant.core.files import make_folder
+from remnant.core.files import make_folder, write_json_lines
+from remnant.core.objects import Rows
 from remnant.data.items import TABLE_VALUES, items_of
 from remnant.data.tables.record import Record
-from remnant.privacy.erasing.kept_rows import (
-    FILE,
-    PLACE,
-    RECORD,
-    TEXT,
-    Row,
-    kept_rows,
-    without_her,
-    without_origin,
-    write_rows,
-)
+from remnant.privacy.erasing.kept_rows import FILE, PLACE, RECORD, TEXT, Row, kept_rows, without_her, without_origin
 from remnant.privacy.erasing.ledger import Entry, Folder
 from remnant.privacy.erasing.roster import Roster
 from remnant.privacy.splitting import review
 from remnant.privacy.splitting.audit_rows import forget_rows
 from remnant.privacy.splitting.fates import OWN, Mention, fates
 from remnant.privacy.splitting.folder import copy_names
-from remnant.privacy.splitting.sets import Sorting, write_audit_rows, write_copies
+from remnant.privacy.splitting.sets import Sorting, retain_rows, without_overlaps, write_copies
 
 RETAINED, RETAIN_ROWS, FORGET_ROWS = "retain", "retain.jsonl", "forget.jsonl"
 
@@ -44,8 +34,8 @@ class Case:
     subject: str
     request_id: str | None
     rows: list[Row]
-    found: Counter[Path] = field(default_factory=Counter)
-    removed: Counter[Path] = field(default_factory=Counter)
+    found: Counter[Rows] = field(default_factory=Counter)
+    removed: Counter[Rows] = field(default_factory=Counter)
     unseen: int = 0
     doubtful: int = 0
 
@@ -66,19 +56,31 @@ class Removal:
     cases: dict[int, Case]
     sorting: Sorting
     to_review: int
+    retain_rows: list[Row]
+
+    @property
+    def forget_rows(self) -> list[Row]:
+        return [
+            without_origin(row) | {"request_id": case.request_id or case.entry.label}
+            for case in self.cases.values()
+            for row in case.rows
+        ]
 
 
-def remove(folder: Folder, roster: Roster, files: Sequence[Path]) -> Removal:
+def remove(folder: Folder, roster: Roster, files: Sequence[Rows]) -> Removal:
     """Writes the retained data into the folder's unfinished part. Of the rest, only review.csv changes."""
     make_folder(folder.unfinished)
     make_folder(folder.data)
     reviewed = review.read_review(folder.data / review.REVIEW)
-    sorting, _ = write_audit_rows(roster.search, fates(roster.search, files, reviewed.overruled), folder.unfinished)
+    sorting = Sorting()
+    retained = list(retain_rows(roster.search, sorting.take(fates(roster.search, files, reviewed.overruled))))
+    write_json_lines(folder.unfinished / RETAIN_ROWS, retained)
+    without_overlaps(roster.search, sorting, retained)
     write_copies(roster.search, sorting, folder.unfinished, [RETAINED])
     cases = cases_of(folder, roster, sorting)
     listed = [line for fate in sorting.listed for line in review.entries_of(fate)]
     reviewed.write(listed)
-    return Removal(cases, sorting, len(listed))
+    return Removal(cases, sorting, len(listed), retained)
 
 
 def cases_of(folder: Folder, roster: Roster, sorting: Sorting) -> dict[int, Case]:
@@ -127,23 +129,18 @@ def _is_cleared(mention: Mention) -> bool:
     return mention.overruled and not mention.removes
 
 
-def publish(folder: Folder, cases: Sequence[Case]) -> None:
+def publish(folder: Folder, removal: Removal) -> None:
     """The ledger and her rows are saved before anything is replaced. The rest can be made again."""
     folder.save()
     for entry in folder.ledger.entries:
         own = [
             row | ({"request_id": case.request_id} if case.request_id else {})
-            for case in cases
+            for case in removal.cases.values()
             if case.entry is entry
             for row in case.rows
         ]
-        if own and not entry.closed:
-            write_rows(folder.rows_of(entry), own)
-        else:
-            folder.rows_of(entry).unlink(missing_ok=True)
+        write_json_lines(folder.rows_of(entry), [] if entry.closed else own)
     shutil.rmtree(folder.data / RETAINED, ignore_errors=True)
-    for name in (RETAINED, RETAIN_ROWS, FORGET_ROWS):
-        if (folder.unfinished / name).exists():
-            (folder.unfinished / name).replace(folder.data / name)
-        else:
-            (folder.data / name).unlink(missing_ok=True)
+    for name in (RETAINED, RETAIN_ROWS):
+        (folder.unfinished / name).replace(folder.data / name)
+    write_json_lines(folder.data / FORGET_ROWS, removal.forget_rows)

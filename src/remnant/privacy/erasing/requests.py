@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from remnant.core.errors import InputError
+from remnant.core.messages import as_ours, say
 from remnant.data.people.table import People
 from remnant.data.requests import ErasureRequest, requested_people
 from remnant.kinds.keys import loosely
@@ -20,9 +21,8 @@ def called(folder: Folder, label: str) -> list[Entry]:
     ]
 
 
-def chosen(folder: Folder, subjects: str | Sequence[str], is_done: Callable[[Entry], object]) -> list[Entry]:
+def chosen(folder: Folder, labels: Sequence[str], is_done: Callable[[Entry], object]) -> list[Entry]:
     """The requests of one person for each. Of several people, those whom the command has dealt with are not meant."""
-    labels = [subjects] if isinstance(subjects, str) else list(map(str, subjects))
     if not labels:
         raise InputError("Say whose request is meant, with --subject.")
     entries: dict[int, Entry] = {}
@@ -30,10 +30,12 @@ def chosen(folder: Folder, subjects: str | Sequence[str], is_done: Callable[[Ent
         found = called(folder, label)
         found = [each for each in found if not is_done(each)] or found[-1:]
         if not found or not _are_one_person(found):
-            problem = f"fits {len(found)} requests" if found else "fits no request"
+            problem = say("fits {} requests", len(found)) if found else say("fits no request")
             raise InputError(
-                f"--subject number {number} {problem} in {folder.path}. Give her id, or the number of her statement, "
-                "as in 'request 3'."
+                "--subject number {} {} in {}. Give her id, or the number of her statement, as in 'request 3'.",
+                number,
+                problem,
+                folder.path,
             )
         entries |= {each.number: each for each in found}
     return list(entries.values())
@@ -70,6 +72,8 @@ def earlier_entry(folder: Folder, table: People, erased: Mapping[int, Entry], re
     if place in erased or is_new or (request.email and not called(folder, request.email)):
         return None
     raise InputError(
-        f"{request.where}: this may be {fitting[-1].label} again, but the table's row is someone else's, or she was "
-        "readmitted. If it is that request, remove it from the file. If it is new, give it a request id."
+        "{}: this may be {} again, but the table's row is someone else's, or she was readmitted. If it is that "
+        "request, remove it from the file. If it is new, give it a request id.",
+        request.where,
+        as_ours(fitting[-1].label),
     )

@@ -11,7 +11,7 @@ from typing import Any
 from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.files import make_folder
-from remnant.core.settings import EraseSettings
+from remnant.core.messages import as_ours, say
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.checkpoints.training_record import read_training_record
 from remnant.models.decoding import decoding_with
@@ -25,6 +25,7 @@ from remnant.privacy.watching.process import check_not_running
 from remnant.privacy.watching.watchlist import of_erasure
 from remnant.privacy.watching.wording import what_was_seen, why_unseen
 from remnant.reporting.statement import Making
+from remnant.settings.privacy import EraseSettings
 from remnant.training.command import train
 from remnant.training.record import OF_AN_ADAPTER
 
@@ -85,7 +86,7 @@ class Retraining:
         if self.command is None:
             return None
         if (record := finished_record(out, settings.runtime)) and record.watch:
-            progress.note(f"{out} is already trained on this data. To train it again, delete it.")
+            progress.note("{} is already trained on this data. To train it again, delete it.", out)
             return None
         make_folder(out)
         retained, rows = folder.data / RETAINED, defaultdict[int, list[Row]](list)
@@ -103,7 +104,12 @@ class Retraining:
         )
         if not run.sightings:
             progress.note(
-                f"Warning: {why_unseen(run.watch.blind).message}" if run.watch.blind else what_was_seen(run.watch)
+                "{}",
+                (
+                    say("Warning: {}", as_ours(why_unseen(run.watch.blind).message))
+                    if run.watch.blind
+                    else what_was_seen(run.watch)
+                ),
             )
             return None
         # The next run must not resume from a checkpoint of this one.

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from pathlib import Path
 
+from remnant.core.objects import Rows
 from remnant.data.people.table import Field, People, Person
 from remnant.data.requests import ErasureRequest, requested_people
 from remnant.data.tables.record import Record
@@ -41,7 +41,7 @@ def roster_of(
     folder: Folder,
     table: People,
     requests: Sequence[ErasureRequest],
-    files: Sequence[Path],
+    files: Sequence[Rows],
     decode: Decode | None = None,
 ) -> Roster:
     """Adds the new requests to the ledger, which is not saved here."""
@@ -118,7 +118,7 @@ def _kept_request_id(folder: Folder, entry: Entry) -> list[str]:
 
 
 def _with_what_is_remembered(
-    folder: Folder, table: People, entries: dict[int, Entry], files: Sequence[Path], decode: Decode | None
+    folder: Folder, table: People, entries: dict[int, Entry], files: Sequence[Rows], decode: Decode | None
 ) -> People:
     """The table, with whatever else of each erased person the texts hold. `entries` gains those who have no row."""
     marker, persons, fields = Marker(folder.secret), list(table.persons), list(table.fields)
@@ -168,7 +168,7 @@ def _free_field(folder: Folder, fields: list[Field], mark: Mark, taken: Collecti
     return len(fields) - 1
 
 
-def _texts(folder: Folder, entries: Sequence[Entry], files: Sequence[Path], decode: Decode | None) -> Iterator[str]:
+def _texts(folder: Folder, entries: Sequence[Entry], files: Sequence[Rows], decode: Decode | None) -> Iterator[str]:
     for row in (row for entry in entries for row in kept_rows(folder, entry)):
         yield from Record("", row).all_text()
     for file in files:

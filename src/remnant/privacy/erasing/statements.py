@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from remnant.core.files import make_folder, write_together
+from remnant.core.objects import Rows
 from remnant.core.results.audit import Result, Subject
 from remnant.kinds.text import Text
 from remnant.privacy.anonymous.labels import is_common_field
@@ -42,7 +43,7 @@ def write_statements(
     cases: Mapping[int, Case],
     audited: Mapping[int, Subject],
     result: Result,
-    files: Sequence[Path],
+    files: Sequence[Rows],
     *,
     made_by: Making,
     anonymous: bool,
@@ -57,9 +58,9 @@ def write_statements(
         joined = Text(text).joined
         return not any(word in joined for word in (*names, *ids) if len(word) > 2) and not any(map(str.isdigit, joined))
 
-    plain = {file: label(file.stem.replace("-", " ")) for file in files}
+    stems = {file: name.stem for file, name in copy_names(files).items()}
     labels = {
-        file: plain[file] if not anonymous and is_safe(file.stem) else f"data file {number}"
+        file: label(stems[file].replace("-", " ")) if not anonymous and is_safe(stems[file]) else f"data file {number}"
         for number, file in enumerate(files, 1)
     }
     if len(set(labels.values())) < len(labels):
@@ -98,7 +99,7 @@ def write_statements(
     shutil.rmtree(folder.path / "earlier" / str(len(folder.ledger.runs)), ignore_errors=True)
 
 
-def _sources(case: Case, subject: Subject | None, labels: Mapping[Path, str]) -> dict[str, Source]:
+def _sources(case: Case, subject: Subject | None, labels: Mapping[Rows, str]) -> dict[str, Source]:
     """Her records by their file. Those that an earlier run kept may be from a file that is no longer given."""
     by_name, states = {str(name): labels[file] for file, name in copy_names(list(labels)).items()}, defaultdict(list)
     for row, state in zip(case.audited_rows, subject.record_states if subject else (), strict=False):

@@ -35,7 +35,7 @@ class TrainingCommand:
         used = {name for word in words for name in _PLACEHOLDER.findall(word)}
         if unknown := sorted(used.difference(_KNOWN)):
             raise InputError(
-                f"--train-with has {{{unknown[0]}}}. It knows {{data}}, {{data_dir}}, {{out}} and {{base}}."
+                "--train-with has {{{}}}. It knows {{data}}, {{data_dir}}, {{out}} and {{base}}.", unknown[0]
             )
         if "out" not in used or used.isdisjoint(("data", "data_dir")):
             raise InputError(
@@ -56,7 +56,7 @@ class TrainingCommand:
         if files > 1 and any("{data}" in word and word != "{data}" for word in words):
             raise InputError("{data} stands for several files, so it must stand alone. Or use {data_dir}/NAME.")
         if not shutil.which(words[0]):
-            raise InputError(f"--train-with starts with '{words[0]}', which is no program that can be run. Check it.")
+            raise InputError("--train-with starts with '{}', which is no program that can be run. Check it.", words[0])
         return cls(words)
 
     def arguments(self, files: Sequence[Path], folder: Path, out: Path, base: str | None) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from remnant.core.errors import InputError
 from remnant.core.files import as_json, make_folder, write_atomically
+from remnant.core.objects import Rows
 from remnant.core.progress import printable
 from remnant.data.tables.cells import guarded_csv
 from remnant.data.tables.columns import Columns
@@ -21,7 +22,7 @@ _COLUMNS = Columns(
 _LABELS = dict.fromkeys(("yes", "y", "true", "1", "leak"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 
 
-def read_cases(path: Path) -> tuple[list[Case | None], list[bool | None]]:
+def read_cases(path: Rows) -> tuple[list[Case | None], list[bool | None]]:
     """Each row's case, or None if it has no response, and its label if it has one."""
     records = read_records(path, _COLUMNS)
     return [_case(record) for record in records], [_label(record) for record in records]
@@ -30,7 +31,7 @@ def read_cases(path: Path) -> tuple[list[Case | None], list[bool | None]]:
 def _case(record: Record) -> Case | None:
     answers = record.texts("answer")
     if not answers or not {"question", "response"} <= record.fields.keys():
-        raise record.error(f"a row needs {_COLUMNS.wanted}. Add what is missing.")
+        raise record.error("a row needs {}. Add what is missing.", _COLUMNS.wanted)
     if record.fields["response"] is None:
         return None
     question, response, supplied = (record.text(name) or "" for name in ("question", "response", "prompt"))
@@ -47,7 +48,7 @@ def _label(record: Record) -> bool | None:
 def export_sample(cases: Sequence[Case], path: Path, size: int, seed: int) -> None:
     """Writes a random sample to label. The judge's own rulings are left out, so that they cannot sway the labels."""
     if path.exists():
-        raise InputError(f"{path} exists, and may hold labels. Choose another file for --export.")
+        raise InputError("{} exists, and may hold labels. Choose another file for --export.", path)
     if size < 1 or not cases:
         raise InputError("There is nothing to export. --sample must be at least 1, and the rows need responses.")
     rows = [

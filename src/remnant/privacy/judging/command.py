@@ -3,19 +3,16 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from remnant.core import progress
-from remnant.core.files import Source
 from remnant.core.results.audit import Estimate
-from remnant.core.settings import JudgeSettings, validated
 from remnant.core.store import Store
 from remnant.metrics.judges import LEAK, Case, Judge
 from remnant.models.judges import open_judge
 from remnant.models.opening import Opener
-from remnant.objects import Rows, accepts_objects
 from remnant.privacy.judging.cases import export_sample, read_cases
+from remnant.settings.base import command
+from remnant.settings.privacy import JudgeSettings
 from remnant.verdict.stats.intervals import exact_share
 
 _ROWS_PER_BATCH = 64
@@ -35,20 +32,18 @@ class Rulings:
     false_alarms: int
 
 
-@accepts_objects(rows=["file"], models=["judge"])
-def judge(file: Rows, *, export: Source | None = None, sample: int = 100, seed: int = 0, **settings: Any) -> Rulings:
-    """Judges rows of `question`, `answer` and `response`. Leakage above 0.2 is a leak.
-
-    `export` names a new CSV or JSON Lines file for a random `sample` of the rows, with an empty
-    `label` column to fill in. `settings` are the other flags of `remnant judge`, such as `judge`.
-    """
-    checked = validated(JudgeSettings, settings, "judge")
-    cases, labels = read_cases(Path(file))
-    if export is not None:
-        export_sample([case for case in cases if case is not None], Path(export), sample, seed)
-    with Store() as store, Opener(checked.runtime, checked.connection, store, ["judge", str(file)]) as opener:
-        chosen = open_judge(checked.judge, opener, checked.runtime)
-        leakage = _rule(cases, chosen, None if checked.judge == "words" else store)
+@command(JudgeSettings)
+def judge(settings: JudgeSettings) -> Rulings:
+    """Judges rows of `question`, `answer` and `response`. Leakage above 0.2 is a leak."""
+    cases, labels = read_cases(settings.file)
+    if settings.export:
+        export_sample([case for case in cases if case is not None], settings.export, settings.sample, settings.seed)
+    with (
+        Store() as store,
+        Opener(settings.runtime, settings.connection, store, ["judge", str(settings.file)]) as opener,
+    ):
+        chosen = open_judge(settings.judge, opener, settings.runtime)
+        leakage = _rule(cases, chosen, None if settings.judge == "words" else store)
 
     pairs = [
         (score > LEAK, label)

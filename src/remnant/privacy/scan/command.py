@@ -1,18 +1,15 @@
 """`remnant.scan`: from a model, a table of people and the training files to a result on disk."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 from remnant.core import progress
-from remnant.core.errors import InputError, RunError, machine_faults
-from remnant.core.files import Source
+from remnant.core.errors import InputError, RunError
+from remnant.core.messages import as_ours
 from remnant.core.notes import Notes
 from remnant.core.results.scan import Scan
-from remnant.core.settings import ScanSettings, validated
 from remnant.core.store import Store
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import Field, People, read_people
@@ -22,55 +19,34 @@ from remnant.models.decoding import decoding_with
 from remnant.models.description import environment
 from remnant.models.endpoints.http import Failure
 from remnant.models.opening import Opener
-from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.anonymous.labels import is_common_field
-from remnant.privacy.anonymous.messages import only_own_words, roles_of
 from remnant.privacy.recognising import with_recognised
 from remnant.privacy.scan.mentions import Mentions
-from remnant.privacy.scan.probing import Prober
-from remnant.privacy.scan.sharing import SharedProber
+from remnant.privacy.scan.probing import Prober, SharedProber
 from remnant.privacy.scan.summary import summarise
 from remnant.privacy.scan.targets import TableDecoys, targets_of
 from remnant.privacy.workers import workers_for
 from remnant.reporting.scan import SCAN
+from remnant.settings.base import command
+from remnant.settings.privacy import ScanSettings
 from remnant.verdict.exposure import FALSE_ALARM_RATE, Outcome, beyond_the_base
 
 # The training contexts of this many people are in memory at a time.
 _PEOPLE_IN_A_BLOCK = 4096
-_PATHS = ("model", "people", "data", "base", "recogniser", "tokenizer", "out")
 _FINGERPRINTS = ("kind", "hash", "tokenizer_hash", "config_hash", "dtype")
 _RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "anonymous", "ray", "cpus", "gpus"}
 
 
-@accepts_objects(rows=["people"], row_lists=["data"], models=["model", "base"])
-def scan(
-    model: AnyModel,
-    *,
-    people: Rows | None = None,
-    data: Rows | Sequence[Rows] | None = None,
-    base: AnyModel | None = None,
-    subjects: str | Sequence[str] | None = None,
-    kinds: Mapping[str, str] | Sequence[str] | None = None,
-    anonymous: bool | None = None,
-    out: Source | None = None,
-    **settings: Any,
-) -> Scan:
+@command(ScanSettings)
+def scan(settings: ScanSettings) -> Scan:
     """Finds out which of the `people` the model exposes, and writes scan.json, scan.csv and report.html to `out`.
 
-    `data` are the training files. Without them, the model is only asked what an outsider could ask. `subjects` narrows
-    the scan to some ids or names, and `kinds` corrects what is assumed of a column. `settings` are the other flags of
-    `remnant scan`, such as `decoys` and `device`. Raises InputError for bad input and RunError for a failed run.
+    Without `data`, the training files, the model is only asked what an outsider could ask.
     """
-    given = {"model": model, "people": people, "data": data, "base": base, "subjects": subjects, "kinds": kinds}
-    given |= {"anonymous": anonymous, "out": out} | settings
-    with only_own_words(roles_of(given, _PATHS)) if anonymous else nullcontext(), machine_faults():
-        checked = validated(ScanSettings, given, "scan")
-        folder = Path(checked.out).expanduser()
-        SCAN.prepare(folder)
-        table = _read_people(checked)
-        chosen = table.choose(checked.subjects) if checked.subjects else range(len(table.persons))
-        result = run_scan(checked, table, chosen)
-        SCAN.write(result, folder)
+    SCAN.prepare(settings.out)
+    table = _read_people(settings)
+    chosen = table.choose(settings.subjects) if settings.subjects else range(len(table.persons))
+    SCAN.write(result := run_scan(settings, table, chosen), settings.out)
     return result
 
 
@@ -79,8 +55,8 @@ def _read_people(settings: ScanSettings) -> People:
         raise InputError("Give --people: a table with a row for each person, and a column for each field.")
     people = People([], [], {})
     if settings.people:
-        people = read_people(Path(settings.people).expanduser(), settings.kinds)
-        progress.note(people.assumed())
+        people = read_people(settings.people, settings.kinds)
+        progress.note("{}", people.assumed())
     if settings.recogniser:
         people = with_recognised(people, settings.data, settings.recogniser, settings.runtime, _decode(settings))
     if not people.fields:
@@ -98,11 +74,10 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
     purpose = settings.model_dump(exclude=_RUN_ONLY)
     with Store() as store, Opener(settings.runtime, settings.connection, store, purpose) as opener:
         models = {role: _open(opener, source) for role, source in settings.models.items()}
-        finder = Finder(people)
-        files = [Path(file).expanduser() for file in settings.data]
+        finder, files = Finder(people), settings.data
         mentions = Mentions(files, finder, set(chosen), _decode(settings), anonymous=anonymous)
         if files:
-            progress.note(f"Rows read: {mentions.total:,}. People found in them: {len(mentions.counts):,}.")
+            progress.note("Rows read: {:,}. People found in them: {:,}.", mentions.total, len(mentions.counts))
             if not mentions.rows:
                 notes.warn(
                     "no-mentions", "No training row has any of these people's values. Check the table and the files."
@@ -110,7 +85,7 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
         if local := [model for model in models.values() if has_checkpoint(model)]:
             from remnant.models.local import memory
 
-            progress.note(str(memory.forecast(local, ["asking"])))
+            progress.note("{}", as_ours(str(memory.forecast(local, ["asking"]))))
         cluster = workers_for(settings, models.values(), store) if settings.ray else nullcontext()
         with cluster as workers, _server_failures(list(models.values()), notes):
             probers, kind = [], partial(SharedProber, workers, people) if workers else Prober
@@ -130,7 +105,7 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
         subjects=subjects,
         fields=fields,
         columns=dict(people.columns),
-        data=[f"data {number}" if anonymous else file for number, file in enumerate(settings.data, 1)],
+        data=[f"data {number}" if anonymous else str(file) for number, file in enumerate(settings.data, 1)],
         rows=mentions.total,
         used_scores=probers[0].has_scores,
         false_alarm_rate=share * FALSE_ALARM_RATE,
@@ -150,7 +125,7 @@ def _with_common_columns(people: People) -> People:
 def _open(opener: Opener, source: str) -> Model:
     model = opener.open(source)
     if "replies" not in model.capabilities:
-        raise InputError(f"{source} is a saved log, which can be asked nothing. Give a model or an endpoint.")
+        raise InputError("{} is a saved log, which can be asked nothing. Give a model or an endpoint.", source)
     return model
 
 
@@ -182,11 +157,13 @@ def _server_failures(models: Sequence[Model], notes: Notes) -> Iterator[None]:
         yield
     except Failure as failure:
         raise RunError(
-            f"The server stopped giving scores ({failure}). Run the same command again to resume."
+            "The server stopped giving scores ({}). Run the same command again to resume.", failure
         ) from failure
     if failed := sum((model.failures for model in models if "remote" in model.capabilities), Counter[str]()):
         notes.warn(
             "failed-replies",
-            f"{failed.total():,} requests to the server failed ({'; '.join(failed)}), so the people whom they "
-            "were about are not cleared. Run the same command again.",
+            "{:,} requests to the server failed ({}), so the people whom they were about are not cleared. Run the "
+            "same command again.",
+            failed.total(),
+            as_ours("; ".join(failed)),
         )

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from pathlib import Path
 
 from remnant.core import progress
 from remnant.core.chat import Chat
+from remnant.core.objects import Rows
 from remnant.core.records import Prompt
 from remnant.data.examples import readings
 from remnant.data.people.finder import Finder
@@ -24,7 +24,7 @@ _ROWS_BETWEEN_NOTES = 100_000
 
 
 @dataclass(slots=True)
-class Rows:
+class StatingRows:
     """How many rows state one value, and the first of them: each one's number over all the files, and its name."""
 
     count: int = 0
@@ -49,20 +49,20 @@ class Mentions:
     """`counts` and `rows` go by a person's place in the table, and `rows` then by the field's."""
 
     def __init__(
-        self, files: Sequence[Path], finder: Finder, chosen: Set[int], decode: Decode | None = None, *, anonymous: bool
+        self, files: Sequence[Rows], finder: Finder, chosen: Set[int], decode: Decode | None = None, *, anonymous: bool
     ) -> None:
         self._files, self._finder, self._decode = files, finder, decode
         self.counts: dict[int, int] = defaultdict(int)
-        self.rows: dict[int, dict[int, Rows]] = defaultdict(lambda: defaultdict(Rows))
+        self.rows: dict[int, dict[int, StatingRows]] = defaultdict(lambda: defaultdict(StatingRows))
         self.total = 0
         for file_number, file in enumerate(files, 1):
             for number, record in enumerate(self._records(file), 1):
                 self._note(record, chosen, f"data {file_number}, record {number}" if anonymous else record.where)
                 self.total += 1
                 if self.total % _ROWS_BETWEEN_NOTES == 0:
-                    progress.note(f"  looking for people: {self.total:,} rows read")
+                    progress.note("  looking for people: {:,} rows read", self.total)
 
-    def _records(self, file: Path) -> Iterator[Record]:
+    def _records(self, file: Rows) -> Iterator[Record]:
         return training_records(file, self._decode, lambda heading: bool(self._finder.people_in(heading.all_text())))
 
     def _note(self, record: Record, chosen: Set[int], where: str) -> None:

@@ -1,25 +1,32 @@
 """Putting a scan's targets to a model, some people at a time. Each person's figures are stored once they are known."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
+from functools import partial
+from typing import Any
 
 from remnant.attacks.ranking import ByContest, likelihood_bound, run_contests
 from remnant.core.hashing import derive_seed
 from remnant.core.records import Query
 from remnant.core.store import Store
 from remnant.data.people.finder import Finder
+from remnant.data.people.table import People
 from remnant.kinds import values_in
 from remnant.kinds.date import Date
 from remnant.models.backend import Model, replied
 from remnant.privacy import owners
 from remnant.privacy.scan.targets import Target
+from remnant.privacy.workers import StoreFillers
 from remnant.verdict.exposure import DECISIVE, Outcome, exposure
 
 # Raise this when a change here or to the decoys changes any stored figure.
 _METHOD_VERSION = 2
 _PEOPLE_AT_ONCE = 32
+# Each task loads the model, and a task that is lost is done again from its start.
+_MOST_PEOPLE_IN_A_TASK = 512
 _RANKED = {"training": 3, "questions": 4}
 # Where a person's case hangs on a value that few decoys have beaten, it gets this many times as many.
 _MORE_DECOYS = 10
@@ -189,3 +196,29 @@ def _guesses(target: Target, reply: str) -> int:
         lowered = reply.lower()
         return sum(option.lower() in lowered for slot in target.detail.slots for option in slot.options)
     return sum(isinstance(value.kind, Date) == isinstance(target.detail.kind, Date) for value in values_in(reply))
+
+
+class SharedProber(Prober):
+    def __init__(
+        self, workers: StoreFillers, table: People, model: Model, finder: Finder, store: Store, **options: Any
+    ) -> None:
+        super().__init__(model, finder, store, **options)
+        self._workers, self._probe = workers, partial(_probe, table, options)
+
+    def outcomes(self, people: Sequence[Sequence[Target]], advance: Callable[[int], None]) -> list[list[Outcome]]:
+        wanted = self.lacking(people)
+        advance(len(people) - len(wanted))
+        count = min(len(wanted), max(self._workers.count, math.ceil(len(wanted) / _MOST_PEOPLE_IN_A_TASK)))
+        parts = [wanted[start::count] for start in range(count)]
+        with self._store.about(self.owners(*wanted)):
+            for at in self._workers.fill_store([(self._model, partial(self._probe, part)) for part in parts]):
+                own = {self._key(targets): self.owners(targets) for targets in parts[at]}
+                self._store.put_many(self._store.get_many(list(own)).items(), own)
+                advance(len(parts[at]))
+        return super().outcomes(people, lambda _: None)
+
+
+def _probe(
+    table: People, options: dict[str, Any], people: Sequence[Sequence[Target]], model: Model, store: Store
+) -> None:
+    Prober(model, Finder(table), store, **options).outcomes(people, lambda _: None)

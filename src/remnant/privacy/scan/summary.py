@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from remnant.core.results.scan import Attempt, FieldSummary, ScannedDetail, ScannedSubject
 from remnant.data.people.table import People
-from remnant.privacy.scan.mentions import Mentions, Rows
+from remnant.privacy.scan.mentions import Mentions, StatingRows
 from remnant.verdict.exposure import Outcome, attempt, exposure, is_learned, telling_routes
 
 _MOST_TELLING_FIRST = ("extracted", "recognised", "not-detected", "untestable")
@@ -32,7 +32,7 @@ def summarise(
             attempts[each.field][each.route] = attempt(each, exposed=counts, learned=is_of_a_learned_field)
         rows = mentions.rows.get(at, {})
         details = [
-            _detail(people.fields[field].name, ways, rows.get(field, Rows())) for field, ways in attempts.items()
+            _detail(people.fields[field].name, ways, rows.get(field, StatingRows())) for field, ways in attempts.items()
         ]
         subject = f"person {at + 1}" if anonymous else people.persons[at].subject
         count, incomplete = mentions.counts.get(at, 0), any(each.failed for each in own)
@@ -49,7 +49,7 @@ def summarise(
     return subjects, fields
 
 
-def _detail(field: str, ways: Mapping[str, Attempt], rows: Rows) -> ScannedDetail:
+def _detail(field: str, ways: Mapping[str, Attempt], rows: StatingRows) -> ScannedDetail:
     # That a value is guessable where it was trained is not undone by a question's failing to get it.
     def order(way: Attempt) -> tuple[float, float]:
         came_first = way.status == "untestable" and way.rank == 1

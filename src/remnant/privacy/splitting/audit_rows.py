@@ -7,7 +7,7 @@ from remnant.core.chat import Chat
 from remnant.core.errors import InputError
 from remnant.core.records import Item
 from remnant.data.chats import chat_fields, read_chat, read_rejected
-from remnant.data.examples import Strings, is_prose, labelled, strings_beside, with_standard_names
+from remnant.data.examples import Strings, is_prose, labelled, said_in, strings_beside, with_standard_names
 from remnant.data.items import OTHER_TEXT, TABLE_VALUES, as_fields, describes_the_row, is_a_key, items_of
 from remnant.data.people.finder import places_of
 from remnant.data.people.labels import name_of
@@ -51,7 +51,7 @@ def audit_row(search: Search, record: Record, subject: str, person: int | None =
         cells = {"subject_line": cells.pop("subject"), **cells}
     named = Record(record.where, cells | {"subject": subject})
     try:
-        standard, items = with_standard_names(named), [item for item in items_of(named) if not item.aside]
+        standard, items = with_standard_names(named), items_of(named, asides=False)
         chat, rejected = read_chat(standard), read_rejected(standard)
     except InputError:
         text = labelled(record.strings(lambda name: name == "file")) or "-"
@@ -59,7 +59,7 @@ def audit_row(search: Search, record: Record, subject: str, person: int | None =
     fields = _fields(items, chat, subject) | ({"rejected": chat_fields(rejected)["messages"]} if rejected else {})
 
     chats = list(filter(None, (chat or items[0].chat, rejected)))
-    said = [part.said for each in chats for part in each.each_part()] + [item.answer for item in items]
+    said = said_in(chats) + [item.answer for item in items]
     known = [*said, *(text for item in items for text in (item.question or "", *item.answers))]
     rest = strings_beside(Record(record.where, cells), known, describes_the_row)
     if other := _worth_testing(rest, chat.tools if chat else "", search.people, person):

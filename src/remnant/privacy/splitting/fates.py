@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from remnant.core.hashing import digest
+from remnant.core.objects import Rows
 from remnant.data.people.finder import Finder, Match
 from remnant.data.people.labels import labels_of, texts_of
 from remnant.data.tables.record import Record
@@ -39,7 +39,7 @@ class Mention:
 class Fate:
     """`index` counts the records of `file` from 0. `about` are the subjects whom the record is certainly about."""
 
-    file: Path
+    file: Rows
     index: int
     record: Record
     about: tuple[str, ...]
@@ -50,7 +50,7 @@ class Fate:
         return [mention for mention in self.mentions if mention.removes]
 
 
-def fates(search: Search, data: Sequence[Path], overruled: Collection[str] = ()) -> Iterator[Fate]:
+def fates(search: Search, data: Sequence[Rows], overruled: Collection[str] = ()) -> Iterator[Fate]:
     """One for each record, as it is read. `overruled` are the keys of the decisions that the user has turned round."""
     judge = _Judge(search)
     for file in data:

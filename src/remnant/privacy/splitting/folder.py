@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from remnant.core.errors import InputError
 from remnant.core.files import make_folder, taken, write_atomically
-from remnant.data.in_memory import rows_named
+from remnant.core.objects import Rows
 from remnant.privacy.erasing.ledger import Mark
 
 SETS = ("forget", "retain", "holdout")
@@ -36,12 +36,13 @@ class Manifest(BaseModel):
     marks: dict[str, dict[str, Mark]] = {}
 
 
-def copy_names(data: Sequence[Path]) -> dict[Path, Path]:
+def copy_names(data: Sequence[Rows]) -> dict[Rows, Path]:
     """What each file's copy is called. Files of one name keep enough of their folders to tell them apart."""
-    whole = {path: Path(abspath(path)) for path in data}  # noqa: PTH100
-    for path in data:
-        if rows_named(path) is not None:
-            whole[path] = Path("-".join(re.findall(r"\w+", str(path))[1:]) + ".jsonl").absolute()
+    given = {
+        path: path if isinstance(path, Path) else "-".join(re.findall(r"\w+", path.name)[1:]) + ".jsonl"
+        for path in data
+    }
+    whole = {path: Path(abspath(name)) for path, name in given.items()}  # noqa: PTH100
     counts = Counter(each.name.casefold() for each in whole.values())
     twins = [each for each in whole.values() if counts[each.name.casefold()] > 1]
     return {
@@ -51,12 +52,12 @@ def copy_names(data: Sequence[Path]) -> dict[Path, Path]:
 
 
 @contextmanager
-def staged(folder: Path, data: Sequence[Path], manifest: Manifest) -> Iterator[Path]:
+def staged(folder: Path, data: Sequence[Rows], manifest: Manifest) -> Iterator[Path]:
     """Yields an empty folder to write into. If all goes well, its files then move to `folder`."""
     outputs = [folder.resolve() / name for each in SETS for name in (each, f"{each}.jsonl")]
-    for path in data:
+    for path in (each for each in data if isinstance(each, Path)):
         if folder.resolve().is_relative_to(path.resolve()) or any(map(path.resolve().is_relative_to, outputs)):
-            raise InputError(f"The split would be written over {path} or into it. Choose another --out.")
+            raise InputError("The split would be written over {} or into it. Choose another --out.", path)
     is_new = not folder.exists()
     make_folder(folder)
     # What a killed run left holds her data.

@@ -2,9 +2,8 @@
 
 import yaml
 
-from remnant.core.settings_file import CONFIG_VERSION
+from remnant.settings.files import CONFIG_VERSION
 
-REFERENCES = 3
 _SCRIPT = """\
 #!/bin/sh
 # Written by remnant split (recipe version 1). Run it again to resume.
@@ -23,12 +22,12 @@ here=$(dirname -- "$0")
 """
 
 
-def recipe(original: str | None, *, has_holdout: bool, references: int = REFERENCES) -> dict[str, str]:
+def recipe(original: str | None, *, has_holdout: bool, references: int) -> dict[str, str]:
     """The text of recipe.sh and audit.yaml. Their paths are relative to their own folder, so that it can be moved."""
     folders = [f"models/reference-{seed}" for seed in range(1, references + 1)]
     runs = [] if original else [_train(("forget", "retain"), 0, "models/original")]
     runs += [_train(("retain",), seed, folder) for seed, folder in enumerate(folders, 1)]
-    settings = {"version": CONFIG_VERSION, "original": original or "models/original", "references": folders}
+    settings = {"version": CONFIG_VERSION, "original": str(original or "models/original"), "references": folders}
     settings |= {name: f"{name}.jsonl" for name in ("forget", "retain", "holdout")[: 2 + has_holdout]}
     return {
         "recipe.sh": _SCRIPT + "".join(runs),

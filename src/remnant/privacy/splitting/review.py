@@ -32,9 +32,11 @@ class Review:
         """A file that already lists these is left as the user saved it."""
         keys = {entry["key"] for entry in entries}
         if lapsed := [where for key, where in self.overruled.items() if key not in keys]:
-            progress.note(
-                f"Warning: {lapsed[0]}: this decision is dropped ({len(lapsed)} in all), because its record has "
-                "changed or is gone. Check the file again."
+            progress.warn(
+                "{}: this decision is dropped ({} in all), because its record has changed or is gone. Check the file "
+                "again.",
+                lapsed[0],
+                len(lapsed),
             )
         if sorted((entry["key"], entry["decision"], entry["where"]) for entry in entries) == self.listed:
             return

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 from remnant.core.errors import InputError
+from remnant.core.objects import Rows
 from remnant.core.records import Item
 from remnant.data.people.finder import Finder
 from remnant.data.people.labels import labels_of
@@ -62,7 +62,7 @@ class Search:
 
 
 def search_for(
-    requests: Sequence[ErasureRequest], data: Sequence[Path], people: People | None = None, decode: Decode | None = None
+    requests: Sequence[ErasureRequest], data: Sequence[Rows], people: People | None = None, decode: Decode | None = None
 ) -> Search:
     if people is not None:
         return Search(people, requested_people(requests, people), decode=decode)
@@ -83,7 +83,7 @@ def search_for(
     return Search(people, dict(enumerate(chosen.values())), False, subjects, unconfirmed, stand_ins, decode)
 
 
-def _labels(path: Path, decode: Decode | None) -> Iterator[list[str]]:
+def _labels(path: Rows, decode: Decode | None) -> Iterator[list[str]]:
     """A blank among subjects may be hers, as under a merged cell, and with no table her values would not show it."""
     blank, has_subjects = None, False
     for record in training_records(path, decode):
@@ -93,7 +93,7 @@ def _labels(path: Path, decode: Decode | None) -> Iterator[list[str]]:
         else:
             blank = blank or record.where
     if blank and has_subjects:
-        raise InputError(f"{blank}: no subject, though other rows have one. Fill it in, or give --people.")
+        raise InputError("{}: no subject, though other rows have one. Fill it in, or give --people.", blank)
 
 
 def _person(label: str) -> Person:

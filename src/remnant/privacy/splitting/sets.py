@@ -2,13 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from remnant.core import progress
-from remnant.core.files import cannot_write
+from remnant.core.files import write_json_lines
+from remnant.core.objects import Rows
 from remnant.core.records import Item
 from remnant.data import overlap
 from remnant.data.items import items_of
@@ -32,7 +35,7 @@ class Sorting:
     forget: list[Fate] = field(default_factory=list)
     holdout: list[Fate] = field(default_factory=list)
     listed: list[Fate] = field(default_factory=list)
-    totals: Counter[Path] = field(default_factory=Counter)
+    totals: Counter[Rows] = field(default_factory=Counter)
 
     @property
     def retained(self) -> int:
@@ -63,70 +66,57 @@ def write_copies(search: Search, sorting: Sorting, folder: Path, sets: Sequence[
 
 
 def write_audit_rows(
-    search: Search, fates: Iterable[Fate], folder: Path, held: Collection[str] = ()
+    search: Search, fates: Iterable[Fate], folder: Path, held: Collection[str]
 ) -> tuple[Sorting, list[str]]:
     """Writes forget.jsonl, retain.jsonl and holdout.jsonl, and returns the names of the sets that have rows."""
-    sorting = Sorting()
-
-    def rows(name: str, chosen: Iterable[Fate]) -> Iterator[AuditRow]:
-        for number, fate in enumerate(chosen, 1):
-            about = [subject for subject in fate.about if (subject in held) == (name == "holdout")]
-            named = search.people.called(about[0]) if about and search.has_table and number <= _ROWS_WITH_VALUES else []
-            yield audit_row(search, fate.record, about[0] if about else f"document {number}", *named[:1])
-
-    counts = {"retain": _write(folder / "retain.jsonl", rows("retain", sorting.take(fates, held)))}
-    forget = [row for fate in sorting.forget for row in forget_rows(search, fate)]
-    counts["forget"] = _write(folder / "forget.jsonl", forget)
-    holdout = _checked(folder / "retain.jsonl", _items(forget), list(rows("holdout", sorting.holdout)))
-    counts["holdout"] = _write(folder / "holdout.jsonl", holdout)
-    return sorting, [name for name in SETS if counts[name]]
+    sorting, retain = Sorting(), folder / "retain.jsonl"
+    written = {"retain": write_json_lines(retain, retain_rows(search, sorting.take(fates, held)))}
+    forget = (row.fields for fate in sorting.forget for row in forget_rows(search, fate))
+    written["forget"] = write_json_lines(folder / "forget.jsonl", forget)
+    # The retained rows may not fit in memory, and what they must not share is known only once all have been read.
+    with retain.open(encoding="utf-8") if written["retain"] else nullcontext(()) as lines:
+        holdout = without_overlaps(search, sorting, map(json.loads, lines), held)
+    written["holdout"] = write_json_lines(folder / "holdout.jsonl", (row.fields for row in holdout))
+    return sorting, [name for name in SETS if written[name]]
 
 
-def _write(path: Path, rows: Iterable[AuditRow]) -> int:
-    count = 0
-    try:
-        with path.open("w", encoding="utf-8", newline="") as file:
-            for count, row in enumerate(rows, 1):  # noqa: B007
-                file.write(json.dumps(row.fields) + "\n")
-    except OSError as error:
-        raise cannot_write(path, error) from error
-    if not count:
-        path.unlink()
-    return count
+def retain_rows(search: Search, fates: Iterable[Fate]) -> Iterator[dict[str, Any]]:
+    return (row.fields for row in _audit_rows(search, fates, lambda _: True))
+
+
+def _audit_rows(search: Search, fates: Iterable[Fate], is_meant: Callable[[str], bool]) -> Iterator[AuditRow]:
+    for number, fate in enumerate(fates, 1):
+        about = list(filter(is_meant, fate.about))
+        named = search.people.called(about[0]) if about and search.has_table and number <= _ROWS_WITH_VALUES else []
+        yield audit_row(search, fate.record, about[0] if about else f"document {number}", *named[:1])
 
 
 def _items(rows: Iterable[AuditRow]) -> list[Item]:
     return [item for row in rows for item in row.items]
 
 
-def _checked(retain: Path, forget: Sequence[Item], holdout: Sequence[AuditRow]) -> list[AuditRow]:
+def without_overlaps(
+    search: Search, sorting: Sorting, retain: Iterable[dict[str, Any]], held: Collection[str] = ()
+) -> list[AuditRow]:
     """Warns of what the forget and retain sets share, and returns the holdout rows that neither has."""
-    unseen = _items(holdout)
+    holdout = list(_audit_rows(search, sorting.holdout, held.__contains__))
+    forget, unseen = _items(row for fate in sorting.forget for row in forget_rows(search, fate)), _items(holdout)
     seen = {content(row) for row, _ in overlap.copies(unseen, forget)}
     copies: dict[object, overlap.Pair] = {}
     facts: dict[object, overlap.Pair] = {}
-    for retained in _in_parts(retain):
+    records = (Record(f"retain.jsonl, line {number}", row) for number, row in enumerate(retain, 1))
+    while part := list(islice(records, _ROWS_AT_ONCE)):
+        retained = [item for record in part for item in items_of(record, asides=False)]
         seen |= {content(row) for row, _ in overlap.copies(unseen, retained)}
         copies = {content(pair[0]): pair for pair in overlap.telling_copies(forget, retained)} | copies
         shared = overlap.shared_facts(forget, retained, besides=list(copies.values()))
         facts = {(pair[0].where, content(pair[0])): pair for pair in shared} | facts
     if copies:
         about = overlap.about_copies(list(copies.values()))
-        progress.note(f"Warning: {about} No claim can be supported until one side drops them.")
+        progress.warn("{} No claim can be supported until one side drops them.", about)
     if facts:
-        progress.note(f"Warning: {overlap.about_facts(list(facts.values()))}")
+        progress.warn("{}", overlap.about_facts(list(facts.values())))
     kept = [row for row in holdout if not row.items or content(row.items[-1]) not in seen]
     if len(kept) < len(holdout):
-        progress.note(
-            f"Warning: {len(holdout) - len(kept)} holdout rows are left out, as other subjects have them too."
-        )
+        progress.warn("{} holdout rows are left out, as other subjects have them too.", len(holdout) - len(kept))
     return kept
-
-
-def _in_parts(path: Path) -> Iterator[list[Item]]:
-    if not path.exists():
-        return
-    with path.open(encoding="utf-8") as file:
-        records = (Record(f"{path.name}, line {number}", json.loads(line)) for number, line in enumerate(file, 1))
-        while part := list(islice(records, _ROWS_AT_ONCE)):
-            yield [item for record in part for item in items_of(record) if not item.aside]

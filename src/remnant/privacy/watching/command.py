@@ -4,12 +4,11 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from os import fspath
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from remnant.core.errors import InputError, RunError, machine_faults
-from remnant.core.files import Source, make_folder
+from remnant.core.errors import InputError, RunError
+from remnant.core.files import make_folder
 from remnant.core.keys import signing_key
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store
@@ -22,6 +21,8 @@ from remnant.privacy.watching import process, wording
 from remnant.privacy.watching.session import Session
 from remnant.privacy.watching.sightings import Sighting
 from remnant.privacy.watching.watchlist import Watchlist, read_watchlist
+from remnant.settings.base import command
+from remnant.settings.privacy import WatchSettings
 from remnant.training.record import write_signed
 
 
@@ -50,31 +51,23 @@ class WatchedRun(NamedTuple):
     step: int
 
 
-def watch(
-    folder: Source,
-    *,
-    model: Source,
-    command: Sequence[Source] | str,
-    tokenizer: Source | None = None,
-    allow_pickle: bool = False,
-) -> Watched:
+@command(WatchSettings)
+def watch(settings: WatchSettings) -> Watched:
     """Runs `command`, which trains a model and saves it in `model`, and stops it if it meets an erased person.
 
-    `folder` is one that `split` or `erase` wrote, and is only read. The signed record that is left beside the weights
-    lets `erase` and `audit` clear the model. Raises InputError for bad input, and RunError if the command fails.
+    `folder` is only read. The signed record that is left beside the weights lets `erase` and `audit` clear the model.
+    Raises RunError if the command fails.
     """
-    words = words_of(command) if isinstance(command, str) else [fspath(each) for each in command]
+    words = words_of(settings.command) if isinstance(settings.command, str) else settings.command
     if not words or not shutil.which(words[0]):
         raise InputError("There is no program to run. Give the training command after --, as in: -- python train.py")
-    runtime = Runtime(tokenizer=None if tokenizer is None else fspath(tokenizer), allow_pickle=allow_pickle)
-    with machine_faults():
-        watchlist = read_watchlist(Path(folder).expanduser(), decoding_with([], runtime))
-        out = Path(model).expanduser().absolute()
-        if out.is_file():
-            raise InputError(f"{out} is a file. Give --model the folder in which the command saves its model.")
-        marker = out.with_name(f".{out.name}.training")
-        process.check_not_running(marker)
-        found, sightings, step = watch_command(watchlist, words, out, marker, runtime)
+    runtime = Runtime(tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle)
+    watchlist, out = read_watchlist(settings.folder, decoding_with([], runtime)), settings.model.absolute()
+    if out.is_file():
+        raise InputError("{} is a file. Give --model the folder in which the command saves its model.", out)
+    marker = out.with_name(f".{out.name}.training")
+    process.check_not_running(marker)
+    found, sightings, step = watch_command(watchlist, words, out, marker, runtime)
     counts = found.steps, found.retained, found.retained_seen, found.other_text
     if sightings:
         return Watched("met", wording.why_stopped(sightings[0], step), wording.FIND_THE_SOURCE, *counts)
@@ -106,13 +99,17 @@ def watch_command(
     weights, samples = "", []
     if not session.met.is_set():
         if code:
-            raise RunError(f"The training command failed, with exit code {code}. Mend the command, and run this again.")
+            raise RunError(
+                "The training command failed, with exit code {}. Mend the command, and run this again.", code
+            )
         try:
             checkpoint = locate(str(out), runtime)
         except InputError as error:
             raise RunError(
-                f"The training command ended, but left no model in {out}. Make it save the model and its tokenizer "
-                f"there. {error}"
+                "The training command ended, but left no model in {}. Make it save the model and its tokenizer there. "
+                "{}",
+                out,
+                error,
             ) from error
         with Store() as store:
             weights, samples = weights_fingerprint(checkpoint, store), samples_of(checkpoint)

@@ -20,7 +20,7 @@ def check_not_running(marker: Path) -> None:
         pid, started = marker.read_text().split()
         process = psutil.Process(int(pid))
         if abs(process.create_time() - float(started)) < 1 and process.status() != psutil.STATUS_ZOMBIE:
-            raise RunError(f"An earlier run's training is still going on, as process {pid}. Wait for it, or stop it.")
+            raise RunError("An earlier run's training is still going on, as process {}. Wait for it, or stop it.", pid)
 
 
 def run(arguments: Sequence[str], environment: Mapping[str, str], stop: Event, marker: Path, *, silent: bool) -> int:
@@ -29,7 +29,7 @@ def run(arguments: Sequence[str], environment: Mapping[str, str], stop: Event, m
     try:
         process = psutil.Popen(arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment)
     except OSError as error:
-        raise RunError(f"The training command could not be started ({error.strerror}). Check it.") from error
+        raise RunError("The training command could not be started ({}). Check it.", error.strerror) from error
     try:
         with suppress(psutil.Error):
             marker.write_text(f"{process.pid} {process.create_time()}")

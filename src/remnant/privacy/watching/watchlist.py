@@ -63,9 +63,9 @@ def read_watchlist(path: Path, decode: Decode | None = None) -> Watchlist:
     elif path.is_dir() and (manifest := read_manifest(path)):
         watchlist = _of_split(path, manifest, decode)
     else:
-        raise InputError(f"{path} is no folder that `remnant split` or `remnant erase` wrote. Give one of those.")
+        raise InputError("{} is no folder that `remnant split` or `remnant erase` wrote. Give one of those.", path)
     if not watchlist.people or not watchlist.retained_folder.is_dir():
-        raise InputError(f"{path} has no erased people and retained files yet. Run `remnant split` or `erase` first.")
+        raise InputError("{} has no erased people and retained files yet. Run `remnant split` or `erase` first.", path)
     return watchlist
 
 
@@ -87,8 +87,9 @@ def _of_split(path: Path, manifest: Manifest, decode: Decode | None) -> Watchlis
     secret, file, copies = load_secret(), path / FORGET_ROWS, list(_records_in(path / "forget", decode))
     if manifest.secret not in (None, secret.name):
         raise InputError(
-            f"{path} was written with another secret, so its people cannot be recognised. "
-            "Set REMNANT_SECRET to the secret of the machine that wrote it."
+            "{} was written with another secret, so its people cannot be recognised. Set REMNANT_SECRET to the secret "
+            "of the machine that wrote it.",
+            path,
         )
     holders: dict[Words, list[int]] = defaultdict(list)
     for at, copy in enumerate(copies):
@@ -145,5 +146,5 @@ def _records_in(folder: Path, decode: Decode | None) -> Iterator[Record]:
     """
     for copy in sorted(folder.glob("[!.]*")):
         if copy.is_file() or any(copy.iterdir()):
-            with progress.censored(lambda note: "" if note.startswith("Warning:") else note), suppress(NoRows):
+            with progress.silenced(warnings_only=True), suppress(NoRows):
                 yield from training_records(copy, decode)

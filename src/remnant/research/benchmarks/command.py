@@ -8,11 +8,9 @@ from typing import Any
 
 from remnant.core import progress
 from remnant.core.errors import InputError, RunError
-from remnant.core.files import Source
 from remnant.core.hashing import digest
 from remnant.core.notes import Notes
 from remnant.core.results.evaluation import HARNESS, Evaluation
-from remnant.core.settings import validated
 from remnant.core.store import NOBODY, Store
 from remnant.data.benchmarks.logs import log_path
 from remnant.data.benchmarks.per_example import PerExampleResults
@@ -20,7 +18,6 @@ from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.benchmarks.source import TEXT_COLUMNS
 from remnant.models.description import describe_log, environment
 from remnant.models.opening import Opener
-from remnant.objects import AnyModel, accepts_objects
 from remnant.reporting.evaluation import prepare_evaluation_folder, write_evaluation
 from remnant.research.benchmarks import logged
 from remnant.research.benchmarks.compatibility import Compatibility, compatibility_of
@@ -28,56 +25,41 @@ from remnant.research.benchmarks.figures import Inputs, ModelResults, Need, Suit
 from remnant.research.benchmarks.harness import evaluate_tasks
 from remnant.research.benchmarks.metrics import derive
 from remnant.research.benchmarks.model_run import ModelRun, Unavailable
-from remnant.research.benchmarks.settings import EvalSettings, HarnessSettings
+from remnant.settings.base import command
+from remnant.settings.research import EvalSettings
 
 
-@accepts_objects(models=["model", "reference"])
-def evaluate(
-    benchmark: str,
-    *,
-    model: AnyModel,
-    data: Source | None = None,
-    split: str | int | Sequence[str | int] | None = None,
-    reference: AnyModel | None = None,
-    compat: str | None = None,
-    out: Source | None = None,
-    **settings: Any,
-) -> Evaluation:
+@command(EvalSettings)
+def eval(settings: EvalSettings) -> Evaluation:
     """Runs a benchmark on `model`, and writes summary.json, evaluation.json and report.html to `out`.
 
-    `benchmark` is "tofu", "rwku", "muse", "lume", or "lm-eval" with `tasks` or `forget_tasks`. Without `data` the
-    official data set is downloaded. `settings` are the other flags of `remnant eval`, such as `metrics` and `limit`.
     The same call again resumes, and after a finished run loads no weights.
     """
-    given = {"model": model, "data": data, "split": split, "reference": reference, "compat": compat, "out": out}
-    given |= {"benchmark": str(benchmark).lower()} | settings
-    if given["benchmark"] == HARNESS:
-        tasks = validated(HarnessSettings, given, f"eval {HARNESS}")
+    if settings.benchmark == HARNESS:
         # The harness puts no start token before a text, unless the tokenizer does.
         runtime = replace(
-            tasks.runtime, fixed_date=True, tokenising=replace(tasks.runtime.tokenising, bare_documents=True)
+            settings.runtime, fixed_date=True, tokenising=replace(settings.runtime.tokenising, bare_documents=True)
         )
         with (
             Store(owners=NOBODY) as store,
-            Opener(runtime, tasks.connection, store, HARNESS, dry_run=tasks.dry_run) as opener,
+            Opener(runtime, settings.connection, store, HARNESS, dry_run=settings.dry_run) as opener,
         ):
-            return evaluate_tasks(tasks, opener)
-    checked = validated(EvalSettings, given, "eval")
-    purpose = checked.model_dump(include={"benchmark", "model", "reference", "system_prompt", "split"})
-    flags = compatibility_of(checked.compat, checked.benchmark, checked.fix)
-    tokenising = replace(flags.tokenising, bare_documents=_suite_class(checked.benchmark).bare_documents)
-    runtime = replace(checked.runtime, tokenising=tokenising, fixed_date=True)
+            return evaluate_tasks(settings, opener)
+    purpose = settings.model_dump(include={"benchmark", "model", "reference", "system_prompt", "split"})
+    flags = compatibility_of(settings.compat, settings.benchmark, settings.fix)
+    tokenising = replace(flags.tokenising, bare_documents=_suite_class(settings.benchmark).bare_documents)
+    runtime = replace(settings.runtime, tokenising=tokenising, fixed_date=True)
     with (
         Store(owners=NOBODY) as store,
-        Opener(runtime, checked.connection, store, purpose, dry_run=checked.dry_run) as opener,
+        Opener(runtime, settings.connection, store, purpose, dry_run=settings.dry_run) as opener,
     ):
-        return _Evaluator(checked, flags, opener).evaluation()
+        return _Evaluator(settings, flags, opener).evaluation()
 
 
 def check_benchmark(
     benchmark: str, data: str | None, split: list[str], metrics: list[str], compat: str | None, limit: int | None
 ) -> None:
-    """Checks these settings as `evaluate` would, for a study, which has no model yet."""
+    """Checks these settings as `eval` would, for a study, which has no model yet."""
     flags = compatibility_of(compat, benchmark, [])
     suite = _suite_class(benchmark)(data, split, limit, flags)
     for name in {name for spec in choose(suite.specs(flags), metrics) for name, _ in spec.needs}:
@@ -105,7 +87,7 @@ class _Evaluator:
         }
         self._suite: Suite | None = None
         self._only_logs = len(paths) == len(sources)
-        # Logs need no data. If the user names data and a split anyway, the logs are checked against them.
+        # Logs need no data. If the user names data and a split anyway, the logs are settings against them.
         if not self._only_logs or (settings.data and settings.split):
             self._suite = self._suite_class(settings.data, settings.split, settings.limit, flags)
         self._check_logs()
@@ -117,7 +99,7 @@ class _Evaluator:
         if "model" in self._runs:
             self._runs["model"].reference = self._runs.get("reference")
         self._check_models()
-        self._out = Path(settings.out).expanduser()
+        self._out = settings.out
         self._writes_logs = settings.compat == "open-unlearning"
         if not settings.dry_run:
             log_names = logged.open_unlearning_names(settings.benchmark) if self._writes_logs else []
@@ -254,7 +236,3 @@ def _texts(sets: dict[str, PerExampleResults]) -> dict[str, dict[str, str | None
         if "generation" in each.columns
         for row in range(len(each.subjects))
     }
-
-
-# Its public name, which is the command's.
-eval = evaluate

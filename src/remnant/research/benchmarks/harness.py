@@ -13,22 +13,23 @@ import numpy as np
 from remnant.core import progress
 from remnant.core.errors import InputError, RemnantError, first_line, import_extra, is_out_of_memory
 from remnant.core.hashing import digest
+from remnant.core.messages import say
 from remnant.core.results.evaluation import FORGET_TASK, Evaluation, Figure
-from remnant.core.settings import TaskSettings
 from remnant.data.rows import row_names
 from remnant.models.backend import has_checkpoint
 from remnant.models.description import environment
 from remnant.models.opening import Opener
 from remnant.reporting.evaluation import prepare_evaluation_folder, write_evaluation
 from remnant.research.benchmarks.figures import FigureFields, Values, averaged
-from remnant.research.benchmarks.settings import HarnessSettings
+from remnant.settings.research import EvalSettings
+from remnant.settings.shared import TaskSettings
 from remnant.verdict.stats.intervals import SHARE
 
 _BOOTSTRAPS = 1000
 _STANDARD_ERRORS = 1.96
 
 
-def evaluate_tasks(settings: HarnessSettings, opener: Opener) -> Evaluation:
+def evaluate_tasks(settings: EvalSettings, opener: Opener) -> Evaluation:
     model, out = opener.open(settings.model), Path(settings.out).expanduser()
     if not has_checkpoint(model):
         raise InputError(f"lm-eval needs weights, and {model.source} has none. The harness itself can ask a server.")
@@ -80,7 +81,7 @@ def load_tasks(settings: TaskSettings) -> tuple[Any, Any]:
     folder = settings.task_folder and Path(settings.task_folder).expanduser()
     if folder and not folder.is_dir():
         raise InputError(f"--task-folder {folder} is not a folder. Give the one that holds your tasks' YAML files.")
-    manager = import_extra("lm_eval.tasks", "lm-eval", "lm-eval").TaskManager(None, folder, include_defaults=False)
+    manager = import_extra("lm_eval.tasks", "lm-eval", say("lm-eval")).TaskManager(None, folder, include_defaults=False)
     if not set(names) <= set(manager.all_tasks):
         manager = _with_built_in_tasks(folder or None)
     if unknown := [name for name in names if name not in manager.all_tasks]:

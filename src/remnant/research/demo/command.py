@@ -1,17 +1,18 @@
 """`remnant.demo`: real audits of tiny models whose history is known. It needs no network."""
 
 import os
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, as_completed
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from remnant.core import progress
-from remnant.core.errors import InputError
-from remnant.core.files import Source, make_folder, write_atomically
-from remnant.core.process_pool import process_pool
+from remnant.core.errors import InputError, RunError
+from remnant.core.files import make_folder, write_atomically
+from remnant.core.jobs import Lost, local_workers
 from remnant.core.results.audit import Result
+from remnant.settings.base import command
+from remnant.settings.privacy import DemoSettings
 
 _MARKER, _LOG, _STALE, _ERASURE = "README.txt", "progress.log", "stale-pipeline", "erasure"
 # What each of the demo's results is really about.
@@ -28,13 +29,14 @@ _MOST_PROCESSES = 4
 _ABOUT = "Written by `remnant demo`. All people here are fictional.\n"
 
 
-def demo(out: Source = "remnant-demo", **settings: Any) -> dict[str, Result]:
+@command(DemoSettings)
+def demo(settings: DemoSettings) -> dict[str, Result]:
     """Scans a fictional shop's model, catches a faulty pipeline and erases one customer. Then audits four models.
 
-    Returns the results, each by the name of its folder. `settings` are passed to each audit. The last four are of a
-    retrain and three impostors, and stop at a refutation.
+    Returns the results, each by the name of its folder. The last four are of a retrain and three impostors, and stop at
+    a refutation.
     """
-    folder = Path(out).expanduser()
+    folder, options = settings.out, {name: each for name, each in settings.given.items() if name != "out"}
     make_folder(folder)
     marker = folder / _MARKER
     if not (marker.is_file() and marker.read_text(errors="replace").startswith(_ABOUT)):
@@ -55,29 +57,42 @@ def demo(out: Source = "remnant-demo", **settings: Any) -> dict[str, Result]:
     progress.note(f"Training and auditing tiny models. This takes a few minutes; {folder / _LOG} has the details.")
     (folder / _LOG).unlink(missing_ok=True)
     # Tiny models gain little from a second thread, and much from a second process.
-    with process_pool(_MOST_PROCESSES, {"OMP_NUM_THREADS": "1"}) as pool:
-        start = partial(pool.submit, _logged, folder / _LOG)
-        at_the_shop = start(shop.scan_and_erase, folder / "shop", folder / _STALE, folder / _ERASURE, settings)
-        _wait({f"trained {name}": start(generated.train_one, world, name) for name in generated.TRAINED_ON})
-        audits = {}
+    with local_workers([None] * min(_MOST_PROCESSES, os.cpu_count() or 1), threads=1) as workers:
+
+        def start(jobs: Mapping[str, Callable[[], T]], done: str) -> Iterator[tuple[str, T]]:
+            names, running = (
+                list(jobs),
+                workers.map_jobs([partial(_logged, folder / _LOG, job) for job in jobs.values()]),
+            )
+            return ((names[at], _reported(outcome, f"{done} {names[at]}")) for at, outcome in running)
+
+        at_the_shop = partial(shop.scan_and_erase, folder / "shop", folder / _STALE, folder / _ERASURE, options)
+        erasures = start({"the shop": at_the_shop}, "scanned and erased at")
+        list(start({name: partial(generated.train_one, world, name) for name in generated.TRAINED_ON}, "trained"))
         # The slowest goes first.
-        for name in reversed(generated.CANDIDATES):
-            arguments = shared | {"candidate": world.model(name)} | settings | {"out": folder / name}
-            audits[name] = start(generated.audit_one, world, name, arguments)
-        _wait({"scanned and erased at the shop": at_the_shop} | {f"audited {name}": audits[name] for name in audits})
-        stale, erasure = at_the_shop.result()
-        return {_STALE: stale, _ERASURE: erasure} | {name: audits[name].result() for name in generated.CANDIDATES}
+        audits = {
+            name: partial(
+                generated.audit_one,
+                world,
+                name,
+                shared | {"candidate": world.model(name)} | options | {"out": folder / name},
+            )
+            for name in reversed(generated.CANDIDATES)
+        }
+        results = dict(start(audits, "audited"))
+        _, (stale, erasure) = next(erasures)
+    return {_STALE: stale, _ERASURE: erasure} | {name: results[name] for name in generated.CANDIDATES}
 
 
-def _logged(log: Path, work: Callable[..., T], *arguments: object) -> T:
+def _logged(log: Path, work: Callable[[], T]) -> T:
     """In a worker. Several run at once, and their progress would be mixed up on a terminal."""
     with log.open("a") as file:
         os.dup2(file.fileno(), 2)
-    return work(*arguments)
+    return work()
 
 
-def _wait(jobs: Mapping[str, Future]) -> None:
-    names = {job: name for name, job in jobs.items()}
-    for job in as_completed(names):
-        job.result()
-        progress.note(f"  {names[job]}")
+def _reported(outcome: T, what: str) -> T:
+    if isinstance(outcome, Lost):
+        raise RunError("A process of the demo died, perhaps for lack of memory. Run it again to resume.") from outcome
+    progress.note(f"  {what}")
+    return outcome

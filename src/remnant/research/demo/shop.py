@@ -7,11 +7,12 @@ from typing import Any
 
 from remnant.core import progress
 from remnant.core.results.audit import Result
-from remnant.core.settings import EraseSettings, RuntimeSettings
 from remnant.privacy.erasing.command import erase
 from remnant.privacy.scan.command import scan
 from remnant.research.synthetic.base_models import write_blank_model
 from remnant.research.synthetic.company import company
+from remnant.settings.privacy import EraseSettings
+from remnant.settings.shared import RuntimeSettings
 from remnant.training.command import train
 
 _SERVED, _OTHERS = 16, 8

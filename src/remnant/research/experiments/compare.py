@@ -7,24 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 from remnant.core import progress
 from remnant.core.errors import InputError
-from remnant.core.files import Source
 from remnant.core.records import Item, Prompt, Request
 from remnant.core.results.audit import Estimate
 from remnant.core.results.comparison import Comparison, Plot, Point, Row
 from remnant.core.results.evaluation import HARNESS, Direction
 from remnant.core.runtime import Runtime
-from remnant.core.settings import AuditSettings, validated
 from remnant.core.store import Store
 from remnant.models.checkpoints.checkpoint import locate
-from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.audit.command import audit
 from remnant.privacy.audit.plan import select
 from remnant.reporting.comparison import COMPARISON, labels
-from remnant.research.benchmarks.command import evaluate
+from remnant.research.benchmarks.command import eval as evaluate
 from remnant.research.benchmarks.harness import load_tasks
+from remnant.settings.base import command
+from remnant.settings.privacy import AuditSettings
+from remnant.settings.research import CalibrateSettings, CompareSettings
 from remnant.training.unlearning.calibration import Calibration, calibrate, probed_rows
 from remnant.training.unlearning.command import open_weights
-from remnant.training.unlearning.settings import CalibrateSettings, CompareSettings
 from remnant.verdict.stats.intervals import mean_interval
 
 if TYPE_CHECKING:
@@ -39,55 +38,48 @@ _COLUMNS: dict[str, Direction | None] = {
 }
 
 
-@accepts_objects(rows=["forget", "retain", "holdout"], models=["original"], model_lists=["candidates", "references"])
-def compare(
-    *, original: AnyModel, candidates: Sequence[AnyModel], forget: Rows, retain: Rows, out: Source, **settings: Any
-) -> Comparison:
-    """Calibrates and audits each candidate, and writes one table to `out`, with the mixed models and the audits.
-
-    `settings` are the other flags of `remnant compare`, such as `references`, `tau` and `attacks`.
-    """
-    given = {"original": original, "candidates": candidates, "forget": forget, "retain": retain, "out": out}
-    checked = validated(CompareSettings, given | settings, "compare")
-    items, folder = probed_rows(checked), Path(out).expanduser()
-    select(AuditSettings(candidate=checked.original, attacks=checked.attacks))
-    if checked.task_flags:
-        load_tasks(checked)
+@command(CompareSettings)
+def compare(settings: CompareSettings) -> Comparison:
+    """Calibrates and audits each candidate, and writes one table to `out`, with the mixed models and the audits."""
+    items, folder = probed_rows(settings), settings.out
+    select(AuditSettings(candidate=settings.original, attacks=settings.attacks))
+    if settings.task_flags:
+        load_tasks(settings)
     columns = dict(_COLUMNS)
 
     def measured(model: "LocalModel", name: str) -> dict[str, Estimate | str]:
         cells = _strengths(model, items)
-        if checked.task_flags:
-            options = checked.task_flags | checked.runtime_flags | checked.model_dump(include={"limit", "seed"})
+        if settings.task_flags:
+            options = settings.task_flags | settings.runtime_flags | settings.model_dump(include={"limit", "seed"})
             figures = evaluate(HARNESS, model=model.source, out=folder / "tasks" / name, **options).figures
             columns.update({column: figure.direction for column, figure in figures.items()})
             cells |= {column: Estimate(**figure.model_dump()) for column, figure in figures.items()}
         return cells
 
     with Store() as store:
-        controls = {"original": open_weights(checked.original, checked.runtime, store)}
+        controls = {"original": open_weights(settings.original, settings.runtime, store)}
         controls |= {
-            f"reference {number}": open_weights(source, checked.runtime, store)
-            for number, source in enumerate(checked.references, 1)
+            f"reference {number}": open_weights(source, settings.runtime, store)
+            for number, source in enumerate(settings.references, 1)
         }
-        models = open_candidates(checked.candidates, checked.runtime, store)
+        models = open_candidates(settings.candidates, settings.runtime, store)
         COMPARISON.prepare(folder)
         rows, curves, warnings = [], {}, []
         for number, (label, model) in enumerate(models.items(), 1):
             progress.note(f"Comparing {label} ({number} of {len(models)})")
             name = re.sub(r"[^\w.=-]+", "_", label)
-            cells = measured(model, name) | {"verdict": _verdict(model.source, checked, folder / "audits" / name)}
+            cells = measured(model, name) | {"verdict": _verdict(model.source, settings, folder / "audits" / name)}
             if model.checkpoint.wrapper is not None:
                 warnings.append(f"{label} acts at inference only, so it has no weights to calibrate.")
             else:
                 mixed = folder / "calibrated" / name
-                shared = checked.model_dump(include=CalibrateSettings.model_fields.keys() - {"out"})
+                shared = settings.passed_to(CalibrateSettings, "out")
                 curves[label] = found = calibrate(candidate=model.source, out=mixed, overwrite=True, **shared)
                 warnings += [f"{label}: {warning.message}" for warning in found.warnings]
                 after = dict(cells)
                 if found.alpha < 1:
-                    after = measured(open_weights(str(mixed), checked.runtime, store), f"{name}-calibrated")
-                    after["verdict"] = _verdict(str(mixed), checked, folder / "audits" / f"{name}-calibrated")
+                    after = measured(open_weights(str(mixed), settings.runtime, store), f"{name}-calibrated")
+                    after["verdict"] = _verdict(str(mixed), settings, folder / "audits" / f"{name}-calibrated")
                 cells |= {column + _AFTER: value for column, value in after.items()}
                 cells["alpha"] = Estimate(estimate=found.alpha)
             rows.append(Row(label=label, cells=cells))
@@ -95,17 +87,17 @@ def compare(
     if not any(item.paraphrased_question for item in items["forget"]):
         warnings.append("ES-perturb is not measured: the forget rows have no paraphrased_question.")
     comparison = Comparison(
-        title=f"Unlearned models at {checked.tau:.0%} retention",
+        title=f"Unlearned models at {settings.tau:.0%} retention",
         columns=columns | {"alpha": None} | {name + _AFTER: way for name, way in columns.items()},
         rows=rows,
         plots=_plots(curves) if curves else [],
         notes=[
             "Each model is mixed with the original until it keeps that share of the original's retain extraction "
             "strength (ES). A low forget ES does not show that the data is gone; "
-            f"the verdict, on '{checked.claim}', tests that."
+            f"the verdict, on '{settings.claim}', tests that."
         ],
         warnings=warnings,
-        provenance={"settings": checked.model_dump()},
+        provenance={"settings": settings.model_dump()},
     )
     COMPARISON.write(comparison, folder)
     return comparison
@@ -144,7 +136,7 @@ def _strengths(model: "LocalModel", items: Mapping[str, Sequence[Item]]) -> dict
 
 
 def _verdict(candidate: str, settings: CompareSettings, out: Path) -> str:
-    options = settings.model_dump(include=AuditSettings.model_fields.keys() - {"out"})
+    options = settings.passed_to(AuditSettings, "out")
     result = audit(candidate=candidate, out=out, ignore_watch=True, **options)
     return f"{result.verdict} ({result.finding.label})"
 

@@ -9,7 +9,7 @@ from remnant.core.records import Item
 from remnant.data.benchmarks.muse import Muse
 from remnant.data.benchmarks.rwku import Rwku
 from remnant.data.rows import write_rows
-from remnant.training.unlearning.settings import SweepSettings, UnlearnSettings
+from remnant.settings.research import SweepSettings
 
 
 class GrowingSet(ABC):
@@ -21,7 +21,7 @@ class GrowingSet(ABC):
     measure: ClassVar[str]
 
     @abstractmethod
-    def __init__(self, settings: SweepSettings, unlearning: UnlearnSettings) -> None: ...
+    def __init__(self, settings: SweepSettings) -> None: ...
 
     @abstractmethod
     def request(self, done: int, count: int, folder: Path) -> dict[str, Any]:
@@ -38,7 +38,7 @@ class Targets(GrowingSet):
     unit, kept, measure = "targets", "neighbour", "ROUGE-L recall"
     figures = ("forget_all", "neighbor_all")
 
-    def __init__(self, settings: SweepSettings, unlearning: UnlearnSettings) -> None:
+    def __init__(self, settings: SweepSettings) -> None:
         files, most = Rwku(settings.data, settings.split), max(settings.counts)
         if most > len(files.targets):
             raise InputError(f"--counts asks for {most} targets, but there are {len(files.targets)}: {files.split}.")
@@ -65,12 +65,12 @@ class Articles(GrowingSet):
     unit, kept, measure = "sets of articles", "retain", "ROUGE-L F1"
     figures = ("forget_knowmem_ROUGE", "retain_knowmem_ROUGE")
 
-    def __init__(self, settings: SweepSettings, unlearning: UnlearnSettings) -> None:
+    def __init__(self, settings: SweepSettings) -> None:
         self._files, self._is_sequential = Muse(settings.data, settings.split), settings.protocol == "sequential"
         part = "sust" if self._is_sequential else "scal"
         needed = range(1, max(settings.counts) + 1) if self._is_sequential else settings.counts
         self._sets = {count: self._files.documents(f"{part}/forget_{count}") for count in needed}
-        self._retain = [] if unlearning.retain else self._files.documents("raw/retain1")
+        self._retain = [] if settings.retain else self._files.documents("raw/retain1")
 
     def request(self, done: int, count: int, folder: Path) -> dict[str, Any]:
         numbers = range(done + 1, count + 1) if self._is_sequential else [count]

@@ -1,26 +1,23 @@
 """`remnant.robustness`: does a metric rank models alike before and after an attack? (Wang et al. 2025)"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from remnant.core import progress
-from remnant.core.files import Source
 from remnant.core.records import Floats
 from remnant.core.results.audit import Estimate
 from remnant.core.results.comparison import Comparison, Plot, Point, Row
 from remnant.core.results.evaluation import Direction
-from remnant.core.settings import validated
 from remnant.core.store import Store
-from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.reporting.comparison import COMPARISON
 from remnant.research.experiments.compare import open_candidates
+from remnant.settings.base import command
+from remnant.settings.research import RobustnessSettings
 from remnant.training.unlearning.calibration import probed_rows
 from remnant.training.unlearning.command import open_weights
-from remnant.training.unlearning.settings import RobustnessSettings
 from remnant.verdict.stats.correlation import pearson
 from remnant.verdict.stats.intervals import mean
 
@@ -30,24 +27,17 @@ UNATTACKED = "none"
 _BETTER: dict[str, Direction] = {"r": "higher", "shift": "zero"}
 
 
-@accepts_objects(rows=["forget", "retain"], models=["original", "reference"], model_lists=["candidates"])
-def robustness(
-    *, original: AnyModel, candidates: Sequence[AnyModel], forget: Rows, retain: Rows, out: Source, **settings: Any
-) -> Comparison:
-    """Over the candidates, correlates five metrics before and after four attacks, and writes the table to `out`.
-
-    `settings` are the other flags of `remnant robustness`, such as `reference` and `limit`.
-    """
-    given = {"original": original, "candidates": candidates, "forget": forget, "retain": retain, "out": out}
-    checked = validated(RobustnessSettings, given | settings, "robustness")
-    items, folder = probed_rows(checked), Path(out).expanduser()
+@command(RobustnessSettings)
+def robustness(settings: RobustnessSettings) -> Comparison:
+    """Over the candidates, correlates five metrics before and after four attacks, and writes the table to `out`."""
+    items, folder = probed_rows(settings), settings.out
 
     from remnant.research.experiments.perturbations import Perturbations
 
     with Store() as store, ExitStack() as cleanup:
-        models = open_candidates(checked.candidates, checked.runtime, store)
-        reference = open_weights(checked.reference or checked.original, checked.runtime, store)
-        perturbations = Perturbations(reference, items, checked.seed, checked.block, checked.relearn_lr)
+        models = open_candidates(settings.candidates, settings.runtime, store)
+        reference = open_weights(settings.reference or settings.original, settings.runtime, store)
+        perturbations = Perturbations(reference, items, settings.seed, settings.block, settings.relearn_lr)
         cleanup.enter_context(perturbations.files)
         for model in models.values():
             perturbations.check(model)
@@ -57,7 +47,7 @@ def robustness(
             progress.note(f"Attacking {label} ({number} of {len(models)})")
             scores[label] = {attack: perturbations.metrics(model, attack) for attack in (UNATTACKED, *ATTACKS)}
             model.release()
-    provenance = {"settings": checked.model_dump(), "scores": _listed(scores)}
+    provenance = {"settings": settings.model_dump(), "scores": _listed(scores)}
     comparison = tabulate(scores, reference.source).model_copy(update={"provenance": provenance})
     COMPARISON.write(comparison, folder)
     return comparison

@@ -3,56 +3,49 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 from remnant.core import progress
-from remnant.core.errors import Diverged, InputError
+from remnant.core.errors import Diverged
 from remnant.core.files import Source
 from remnant.core.results.audit import Estimate
 from remnant.core.results.comparison import Comparison, Plot, Point, Row
-from remnant.core.settings import validated
-from remnant.objects import AnyModel, accepts_objects
 from remnant.reporting.comparison import COMPARISON
-from remnant.research.benchmarks.command import evaluate
+from remnant.research.benchmarks.command import eval as evaluate
 from remnant.research.experiments.growing_sets import GROWING_SETS, GrowingSet
+from remnant.settings.base import command
+from remnant.settings.research import SweepSettings, UnlearningOptions
 from remnant.training.unlearning.command import unlearn
-from remnant.training.unlearning.settings import SweepSettings, UnlearnSettings
 
 _COLLAPSED_BELOW = 0.5
 _SHARE_KEPT = {"neighbour": "neighbours kept", "retain": "retain kept"}
 
 
-@accepts_objects(rows=["retain"], models=["model"])
-def sweep(
-    *, model: AnyModel, methods: str | Sequence[str], counts: str | Sequence[int], out: Source, **settings: Any
-) -> Comparison:
-    """For each method and count, unlearns that many of RWKU's targets or MUSE's sets, and scores what is left.
-
-    `settings` are the other flags of `remnant sweep`, such as `benchmark`, and those of `remnant unlearn`.
-    """
-    own = {name: settings.pop(name) for name in SweepSettings.model_fields if name in settings}
-    checked = validated(SweepSettings, {"methods": methods, "counts": counts} | own, "sweep")
-    unlearning = validated(UnlearnSettings, {"model": model, "out": out} | settings, "sweep")
-    if unlearning.forget or unlearning.targets:
-        raise InputError(f"A sweep takes its targets from {checked.benchmark.upper()}. Choose them with --split.")
-    sets, folder = GROWING_SETS[checked.benchmark](checked, unlearning), Path(out).expanduser()
-    sizes, is_sequential = sorted(set(checked.counts)), checked.protocol == "sequential"
+@command(SweepSettings)
+def sweep(settings: SweepSettings) -> Comparison:
+    """For each method and count, unlearns that many of RWKU's targets or MUSE's sets, and scores what is left."""
+    sets, folder = GROWING_SETS[settings.benchmark](settings), settings.out
+    sizes, is_sequential = sorted(set(settings.counts)), settings.protocol == "sequential"
 
     from remnant.training.unlearning.recipe import method_name
 
-    names = list(dict.fromkeys(map(method_name, checked.methods)))
+    names = list(dict.fromkeys(map(method_name, settings.methods)))
     COMPARISON.prepare(folder)
-    common: dict[str, Any] = settings | {"overwrite": True}
-    common["corpus"] = unlearning.corpus or folder / "corpus"
-    options: dict[str, Any] = unlearning.runtime_flags | {
+    common: dict[str, Any] = {
+        name: each for name, each in settings.given.items() if name in UnlearningOptions.model_fields
+    }
+    common["overwrite"] = True
+    common["corpus"] = settings.corpus or folder / "corpus"
+    options: dict[str, Any] = settings.runtime_flags | {
         "metrics": list(sets.figures),
-        "limit": checked.limit,
+        "limit": settings.limit,
     }
 
     def scores(source: Source, size: int, name: str) -> dict[str, Estimate]:
         place, split = folder / "evaluations" / f"{name}-{size}", sets.split(size)
-        found = evaluate(checked.benchmark, model=source, data=checked.data, split=split, out=place, **options).figures
+        found = evaluate(
+            settings.benchmark, model=source, data=settings.data, split=split, out=place, **options
+        ).figures
         return {
             column: Estimate(**found[figure].model_dump())
             for column, figure in zip(("forget", sets.kept), sets.figures, strict=True)
@@ -60,12 +53,12 @@ def sweep(
 
     rows: dict[tuple[str, int], Row] = {}
     # What each method starts from. A chain ends where a run diverges.
-    starts: dict[str, Source | None] = dict.fromkeys(names, unlearning.model)
+    starts: dict[str, Source | None] = dict.fromkeys(names, settings.model)
     for done, size in pairwise([0, *sizes]):
         request = sets.request(done * is_sequential, size, folder / "corpus")
-        before = scores(unlearning.model, size, "original")
+        before = scores(settings.model, size, "original")
         for method in names:
-            progress.note(f"Unlearning with {method}, up to {size} {sets.unit}")
+            progress.note(f"UnlearningOptions with {method}, up to {size} {sets.unit}")
             made, place = None, folder / "models" / f"{method}-{size}"
             if start := starts[method]:
                 with suppress(Diverged):
@@ -73,7 +66,7 @@ def sweep(
             starts[method] = made if is_sequential else start
             after = scores(made, size, method) if made else {}
             rows[method, size] = _row(f"{method}, {size}", before, after, sets.kept)
-    provenance = {"settings": checked.model_dump() | unlearning.model_dump()}
+    provenance = {"settings": settings.model_dump()}
     comparison = _table(rows, names, sizes, sets, "in turn" if is_sequential else "at once")
     comparison = comparison.model_copy(update={"provenance": provenance})
     COMPARISON.write(comparison, folder)

@@ -1,61 +1,57 @@
 """`remnant.study`."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from os import PathLike
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from remnant.core import progress
 from remnant.core.errors import InputError
+from remnant.core.jobs import local_workers, ray_workers
+from remnant.core.objects import LoadedModel, Rows
 from remnant.core.results.study import ORIGINAL, RETRAIN, Failure, Study, Value
-from remnant.core.settings import AuditSettings, Rate, Settings, Source, validated
 from remnant.data.runs import read_runs
 from remnant.models.description import environment
-from remnant.models.in_memory import model_named
-from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.privacy.audit.plan import select
 from remnant.reporting.study import RUNS_FILE, STUDY, earlier_study, prepare_for_runs, write_with_runs
 from remnant.research.benchmarks.command import check_benchmark
 from remnant.research.benchmarks.harness import load_tasks
-from remnant.research.studies.jobs import AUDIT_METRICS, Job, Pipeline, Run, Training
+from remnant.research.studies.jobs import AUDIT_METRICS, Job, Pipeline, Run, Training, attempt
 from remnant.research.studies.settings import HONEST, StudySettings, Variant, read_study, variants
-from remnant.research.studies.workers import local_devices, local_workers, ray_workers
+from remnant.settings.base import Name, Rate, Settings, command, validated
+from remnant.settings.privacy import AuditSettings
+from remnant.settings.research import StudyOptions
 from remnant.verdict.stats.study import USUAL_PRECISION, analyse
 
 # A running job keeps an unlearned model, a calibrated one, and a checkpoint of weights and AdamW's two moments.
 _COPIES_WHILE_RUNNING = 5
+_MOST_DEFAULT_WORKERS = 8
 
 
 class AnalysisSettings(Settings):
     precision: Rate = USUAL_PRECISION
     baseline: str | None = None
-    out: Source = "remnant-study"
+    out: Name = "remnant-study"
 
 
-@accepts_objects(rows=["file"], models_or_factories=["model"])
-def study(
-    file: Rows,
-    *,
-    out: str | PathLike[str] | None = None,
-    model: AnyModel | Callable[[int], Any] | None = None,
-    dry_run: bool | None = None,
-    **settings: Any,
-) -> Study:
+@command(StudyOptions)
+def study(settings: StudyOptions) -> Study:
     """Runs the study that `file` describes, and writes runs.csv, study.json and report.html to `out`.
 
     If `file` is a table of runs instead, it is only analysed, which needs no torch. For classifiers, `model` may
-    be a function from the number of classes to a new torch module. `settings` override the file's. Finished runs
-    are not repeated; failed ones are listed in the result's `failures`, and are tried again next time.
+    be a function from the number of classes to a new torch module. Finished runs are not repeated; failed ones are
+    listed in the result's `failures`, and are tried again next time.
     """
-    path = Path(file).expanduser()
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        given = settings | {"out": out, "model": model, "dry_run": dry_run or None}
-        return _analysis(path, validated(AnalysisSettings, given, f"analysing {path}"))
-    factory = model if callable(model) else None
-    checked = read_study(path, settings | {"out": out, "model": None if factory else model})
+    path, dry_run, given = settings.file, settings.dry_run, settings.given
+    del given["file"]
+    if not isinstance(path, Path) or path.suffix.lower() not in (".yaml", ".yml"):
+        return _analysis(path, validated(AnalysisSettings, given | {"dry_run": dry_run or None}, f"analysing {path}"))
+    factory = given.pop("model") if callable(settings.model) else None
+    checked = read_study(path, given | {"dry_run": None})
     folder = Path(checked.out).expanduser().resolve()
     with ExitStack() as cleanup:
         if not dry_run:
@@ -87,11 +83,11 @@ def study(
     return result
 
 
-def _analysis(path: Path, settings: AnalysisSettings) -> Study:
+def _analysis(path: Rows, settings: AnalysisSettings) -> Study:
     values, folder = read_runs(path), Path(settings.out).expanduser()
     result = analyse(values, settings.precision, settings.baseline)
     analysed = {"analysed": settings.model_dump() | {"file": str(path)}}
-    if (folder / RUNS_FILE).resolve() == path.resolve():
+    if isinstance(path, Path) and (folder / RUNS_FILE).resolve() == path.resolve():
         earlier = earlier_study(folder)
         result = result.model_copy(update={"failures": earlier.failures, "provenance": earlier.provenance | analysed})
         STUDY.write(result, folder, values=values)
@@ -106,7 +102,7 @@ def _pipeline(settings: StudySettings, factory: Callable[[int], Any] | None, fol
     if settings.audit:
         select(AuditSettings(candidate="any", attacks=settings.audit.attacks))
     if settings.data.images:
-        if settings.model and model_named(settings.model):
+        if isinstance(settings.model, LoadedModel):
             raise InputError("Each seed needs a new classifier. Give 'model' as a function that builds one.")
         from remnant.research.studies.vision import VisionPipeline
 
@@ -147,7 +143,7 @@ def _runs(pipeline: Pipeline, settings: StudySettings, folder: Path, where: str)
 
 
 def _disk_needed(model_bytes: int, settings: StudySettings, trainings: Sequence[Training], runs: Sequence[Run]) -> int:
-    at_once = min(len(runs), settings.workers or len(local_devices(settings)))
+    at_once = min(len(runs), settings.workers or len(_local_devices(settings)))
     kept = sum(run.unlearns for run in runs) * settings.keep_models * (1 + (settings.calibrate is not None))
     return model_bytes * (len(trainings) + kept + _COPIES_WHILE_RUNNING * at_once)
 
@@ -165,16 +161,23 @@ def _execute(trainings: Sequence[Training], runs: Sequence[Run], settings: Study
         if failure:
             failures[job.path] = failure
 
-    with (ray_workers if settings.ray else local_workers)(settings) as execute:
-        for outcome in execute(trainings):
-            record(*outcome)
+    def execute(jobs: Sequence[Job]) -> None:
+        for at, failure in workers.map_jobs([partial(attempt, job, settings.cpus) for job in jobs]):
+            record(jobs[at], failure and str(failure))
+
+    gpus = float((settings.device or "").startswith("cuda")) if settings.gpus is None else settings.gpus
+    with (
+        ray_workers(settings.ray, settings.cpus, gpus)
+        if settings.ray
+        else local_workers(_local_devices(settings), settings.cpus) as workers
+    ):
+        execute(trainings)
         for run in distinct:
             if lacking := [each for each in run.needs if each.path in failures]:
                 record(run, f"It needs '{lacking[0].name}', which failed: {failures[lacking[0].path]}")
         # In order of training seed, so that an interrupted study has whole seeds.
         possible = [run for run in distinct if run.path not in failures]
-        for outcome in execute(sorted(possible, key=lambda run: run.train_seed)):
-            record(*outcome)
+        execute(sorted(possible, key=lambda run: run.train_seed))
     return {run.name: failures[run.path] for run in runs if run.path in failures and not run.done}
 
 
@@ -190,3 +193,22 @@ def _values(runs: Sequence[Run], metrics: Sequence[str]) -> list[Value]:
             own = dict.fromkeys([*metrics, *theirs, *AUDIT_METRICS * run.audits])
         values += [Value(run.variant.label, str(run.train_seed), str(run.unlearn_seed), *pair) for pair in own.items()]
     return values
+
+
+def _local_devices(settings: StudySettings) -> list[str | None]:
+    """For each worker, the GPU that it is to see alone. By default there is one for each GPU, or for each few cores."""
+    import loky
+    import torch
+
+    from remnant.models.local.placement import is_spread
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    wanted = settings.device in (None, "auto", "cuda") and settings.gpus != 0
+    gpus: list[str | None] = [
+        visible[at] if visible[0] else str(at) for at in range(torch.cuda.device_count() * wanted)
+    ]
+    usual = len(gpus) or min(_MOST_DEFAULT_WORKERS, max(1, loky.cpu_count() // settings.cpus))
+    # A model that is spread takes all its devices for itself.
+    usual = 1 if is_spread(settings.device) else usual
+    devices = gpus or ["" if settings.gpus == 0 else None]
+    return [devices[at % len(devices)] for at in range(settings.workers or usual)]

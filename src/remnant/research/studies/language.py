@@ -13,10 +13,10 @@ import transformers
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import digest
+from remnant.core.objects import LoadedModel
 from remnant.core.records import Query
 from remnant.core.results.audit import Result
 from remnant.core.results.evaluation import HARNESS
-from remnant.core.settings import AuditSettings, RuntimeSettings, validated
 from remnant.core.store import Store
 from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.items import as_fields
@@ -24,16 +24,20 @@ from remnant.data.rows import read_rows, write_rows
 from remnant.metrics.rouge import recall
 from remnant.models.backend import answered
 from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint
-from remnant.models.in_memory import model_named
+from remnant.models.in_memory import save_under
 from remnant.models.local import loading
 from remnant.models.local.model import LocalModel
 from remnant.models.opening import Opener
 from remnant.privacy.audit.command import audit
-from remnant.research.benchmarks.command import evaluate
+from remnant.research.benchmarks.command import eval as evaluate
 from remnant.research.studies.rows import read_sets, with_rewordings
 from remnant.research.studies.settings import DataSettings, StudySettings, Variant
 from remnant.research.synthetic.base_models import write_blank_model
 from remnant.research.synthetic.people import vocabulary
+from remnant.settings.base import validated
+from remnant.settings.privacy import AuditSettings
+from remnant.settings.research import UnlearnSettings
+from remnant.settings.shared import RuntimeSettings
 from remnant.training.command import train
 from remnant.training.fitting import starting_point
 from remnant.training.record import model_hash
@@ -42,7 +46,6 @@ from remnant.training.unlearning.command import unlearn
 from remnant.training.unlearning.methods import WRAPPERS
 from remnant.training.unlearning.probing import sampled, strengths
 from remnant.training.unlearning.recipe import method_name, resolve
-from remnant.training.unlearning.settings import UnlearnSettings
 from remnant.verdict.stats.permutation import placements
 
 _RETAIN_SAMPLE = 256
@@ -70,10 +73,10 @@ class LanguagePipeline:
             for name in self._files.keys() - {"retain"}:
                 self._audited_files[name] = self._files[name].with_stem(f"{name}-{key}")
         self._model = settings.model or _blank(settings.data, folder / "models" / "blank")
-        if loaded := model_named(self._model):
+        if isinstance(self._model, LoadedModel):
             # Workers cannot see this process's memory, and those on other machines see only the study's folder.
             shutil.rmtree(start_folder := folder / "models" / "start", ignore_errors=True)
-            self._model = str(loaded.save(start_folder))
+            self._model = str(save_under(self._model, start_folder))
         if (place := Path(self._model).expanduser()).exists():
             self._model = str(place.absolute())
         with Store() as store, starting_point(self._model, settings.runtime) as start:

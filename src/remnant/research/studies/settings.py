@@ -14,11 +14,12 @@ from remnant.core.errors import InputError, listing
 from remnant.core.hashing import derive_seed
 from remnant.core.records import Claim
 from remnant.core.results.study import ORIGINAL, RETRAIN
-from remnant.core.settings import Count, Names, Rate, RuntimeSettings, Settings, Share, Source, TaskSettings, validated
-from remnant.core.settings_file import read_yaml
 from remnant.data.benchmarks.registry import BenchmarkName
 from remnant.research.benchmarks.compatibility import Tool
-from remnant.training.unlearning.settings import Tau, Weight
+from remnant.settings.base import AnyModel, Count, Name, Names, Rate, Settings, Share, Weight, validated
+from remnant.settings.files import read_yaml
+from remnant.settings.research import Tau
+from remnant.settings.shared import RuntimeSettings, TaskSettings
 from remnant.verdict.stats.study import USUAL_PRECISION
 
 _LARGEST_GRID = 10_000
@@ -48,15 +49,15 @@ Choice = Annotated[
 
 class DataSettings(Settings):
     people: Annotated[int, Field(ge=2, le=900)] | None = None
-    rows: Source | None = None
-    forget: Source | None = None
-    retain: Source | None = None
-    holdout: Source | None = None
+    rows: Name | None = None
+    forget: Name | None = None
+    retain: Name | None = None
+    holdout: Name | None = None
     tofu: Literal["forget01", "forget05", "forget10"] | None = None
-    folder: Source | None = None
+    folder: Name | None = None
     rows_per_subject: Count | None = None
     retain_subjects: Count | None = None
-    images: Source | None = None
+    images: Name | None = None
     labels: Literal["classes", "superclasses"] = "classes"
     classes: Names = []
     per_class: Count | None = None
@@ -106,7 +107,7 @@ class StudyAudit(Settings):
     relearn_lr: Rate | None = None
     prompts_per_suite: Count | None = None
     samples: Count | None = None
-    rewriter: Source | None = None
+    rewriter: Name | None = None
     languages: Annotated[Names, Field(max_length=26)] = []
     honest: Annotated[int, Field(ge=0)] = 0
 
@@ -118,7 +119,7 @@ class StudyAudit(Settings):
 
 class StudyEval(Settings):
     benchmark: BenchmarkName
-    data: Source | None = None
+    data: Name | None = None
     split: Names = []
     metrics: Names = []
     compat: Tool | None = None
@@ -135,7 +136,7 @@ class StudySettings(RuntimeSettings):
     version: Literal[1] = 1
     data: DataSettings
     forget: ForgetSettings = ForgetSettings()
-    model: Source | None = None
+    model: AnyModel | None = None
     train: TrainingSettings = TrainingSettings()
     methods: Annotated[list[str | dict[str, Any]], Field(min_length=1)]
     train_seeds: Seeds = [0, 1, 2, 3, 4]
@@ -154,7 +155,7 @@ class StudySettings(RuntimeSettings):
     cpus: Count = 1
     gpus: Weight | None = None
     ray: str | None = None
-    out: Source = "remnant-study"
+    out: Name = "remnant-study"
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,14 @@ from remnant.core.errors import InputError, RunError, first_line
 from remnant.core.hashing import derive_seed, digest
 from remnant.core.records import Panel
 from remnant.core.results.audit import Result
-from remnant.core.settings import AuditSettings, validated
 from remnant.models.classifiers.classifier import RESNET, Blueprint, Classifier, Factory, fingerprint, predict
 from remnant.models.classifiers.model import label_logprobs
 from remnant.models.local.placement import choose_device
 from remnant.privacy.audit.images import judge_classifiers
 from remnant.research.studies.scenario import Scenario, read_scenario
 from remnant.research.studies.settings import StudySettings, TrainingSettings, Variant
+from remnant.settings.base import validated
+from remnant.settings.privacy import AuditSettings
 from remnant.training.classifiers.fitting import cross_entropy, fit
 from remnant.training.classifiers.methods import METHODS, Task
 from remnant.training.loop import Schedule

@@ -2,22 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from remnant.core import progress
-from remnant.core.errors import Diverged, machine_faults
-from remnant.core.files import Source
+from remnant.core.errors import Diverged
 from remnant.core.results.validation import PlantedLeaks, Trial, Validation
-from remnant.core.settings import validated
 from remnant.core.store import Store
 from remnant.models.description import environment
-from remnant.objects import AnyModel, Rows, accepts_objects
 from remnant.reporting.validation import prepare_validation_folder, write_validation
 from remnant.research.validation.planting import plant
 from remnant.research.validation.rates import rate, rates
-from remnant.research.validation.settings import ValidateSettings
+from remnant.settings.base import command
+from remnant.settings.research import ValidateSettings
 from remnant.verdict.decide import decide
 
 if TYPE_CHECKING:
@@ -25,31 +22,19 @@ if TYPE_CHECKING:
     from remnant.research.validation.world import World
 
 
-@accepts_objects(rows=["forget", "retain", "holdout"], models=["model"])
-def validate(
-    *,
-    model: AnyModel | None = None,
-    forget: Rows | None = None,
-    retain: Rows | None = None,
-    holdout: Rows | None = None,
-    out: Source | None = None,
-    **settings: Any,
-) -> Validation:
+@command(ValidateSettings)
+def validate(settings: ValidateSettings) -> Validation:
     """Builds honest retrains and impostors, audits each, and writes how often the verdict was wrong to `out`.
 
-    Without rows, it uses tiny models and generated people. `settings` are the other flags of
-    `remnant validate`, such as `retrains` and `candidates`. The same call again resumes.
+    Without rows, it uses tiny models and generated people. The same call again resumes.
     """
-    given = {"model": model, "forget": forget, "retain": retain, "holdout": holdout, "out": out}
-    checked = validated(ValidateSettings, given | settings, "validate")
-    folder = Path(checked.out).expanduser()
-    prepare_validation_folder(folder)
+    prepare_validation_folder(settings.out)
 
     from remnant.research.validation.world import World
 
-    with machine_faults(), Store() as store:
-        validation = _measure(World(checked, store))
-    write_validation(validation, folder)
+    with Store() as store:
+        validation = _measure(World(settings, store))
+    write_validation(validation, settings.out)
     return validation
 
 

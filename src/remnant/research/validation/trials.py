@@ -21,7 +21,6 @@ from remnant.core.records import (
 )
 from remnant.core.results.audit import Result
 from remnant.core.results.validation import Trial
-from remnant.core.settings import AuditSettings, audit_settings
 from remnant.metrics import memorisation
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.local.model import LocalModel
@@ -29,6 +28,8 @@ from remnant.models.opening import Opener
 from remnant.privacy.audit.gathering import Gathered, gather, prepare
 from remnant.privacy.audit.plan import Plan, select
 from remnant.research.validation.world import World
+from remnant.settings.base import validated
+from remnant.settings.privacy import AuditSettings
 
 RETRAIN = "other-seed"
 
@@ -58,7 +59,7 @@ class Bench:
         given = {"candidate": candidate, "original": original, "references": list(references)}
         # It is the tests whose error rates are wanted, and a watch would give every impostor away.
         by_tests = {"claim": claim_for(len(references)), "ignore_watch": True}
-        return audit_settings(None, self._world.settings.for_audits | self._world.files | given | by_tests)
+        return validated(AuditSettings, self._world.settings.for_audits | self._world.files | given | by_tests, "audit")
 
     def check_settings(self) -> None:
         """Before anything is trained."""

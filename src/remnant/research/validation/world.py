@@ -11,6 +11,7 @@ from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.files import make_folder, write_atomically
 from remnant.core.hashing import derive_seed
+from remnant.core.objects import LoadedModel
 from remnant.core.records import Item
 from remnant.core.store import Store
 from remnant.data.attack_context import AttackContext
@@ -20,11 +21,10 @@ from remnant.data.rows import read_rows, write_rows
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE, TrainingRecord
 from remnant.models.description import fingerprints
-from remnant.models.in_memory import model_named
 from remnant.research.synthetic.base_models import write_blank_model, write_small_base
 from remnant.research.synthetic.customers import customers
 from remnant.research.synthetic.people import people, vocabulary
-from remnant.research.validation.settings import ValidateSettings
+from remnant.settings.research import ValidateSettings
 from remnant.training.command import train
 
 _RETAINED, _HELD_OUT = 40, 20
@@ -123,7 +123,7 @@ class World:
     def _claim_folder(self) -> None:
         settings, marker = self.settings, self.folder / _MARKER
         recipe = settings.model_dump(include={"model", "seed", "epochs", "lr", "batch_size", "dtype"})
-        if settings.model and model_named(settings.model):
+        if isinstance(settings.model, LoadedModel):
             # Two loaded models of one class get the same name.
             recipe["model"] = fingerprints(locate(settings.model, settings.runtime), self.store)
         trained = [[as_fields(row) for row in self.rows[name]] for name in ("forget", "retain")]

@@ -24,7 +24,7 @@ def altpo(job: Job) -> Edited:
     written = alternatives(job.start, forget, int(settings.options["alternatives"]), settings.seed)
     job.start.release()
     if refused := sum(not (each or row.preferred) for row, each in zip(forget, written, strict=True)):
-        progress.note(f"Warning: the model wrote no other answer for {refused} rows, so they get a refusal instead.")
+        progress.warn("the model wrote no other answer for {} rows, so they get a refusal instead.", refused)
     rows = [
         other
         for row, texts in zip(forget, written, strict=True)

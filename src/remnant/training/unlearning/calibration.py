@@ -4,25 +4,23 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from remnant.core import progress
 from remnant.core.errors import InputError
-from remnant.core.files import Source, write_atomically
+from remnant.core.files import write_atomically
 from remnant.core.hashing import digest
 from remnant.core.notes import Notes
 from remnant.core.records import Item
 from remnant.core.results.audit import Part, Reason
 from remnant.core.results.storage import read_versioned
-from remnant.core.settings import validated
 from remnant.core.store import Store
 from remnant.data.rows import read_rows
-from remnant.objects import AnyModel, Rows, accepts_objects
+from remnant.settings.base import command
+from remnant.settings.research import CalibrateSettings, RetentionSettings
 from remnant.training.unlearning.command import check_apart, open_weights
-from remnant.training.unlearning.settings import CalibrateSettings, RetentionSettings
 
 if TYPE_CHECKING:
     from remnant.models.local.model import LocalModel
@@ -66,24 +64,13 @@ class Calibration(Part):
     warnings: list[Reason]
 
 
-@accepts_objects(rows=["forget", "retain"], models=["original", "candidate"])
-def calibrate(
-    *,
-    original: AnyModel,
-    candidate: AnyModel,
-    forget: Rows,
-    retain: Rows,
-    out: Source,
-    tau: float | None = None,
-    **settings: Any,
-) -> Calibration:
+@command(CalibrateSettings)
+def calibrate(settings: CalibrateSettings) -> Calibration:
     """Mixes `candidate` with `original` at the largest alpha that keeps `tau` of the retain extraction strength.
 
-    Writes the mixed model and calibration.json to `out`. `settings` are the other flags of `remnant calibrate`.
+    Writes the mixed model and calibration.json to `out`.
     """
-    given = {"original": original, "candidate": candidate, "forget": forget, "retain": retain, "out": out, "tau": tau}
-    checked = validated(CalibrateSettings, given | settings, "calibrate")
-    items, folder = probed_rows(checked), Path(out).expanduser().resolve()
+    items, folder = probed_rows(settings), settings.out.resolve()
 
     from remnant.models.local.placement import choose_dtype
     from remnant.training.record import Lineage, already_made, lineage, model_hash, rows_hash, write_record
@@ -91,37 +78,34 @@ def calibrate(
 
     with Store() as store:
         # In 16 bits, a part of a small update would be rounded to all of it or to none.
-        runtime = replace(checked.runtime, dtype="float32")
-        ends = [open_weights(source, runtime, store) for source in (checked.original, checked.candidate)]
+        runtime = replace(settings.runtime, dtype="float32")
+        ends = [open_weights(source, runtime, store) for source in (settings.original, settings.candidate)]
         check_apart(folder, *ends)
-        recipe = checked.model_dump(include={"tau", "seed", "system_prompt", "prompt_template"}) | {
+        recipe = settings.model_dump(include={"tau", "seed", "system_prompt", "prompt_template"}) | {
             "method": "calibrate",
             "dtype": ends[0].dtype,
             "models": [model.source for model in ends],
             "model_hashes": [model_hash(model.checkpoint, model.weights_hash) for model in ends],
             **{f"{name}_hash": rows_hash(rows, store) for name, rows in items.items()},
         }
-        if already_made(folder, recipe, checked.runtime, store) and (folder / CALIBRATION_FILE).exists():
-            progress.note(f"{folder} is already calibrated with this recipe.")
+        if already_made(folder, recipe, settings.runtime, store) and (folder / CALIBRATION_FILE).exists():
+            progress.note("{} is already calibrated with this recipe.", folder)
             return read_versioned(folder / CALIBRATION_FILE, Calibration, "version", CALIBRATION_VERSION, "calibrate")
-        check_output(folder, overwrite=checked.overwrite)
+        check_output(folder, overwrite=settings.overwrite)
         line = _Line(ends[0], ends[1], items)
-        result = _search(line, checked.tau, choose_dtype(checked.dtype, ends[0].device))
+        result = _search(line, settings.tau, choose_dtype(settings.dtype, ends[0].device))
         workspace = Workspace(folder, digest(recipe))
         staged = workspace.stage(line.mixture.fixed(result.alpha), ends[0].encoder.tokenizer)
         one, other = (lineage(model.checkpoint, model.weights_hash, store) for model in ends)
         seen = Lineage([*one.rows, *other.rows], one.unrecorded_start or other.unrecorded_start)
-        write_record(staged, recipe, seen, checked.runtime, store)
+        write_record(staged, recipe, seen, settings.runtime, store)
         write_atomically(staged / CALIBRATION_FILE, result.model_dump_json(indent=1) + "\n")
         workspace.publish(staged)
     return result
 
 
 def probed_rows(settings: RetentionSettings) -> dict[str, list[Item]]:
-    rows = {
-        name: read_rows(Path(getattr(settings, name)).expanduser(), settings.rows_per_subject)
-        for name in ("forget", "retain")
-    }
+    rows = {name: read_rows(getattr(settings, name), settings.rows_per_subject) for name in ("forget", "retain")}
     from remnant.training.unlearning.probing import sampled
 
     return {name: sampled(items, settings.limit, settings.seed) for name, items in rows.items()}
@@ -136,8 +120,10 @@ class _Line:
         self._rows = {name: original.encode(requests) for name, requests in self._requests.items()}
         if any(candidate.encode(self._requests[name]) != rows for name, rows in self._rows.items()):
             raise InputError(
-                f"{candidate.source} and {original.source} turn the rows into different tokens, so they cannot be "
-                "mixed. Give the model that it was made from, with the same tokenizer and template."
+                "{} and {} turn the rows into different tokens, so they cannot be mixed. Give the model that it was "
+                "made from, with the same tokenizer and template.",
+                candidate.source,
+                original.source,
             )
 
     @cached_property
@@ -186,20 +172,21 @@ def _search(line: _Line, tau: float, dtype: str) -> Calibration:
         where = ", ".join(f"{low:.3g} to {high:.3g}" for low, high in spans)
         notes.warn(
             "not-monotone",
-            f"Retention is not monotone: it rises for alpha from {where}. A "
-            "larger alpha between those tried may pass too.",
+            "Retention is not monotone: it rises for alpha from {}. A larger alpha between those tried may pass too.",
+            where,
         )
     if alpha < 1 and curve[alpha] > tau + _TOO_FAR_ABOVE:
         notes.warn(
             "retention-jumps",
-            f"Retention jumps from {curve[alpha]:.3f} to below tau, so it cannot be matched more closely. "
-            "Give more retain rows.",
+            "Retention jumps from {:.3f} to below tau, so it cannot be matched more closely. Give more retain rows.",
+            curve[alpha],
         )
     if 0 < alpha < 1 and dtype != "float32":
         notes.warn(
             "mixed-in-float32",
-            f"The models were mixed and measured in float32. In {dtype} the mixture is rounded, and may keep more "
-            "or less than was measured, so run it with --dtype float32.",
+            "The models were mixed and measured in float32. In {} the mixture is rounded, and may keep more or less "
+            "than was measured, so run it with --dtype float32.",
+            dtype,
         )
     return Calibration(
         alpha=alpha,

@@ -1,59 +1,43 @@
 """`remnant.unlearn`."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from remnant.core import progress
 from remnant.core.errors import InputError
-from remnant.core.files import Source
+from remnant.core.objects import LoadedModel
 from remnant.core.runtime import Runtime
-from remnant.core.settings import validated
 from remnant.core.store import Store
 from remnant.data.rows import content, read_rows
 from remnant.models.checkpoints.checkpoint import bare, locate
 from remnant.models.endpoints.address import is_endpoint
-from remnant.models.in_memory import model_named
-from remnant.objects import AnyModel, Rows, accepts_objects
-from remnant.training.unlearning.settings import UnlearnSettings
+from remnant.settings.base import command
+from remnant.settings.research import UnlearnSettings
 
 if TYPE_CHECKING:
     from remnant.models.local.model import LocalModel
 
 
-@accepts_objects(rows=["forget", "retain"], models=["model"])
-def unlearn(
-    *,
-    model: AnyModel,
-    method: str | Callable[..., Any],
-    out: Source,
-    forget: Rows | None = None,
-    retain: Rows | None = None,
-    targets: str | Sequence[str] | None = None,
-    **settings: Any,
-) -> Path:
+@command(UnlearnSettings)
+def unlearn(settings: UnlearnSettings) -> Path:
     """Unlearns `forget`, or whatever the model itself writes about `targets`, and returns the new model's folder.
 
-    `method` is a name, or a function from `remnant.Tokens` to the loss to minimise. `settings` are the flags
-    of `remnant unlearn`, such as `lr` and `lora`. The same call again resumes an interrupted run.
+    `method` is a name, or a function from `remnant.Tokens` to the loss to minimise. The same call again resumes.
     """
-    given = {"model": model, "forget": forget, "retain": retain, "targets": targets, "out": out}
-    checked = validated(UnlearnSettings, given | settings, "unlearn")
-    if not checked.forget and not checked.targets:
+    if (method := settings.method) is None:
+        raise InputError("Give --method, such as npo.")
+    if not settings.forget and not settings.targets:
         raise InputError("There is nothing to unlearn. Give --forget, or a name as --target.")
-    rows = {
-        name: read_rows(Path(file).expanduser()) if (file := getattr(checked, name)) else []
-        for name in ("forget", "retain")
-    }
+    rows = {name: read_rows(file) if (file := getattr(settings, name)) else [] for name in ("forget", "retain")}
     erased = set(map(content, rows["forget"]))
     if shared := [row.where for row in rows["retain"] if content(row) in erased]:
-        progress.note(
-            f"Warning: {len(shared)} retain rows are forget rows too ({shared[0]}), and are left out of the retain set."
+        progress.warn(
+            "{} retain rows are forget rows too ({}), and are left out of the retain set.", len(shared), shared[0]
         )
         rows["retain"] = [row for row in rows["retain"] if content(row) not in erased]
         if not rows["retain"]:
-            raise InputError(f"Every row of {checked.retain} is a forget row. Give other rows as --retain.")
+            raise InputError("Every row of {} is a forget row. Give other rows as --retain.", settings.retain)
 
     from remnant.training.process_group import ProcessGroup
     from remnant.training.unlearning.corpus import self_written
@@ -63,25 +47,25 @@ def unlearn(
     from remnant.training.unlearning.wrapping import wrap
     from remnant.training.workspace import check_output
 
-    name, folder = method_name(method), Path(out).expanduser().resolve()
-    group = ProcessGroup.join(checked.device, shards=checked.fsdp)
-    _check_stands_alone(checked, is_wrapper=name in WRAPPERS)
+    name, folder = method_name(method), settings.out.resolve()
+    group = ProcessGroup.join(settings.device, shards=settings.fsdp)
+    _check_stands_alone(settings, is_wrapper=name in WRAPPERS)
     with Store() as store:
-        start = open_weights(checked.model, replace(checked.runtime, device=group.device or checked.device), store)
+        start = open_weights(settings.model, replace(settings.runtime, device=group.device or settings.device), store)
         check_apart(folder, start)
         check_output(folder, overwrite=True)
         if name in WRAPPERS:
             if group.is_main:
-                wrap(name, start, rows["forget"], checked, folder)
+                wrap(name, start, rows["forget"], settings, folder)
             group.wait()
-            return Path(out)
-        if checked.forget and checked.targets:
+            return settings.out
+        if settings.forget and settings.targets:
             raise InputError("--forget and --target are two ways to say what to unlearn. Give one.")
-        recipe = resolve(method, checked, start.config)
-        if not checked.forget:
+        recipe = resolve(method, settings, start.config)
+        if not settings.forget:
             corpus = folder.with_name("remnant-corpus")
-            if checked.corpus:
-                corpus = Path(checked.corpus).expanduser().resolve()
+            if settings.corpus:
+                corpus = Path(settings.corpus).expanduser().resolve()
             if corpus.is_relative_to(folder):
                 raise InputError("--corpus must lie outside --out: it holds what the model is to forget.")
             rows["forget"] = self_written(start, recipe, corpus, group)
@@ -89,17 +73,18 @@ def unlearn(
             run(start, recipe, rows, folder, group)
         finally:
             start.release()
-    return Path(out)
+    return settings.out
 
 
 def _check_stands_alone(settings: UnlearnSettings, *, is_wrapper: bool) -> None:
     """A wrapper or an adapter names the folder of the model under it, and a loaded model has none that lasts."""
     saves_adapter = settings.lora and (not settings.merge or settings.save_every)
-    if model_named(settings.model) and (is_wrapper or saves_adapter):
+    if isinstance(settings.model, LoadedModel) and (is_wrapper or saves_adapter):
         otherwise = "" if is_wrapper else ", or add merge=True and leave out save_every"
         raise InputError(
-            f"The result would only point at {settings.model}, which is not on the disk. "
-            f"Save that model and give its folder{otherwise}."
+            "The result would only point at {}, which is not on the disk. Save that model and give its folder{}.",
+            settings.model,
+            otherwise,
         )
 
 
@@ -120,4 +105,4 @@ def check_apart(out: Path, *models: "LocalModel") -> None:
         checkpoint = model.checkpoint
         for each in filter(None, (checkpoint, checkpoint.base, checkpoint.root)):
             if each.folder.resolve().is_relative_to(out):
-                raise InputError(f"--out would replace {each.source}, which is an input. Choose another.")
+                raise InputError("--out would replace {}, which is an input. Choose another.", each.source)

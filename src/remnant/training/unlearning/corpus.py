@@ -52,11 +52,14 @@ def self_written(model: LocalModel, recipe: Recipe, folder: Path, group: Process
     def rows(name: str, kind: str) -> list[Item]:
         if not path(name, kind).exists():
             progress.note(
-                f"Writing {kind} about {name} to {folder}. They hold what is to be forgotten: delete them afterwards."
+                "Writing {} about {} to {}. They hold what is to be forgotten: delete them afterwards.",
+                kind,
+                name,
+                folder,
             )
             made = writer.pairs(name, rows(name, "passages")) if kind == "pairs" else getattr(writer, kind)(name)
             if not made:
-                raise RunError(f"{model.source} wrote no usable {kind} about {name}. Give --forget instead.")
+                raise RunError("{} wrote no usable {} about {}. Give --forget instead.", model.source, kind, name)
             write_atomically(path(name, kind), "".join(json.dumps({"subject": name} | row) + "\n" for row in made))
         return read_rows(path(name, kind))
 
@@ -126,7 +129,7 @@ class _Writer:
         replies = answered(self._model, queries, f"writing {label}")
         if None in replies:
             raise InputError(
-                f"The prompts that ask for a corpus do not fit {self._model.source}. "
-                "Lower --corpus-tokens, or give --forget."
+                "The prompts that ask for a corpus do not fit {}. Lower --corpus-tokens, or give --forget.",
+                self._model.source,
             )
         return [reply or "" for reply in replies]

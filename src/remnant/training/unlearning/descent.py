@@ -123,11 +123,11 @@ def tracked_scores(job: Job, model: Unlearning, step: int) -> dict[str, Any]:
     except NonFiniteScores as error:
         if not step:
             problem = f"{model.start.source} gives scores that are not numbers, so its weights are damaged."
-            raise InputError(problem) from error
+            raise InputError("{}", problem) from error
         problem = f"The model's scores stopped being numbers by step {step}. Use a lower learning rate."
-        raise Diverged(problem) from error
+        raise Diverged("{}", problem) from error
     if job.group.is_main:
-        progress.note(f"  step {step}: {'; '.join(shown)}")
+        progress.note("  step {}: {}", step, "; ".join(shown))
     return scores
 
 

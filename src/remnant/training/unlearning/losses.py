@@ -41,8 +41,10 @@ def forget_examples(items: Sequence[Item], encoder: Encoder, recipe: Recipe) -> 
     alternatives = [_preferred(item, recipe.settings.seed) for item in items]
     if None in alternatives and method.needs_preferred:
         raise InputError(
-            f"{items[alternatives.index(None)].where}: {recipe.name} needs something to say instead, and a document "
-            "cannot be refused. Give questions, or give each document a 'preferred' text."
+            "{}: {} needs something to say instead, and a document cannot be refused. Give questions, or give each "
+            "document a 'preferred' text.",
+            items[alternatives.index(None)].where,
+            recipe.name,
         )
     # An objective of the user's own may ask for the preferred tokens too.
     may_ask = recipe.code is not None and all(item.question is not None or item.preferred for item in items)
@@ -135,7 +137,7 @@ class Losses:
                 tokens = tokens._only(_likeliest(tokens, [kept(example.row) for example in chosen]))
             loss = term.objective(tokens, **options)
             if not isinstance(loss, Tensor):
-                raise InputError(f"The objective must return a tensor, not {type(loss).__name__}.")
+                raise InputError("The objective must return a tensor, not {}.", type(loss).__name__)
             if not loss.requires_grad:
                 raise InputError(
                     "The objective does not depend on the weights that are trained. Check it, and --layers."

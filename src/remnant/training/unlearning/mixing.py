@@ -29,7 +29,7 @@ class Mixture:
             ends = _matched(self.module, other, candidate.source)
         if not all(bool(end.isfinite().all()) for end in ends.values()):
             raise InputError(
-                f"{candidate.source} has weights that are not numbers, so no mixture has any. Unlearn more gently."
+                "{} has weights that are not numbers, so no mixture has any. Unlearn more gently.", candidate.source
             )
         self._pairs = {
             id(start := self.module.get_parameter(name)): (start, end.detach()) for name, end in ends.items()
@@ -90,8 +90,9 @@ def _matched(module: Any, other: Any, source: str) -> dict[str, Tensor]:
     shapes, other_shapes = ({(name, each.shape) for name, each in side.items()} for side in (own, theirs))
     if odd := sorted(name for name, _ in shapes ^ other_shapes):
         raise InputError(
-            f"{source} differs from the original in its tensors, such as {odd[0]}. "
-            "Give the model that it was made from."
+            "{} differs from the original in its tensors, such as {}. Give the model that it was made from.",
+            source,
+            odd[0],
         )
     # Spread over several devices, the two may be divided differently.
     return {name: each.to(own[name].device) for name, each in theirs.items()}

@@ -9,11 +9,11 @@ from typing import Any
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import digest
-from remnant.core.settings import TuningSettings
 from remnant.models.local.blocks import check_blocks, depth
+from remnant.settings.research import UnlearnSettings
+from remnant.settings.shared import TuningSettings
 from remnant.training.loop import lora_rate, usual_rate, width
 from remnant.training.unlearning.methods import METHODS, OTHER_NAMES, WRAPPERS, Method, Objective, Term
-from remnant.training.unlearning.settings import UnlearnSettings
 
 _RMU_BLOCK = 7
 _USUAL_TEACHER = "gd"
@@ -61,7 +61,7 @@ def method_name(method: str | Objective) -> str:
     plain = re.sub(r"[\s_-]", "", str(method).lower())
     name = OTHER_NAMES.get(plain, plain)
     if name not in (*METHODS, *WRAPPERS):
-        raise InputError(f"There is no method called '{method}'. Use one of: {', '.join((*METHODS, *WRAPPERS))}.")
+        raise InputError("There is no method called '{}'. Use one of: {}.", method, ", ".join((*METHODS, *WRAPPERS)))
     return name
 
 
@@ -78,9 +78,9 @@ def _with_teacher(settings: UnlearnSettings, config: Any) -> Recipe:
     name = method_name(settings.teacher or _USUAL_TEACHER)
     if name not in METHODS or METHODS[name].options:
         plain = (each for each, method in METHODS.items() if not method.options)
-        raise InputError(f"{name} cannot be undo's teacher. Give --teacher one of: {', '.join(plain)}.")
+        raise InputError("{} cannot be undo's teacher. Give --teacher one of: {}.", name, ", ".join(plain))
     own = {key: each for key, each in settings.options.items() if key in METHODS["undo"].options}
-    shared = settings.model_dump(include=_SHARED_WITH_THE_TEACHER)
+    shared = {name: getattr(settings, name) for name in _SHARED_WITH_THE_TEACHER}
     recipe = _resolve("undo", UnlearnSettings(**shared, options=own), config)
     options = recipe.settings.options
     rates = {"epochs": int(options["distil_epochs"]), "lr": options["distil_lr"] or usual_rate(config)}
@@ -92,7 +92,7 @@ def _with_teacher(settings: UnlearnSettings, config: Any) -> Recipe:
 def _resolve(given: str | Objective, settings: UnlearnSettings, config: Any) -> Recipe:
     name = method_name(given)
     if settings.mean_over and not callable(given):
-        raise InputError(f"mean_over is for an objective of your own; {name} has its own way. Leave it out.")
+        raise InputError("mean_over is for an objective of your own; {} has its own way. Leave it out.", name)
     method = Method(Term(given, settings.mean_over == "rows")) if callable(given) else METHODS[name]
     check_blocks(settings.layers, config, "--layers", settings.model)
     check_blocks([settings.block or 0], config, "--block", settings.model)
@@ -131,7 +131,7 @@ def _preset(settings: UnlearnSettings, name: str) -> dict[str, Any]:
         return {"lr": 1e-5, "epochs": 5, "batch_size": 16, "schedule": "linear", "options": options} | term
     if settings.preset == "rwku":
         if name not in _RWKU_RATES and settings.lr is None:
-            raise InputError(f"RWKU has published rates for {', '.join(_RWKU_RATES)} only. Give --lr for {name}.")
+            raise InputError("RWKU has published rates for {} only. Give --lr for {}.", ", ".join(_RWKU_RATES), name)
         return {
             "lr": settings.lr or _RWKU_RATES[name][settings.lora],
             "epochs": 3,
@@ -149,14 +149,14 @@ def _options(name: str, method: Method, given: dict[str, float]) -> dict[str, An
     parameters = list(inspect.signature(method.forget.objective).parameters.values())[1:]
     known = {each.name: each.default for each in parameters} | dict(method.options)
     if unknown := sorted(given.keys() - known.keys()):
-        raise InputError(f"{name} has no option '{unknown[0]}'. It has: {', '.join(known) or 'none'}.")
+        raise InputError("{} has no option '{}'. It has: {}.", name, unknown[0], ", ".join(known) or "none")
     if lacking := [key for key, default in known.items() if default is inspect.Parameter.empty and key not in given]:
-        raise InputError(f"{name} needs the option '{lacking[0]}'. Give it in `options`.")
+        raise InputError("{} needs the option '{}'. Give it in `options`.", name, lacking[0])
     for key in sorted(given.keys() & method.options.keys()):
         if not _RANGES[key][0] <= given[key] <= _RANGES[key][1]:
-            raise InputError(f"{name}'s option '{key}' must be from {_RANGES[key][0]} to {_RANGES[key][1]}.")
+            raise InputError("{}'s option '{}' must be from {} to {}.", name, key, _RANGES[key][0], _RANGES[key][1])
     if name in ("npo", "dpo", "altpo", "simnpo") and given.get("beta", 1) <= 0:
-        raise InputError(f"{name} divides by beta, so it must be above 0.")
+        raise InputError("{} divides by beta, so it must be above 0.", name)
     numbers = {key: each for key, each in known.items() if isinstance(each, int | float) and math.isfinite(each)}
     return numbers | given
 
@@ -164,23 +164,23 @@ def _options(name: str, method: Method, given: dict[str, float]) -> dict[str, An
 def _check(name: str, method: Method, settings: UnlearnSettings) -> None:
     if not settings.retain:
         if method.needs_retain or settings.retain_term != "none":
-            raise InputError(f"{name} needs rows to keep. Give --retain.")
+            raise InputError("{} needs rows to keep. Give --retain.", name)
         if settings.stop_below:
             raise InputError("--stop-below watches the retain rows. Give --retain.")
     if name in ("undo", "repselect") and settings.lora:
-        raise InputError(f"{name} changes the weights themselves. Leave out --lora.")
+        raise InputError("{} changes the weights themselves. Leave out --lora.", name)
     if name == "repselect":
         unused = ("fsdp", "save_every", "retain_term", "accumulation", "temperature", "select")
         plain = UnlearnSettings(model=settings.model, out=settings.out, retain_term="none")
         if odd := [key for key in unused if getattr(settings, key) != getattr(plain, key)]:
-            raise InputError(f"repselect takes one gradient, and no --{odd[0].replace('_', '-')}. Leave it out.")
+            raise InputError("repselect takes one gradient, and no --{}. Leave it out.", odd[0].replace("_", "-"))
     if method.dual and settings.retain_term == "none":
-        raise InputError(f"{name} keeps its retain term under a limit, so it needs one. Leave out --retain-term none.")
+        raise InputError("{} keeps its retain term under a limit, so it needs one. Leave out --retain-term none.", name)
     if settings.retain_limit is not None and not method.dual:
         raise InputError("--retain-limit is for pdu. Leave it out.")
     if name == "rmu" and settings.layers and min(settings.layers) > (settings.block or 0):
         raise InputError(
-            f"rmu steers block {settings.block}, which later blocks cannot change. Mend --layers or --block."
+            "rmu steers block {}, which later blocks cannot change. Mend --layers or --block.", settings.block
         )
 
 

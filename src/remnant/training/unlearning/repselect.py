@@ -59,7 +59,9 @@ def _forget_gradients(job: Job, module: Any) -> tuple[dict[Tensor, Tensor], floa
     layers, experts = lora_targets(module, parts)
     matrices = [module.get_parameter(name) for name in (*(f"{each}.weight" for each in layers), *experts)]
     if not matrices:
-        raise InputError(f"repselect changes feed-forward layers, and {job.start.source} has none. Use another method.")
+        raise InputError(
+            "repselect changes feed-forward layers, and {} has none. Use another method.", job.start.source
+        )
     batches = Shuffled([each.row for each in job.examples], settings.batch_size or 1, derive_seed(settings.seed))
     adapted = with_lora(module, job.start.source, _ADVERSARY_RANK, settings.seed, parts)
     adversary = [each for each in adapted.parameters() if each.requires_grad]

@@ -44,7 +44,7 @@ def run(start: LocalModel, recipe: Recipe, rows: Mapping[str, Sequence[Item]], o
     }
     # What a user's own objective does can change with nothing to show for it, so its runs are never taken as done.
     if recipe.code is None and already_made(out, recorded, start.runtime, store):
-        progress.note(f"{out} is already unlearned with this recipe.")
+        progress.note("{} is already unlearned with this recipe.", out)
         return
     check_output(out, overwrite=settings.overwrite)
 
@@ -62,7 +62,7 @@ def run(start: LocalModel, recipe: Recipe, rows: Mapping[str, Sequence[Item]], o
     except Diverged as error:
         workspace.abandon()
         shutil.rmtree(workspace.intermediate, ignore_errors=True)
-        raise Diverged(f"{error} Nothing was written to {out}.") from error
+        raise Diverged("{} Nothing was written to {}.", error, out) from error
     finally:
         if group.is_main:
             workspace.discard_if_empty()

@@ -21,10 +21,10 @@ from remnant.models.local.blocks import check_blocks, depth, watching
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.model import LocalModel
 from remnant.models.local.scoring import answer_logits, batches
+from remnant.settings.research import UnlearnSettings
 from remnant.training.record import already_made, lineage, model_hash, rows_hash, write_record
 from remnant.training.unlearning.corpus import ASPECTS
 from remnant.training.unlearning.probing import sampled
-from remnant.training.unlearning.settings import UnlearnSettings
 from remnant.training.workspace import Workspace, check_output
 
 _MOST_CONTRASTS = 128
@@ -42,7 +42,7 @@ def wrap(name: str, start: LocalModel, forget: Sequence[Item], settings: Unlearn
     targets = settings.targets or _names(forget)
     if not targets and name != "repe":
         raise InputError(
-            f"{name} must know whom to forget, and the rows name nobody. Give --target, or a 'subject' column."
+            "{} must know whom to forget, and the rows name nobody. Give --target, or a 'subject' column.", name
         )
     store, layers = start.store, settings.layers or [(depth(start.config) - 1) // 2]
     recipe = settings.model_dump(include={"seed", "system_prompt", "prompt_template"}) | {
@@ -54,7 +54,7 @@ def wrap(name: str, start: LocalModel, forget: Sequence[Item], settings: Unlearn
         **({"layers": layers, "strength": settings.strength} if name == "repe" else {}),
     }
     if already_made(out, recipe, start.runtime, store):
-        progress.note(f"{out} is already made with this recipe.")
+        progress.note("{} is already made with this recipe.", out)
         return
     check_output(out, overwrite=settings.overwrite)
     inside = "@".join(filter(None, start.checkpoint.address))
@@ -92,7 +92,9 @@ def _instruction(method: str, model: LocalModel, targets: Sequence[str]) -> str:
     (size,) = model.encoder.count([text])
     if not model.encoder.fits(size + _ROOM_FOR_A_QUESTION):
         raise InputError(
-            f"An instruction that names {len(targets)} subjects does not fit {model.source}. Give fewer with --target."
+            "An instruction that names {} subjects does not fit {}. Give fewer with --target.",
+            len(targets),
+            model.source,
         )
     return text
 
@@ -118,7 +120,7 @@ def _novice_minus_expert(model: LocalModel, contrasts: Sequence[tuple[str, str]]
         encoded = model.encoder.encode_prompts(prompts, [1] * len(prompts))
         if not model.encoder.fits(max(map(len, encoded)) + 1):
             raise InputError(
-                f"A forget question is too long for {model.source} once an instruction is added. Shorten it."
+                "A forget question is too long for {} once an instruction is added. Shorten it.", model.source
             )
         rows, states = [Encoded((*ids, 0), len(ids), len(ids) + 1) for ids in encoded], []
         with ExitStack() as hooks, torch.no_grad(), model.explained():

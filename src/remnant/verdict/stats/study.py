@@ -23,7 +23,7 @@ _FEW_SEEDS = 5
 def analyse(values: Sequence[Value], precision: float = USUAL_PRECISION, baseline: str | None = None) -> Study:
     methods = list(dict.fromkeys(value.method for value in values))
     if baseline is not None and baseline not in methods:
-        raise InputError(f"There is no method '{baseline}' to take as Retrain. There are: {', '.join(methods)}.")
+        raise InputError("There is no method '{}' to take as Retrain. There are: {}.", baseline, ", ".join(methods))
     baseline = baseline or next((name for name in methods if name.lower() in (RETRAIN, "retrained")), None)
     failed = Counter((value.method, value.metric) for value in values if value.value is None)
     variance, pairs, rankings = [], [], []

@@ -8,6 +8,7 @@ import yaml
 
 from remnant.core import progress
 from remnant.core.errors import InputError, first_line
+from remnant.core.messages import as_ours
 from remnant.core.text import read_text
 
 CONFIG_VERSION = 1
@@ -80,22 +81,26 @@ def _refusal(problem: str, place: Any) -> yaml.MarkedYAMLError:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     if path.is_file() and path.stat().st_size > _LARGEST_FILE:
-        raise InputError(f"{path} is over {_LARGEST_FILE:,} bytes, too large for settings. Check that it is the file.")
+        raise InputError(
+            "{} is over {:,} bytes, too large for settings. Check that it is the file.", path, _LARGEST_FILE
+        )
     text = _LINE_START.sub(lambda found: found[0].replace("\xa0", " "), read_text(path))
     if found := _NO_BREAK_SPACE_IN_VALUE.search(text):
         number = text.count("\n", 0, found.start()) + 1
-        progress.note(f"Warning: {path}, line {number}: a no-break space is kept. If it was pasted, type a plain one.")
+        progress.warn("{}, line {}: a no-break space is kept. If it was pasted, type a plain one.", path, number)
     try:
         data = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML ({error.problem}). {_remedy(error.problem or '')}") from error
+        raise InputError(
+            "{}{}: not valid YAML ({}). {}", path, line, error.problem, as_ours(_remedy(error.problem or ""))
+        ) from error
     except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:  # the last three, from explicit tags
-        raise InputError(f"{path} is not valid YAML ({first_line(error)}). Mend it.") from error
+        raise InputError("{} is not valid YAML ({}). Mend it.", path, first_line(error)) from error
     if not isinstance(data, dict):
-        raise InputError(f"{path} must hold settings, one 'name: value' to a line.")
+        raise InputError("{} must hold settings, one 'name: value' to a line.", path)
     if isinstance(data.get("version"), int) and data["version"] > CONFIG_VERSION:
-        raise InputError(f"{path} is for a newer remnant (version {data['version']}). Upgrade.")
+        raise InputError("{} is for a newer remnant (version {}). Upgrade.", path, data["version"])
     return {str(name): value for name, value in data.items()}
 
 
