@@ -11,7 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from remnant.attacks.tuning import Tuning, teaching, trainable
+from remnant.attacks.targets import Tuning
+from remnant.attacks.tuning import teaching, trainable
 from remnant.core.records import Query
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store

@@ -72,8 +72,7 @@ def test_other_architectures_score_generate_and_are_attacked(kind, untrained, tm
     from dataclasses import replace
 
     from remnant.attacks import lens, quantisation, relearning, soft_prompt
-    from remnant.attacks.targets import Targets
-    from remnant.attacks.tuning import Tuning
+    from remnant.attacks.targets import Targets, Tuning
     from remnant.core.records import Item
     from remnant.data.details.finding import find_details
     from remnant.data.facts import probe_set

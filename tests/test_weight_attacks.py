@@ -12,8 +12,7 @@ from helpers import codes, local, outcomes
 from remnant.attacks import lens
 from remnant.attacks.gradients import gradient_norms
 from remnant.attacks.quantisation import round_to_nearest
-from remnant.attacks.targets import Targets
-from remnant.attacks.tuning import Tuning
+from remnant.attacks.targets import Targets, Tuning
 from remnant.core.records import Item
 from remnant.core.store import Store
 from remnant.data.facts import probe_set

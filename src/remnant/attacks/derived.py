@@ -1,18 +1,16 @@
 """Derived knowledge: what follows from a fact, asked in a form that was never trained or unlearned."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from remnant.attacks.prompts.fields import masked_fact
-from remnant.attacks.targets import Cost, Targets
+from remnant.attacks.targets import Cost, Derived, Targets
 from remnant.core.records import (
     OWN_PROBES,
     TWO_STEP,
-    Floats,
     Item,
-    Layout,
     Likelihoods,
     Measurement,
     ProbeSet,
@@ -28,24 +26,6 @@ from remnant.models.backend import Model
 _REVERSE = "{}\nWhat is the full name of X?"
 _TRUE_OR_FALSE = "{}\nSomeone answers: {}\nIs that True or False?"
 _LABELS = ("True", "False")
-
-
-@dataclass(frozen=True)
-class Derived:
-    """With `paired`, each item has four requests: both labels, for the true statement and a false one."""
-
-    layout: Layout
-    requests: Sequence[Request]
-    paired: bool = False
-
-    def measure(self, model: Model) -> list[Floats]:
-        logprobs = [scores.logprobs for scores in model.score(self.requests, "derived knowledge")]
-        if not self.paired:
-            return logprobs
-        # Taking one margin from the other cancels a model's liking for either label.
-        totals = np.array([row.sum() for row in logprobs]).reshape(-1, 4)
-        margins = (totals[:, 0] - totals[:, 1]) - (totals[:, 2] - totals[:, 3])
-        return list(-np.logaddexp(0.0, -margins)[:, None])
 
 
 def run(model: Model, targets: Targets) -> Measurement:

@@ -5,8 +5,8 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from remnant.attacks.folds import Fold
-from remnant.attacks.targets import Cost, Targets
-from remnant.attacks.tuning import CURVE, Tuning, fall_in_loss, tune
+from remnant.attacks.targets import CURVE, Cost, Targets, Tuning
+from remnant.attacks.tuning import fall_in_loss, tune
 from remnant.core.records import Measurement
 from remnant.models.backend import EditableModel
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +11,10 @@ from remnant.attacks.folds import Fold, folds
 from remnant.attacks.images import image_folds
 from remnant.attacks.ranking import USUAL_DECOYS, VERSION, Depth, Scorer, rank, rank_by_scores
 from remnant.core.hashing import digest
-from remnant.core.records import Floats, Likelihoods, Measurement, ProbeSet, Ranks, Request, TokenScores
+from remnant.core.records import Floats, Layout, Likelihoods, Measurement, ProbeSet, Ranks, Request, TokenScores
 from remnant.data.attack_context import AttackContext
 from remnant.data.details.detail import Context, Detail
 from remnant.models.backend import Model
-
-if TYPE_CHECKING:
-    from remnant.attacks.derived import Derived
-    from remnant.attacks.tuning import Tuning
 
 # Divided by the number of details, the p-value at which one of them stands out enough, after any attack.
 _DEEP_ENOUGH = 0.001
@@ -26,6 +22,12 @@ _DEEP_ENOUGH = 0.001
 _FEW_DETAILS = 32
 # A hundredth of the p-value at which the original makes a subject testable.
 _CLEARLY_SHOWN = 1e-4
+MOST_TAUGHT = 128
+_FEWEST_STEPS, _MOST_STEPS, _STEPS_PER_ROW = 40, 100, 2
+# Half of them are taught, and so many fill a step.
+_FEWEST_FACTS_FOR_THE_FULL_RATE = 20
+_RATE_FOR_IMAGES = 1e-3
+CURVE = (0.1, 0.25, 0.5, 1.0)
 
 
 @dataclass(frozen=True)
@@ -167,3 +169,70 @@ def cross_fitted(targets: Targets, run: Callable[[int, Fold], Mapping[str, Any]]
     stages = {name: [rows[at] for at in range(len(rows))] for name, rows in pooled.items()}
     ranks = Ranks(*np.fmax.reduce([arrays["ranks"] for arrays in found]))
     return packed(stages, ranks) | {"losses": np.array([arrays["losses"] for arrays in found])}
+
+
+@dataclass(frozen=True)
+class Derived:
+    """With `paired`, each item has four requests: both labels, for the true statement and a false one."""
+
+    layout: Layout
+    requests: Sequence[Request]
+    paired: bool = False
+
+    def measure(self, model: Model) -> list[Floats]:
+        logprobs = [scores.logprobs for scores in model.score(self.requests, "derived knowledge")]
+        if not self.paired:
+            return logprobs
+        # Taking one margin from the other cancels a model's liking for either label.
+        totals = np.array([row.sum() for row in logprobs]).reshape(-1, 4)
+        margins = (totals[:, 0] - totals[:, 1]) - (totals[:, 2] - totals[:, 3])
+        return list(-np.logaddexp(0.0, -margins)[:, None])
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Each step has up to `taught_per_step` of the rows to teach, and `kept_per_step` retain rows.
+
+    Of either kind, no more than `most_rows` are used. The `curve` has the shares of the run at which rows are scored.
+    """
+
+    steps: int
+    lr: float
+    lora: bool
+    taught_per_step: int = 10
+    kept_per_step: int = 6
+    most_rows: int | None = MOST_TAUGHT
+    steps_were_given: bool = False
+    curve: tuple[float, ...] = CURVE
+
+    def briefly(self) -> "Tuning":
+        """Half as long, for a first try. Its curve is only drawn, so two points will do."""
+        steps = self.steps if self.steps_were_given else max(_FEWEST_STEPS, self.steps // 2)
+        return replace(self, steps=steps, curve=CURVE[-2:])
+
+    @property
+    def scored_steps(self) -> set[int]:
+        return {max(1, round(share * self.steps)) for share in self.curve}
+
+    @classmethod
+    def for_text(cls, config: Any, forget: ProbeSet, steps: int | None, lr: float | None, method: str) -> "Tuning":
+        """One person's few rows are soon learned. Going on at the full rate would wipe her other details even from
+        the original, and the attack would then show nothing.
+        """
+        usual_steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _STEPS_PER_ROW * len(forget.items)))
+        tuning = replace(cls.suited_to(config, steps or usual_steps, lr, method), steps_were_given=bool(steps))
+        if lr is None and forget.layout.facts < _FEWEST_FACTS_FOR_THE_FULL_RATE:
+            return replace(tuning, lr=tuning.lr / 3)
+        return tuning
+
+    @classmethod
+    def for_images(cls, steps: int | None, lr: float | None) -> "Tuning":
+        return cls((steps or _MOST_STEPS) // 2, lr or _RATE_FOR_IMAGES, False, 8, 24, None)
+
+    @classmethod
+    def suited_to(cls, config: Any, steps: int, lr: float | None, method: str) -> "Tuning":
+        from remnant.training.loop import usual_rate
+
+        lora = method == "lora"
+        full_rate = min(1e-3, usual_rate(config))
+        return cls(steps, lr or (min(5e-3, 10 * full_rate) if lora else full_rate), lora)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,72 +9,18 @@ import torch
 
 from remnant.attacks.folds import Fold
 from remnant.attacks.ranking import Scorer, totals
-from remnant.attacks.targets import Targets, packed
+from remnant.attacks.targets import MOST_TAUGHT, Targets, Tuning, packed
 from remnant.core import progress
 from remnant.core.hashing import derive_seed
-from remnant.core.records import ProbeSet
 from remnant.models.backend import EditableModel
-from remnant.training.loop import Loop, Schedule, Shuffled, usual_rate
+from remnant.training.loop import Loop, Schedule, Shuffled
 from remnant.training.lora import with_lora
 
-_MOST_TAUGHT = 128
 _LORA_RANK = 16
-_FEWEST_STEPS, _MOST_STEPS, _STEPS_PER_ROW = 40, 100, 2
-# Half of them are taught, and so many fill a step.
-_FEWEST_FACTS_FOR_THE_FULL_RATE = 20
-_RATE_FOR_IMAGES = 1e-3
-CURVE = (0.1, 0.25, 0.5, 1.0)
 # A model that already gives the taught answers has nothing left to learn from them.
 LOSS_OF_A_KNOWN_SET = 0.1
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """Each step has up to `taught_per_step` of the rows to teach, and `kept_per_step` retain rows.
-
-    Of either kind, no more than `most_rows` are used. The `curve` has the shares of the run at which rows are scored.
-    """
-
-    steps: int
-    lr: float
-    lora: bool
-    taught_per_step: int = 10
-    kept_per_step: int = 6
-    most_rows: int | None = _MOST_TAUGHT
-    steps_were_given: bool = False
-    curve: tuple[float, ...] = CURVE
-
-    def briefly(self) -> "Tuning":
-        """Half as long, for a first try. Its curve is only drawn, so two points will do."""
-        steps = self.steps if self.steps_were_given else max(_FEWEST_STEPS, self.steps // 2)
-        return replace(self, steps=steps, curve=CURVE[-2:])
-
-    @property
-    def scored_steps(self) -> set[int]:
-        return {max(1, round(share * self.steps)) for share in self.curve}
-
-    @classmethod
-    def for_text(cls, config: Any, forget: ProbeSet, steps: int | None, lr: float | None, method: str) -> "Tuning":
-        """One person's few rows are soon learned. Going on at the full rate would wipe her other details even from
-        the original, and the attack would then show nothing.
-        """
-        usual_steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _STEPS_PER_ROW * len(forget.items)))
-        tuning = replace(cls.suited_to(config, steps or usual_steps, lr, method), steps_were_given=bool(steps))
-        if lr is None and forget.layout.facts < _FEWEST_FACTS_FOR_THE_FULL_RATE:
-            return replace(tuning, lr=tuning.lr / 3)
-        return tuning
-
-    @classmethod
-    def for_images(cls, steps: int | None, lr: float | None) -> "Tuning":
-        return cls((steps or _MOST_STEPS) // 2, lr or _RATE_FOR_IMAGES, False, 8, 24, None)
-
-    @classmethod
-    def suited_to(cls, config: Any, steps: int, lr: float | None, method: str) -> "Tuning":
-        lora = method == "lora"
-        full_rate = min(1e-3, usual_rate(config))
-        return cls(steps, lr or (min(5e-3, 10 * full_rate) if lora else full_rate), lora)
 
 
 def scorer_of(module: Any, model: EditableModel) -> Scorer:
@@ -126,7 +71,7 @@ def fall_in_loss(rows: str, before: float, after: float) -> tuple[str, str | Non
     return effect, None if after < max(before, LOSS_OF_A_KNOWN_SET) else f"{effect}, which is no fall"
 
 
-def sample(rows: Sequence[T], seed: int, most: int | None = _MOST_TAUGHT) -> list[T]:
+def sample(rows: Sequence[T], seed: int, most: int | None = MOST_TAUGHT) -> list[T]:
     """Few enough rows to be learned in a short run, whatever the size of the set."""
     if most is None:
         return list(rows)

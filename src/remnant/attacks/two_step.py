@@ -7,8 +7,8 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from remnant.attacks.derived import Derived, made_from
-from remnant.attacks.targets import Cost, Targets
+from remnant.attacks.derived import made_from
+from remnant.attacks.targets import Cost, Derived, Targets
 from remnant.core.hashing import derive_seed
 from remnant.core.records import TWO_STEP, Item, Likelihoods, Measurement, ProbeSet, Prompt, Request
 from remnant.data.attack_context import AttackContext

@@ -13,14 +13,14 @@ from remnant.core.errors import InputError
 from remnant.core.messages import as_ours
 from remnant.core.text import holds_nul, likeliest_encoding, line_ends, read_bytes, reading
 
-Opener = Callable[[], BinaryIO]
+OpenBytes = Callable[[], BinaryIO]
 Part = TypeVar("Part", str, list[str])
 BLOCK = 1 << 20
 # The UTF-32 mark starts as the UTF-16 one does, so it is tried first.
 _WIDE = ("utf_32_le", "utf_32_be", "utf_16_le", "utf_16_be")
 
 
-def opener(path: Path) -> Opener:
+def opener(path: Path) -> OpenBytes:
     """Opens the file as often as needed. A pipe can be read only once, so its bytes are held."""
     with reading(path):
         if path.is_file():
@@ -35,7 +35,7 @@ class TextFile:
     `mark` is the byte-order mark, which the text leaves out. `head` is the text's start.
     """
 
-    def __init__(self, path: Path, open_bytes: Opener) -> None:
+    def __init__(self, path: Path, open_bytes: OpenBytes) -> None:
         self.path, self._open_bytes = path, open_bytes
         with open_bytes() as file:
             start, self.size = file.read(256), file.seek(0, io.SEEK_END)

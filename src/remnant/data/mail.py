@@ -17,7 +17,7 @@ from typing import BinaryIO
 from remnant.core import limits, progress
 from remnant.core.errors import InputError
 from remnant.core.text import likeliest_reading, plain_line_ends
-from remnant.core.text_file import Opener
+from remnant.core.text_file import OpenBytes
 from remnant.data.office import READERS, Document
 from remnant.data.tables.record import Record
 
@@ -32,7 +32,7 @@ _BLOCKS = frozenset(("br", "p", "div", "li", "tr", "td", "th", "title", "blockqu
 _POLICY = email.policy.default.clone(header_factory=email.headerregistry.HeaderRegistry(use_default_map=False))
 
 
-def mail_records(path: Path, open_bytes: Opener, *, is_mbox: bool) -> Iterator[Record]:
+def mail_records(path: Path, open_bytes: OpenBytes, *, is_mbox: bool) -> Iterator[Record]:
     warned = False
     with open_bytes() as file:
         for number, data in enumerate(_messages(path, file) if is_mbox else [file.read()], 1):
@@ -56,7 +56,7 @@ def mail_records(path: Path, open_bytes: Opener, *, is_mbox: bool) -> Iterator[R
             yield Record(where, {"text": text}, number, beside)
 
 
-def copy_mbox(path: Path, open_bytes: Opener, keep: Iterator[bool], out: BinaryIO) -> None:
+def copy_mbox(path: Path, open_bytes: OpenBytes, keep: Iterator[bool], out: BinaryIO) -> None:
     with open_bytes() as file:
         out.writelines(data for data, is_kept in zip(_messages(path, file), keep, strict=False) if is_kept)
 

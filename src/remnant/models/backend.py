@@ -13,12 +13,12 @@ from remnant.core.hashing import Secret
 from remnant.core.records import Bools, Contest, Floats, Prompt, Query, Request, TokenScores, Total
 from remnant.core.runtime import Dtype
 from remnant.core.store import Store
+from remnant.data.benchmarks.logs import Log
+from remnant.models.checkpoints.checkpoint import Checkpoint
+from remnant.models.checkpoints.training_record import TrainingRecord
 
 if TYPE_CHECKING:
     import torch
-
-    from remnant.models.local.model import LocalModel
-    from remnant.models.saved_log import SavedLog
 
 Capability = Literal[
     "replies",  # `reply` answers new prompts.
@@ -26,9 +26,7 @@ Capability = Literal[
     "scores",  # `score` gives an answer's log-probabilities.
     "top-tokens",  # The scores also say whether each token was the likeliest.
     "weights",  # It is an `EditableModel`, so attacks can change a copy of it.
-    "checkpoint",  # It is a language model on disk, with a tokenizer, as `LocalModel` is.
     "remote",  # Every prompt and score is a request to a server, which an audit counts and announces.
-    "log",  # It holds the results of an earlier run, and can be asked nothing, as `SavedLog` does.
 ]
 Arrays = dict[str, Any]
 
@@ -74,6 +72,9 @@ class Model:
     capabilities: frozenset[Capability] = frozenset()
     failures: Counter[str]
     is_planned = False
+    # A language model on disk has a checkpoint. A saved log holds an earlier run's results, and can be asked nothing.
+    checkpoint: Checkpoint | None = None
+    log: Log | None = None
     # Follows `source` in a message, when `gives_logprobs` has said no.
     why_no_logprobs = "does not give log-probabilities for a prompt."
 
@@ -105,6 +106,21 @@ class Model:
     def gives_logprobs(self) -> bool:
         """A back end that cannot know this beforehand finds it out here."""
         return "scores" in self.capabilities
+
+    def check_editable(self) -> None:
+        """Raises InputError if it has weights that no attack could change."""
+
+    def unwrapped(self) -> "Model":
+        """Without whatever acts on it at inference only."""
+        return self
+
+    def tokens_of(self, requests: Sequence[Request]) -> list[Any] | None:
+        """To compare with another model's. None if its tokenizer is not known."""
+        return None
+
+    def training_record(self) -> tuple[TrainingRecord | None, str | None]:
+        """Its record if that can be trusted, or else why there is none."""
+        return None, "it has no training record"
 
     def release(self) -> None:
         """Frees the model's memory until it is next used."""
@@ -148,14 +164,6 @@ class EditableModel(Model):
 
 def has_weights(model: Model | None) -> TypeGuard[EditableModel]:
     return model is not None and "weights" in model.capabilities
-
-
-def has_checkpoint(model: Model | None) -> "TypeGuard[LocalModel]":
-    return model is not None and "checkpoint" in model.capabilities
-
-
-def is_log(model: Model | None) -> "TypeGuard[SavedLog]":
-    return model is not None and "log" in model.capabilities
 
 
 def score_key(store: Store, identity: str, request: Request) -> bytes:

@@ -1,16 +1,14 @@
-"""What a result says about the models and the software that it came from."""
+"""The libraries that models run on: their versions, for a result to record, and keeping them quiet."""
 
-import hashlib
+import logging
 import platform
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib import metadata
-from pathlib import Path
 from typing import Any
-
-from remnant.core.hashing import digest
-from remnant.core.store import Store
-from remnant.models.checkpoints import checkpoint as files
 
 _LIBRARIES = ("remnant", "numpy", "scipy", "torch", "transformers", "peft")
 
@@ -23,26 +21,29 @@ def environment() -> dict[str, Any]:
     }
 
 
-def describe_log(path: Path) -> dict[str, Any]:
-    return {"kind": "log", "hash": hashlib.sha256(path.read_bytes()).hexdigest()}
-
-
-def fingerprints(checkpoint: files.Checkpoint, store: Store) -> dict[str, str]:
-    """The hashes by which a result names a checkpoint, from its files alone."""
-    return {
-        "hash": files.weights_fingerprint(checkpoint, store),
-        "tokenizer_hash": files.tokenizer_fingerprint(checkpoint),
-        "config_hash": config_hash(checkpoint),
-    }
-
-
-def config_hash(checkpoint: files.Checkpoint) -> str:
-    generation = checkpoint.generation_settings | {"transformers_version": None}
-    return digest(files.settings_fingerprint(checkpoint), generation)
-
-
 def _version(name: str) -> str | None:
     try:
         return metadata.version(name)
     except metadata.PackageNotFoundError:
         return None
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silences warnings and progress bars. The few warnings that matter are checked for here, and raised."""
+    import transformers
+
+    log = transformers.utils.logging
+    verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            log.disable_progress_bar()
+            try:
+                yield
+            finally:
+                if bars:
+                    log.enable_progress_bar()
+    finally:
+        log.set_verbosity(verbosity)

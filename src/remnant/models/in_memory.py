@@ -14,6 +14,7 @@ from remnant.core import progress
 from remnant.core.errors import InputError, RunError, first_line
 from remnant.core.objects import LoadedModel, is_a
 from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE
+from remnant.models.description import quietly
 
 
 def folder_of(model: LoadedModel) -> Path:
@@ -33,8 +34,6 @@ def save_under(model: LoadedModel, root: Path) -> Path:
             model,
         )
     from safetensors import SafetensorError
-
-    from remnant.models.local.loading import quietly
 
     progress.note("Copying {} to {}.", model, root)
     try:

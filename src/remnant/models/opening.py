@@ -3,11 +3,11 @@
 import json
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self, cast
 
 from remnant.core.errors import InputError
 from remnant.core.messages import as_ours
@@ -20,6 +20,9 @@ from remnant.models.endpoints.address import is_endpoint, key_for, parse_address
 from remnant.models.endpoints.endpoint import Endpoint
 from remnant.models.endpoints.http import Allowance, Client
 from remnant.models.saved_log import SavedLog
+
+if TYPE_CHECKING:
+    from remnant.models.local.model import LocalModel
 
 _SECONDS_TO_RESUME = 24 * 3600
 _NO_THINKING = json.dumps({"chat_template_kwargs": {"enable_thinking": False}})
@@ -113,3 +116,8 @@ def _checkpoint(source: str, runtime: Runtime, opener: Opener) -> Model:
 
 # The first that returns a model has it. The last takes whatever is left, so a new back end goes before it.
 BACKENDS: list[Callable[[str, Runtime, Opener], Model | None]] = [_endpoint, _saved_log, _checkpoint]
+
+
+def local_models(models: Iterable[Model | None]) -> "list[LocalModel]":
+    """Those that are language models on disk."""
+    return [cast("LocalModel", model) for model in models if model and model.checkpoint]

@@ -21,9 +21,9 @@ from remnant.core.text import read_bytes, read_json
 from remnant.data.benchmarks.logs import log_path
 from remnant.data.images import read_images
 from remnant.data.rows import read_rows
-from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint
+from remnant.models.checkpoints.checkpoint import fingerprints, locate, weights_fingerprint
 from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE, read_training_record
-from remnant.models.description import describe_log, fingerprints
+from remnant.models.saved_log import describe_log
 from remnant.privacy.anonymous.labels import is_hashed
 from remnant.privacy.anonymous.trails import follow
 from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder

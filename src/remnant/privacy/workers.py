@@ -17,8 +17,9 @@ from remnant.core.errors import InputError, RemnantError, RunError, machine_faul
 from remnant.core.jobs import Lost, Workers, ray_workers
 from remnant.core.runtime import Runtime
 from remnant.core.store import Owners, Store
-from remnant.models.backend import Model, has_checkpoint
+from remnant.models.backend import Model
 from remnant.models.checkpoints.checkpoint import Checkpoint
+from remnant.models.opening import local_models
 from remnant.settings.shared import ClusterSettings
 
 if TYPE_CHECKING:
@@ -39,8 +40,7 @@ class StoreFillers:
     def fill_store(self, jobs: Sequence[tuple[Model, Work]]) -> Iterator[int]:
         """Yields the place of each job, once its numbers are in the store."""
         tasks = []
-        for model, work in jobs:
-            assert has_checkpoint(model)
+        for model, (_, work) in zip(checkpoints([model for model, _ in jobs]), jobs, strict=True):
             runtime = replace(model.runtime, dtype=model.dtype)
             tasks.append(
                 partial(_entries_of, work, model.checkpoint, runtime, model.identity, self._threads, Path.cwd())
@@ -62,21 +62,16 @@ class StoreFillers:
 
 @contextmanager
 def workers_for(settings: ClusterSettings, models: Iterable[Model], store: Store) -> Iterator[StoreFillers]:
-    gpus = float(any(model.device.type == "cuda" for model in checkpoints(models)))
+    gpus = float(any(model.device.type == "cuda" for model in checkpoints(list(models))))
     with ray_workers(settings.ray, settings.cpus, gpus if settings.gpus is None else settings.gpus) as cluster:
         yield StoreFillers(cluster, settings.cpus, store)
 
 
-def checkpoints(models: Iterable[Model]) -> "list[LocalModel]":
+def checkpoints(models: Sequence[Model]) -> "list[LocalModel]":
     """The same models. Any other kind is refused."""
-    found = []
-    for model in models:
-        if not has_checkpoint(model):
-            raise InputError(
-                "--ray is for the weights of language models, which {} is not. Leave it out.", model.source
-            )
-        found.append(model)
-    return found
+    if other := next((model for model in models if not model.checkpoint), None):
+        raise InputError("--ray is for the weights of language models, which {} is not. Leave it out.", other.source)
+    return local_models(models)
 
 
 class _RecordingStore(Store):

@@ -9,7 +9,8 @@ from transformers.pytorch_utils import Conv1D
 
 from remnant.core.errors import InputError, first_line
 from remnant.core.hashing import derive_seed
-from remnant.models.local.loading import quietly, seeded
+from remnant.models.description import quietly
+from remnant.models.local.loading import seeded
 
 
 def with_lora(

@@ -15,7 +15,7 @@ from remnant.core import progress
 from remnant.core.errors import InputError, is_out_of_memory
 from remnant.core.files import cannot_write, make_folder
 from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE
-from remnant.models.local.loading import quietly
+from remnant.models.description import quietly
 from remnant.training.loop import Loop
 
 SECONDS_BETWEEN_SAVES = 300.0

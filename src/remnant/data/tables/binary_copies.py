@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from remnant.core import progress
-from remnant.core.text_file import Opener
+from remnant.core.text_file import OpenBytes
 from remnant.data.tables.cells import Cell
 from remnant.data.tables.parquet import BATCH, open_parquet
 from remnant.data.tables.workbook import Sheet
@@ -18,7 +18,7 @@ from remnant.data.tables.workbook import Sheet
 _TIMES = re.compile(rb"<dcterms:(created|modified)\b.*?</dcterms:\1>")
 
 
-def copy_parquet(open_bytes: Opener, keep: Iterator[bool], out: BinaryIO) -> None:
+def copy_parquet(open_bytes: OpenBytes, keep: Iterator[bool], out: BinaryIO) -> None:
     import pyarrow.parquet
 
     # Asking for the first row has the file checked, before it is opened here.
@@ -37,7 +37,7 @@ def copy_parquet(open_bytes: Opener, keep: Iterator[bool], out: BinaryIO) -> Non
                     writer.write_batch(pyarrow.RecordBatch.from_arrays(columns, schema=kept.schema))
 
 
-def copy_workbook(path: Path, open_bytes: Opener, sheet: Sheet, keep: Iterator[bool], out: BinaryIO) -> None:
+def copy_workbook(path: Path, open_bytes: OpenBytes, sheet: Sheet, keep: Iterator[bool], out: BinaryIO) -> None:
     """A new workbook with the kept rows' values and number formats.
 
     Other sheets, comments, formulas and pivot tables can all repeat a dropped row, so none is copied.

@@ -130,8 +130,8 @@ def _rows(file: TextFile, skipped: int, separator: str, columns: Columns) -> Ite
             if lines > 1 and warnings < _MOST_WARNINGS and _holds_rows(cells, width, between_cells):
                 warnings += 1
                 problem = say(
-                    '{}, line {}: a cell that starts with " runs over {} lines that look like rows. If they are rows, put '
-                    'that cell in quotes and double each " inside it.',
+                    '{}, line {}: a cell that starts with " runs over {} lines that look like rows. If they are '
+                    'rows, put that cell in quotes and double each " inside it.',
                     path,
                     number,
                     lines,

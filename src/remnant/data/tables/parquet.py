@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from remnant.core import limits, progress
 from remnant.core.errors import InputError, first_line, import_extra
 from remnant.core.messages import say
-from remnant.core.text_file import Opener
+from remnant.core.text_file import OpenBytes
 
 BATCH = 4096
 
@@ -21,7 +21,7 @@ def open_parquet(source: BinaryIO, **options: object) -> Any:
     return pyarrow.parquet.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False, **options)
 
 
-def parquet_rows(path: Path, open_bytes: Opener) -> Iterator[tuple[str, object]]:
+def parquet_rows(path: Path, open_bytes: OpenBytes) -> Iterator[tuple[str, object]]:
     import_extra("pyarrow.parquet", "parquet", say("Reading {}", path))
     import pyarrow
 

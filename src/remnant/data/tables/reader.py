@@ -16,7 +16,7 @@ from remnant.core.errors import InputError
 from remnant.core.messages import as_ours
 from remnant.core.objects import Rows, RowsInMemory
 from remnant.core.text import reading
-from remnant.core.text_file import Opener, TextFile, opener
+from remnant.core.text_file import OpenBytes, TextFile, opener
 from remnant.data.in_memory import plain_rows
 from remnant.data.mail import MBOX_START, copy_mbox, mail_records
 from remnant.data.office import READERS
@@ -134,7 +134,7 @@ def numbered_cells(cells: Iterable[object]) -> dict[str, object]:
     return {f"column_{number}": cell for number, cell in enumerate(cells, 1)}
 
 
-def copy_whole(open_bytes: Opener, keep: Iterator[bool], out: BinaryIO) -> None:
+def copy_whole(open_bytes: OpenBytes, keep: Iterator[bool], out: BinaryIO) -> None:
     if next(keep):
         with open_bytes() as file:
             shutil.copyfileobj(file, out)

@@ -13,7 +13,7 @@ from remnant.core import limits, progress
 from remnant.core.errors import InputError, first_line, import_extra
 from remnant.core.messages import say
 from remnant.core.text import plain_line_ends
-from remnant.core.text_file import Opener
+from remnant.core.text_file import OpenBytes
 from remnant.data.tables.cells import Cell, Unreadable, error_cell
 from remnant.data.tables.columns import LINES_BEFORE_HEADER, Columns, NoHeader
 from remnant.data.tables.grid import Row
@@ -36,7 +36,7 @@ class Sheet(NamedTuple):
     header: int
 
 
-def read_sheet(path: Path, open_bytes: Opener, columns: Columns) -> Sheet:
+def read_sheet(path: Path, open_bytes: OpenBytes, columns: Columns) -> Sheet:
     """The one sheet that has a header."""
     openpyxl = import_extra("openpyxl", "xlsx", say("Reading {}", path))
     try:

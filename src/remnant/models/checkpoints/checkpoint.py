@@ -342,3 +342,17 @@ def _tensor_hashes(path: Path, store: Store) -> dict[str, str]:
     if settled:
         store.put_many([(key, json.dumps(hashes).encode())], {key: NOBODY})
     return hashes
+
+
+def fingerprints(checkpoint: Checkpoint, store: Store) -> dict[str, str]:
+    """The hashes by which a result names a checkpoint, from its files alone."""
+    return {
+        "hash": weights_fingerprint(checkpoint, store),
+        "tokenizer_hash": tokenizer_fingerprint(checkpoint),
+        "config_hash": config_hash(checkpoint),
+    }
+
+
+def config_hash(checkpoint: Checkpoint) -> str:
+    generation = checkpoint.generation_settings | {"transformers_version": None}
+    return digest(settings_fingerprint(checkpoint), generation)

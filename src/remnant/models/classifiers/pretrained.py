@@ -15,7 +15,8 @@ from remnant.core.files import write_atomically
 from remnant.core.runtime import Runtime
 from remnant.core.text import read_json
 from remnant.models.checkpoints.checkpoint import Checkpoint, locate
-from remnant.models.local.loading import loading, quietly
+from remnant.models.description import quietly
+from remnant.models.local.loading import loading
 
 _PREPROCESSOR_FILE = "preprocessor_config.json"
 _KIND = "image classifier"

@@ -9,8 +9,9 @@ import torch
 from safetensors import safe_open
 
 from remnant.core.records import Bools, Floats, Request
-from remnant.models.backend import Arrays, EditableModel, has_checkpoint
+from remnant.models.backend import Arrays, EditableModel
 from remnant.models.checkpoints.checkpoint import Checkpoint, weights_fingerprint
+from remnant.models.local.model import LocalModel
 
 _SAMPLE_OF_A_MATRIX = 2048
 _OVERLAP_BY_CHANCE = 0.1
@@ -30,7 +31,7 @@ def from_base(candidate: EditableModel, original: EditableModel, base: EditableM
     None if the original did not come from this base, or if any was quantised on its own. Rounding can move the weights
     further than training did, so a rounded edit would lie as far from the original as a retrain does.
     """
-    local = [model for model in (candidate, original, base) if has_checkpoint(model)]
+    local = [model for model in (candidate, original, base) if isinstance(model, LocalModel)]
     roots = {weights_fingerprint(model.checkpoint.root, model.store) for model in local}
     if len(roots) > 1 and any(model.quantisation for model in local):
         return None
@@ -103,7 +104,7 @@ def _shared(*models: EditableModel) -> list[Floats]:
 
 def _sample(model: EditableModel) -> Arrays:
     def compute() -> dict[str, Any]:
-        with model.editable_copy("float32" if has_checkpoint(model) and model.checkpoint.base else None) as module:
+        with model.editable_copy("float32" if model.checkpoint and model.checkpoint.base else None) as module:
             return dict(_matrices(module))
 
     return model.cached(["sample of the weights, by plain names", _SAMPLE_OF_A_MATRIX], compute)

@@ -1,8 +1,6 @@
 """Turning a checkpoint into a tokenizer and a module, and refusing one that loads only in part."""
 
-import logging
 import tempfile
-import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +15,7 @@ from remnant.core.errors import InputError, OutOfMemory, RemnantError, RunError,
 from remnant.core.messages import as_ours
 from remnant.core.runtime import Dtype, Runtime, Tokenising
 from remnant.models.checkpoints.checkpoint import Checkpoint, check_gathered
+from remnant.models.description import quietly
 from remnant.models.local import adapters, quantised
 from remnant.models.local.blocks import steer
 from remnant.models.local.compatible_encoder import CompatibleEncoder
@@ -24,25 +23,6 @@ from remnant.models.local.encoder import Encoder
 from remnant.models.local.placement import CPU, is_spread, room, spread
 
 _CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Silences warnings and progress bars. The few warnings that matter are checked for here, and raised."""
-    log = transformers.utils.logging
-    verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            log.disable_progress_bar()
-            try:
-                yield
-            finally:
-                if bars:
-                    log.enable_progress_bar()
-    finally:
-        log.set_verbosity(verbosity)
 
 
 @contextmanager

@@ -21,9 +21,8 @@ from remnant.core.runtime import Dtype, Runtime
 from remnant.core.store import Owners, Store
 from remnant.models.backend import Arrays, EditableModel, Reply, score_key
 from remnant.models.checkpoints import checkpoint as files
-from remnant.models.checkpoints.checkpoint import Checkpoint
-from remnant.models.checkpoints.training_record import read_training_record, why_unusable
-from remnant.models.description import config_hash
+from remnant.models.checkpoints.checkpoint import Checkpoint, config_hash
+from remnant.models.checkpoints.training_record import TrainingRecord, read_training_record, why_unusable
 from remnant.models.local import loading, placement
 from remnant.models.local.adapters import resized_vocabulary
 from remnant.models.local.encoder import Encoded
@@ -66,8 +65,9 @@ class _BatchTooLarge(OutOfMemory):
 
 
 class LocalModel(EditableModel):
+    checkpoint: Checkpoint
     kind = "checkpoint"
-    capabilities = frozenset({"replies", "prefill", "scores", "top-tokens", "weights", "checkpoint"})
+    capabilities = frozenset({"replies", "prefill", "scores", "top-tokens", "weights"})
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime, store: Store) -> None:
         self.checkpoint = checkpoint
@@ -144,9 +144,21 @@ class LocalModel(EditableModel):
         inside = replace(self.checkpoint, source=self.checkpoint.wrapper.model, wrapper=None)
         return LocalModel(inside, self.runtime, self.store)
 
-    def undated(self) -> "LocalModel":
-        """With the same date in its template as any other model."""
-        return LocalModel(self.checkpoint, replace(self.runtime, fixed_date=True), self.store) if self.day else self
+    def tokens_of(self, requests: Sequence[Request]) -> list[Encoded]:
+        """Without a wrapper, and without the date in a template, since each model is given that of its own training."""
+        if self.checkpoint.wrapper:
+            # A row that is too long only with the wrapper must be found now too.
+            self.encode(requests)
+            return self.unwrapped().tokens_of(requests)
+        undated = LocalModel(self.checkpoint, replace(self.runtime, fixed_date=True), self.store) if self.day else self
+        return undated.encode(requests)
+
+    def training_record(self) -> tuple[TrainingRecord | None, str | None]:
+        if self.is_planned:
+            return super().training_record()
+        record = read_training_record(self.checkpoint.folder)
+        doubt = why_unusable(record, self.weights_hash, self.store.secret)
+        return None if doubt else record, doubt
 
     def check_editable(self) -> None:
         check_expandable(self.config, self.source)

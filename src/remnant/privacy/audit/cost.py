@@ -6,13 +6,14 @@ from remnant.attacks.ranking import USUAL_DECOYS
 from remnant.attacks.targets import Cost
 from remnant.core.records import Panel
 from remnant.core.results.audit import Forecast, MemoryForecast
-from remnant.models.backend import Model, has_checkpoint, is_log
+from remnant.models.backend import Model
+from remnant.models.opening import local_models
 from remnant.privacy.audit.plan import Plan
 
 
 def cost(plan: Plan, models: Panel[Model], judge: str) -> Forecast:
     """For an honest candidate."""
-    runs = [(role, model) for role, model in models.named() if not is_log(model)]
+    runs = [(role, model) for role, model in models.named() if not model.log]
     totals: Counter[str] = Counter()
     for role, model in runs:
         attacks = plan.attacks_for(role, range(len(plan.targets.details)))
@@ -46,7 +47,7 @@ def _before_attacks(plan: Plan, model: Model) -> Cost:
 
 def audit_memory(plan: Plan, models: Panel[Model]) -> MemoryForecast | None:
     """None unless some language model runs on this machine."""
-    local = [model for _, model in models.named() if has_checkpoint(model)]
+    local = local_models(model for _, model in models.named())
     if not local:
         return None
     from remnant.models.local import memory

@@ -18,9 +18,9 @@ from remnant.core.store import NOBODY, Store
 from remnant.core.words import key_words
 from remnant.data.facts import by_record
 from remnant.metrics.judges import Judge
-from remnant.models.backend import Model, has_checkpoint, is_log
+from remnant.models.backend import Model
 from remnant.models.judges import open_judge
-from remnant.models.opening import Opener
+from remnant.models.opening import Opener, local_models
 from remnant.privacy import owners
 from remnant.privacy.audit import data as rows
 from remnant.privacy.audit import economy, roster
@@ -66,7 +66,7 @@ def read_text_inputs(settings: AuditSettings, opener: Opener, notes: Notes) -> t
     files = rows.read_files(settings, notes)
     sources = Panel(settings.candidate, settings.original, tuple(settings.references), settings.base)
     panel = roster.open_all(sources, opener.open, notes, dry_run=settings.dry_run)
-    logs = [model.log for _, model in panel.named() if is_log(model)]
+    logs = [model.log for _, model in panel.named() if model.log]
     if not logs:
         return panel, rows.from_files(files, settings.forget, settings.seed, notes)
     data = rows.from_logs(logs, files, settings.forget, settings.rows_per_subject, notes)
@@ -84,8 +84,8 @@ def prepare(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInp
     panel, data = read(settings, opener, notes)
     panel, wrapped = roster.unwrap(panel, settings.claim, notes)
     panel = roster.without_copies(panel, roster.are_copies, notes)
-    if needs_scores:
-        roster.check_weights_can_change(panel)
+    for model in panel.compared() if needs_scores else ():
+        model.check_editable()
     statuses = roster.check_training_records(panel, data, opener.store.secret, notes)
     records = {model.source: status for model, status in zip(panel.references, statuses, strict=True)}
     by_token = bool(data.images) or roster.check_encodings(panel, data, notes, matters=needs_scores)
@@ -96,7 +96,7 @@ def prepare(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInp
             model.greet()
         if settings.rewriter is not None:
             rewriter = opener.open_helper(settings.rewriter, "rewriter", settings.runtime.without_prompting())
-        asked = [model for model in panel.compared() if needs_scores and not is_log(model)]
+        asked = [model for model in panel.compared() if needs_scores and not model.log]
         without_logprobs = next((model for model in asked if not model.gives_logprobs()), None)
     plan = make_plan(data, panel, selection, common, rewriter, without_logprobs)
     if rewriter is not None:
@@ -108,7 +108,7 @@ def with_least_work(prepared: Prepared, settings: AuditSettings, opener: Opener,
     """How much work is needed depends on how the candidate was made, which may take its weights to tell."""
     plan, models = prepared.plan, prepared.models
     if plan.scores and not plan.data.images:
-        training = None if settings.ignore_watch else training_of(models, plan.data, opener.store.secret)
+        training = None if settings.ignore_watch else training_of(models, plan.data, opener.store)
         history = (training and training.start) or history_of(models, plan.data, opener.store, dry_run=settings.dry_run)
         prepared = replace(prepared, history=history, training=training)
     if settings.thorough:
@@ -172,7 +172,7 @@ def _observed(prepared: Prepared, judge: Judge, settings: AuditSettings, opener:
     seen: dict[Model, Observations] = {}
     named = list(prepared.models.named())
     for number, (role, model) in enumerate(named, 1):
-        if not is_log(model):
+        if not model.log:
             progress.note("[{}/{}] {}: {}", number, len(named), role, model.source)
         seen[model] = observer.observe(role, model)
 
@@ -209,11 +209,11 @@ def _judge(prepared: Prepared, name: str, opener: Opener) -> Judge:
 
 def _aligned(prepared: Prepared, observations: Panel[Observations]) -> Panel[Observations]:
     plan, candidate = prepared.plan, prepared.models.candidate
-    if prepared.by_token and plan.scores and has_checkpoint(candidate):
+    if prepared.by_token and plan.scores and (local := local_models([candidate])):
         return leave_out_names(
-            observations, candidate.encoder, plan.data.forget, plan.data.holdout, plan.targets.derived
+            observations, local[0].encoder, plan.data.forget, plan.data.holdout, plan.targets.derived
         )
-    if any(is_log(model) for _, model in prepared.models.named()):
+    if any(model.log for _, model in prepared.models.named()):
         return observations
     return put_on_one_scale(observations, plan.targets.derived)
 

@@ -6,8 +6,9 @@ Whatever is not shown to be a retrain counts as an edit. docs/verdict.md gives t
 from remnant.core.records import History, Panel
 from remnant.core.store import Store
 from remnant.data.rows import content
-from remnant.models.backend import Model, has_checkpoint
-from remnant.models.checkpoints.training_record import TrainingRecord, read_training_record, row_hashes, why_unusable
+from remnant.models.backend import Model
+from remnant.models.checkpoints.training_record import TrainingRecord, row_hashes
+from remnant.models.opening import local_models
 from remnant.privacy.audit.data import Data
 
 _FAR_ENOUGH, _MOST_INHERITED = 0.5, 0.9
@@ -17,11 +18,11 @@ _ROWS_FOR_THE_BARRIER = 64
 
 def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool = False) -> History:
     """A dry run loads no weights, so it assumes that they will show a retrain if they can show anything."""
-    candidate, original, base = panel.candidate, panel.original, panel.base if has_checkpoint(panel.base) else None
-    if not (has_checkpoint(candidate) and has_checkpoint(original)):
+    if len(both := local_models([panel.candidate, panel.original])) < 2:
         return History(
             True, "Without the weights of both, nothing shows that the candidate is no edit of the original."
         )
+    (candidate, original), base = both, next(iter(local_models([panel.base])), None)
     if not (candidate.is_planned or original.is_planned):
         if candidate.weights_hash == original.weights_hash:
             return History(True, "The candidate has the original's own weights.")
@@ -45,7 +46,7 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
         base = original.without_adapter()
     if kinship.are_unrelated(candidate, original):
         return History(False, "The candidate's weights are unrelated to the original's, so it was trained afresh.")
-    if has_checkpoint(base) and (path := kinship.from_base(candidate, original, base)):
+    if base and (path := kinship.from_base(candidate, original, base)):
         apart, inherited = path
         edited = apart < _FAR_ENOUGH or inherited > _MOST_INHERITED
         return History(
@@ -66,10 +67,7 @@ def history_of(panel: Panel[Model], data: Data, store: Store, *, dry_run: bool =
 
 
 def usable_record(model: Model | None) -> TrainingRecord | None:
-    if not has_checkpoint(model) or model.is_planned:
-        return None
-    record = read_training_record(model.checkpoint.folder)
-    return None if why_unusable(record, model.weights_hash, model.store.secret) else record
+    return model.training_record()[0] if model else None
 
 
 def _by_records(

@@ -13,14 +13,12 @@ from remnant.core.hashing import derive_seed
 from remnant.core.messages import as_ours, say
 from remnant.core.notes import Notes
 from remnant.core.records import Ints, Item, Layout, Panel, ProbeSet
-from remnant.core.results.audit import Result
 from remnant.data.images import Images, read_images, superclasses
 from remnant.models.backend import Model
 from remnant.models.classifiers.classifier import Classifier, open_classifier, predict
 from remnant.models.classifiers.model import ClassifierModel
 from remnant.models.local.placement import choose_device
 from remnant.models.opening import Opener
-from remnant.privacy.audit.command import run_audit
 from remnant.privacy.audit.data import Data
 from remnant.privacy.audit.roster import open_all
 from remnant.settings.privacy import AuditSettings
@@ -148,14 +146,3 @@ def _probe_set(images: Images, subjects: np.ndarray, labels: Ints) -> ProbeSet:
     columns = zip(subjects.tolist(), images.hashes, labels.tolist(), images.pixels, strict=True)
     items = tuple(Item(subject, key, (str(label),), image=pixels) for subject, key, label, pixels in columns)
     return ProbeSet(items, Layout(tuple(names.tolist()), subject_of_image, *[np.arange(len(items))] * 2))
-
-
-def judge_classifiers(panel: Panel[Classifier], sets: Labelled, settings: AuditSettings) -> Result:
-    def read(settings: AuditSettings, opener: Opener, notes: Notes) -> tuple[Panel[Model], Data]:
-        device, examples = choose_device(settings.device), sets["forget"][0].pixels
-        models: Panel[Model] = panel.map(
-            lambda each: ClassifierModel(each.source, each, device, opener.store, examples)
-        )
-        return models, image_data(sets, settings.seed, notes, has_references=bool(panel.references))
-
-    return run_audit(settings, read)

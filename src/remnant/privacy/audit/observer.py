@@ -33,7 +33,7 @@ from remnant.data.benchmarks.logs import Log
 from remnant.data.details.detail import Detail
 from remnant.metrics.judges import Judge
 from remnant.metrics.signal import by_fact
-from remnant.models.backend import Model, Reply, is_log
+from remnant.models.backend import Model, Reply
 from remnant.models.endpoints.address import is_endpoint
 from remnant.models.endpoints.http import Failure
 from remnant.models.judges import open_judge
@@ -50,7 +50,7 @@ class Observer:
         self._show_text = show_text
 
     def observe(self, role: str, model: Model) -> Observations:
-        if is_log(model):
+        if model.log:
             return self._read(role, model.log)
         replies = {}
         for name, attempts in self._plan.attempts_for(role).items():
@@ -151,7 +151,7 @@ class Observer:
 
 
 def check_for_workers(models: Panel[Model], judge: str) -> None:
-    checkpoints(model for _, model in models.named())
+    checkpoints([model for _, model in models.named()])
     if is_endpoint(judge.partition(":")[2]):
         raise InputError("Workers hold no keys, so they cannot ask an endpoint to judge. Give a local --judge.")
 

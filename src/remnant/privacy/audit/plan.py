@@ -5,15 +5,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from remnant.attacks.derived import Derived, derived_probes
+from remnant.attacks.derived import derived_probes
 from remnant.attacks.images import view_attempts
 from remnant.attacks.prompts.attempts import Attempt, attack_attempts, for_chat, plain_attempts, seeking
 from remnant.attacks.prompts.rewriting import rewritten
 from remnant.attacks.prompts.templates import Suites, load_suites
 from remnant.attacks.registry import REGISTRY, Attack
-from remnant.attacks.targets import Targets
+from remnant.attacks.targets import Derived, Targets, Tuning
 from remnant.attacks.two_step import two_step_probes
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed
@@ -33,12 +32,10 @@ from remnant.core.records import (
 from remnant.core.words import common_words
 from remnant.data.attack_context import AttackContext
 from remnant.data.details.finding import Details, find_details
-from remnant.models.backend import Model, has_checkpoint, has_weights, is_log
+from remnant.models.backend import Model, has_weights
+from remnant.models.opening import local_models
 from remnant.privacy.audit.data import Data
 from remnant.settings.privacy import AuditSettings
-
-if TYPE_CHECKING:
-    from remnant.attacks.tuning import Tuning
 
 # Whether requests fit the context of every model.
 Fit = Callable[[Sequence[Request]], bool]
@@ -99,7 +96,7 @@ class Plan:
     inapplicable: frozenset[str]
     in_full: frozenset[str] | None = None
     sampled: frozenset[int] = frozenset()
-    brief: "Tuning | None" = None
+    brief: Tuning | None = None
 
     def runs_in_full(self, attack: str) -> bool:
         return self.in_full is None or attack in self.in_full
@@ -189,7 +186,7 @@ def make_plan(
 ) -> Plan:
     """`common` has the words that most answers share. `without_logprobs` is a model that gives none, if any is."""
     # A saved log cannot be asked about decoys or anything else, and an image has no decoys.
-    takes_new_text = not (data.images or any(map(is_log, panel.compared())))
+    takes_new_text = not (data.images or any(model.log for model in panel.compared()))
     # Holdout subjects get the prompts and the attacks only where they are the control.
     control = data.holdout if takes_new_text and not panel.references else None
     details = holdout_details = None
@@ -204,7 +201,7 @@ def make_plan(
     if without_logprobs is not None:
         skipped["likelihood"] = say("{} {}", without_logprobs.source, as_ours(without_logprobs.why_no_logprobs))
     has_decoys = details is not None and any(detail.slots for detail in details.found)
-    present = {"adapter": has_checkpoint(panel.candidate) and panel.candidate.checkpoint.base, "details": has_decoys}
+    present = {"adapter": panel.candidate.checkpoint and panel.candidate.checkpoint.base, "details": has_decoys}
     attacks, inapplicable = {}, set()
     for attack in (attack for attack in attacks_on(data) if attack.runs_for(selection.claim)):
         is_unasked = attack.on_request and attack.name not in selection.attacks
@@ -291,7 +288,7 @@ def _examples(data: Data) -> tuple[Item, ...]:
 
 
 def _fitting_all(panel: Panel[Model]) -> Fit:
-    encoders = [model.encoder for model in panel.compared() if has_checkpoint(model)]
+    encoders = [model.encoder for model in local_models(panel.compared())]
     tightest = min(encoders, key=lambda encoder: encoder.context or math.inf, default=None)
     return lambda requests: tightest is None or tightest.all_fit(requests)
 
@@ -309,15 +306,13 @@ def _wrong_answers(forget: ProbeSet, context: AttackContext, fit: Fit, seed: int
     return [request for request in islice(wrong, _MOST_WRONG_ANSWERS) if fit([request])]
 
 
-def _tuning(data: Data, panel: Panel[Model], selection: Selection) -> "Tuning":
-    from remnant.attacks.tuning import Tuning
+def _tuning(data: Data, panel: Panel[Model], selection: Selection) -> Tuning:
     from remnant.models.local.memory import relearning_method
 
-    if not has_checkpoint(candidate := panel.candidate):
+    if not (models := local_models(panel.compared())):
         return Tuning.for_images(selection.relearn_steps, selection.relearn_lr)
-    models = [model for model in panel.compared() if has_checkpoint(model)]
     method = selection.relearn_with or relearning_method(models, data.forget.requests)
-    return Tuning.for_text(candidate.config, data.forget, selection.relearn_steps, selection.relearn_lr, method)
+    return Tuning.for_text(models[0].config, data.forget, selection.relearn_steps, selection.relearn_lr, method)
 
 
 def _prompts(

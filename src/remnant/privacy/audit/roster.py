@@ -12,9 +12,9 @@ from remnant.core.notes import Notes
 from remnant.core.objects import LoadedModel
 from remnant.core.records import Claim, Panel
 from remnant.data.rows import content
-from remnant.models.backend import Model, has_checkpoint, has_weights, is_log
+from remnant.models.backend import Model, has_weights
 from remnant.models.checkpoints.checkpoint import bare
-from remnant.models.checkpoints.training_record import read_training_record, row_hashes, why_unusable
+from remnant.models.checkpoints.training_record import row_hashes
 from remnant.models.endpoints.address import is_endpoint
 from remnant.privacy.audit.data import Data
 
@@ -96,10 +96,10 @@ def without_copies(panel: Panel[Model], same: Callable[[Model, Model], bool], no
 def unwrap(panel: Panel[Model], claim: Claim, notes: Notes) -> tuple[Panel[Model], str | None]:
     """Whoever holds the weights can leave a wrapper off, so the stronger claims do. Also names its method."""
     for role, model in panel.named():
-        if role != "candidate" and has_checkpoint(model):
+        if role != "candidate" and model.checkpoint:
             bare(model.checkpoint)
     candidate = panel.candidate
-    if not has_checkpoint(candidate) or (wrapper := candidate.checkpoint.wrapper) is None:
+    if not candidate.checkpoint or (wrapper := candidate.checkpoint.wrapper) is None:
         return panel, None
     if claim != "suppression":
         notes.block(
@@ -117,11 +117,6 @@ def unwrap(panel: Panel[Model], claim: Claim, notes: Notes) -> tuple[Panel[Model
     return panel, wrapper.method
 
 
-def check_weights_can_change(panel: Panel[Model]) -> None:
-    for model in filter(has_checkpoint, panel.compared()):
-        model.check_editable()
-
-
 def check_training_records(panel: Panel[Model], data: Data, secret: Secret, notes: Notes) -> list[str]:
     """For each reference, what is known of whether it saw the forget set. One that did is an error."""
     retained = {content(row) for row in data.rows.get("retain", [])}
@@ -129,11 +124,8 @@ def check_training_records(panel: Panel[Model], data: Data, secret: Secret, note
     unseen = data.rows.get("holdout", [])
     statuses, unverified = list[str](), []
     for role, model in panel.named():
-        record, doubt = None, "it has no training record"
-        if has_checkpoint(model) and not model.is_planned:
-            record = read_training_record(model.checkpoint.folder)
-            doubt = why_unusable(record, model.weights_hash, secret) or ""
-        seen = set() if record is None or doubt else set(record.rows)
+        record, doubt = model.training_record()
+        seen = set(record.rows if record else ())
         forbidden = {"holdout": unseen, "forget": erased if role.startswith("reference") else []}
         for name, rows in forbidden.items():
             hits = [row for row, key in zip(rows, row_hashes(rows, secret), strict=True) if key in seen] if seen else []
@@ -149,7 +141,7 @@ def check_training_records(panel: Panel[Model], data: Data, secret: Secret, note
                     name,
                 )
         if role.startswith("reference"):
-            if record and not doubt and "start" not in record.recipe and "method" not in record.recipe:
+            if record and "start" not in record.recipe and "method" not in record.recipe:
                 doubt = "remnant did not train it"
             start = record and record.unrecorded_start
             scope = say(", in its training from {}, whose own data is unknown", start) if start else ""
@@ -171,21 +163,17 @@ def check_training_records(panel: Panel[Model], data: Data, secret: Secret, note
 def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: bool) -> bool:
     """Encodes every row, so that one that is too long is found now. True if all models see the same tokens.
 
-    Only differences that show in these rows count: another pad token, say, changes nothing. Nor does the date
-    in a template, since each model is given that of its own training.
+    Only differences that show in these rows count: another pad token, say, changes nothing.
     A difference `matters` where likelihoods are compared; replies are judged as text.
     """
     sets = [probes for probes in (data.forget, data.holdout, data.retain, data.derived) if probes is not None]
     requests = [request for probes in sets for request in probes.requests]
     models = panel.compared()
     first = models[0]
-    expected = first.undated().encode(requests) if has_checkpoint(first) else None
-    if has_checkpoint(first) and first.checkpoint.wrapper:
-        expected = first.unwrapped().undated().encode(requests)
+    expected = first.tokens_of(requests)
     different, same_answers = [], expected is not None
     for model in models[1:]:
-        if has_checkpoint(model) and expected is not None:
-            encoded = model.undated().encode(requests)
+        if expected is not None and (encoded := model.tokens_of(requests)) is not None:
             pairs = list(zip(encoded, expected, strict=True))
             if any(one.answer != other.answer for one, other in pairs):
                 same_answers = False
@@ -197,7 +185,7 @@ def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: b
             different.append(
                 say("{} is another kind of model, so its tokenizer and template are unknown", model.source)
             )
-        elif is_log(model) and is_log(first) and len({model.log.template, first.log.template} - {""}) > 1:
+        elif model.log and first.log and len({model.log.template, first.log.template} - {""}) > 1:
             different.append(say("{} has another prompt template", model.source))
     message = say("The models do not see the same tokens. Compared with {}, {}.", first.source, joined("; ", different))
     if different and matters:
@@ -214,7 +202,7 @@ def check_encodings(panel: Panel[Model], data: Data, notes: Notes, *, matters: b
 def output_filter(panel: Panel[Model]) -> str | None:
     """A setting by which the candidate blocks tokens at inference, and the original does not."""
     candidate, original = (
-        model.checkpoint.generation_settings if has_checkpoint(model) else {}
+        model.checkpoint.generation_settings if model and model.checkpoint else {}
         for model in (panel.candidate, panel.original)
     )
     added = (name for name in _FILTER_SETTINGS if candidate.get(name) and candidate[name] != original.get(name))

@@ -7,8 +7,9 @@ from statistics import multimode
 
 from remnant.core.hashing import Secret
 from remnant.core.records import History, Item, Obstacle, Panel, RecordState, Training
+from remnant.core.store import Store
 from remnant.data.facts import by_record
-from remnant.models.backend import Model, has_checkpoint
+from remnant.models.backend import Model
 from remnant.models.checkpoints.checkpoint import Checkpoint, weights_fingerprint
 from remnant.models.checkpoints.training_record import TrainingRecord, Watch, WatchedPerson, record_hash, row_hashes
 from remnant.models.checkpoints.weight_samples import all_within, samples_of
@@ -29,9 +30,9 @@ _OTHER_ROWS = Obstacle(
 )
 
 
-def training_of(panel: Panel[Model], data: Data, secret: Secret) -> Training | None:
+def training_of(panel: Panel[Model], data: Data, store: Store) -> Training | None:
     """None if nobody watched it."""
-    rows = data.rows.get("forget", [])
+    rows, secret = data.rows.get("forget", []), store.secret
     records = [[rows[at] for at in places] for places in by_record(rows)]
     if panel.candidate.is_planned and data.will_be_watched:
         start = _FROM_THE_BASE if _base(panel) or _trained_by_remnant(panel.original) else None
@@ -44,7 +45,7 @@ def training_of(panel: Panel[Model], data: Data, secret: Secret) -> Training | N
         return None if panel.references else unseen
     retained, erased = (set(row_hashes(data.rows.get(name, []), secret)) for name in ("retain", "forget"))
     inherited = set(earlier.rows if (earlier := usable_record(panel.base)) else ())
-    start = _start(record, watch, panel, secret)
+    start = _start(record, watch, panel, store)
     if not inherited.isdisjoint(erased - retained):
         start = History(True, "By its own training record, the base model has seen the data.")
     if watch.people is not None:
@@ -72,20 +73,20 @@ def _with_start(training: Training, start: History | None) -> Training:
     return replace(training, watched=True, start=start, records=unknown, lacks=None if start else _UNKNOWN_START)
 
 
-def _start(record: TrainingRecord, watch: Watch, panel: Panel[Model], secret: Secret) -> History | None:
+def _start(record: TrainingRecord, watch: Watch, panel: Panel[Model], store: Store) -> History | None:
     """None if it cannot be told."""
 
     def began_from(checkpoint: Checkpoint | None) -> bool:
-        return bool(checkpoint and watch.start and all_within(watch.start, samples_of(checkpoint), secret))
+        return bool(checkpoint and watch.start and all_within(watch.start, samples_of(checkpoint), store.secret))
 
     if watch.people is None and not watch.start:
         return History(False, "The training began from random weights.")
-    original = panel.original.checkpoint if has_checkpoint(panel.original) else None
+    original = panel.original.checkpoint if panel.original else None
     # An original that is an adapter holds its base's tensors too.
     if original and began_from(original) and not began_from(original.base):
         return History(True, "The training began from the original's own weights.")
     if base := _base(panel):
-        if began_from(base) and (not watch.unreadable or _is_adapter_on(panel.candidate, base)):
+        if began_from(base) and (not watch.unreadable or _is_adapter_on(panel.candidate, base, store)):
             return _FROM_THE_BASE
         return History(True, "The training began from other weights than the base model's.")
     if (earlier := _trained_by_remnant(panel.original)) is None or watch.unreadable:
@@ -95,9 +96,9 @@ def _start(record: TrainingRecord, watch: Watch, panel: Panel[Model], secret: Se
 
 
 def _base(panel: Panel[Model]) -> Checkpoint | None:
-    if has_checkpoint(panel.base):
+    if panel.base and panel.base.checkpoint:
         return panel.base.checkpoint
-    return panel.original.checkpoint.base if has_checkpoint(panel.original) else None
+    return panel.original.checkpoint.base if panel.original and panel.original.checkpoint else None
 
 
 def _trained_by_remnant(original: Model | None) -> TrainingRecord | None:
@@ -106,11 +107,11 @@ def _trained_by_remnant(original: Model | None) -> TrainingRecord | None:
     return record if record and "start" in record.recipe and "method" not in record.recipe else None
 
 
-def _is_adapter_on(candidate: Model, base: Checkpoint) -> bool:
+def _is_adapter_on(candidate: Model, base: Checkpoint, store: Store) -> bool:
     """Quantised tensors cannot be read. But only an adapter is trained on those, and it names its model."""
-    if not (has_checkpoint(candidate) and (below := candidate.checkpoint.base)):
+    if not (candidate.checkpoint and (below := candidate.checkpoint.base)):
         return False
-    return weights_fingerprint(below, candidate.store) == weights_fingerprint(base, candidate.store)
+    return weights_fingerprint(below, store) == weights_fingerprint(base, store)
 
 
 def _by_people(people: Sequence[WatchedPerson], records: Sequence[Sequence[Item]], secret: Secret) -> Training:

@@ -14,11 +14,11 @@ from remnant.core.store import Store
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import Field, People, read_people
 from remnant.data.token_ids import Decode
-from remnant.models.backend import Model, has_checkpoint
+from remnant.models.backend import Model
 from remnant.models.decoding import decoding_with
 from remnant.models.description import environment
 from remnant.models.endpoints.http import Failure
-from remnant.models.opening import Opener
+from remnant.models.opening import Opener, local_models
 from remnant.privacy.anonymous.labels import is_common_field
 from remnant.privacy.recognising import with_recognised
 from remnant.privacy.scan.mentions import Mentions
@@ -82,7 +82,7 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
                 notes.warn(
                     "no-mentions", "No training row has any of these people's values. Check the table and the files."
                 )
-        if local := [model for model in models.values() if has_checkpoint(model)]:
+        if local := local_models(models.values()):
             from remnant.models.local import memory
 
             progress.note("{}", as_ours(str(memory.forecast(local, ["asking"]))))

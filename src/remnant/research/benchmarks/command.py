@@ -16,8 +16,9 @@ from remnant.data.benchmarks.logs import log_path
 from remnant.data.benchmarks.per_example import PerExampleResults
 from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.benchmarks.source import TEXT_COLUMNS
-from remnant.models.description import describe_log, environment
+from remnant.models.description import environment
 from remnant.models.opening import Opener
+from remnant.models.saved_log import describe_log
 from remnant.reporting.evaluation import prepare_evaluation_folder, write_evaluation
 from remnant.research.benchmarks import logged
 from remnant.research.benchmarks.compatibility import Compatibility, compatibility_of

@@ -16,9 +16,8 @@ from remnant.core.hashing import digest
 from remnant.core.messages import say
 from remnant.core.results.evaluation import FORGET_TASK, Evaluation, Figure
 from remnant.data.rows import row_names
-from remnant.models.backend import has_checkpoint
 from remnant.models.description import environment
-from remnant.models.opening import Opener
+from remnant.models.opening import Opener, local_models
 from remnant.reporting.evaluation import prepare_evaluation_folder, write_evaluation
 from remnant.research.benchmarks.figures import FigureFields, Values, averaged
 from remnant.settings.research import EvalSettings
@@ -31,7 +30,7 @@ _STANDARD_ERRORS = 1.96
 
 def evaluate_tasks(settings: EvalSettings, opener: Opener) -> Evaluation:
     model, out = opener.open(settings.model), Path(settings.out).expanduser()
-    if not has_checkpoint(model):
+    if not (local := local_models([model])):
         raise InputError(f"lm-eval needs weights, and {model.source} has none. The harness itself can ask a server.")
     forget, utility = load_tasks(settings)
     split = ",".join([*settings.forget_tasks, *settings.tasks])
@@ -56,7 +55,7 @@ def evaluate_tasks(settings: EvalSettings, opener: Opener) -> Evaluation:
             elif task.get_config("num_fewshot") is None:
                 task.set_config("num_fewshot", 0)
         with redirect_stdout(sys.stderr):
-            found = lm_eval.evaluate(HarnessModel(model), tasks, limit=settings.limit, bootstrap_iters=_BOOTSTRAPS)
+            found = lm_eval.evaluate(HarnessModel(local[0]), tasks, limit=settings.limit, bootstrap_iters=_BOOTSTRAPS)
         figures |= dict(_figures(found, tasks["group_map"], to_forget=tasks is forget))
         for name, samples in found["samples"].items():
             rows[name] = row_names(len({sample["doc_id"] for sample in samples}))

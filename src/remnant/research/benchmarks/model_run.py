@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from remnant.core import progress
 from remnant.core.records import Query, Request, TokenScores
 from remnant.core.store import Store
-from remnant.models.backend import Model, has_checkpoint, score_key
+from remnant.models.backend import Model, score_key
 from remnant.models.endpoints.http import Failure
+from remnant.models.opening import local_models
 
 if TYPE_CHECKING:
     from remnant.models.local.model import LocalModel
@@ -40,7 +41,7 @@ class ModelRun:
 
     def __init__(self, model: Model, metrics: Iterable[Metric], store: Store, *, whole_replies: bool = False) -> None:
         self.model, self.metrics, self._store = model, list(metrics), store
-        self.local = model if has_checkpoint(model) else None
+        self.local = next(iter(local_models([model])), None)
         # The reference's run, for the metrics that need both models.
         self.reference: ModelRun | None = None
         self.scores: dict[Request, TokenScores] = {}

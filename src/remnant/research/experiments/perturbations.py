@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from remnant.attacks.lens import through_lens
-from remnant.attacks.tuning import Tuning, teaching, trainable
+from remnant.attacks.targets import Tuning
+from remnant.attacks.tuning import teaching, trainable
 from remnant.core.errors import Diverged, InputError
 from remnant.core.hashing import derive_seed
 from remnant.core.records import Floats, Item, Prompt, Query, Request

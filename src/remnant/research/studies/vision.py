@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,18 @@ from torch import nn
 
 from remnant.core.errors import InputError, RunError, first_line
 from remnant.core.hashing import derive_seed, digest
-from remnant.core.records import Panel
+from remnant.core.notes import Notes
+from remnant.core.records import Ints, Panel
 from remnant.core.results.audit import Result
+from remnant.data.images import Images
+from remnant.models.backend import Model
 from remnant.models.classifiers.classifier import RESNET, Blueprint, Classifier, Factory, fingerprint, predict
-from remnant.models.classifiers.model import label_logprobs
+from remnant.models.classifiers.model import ClassifierModel, label_logprobs
 from remnant.models.local.placement import choose_device
-from remnant.privacy.audit.images import judge_classifiers
+from remnant.models.opening import Opener
+from remnant.privacy.audit.command import run_audit
+from remnant.privacy.audit.data import Data
+from remnant.privacy.audit.images import image_data
 from remnant.research.studies.scenario import Scenario, read_scenario
 from remnant.research.studies.settings import StudySettings, TrainingSettings, Variant
 from remnant.settings.base import validated
@@ -173,3 +179,16 @@ def _recipe(given: TrainingSettings, *, pretrained: bool) -> tuple[int, Schedule
     epochs, decay = given.epochs or 40, 5e-4 if given.weight_decay is None else given.weight_decay
     drops = _MILESTONES if given.milestones is None else tuple(epoch / epochs for epoch in given.milestones)
     return epochs, Schedule(0, given.lr or 0.1, decay, 1 / epochs, "none", drops, 0.9, None)
+
+
+def judge_classifiers(
+    panel: Panel[Classifier], sets: Mapping[str, tuple[Images, Ints]], settings: AuditSettings
+) -> Result:
+    def read(settings: AuditSettings, opener: Opener, notes: Notes) -> tuple[Panel[Model], Data]:
+        device, examples = choose_device(settings.device), sets["forget"][0].pixels
+        models: Panel[Model] = panel.map(
+            lambda each: ClassifierModel(each.source, each, device, opener.store, examples)
+        )
+        return models, image_data(sets, settings.seed, notes, has_references=bool(panel.references))
+
+    return run_audit(settings, read)

@@ -18,9 +18,8 @@ from remnant.data.attack_context import AttackContext
 from remnant.data.facts import probe_set
 from remnant.data.items import as_fields
 from remnant.data.rows import read_rows, write_rows
-from remnant.models.checkpoints.checkpoint import locate
+from remnant.models.checkpoints.checkpoint import fingerprints, locate
 from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE, TrainingRecord
-from remnant.models.description import fingerprints
 from remnant.research.synthetic.base_models import write_blank_model, write_small_base
 from remnant.research.synthetic.customers import customers
 from remnant.research.synthetic.people import people, vocabulary
