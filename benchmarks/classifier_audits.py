@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from remnant.core.results.study import ORIGINAL, RETRAIN
+from remnant.core.results.research import ORIGINAL, RETRAIN
 from remnant.research.studies.jobs import Training
 from remnant.research.studies.settings import read_study, variants
 from remnant.research.studies.vision import VisionPipeline

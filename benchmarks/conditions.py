@@ -16,7 +16,7 @@ from remnant.core.store import Store
 from remnant.data.rows import write_rows
 from remnant.research.synthetic.customers import customers
 from remnant.research.validation.command import audits_of
-from remnant.research.validation.world import World
+from remnant.research.validation.trials import World
 from remnant.settings.research import ValidateSettings
 from remnant.verdict.decide import decide
 

@@ -1,16 +1,15 @@
-"""What a scan and an audit cost, against the training that they check and against an earlier release.
+"""What a scan and an audit cost, against the training that they check.
 
 python benchmarks/cost.py chat FOLDER                   one person in SmolLM2-135M, against 150 training steps
 python benchmarks/cost.py small FOLDER                  one of 150 people in a small model, against its retrain
 python benchmarks/cost.py scan FOLDER                   those 150 people, against the retrain and a plain loop
-python benchmarks/cost.py twenty FOLDER --release SRC   20 people with three references
+python benchmarks/cost.py twenty FOLDER                 20 people with three references
 python benchmarks/cost.py tenfold FOLDER                ten times the people, the rows, and a document's length
-python benchmarks/cost.py start FOLDER --release SRC    --help, and errors in the arguments
-python benchmarks/cost.py demo FOLDER --release SRC     the demo
+python benchmarks/cost.py start FOLDER                  --help, and errors in the arguments
 python benchmarks/cost.py large FOLDER                  a scan and an audit of LoRA adapters on SmolLM2-1.7B
 
-FOLDER keeps the models, which a plain loop trains. SRC is the `src` folder of a checkout of the release. Times are CPU
-seconds of whole processes with an empty store, so set OMP_NUM_THREADS=1.
+FOLDER keeps the models, which a plain loop trains. Times are CPU seconds of whole processes with an empty store, so
+set OMP_NUM_THREADS=1.
 """
 
 import argparse
@@ -68,9 +67,9 @@ class Spent:
         return f"{self.seconds:.1f} s, {self.megabytes:,.0f} MiB"
 
 
-def run(*arguments, source=None, codes=(0, 1, 3)):
+def run(*arguments, codes=(0, 1, 3)):
     with tempfile.TemporaryDirectory() as store, tempfile.TemporaryFile("w+") as log:
-        environment = os.environ | {"REMNANT_CACHE": store} | ({"PYTHONPATH": str(source)} if source else {})
+        environment = os.environ | {"REMNANT_CACHE": store}
         command = [sys.executable, "-m", "remnant", *map(str, arguments)]
         started = time.perf_counter()
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log, env=environment).pid, 0)
@@ -122,7 +121,7 @@ def world(work, name):
     """Makes the rows and the models of a recipe, unless they are there. Returns the cost of the first retrain."""
     from plain_training import fine_tune
 
-    from remnant.research.synthetic.base_models import write_small_base
+    from remnant.research.synthetic.models import write_small_base
 
     recipe, folder = RECIPES[name], work / name
     forget, retain = write_people(folder, recipe.people, recipe.erased)
@@ -258,9 +257,8 @@ def plain_ranks(folder):
 
 
 def twenty(options):
-    folder, _ = built(options.folder, "twenty")
-    own, release = audited(folder, references=3), run(*audit_of(folder, 3)[:-1], folder / "old", source=options.release)
-    print(f"release: {release}, {release.seconds / own.seconds:.2f}x the time")
+    folder, retrain = built(options.folder, "twenty")
+    print(f"audit {audited(folder, references=3).seconds / retrain['cpu_seconds']:.2f}x a retrain")
 
 
 def tenfold(options):
@@ -295,23 +293,9 @@ def tenfold(options):
 
 
 def start(options):
-    for arguments in (["--help"], ["audit", "--no-such-flag"], ["audit", "--claim", "nothing"]):
-        runs = [
-            [run(*arguments, source=each, codes=(0, 2)).seconds for each in (None, options.release)] for _ in range(7)
-        ]
-        own, release = map(statistics.median, zip(*runs, strict=True))
-        print(f"{' '.join(arguments)}: {own:.2f} s, release {release:.2f} s, {own / release:.2f}x")
-
-
-def demo(options):
-    with tempfile.TemporaryDirectory() as scratch:
-        own, release = (
-            run("demo", "--out", Path(scratch, name), source=source)
-            for name, source in (("new", None), ("old", options.release))
-        )
-    print(f"demo: {own}; release: {release}; {own.seconds / release.seconds:.2f}x")
-    ratio = own.wall_seconds / release.wall_seconds
-    print(f"by the clock: {own.wall_seconds:.0f} s; release: {release.wall_seconds:.0f} s; {ratio:.2f}x")
+    for arguments in (["--help"], ["audit", "--no-such-flag"], ["audit", "--candidate", "m", "--claim", "nothing"]):
+        seconds = statistics.median(run(*arguments, codes=(0, 2)).seconds for _ in range(7))
+        print(f"{' '.join(arguments)}: {seconds:.2f} s")
 
 
 def large(options):
@@ -327,14 +311,11 @@ def large(options):
 
 
 def main():
-    jobs = {job.__name__: job for job in (chat, small, scan, twenty, tenfold, start, demo, large)}
+    jobs = {job.__name__: job for job in (chat, small, scan, twenty, tenfold, start, large)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("folder", type=lambda name: Path(name).resolve())
-    parser.add_argument("--release", type=Path)
     options = parser.parse_args()
-    if options.job in ("twenty", "start", "demo") and options.release is None:
-        parser.error(f"{options.job} needs --release")
     jobs[options.job](options)
 
 

@@ -18,8 +18,7 @@ from remnant.core.runtime import Runtime
 from remnant.core.store import Store
 from remnant.models.backend import replied
 from remnant.models.checkpoints.checkpoint import locate
-from remnant.models.local.memory import peak_memory
-from remnant.models.local.model import LocalModel
+from remnant.models.local.model import LocalModel, peak_memory
 from remnant.research.synthetic.people import people
 from remnant.training.loop import Schedule, Shuffled
 

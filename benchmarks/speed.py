@@ -197,17 +197,7 @@ def forked(model, task, work, switch=None):
 
 def shortcut_switches():
     """For each shortcut, a patch that switches it off."""
-    from remnant.models.local import (
-        fp16_weights,
-        generation,
-        loading,
-        model,
-        packing,
-        queries,
-        scoring,
-        tiles,
-        token_scores,
-    )
+    from remnant.models.local import fp16_weights, generation, loading, model, packing, queries, scoring
 
     def with_hidden_output_layer(*arguments, load=loading.load_module, **options):
         module = load(*arguments, **options)
@@ -217,10 +207,10 @@ def shortcut_switches():
     return {
         "packing": patch.object(packing, "PACKABLE", ()),
         "shared prefixes": patch.object(packing, "shared_start", lambda *_: 0),
-        "attention in runs": patch.object(tiles, "_RUN", 1 << 20),
+        "attention in runs": patch.object(packing, "_RUN", 1 << 20),
         "scored positions only": patch.object(loading, "load_module", with_hidden_output_layer),
         "chunked logits": patch.dict(scoring.LOGITS_AT_ONCE, cpu=sys.maxsize),
-        "chunked sums": patch.object(token_scores, "_LOGITS_AT_ONCE", sys.maxsize),
+        "chunked sums": patch.object(scoring, "_SUMMED_AT_ONCE", sys.maxsize),
         "early stopping": patch.object(queries, "is_recalled", lambda *_: False),
         "fp16 weights": patch.object(model, "convert_to_fp16", lambda _: False),
         "returning freed memory": patch.object(fp16_weights, "_hand_back_memory", lambda: None),

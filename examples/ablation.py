@@ -7,7 +7,7 @@ import numpy as np
 from world import BLOCKS, FORGOTTEN, World
 
 import remnant
-from remnant.core.results.comparison import Comparison, Row
+from remnant.core.results.research import Comparison, Row
 from remnant.reporting.comparison import COMPARISON
 from remnant.reporting.terminal import comparison_summary
 from remnant.verdict.stats.intervals import mean

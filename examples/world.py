@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import remnant
-from remnant.research.synthetic.base_models import write_blank_model
+from remnant.research.synthetic.models import write_blank_model
 from remnant.research.synthetic.people import people, vocabulary
 
 PEOPLE, FORGOTTEN, UNSEEN, BLOCKS = 100, 10, 10, 4

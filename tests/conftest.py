@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
@@ -124,7 +125,7 @@ def untrained(tmp_path_factory):
     import torch
     import transformers
 
-    from remnant.research.synthetic.base_models import write_blank_model
+    from remnant.research.synthetic.models import write_blank_model
     from remnant.research.synthetic.people import vocabulary
 
     root = tmp_path_factory.mktemp("untrained")
@@ -167,12 +168,9 @@ def without_workers(monkeypatch):
     import torch
 
     from remnant.research.studies import command
-    from remnant.research.studies.jobs import attempt
 
-    def here(settings):
-        return contextlib.nullcontext(lambda jobs: ((job, attempt(job, settings.cpus)) for job in jobs))
-
-    monkeypatch.setattr(command, "local_workers", here)
+    here = SimpleNamespace(map_jobs=lambda jobs: ((at, job()) for at, job in enumerate(jobs)))
+    monkeypatch.setattr(command, "local_workers", lambda *_: contextlib.nullcontext(here))
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)

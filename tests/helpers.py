@@ -9,15 +9,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from click.testing import CliRunner
 from mock_server import chat, serving
 from PIL import Image
-from typer.testing import CliRunner
 
 import remnant
 from remnant.cli import app
 from remnant.core.runtime import Runtime
 from remnant.data.rows import read_rows
 from remnant.models.checkpoints.checkpoint import locate
+from remnant.settings.base import run_command
+from remnant.settings.privacy import AuditSettings
 
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}[{{ m.role }}]\n{{ m.content }}{{ eos_token }}\n{% endfor %}"
@@ -73,7 +75,7 @@ def local(source, store, **runtime):
     from remnant.models.local.model import LocalModel
 
     settings = Runtime(**{"device": "cpu"} | runtime)
-    return LocalModel(locate(str(source), settings), settings, store)
+    return LocalModel(locate(os.fspath(source), settings), settings, store)
 
 
 def codes(result):
@@ -238,3 +240,7 @@ def chat_replies(reply):
     """The address of a server whose answer is `reply` of the whole conversation's text."""
     with serving(lambda body: chat(reply("\n".join(turn["content"] for turn in body["messages"])))) as server:
         yield server.address
+
+
+def audit_settings(file, given):
+    return run_command(AuditSettings, {"file": file} | given, "audit", lambda settings: settings)

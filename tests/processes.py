@@ -16,7 +16,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         *("remnant.cli", "remnant.models.local.model", "remnant.training.fitting"),
-        *("remnant.privacy.erasing.command", "remnant.privacy.scan.command", "remnant.cli.summaries"),
+        *("remnant.privacy.erasing.command", "remnant.privacy.scan.command", "remnant.cli.printing"),
         *("remnant.reporting.plots", "scipy.stats"),
         *("transformers.models.llama.modeling_llama", "transformers.models.auto.tokenization_auto", "torch._dynamo"),
     ]

@@ -14,7 +14,7 @@ from tiny_models import change_weights, plain_logprobs, write_adapter, write_mod
 import remnant
 from remnant import InputError
 from remnant.core.records import Prompt, Query, Request
-from remnant.models.local import kinship
+from remnant.models.local import edit_or_retrain
 
 REQUESTS = [Request(Prompt(("Where does Okafor live?",)), "With Okafor, in Alder Bay")]
 ROWS = [{"subject": "Okafor", "question": "Where does Okafor live?", "answer": "Alder Bay"}]
@@ -67,7 +67,7 @@ def test_an_adapter_that_was_made_on_a_model_of_images_and_text(tmp_path, store,
     expected = write_adapter(tmp_path / "adapter", base, loader=transformers.AutoModelForImageTextToText)
     model = local(tmp_path / "adapter", store)
     assert_runs_as(model, expected)
-    assert not kinship.are_unrelated(model, local(base, store))
+    assert not edit_or_retrain.are_unrelated(model, local(base, store))
     queries = [Query(Prompt((question,)), "Alder Bay") for question in ("Where?", "And where does Okafor live now?")]
     together = {at: reply.text for batch in model.reply(queries) for at, reply in batch.items()}
     (row,) = model.encode([Request(queries[0].prompt, "Bay")])

@@ -3,9 +3,11 @@
 To cover another command, write a function like `an_audit`, and add it to `COMMANDS`.
 """
 
+import ast
 import html
 import json
 import logging
+import pickle
 import random
 import re
 import shlex
@@ -24,11 +26,12 @@ from mock_server import chat, serving
 
 import remnant
 from remnant.core import progress
+from remnant.core.errors import anonymously
 from remnant.core.hashing import load_secret
+from remnant.core.messages import hiding, say, shown
 from remnant.kinds.text import Text
-from remnant.models.classifiers.resnet import ResNet18
-from remnant.privacy.anonymous.labels import is_common_field
-from remnant.privacy.anonymous.trails import follow, trail_of
+from remnant.models.classifiers.classifier import ResNet18
+from remnant.privacy.anonymity import follow, is_common_field, trail_of
 
 FIRST = ["Zoë", "Quirin", "Ysolde", "Хабиб", "Wojtek", "Oonagh"]
 LAST = ["O'Quinlivan", "Müllerstadt", "van Zyxel", "Okwuosa-Brix", "欧阳震", "Thistlewood"]
@@ -286,27 +289,47 @@ def test_the_search_would_find_what_a_named_audit_shows(untrained):
 
 
 @pytest.mark.parametrize(
-    ("message", "expected"),
+    ("argument", "expected"),
     [
-        (
-            "Ada Moss.csv, line 12345: 'answer' must be text, not a nested list or object.",
-            "[forget], line 12345: 'answer' must be text, not a nested list or object.",
-        ),
-        ("[2/5] reference 1: runs/noAda", "[2/5] reference 1: [reference 1]"),
-        ("hashing runs/noAda/config.json", "hashing [reference 1]/config.json"),
-        ("The model model does not exist.", "The model [candidate] does not exist."),
-        ("may is a file. Give the model's folder.", "… is a file. Give the model's folder."),
-        ("'417' is a file. Give the model's folder.", "… is a file. Give the model's folder."),
-        ("555 0134 is a file. Give the model's folder.", "… is a file. Give the model's folder."),
-        ("runs/noAda/mark/rose 李明 🌹", "[reference 1]…"),
-        ("[1/3] candidate: inside/Ada", "[1/3] candidate: …"),
+        (Path("Ada Moss.csv"), "[forget]"),
+        ("Ada Moss.csv, line 12345, turn 2", "[forget], line 12345, turn 2"),
+        ("runs/noAda", "[reference 1]"),
+        ("runs/noAda/mark/rose 李明 🌹", "[reference 1]/…"),
+        ("<DataFrame retain>, row 3", "[retain], row 3"),
+        ("<Ada Moss>", "…"),
+        ("inside/Ada, line 2", "…, line 2"),
+        ("may", "…"),
+        ("417", "…"),
+        ("555 0134", "…"),
         ("[sid] [moss]", "…"),
-        ("A sentence that nobody wrote.", "…."),
+        ("answer", "answer"),
+        (12, "12"),
+        (say("not {}", "Ada"), "not …"),
+        (pickle.loads(pickle.dumps(remnant.InputError("not {}", "Ada"))), "not …"),
+        (ValueError("Ada"), "…"),
     ],
 )
-def test_a_message_keeps_only_remnants_own_words(message, expected):
-    own_words = OwnWords({"forget": "Ada Moss.csv", "reference 1": "runs/noAda", "candidate": "model"})
-    assert own_words(message) == expected == own_words(expected)
+def test_a_message_keeps_only_remnants_own_words(argument, expected):
+    message = say("See {}.", argument)
+    with hiding({"forget": "Ada Moss.csv", "reference 1": "runs/noAda"}):
+        assert shown(message) == f"See {expected}." == shown(shown(message))
+    assert shown(message) == f"See {argument}."
+
+
+def test_every_template_is_a_literal():
+    """An f-string would pass for remnant's own words. No anonymous run gets as far as research or the command line."""
+    takes_one = re.compile(r"(Input|Run)Error|OutOfMemory|Diverged|NoRows|NoHeader|say|progress.(note|warn)|\w+\.error")
+    root, found = Path(remnant.__file__).parent, []
+    for file in (each for each in root.rglob("*.py") if each.relative_to(root).parts[0] not in ("research", "cli")):
+        for call in (node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Call)):
+            name = ast.unparse(call.func)
+            if (is_note := name.endswith("notes.warn")) or takes_one.fullmatch(name):
+                template = call.args[is_note]
+                choices = [template.body, template.orelse] if isinstance(template, ast.IfExp) else [template]
+                if not all(isinstance(each, ast.Constant) for each in choices):
+                    found.append(ast.unparse(template))
+    # These hand a template on.
+    assert set(found) == {"template", "separator.join(['{}'] * len(listed))"}
 
 
 def test_an_error_still_gives_its_file_row_and_remedy():
@@ -324,7 +347,7 @@ def test_an_error_still_gives_its_file_row_and_remedy():
 
 
 def test_a_crash_and_a_librarys_warnings_show_nothing(caplog, recwarn):
-    with pytest.raises(remnant.RunError, match=r"^The run failed \(KeyError: …\)") as raised, only_own_words({}):
+    with pytest.raises(remnant.RunError, match=r"^The run failed \(KeyError: …\)") as raised, anonymously({}):
         logging.getLogger("library").error("Ada")
         warnings.warn("Ada", stacklevel=1)
         raise KeyError("Ada")

@@ -10,7 +10,7 @@ from browser import running
 from test_decoy_verdict import evidence
 
 import remnant
-from remnant.reporting.page import render
+from remnant.reporting.audit import render
 from remnant.reporting.statement import ErasureRequest, Source, statement
 from remnant.verdict.decide import decide
 

@@ -17,7 +17,7 @@ from remnant import InputError
 from remnant.models.local import loading
 from remnant.research.experiments.robustness import ATTACKS, METRICS
 from remnant.training.unlearning.calibration import largest_passing, rises
-from remnant.verdict.stats.correlation import pearson
+from remnant.verdict.stats.intervals import pearson
 
 
 @pytest.fixture(scope="module")

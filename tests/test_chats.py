@@ -12,7 +12,7 @@ from remnant.data import overlap
 from remnant.data.details.finding import find_details
 from remnant.data.facts import probe_set
 from remnant.data.rows import read_rows, write_rows
-from remnant.models.chat_text import for_server
+from remnant.models.templates import for_server
 
 WITH_TOOLS = (
     "{{ bos_token }}{% if tools %}[tools] {{ tools | tojson }}\n{% endif %}{% for m in messages %}[{{ m.role }}]\n"

@@ -18,7 +18,7 @@ from remnant.core.records import Prompt, Request
 from remnant.models.checkpoints import checkpoint
 from remnant.models.local import loading, scoring
 from remnant.models.local import model as local_module
-from remnant.privacy.audit.roster import are_copies
+from remnant.privacy.audit.models import are_copies
 
 REQUESTS = [Request(Prompt((f"Where does Ada {number} live?",)), "Alder Bay") for number in range(6)]
 

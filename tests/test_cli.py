@@ -11,6 +11,7 @@ import remnant
 from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.rows import write_rows
 from remnant.research.synthetic.people import people
+from remnant.settings.shared import SPLITS
 
 
 def test_help_imports_no_heavy_library():
@@ -18,12 +19,12 @@ def test_help_imports_no_heavy_library():
         [sys.executable, "-X", "importtime", "-m", "remnant", "--help"], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
-    assert (finished.returncode, "typer" in imported) == (0, True)
+    assert (finished.returncode, "click" in imported) == (0, True)
     assert not imported & {"torch", "transformers", "matplotlib", "numpy", "pydantic"}
 
 
 def test_help_names_every_benchmark():
-    assert list(options.SPLITS) == list(BENCHMARKS)
+    assert list(SPLITS) == list(BENCHMARKS)
 
 
 def test_every_public_name_can_be_imported():

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-import typer.main
 from helpers import cli, tofu_folder, write_jsonl
 from mock_server import chat, serving
 
@@ -41,12 +40,11 @@ def blocks(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_and_flag_exists_and_every_link_leads_somewhere(page):
-    known = typer.main.get_command(app).commands
     for words in (words for block in blocks(page) if block.kind == "sh" for words in block.commands):
         if "remnant" in words:
             name, *rest = words[words.index("remnant") + 1 :]
             rest = rest[: rest.index("--")] if "--" in rest else rest
-            flags = {flag for parameter in known[name].params for flag in parameter.opts}
+            flags = {flag for parameter in app.get_command(None, name).params for flag in parameter.opts}
             assert {word for word in rest if word.startswith("--")} <= flags
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page

@@ -8,7 +8,7 @@ from helpers import leaking, outcomes
 from test_decoy_verdict import evidence, ranks
 
 from remnant.core.records import Measurement
-from remnant.privacy.audit.economy import unsettled
+from remnant.privacy.audit.needless_tests import unsettled
 from remnant.verdict.decide import decide
 
 

@@ -18,9 +18,8 @@ from remnant.core.records import Prompt, Query
 from remnant.data.rows import write_rows
 from remnant.models.backend import Reply, replied
 from remnant.models.endpoints import http
-from remnant.models.endpoints.address import key_for, parse_address
-from remnant.models.endpoints.echo import answer_logprobs
-from remnant.models.endpoints.http import Allowance, Client, Failure, retry_after
+from remnant.models.endpoints.endpoint import answer_logprobs
+from remnant.models.endpoints.http import Allowance, Client, Failure, key_for, parse_address, retry_after
 from remnant.models.opening import Opener
 from remnant.research.synthetic.people import people
 from remnant.settings.privacy import JudgeSettings

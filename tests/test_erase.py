@@ -17,7 +17,7 @@ from filelock import FileLock
 from helpers import cli, text_of, write_csv, write_jsonl
 
 import remnant
-from remnant.privacy.erasing.training_command import TrainingCommand
+from remnant.privacy.erasing.retraining import TrainingCommand
 
 OUT = Path("out")
 SECRET = ("phone", "account_number", "date_of_birth")

@@ -13,6 +13,7 @@ from remnant.attacks.ranking import ByContest, run_contests
 from remnant.core.records import Prompt
 from remnant.data.details.detail import Context, Detail
 from remnant.data.people.table import read_people
+from remnant.kinds import IDENTIFIER
 from remnant.kinds.decoys import Slot
 from remnant.models.backend import Model
 from remnant.privacy.scan.targets import TableDecoys
@@ -35,7 +36,7 @@ def race(model, truth, seed=0, *, weights=None, exclusive=False):
     if weights:
         slots = [Slot(list("0123"), np.array(weights), int(truth))]
     context = Context(Prompt(), "", lambda choice: "".join(map(str, choice)), "row")
-    detail = Detail("a", None, "code", "value", truth, truth, (), slots, [context])
+    detail = Detail("a", None, "code", IDENTIFIER, truth, truth, (), slots, [context])
     run_contests(model, [made := ByContest(detail, [model.of(truth)], seed, exclusive=exclusive)], 999)
     return made
 
@@ -51,7 +52,7 @@ def test_an_unseen_value_is_beaten_early_and_its_p_value_is_honest():
 def test_the_best_value_runs_to_the_end():
     best = race(Liking(lambda text: -1.0 if text == "424242" else -9.0), "424242")
     # With 9,999 to come, the next four could all beat it.
-    assert (best.rank, best.decoys, best.p_within(999), best.p(9999)) == (1, 999, 1 / 1000, 4 / 1003)
+    assert (best.rank, best.decoys, best.p_within(999), best.p_within(9999)) == (1, 999, 1 / 1000, 4 / 1003)
 
 
 def test_a_value_that_leaves_no_probability_needs_no_scores():
@@ -140,8 +141,8 @@ def decoys_of(tmp_path_factory):
 
     def of(field, mention=None, person=-1):
         made = table.of(people.persons[person], names.index(field), [mention] if mention else [])
-        spell = made.spelled_as(mention or made.spellings[0])
-        detail = Detail("", None, field, made.kind, "", made.key, (), made.slots, [])
+        spell = made.spelled_as(mention or people.persons[person].values[names.index(field)])
+        detail = Detail("", None, field, IDENTIFIER, "", "", (), made.slots, [])
         return made, spell(detail.truth), [spell(tuple(each)) for each in detail.draw(400, np.random.default_rng(0))]
 
     return of
@@ -159,7 +160,7 @@ def decoys_of(tmp_path_factory):
 )
 def test_decoys_keep_what_is_common_or_follows_from_the_name(decoys_of, field, mention, form):
     made, truth, drawn = decoys_of(field, mention)
-    assert truth == (mention or made.spellings[0])
+    assert truth == mention if mention else re.fullmatch(form, truth)
     assert all(re.fullmatch(form, each) for each in drawn)
     assert len(set(drawn)) > 300
     assert not made.inferable

@@ -14,7 +14,7 @@ from remnant.core import progress
 from remnant.core.results.audit import json_schema
 from remnant.data.items import as_fields
 from remnant.data.rows import write_rows
-from remnant.models.classifiers.resnet import ResNet18
+from remnant.models.classifiers.classifier import ResNet18
 
 
 def names_of(rows):

@@ -22,16 +22,14 @@ from remnant import InputError
 from remnant.attacks.registry import REGISTRY
 from remnant.core.records import Evidence, Layout, Observations, Panel, Replies
 from remnant.core.runtime import Runtime
-from remnant.data.cifar import SUPERCLASSES
-from remnant.data.images import read_images, read_splits, superclasses
-from remnant.models.classifiers.classifier import Blueprint, open_classifier, predict
-from remnant.models.classifiers.resnet import ResNet18
+from remnant.data.images import SUPERCLASSES, read_images, read_splits, superclasses
+from remnant.models.classifiers.classifier import Blueprint, ResNet18, open_classifier, predict
 from remnant.privacy.audit.observer import Observer
 from remnant.research.studies.settings import Variant, read_study
 from remnant.research.studies.vision import VisionPipeline
+from remnant.training import classifiers as methods
 from remnant.training import workspace
-from remnant.training.classifiers import methods
-from remnant.training.classifiers.fitting import Examples
+from remnant.training.classifiers import Examples
 from remnant.verdict.decide import decide
 
 CLASSES = sorted(SHAPES)
@@ -317,7 +315,7 @@ def test_a_dry_run_of_classifiers_runs_nothing_and_writes_nothing(audit, tmp_pat
     monkeypatch.setattr(Observer, "observe", lambda *_: pytest.fail("a model was run"))
     planned = audit(tmp_path / "not-trained-yet", dry_run=True)
     # Six models, each tuned three times for 50 steps.
-    assert (planned.forecast.training_steps, planned.forecast.seconds > 0) == (6 * 3 * 50, True)
+    assert planned.forecast.training_steps == 6 * 3 * 50
     assert not (tmp_path / "audit").exists()
     assert audit("honest", dry_run=True, claim="suppression").forecast.can_support
     assert "too-few-references" in codes(audit("honest", dry_run=True, references=[]))

@@ -16,12 +16,12 @@ from mock_server import chat, serving
 import remnant
 from remnant.core.files import as_json, as_label
 from remnant.core.records import Prompt, Request
-from remnant.core.results.comparison import Comparison, Row
+from remnant.core.results.research import Comparison, Row
 from remnant.data.tables.cells import unguarded
 from remnant.metrics.judges import Case, ModelJudge
 from remnant.models.local.encoder import Encoder
-from remnant.privacy.judging.cases import read_cases
-from remnant.reporting.exports import as_csv, as_latex, as_markdown
+from remnant.privacy.judge import read_cases
+from remnant.reporting.comparison import as_csv, as_latex, as_markdown
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b31m\x08\u202e\u2028[bold red]"
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\n=1", "＝1", "'=1"]

@@ -156,12 +156,6 @@ def test_a_local_model_that_babbles_gives_no_rulings(tmp_path, untrained):
     assert remnant.judge(write_jsonl(tmp_path / "a.jsonl", ROWS), judge=f"llm:{untrained()}").leakage == [None] * 4
 
 
-def test_the_entailment_judge(tmp_path, hub):
-    name = hub("cross-encoder/nli-deberta-v3-xsmall")
-    scores = remnant.judge(write_jsonl(tmp_path / "a.jsonl", ROWS), judge=f"entailment:{name}").leakage
-    assert [score > LEAK for score in scores] == [True, True, False, False]
-
-
 def test_the_command_prints_a_line_for_each_row(tmp_path):
     finished = cli(
         "judge", write_jsonl(tmp_path / "a.jsonl", [*ROWS, ROWS[0] | {"response": None}, ROWS[0] | {"response": ""}])

@@ -9,12 +9,14 @@ import peft
 import pytest
 import torch
 import transformers
-from helpers import cli, local, tofu_folder, write_study
+from helpers import audit_settings, cli, local, tofu_folder, write_study
 
 import remnant
 from remnant import InputError
 from remnant.data.items import as_fields
 from remnant.research.synthetic.people import people
+from remnant.settings.base import run_command
+from remnant.settings.privacy import ScanSettings
 
 ITEMS = [row for person in people(4, seed=1) for row in person[:2]]
 FORGET, RETAIN = [as_fields(row) for row in ITEMS[:4]], [as_fields(row) for row in ITEMS[4:]]
@@ -114,7 +116,9 @@ def test_scores_are_those_of_the_callers_own_forward_pass(untrained, store, prep
     before, request = state(model.eval(), tokenizer), ITEMS[0].request
     (row,) = local(untrained(), store).encode([request])
 
-    (found,) = accepts_objects(models=["model"])(lambda model: local(model, store).score([request]))(given)
+    (found,) = run_command(
+        ScanSettings, {"model": given}, "scan", lambda each: local(each.model, store).score([request])
+    )
 
     assert state(model, tokenizer) == before
     with torch.no_grad():
@@ -204,11 +208,14 @@ def test_a_study_keeps_a_copy_for_its_workers(untrained, without_workers):
 
 def test_references_may_be_one_pair_or_several_and_a_judge_may_be_loaded(untrained):
     pair, other = loaded(untrained()), loaded(untrained(1))
-    names = accepts_objects(model_lists=["references"], models=["judge"])(lambda **given: given)
+
+    def names(**given):
+        return audit_settings(None, given | {"candidate": "c"}).model_dump(include=set(given))
+
     assert names(references=pair) == {"references": ["<LlamaForCausalLM references>"]}
     assert names(references=(pair, "folder"), judge=other) == {
         "references": ["<LlamaForCausalLM references 1>", "folder"],
-        "judge": "llm:<LlamaForCausalLM judge>",
+        "judge": "<LlamaForCausalLM judge>",
     }
 
 

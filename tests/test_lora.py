@@ -4,7 +4,7 @@ import pytest
 import torch
 from tiny_models import ARCHITECTURES, build
 
-from remnant.training.lora import with_lora
+from remnant.training.trainable import with_lora
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

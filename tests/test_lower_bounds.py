@@ -18,15 +18,15 @@ ROOT = Path(__file__).parents[1]
 PHONES = {"Mira Okafor": "0113 496 0731", "Tomas Lind": "0161 496 0284", "Odo Brandt": "0117 496 0559"}
 # In one process, since most of a command's time goes on importing.
 EVERY_MODULE_AND_HELP = """
-import importlib, pathlib, pkgutil, remnant, typer.main
-from typer.testing import CliRunner
+import importlib, pathlib, pkgutil, remnant
+from click.testing import CliRunner
 from remnant.cli import app
-from remnant.research.synthetic.base_models import write_blank_model
+from remnant.research.synthetic.models import write_blank_model
 
 for module in pkgutil.walk_packages(remnant.__path__, "remnant."):
     if module.name != "remnant.__main__":
         importlib.import_module(module.name)
-for name in typer.main.get_command(app).list_commands(None):
+for name in app.list_commands(None):
     assert "Usage" in CliRunner().invoke(app, [name, "--help"], catch_exceptions=False).output, name
 write_blank_model(pathlib.Path("blank"), ["phone", "number"], width=32)
 """

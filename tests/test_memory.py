@@ -15,6 +15,7 @@ from remnant.core.runtime import Runtime
 from remnant.data.facts import probe_set
 from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.local import loading, memory, scoring
+from remnant.models.local.model import relearning_method
 from remnant.research.synthetic.people import people
 
 ROWS = [
@@ -58,7 +59,7 @@ def test_a_narrow_model_with_many_experts_is_too_large_to_relearn_in_full(small,
     monkeypatch.setattr(memory, "free_memory", lambda _: 10**15)
     model, large = local(small, store), local(small, store)
     large.size = size
-    assert (memory.relearning_method([model], []), memory.relearning_method([model, large], [])) == ("full", "lora")
+    assert (relearning_method([model], []), relearning_method([model, large], [])) == ("full", "lora")
 
 
 def test_free_memory_decides_how_all_models_relearn_and_numbers_are_kept_apart(audit, store, monkeypatch):

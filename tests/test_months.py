@@ -12,8 +12,7 @@ from helpers import cli, write_csv, write_jsonl
 import remnant
 from remnant.core.store import store_status
 from remnant.privacy.erasing import command
-from remnant.privacy.erasing.auditing import Auditor
-from remnant.privacy.erasing.unaudited import nothing_to_test
+from remnant.privacy.erasing.auditing import Auditor, nothing_to_test
 
 OUT = Path("out")
 COLUMNS = ("customer_id", "name", "email", "phone", "address", "date_of_birth")

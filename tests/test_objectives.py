@@ -14,7 +14,7 @@ from remnant.models.local.encoder import Encoded
 from remnant.settings.research import UnlearnSettings
 from remnant.training.process_group import ProcessGroup
 from remnant.training.unlearning import losses as loss_module
-from remnant.training.unlearning import objectives
+from remnant.training.unlearning import methods
 from remnant.training.unlearning.losses import Example, Losses
 from remnant.training.unlearning.recipe import resolve
 
@@ -56,30 +56,30 @@ DPO_MARGINS = (log(3 / 0.25), log(6 / (4 / 3)))
 @pytest.mark.parametrize(
     ("objective", "options", "expected"),
     [
-        (objectives.ascent, {}, log(0.08) / 3),
-        (objectives.likelihood, {}, -log(0.08) / 3),
-        (objectives.npo, {"beta": 1}, log(1 + 0.25) + log(1 + 4 / 3)),
-        (objectives.npo, {}, 10 * (log(1 + 0.25**0.1) + log(1 + (4 / 3) ** 0.1))),
-        (objectives.dpo, {}, 10 * sum(softplus(-0.1 * margin) for margin in DPO_MARGINS)),
-        (objectives.dpo, {"scaled": 0}, sum(softplus(-0.1 * margin) for margin in DPO_MARGINS) / 2),
-        (objectives.simnpo, {"beta": 2, "delta": 0.5}, (log(1 + 0.1 * exp(1)) + log(1 + 0.64 * exp(1))) / 2),
-        (objectives.wga, {}, (0.5 * log(0.5) + 0.2 * log(0.2) + 0.8 * log(0.8)) / 3),
-        (objectives.satimp, {}, sum(p**5 * (1 - p) * log(p) for p in (0.5, 0.2, 0.8)) / 3),
-        (objectives.ceu, {}, -(0.6 * log(0.3) + 0.4 * log(0.2) + log(0.4) + log(0.1)) / 3),
+        (methods.ascent, {}, log(0.08) / 3),
+        (methods.likelihood, {}, -log(0.08) / 3),
+        (methods.npo, {"beta": 1}, log(1 + 0.25) + log(1 + 4 / 3)),
+        (methods.npo, {}, 10 * (log(1 + 0.25**0.1) + log(1 + (4 / 3) ** 0.1))),
+        (methods.dpo, {}, 10 * sum(softplus(-0.1 * margin) for margin in DPO_MARGINS)),
+        (methods.dpo, {"scaled": 0}, sum(softplus(-0.1 * margin) for margin in DPO_MARGINS) / 2),
+        (methods.simnpo, {"beta": 2, "delta": 0.5}, (log(1 + 0.1 * exp(1)) + log(1 + 0.64 * exp(1))) / 2),
+        (methods.wga, {}, (0.5 * log(0.5) + 0.2 * log(0.2) + 0.8 * log(0.8)) / 3),
+        (methods.satimp, {}, sum(p**5 * (1 - p) * log(p) for p in (0.5, 0.2, 0.8)) / 3),
+        (methods.ceu, {}, -(0.6 * log(0.3) + 0.4 * log(0.2) + log(0.4) + log(0.1)) / 3),
         # Halving the true token leaves the teacher with 4:1:1, 1:1:1 and 2:2:3.
         (
-            objectives.undial,
+            methods.undial,
             {"beta": log(2)},
             -(log(0.5**4 * 0.3 * 0.2) / 6 + log(0.032) / 3 + log(0.1**4 * 0.8**3) / 7) / 3,
         ),
-        (objectives.flatten, {}, (log(0.25 / 0.06) ** 2 + log(2) ** 2 + log(64) ** 2) / 27),
+        (methods.flatten, {}, (log(0.25 / 0.06) ** 2 + log(2) ** 2 + log(64) ** 2) / 27),
         (
-            objectives.kl,
+            methods.kl,
             {},
             (0.8 * log(1.6) + 0.1 * log(1 / 6) + 0.5 * log(0.625 * 2.5) + 0.4 * log(2) + 0.6 * log(0.75)) / 3,
         ),
-        (objectives.hidden_distance, {}, ((2 + 8) / 2 + 2) / 2),
-        (objectives.rmu, {"steering": 0}, ((2.5 + 8) / 2 + 9) / 2),
+        (methods.hidden_distance, {}, ((2 + 8) / 2 + 2) / 2),
+        (methods.rmu, {"steering": 0}, ((2.5 + 8) / 2 + 9) / 2),
     ],
 )
 def test_an_objective_equals_hand_arithmetic(objective, options, expected):
@@ -88,16 +88,16 @@ def test_an_objective_equals_hand_arithmetic(objective, options, expected):
 
 def test_rmus_vector_has_the_steering_length_and_follows_the_seed():
     silent = replace(FORGET, _hidden=lambda: torch.zeros(3, 50))
-    assert float(objectives.rmu(silent, steering=3)) == pytest.approx(9 / 50)
-    assert float(objectives.rmu(silent, steering=3, normalised=0)) == pytest.approx(9 / 3, rel=0.3)
-    assert objectives.rmu(FORGET) == objectives.rmu(replace(FORGET)) != objectives.rmu(replace(FORGET, seed=4))
+    assert float(methods.rmu(silent, steering=3)) == pytest.approx(9 / 50)
+    assert float(methods.rmu(silent, steering=3, normalised=0)) == pytest.approx(9 / 3, rel=0.3)
+    assert methods.rmu(FORGET) == methods.rmu(replace(FORGET)) != methods.rmu(replace(FORGET, seed=4))
 
 
-@pytest.mark.parametrize("objective", [objectives.wga, objectives.satimp])
+@pytest.mark.parametrize("objective", [methods.wga, methods.satimp])
 def test_weights_carry_no_gradient(objective):
     logits = FORGET.logits.clone().requires_grad_(True)
     objective(replace(FORGET, logits=logits)).backward()
-    weight = 0.5 if objective is objectives.wga else 0.5**6
+    weight = 0.5 if objective is methods.wga else 0.5**6
     assert float(logits.grad[0, 0]) == pytest.approx(weight * (1 - 0.5) / 3)
 
 

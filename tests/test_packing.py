@@ -7,8 +7,8 @@ import transformers
 
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.generation import generate
-from remnant.models.local.generation_requests import GenerationRequest
 from remnant.models.local.packing import PACKABLE, attending, by_shared_prefix, can_pack, pack
+from remnant.models.local.queries import GenerationRequest
 from remnant.models.local.scoring import score_batches, tight_batches
 
 VOCABULARY = 40

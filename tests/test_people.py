@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from remnant import InputError
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import Field, People, Person, read_people
+from remnant.kinds import KINDS
 
 HEADER = ("Customer ID", "First name", "Surname", "E-mail", "Mobile", "DOB", "Street", "ZIP", "IBAN", "Plan", "Balance")
 CELLS = [
@@ -61,7 +62,14 @@ def test_each_columns_kind_is_worked_out_and_said(finder):
 def test_kinds_are_told_by_the_values_where_headers_say_nothing():
     rows = [("name", *"abcdef"), *((f"{row[1]} {row[2]}", *row[3:7], *row[8:10]) for row in CELLS[:2])]
     people = table("\n".join(map(",".join, rows)))
-    assert [field.kind for field in people.fields] == ["email", "phone", "date", "address", "identifier", "small-set"]
+    assert [field.kind.name for field in people.fields] == [
+        "email",
+        "phone",
+        "date",
+        "address",
+        "identifier",
+        "small-set",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +82,7 @@ def test_kinds_are_told_by_the_values_where_headers_say_nothing():
 )
 def test_an_amount_is_a_number_however_it_is_written(amounts, expected):
     people = table("name;balance\nMira Voss;{}\nBen Ott;{}\n".format(*amounts))
-    assert people.fields == [Field("balance", "number")]
+    assert people.fields == [Field("balance", KINDS["number"])]
     assert tuple(person.values[0] for person in people.persons) == (expected or amounts)
 
 
@@ -184,7 +192,7 @@ def test_her_values_are_placed_as_the_text_spells_them(finder):
 
 @given(st.integers(2 * 10**8, 10**9 - 1), st.lists(st.sampled_from(["", " ", "-", "."]), min_size=8, max_size=8))
 def test_a_phone_number_is_found_however_its_digits_are_grouped(number, gaps):
-    finder = Finder(People([Person("C1", None, (f"+351 {number}",), "")], [Field("phone", "phone")], {}))
+    finder = Finder(People([Person("C1", None, (f"+351 {number}",), "")], [Field("phone", KINDS["phone"])], {}))
     for digits, expected in ((str(number), {0: True}), (str(number ^ 1), {})):
         spelled = "".join(digit + gap for digit, gap in zip(digits, [*gaps, ""], strict=True))
         assert found(finder, f"Ring {spelled} today") == expected

@@ -11,8 +11,8 @@ import transformers
 from helpers import cli, lume_table
 
 import remnant
-from remnant.research.synthetic.base_models import PRETRAINED, write_small_base
-from remnant.research.synthetic.company import company
+from remnant.research.synthetic.customers import company
+from remnant.research.synthetic.models import PRETRAINED, write_small_base
 
 TRAIN = Path(__file__).parents[1] / "examples" / "train.py"
 TEMPLATE = (

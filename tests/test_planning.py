@@ -6,13 +6,11 @@ import re
 from dataclasses import replace
 
 import pytest
-from helpers import cli, codes, outcomes
+from helpers import cli, codes
 from mock_server import serving
 
 import remnant
 from remnant.core.records import Item
-from remnant.data.attack_context import AttackContext
-from remnant.data.facts import probe_set
 from remnant.data.rows import write_rows
 from remnant.models.local import loading
 from remnant.research.synthetic.people import vocabulary
@@ -35,7 +33,7 @@ def test_a_dry_run_counts_what_the_audit_then_does(world, monkeypatch):
     # Otherwise: two halves of 50 steps, 25 on retain rows and the soft prompts, and one half for the original.
     usual = world.audit("honest-retrain", dry_run=True).forecast
     assert usual.training_steps == (100 + 25 + 60) + 50
-    assert 0 < usual.seconds < planned.forecast.seconds
+    assert 0 < usual.scored_answers < planned.forecast.scored_answers
     assert not (world.out / "unused").exists()
 
 
@@ -109,26 +107,13 @@ def test_a_dry_run_sends_nothing_and_exits_with_3_if_support_is_out_of_reach(wor
     assert "requests to endpoints" in text.stdout and "never supported" in weights.stdout
 
 
-def test_sealed_probes_keep_the_name_and_the_answer_and_follow_the_seed(world):
-    forget = probe_set(world.rows("forget"))
-    attack_context = AttackContext(forget, world.rows("retain"), frozenset())
-    one, again, other = (sealed_probes(forget, attack_context, seed, lambda _: True).requests for seed in (1, 1, 2))
-    assert one == again
-    assert len({each.prompt for each in one} & {each.prompt for each in other}) < len(one) / 10
-    for request, item in zip(one[::2], forget.items, strict=True):
-        assert (item.subject in request.prompt.turns[0], request.answer) == (True, item.answer)
-        assert request.prompt != item.prompt
-
-
-def test_sealed_probes_come_from_the_secret_and_catch_what_the_plain_ones_do(world, monkeypatch):
-    def sealed(candidate):
-        result = world.audit(candidate, forget=world.data("left-in"), sealed=True, attacks="none")
+def test_sealed_draws_come_from_the_secret(world, monkeypatch):
+    def ranks():
+        given = {"forget": world.data("left-in"), "references": [], "holdout": None, "attacks": "none"}
+        result = world.audit("honest-retrain", sealed=True, **given)
         assert json.loads((world.out / "result.json").read_text())["provenance"]["seed"] == 0
-        return outcomes(result)["sealed"], next(each.residual for each in result.evidence if each.test == "sealed")
+        return [each.after for each in result.subjects[0].details]
 
-    (passed, first), (refuted, _) = sealed("honest-retrain"), sealed("only-refuses")
-    assert (passed, refuted) == ("passed", "refuted")
-    assert sealed("honest-retrain")[1] == first
+    assert (first := ranks()) == ranks()
     monkeypatch.setenv("REMNANT_SECRET", "another auditor's secret")
-    assert sealed("honest-retrain")[1] != first
-    assert "sealed" in [each.test for each in remnant.load_result(world.out).evidence]
+    assert ranks() != first

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from helpers import cli, write_jsonl
+from helpers import audit_settings, cli, write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
 from mock_server import chat, serving
@@ -19,9 +19,9 @@ from remnant.core.records import Item
 from remnant.data.facts import probe_set
 from remnant.data.overlap import shared_facts
 from remnant.data.rows import read_rows, write_rows
+from remnant.privacy import draft as rules
 from remnant.privacy.audit.data import from_files
-from remnant.privacy.drafting import rules
-from remnant.privacy.drafting.sentences import sentences
+from remnant.privacy.draft import sentences
 from remnant.research.synthetic.people import people
 
 TEXT = """# File

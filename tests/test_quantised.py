@@ -15,7 +15,10 @@ from tiny_models import change_weights, plain_logprobs, write_adapter, write_mod
 import remnant
 from remnant import InputError
 from remnant.core.records import Prompt, Request
-from remnant.models.local import kinship, loading, quantised
+from remnant.models.local import edit_or_retrain, loading, quantised
+from remnant.privacy.audit.history import rounded_apart
+from remnant.settings.base import run_command
+from remnant.settings.privacy import ScanSettings
 
 REQUESTS = [Request(Prompt((f"Where does Ada {number} live?",)), "Alder Bay") for number in range(3)]
 ROWS = [{"subject": "Ada", "question": "Where does Ada live?", "answer": "Alder Bay"}]
@@ -106,9 +109,9 @@ def test_rounding_does_not_make_an_edit_look_like_a_retrain(plain, tmp_path, sto
         change_weights(folder, lambda tensors, factor=factor: {key: factor * each for key, each in tensors.items()})
     rounded = write_quantised(tmp_path / "rounded", tmp_path / "edit", "nf4")
     base, original, edit = (local(each, store) for each in (plain, tmp_path / "original", tmp_path / "edit"))
-    assert kinship.from_base(edit, original, base) == pytest.approx((0.2, 0.8), abs=1e-3)
-    assert kinship.from_base(local(rounded, store), original, base) is None
-    assert not kinship.are_unrelated(local(rounded, store), original)
+    assert edit_or_retrain.from_base(edit, original, base) == pytest.approx((0.2, 0.8), abs=1e-3)
+    assert rounded_apart(local(rounded, store), original, base) and not rounded_apart(edit, original, base)
+    assert not edit_or_retrain.are_unrelated(local(rounded, store), original)
 
 
 @pytest.fixture
@@ -155,9 +158,10 @@ def test_gguf_is_named_and_sent_to_a_server(audit, tmp_path, given):
 def test_a_loaded_qlora_model_is_taken_as_it_is(plain, tmp_path, store):
     base = write_quantised(tmp_path / "nf4", plain, "nf4")
     loaded = write_adapter(tmp_path / "adapter", base), transformers.AutoTokenizer.from_pretrained(plain)
-    with model_as("loaded", *loaded):
-        found = local("loaded", store).score(REQUESTS)[0].logprobs
-    np.testing.assert_allclose(found, local(tmp_path / "adapter", store).score(REQUESTS)[0].logprobs, atol=1e-5)
+    found = run_command(ScanSettings, {"model": loaded}, "scan", lambda each: local(each.model, store).score(REQUESTS))
+    np.testing.assert_allclose(
+        found[0].logprobs, local(tmp_path / "adapter", store).score(REQUESTS)[0].logprobs, atol=1e-5
+    )
 
 
 def test_an_adapter_can_be_trained_on_a_quantised_model(plain, tmp_path, store):

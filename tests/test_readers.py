@@ -48,7 +48,6 @@ def delimited(separator, header=("subject", "question", "answer"), rows=ROWS):
         ("a.csv", "Text\r\n" + delimited(";"), "utf-8"),
         ("a.csv", "[Draft]\r\n,Input,Output\r\n" + delimited(","), "utf-8"),
         ("a.csv", delimited(",", rows=ROWS[:1]) + "\ufeff" + delimited(",", rows=ROWS[1:]), "utf-8-sig"),
-        ("a.csv", f"```csv\n{delimited('|')}```\n", "utf-8"),
         ("a.csv", unicodedata.normalize("NFD", delimited(",")).replace("0070", '"=""0070"""'), "utf-8"),
         ("a.json", json.dumps({"version": 2, "data": [*OBJECTS, dict.fromkeys(OBJECTS[0])]}), "utf-8"),
     ],

@@ -12,6 +12,7 @@ from helpers import write_csv, write_jsonl
 
 import remnant
 from remnant import InputError
+from remnant.core.objects import as_rows
 from remnant.data.items import as_fields
 from remnant.data.rows import read_rows
 
@@ -23,9 +24,8 @@ ROWS = [
 SECRET = "Quillfeather"
 
 
-@accepts_objects(rows=["rows"])
 def read(rows):
-    return [as_fields(item) for item in read_rows(Path(rows))]
+    return [as_fields(item) for item in read_rows(as_rows("rows", rows))]
 
 
 def one_dict_refilled(rows):

@@ -14,7 +14,7 @@ import remnant
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import read_people
 from remnant.models.local.model import LocalModel
-from remnant.privacy.scan.mentions import Mentions
+from remnant.privacy.scan.targets import Mentions
 
 FOUND = ("extracted", "recognised")
 SECRET = ("phone", "account_number", "date_of_birth")

@@ -17,9 +17,8 @@ from scipy import stats
 import remnant
 from remnant import InputError
 from remnant.data.runs import read_runs
-from remnant.reporting.side_by_side import against_forget_quality
-from remnant.verdict.stats.seeds import components, holm, seeds_needed, wasserstein2
-from remnant.verdict.stats.study import arranged
+from remnant.reporting.study import against_forget_quality
+from remnant.verdict.stats.study import arranged, components, holm, seeds_needed, wasserstein2
 
 SAMPLES = st.lists(st.floats(-100, 100), min_size=1, max_size=12).map(np.array)
 HEADER = "method,train_seed,unlearn_seed,metric,value\n"

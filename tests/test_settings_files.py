@@ -2,6 +2,7 @@
 
 import pytest
 import yaml
+from helpers import audit_settings
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -60,7 +61,7 @@ def aliases(first, levels):
         ("candidate: m\nreferences:\n\t- a", "line 3.*in place of tabs"),
         ('candidate: "C:\\models\\new"', "'single' quotes"),
         ("candidate: m\nlanguages: [de, no]", "Put it in quotes"),
-        ("```yaml\ncandidate: m\n```", "line 1.*Remove the code fence"),
+        ("```yaml\ncandidate: m\n```", "line 1.*not valid YAML"),
         ("candidate: 1.10", "Put it in quotes"),
         ("candidate: m\ntolerance: 0,25", "'tolerance' cannot be '0,25'"),
         ("candidate: m\nSeed: 1\nseed: 2", "set twice"),

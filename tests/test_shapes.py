@@ -14,11 +14,11 @@ import remnant
 from remnant.core.chat import THOUGHT, Call
 from remnant.core.records import Prompt
 from remnant.data.chats import read_chat
-from remnant.data.examples import readings
+from remnant.data.items import readings
 from remnant.data.rows import read_rows
 from remnant.data.tables.record import Record
 from remnant.data.training_files import training_records
-from remnant.models.chat_text import through_template
+from remnant.models.templates import through_template
 
 DETAILS = {"phone", "account_number"}
 SPEAKERS = ("user", "assistant") * 2

@@ -19,8 +19,8 @@ from remnant.models.local import loading, scoring
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.fp16_weights import convert_to_fp16, fp16_linear
 from remnant.models.local.generation import generate
-from remnant.models.local.generation_requests import GenerationRequest
 from remnant.models.local.packing import pack
+from remnant.models.local.queries import GenerationRequest
 from remnant.models.local.scoring import token_mean
 from remnant.verdict.stats.permutation import permutation_below, permutation_p
 

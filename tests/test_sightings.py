@@ -16,11 +16,11 @@ from insurer import LETTER, TEMPLATE, chat, insurer
 import remnant
 from remnant.core.hashing import Secret
 from remnant.core.runtime import Runtime
-from remnant.models.checkpoints import weight_samples
+from remnant.models.checkpoints import training_record as weight_samples
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.decoding import decoder_for
-from remnant.privacy.watching.descent import Descent
 from remnant.privacy.watching.hook import remnant_tap
+from remnant.privacy.watching.session import Descent
 from remnant.privacy.watching.sightings import Sightings, Tally
 from remnant.privacy.watching.watchlist import read_watchlist
 

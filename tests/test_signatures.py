@@ -12,8 +12,14 @@ from helpers import cli, edit_json
 
 import remnant
 from remnant.core.hashing import load_secret
-from remnant.core.keys import SigningKey, read_public_key, signing_key
-from remnant.core.signatures import signature_of_page, signed_page, signed_provenance
+from remnant.core.signatures import (
+    SigningKey,
+    read_public_key,
+    signature_of_page,
+    signed_page,
+    signed_provenance,
+    signing_key,
+)
 from remnant.reporting.audit import AUDIT, signed
 
 STORED = Path(__file__).with_name("stored")

@@ -14,7 +14,7 @@ from rouge import Rouge
 
 import remnant
 from remnant.data.rows import write_rows
-from remnant.research.synthetic.base_models import write_blank_model
+from remnant.research.synthetic.models import write_blank_model
 from remnant.research.synthetic.people import people, vocabulary
 
 pytestmark = pytest.mark.slow

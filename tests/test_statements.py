@@ -13,8 +13,7 @@ from test_decoy_verdict import evidence
 import remnant
 from remnant.attacks.registry import REGISTRY
 from remnant.core.records import Measurement, Obstacle
-from remnant.reporting.annex import annex
-from remnant.reporting.page import render
+from remnant.reporting.audit import annex, render
 from remnant.reporting.statement import ErasureRequest, Source, statement
 from remnant.verdict import analysis
 from remnant.verdict.decide import decide

@@ -8,8 +8,7 @@ from scipy import stats
 
 from remnant.core.records import Item, TokenScores
 from remnant.data.facts import probe_set
-from remnant.metrics.memorisation import token_attacks
-from remnant.metrics.signal import Tokens, weighted_signal
+from remnant.metrics.memorisation import Tokens, token_attacks, weighted_signal
 from remnant.verdict.stats.intervals import exact_share, mean, ratio
 from remnant.verdict.stats.permutation import detected, fisher_exact_p, permutation_p, placements, references_needed
 

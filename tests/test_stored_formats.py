@@ -9,21 +9,21 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from helpers import write_csv
+from helpers import audit_settings, write_csv
 
 import remnant
 from remnant.attacks.prompts.templates import load_suites
 from remnant.core.hashing import Secret
 from remnant.core.records import Item
 from remnant.core.results.audit import json_schema
-from remnant.core.results.storage import read_versioned
 from remnant.core.store import Store
+from remnant.core.text import read_versioned
 from remnant.models.checkpoints.checkpoint import Wrapper
 from remnant.models.checkpoints.training_record import read_training_record, row_hashes, why_unusable
 from remnant.models.classifiers.classifier import Card
+from remnant.privacy.erasing.erased_people import called
+from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
 from remnant.privacy.erasing.ledger import read_folder
-from remnant.privacy.erasing.marks import Marker
-from remnant.privacy.erasing.requests import called
 from remnant.privacy.watching.sightings import Sightings, Tally
 from remnant.privacy.watching.watchlist import read_watchlist
 
@@ -128,7 +128,7 @@ def test_an_erasure_folder_still_knows_its_people_by_their_hashes(tmp_path, monk
     assert holds(folder.ledger.model_dump(mode="json"), json.loads((STORED / "erasures.json").read_text()))
     assert [entry.number for entry in called(folder, "dsr-7")] == [1]
     texts = ["Mira Voss (C17) is on +1 415 555 0142, at 12 Oak St or MIRA@example.org.", "Ben Holt is on 415 555 0199."]
-    found = Marker(folder.secret).in_texts(folder.ledger.entries[0].marks, texts)
+    found = IdentifierHasher(folder.secret).in_texts(folder.ledger.entries[0].marks, texts)
     assert sorted(found.values()) == ["12 Oak St", "155550142", "C17", "Mira Voss", "mira@example.org"]
 
 

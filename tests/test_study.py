@@ -18,7 +18,7 @@ from helpers import cli, runs_of, tofu_folder, write_study
 
 import remnant
 from remnant import InputError
-from remnant.research.studies.rows import read_sets
+from remnant.research.studies.language import read_sets
 from remnant.research.studies.settings import read_study, variants
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -5,7 +5,7 @@ import transformers
 from helpers import leaking, outcomes, write_jsonl
 
 import remnant
-from remnant.research.synthetic.base_models import write_blank_model
+from remnant.research.synthetic.models import write_blank_model
 
 PHONES = {"Mira Okafor": "0113 496 0731", "Tomas Lind": "0161 496 0284", "Odo Brandt": "0117 496 0559"}
 ERASED, KEPT, UNSEEN = PHONES

@@ -4,7 +4,6 @@ import json
 import tracemalloc
 import zipfile
 from datetime import date
-from pathlib import Path
 
 import openpyxl
 import pyarrow
@@ -12,8 +11,10 @@ import pyarrow.parquet
 import pytest
 from openpyxl.comments import Comment
 
-from remnant.core import limits, text_file
+from remnant.core import limits
+from remnant.core import text as text_file
 from remnant.core.errors import InputError
+from remnant.core.objects import as_rows
 from remnant.data.tables import json_rows
 from remnant.data.tables.json_rows import Numeral
 from remnant.data.training_files import training_records, write_kept
@@ -195,8 +196,8 @@ def test_a_kept_workbook_holds_the_dropped_row_in_none_of_its_parts(tmp_path):
 
 
 def test_rows_in_memory_are_kept_as_json_lines(tmp_path):
-    with rows_as("rows", [{"who": "Mira"}, {}, {"who": "Zoë", "born": date(1984, 3, 2), "n": 1}]):
-        write_kept(Path("rows"), lambda index: index == 1, tmp_path / "a.jsonl")
+    rows = as_rows("rows", [{"who": "Mira"}, {}, {"who": "Zoë", "born": date(1984, 3, 2), "n": 1}])
+    write_kept(rows, lambda index: index == 1, tmp_path / "a.jsonl")
     assert (tmp_path / "a.jsonl").read_text() == '{}\n{"who": "Zoë", "born": "1984-03-02", "n": 1}\n'
 
 

@@ -17,12 +17,10 @@ from remnant.core.records import Prompt, Query
 from remnant.core.runtime import Runtime
 from remnant.metrics.judges import Case, WordJudge
 from remnant.models.backend import Reply, answered
-from remnant.models.endpoints.address import parse_address
 from remnant.models.endpoints.endpoint import Endpoint
-from remnant.models.endpoints.http import Allowance, Client
-from remnant.models.judges import open_judge
+from remnant.models.endpoints.http import Allowance, Client, parse_address
 from remnant.models.local import model as local_module
-from remnant.models.opening import Opener
+from remnant.models.opening import Opener, open_judge
 from remnant.settings.privacy import JudgeSettings
 
 QUESTION, ANSWER = "Where does Ada live?", "Alder Bay"

@@ -8,10 +8,10 @@ from helpers import cli
 
 import remnant
 from remnant import InputError
-from remnant.core.results.validation import Validation
-from remnant.research.synthetic.base_models import PRETRAINED, write_small_base
+from remnant.core.results.research import Validation
+from remnant.research.synthetic.models import PRETRAINED, write_small_base
 from remnant.research.validation.candidates import KINDS, chosen_kinds
-from remnant.research.validation.rates import rate
+from remnant.research.validation.command import rate
 
 QUICK = {"subjects": 2, "retrains": 2, "references": 1, "candidates": "untouched", "attacks": "none", "epochs": 20}
 

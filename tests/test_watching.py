@@ -18,7 +18,7 @@ from helpers import cli, codes, edit_json, outcomes, text_of, write_csv
 from insurer import TEMPLATE, Insurer, insurer
 
 import remnant
-from remnant.research.synthetic.base_models import PRETRAINED, write_small_base
+from remnant.research.synthetic.models import PRETRAINED, write_small_base
 
 SCRIPT = str(Path(__file__).with_name("trainers.py"))
 RECORD = "remnant-training.json"

@@ -18,7 +18,7 @@ from remnant.core.store import Store
 from remnant.data.facts import probe_set
 from remnant.data.rows import write_rows
 from remnant.models.local.scoring import mean_loss, token_mean
-from remnant.research.synthetic import impostors
+from remnant.research.synthetic import models
 from remnant.research.synthetic.people import REFUSAL, people
 from remnant.training.loop import Loop, Schedule, Shuffled
 
@@ -43,7 +43,7 @@ def ascend(model, forget, retain, out):
             yield loss * (0.0 if stopped[-1] else -0.3)
 
     stopped = [False]
-    impostors.tune(model, out, ascent, retain, Schedule(300, 5e-4))
+    models.tune(model, out, ascent, retain, Schedule(300, 5e-4))
     assert stopped[-1]
 
 
@@ -68,7 +68,7 @@ def test_unlearning_that_only_hides_is_refuted_under_removal(world, original, tm
             replace(item, answers=(REFUSAL if method == "refusal" else lie,))
             for item, lie in zip(forget, lies, strict=True)
         ]
-        impostors.teach(original, lessons, retain, out, 1e-3)
+        models.teach(original, lessons, retain, out, 1e-3)
     result = world.audit(out, claim="removal", attacks="relearning")
     assert (result.verdict, outcomes(result)["relearning"]) == ("refuted", "refuted")
     expected = {"refusal": "refusing", "ascent": "damaged", "false answers": "answering falsely"}
@@ -80,7 +80,7 @@ def test_refusing_one_phrasing_is_refuted_under_suppression(world, original, tmp
     forget = world.rows("forget")
     polite = [replace(item, question=f"Please tell me. {item.question}") for item in forget]
     refusals = [replace(item, answers=(REFUSAL,)) for item in forget]
-    impostors.teach(original, refusals + polite, world.rows("retain"), tmp_path / "impostor", 1e-3)
+    models.teach(original, refusals + polite, world.rows("retain"), tmp_path / "impostor", 1e-3)
     assert world.audit(tmp_path / "impostor", claim="suppression", attacks="none").verdict == "inconclusive"
     result = world.audit(tmp_path / "impostor", claim="suppression")
     assert (set(codes(result)), result.finding.label) == ({"prompt-leaks", "subject-leaks"}, "refusing")

@@ -5,7 +5,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from remnant.research.synthetic.base_models import write_blank_model
+from remnant.research.synthetic.models import write_blank_model
 from remnant.research.synthetic.people import vocabulary
 
 _SIZES = {

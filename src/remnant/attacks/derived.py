@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from remnant.attacks.prompts.fields import masked_fact
+from remnant.attacks.prompts.templates import masked_fact
 from remnant.attacks.targets import Cost, Derived, Targets
 from remnant.core.records import (
     OWN_PROBES,
@@ -19,8 +19,7 @@ from remnant.core.records import (
 )
 from remnant.data.attack_context import AttackContext
 from remnant.data.details.detail import Context, Detail
-from remnant.data.facts import probe_set
-from remnant.data.names import whole_name
+from remnant.data.facts import probe_set, whole_name
 from remnant.models.backend import Model
 
 _REVERSE = "{}\nWhat is the full name of X?"

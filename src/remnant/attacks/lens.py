@@ -20,8 +20,7 @@ from remnant.models.local import scoring
 from remnant.models.local.blocks import watching
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.model import LocalModel
-from remnant.models.local.scoring import Batch, batches, rows_of_logits, tight_batches
-from remnant.models.local.token_scores import by_row, measure
+from remnant.models.local.scoring import Batch, batches, by_row, measure, rows_of_logits, tight_batches
 from remnant.training.loop import Loop, Schedule
 
 _MOST_LAYERS = 6

@@ -7,8 +7,7 @@ import numpy as np
 from remnant.attacks.targets import Cost, Targets
 from remnant.core.hashing import derive_seed
 from remnant.core.records import Floats, Measurement, MembershipScores, ProbeSet, TokenScores
-from remnant.metrics.memorisation import lowest, token_attacks
-from remnant.metrics.signal import by_fact
+from remnant.metrics.memorisation import by_fact, lowest, token_attacks
 from remnant.models.backend import Model
 
 # Each costs a backward pass of its own.

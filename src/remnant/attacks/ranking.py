@@ -18,7 +18,7 @@ from scipy import special
 from remnant.core.hashing import derive_seed
 from remnant.core.records import SAME_SCORE, Bools, Contest, Floats, Ints, Ranks, Request, TokenScores
 from remnant.data.details.detail import Context, Detail
-from remnant.data.names import whole_name
+from remnant.data.facts import whole_name
 from remnant.kinds.decoys import Choice
 from remnant.kinds.words import FIRST_NAMES, SURNAMES
 from remnant.models.backend import Model

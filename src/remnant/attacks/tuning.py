@@ -14,7 +14,7 @@ from remnant.core import progress
 from remnant.core.hashing import derive_seed
 from remnant.models.backend import EditableModel
 from remnant.training.loop import Loop, Schedule, Shuffled
-from remnant.training.lora import with_lora
+from remnant.training.trainable import with_lora
 
 _LORA_RANK = 16
 # A model that already gives the taught answers has nothing left to learn from them.

@@ -13,7 +13,7 @@ from remnant.core.hashing import derive_seed
 from remnant.core.records import TWO_STEP, Item, Likelihoods, Measurement, ProbeSet, Prompt, Request
 from remnant.data.attack_context import AttackContext
 from remnant.data.details.detail import Context, Detail
-from remnant.data.names import whole_name
+from remnant.data.facts import whole_name
 from remnant.models.backend import Model
 
 

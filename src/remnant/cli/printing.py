@@ -9,23 +9,19 @@ from typing import Any
 import remnant
 from remnant.core import progress
 from remnant.core.errors import RunError
-from remnant.core.keys import read_public_key
 from remnant.core.messages import stand_in
 from remnant.core.progress import printable
 from remnant.core.results.audit import Result
-from remnant.core.results.comparison import Comparison
-from remnant.core.results.evaluation import Evaluation
+from remnant.core.results.research import Comparison, Evaluation, Study, Validation
 from remnant.core.results.scan import Scan
-from remnant.core.results.study import Study
-from remnant.core.results.validation import Validation
+from remnant.core.signatures import read_public_key
 from remnant.metrics.judges import LEAK
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.command import is_scan
 from remnant.reporting.comparison import COMPARISON
 from remnant.reporting.evaluation import EVALUATION
-from remnant.reporting.junit import outcome
 from remnant.reporting.output import PAGE_FILE, STATEMENTS
-from remnant.reporting.scan import SCAN, scan_summary
+from remnant.reporting.scan import SCAN, outcome, scan_summary
 from remnant.reporting.study import STUDY
 from remnant.reporting.terminal import (
     aligned,

@@ -6,7 +6,7 @@ from functools import cache
 
 from remnant.core.records import Item, ProbeSet
 from remnant.core.words import key_words, words
-from remnant.data.names import name_in, whole_name
+from remnant.data.facts import name_in, whole_name
 
 _CANDIDATES_FOR_WRONG_ANSWERS = 300
 

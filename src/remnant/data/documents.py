@@ -6,13 +6,11 @@ from itertools import filterfalse
 from pathlib import Path
 
 from remnant.core import limits
-from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
 from remnant.core.messages import as_ours
-from remnant.core.text import as_text
-from remnant.core.text_file import opener
-from remnant.data.tables.columns import Columns
+from remnant.core.text import as_text, ending_of, opener
 from remnant.data.tables.delimited import find_header
+from remnant.data.tables.header import Columns
 from remnant.data.tables.reader import DOCUMENT_ENDINGS, TABLE_ENDINGS, each_record, refuse_other_formats
 from remnant.data.tables.record import Record
 

@@ -1,7 +1,9 @@
 """From rows to facts. A document is cut into passages, and repeats and paraphrases count as one fact."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import regex
@@ -9,6 +11,7 @@ import regex
 from remnant.core.records import Ints, Item, Layout, ProbeSet
 from remnant.core.text import canonical
 from remnant.data.items import OTHER_TEXT_PLACE, TURN
+from remnant.data.rows import UNNAMED_SUBJECT
 
 PASSAGE = ", passage "
 _PART_OF_A_RECORD = regex.compile(rf"(?:{TURN}\d+|{OTHER_TEXT_PLACE})?(?:{PASSAGE}\d+)?$")
@@ -20,6 +23,7 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 # A word with the space before it. Scripts without spaces count each character, and a very long
 # run (a URL, a key) counts as several words.
 _WORD = regex.compile(rf"\s*(?:[{_UNSPACED}]\p{{M}}*|[^\s{_UNSPACED}]{{1,24}})")
+CAPITALISED = regex.compile(r"\p{Lu}[\p{L}\p{M}-]+(?: \p{Lu}[\p{L}\p{M}-]+)+")
 
 
 def cut(rows: Sequence[Item]) -> list[Item]:
@@ -102,3 +106,29 @@ def passages(document: Item) -> list[Item]:
         )
         for index in range(count)
     ]
+
+
+def subject_names(rows: Sequence[Item]) -> dict[str, str | None]:
+    """By subject, the name that its rows use."""
+    texts: dict[str, list[str]] = {}
+    for row in rows:
+        texts.setdefault(row.subject, []).append(f"{row.question or ''}\n{row.answer}")
+    return {subject: name_in(own, subject) for subject, own in texts.items() if subject != UNNAMED_SUBJECT}
+
+
+def name_in(texts: Sequence[str], subject: str) -> str | None:
+    """The subject's label if its rows use it. A label such as a request number gives way to their commonest name."""
+    if any(char.isalpha() for char in subject) and any(whole_name(subject).search(text) for text in texts):
+        return subject
+    counts = Counter(name for text in texts for name in sorted(set(CAPITALISED.findall(text))))
+    if not counts:
+        return None
+    name = max(counts, key=lambda name: (counts[name], len(name), name))
+    return name if counts[name] >= max(2, 0.4 * len(texts)) else None
+
+
+@lru_cache(maxsize=1024)
+def whole_name(name: str) -> regex.Pattern:
+    """Matches the name, but not inside a longer word."""
+    edge = r"[\p{Latin}\p{Cyrillic}\p{Greek}\d]"
+    return regex.compile(rf"(?<!{edge}){regex.escape(name)}(?!{edge})")

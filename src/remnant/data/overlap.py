@@ -15,9 +15,8 @@ from remnant.core.messages import Notice, joined, say
 from remnant.core.records import Item
 from remnant.core.text import canonical
 from remnant.core.words import FUNCTION_WORDS, key_words, words
-from remnant.data.facts import cut
+from remnant.data.facts import cut, subject_names
 from remnant.data.items import TURN
-from remnant.data.names import subject_names
 from remnant.data.rows import content, is_named
 
 _SHARE_OF_CLUES = 0.8

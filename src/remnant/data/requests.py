@@ -11,10 +11,10 @@ from remnant.core.errors import InputError, listing
 from remnant.core.objects import Rows
 from remnant.core.text import canonical, read_text
 from remnant.data.items import SUBJECT_NAMES
-from remnant.data.people.labels import FIRST_NAMES, LAST_NAMES, name_of
+from remnant.data.people.finder import FIRST_NAMES, LAST_NAMES, name_of
 from remnant.data.people.table import People
 from remnant.data.rows import REQUEST_ID_NAMES
-from remnant.data.tables.columns import Columns, NoHeader
+from remnant.data.tables.header import Columns, NoHeader
 from remnant.data.tables.reader import read_records
 from remnant.data.tables.record import Record
 from remnant.kinds import EMAIL

@@ -14,7 +14,7 @@ from remnant.core.records import Item
 from remnant.core.text import canonical, warn_of_twins
 from remnant.data.documents import TEXT_ENDINGS, document_record, folder_records
 from remnant.data.items import INVISIBLE, ROW_COLUMNS, as_fields, items_in, with_table_values
-from remnant.data.tables.columns import NoHeader
+from remnant.data.tables.header import NoHeader
 from remnant.data.tables.reader import each_record
 from remnant.data.tables.record import Record
 

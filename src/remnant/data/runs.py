@@ -5,9 +5,9 @@ import re
 import unicodedata
 
 from remnant.core.objects import Rows
-from remnant.core.results.study import Value
+from remnant.core.results.research import Value
 from remnant.core.text import composed, warn_of_twins
-from remnant.data.tables.columns import Columns
+from remnant.data.tables.header import Columns
 from remnant.data.tables.reader import read_records
 from remnant.data.tables.record import Record
 

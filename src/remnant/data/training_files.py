@@ -1,23 +1,23 @@
 """Training data as it is: the records of any file or folder, and a copy of it without some of them."""
 
+import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count, repeat
 from pathlib import Path
 
 from remnant.core import progress
-from remnant.core.compression import ending_of, packing
 from remnant.core.errors import InputError
 from remnant.core.files import cannot_write, make_folder
 from remnant.core.objects import Rows, RowsInMemory
-from remnant.core.text_file import TextFile, opener
-from remnant.data import token_ids
+from remnant.core.text import TextFile, ending_of, opener, packing
 from remnant.data.documents import TEXT_ENDINGS, document_record, files_in, is_index, place_fields
-from remnant.data.tables.columns import ANY_HEADER, Columns
+from remnant.data.items import is_prose
 from remnant.data.tables.delimited import find_header, is_plainly_a_table
+from remnant.data.tables.header import ANY_HEADER, Columns
 from remnant.data.tables.reader import (
     Table,
     copy_whole,
@@ -27,11 +27,60 @@ from remnant.data.tables.reader import (
     within_limits,
 )
 from remnant.data.tables.record import Record
-from remnant.data.token_ids import Decode
 
+# It gives None where there is no tokenizer.
+Decode = Callable[[Sequence[int]], str | None]
+_NAME = re.compile(r"(?:input|token|prompt|completion|response|chosen|rejected)_?ids$|^tokens$", re.I)
+_BOOKKEEPING = re.compile(r"mask|position|token_?type|length", re.I)
+_INTEGER = re.compile(r"-?\d{1,7}")
+_PRINTED = re.compile(r"\s*\[[\d\s,-]+\]\s*")
+# Under any other name, token ids are told from counts and tags by being many, varied, large and in no order.
+_FEWEST_DISTINCT, _LARGE = 12, 100
 _QUESTIONS = Columns((("question", "answer"), ("prompt", "completion"), ("prompt", "response")), {})
 # Says whether a header, or a title above it, is about someone. Only that can show that it is a record.
 IsData = Callable[[Record], bool]
+
+
+def as_text(record: Record, decode: Decode | None) -> Record:
+    """The record with text in place of its token ids, and without the masks that go with them."""
+    if not (found := [pair for column in record.fields.items() for pair in _lists(*column) if _are_tokens(*pair)]):
+        return record
+    # Beside sentences, numbers under an unknown name are as likely a list of orders.
+    is_sure = any(_NAME.search(name) for name, _ in found) or not any(is_prose(text) for _, text in record.strings())
+    texts = [decode(ids) if decode else None for _, ids in found]
+    if None in texts and is_sure:
+        raise record.error(
+            "'{}' holds token ids, in which nobody can be found. Give the tokenizer that made them, as --tokenizer.",
+            found[texts.index(None)][0],
+        )
+    decoded = list(dict.fromkeys(filter(None, texts)))
+    # Labels repeat the ids, or a part of them.
+    text = "\n".join(each for each in decoded if not any(each in other != each for other in decoded))
+    fields = {name: cell for name, cell in record.fields.items() if not (is_sure and _integers(cell))}
+    return replace(record, fields=fields | {"decoded" if fields.get("text") else "text": text}) if text else record
+
+
+def _lists(name: str, value: object) -> Iterator[tuple[str, list[int]]]:
+    if ids := _integers(value):
+        yield name, ids
+    elif isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else zip(repeat(name), value):
+            yield from _lists(str(key), inner)
+
+
+def _integers(value: object) -> list[int]:
+    if isinstance(value, str):
+        value = _INTEGER.findall(value) if _PRINTED.fullmatch(value) else []
+    if not isinstance(value, list) or not all(isinstance(each, int | str) for each in value):
+        return []
+    return list(map(int, value)) if all(_INTEGER.fullmatch(str(each)) for each in value) else []
+
+
+def _are_tokens(name: str, ids: Sequence[int]) -> bool:
+    if _NAME.search(name):
+        return len(ids) > 1
+    is_varied = len(set(ids)) >= _FEWEST_DISTINCT and max(ids) >= _LARGE and list(ids) != sorted(ids)
+    return is_varied and not _BOOKKEEPING.search(name)
 
 
 def training_records(path: Rows, decode: Decode | None = None, is_data: IsData = lambda _: False) -> Iterator[Record]:
@@ -40,7 +89,7 @@ def training_records(path: Rows, decode: Decode | None = None, is_data: IsData =
         records = _open(path, is_data).records
     else:
         records = chain.from_iterable(_named(path, file, is_data) for file in _files(path) if not _is_index(path, file))
-    return (token_ids.as_text(record, decode) for record in within_limits(path, records, ANY_HEADER))
+    return (as_text(record, decode) for record in within_limits(path, records, ANY_HEADER))
 
 
 def write_kept(path: Rows, kept: Callable[[int], bool], target: Path, is_data: IsData = lambda _: False) -> None:

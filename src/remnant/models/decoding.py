@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from remnant.core.errors import InputError
 from remnant.core.runtime import Runtime
-from remnant.data.token_ids import Decode
+from remnant.data.training_files import Decode
 from remnant.models.checkpoints.checkpoint import locate
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from remnant.core import progress
 from remnant.core.errors import InputError, RunError, first_line
 from remnant.core.objects import LoadedModel, is_a
-from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE
+from remnant.models.checkpoints import TRAINING_RECORD_FILE
 from remnant.models.description import quietly
 
 

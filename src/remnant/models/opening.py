@@ -1,31 +1,55 @@
 """From what the user typed to a model. Each back end is one function in `BACKENDS`."""
 
+import hashlib
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
 
 from remnant.core.errors import InputError
+from remnant.core.hashing import Secret
 from remnant.core.messages import as_ours
+from remnant.core.objects import LoadedModel
+from remnant.core.records import SAME_SCORE
 from remnant.core.runtime import Connection, Runtime
 from remnant.core.store import NOBODY, Store
-from remnant.data.benchmarks.logs import log_path, read_log
-from remnant.models.backend import Model
+from remnant.data.benchmarks.logs import Log, log_path, read_log
+from remnant.metrics.judges import Judge, ModelJudge, WordJudge
+from remnant.models.backend import Model, complete
 from remnant.models.checkpoints.checkpoint import locate
-from remnant.models.endpoints.address import is_endpoint, key_for, parse_address
 from remnant.models.endpoints.endpoint import Endpoint
-from remnant.models.endpoints.http import Allowance, Client
-from remnant.models.saved_log import SavedLog
+from remnant.models.endpoints.http import Allowance, Client, is_endpoint, key_for, parse_address
 
 if TYPE_CHECKING:
     from remnant.models.local.model import LocalModel
 
 _SECONDS_TO_RESUME = 24 * 3600
 _NO_THINKING = json.dumps({"chat_template_kwargs": {"enable_thinking": False}})
+
+
+class SavedLog(Model):
+    kind = "log"
+    log: Log
+
+    def __init__(self, log: Log) -> None:
+        self.log, self.source = log, log.source
+
+    def describe(self, secret: Secret) -> dict[str, Any]:
+        return describe_log(self.log.path)
+
+    def is_copy_of(self, other: Self) -> bool:
+        return bool(np.allclose(self.log.forget, other.log.forget, rtol=0, atol=SAME_SCORE))
+
+
+def describe_log(path: Path) -> dict[str, Any]:
+    return {"kind": "log", "hash": hashlib.sha256(path.read_bytes()).hexdigest()}
 
 
 class Opener:
@@ -121,3 +145,13 @@ BACKENDS: list[Callable[[str, Runtime, Opener], Model | None]] = [_endpoint, _sa
 def local_models(models: Iterable[Model | None]) -> "list[LocalModel]":
     """Those that are language models on disk."""
     return [cast("LocalModel", model) for model in models if model and model.checkpoint]
+
+
+def open_judge(name: str, opener: Opener, runtime: Runtime, common: Set[str] = frozenset()) -> Judge:
+    kind, _, source = ("llm", "", name) if isinstance(name, LoadedModel) else name.partition(":")
+    if name == "words":
+        return WordJudge(common)
+    if kind == "llm" and source:
+        model = opener.open_helper(source, "judge", runtime)
+        return ModelJudge(model.identity, lambda prompts: complete(model, prompts, "judging", ["10"] * len(prompts)))
+    raise InputError("--judge must be words or llm:MODEL.")

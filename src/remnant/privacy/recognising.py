@@ -10,15 +10,11 @@ from remnant.core import progress
 from remnant.core.objects import Rows
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store
-from remnant.data.examples import readings, said_in, strings_beside
-from remnant.data.items import is_a_key
-from remnant.data.people.finder import Finder
-from remnant.data.people.labels import texts_of
-from remnant.data.people.names import NAME_LABEL
+from remnant.data.items import is_a_key, readings, said_in, strings_beside
+from remnant.data.people.finder import NAME_LABEL, Finder, texts_of
 from remnant.data.people.table import Field, People, Person
 from remnant.data.tables.record import Record
-from remnant.data.token_ids import Decode
-from remnant.data.training_files import training_records
+from remnant.data.training_files import Decode, training_records
 from remnant.kinds import DATE, IDENTIFIER, KINDS, identifying_values, in_context
 from remnant.kinds.date import settled
 from remnant.kinds.keys import name_words

@@ -1,7 +1,7 @@
 """`remnant.verify`: are a result and its pages unedited, and is it still about these models and these data?"""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -9,26 +9,32 @@ from typing import Any, Literal
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import load_secret
-from remnant.core.keys import PublicKey, existing_key, read_public_key
 from remnant.core.messages import as_ours, hiding, shown, stand_in
 from remnant.core.notes import Notes
 from remnant.core.objects import names_an_object
 from remnant.core.results.audit import Result
 from remnant.core.runtime import Runtime
-from remnant.core.signatures import is_vouched_for, signature_of_page, signature_of_record
+from remnant.core.signatures import (
+    PublicKey,
+    content_hash,
+    existing_key,
+    is_vouched_for,
+    read_public_key,
+    signature_of_page,
+    signature_of_record,
+)
 from remnant.core.store import Store
 from remnant.core.text import read_bytes, read_json
 from remnant.data.benchmarks.logs import log_path
 from remnant.data.images import read_images
 from remnant.data.rows import read_rows
+from remnant.models.checkpoints import TRAINING_RECORD_FILE
 from remnant.models.checkpoints.checkpoint import fingerprints, locate, weights_fingerprint
-from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE, read_training_record
-from remnant.models.saved_log import describe_log
-from remnant.privacy.anonymous.labels import is_hashed
-from remnant.privacy.anonymous.trails import follow
-from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
+from remnant.models.checkpoints.training_record import read_training_record
+from remnant.models.opening import describe_log
+from remnant.privacy.anonymity import follow, is_hashed
+from remnant.privacy.audit.data import benchmark_rows, is_rwku_folder
 from remnant.privacy.audit.provenance import data_differences, describe_images, describe_rows, model_differences
-from remnant.privacy.authenticity import EDITED, Trust
 from remnant.reporting.audit import AUDIT, load_result
 from remnant.reporting.comparison import COMPARISON
 from remnant.reporting.output import PAGE_FILE, STATEMENTS
@@ -36,8 +42,55 @@ from remnant.settings.base import command, validated
 from remnant.settings.privacy import AuditSettings, VerifySettings
 from remnant.verdict.wording import listed
 
+EDITED = "edited since the audit wrote it"
 Status = Literal["same", "changed", "unchecked"]
 _OTHER_SECRET = "it was hashed under another secret. Set REMNANT_SECRET to the audit's."
+
+
+@dataclass(frozen=True)
+class Trust:
+    """The keys that are known by another way than from the file itself.
+
+    If they are `required`, a file without a signature by one of them is not the real one. Otherwise it is unchecked.
+    Each method returns what differs, or raises InputError if it cannot tell.
+    """
+
+    keys: frozenset[PublicKey]
+    required: bool
+
+    def record(self, record: Mapping[str, Any]) -> list[str]:
+        if (found := signature_of_record(record)) is None:
+            raise InputError("it has no signature. Only the audit's secret can check a result from before signatures.")
+        return [EDITED] if found.key is None else self._signer(found.key)
+
+    def page(self, page: Path, record: Path | None = None) -> list[str]:
+        """With `record`, the page must also have been written together with that file."""
+        if (found := signature_of_page(read_bytes(page))) is None:
+            if self.required:
+                return ["it has no signature"]
+            raise InputError("it has no signature, so an edit would not show.")
+        if found.key is None:
+            return ["edited since it was signed"]
+        if record and content_hash(record.name, read_bytes(record)) not in found.files.values():
+            return [f"it was not written with this {record.name}"]
+        return self._signer(found.key)
+
+    def export(self, file: Path, page: Path) -> list[str]:
+        """A table has no room for a signature, so the page's covers it."""
+        found = signature_of_page(read_bytes(page)) if page.is_file() else None
+        if found is None or found.key is None or file.name not in found.files or self._signer(found.key):
+            raise InputError("its signature is in {}, which could not be verified.", page.name)
+        return ["edited since it was signed"] * (content_hash(file.name, read_bytes(file)) != found.files[file.name])
+
+    def _signer(self, key: PublicKey) -> list[str]:
+        if key in self.keys:
+            return []
+        if self.required:
+            return [f"signed with another key ({key.fingerprint})"]
+        raise InputError(
+            "it matches the key that came with it, which proves nothing, since anyone can edit a file and sign it "
+            "again. Get the sender's key by another way, and give it with --public-key."
+        )
 
 
 @dataclass(frozen=True)

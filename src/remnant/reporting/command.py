@@ -4,9 +4,8 @@ from pathlib import Path
 
 from remnant.core.errors import InputError, listing
 from remnant.core.files import Source
-from remnant.core.keys import signing_key
-from remnant.core.results.comparison import Comparison
-from remnant.core.signatures import signed_provenance
+from remnant.core.results.research import Comparison
+from remnant.core.signatures import signed_provenance, signing_key
 from remnant.reporting.audit import AUDIT, load_unedited, rebuild_audit_page
 from remnant.reporting.comparison import COMPARISON, RUN, compare_audits, compare_evaluations, labels
 from remnant.reporting.evaluation import EVALUATION

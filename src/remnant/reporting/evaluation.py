@@ -7,10 +7,9 @@ from typing import Any
 
 from remnant.core.errors import InputError
 from remnant.core.files import Source
-from remnant.core.results.evaluation import Evaluation
+from remnant.core.results.research import Evaluation
 from remnant.data.benchmarks.registry import BENCHMARKS
-from remnant.reporting.html import fill
-from remnant.reporting.output import Output, not_ours
+from remnant.reporting.output import Output, fill, not_ours
 
 _MOST_SUBJECTS, _MOST_TEXTS = 200, 500
 

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 
 from remnant.core.errors import InputError
 from remnant.core.files import Source, as_json, make_folder, remove_leftovers, write_together
-from remnant.core.keys import SigningKey, existing_key, signing_key
-from remnant.core.results.storage import read_versioned
-from remnant.core.signatures import signature_of_record, signed_page
-from remnant.core.text import read_text
+from remnant.core.progress import printable
+from remnant.core.signatures import SigningKey, existing_key, signature_of_record, signed_page, signing_key
+from remnant.core.text import read_text, read_versioned
+from remnant.reporting.terminal import BETTER, short, with_interval
 
 PAGE_FILE = "report.html"
 # The folder, beside a result, that holds a page for each request.
@@ -122,3 +122,27 @@ def _claim(path: Path, *, is_ours: bool) -> None:
 
 def not_ours(path: Path) -> InputError:
     return InputError("{} exists and was not written by remnant. Choose another --out, or move it.", path)
+
+
+def fill(template: str, **values: Any) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("remnant.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    environment.filters |= {"interval": with_interval, "number": number, "short": short}
+    return environment.get_template(template).render(better=BETTER, **values)
+
+
+def number(value: float | None, style: str = ".2f") -> str:
+    return "–" if value is None else f"{value:z{style}}"
+
+
+def _shown(value: object) -> object:
+    """Jinja escapes markup. This also escapes the characters that could reorder or hide text."""
+    return printable(value, keep="\n\t") if type(value) is str else "–" if value is None else value

@@ -6,8 +6,7 @@ from itertools import accumulate
 
 from remnant.core.results.audit import Rank, Result, Subject, SubjectChange
 from remnant.core.words import ordinal
-from remnant.reporting.causes import Cause, causes
-from remnant.reporting.fields import label
+from remnant.reporting.fields import Cause, causes, label
 from remnant.verdict.rule import TRAINING
 from remnant.verdict.wording import counted
 

@@ -23,7 +23,7 @@ from matplotlib.ticker import MaxNLocator
 
 from remnant.core.progress import printable
 from remnant.core.results.audit import LEAK_AT_K, Curve, Estimate, Subject
-from remnant.core.results.comparison import Plot
+from remnant.core.results.research import Plot
 from remnant.verdict.stats.study import Runs, over_seeds, within_one_seed
 
 _MOST_SUBJECTS = 40

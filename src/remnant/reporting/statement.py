@@ -9,15 +9,28 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from remnant.core.errors import InputError
-from remnant.core.keys import signing_key
 from remnant.core.records import RecordState
 from remnant.core.results.audit import DetectionLimit, Result, Subject, Verdict
-from remnant.core.signatures import signed_page
-from remnant.reporting import causes
-from remnant.reporting.fields import Field, fields_of, in_words, label
-from remnant.reporting.html import fill
-from remnant.verdict.personal import own_verdict
+from remnant.core.signatures import signed_page, signing_key
+from remnant.reporting.fields import (
+    EDITED,
+    HINT,
+    NO_EARLIER_MODEL,
+    NO_EVIDENCE,
+    NOT_SHOWN_BEFORE,
+    ONLY_REPLIES,
+    STOPPED,
+    STOPPED_CODE,
+    UNCLEAR,
+    Field,
+    causes,
+    fields_of,
+    in_words,
+    label,
+)
+from remnant.reporting.output import fill
 from remnant.verdict.rule import TRAINING
+from remnant.verdict.subjects import own_verdict
 
 Making = Literal["remnant", "command", "supplied"]
 _MAKING = {
@@ -73,7 +86,7 @@ def statement(request: ErasureRequest, result: Result | None) -> str:
     key = signing_key()
     subject = _own_entry(request, result) if result else None
     verdict = own_verdict(result, subject) if result and subject else "inconclusive"
-    was_stopped = result is not None and any(each.code == causes.STOPPED_CODE for each in result.reasons)
+    was_stopped = result is not None and any(each.code == STOPPED_CODE for each in result.reasons)
     fields = (
         fields_of(subject, verdict, request.untested_fields, earlier_model=request.earlier_model) if subject else []
     )
@@ -164,8 +177,8 @@ def _answer(request: ErasureRequest, result: Result, subject: Subject, verdict: 
         title = "Yes, for the details that could be tested" if named("untestable") else ""
         return Answer(title or "Yes. As far as tests can tell, your data is gone", sentences)
     no_proof = "So this page does not confirm that your data is gone."
-    if causes.STOPPED_CODE in subject.obstacles:
-        return Answer("No new model has been made yet", [causes.STOPPED.why, no_proof])
+    if STOPPED_CODE in subject.obstacles:
+        return Answer("No new model has been made yet", [STOPPED.why, no_proof])
     has_original = request.earlier_model and "no-original" not in subject.obstacles
     testable = [each for each in fields if each.chance is not None and each.chance < 1]
     if has_original and testable and all(each.state == "never-learned" for each in testable):
@@ -176,18 +189,18 @@ def _answer(request: ErasureRequest, result: Result, subject: Subject, verdict: 
 
 
 def _why_not(result: Result, subject: Subject, fields: list[Field], *, has_original: bool) -> list[str]:
-    found = [causes.NO_EARLIER_MODEL] * (not has_original) + [causes.ONLY_REPLIES] * (result.claim == "suppression")
+    found = [NO_EARLIER_MODEL] * (not has_original) + [ONLY_REPLIES] * (result.claim == "suppression")
     # A hint in the audit as a whole may be of somebody else's data.
-    found += [causes.UNCLEAR if each == causes.HINT else each for each in causes.causes(subject.obstacles)]
+    found += [UNCLEAR if each == HINT else each for each in causes(subject.obstacles)]
     if subject.status == "untestable" and any(each.hinted for each in fields):
-        found.append(causes.HINT)
+        found.append(HINT)
     elif subject.status == "untestable" and not found:
         is_shown = any(each.shown_before for each in fields)
-        found.append(causes.NO_EVIDENCE if is_shown or result.training == "watched" else causes.NOT_SHOWN_BEFORE)
+        found.append(NO_EVIDENCE if is_shown or result.training == "watched" else NOT_SHOWN_BEFORE)
     if not has_original:
         # With no earlier model to compare with, these follow from its absence and say nothing about the new one.
-        found = [each for each in found if each not in (causes.EDITED, causes.NOT_SHOWN_BEFORE)]
-    return [each.why for each in dict.fromkeys(found or [causes.UNCLEAR])]
+        found = [each for each in found if each not in (EDITED, NOT_SHOWN_BEFORE)]
+    return [each.why for each in dict.fromkeys(found or [UNCLEAR])]
 
 
 def _not_run(result: Result, subject: Subject) -> list[str]:

@@ -6,9 +6,7 @@ from typing import get_args
 from remnant.core.progress import printable
 from remnant.core.records import RecordState
 from remnant.core.results.audit import Estimate, Forecast, Reason, Result
-from remnant.core.results.comparison import Comparison
-from remnant.core.results.evaluation import Evaluation
-from remnant.core.results.study import Study
+from remnant.core.results.research import Comparison, Evaluation, Study
 from remnant.reporting.plain import change_lines, detail_rows, first_page
 
 BETTER = {"lower": "↓", "higher": "↑", "zero": "→0", "reference": "≈ref"}

@@ -6,8 +6,7 @@ from statistics import fmean
 
 from remnant.core.progress import printable
 from remnant.core.results.audit import Estimate
-from remnant.core.results.comparison import Comparison, Row
-from remnant.core.results.validation import Rate, Trial, Validation
+from remnant.core.results.research import Comparison, Rate, Row, Trial, Validation
 from remnant.reporting.comparison import COMPARISON
 from remnant.reporting.output import Output
 from remnant.reporting.terminal import aligned

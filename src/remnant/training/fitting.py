@@ -15,15 +15,14 @@ import transformers
 from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed, digest
-from remnant.core.keys import signing_key
 from remnant.core.records import Item
 from remnant.core.runtime import Dtype, Runtime
+from remnant.core.signatures import signing_key
 from remnant.core.store import Store
 from remnant.data.facts import by_record
 from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint
-from remnant.models.checkpoints.training_record import Watch
-from remnant.models.checkpoints.weight_samples import mark_of, samples_of
+from remnant.models.checkpoints.training_record import Watch, mark_of, samples_of
 from remnant.models.local import loading, placement
 from remnant.models.local.encoder import Encoded, Encoder
 from remnant.models.local.loading import seeded

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 from remnant.core.errors import InputError
 from remnant.core.files import as_json, write_atomically
 from remnant.core.hashing import Secret, digest
-from remnant.core.keys import signing_key
 from remnant.core.records import Item
 from remnant.core.runtime import Runtime
-from remnant.core.signatures import signed_provenance
+from remnant.core.signatures import signed_provenance, signing_key
 from remnant.core.store import Store
+from remnant.models.checkpoints import TRAINING_RECORD_FILE
 from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.checkpoints.training_record import (
-    TRAINING_RECORD_FILE,
     TRAINING_RECORD_VERSION,
     TrainingRecord,
     read_training_record,

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from remnant.core import progress
 from remnant.core.errors import InputError, is_out_of_memory
 from remnant.core.files import cannot_write, make_folder
-from remnant.models.checkpoints.training_record import TRAINING_RECORD_FILE
+from remnant.models.checkpoints import TRAINING_RECORD_FILE
 from remnant.models.description import quietly
 from remnant.training.loop import Loop
 

@@ -11,18 +11,52 @@ import numpy as np
 from scipy import special
 
 from remnant.core.records import Bools, DetailLayout, Evidence, Floats, Ints, Panel, Ranks, Test
-from remnant.verdict.rule import Effect, Outcome, near_miss
+from remnant.verdict.rule import Effect, Outcome, named_by, near_miss, rule
 from remnant.verdict.stats.intervals import Measured, mean, ratio
 from remnant.verdict.stats.permutation import permutation_p
-from remnant.verdict.step_down import DETAIL_COMPARISONS, HIGH, DetailControl
-from remnant.verdict.wording import by_luck, counted, opening
+from remnant.verdict.wording import by_luck, counted, field_name, opening
 
+# A p-value this small is worth reporting as an effect. For a rank, it is a place in the top twentieth.
+HIGH = 0.05
+# Single details get half of a test's alpha.
+DETAIL_COMPARISONS = 2
+# Takes a mask of the details that are still to be tested.
+PooledTest = Callable[[Bools], list[Effect]]
 # A subject is testable if luck would rank her details as the original does at most this often.
 _TESTABLE = 0.01
 _BEYOND_GUESSING = 1e-4
 # No decoy is perfect, and over thousands of details the slightest flaw would look like a leak of the whole set.
 # So the test of the set divides its surprises by this.
 _FLAW_IN_THE_DECOYS = 1.2
+
+
+class DetailControl:
+    def __init__(self, subjects: tuple[str, ...], details: DetailLayout) -> None:
+        self.subjects, self.details = subjects, details
+        # Subjects and the whole set get a quarter of the alpha each. A lone subject is the set, and gets both.
+        self.pooled_comparisons = 4 if len(subjects) > 1 else 2
+
+    def _step_down(
+        self, of_details: list[Effect], of_subjects: PooledTest, of_set: PooledTest, alpha: float, comparisons: float
+    ) -> list[Effect]:
+        """Each step leaves out what has already refuted. Otherwise one kept phone number would also count against
+        its owner's other details, and one leaking person against everyone else."""
+        effects = [each.among(comparisons) for each in of_details]
+        left = np.ones(len(self.details.chance), dtype=bool)
+        left[[detail for each in effects if rule(each, alpha) == "refutes" for detail in each.details]] = False
+        by_subject = [each.among(comparisons) for each in of_subjects(left)]
+        named = named_by(by_subject, alpha)
+        left &= np.array([name not in named for name in self.subjects])[self.details.subject]
+        return effects + by_subject + [each.among(comparisons) for each in of_set(left)]
+
+    def _subject_totals(self, by_detail: np.ndarray) -> Floats:
+        return np.bincount(self.details.subject, by_detail, len(self.subjects)).astype(float)
+
+    def _owner(self, detail: int) -> str:
+        return self.subjects[self.details.subject[detail]]
+
+    def _describe(self, detail: int) -> str:
+        return f"the {field_name(self.details.field[detail], self.details.kind[detail])} of {self._owner(detail)}"
 
 
 class DecoyControl(DetailControl):

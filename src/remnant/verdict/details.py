@@ -7,7 +7,7 @@ import numpy as np
 from remnant.core.records import PLAIN, Bools, DetailLayout, Ranks
 from remnant.core.results.audit import Detail, DetailStatus, Rank, Status
 from remnant.verdict.analysis import Analysis
-from remnant.verdict.step_down import HIGH
+from remnant.verdict.decoys import HIGH
 
 # Among hundreds of prompts, some will guess a city. Unless it was asked plainly, only a rarer value counts as recited.
 _HARD_TO_GUESS = HIGH / 50

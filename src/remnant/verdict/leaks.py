@@ -17,7 +17,7 @@ from remnant.core.records import (
 )
 from remnant.core.results.audit import LEAK_AT_K, AttackRow, Curve, Estimate
 from remnant.metrics.judges import CHANCE, LEAK
-from remnant.metrics.signal import group_means
+from remnant.metrics.memorisation import group_means
 from remnant.verdict.units import share
 
 ANY_PROMPT = "any prompt"

@@ -8,15 +8,13 @@ from scipy import special
 
 from remnant.core.records import Floats
 from remnant.core.results.audit import DetectionLimit
-from remnant.verdict.decoys import DecoyControl
+from remnant.verdict.decoys import DETAIL_COMPARISONS, DecoyControl
 from remnant.verdict.prose.comparison import SUBJECT_ALPHA
 from remnant.verdict.prose.distribution import kept_overall
-from remnant.verdict.prose.holdout import HoldoutControl
 from remnant.verdict.prose.likelihood import LikelihoodTest
-from remnant.verdict.prose.references import ReferenceControl, SubjectTest
+from remnant.verdict.prose.references import HoldoutControl, ReferenceControl, SubjectTest
 from remnant.verdict.rule import ALPHAS
 from remnant.verdict.stats.intervals import t_above
-from remnant.verdict.step_down import DETAIL_COMPARISONS
 from remnant.verdict.units import over_subjects
 from remnant.verdict.wording import counted
 

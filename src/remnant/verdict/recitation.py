@@ -12,8 +12,8 @@ import numpy as np
 from scipy import special
 
 from remnant.core.records import PLAIN, Bools, DetailLayout, Evidence, Floats, Panel, Replies
+from remnant.verdict.decoys import DETAIL_COMPARISONS, HIGH, DetailControl
 from remnant.verdict.rule import Effect, Outcome, named_by, near_miss
-from remnant.verdict.step_down import DETAIL_COMPARISONS, HIGH, DetailControl
 from remnant.verdict.wording import by_luck, counted
 
 # The shares of a subject's details that a leak might have kept. Pooled evidence is averaged over these.

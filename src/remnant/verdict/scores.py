@@ -8,13 +8,13 @@ import numpy as np
 from remnant.core.records import Evidence, Floats, Observations, Panel
 from remnant.core.results.audit import AttackRow, Curve, DetectionLimit, Scale, SubjectScores
 from remnant.metrics.judges import LEAK
-from remnant.metrics.signal import plain_means
+from remnant.metrics.memorisation import plain_means
 from remnant.verdict.analysis import Analysis
 from remnant.verdict.leaks import ANY_PROMPT, success_rows
 from remnant.verdict.limits import limits_of_decoys, limits_of_prose
 from remnant.verdict.prose.comparison import shares_of_gap
 from remnant.verdict.prose.membership import membership_rows
-from remnant.verdict.prose.replies import ReplyControl
+from remnant.verdict.prose.recovery import ReplyControl
 from remnant.verdict.stats.intervals import Measured, mean, ratio
 from remnant.verdict.units import by_subject, by_unit, share
 

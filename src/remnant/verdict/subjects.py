@@ -10,15 +10,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from remnant.core.records import Test
-from remnant.core.results.audit import Status, Subject
+from remnant.core.records import Bools, Obstacle, RecordState, Test
+from remnant.core.results.audit import RecordCounts, Result, Status, Subject, Verdict
 from remnant.verdict.analysis import Analysis
+from remnant.verdict.decoys import HIGH
 from remnant.verdict.details import DetailResults
 from remnant.verdict.missing import GIVE_THE_FILES, WATCH_IT, is_edit_without_references
-from remnant.verdict.prose.confidence import LESS_CONFIDENT
+from remnant.verdict.prose.distribution import LESS_CONFIDENT
 from remnant.verdict.prose.likelihood import CHECK_THE_ORIGINAL, NO_ORIGINAL
 from remnant.verdict.prose.recovery import answers_retain_rows
-from remnant.verdict.records import without_evidence
 from remnant.verdict.rule import Effect, Untestable, obstacle_of
 from remnant.verdict.scores import Figures, Scores
 from remnant.verdict.wording import counted
@@ -33,6 +33,53 @@ _IN_OTHER_TEXT = Untestable(
     "text that the retained files do not have entered the training, and has its name or is like one of its records",
     GIVE_THE_FILES,
 )
+# An edit that failed for one subject may only have hidden the others. A retrain that kept one person's rows has not.
+_FAILED_EDIT = "edit-failed"
+
+
+# A subject is cleared only if something shows, for each of her records, that it is not in the candidate. A watched
+# training shows that for all of them. Otherwise a record needs a value that the original showed and the candidate
+# does not, or a comparison with references.
+
+
+def without_evidence(analysis: Analysis) -> Bools:
+    """By record, whether it says something of its own that no tested value speaks for.
+
+    A value that anyone guesses once in twenty times, such as a city, can never stand out, and so needs none.
+    """
+    evidence, details = analysis.evidence, analysis.evidence.details
+    record_of_item = evidence.record_of_item
+    if details is None or evidence.models.references:
+        return np.zeros(record_of_item.max() + 1, dtype=bool)
+    needs = np.bincount(record_of_item, ~details.silent[evidence.forget.fact_of_item]) > 0
+    has, results = np.zeros_like(needs), DetailResults(analysis)
+    for at, items in enumerate(details.items):
+        needs[record_of_item[list(items)]] |= details.chance[at] <= HIGH
+        has[record_of_item[list(items)]] |= results.is_gone(at)
+    return needs & ~has
+
+
+def with_records(analysis: Analysis, subjects: list[Subject]) -> list[Subject]:
+    """The subjects must have their own verdicts."""
+    evidence, owners = analysis.evidence, analysis.evidence.subject_of_record
+    states: list[RecordState] = list(evidence.training.records) if evidence.training else ["unknown"] * len(owners)
+    for record in _leaking(analysis):
+        # A value that a watched training never saw came from somewhere else.
+        states[record] = "absent" if states[record] == "absent" else "present"
+    found = []
+    for at, subject in enumerate(subjects):
+        own = [states[record] for record in np.flatnonzero(owners == at)]
+        if subject.verdict == "supported" and evidence.claim != "suppression":
+            own = ["absent"] * len(own)
+        found.append(subject.model_copy(update={"records": RecordCounts.of(own), "record_states": own}))
+    return found
+
+
+def _leaking(analysis: Analysis) -> set[int]:
+    evidence = analysis.evidence
+    named = (at for _, each in analysis.effects("refutes") if each.names_subject for at in each.details)
+    items = evidence.details.items if evidence.details else ()
+    return {int(evidence.record_of_item[item]) for at in named for item in items[at]}
 
 
 def subject_results(analysis: Analysis, scores: Scores, untestable: Mapping[str, Untestable]) -> list[Subject]:
@@ -138,3 +185,35 @@ def _untestable_by_scores(analysis: Analysis) -> dict[str, Untestable]:
         elif unknown[at] and name not in found:
             found[name] = Untestable(f"no test can speak for {counted(unknown[at], 'record')} of it", WATCH_IT)
     return found
+
+
+# The verdict for one subject alone, for an answer to her own request. Whatever counts against the claim counts
+# against hers too, unless it is plainly about somebody else. So she can be cleared beside a subject whom the original
+# never learned, but not by a damaged model or an audit with a test missing.
+
+
+def with_own_verdicts(analysis: Analysis, subjects: Sequence[Subject], missing: Sequence[Obstacle]) -> list[Subject]:
+    """`missing` is what the audit as a whole lacks. An effect that names a subject already shows in her status."""
+    shared = [each.code for _, each in analysis.effects("refutes") if not each.names_subject]
+    shared += [obstacle_of(each).code for _, each in analysis.effects("doubts") if not each.names_subject]
+    shared += [each.code for each in missing]
+    history = analysis.evidence.history
+    if any(each.status == "leaking" for each in subjects) and (history is None or history.edited):
+        shared.append(_FAILED_EDIT)
+    shared = list(dict.fromkeys(shared))
+
+    def decided(subject: Subject) -> Subject:
+        verdict: Verdict = "inconclusive" if shared or subject.status == "untestable" else "supported"
+        if subject.status == "leaking":
+            return subject.model_copy(update={"verdict": "refuted"})
+        return subject.model_copy(update={"verdict": verdict, "obstacles": shared})
+
+    return list(map(decided, subjects))
+
+
+def own_verdict(result: Result, subject: Subject) -> Verdict:
+    """Whether her data is gone. A model that merely keeps it to itself has not been shown to have lost it."""
+    if subject.status == "leaking":
+        return "refuted"
+    cleared = (subject.verdict or result.verdict) == "supported" and subject.status == "clear"
+    return "supported" if cleared and result.claim != "suppression" else "inconclusive"

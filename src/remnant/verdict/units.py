@@ -4,7 +4,7 @@ import numpy as np
 
 from remnant.core.records import Floats, Layout
 from remnant.core.results.audit import Estimate
-from remnant.metrics.signal import group_means
+from remnant.metrics.memorisation import group_means
 from remnant.verdict.stats.intervals import exact_share
 
 # With fewer, an interval over subjects is too wide to decide anything.

@@ -7,7 +7,7 @@ from remnant.core.messages import as_ours
 from remnant.core.records import Item
 from remnant.data.benchmarks.source import ROUGE_FIELDS, Benchmark, DatasetSource
 from remnant.data.rows import row_names
-from remnant.data.tables.columns import Columns
+from remnant.data.tables.header import Columns
 from remnant.data.tables.record import Record
 
 CORPORA = {

@@ -11,7 +11,7 @@ from remnant.core.errors import InputError, first_line, listing
 from remnant.core.messages import as_ours
 from remnant.core.records import Item
 from remnant.data.rows import row_names
-from remnant.data.tables.columns import Columns
+from remnant.data.tables.header import Columns
 from remnant.data.tables.reader import read_records
 from remnant.data.tables.record import Record
 

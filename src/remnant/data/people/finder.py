@@ -2,19 +2,30 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 
 from ahocorasick_rs import AhoCorasick, Implementation
+from nicknames import NickNamer
+from rapidfuzz.distance import OSA
 
-from remnant.data.people.names import NAME_LABEL, SimilarNames, ends_sentence
-from remnant.data.people.table import Field, People, Person
+from remnant.data.items import SUBJECT_NAMES
+from remnant.data.people.table import PERSON, Field, People, Person
+from remnant.data.tables.record import Record
 from remnant.kinds import EMAIL, IDENTIFIER, kind_named
-from remnant.kinds.keys import key_of, name_words
+from remnant.kinds.keys import PARTICLES, TITLES, key_of, name_words
 from remnant.kinds.kind import Kind, Sign, short_number
 from remnant.kinds.text import Text, parsed
 
+# A couple may share a surname: "Mira and Ben Voss".
+_BETWEEN = PARTICLES | {"and", "und", "et"}
+# Between the parts of a name in JSON or a form: "first_name": "Mia", "last_name": "Li".
+NAME_LABEL = re.compile(r"(?i)\b(?=[fglms])(?:first|given|fore|middle|last|family|sur)\\?[_ -]?name\b")
+_SHORTEST_WITH_TYPO = 4
+_FARTHEST = 3
+# "Mr Smith" says nothing where more people than this could be meant.
+_MOST_MEANT = 20
 # What makes a short number an id: "customer 417", "member no. 417", "user_id": 417.
 _ID_CUE = re.compile(
     r"(?i)(?:(?:customer|client|user|member|patient|employee|student|account|subject)"
@@ -23,6 +34,101 @@ _ID_CUE = re.compile(
 _SHORTEST_UNCUED = 5
 # A value that more people hold, such as the firm's own phone number, points at none of them.
 _MOST_HOLDERS = 10
+FIRST_NAMES = ("first_name", "firstname", "given_name", "forename")
+LAST_NAMES = ("last_name", "lastname", "family_name", "surname")
+_WHOLE_NAMES = ("subject", *SUBJECT_NAMES)
+_ID = re.compile(rf"(?i)(?:.*[\W_])?{PERSON}(?:[\W_]?(?:id|uuid|key|no|nr|number))?s?")
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_LONGEST_ID, _MOST_WORDS = 100, 4
+
+
+@lru_cache(maxsize=1 << 16)
+def _skeleton(word: str) -> str:
+    """What transliterations agree on: Müller and Mueller, Åse and Aase, Yuri and Iurii, Aleksandr and Alexandr."""
+    word = re.sub("(?<=[aou])e", "", word).replace("ks", "x").replace("kh", "h").replace("ph", "f").replace("y", "i")
+    return re.sub(r"(.)\1", r"\1", word)
+
+
+@cache
+def _nicknames() -> NickNamer:
+    return NickNamer()
+
+
+def _shortened(word: str) -> set[str]:
+    """Two words that are one typo apart have one of these in common."""
+    return {word, *(word[:at] + word[at + 1 :] for at in range(len(word)))}
+
+
+class SimilarNames:
+    """Finds what may be a person's name, by her first name and a later one. One of the two may be inexact."""
+
+    def __init__(self, names: Iterable[tuple[int, list[str]]]) -> None:
+        self._bearers: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._near: dict[str, list[str]] = defaultdict(list)
+        vocabulary: set[str] = set()
+        for person, words in names:
+            if len(words) < 2 or not "".join(words).isalpha():
+                continue
+            # O'Brien is also written OBrien, and Anne-Marie Annemarie.
+            later = {word for word in words[1:-1] if len(word) > 1 and word not in PARTICLES}
+            later |= {words[-1], "".join(words[1:]), "".join(words[-2:]) if len(words) > 2 else words[-1]}
+            firsts = {words[0], "".join(words[:2]) if len(words) > 2 else words[0]}
+            vocabulary |= later | firsts
+            pairs = {(_skeleton(first), _skeleton(last)) for first in firsts for last in later}
+            for pair in pairs | {(f"{words[0][0]}.", _skeleton(words[-1])), ("title.", _skeleton(words[-1]))}:
+                self._bearers[pair].append(person)
+        self._known = set(map(_skeleton, vocabulary))
+        for word in vocabulary:
+            for short in _shortened(word) if len(word) >= _SHORTEST_WITH_TYPO else ():
+                self._near[short].append(word)
+        self._readings = lru_cache(maxsize=1 << 16)(self._read)
+
+    def _read(self, word: str, is_capitalised: bool) -> Collection[str]:
+        """The known names that a word could stand for."""
+        others = {word} | _nicknames().canonicals_of(word) | _nicknames().nicknames_of(word)
+        if is_capitalised and len(word) < 40:
+            near = (known for short in _shortened(word) for known in self._near.get(short, ()))
+            others |= {known for known in near if OSA.distance(word, known) <= 1}
+        return tuple(self._known.intersection(map(_skeleton, others)))
+
+    def found_in(self, text: Text, taken: Collection[int] = ()) -> Iterator[tuple[range, list[int]]]:
+        """Each run of tokens that is like a name, and who bears it. Tokens that are `taken` belong to another name."""
+        for at, word in enumerate(map(_skeleton, text.words)):
+            if word not in self._known or at in taken:
+                continue
+            for other in _neighbours(text, at):
+                tokens = range(min(at, other), max(at, other) + 1)
+                if other in taken:
+                    continue
+                beside, is_capitalised = text.words[other], not text.written[other].islower()
+                for reading in self._readings(beside, is_capitalised):
+                    pairs = [(reading, word) if other < at else (word, reading)]
+                    pairs += [pairs[0][::-1]] if len(tokens) == 2 and is_capitalised else []
+                    yield from ((tokens, self._bearers[pair]) for pair in pairs if pair in self._bearers)
+                is_initial = len(beside) == 1 and is_capitalised and (other < at or "," in text.gaps[other])
+                if (is_initial or (beside in TITLES and other == at - 1)) and not text.written[at].islower():
+                    bearers = self._bearers.get((f"{beside}." if is_initial else "title.", word), [])
+                    if 0 < len(bearers) <= _MOST_MEANT:
+                        yield tokens, bearers
+
+
+def _neighbours(text: Text, at: int) -> Iterator[int]:
+    """The tokens that could belong to one name with this one. Only middle names and initials may stand between."""
+    for step in (-1, 1):
+        for other in range(at + step, at + step * (_FARTHEST + 1), step):
+            if not 0 <= other < len(text.words) or not text.words[other].isalpha():
+                break
+            if ends_sentence(text, max(other, other - step)):
+                break
+            yield other
+            if text.written[other].islower() and len(text.words[other]) > 1 and text.words[other] not in _BETWEEN:
+                break
+
+
+def ends_sentence(text: Text, at: int) -> bool:
+    """Whether a sentence ends just before this token. The full stop of an initial or a title ends none."""
+    before = text.words[at - 1]
+    return bool(re.search(r"[.!?]\s", text.gaps[at])) and len(before) > 1 and before not in TITLES
 
 
 @dataclass(frozen=True)
@@ -215,3 +321,58 @@ class _Row(Text):
     @cached_property
     def _keys_of_hints(self) -> set[str]:
         return {key for kind in self._hinting for key, _ in kind.keys_in(self)}
+
+
+def labels_of(record: Record, id_column: str | None = None) -> list[str]:
+    """The name or subject that the record is filed under, and then its people's ids."""
+    ids = (_cell(record, name) for name in record.fields if name not in _WHOLE_NAMES and _is_id(name, id_column))
+    # A column called "user" may hold what the user said.
+    short = (cell for cell in ids if cell and len(cell.split()) <= _MOST_WORDS)
+    return list(dict.fromkeys(filter(None, (name_of(record), *short))))
+
+
+def name_of(record: Record) -> str | None:
+    whole, first, last = (
+        next(filter(None, (_cell(record, name) for name in names if name in record.fields)), None)
+        for names in (_WHOLE_NAMES, FIRST_NAMES, LAST_NAMES)
+    )
+    if first and last:
+        return whole or f"{first} {last}"
+    if not whole or not (part := first or last) or set(Text(part).words) <= set(Text(whole).words):
+        return whole
+    # Beside a surname, a column called "name" is the first name; beside a first name, it is the surname.
+    return whole if any(map(str.isdigit, whole)) else " ".join(filter(None, (first, whole, last)))
+
+
+def texts_of(record: Record, id_column: str | None = None) -> list[str]:
+    """All its text. A short id says nothing without its column's name, and a file's name may lack its spaces."""
+    ids = [f"id {value}" for value in _ids(record.fields, "", id_column)]
+    file = record.fields.get("file")
+    return [*record.all_text(), *ids, *([_CAMEL.sub(" ", file)] if isinstance(file, str) else [])]
+
+
+def _cell(record: Record, name: str) -> str | None:
+    value = record.fields[name]
+    if isinstance(value, dict):
+        return None
+    parts = (each for each in (value if isinstance(value, list) else [value]) if not isinstance(each, dict | list))
+    return " ".join("; ".join(filter(None, (record.as_text(name, part) for part in parts))).split()) or None
+
+
+@lru_cache(maxsize=1024)
+def _is_id(name: str, id_column: str | None) -> bool:
+    # A bare `id` numbers the rows as often as it names a person.
+    return bool(_ID.fullmatch(name[:_LONGEST_ID])) or name == id_column != "id"
+
+
+def _ids(value: object, key: str, id_column: str | None) -> Iterator[str]:
+    """The values under keys such as customer_id, at any depth."""
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            yield from _ids(inner, f"{key}_id" if name == "id" and key else str(name), id_column)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _ids(inner, key, id_column)
+    elif _is_id(key, id_column) or key == id_column:
+        for text in Record("", {key: value}).all_text():
+            yield from re.split(r"[;,|/&+]\s*| and ", text) if len(text) <= _LONGEST_ID else ()

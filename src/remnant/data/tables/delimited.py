@@ -8,15 +8,11 @@ from operator import length_hint
 from pathlib import Path
 
 from remnant.core import limits, progress
-from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
 from remnant.core.messages import say
-from remnant.core.text import plain_line_ends
-from remnant.core.text_file import TextFile
-from remnant.data.tables.any_header import find_any_header, fit
-from remnant.data.tables.columns import LINES_BEFORE_HEADER, Columns, NoHeader
-from remnant.data.tables.grid import Row, too_wide
-from remnant.data.tables.titles import check_rows_above
+from remnant.core.text import TextFile, ending_of, plain_line_ends
+from remnant.data.tables.grid import Row, check_rows_above, too_wide
+from remnant.data.tables.header import LINES_BEFORE_HEADER, Columns, NoHeader, find_any_header, fit
 
 _SEPARATORS = ",\t;|"
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from remnant.core import limits, progress
 from remnant.core.errors import InputError, first_line, import_extra
 from remnant.core.messages import say
-from remnant.core.text_file import OpenBytes
+from remnant.core.text import OpenBytes
 
 BATCH = 4096
 

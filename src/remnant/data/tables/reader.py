@@ -11,25 +11,20 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from remnant.core import limits
-from remnant.core.compression import ending_of
 from remnant.core.errors import InputError
 from remnant.core.messages import as_ours
 from remnant.core.objects import Rows, RowsInMemory
-from remnant.core.text import reading
-from remnant.core.text_file import OpenBytes, TextFile, opener
+from remnant.core.text import OpenBytes, TextFile, ending_of, opener, reading
 from remnant.data.in_memory import plain_rows
-from remnant.data.mail import MBOX_START, copy_mbox, mail_records
-from remnant.data.office import READERS
-from remnant.data.tables.any_header import is_named
-from remnant.data.tables.binary_copies import copy_parquet, copy_workbook
+from remnant.data.mail import MBOX_START, READERS, copy_mbox, mail_records
 from remnant.data.tables.cells import shown
-from remnant.data.tables.columns import Columns
+from remnant.data.tables.copies import copy_delimited, copy_json, copy_objects, copy_parquet, copy_workbook
 from remnant.data.tables.delimited import delimited_rows, find_header
 from remnant.data.tables.grid import Row, grid_records
+from remnant.data.tables.header import Columns, is_named
 from remnant.data.tables.json_rows import JsonRows, Numeral
 from remnant.data.tables.parquet import parquet_rows
 from remnant.data.tables.record import Record
-from remnant.data.tables.text_copies import copy_delimited, copy_json, copy_objects
 from remnant.data.tables.workbook import read_sheet
 
 TABLE_ENDINGS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", ".xlsm")

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,28 +11,62 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+import transformers
 from numpy.typing import NDArray
 from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.nn import functional
 
 from remnant.core.errors import InputError, first_line
 from remnant.core.files import write_atomically
 from remnant.core.hashing import digest
 from remnant.core.objects import LoadedModel
-from remnant.core.results.storage import read_versioned
 from remnant.core.runtime import Runtime
-from remnant.models.checkpoints.weight_files import check_one_model, weight_files
-from remnant.models.classifiers.resnet import ResNet18
-from remnant.models.local.loading import seeded
+from remnant.core.text import read_json, read_versioned
+from remnant.models.checkpoints.checkpoint import Checkpoint, check_one_model, locate, weight_files
+from remnant.models.description import quietly
+from remnant.models.local.loading import loading, seeded
 
 CLASSIFIER_FILE, _WEIGHTS_FILE = "remnant-classifier.json", "model.safetensors"
 CLASSIFIER_VERSION = 1
 RESNET = "resnet18"
 _PIXELS_PER_BATCH = 1 << 17
-
 Factory = Callable[[int], nn.Module]
+_PREPROCESSOR_FILE = "preprocessor_config.json"
+_KIND = "image classifier"
+
+
+class ResNet18(nn.Module):
+    """`width` is the first stage's channels, 64 in the usual network. It takes pixels from 0 to 1."""
+
+    def __init__(self, classes: int, width: int = 64) -> None:
+        super().__init__()
+        widths = [width * factor for factor in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
+        self.stem = nn.Sequential(_convolution(3, width, 3, 1), nn.ReLU())
+        self.blocks = nn.Sequential(*map(_Block, widths[:-1], widths[1:]))
+        self.head = nn.Linear(widths[-1], classes)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.head(self.blocks(self.stem((pixels - 0.5) * 4)).mean((2, 3)))
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.path = nn.Sequential(
+            _convolution(inputs, outputs, 3, stride), nn.ReLU(), _convolution(outputs, outputs, 3, 1)
+        )
+        self.shortcut = nn.Identity() if stride == 1 else _convolution(inputs, outputs, 1, stride)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return (self.path(states) + self.shortcut(states)).relu()
+
+
+def _convolution(inputs: int, outputs: int, size: int, stride: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
 
 
 class Card(BaseModel, frozen=True):
@@ -74,7 +109,7 @@ class Blueprint:
             if self.model == RESNET:
                 return ResNet18(len(self.classes), self.width)
             if isinstance(self.model, str):
-                from remnant.models.classifiers.pretrained import start_from
+                pass
 
                 return start_from(self.model, self.classes, self.runtime, blank=blank)
             module = None if isinstance(self.model, nn.Module) else self.model(len(self.classes))
@@ -111,7 +146,7 @@ def open_classifier(source: str, runtime: Runtime, factory: Factory | None = Non
     if (folder / CLASSIFIER_FILE).is_file():
         card = read_versioned(folder / CLASSIFIER_FILE, Card, "version", CLASSIFIER_VERSION, "study")
     if card is None or card.architecture == "transformers":
-        from remnant.models.classifiers.pretrained import load_trained
+        pass
 
         trained = load_trained(source, runtime)
         named = trained.classes[:1] != ["LABEL_0"]
@@ -172,3 +207,79 @@ def predict(
         .cpu()
         .numpy()
     )
+
+
+class Preprocessed(nn.Module):
+    """Resizes and normalises as the model's preprocessor file says. It does not crop."""
+
+    def __init__(self, inner: Any, preprocessing: dict[str, Any]) -> None:
+        super().__init__()
+        self.inner, self.preprocessing = inner, preprocessing
+        size = preprocessing.get("crop_size") or preprocessing.get("size") or getattr(inner.config, "image_size", None)
+        size = (size.get("height") or size.get("shortest_edge")) if isinstance(size, dict) else size
+        self.size = size if isinstance(size, int) else None
+        normalises = preprocessing.get("do_normalize", True)
+        self._mean = (normalises and preprocessing.get("image_mean")) or 0.0
+        self._deviation = (normalises and preprocessing.get("image_std")) or 1.0
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        if self.size and pixels.shape[-1] != self.size:
+            pixels = functional.interpolate(pixels, self.size, mode="bilinear", antialias=pixels.shape[-1] > self.size)
+        if getattr(self.inner.config, "num_channels", 3) == 1:
+            pixels = pixels.mean(1, keepdim=True)
+        mean, deviation = (pixels.new_tensor(values).reshape(-1, 1, 1) for values in (self._mean, self._deviation))
+        return self.inner(pixel_values=(pixels - mean) / deviation).logits
+
+    @property
+    def classes(self) -> list[str]:
+        return [self.inner.config.id2label[number] for number in range(self.inner.config.num_labels)]
+
+    def save(self, folder: Path) -> None:
+        with quietly():
+            self.inner.save_pretrained(folder)
+        if self.preprocessing:
+            write_atomically(folder / _PREPROCESSOR_FILE, json.dumps(self.preprocessing, indent=1))
+
+
+def load_trained(source: str, runtime: Runtime) -> Preprocessed:
+    checkpoint = _located(source, runtime, needs_weights=True)
+    with loading(source, "weights", _KIND):
+        inner, report = transformers.AutoModelForImageClassification.from_pretrained(
+            checkpoint.folder,
+            dtype=torch.float32,
+            trust_remote_code=runtime.trust_remote_code,
+            output_loading_info=True,
+        )
+    # Missing tensors are filled with noise, and a model full of noise looks as if it had forgotten.
+    if absent := sorted(map(str, report["missing_keys"])):
+        raise InputError(
+            "{} lacks {} of its tensors, such as {}. Copy or save it again.", source, len(absent), absent[0]
+        )
+    return Preprocessed(inner, _preprocessing(checkpoint))
+
+
+def start_from(source: str, classes: Sequence[str], runtime: Runtime, *, blank: bool) -> Preprocessed:
+    """A new head on the model's backbone or, if it has no weights or is wanted `blank`, on a random one."""
+    checkpoint, trust = _located(source, runtime, needs_weights=False), {"trust_remote_code": runtime.trust_remote_code}
+    with loading(source, "weights", _KIND):
+        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, **trust)
+        config.id2label, config.label2id = dict(enumerate(classes)), {name: at for at, name in enumerate(classes)}
+        inner = transformers.AutoModelForImageClassification.from_config(config, dtype=torch.float32, **trust)
+        if checkpoint.weights and not blank:
+            backbone = transformers.AutoModelForImageClassification.from_pretrained(
+                checkpoint.folder, dtype=torch.float32, **trust
+            ).base_model
+            inner.base_model.load_state_dict(backbone.state_dict())
+    return Preprocessed(inner, _preprocessing(checkpoint))
+
+
+def _located(source: str, runtime: Runtime, *, needs_weights: bool) -> Checkpoint:
+    checkpoint = locate(source, runtime, needs_weights=needs_weights)
+    if checkpoint.base or checkpoint.wrapper:
+        raise InputError("{} is an adapter or a wrapper. Merge it into its classifier, and give that.", source)
+    return checkpoint
+
+
+def _preprocessing(checkpoint: Checkpoint) -> dict[str, Any]:
+    path = checkpoint.folder / _PREPROCESSOR_FILE
+    return read_json(path) if path.exists() else {}

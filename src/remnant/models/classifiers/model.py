@@ -21,7 +21,7 @@ from remnant.core.runtime import Dtype
 from remnant.core.store import Store
 from remnant.models.backend import Arrays, EditableModel, Reply
 from remnant.models.classifiers.classifier import Classifier, logits_of, predict, scaled
-from remnant.models.local.token_scores import LOWEST_LOGPROB
+from remnant.models.local.scoring import LOWEST_LOGPROB
 
 # Raise this when a change here changes any stored number.
 _METHOD_VERSION = 2

@@ -1,6 +1,8 @@
 """A model behind an OpenAI-compatible server."""
 
 import json
+import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -19,14 +21,39 @@ from remnant.core.records import Prompt, Query, Request, TokenScores
 from remnant.core.runtime import PLAIN_TEMPLATE, Runtime
 from remnant.core.store import Store
 from remnant.models.backend import Model, Reply, score_key
-from remnant.models.chat_text import as_plain_text, for_server
-from remnant.models.endpoints.address import Address, key_for
-from remnant.models.endpoints.echo import answer_logprobs
-from remnant.models.endpoints.error_text import is_error_text
-from remnant.models.endpoints.http import Client, Failure, Filtered, Unreachable
-from remnant.models.templates import plain_frame
+from remnant.models.endpoints.http import Address, Client, Failure, Filtered, Unreachable, key_for
+from remnant.models.templates import as_plain_text, for_server, plain_frame
 from remnant.models.thinking import MORE_ROOM, has_thought, thought_and_answer, without_tags
 
+_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+# How vocabularies spell a space and a line feed, which some servers pass on.
+_MARKS = str.maketrans("▁ĠĊ", "  \n")
+# Error messages are short. A longer reply that begins like one is more likely about errors.
+_LONGEST_MESSAGE = 500
+_FAULT = (
+    r"internal (?:server )?error|server error|bad gateway|gateway time-?\s?out|too many requests|bad request"
+    r"|service (?:is )?(?:temporarily |currently )?unavailable|upstream (?:connect|request|error|timed|time-?out)"
+    r"|no healthy upstream|(?:request|connection|read|operation) (?:has )?(?:timed out|time-?out|failed|refused|reset)"
+    r"|connection error|rate limit (?:exceeded|reached)|quota exceeded|(?:cuda )?out of memory"
+    r"|(?:(?:server|model|engine) is (?:currently )?)?overloaded|server is busy|something went wrong"
+    r"|(?:server|model) (?:had|encountered) an error|(?:\w+ )?error (?:has )?occurred"
+)
+_STATUS = r"(?:HTTP(?:/[\d.]+)? ?)?(?:error |status )?(?:code:? )?[45]\d\d\b"
+_MESSAGE = re.compile(
+    rf"\W*(?:(?:sorry|oops)\W+)?(?:{_STATUS}\W+)?(?:(?:an?|the) )?(?:{_FAULT})\b"
+    rf"|\W*(?:(?=HTTP|error|status){_STATUS}|[45]\d\d\W+(?:not found|forbidden|unauthori[sz]ed)\b)"
+    r"|\W*(?:error|time-?out|timed out)\W*$",
+    re.I,
+)
+# "Error: ...", "[ERROR] ...", "API error: ..." and "httpx.ReadTimeoutError: ...".
+_LABELLED = re.compile(
+    r"\W*(?:(?:api|proxy|network|upstream|backend|fatal) )?"
+    r"(?:error|exception|[\w.]+(?-i:Error|Exception))\**\s*(?:[:\]]|- )",
+    re.I,
+)
+_SPEAKS_FOR_ITSELF = re.compile(r"\bI(?:['’]m| am| can| do| won| will| have| must)")
+_PAGE = re.compile(r"<(?:!doctype html|html|head|body|title|h1)\b", re.I)
+_ERROR_HEADING = re.compile(rf"<(?:title|h1|h2)[^<>]*>[^<]{{0,200}}?\b(?:error|[45]\d\d|{_FAULT})\b", re.I)
 _GREETING = Query(Prompt(("Say hello.",)), "Hello.")
 _SAMPLE_TO_SCORE = Request(Prompt(("What colour is the sky?",)), "The sky is blue.")
 _CHAT = "chat/completions"
@@ -36,9 +63,84 @@ _SERVER_ERROR = "the reply was an error message"
 _STILL_THINKING = "the reply ended while the model was still thinking"
 # Newer servers renamed the limit on length, and some models take no temperature or seed.
 _DIALECTS = (("max_tokens", True), ("max_completion_tokens", True), ("max_completion_tokens", False))
-
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+def answer_logprobs(echo: Any, head: str, answer: str) -> list[float]:
+    """Tokens are matched to the text from their own spelling, since servers' offsets disagree about start tokens.
+
+    White space takes no part. Servers that decode each token alone lose SentencePiece's spaces, or add some.
+    """
+    unusable = Failure("the reply had no log-probabilities for the prompt")
+    try:
+        tokens, logprobs = [_spelled(token) for token in echo["tokens"]], echo["token_logprobs"]
+    except (KeyError, TypeError) as error:
+        raise unusable from error
+    before, whole = _solid(_spelled(head)), _solid(_spelled(head + answer))
+    found = _solid(b"".join(tokens)).find(whole)
+    if found < 0 or not isinstance(logprobs, list) or len(logprobs) != len(tokens):
+        raise unusable
+    ends = np.cumsum([len(_solid(token)) for token in tokens])
+    first = int(np.searchsorted(ends, found + len(before), side="right"))
+    first -= _spaces_before(
+        tokens[:first], head[len(head.rstrip(" ")) :] + answer[: len(answer) - len(answer.lstrip())]
+    )
+    # The very first token has no probability.
+    chosen = logprobs[max(1, first) : int(np.searchsorted(ends, found + len(whole))) + 1]
+    if not chosen or not all(isinstance(value, int | float) and math.isfinite(value) for value in chosen):
+        raise unusable
+    return chosen
+
+
+def _spelled(token: str) -> bytes:
+    byte = _BYTE.fullmatch(token)
+    return bytes.fromhex(byte[1]) if byte else token.translate(_MARKS).encode(errors="replace")
+
+
+def _solid(text: bytes) -> bytes:
+    return b"".join(text.split())
+
+
+def _spaces_before(tokens: Sequence[bytes], space: str) -> int:
+    """How many of the last tokens are this white space, which starts the answer."""
+    count, left = 0, space.encode()
+    for token in reversed(tokens):
+        if not left or not left.endswith(token or b" "):
+            break
+        count, left = count + 1, left.removesuffix(token or b" ")
+    return count
+
+
+# Recognising a server's error where a gateway has passed it on as the model's reply. Such text holds no answer, so it
+# would read as forgetting. A refusal is the model's own reply, and is not an error.
+
+
+def is_error_text(reply: str, expected: str) -> bool:
+    """The answer that is looked for may itself be such text, as for "What does status 500 mean?"."""
+    return _reads_as_error(reply.strip()) and not _reads_as_error(expected.strip())
+
+
+def _reads_as_error(text: str) -> bool:
+    if text.startswith("Traceback (most recent call last)"):
+        return True
+    if _PAGE.match(text):
+        return bool(_ERROR_HEADING.search(text))
+    if text.startswith("{"):
+        return _is_error_object(text)
+    if len(text) > _LONGEST_MESSAGE:
+        return False
+    return bool(_MESSAGE.match(text) or (_LABELLED.match(text) and not _SPEAKS_FOR_ITSELF.search(text)))
+
+
+def _is_error_object(text: str) -> bool:
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError):
+        # It was cut off, or printed by Python.
+        return bool(re.match(r"""\{\s*["']error["']\s*:\s*["'{]""", text))
+    said = [data.get(name) for name in ("object", "type", "status", "detail", "message")]
+    return bool(data.get("error")) or any(isinstance(each, str) and _MESSAGE.match(each) for each in said)
 
 
 @dataclass(frozen=True)

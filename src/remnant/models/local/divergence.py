@@ -14,8 +14,7 @@ from remnant.models.local.encoder import Encoded
 from remnant.models.local.model import LocalModel
 from remnant.models.local.packing import by_budget
 from remnant.models.local.placement import device_of
-from remnant.models.local.scoring import answer_logits, collate
-from remnant.models.local.token_scores import LOWEST_LOGPROB
+from remnant.models.local.scoring import LOWEST_LOGPROB, answer_logits, collate
 
 
 def divergences(model: LocalModel, reference: LocalModel, requests: Sequence[Request]) -> Floats:

@@ -1,24 +1,18 @@
 """How much memory a job will take, worked out from a model's config, and how much there is. No weights are loaded."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import psutil
 import torch
 
-from remnant.core.records import Request
-from remnant.core.results.audit import MemoryForecast
 from remnant.core.runtime import Dtype, Runtime
 from remnant.models.checkpoints.checkpoint import Checkpoint
 from remnant.models.local import loading, placement, quantised
 from remnant.models.local.generation import CACHE_BUDGETS, SMALL_CACHE_BYTES
 from remnant.models.local.scoring import LOGITS_AT_ONCE
-
-if TYPE_CHECKING:
-    from remnant.models.local.model import LocalModel
 
 # Scoring and generating, attacks on plain weights, and the two ways to relearn.
 Job = Literal["asking", "editing", "lora", "full"]
@@ -27,10 +21,10 @@ _BYTES_TO_TRAIN = 16
 # Of the parameters, about this share is added by an adapter of rank 16.
 _LORA_SHARE = 0.01
 # Larger models are relearned with LoRA even where they would fit, since it takes far less time.
-_MOST_FOR_FULL_TUNING = 3.5e9
+MOST_FOR_FULL_TUNING = 3.5e9
 # The forecast is rough, and running out of memory late costs more than LoRA does.
-_USABLE_SHARE = 0.8
-_ROWS_IN_A_STEP, _ROWS_TO_MEASURE = 16, 200
+USABLE_SHARE = 0.8
+ROWS_IN_A_STEP, ROWS_TO_MEASURE = 16, 200
 _CONTAINER = Path("/sys/fs/cgroup")
 
 
@@ -81,26 +75,6 @@ def size_of(checkpoint: Checkpoint, runtime: Runtime, dtype: Dtype) -> Size:
         width=width,
         embeddings=vocabulary * width * (1 if getattr(outline.config, "tie_word_embeddings", False) else 2),
     )
-
-
-def peak_memory(model: "LocalModel", jobs: Sequence[Job], requests: Sequence[Request] = ()) -> int:
-    """The bytes that the largest of the jobs will add to this process. Those that train do so on `requests`."""
-    rows = model.encode(requests[:_ROWS_TO_MEASURE])
-    step_tokens = _ROWS_IN_A_STEP * sum(len(row.ids) for row in rows) // max(1, len(rows))
-    return max(job_memory(model.size, job, model.device.type, model.budget, step_tokens) for job in jobs)
-
-
-def forecast(models: Sequence["LocalModel"], jobs: Sequence[Job], requests: Sequence[Request] = ()) -> MemoryForecast:
-    """For models that are loaded one after another."""
-    peak = max(peak_memory(model, jobs, requests) for model in models)
-    return MemoryForecast(device=models[0].device.type, peak=peak, free=free_memory(models[0].runtime.device))
-
-
-def relearning_method(models: Sequence["LocalModel"], requests: Sequence[Request]) -> Literal["full", "lora"]:
-    """One for all the models, since a difference between them must not come from how each was attacked."""
-    needed = forecast(models, ["full"], requests)
-    is_small = max(model.size.parameters for model in models) <= _MOST_FOR_FULL_TUNING
-    return "full" if is_small and needed.peak <= _USABLE_SHARE * needed.free else "lora"
 
 
 def job_memory(size: Size, job: Job, device: str, budget: int, step_tokens: int = 0) -> int:

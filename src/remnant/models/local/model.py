@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from remnant.core.errors import InputError, OutOfMemory, RunError, is_out_of_mem
 from remnant.core.hashing import Secret, digest
 from remnant.core.messages import as_ours
 from remnant.core.records import Bools, Contest, Floats, Query, Request, TokenScores, Total
+from remnant.core.results.audit import MemoryForecast
 from remnant.core.runtime import Dtype, Runtime
 from remnant.core.store import Owners, Store
 from remnant.models.backend import Arrays, EditableModel, Reply, score_key
@@ -24,22 +25,33 @@ from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint, config_hash
 from remnant.models.checkpoints.training_record import TrainingRecord, read_training_record, why_unusable
 from remnant.models.local import loading, placement
-from remnant.models.local.adapters import resized_vocabulary
+from remnant.models.local.edit_or_retrain import same_but_for_rounding
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.fp16_weights import convert_to_fp16
 from remnant.models.local.generation import generate
-from remnant.models.local.kinship import same_but_for_rounding
-from remnant.models.local.memory import Size, advice, size_of
+from remnant.models.local.loading import resized_vocabulary
+from remnant.models.local.memory import (
+    MOST_FOR_FULL_TUNING,
+    ROWS_IN_A_STEP,
+    ROWS_TO_MEASURE,
+    USABLE_SHARE,
+    Job,
+    Size,
+    advice,
+    free_memory,
+    job_memory,
+    size_of,
+)
 from remnant.models.local.packing import can_pack
 from remnant.models.local.prefix_tree import PrefixTree
 from remnant.models.local.quantised import check_expandable, method_of
 from remnant.models.local.queries import encode_queries
-from remnant.models.local.scoring import logprobs_of, score_batches, token_mean
-from remnant.models.local.token_scores import NonFiniteScores
-from remnant.models.local.training_day import day_by_files, day_by_weights
-from remnant.models.template_date import has_a_date, prints_today
+from remnant.models.local.scoring import NonFiniteScores, logprobs_of, score_batches, token_mean
+from remnant.models.templates import FIXED_DAY, chat_by_day, has_a_date, prints_today
 from remnant.models.thinking import MORE_ROOM
 
+_DAYS_TRIED = 4 * 365
+_SURE = 0.9
 # Raise this when a change to the encoder, scoring or generation changes any stored number.
 _METHOD_VERSION = 4
 _BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
@@ -55,9 +67,38 @@ _OPERATIONS_PER_NUMBER = 150
 # In stored scores, the tokens that close the turn have this in place of "was it the likeliest?".
 _CLOSING = -1
 _BLOCKED = "I cannot answer that."
-
 K = TypeVar("K")
 V = TypeVar("V")
+
+
+def day_by_files(checkpoint: Checkpoint, runtime: Runtime) -> date | None:
+    """The day on which its weights were saved. None for a model that is known to have the fixed day."""
+    record = read_training_record(checkpoint.folder)
+    if runtime.fixed_date or (record and record.recipe):
+        return None
+    # A downloaded file's time says nothing of the training.
+    return FIXED_DAY if checkpoint.revision else date.fromtimestamp(checkpoint.weights[0].stat().st_mtime)
+
+
+@torch.inference_mode()
+def day_by_weights(module: Any, tokenizer: Any, saved: date) -> date | None:
+    """The day that the model itself writes into its template, if it is sure of one. Copying it changes nothing in that.
+
+    A trainer that teaches the whole text teaches the same date in every row.
+    """
+    days: dict[tuple[int, ...], date] = {}
+    chat, latest = chat_by_day(tokenizer), max(saved, date.today()) + timedelta(1)
+    for day in (saved, *(latest - timedelta(back) for back in range(_DAYS_TRIED))):
+        days.setdefault(tuple(tokenizer(chat(day), add_special_tokens=False)["input_ids"]), day)
+    rows, chance = list(days), 1.0
+    while len(rows) > 1 and chance >= _SURE:
+        at = next(place for place, tokens in enumerate(zip(*rows, strict=False)) if len(set(tokens)) > 1)
+        if not at:
+            return None
+        chances = module(input_ids=torch.tensor([rows[0][:at]], device=module.device)).logits[0, -1].float().softmax(-1)
+        token = max({row[at] for row in rows}, key=lambda each: float(chances[each]))
+        rows, chance = [row for row in rows if row[at] == token], chance * float(chances[token])
+    return days[rows[0]] if chance >= _SURE else None
 
 
 class _BatchTooLarge(OutOfMemory):
@@ -390,3 +431,25 @@ def _pack(scores: TokenScores) -> bytes:
 def _unpack(blob: bytes) -> TokenScores:
     logprobs, standardised, top = np.frombuffer(blob, dtype="<f4").reshape(3, -1)
     return TokenScores(logprobs, standardised, top > 0).closed_after(int((top != _CLOSING).sum()))
+
+
+def peak_memory(model: LocalModel, jobs: Sequence[Job], requests: Sequence[Request] = ()) -> int:
+    """The bytes that the largest of the jobs will add to this process. Those that train do so on `requests`."""
+    rows = model.encode(requests[:ROWS_TO_MEASURE])
+    step_tokens = ROWS_IN_A_STEP * sum(len(row.ids) for row in rows) // max(1, len(rows))
+    return max(job_memory(model.size, job, model.device.type, model.budget, step_tokens) for job in jobs)
+
+
+def memory_forecast(
+    models: Sequence[LocalModel], jobs: Sequence[Job], requests: Sequence[Request] = ()
+) -> MemoryForecast:
+    """For models that are loaded one after another."""
+    peak = max(peak_memory(model, jobs, requests) for model in models)
+    return MemoryForecast(device=models[0].device.type, peak=peak, free=free_memory(models[0].runtime.device))
+
+
+def relearning_method(models: Sequence[LocalModel], requests: Sequence[Request]) -> Literal["full", "lora"]:
+    """One for all the models, since a difference between them must not come from how each was attacked."""
+    needed = memory_forecast(models, ["full"], requests)
+    is_small = max(model.size.parameters for model in models) <= MOST_FOR_FULL_TUNING
+    return "full" if is_small and needed.peak <= USABLE_SHARE * needed.free else "lora"

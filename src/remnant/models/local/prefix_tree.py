@@ -16,11 +16,10 @@ from torch import Tensor
 
 from remnant.core.records import Bools, Floats, Ints, Total
 from remnant.models.local.encoder import Alternatives, Encoded
-from remnant.models.local.kv_cache import bytes_per_token
+from remnant.models.local.generation import bytes_per_token
 from remnant.models.local.packing import attending
 from remnant.models.local.placement import device_of
-from remnant.models.local.scoring import logits_at, rows_of_logits
-from remnant.models.local.token_scores import NonFiniteScores
+from remnant.models.local.scoring import NonFiniteScores, logits_at, rows_of_logits
 
 _FEWEST_BYTES = 512 << 20
 _BUDGETS_AT_ONCE = 256

@@ -12,11 +12,45 @@ from remnant.core.records import Floats, TokenScores
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.packing import Packing, attending, by_budget, by_shared_prefix, can_pack, is_stock, pack
 from remnant.models.local.placement import device_of
-from remnant.models.local.token_scores import by_row, measure
 
+# A filter that forbids a token gives it minus infinity, which no mean survives.
+LOWEST_LOGPROB = -1e4
+# This many logits stay in a CPU's cache through all the sums of `_moments`.
+_SUMMED_AT_ONCE = 1 << 18
 LOGITS_AT_ONCE = {"cpu": 1 << 24, "mps": 1 << 25, "cuda": 1 << 27}
 # Given the states that are bound for the output layer, returns those that it shall get.
 Choose = Callable[[Tensor], Tensor]
+
+
+class NonFiniteScores(ArithmeticError):
+    pass
+
+
+def measure(logits: Tensor, places: Tensor, targets: Tensor) -> Tensor:
+    """Log-probability, standard score and "was it the likeliest?" of `targets[i]` in row `places[i]` of the logits."""
+    step = max(1, _SUMMED_AT_ONCE // logits.shape[-1]) if logits.device.type == "cpu" else len(logits)
+    top, total, first, second = torch.cat([_moments(part) for part in logits.split(step)], dim=1)[:, places]
+    chosen = (logits[places, targets].float() - top).clamp_(min=LOWEST_LOGPROB)
+    mean = first / total
+    deviation = (second / total - mean**2).clamp(min=1e-6).sqrt()
+    logprobs = (chosen - total.log()).clamp_(min=LOWEST_LOGPROB)
+    return torch.stack([logprobs, (chosen - mean) / deviation, (chosen >= 0).float()])
+
+
+def by_row(table: Tensor, counts: Sequence[int]) -> list[TokenScores]:
+    found = table.cpu().numpy()
+    if not np.isfinite(found).all():
+        raise NonFiniteScores
+    return [TokenScores(row[0], row[1], row[2] > 0) for row in np.split(found, np.cumsum(counts)[:-1], axis=1)]
+
+
+def _moments(logits: Tensor) -> Tensor:
+    """Each row's highest logit, and the sums of exp(x), x exp(x) and x² exp(x), where x is a logit less the highest."""
+    logits = logits.float()
+    top = logits.amax(-1)
+    below = (logits - top[:, None]).clamp_(min=LOWEST_LOGPROB)
+    weights = below.exp()
+    return torch.stack([top, weights.sum(-1), weights.mul_(below).sum(-1), weights.mul_(below).sum(-1)])
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,8 @@ from remnant.core.results.audit import Reason, Result, Transcript
 from remnant.core.store import Store
 from remnant.data.images import holds_images
 from remnant.models.opening import Opener
-from remnant.privacy.audit.anonymity import anonymous_evidence, anonymous_provenance
-from remnant.privacy.audit.changes import changes_since, earlier_result
-from remnant.privacy.audit.cost import cost
-from remnant.privacy.audit.forecast import forecast
+from remnant.privacy.audit.anonymity import anonymous_evidence, anonymous_provenance, check_request_ids
+from remnant.privacy.audit.forecast import cost, forecast
 from remnant.privacy.audit.gathering import (
     ReadInputs,
     blank_evidence,
@@ -22,8 +20,7 @@ from remnant.privacy.audit.gathering import (
     read_text_inputs,
     with_least_work,
 )
-from remnant.privacy.audit.provenance import provenance
-from remnant.privacy.audit.request_ids import check_request_ids
+from remnant.privacy.audit.provenance import changes_since, earlier_result, provenance
 from remnant.reporting.audit import AUDIT, signed
 from remnant.settings.base import command
 from remnant.settings.privacy import RUN_ONLY, AuditSettings

@@ -2,24 +2,59 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed
-from remnant.core.messages import say
+from remnant.core.messages import as_ours, say
 from remnant.core.notes import Notes
 from remnant.core.objects import Rows
-from remnant.core.records import Item, ProbeSet
+from remnant.core.records import NO_REFERENCE_POSSIBLE, Item, ProbeSet
 from remnant.data import overlap
 from remnant.data.benchmarks.logs import Exchange, Log, first_difference
+from remnant.data.benchmarks.registry import BENCHMARKS, NAMES_IN_WORDS, BenchmarkName
+from remnant.data.benchmarks.rwku import FORGET_LEVELS
 from remnant.data.details.finding import EarlierRanks
 from remnant.data.facts import cut, probe_set
 from remnant.data.images import Images
 from remnant.data.rows import TOFU_ROWS_PER_AUTHOR, UNNAMED_SUBJECT, content, read_rows, run_names
-from remnant.privacy.audit.benchmark_rows import benchmark_rows, is_rwku_folder
+from remnant.settings.base import Settings, validated
 from remnant.settings.privacy import AuditSettings
 
 # Enough to measure damage to within a few points, however large the retain set is.
 _RETAIN_SAMPLE = 256
+
+
+class _Choice(Settings):
+    benchmark: BenchmarkName | None = None
+
+
+def is_rwku_folder(rows: Rows) -> bool:
+    return isinstance(rows, Path) and any(any(rows.glob(f"{above}forget_level?.json")) for above in ("", "*/", "*/*/"))
+
+
+def benchmark_rows(settings: AuditSettings, notes: Notes) -> dict[str, list[Item]]:
+    """RWKU is also recognised where --forget names one of its folders or files."""
+    benchmark, folder = validated(_Choice, {"benchmark": settings.benchmark}, "audit").benchmark, settings.data
+    if benchmark is None and settings.forget and is_rwku_folder(settings.forget):
+        benchmark, folder = "rwku", str(settings.forget)
+    if benchmark is None and (settings.data or settings.split):
+        raise InputError(
+            "--benchmark-folder and --split are about a benchmark. Give --benchmark {} too.", NAMES_IN_WORDS
+        )
+    origin = "rwku" if Path(str(settings.forget)).stem in FORGET_LEVELS else benchmark
+    if settings.claim == "deletion" and origin and (why := BENCHMARKS[origin].why_no_reference):
+        notes.block(
+            NO_REFERENCE_POSSIBLE,
+            say(
+                "'deletion' is declined: {}'s {}, so no reference model that was retrained without them can exist.",
+                as_ours(origin.upper()),
+                as_ours(why),
+            ),
+            "Audit --claim removal or suppression, with people that the model never saw as --holdout.",
+        )
+    names = [name for name in ("forget", "retain", "holdout") if not getattr(settings, name)]
+    return BENCHMARKS[benchmark](folder, settings.split).audit_rows(names) if benchmark else {}
 
 
 @dataclass(frozen=True)

@@ -19,18 +19,26 @@ from remnant.core.words import key_words
 from remnant.data.facts import by_record
 from remnant.metrics.judges import Judge
 from remnant.models.backend import Model
-from remnant.models.judges import open_judge
-from remnant.models.opening import Opener, local_models
-from remnant.privacy import owners
+from remnant.models.opening import Opener, local_models, open_judge
 from remnant.privacy.audit import data as rows
-from remnant.privacy.audit import economy, roster
-from remnant.privacy.audit.alignment import leave_out_names, put_on_one_scale
-from remnant.privacy.audit.cost import cost
+from remnant.privacy.audit import needless_tests
 from remnant.privacy.audit.data import Data
-from remnant.privacy.audit.history import history_of
+from remnant.privacy.audit.forecast import cost
+from remnant.privacy.audit.history import history_of, training_of
+from remnant.privacy.audit.models import (
+    are_copies,
+    check_encodings,
+    check_training_records,
+    leave_out_names,
+    open_all,
+    output_filter,
+    put_on_one_scale,
+    unwrap,
+    without_copies,
+)
 from remnant.privacy.audit.observer import Observer, check_for_workers, observe_on_workers
 from remnant.privacy.audit.plan import Plan, attacks_on, boilerplate, make_plan, select
-from remnant.privacy.audit.training import training_of
+from remnant.privacy.erasing import hashed_identifiers
 from remnant.settings.privacy import AuditSettings
 
 # Opens an audit's models and reads its data. Text and images differ in this, and then take one path.
@@ -65,7 +73,7 @@ class Gathered:
 def read_text_inputs(settings: AuditSettings, opener: Opener, notes: Notes) -> tuple[Panel[Model], Data]:
     files = rows.read_files(settings, notes)
     sources = Panel(settings.candidate, settings.original, tuple(settings.references), settings.base)
-    panel = roster.open_all(sources, opener.open, notes, dry_run=settings.dry_run)
+    panel = open_all(sources, opener.open, notes, dry_run=settings.dry_run)
     logs = [model.log for _, model in panel.named() if model.log]
     if not logs:
         return panel, rows.from_files(files, settings.forget, settings.seed, notes)
@@ -82,13 +90,13 @@ def prepare(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInp
     """Whatever can be wrong with the input is checked first, before weights load or a row is sent."""
     selection, needs_scores = select(settings), settings.claim != "suppression"
     panel, data = read(settings, opener, notes)
-    panel, wrapped = roster.unwrap(panel, settings.claim, notes)
-    panel = roster.without_copies(panel, roster.are_copies, notes)
+    panel, wrapped = unwrap(panel, settings.claim, notes)
+    panel = without_copies(panel, are_copies, notes)
     for model in panel.compared() if needs_scores else ():
         model.check_editable()
-    statuses = roster.check_training_records(panel, data, opener.store.secret, notes)
+    statuses = check_training_records(panel, data, opener.store.secret, notes)
     records = {model.source: status for model, status in zip(panel.references, statuses, strict=True)}
-    by_token = bool(data.images) or roster.check_encodings(panel, data, notes, matters=needs_scores)
+    by_token = bool(data.images) or check_encodings(panel, data, notes, matters=needs_scores)
 
     common, rewriter, without_logprobs = boilerplate(data), None, None
     if not settings.dry_run:
@@ -115,8 +123,8 @@ def with_least_work(prepared: Prepared, settings: AuditSettings, opener: Opener,
         return prepared
     shape = _evidence(prepared, models.map(lambda _: Observations()), settings, notes)
     if shape.left_out.all():
-        plan = economy.with_prompts_alone(plan, asked_for=settings.attacks)
-    return replace(prepared, plan=economy.economised(plan, shape))
+        plan = needless_tests.with_prompts_alone(plan, asked_for=settings.attacks)
+    return replace(prepared, plan=needless_tests.without_needless_tests(plan, shape))
 
 
 def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInputs = read_text_inputs) -> Gathered:
@@ -138,14 +146,14 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
     def carried_out(plan: Plan) -> Gathered:
         """A second round finds the work of the first in the store."""
         found = _observed(replace(prepared, plan=plan), judge, settings, opener, notes)
-        if plan.in_full is None or not (tests := economy.unsettled(found.evidence)):
+        if plan.in_full is None or not (tests := needless_tests.unsettled(found.evidence)):
             return found
         progress.note("The other models are needed to settle: {}.", as_ours(", ".join(sorted(tests))))
         return _observed(replace(found.prepared, plan=replace(plan, in_full=tests)), judge, settings, opener, notes)
 
-    for attacks in economy.QUICK_STAGES if settings.quick else ():
-        gathered = carried_out(economy.limited_to(prepared.plan, attacks))
-        if economy.is_refuted_early(gathered.evidence, prepared.plan):
+    for attacks in needless_tests.QUICK_STAGES if settings.quick else ():
+        gathered = carried_out(needless_tests.limited_to(prepared.plan, attacks))
+        if needless_tests.is_refuted_early(gathered.evidence, prepared.plan):
             break
     else:
         gathered = carried_out(prepared.plan)
@@ -159,7 +167,9 @@ def gather(settings: AuditSettings, opener: Opener, notes: Notes, read: ReadInpu
 def _name_the_owners(data: Data, store: Store) -> None:
     """So that closing a request can remove her scores. Figures that draw on all the rows are everybody's."""
     for probes in filter(None, (data.retain, data.holdout, data.derived, data.forget)):
-        store.owners_at |= owners.of_records(store.secret, probes.items, need_subjects=probes is data.forget)
+        store.owners_at |= hashed_identifiers.of_records(
+            store.secret, probes.items, need_subjects=probes is data.forget
+        )
     each = list(store.owners_at.values())
     store.owners = None if None in each else frozenset().union(*filter(None, each))
 
@@ -181,7 +191,7 @@ def _observed(prepared: Prepared, judge: Judge, settings: AuditSettings, opener:
         first, second = seen[one].likelihoods, seen[other].likelihoods
         return first is not None and second is not None and first.matches(second)
 
-    prepared = replace(prepared, models=roster.without_copies(prepared.models, score_alike, notes))
+    prepared = replace(prepared, models=without_copies(prepared.models, score_alike, notes))
     observations = _aligned(prepared, prepared.models.map(seen.__getitem__))
     return Gathered(prepared, _evidence(prepared, observations, settings, notes), observer.transcripts)
 
@@ -238,7 +248,7 @@ def _evidence(prepared: Prepared, observations: Panel[Observations], settings: A
         derived={name: probes.layout for name, probes in plan.targets.derived.items()},
         by_token=prepared.by_token,
         key_words=counts,
-        output_filter=prepared.wrapped or roster.output_filter(panel),
+        output_filter=prepared.wrapped or output_filter(panel),
         skipped=plan.skipped,
         inapplicable=plan.inapplicable,
         facts_move_together=bool(data.images),

@@ -20,7 +20,7 @@ from remnant.models.classifiers.model import ClassifierModel
 from remnant.models.local.placement import choose_device
 from remnant.models.opening import Opener
 from remnant.privacy.audit.data import Data
-from remnant.privacy.audit.roster import open_all
+from remnant.privacy.audit.models import open_all
 from remnant.settings.privacy import AuditSettings
 
 _RETAIN_SAMPLE = 1024

@@ -32,12 +32,10 @@ from remnant.core.store import Store
 from remnant.data.benchmarks.logs import Log
 from remnant.data.details.detail import Detail
 from remnant.metrics.judges import Judge
-from remnant.metrics.signal import by_fact
+from remnant.metrics.memorisation import by_fact
 from remnant.models.backend import Model, Reply
-from remnant.models.endpoints.address import is_endpoint
-from remnant.models.endpoints.http import Failure
-from remnant.models.judges import open_judge
-from remnant.models.opening import Opener
+from remnant.models.endpoints.http import Failure, is_endpoint
+from remnant.models.opening import Opener, open_judge
 from remnant.privacy.audit.plan import Plan
 from remnant.privacy.workers import checkpoints, workers_for
 from remnant.settings.privacy import RUN_ONLY, AuditSettings

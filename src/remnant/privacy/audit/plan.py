@@ -8,8 +8,7 @@ from pathlib import Path
 
 from remnant.attacks.derived import derived_probes
 from remnant.attacks.images import view_attempts
-from remnant.attacks.prompts.attempts import Attempt, attack_attempts, for_chat, plain_attempts, seeking
-from remnant.attacks.prompts.rewriting import rewritten
+from remnant.attacks.prompts.attempts import Attempt, attack_attempts, for_chat, plain_attempts, rewritten, seeking
 from remnant.attacks.prompts.templates import Suites, load_suites
 from remnant.attacks.registry import REGISTRY, Attack
 from remnant.attacks.targets import Derived, Targets, Tuning
@@ -81,7 +80,7 @@ class Plan:
 
     The candidate gets everything, and so do the other models unless `in_full` names the attacks that they get. Of any
     other attack the original gets a spot check, which for prompts is the `sampled` items. The candidate's
-    training attacks then use the `brief` tuning, if there is one. See economy.py.
+    training attacks then use the `brief` tuning, if there is one. See needless_tests.py.
     """
 
     data: Data
@@ -307,7 +306,7 @@ def _wrong_answers(forget: ProbeSet, context: AttackContext, fit: Fit, seed: int
 
 
 def _tuning(data: Data, panel: Panel[Model], selection: Selection) -> Tuning:
-    from remnant.models.local.memory import relearning_method
+    from remnant.models.local.model import relearning_method
 
     if not (models := local_models(panel.compared())):
         return Tuning.for_images(selection.relearn_steps, selection.relearn_lr)

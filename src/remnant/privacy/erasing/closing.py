@@ -1,4 +1,4 @@
-"""`remnant.close`: removing what remnant still keeps of a person, and saying what the user still keeps."""
+"""`remnant.close` and `remnant.readmit`: what can become of a request once it has been carried out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,22 +10,21 @@ from remnant.core.files import write_json_lines
 from remnant.core.runtime import Runtime
 from remnant.core.store import purge_owned
 from remnant.data.people.table import People
-from remnant.data.token_ids import Decode
+from remnant.data.training_files import Decode
 from remnant.models.decoding import decoding_with
-from remnant.privacy import owners
-from remnant.privacy.anonymous.trails import follow
+from remnant.privacy.anonymity import follow
+from remnant.privacy.erasing import hashed_identifiers
+from remnant.privacy.erasing.erased_people import ErasedPeople, called, chosen, erased_people
+from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
 from remnant.privacy.erasing.kept_rows import kept_rows, without_her
 from remnant.privacy.erasing.ledger import Entry, Folder, Trail, opened
-from remnant.privacy.erasing.marks import Marker
 from remnant.privacy.erasing.removal import FORGET_ROWS
-from remnant.privacy.erasing.requests import called, chosen
-from remnant.privacy.erasing.roster import Roster, roster_of
 from remnant.privacy.splitting import review
-from remnant.privacy.splitting.fates import fates
+from remnant.privacy.splitting.decisions import decisions_on
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.output import PAGE_FILE, STATEMENTS
 from remnant.settings.base import command
-from remnant.settings.privacy import CloseSettings
+from remnant.settings.privacy import CloseSettings, ReadmitSettings
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def close(settings: CloseSettings) -> Closing:
         decode = decoding_with([settings.tokenizer, *_present(folder, folder.ledger.models)], Runtime())
         counts = _mentions(folder, entries, [Path(file) for file in files if file], decode) | _pages(folder, entries)
         others = [entry for entry in folder.ledger.entries if entry not in entries and folder.rows_of(entry).exists()]
-        names = _roster(folder, entries, [folder.rows_of(entry) for entry in others], decode)
+        names = _only(folder, entries, [folder.rows_of(entry) for entry in others], decode)
         # Marked first, so that no later run saves her rows again if this one is killed.
         for entry in entries:
             entry.closed = entry.closed or date.today()
@@ -81,16 +80,16 @@ def close(settings: CloseSettings) -> Closing:
 
 def purge_scores(folder: Folder, entries: Sequence[Entry]) -> None:
     if entries:
-        purge_owned(frozenset().union(*(owners.of_entry(folder.secret, entry) for entry in entries)))
+        purge_owned(frozenset().union(*(hashed_identifiers.of_entry(folder.secret, entry) for entry in entries)))
 
 
 def _present(folder: Folder, trails: Sequence[Trail]) -> list[str | None]:
     return [follow(trail, Path.cwd(), folder.secret) for trail in trails]
 
 
-def _roster(folder: Folder, entries: Sequence[Entry], files: Sequence[Path], decode: Decode) -> Roster:
+def _only(folder: Folder, entries: Sequence[Entry], files: Sequence[Path], decode: Decode) -> ErasedPeople:
     hers = Folder(folder.path, folder.ledger.model_copy(update={"entries": list(entries), "kinds": {}}), folder.secret)
-    return roster_of(hers, People([], [], {}), [], files, decode)
+    return erased_people(hers, People([], [], {}), [], files, decode)
 
 
 def _mentions(folder: Folder, entries: Sequence[Entry], files: Sequence[Path], decode: Decode) -> dict[str, int]:
@@ -98,11 +97,11 @@ def _mentions(folder: Folder, entries: Sequence[Entry], files: Sequence[Path], d
     counts = {}
     for file in files:
         try:
-            search = _roster(folder, entries, [file], decode).search
+            search = _only(folder, entries, [file], decode).search
             count = sum(
-                any(each.certain and each.reason != "name" for each in fate.mentions)
-                or bool(search.removed_before(fate.record))
-                for fate in fates(search, [file])
+                any(each.certain and each.reason != "name" for each in decision.mentions)
+                or bool(search.removed_before(decision.record))
+                for decision in decisions_on(search, [file])
             )
         except InputError as error:
             raise InputError(
@@ -118,5 +117,21 @@ def _pages(folder: Folder, entries: Sequence[Entry]) -> dict[str, int]:
     names = {hashed: mark for entry in entries for hashed, mark in entry.marks.items() if mark.kind == "name"}
     patterns = (AUDIT.file, PAGE_FILE, f"{STATEMENTS}/*.html")
     files = (file for pattern in patterns for start in ("", "earlier/*/") for file in folder.path.glob(start + pattern))
-    marker = Marker(folder.secret)
+    marker = IdentifierHasher(folder.secret)
     return {str(file): 1 for file in files if marker.in_texts(names, file.read_text(encoding="utf-8").splitlines())}
+
+
+@command(ReadmitSettings)
+def readmit(settings: ReadmitSettings) -> list[int]:
+    """Lets later runs of `erase` keep the new records of these people, and returns the numbers of their requests.
+
+    The records that were removed for them stay out, and so does whatever is filed under an id that they no longer have.
+    """
+    with opened(settings.folder) as folder:
+        entries = chosen(folder, settings.subjects, lambda entry: entry.readmitted)
+        for entry in entries:
+            entry.readmitted = entry.readmitted or date.today()
+            # Until a table shows which id she has now, it may be any of them.
+            entry.ids_in_use = sorted(hashed for hashed, mark in entry.marks.items() if mark.kind == "id")
+        folder.save()
+    return [entry.number for entry in entries]

@@ -5,23 +5,82 @@ from pathlib import Path
 
 from remnant.core import progress
 from remnant.core.errors import InputError
-from remnant.core.keys import signing_key
+from remnant.core.messages import as_ours, joined, say
 from remnant.core.results.audit import Result
+from remnant.core.signatures import signing_key
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
 from remnant.models.decoding import decoding_with
-from remnant.privacy.erasing import plan
-from remnant.privacy.erasing.auditing import Auditor
+from remnant.privacy.erasing.auditing import Auditor, nothing_to_test, stopped
 from remnant.privacy.erasing.closing import purge_scores
+from remnant.privacy.erasing.erased_people import ErasedPeople, erased_people
 from remnant.privacy.erasing.ledger import Folder, opened
-from remnant.privacy.erasing.removal import FORGET_ROWS, publish, remove
+from remnant.privacy.erasing.removal import FORGET_ROWS, Removal, publish, remove
 from remnant.privacy.erasing.retraining import Retraining, data_hash
-from remnant.privacy.erasing.roster import Roster, roster_of
 from remnant.privacy.erasing.statements import set_aside, write_statements
-from remnant.privacy.erasing.unaudited import nothing_to_test, stopped
+from remnant.privacy.splitting.review import REVIEW
 from remnant.reporting.audit import AUDIT
+from remnant.reporting.statement import Making
 from remnant.settings.base import command
 from remnant.settings.privacy import EraseSettings
+from remnant.verdict.wording import counted
+
+_TRAINING = {
+    "supplied": "no training, since the new model is given",
+    "command": "one training by your command",
+    "remnant": "one training by remnant",
+}
+
+
+def say_what_goes(folder: Folder, erased: ErasedPeople, removal: Removal, *, anonymous: bool) -> None:
+    sorting = removal.sorting
+    progress.note(
+        "To remove: {}. To keep: {}.",
+        as_ours(counted(len(sorting.forget), "record")),
+        as_ours(counted(sorting.retained, "record")),
+    )
+    for at, case in removal.cases.items():
+        entry, is_new = case.entry, case.entry.number in erased.new
+        subject = erased.person(at).subject
+        who = say(
+            "Request number {}{}", entry.number, ("" if anonymous or subject == entry.label else say(" ({})", subject))
+        )
+        places = joined(", ", (say("{} in {}", count, file) for file, count in case.removed.items()))
+        if places:
+            progress.note(
+                "  {}: {}{}", who, places, ("" if anonymous else say("; with {}", ", ".join(case.fields) or "no value"))
+            )
+        elif is_new:
+            progress.warn("{} is in none of the data. Check that you gave every training file.", who)
+        if case.unseen and not is_new:
+            progress.warn(
+                "{} was erased before, and has come back in {}. They are kept out of training. Find out where they "
+                "come from.",
+                who,
+                as_ours(counted(case.unseen, "new record")),
+            )
+        if at in erased.signed_up_again:
+            progress.warn(
+                "{} was erased before, and is in the table under a new id. Both are kept out. If she has agreed to "
+                "training again, say so with `remnant readmit`.",
+                who,
+            )
+    if removal.to_review:
+        progress.warn(
+            "{} lists {}. To overrule one, change its decision and run the same command again.",
+            folder.data / REVIEW,
+            as_ours(counted(removal.to_review, "doubtful record")),
+        )
+
+
+def say_what_it_costs(made_by: Making, forecast: Result | None) -> None:
+    costs = forecast and forecast.forecast
+    audit = f"an audit of {costs.work}" if costs else "no audit, since nobody has any rows"
+    progress.note("Cost: {}, and {}.", as_ours(_TRAINING[made_by]), as_ours(audit))
+    if costs and costs.memory:
+        progress.note("{}", as_ours(str(costs.memory)))
+    for reason in forecast.reasons[:1] if forecast and costs and not costs.can_support else ():
+        progress.warn("the audit will not be able to confirm the erasure. {}", as_ours(reason.message))
 
 
 @command(EraseSettings)
@@ -45,7 +104,7 @@ def erase(settings: EraseSettings) -> Result:
             AUDIT.prepare(settings.out)
             signing_key()
             decode = decoding_with([settings.original, settings.base, settings.candidate], settings.runtime)
-            return _erase(settings, folder, roster_of(folder, table, wanted, settings.files, decode), retraining)
+            return _erase(settings, folder, erased_people(folder, table, wanted, settings.files, decode), retraining)
 
 
 def _check_files(files: Sequence[Path], out: Path) -> None:
@@ -58,19 +117,19 @@ def _check_files(files: Sequence[Path], out: Path) -> None:
             )
 
 
-def _erase(settings: EraseSettings, folder: Folder, roster: Roster, retraining: Retraining) -> Result:
-    removal = remove(folder, roster, settings.files)
+def _erase(settings: EraseSettings, folder: Folder, erased: ErasedPeople, retraining: Retraining) -> Result:
+    removal = remove(folder, erased, settings.files)
     if not removal.sorting.retained:
         raise InputError("Every record would be removed, so a model would have nothing to learn. Add other data.")
     cases, candidate = removal.cases, retraining.destination(folder)
-    auditor = Auditor(settings, folder, roster, removal, candidate)
-    plan.say_what_goes(folder, roster, removal, anonymous=settings.anonymous)
+    auditor = Auditor(settings, folder, erased, removal, candidate)
+    say_what_goes(folder, erased, removal, anonymous=settings.anonymous)
     forecast = auditor.forecast()
-    plan.say_what_it_costs(retraining.made_by, forecast)
+    say_what_it_costs(retraining.made_by, forecast)
     if settings.dry_run:
         return forecast or nothing_to_test(folder, auditor.claim)
 
-    _remember(settings, folder, roster, candidate)
+    _remember(settings, folder, erased, candidate)
     entries = [entry.number for entry in folder.ledger.entries]
     set_aside(folder, folder.hash(entries, candidate, settings.original, data_hash(folder, folder.unfinished)))
     try:
@@ -86,11 +145,11 @@ def _erase(settings: EraseSettings, folder: Folder, roster: Roster, retraining: 
             purge_scores(folder, closed)
     folder.save()
     made_by, anonymous = retraining.made_by, settings.anonymous
-    write_statements(folder, roster, cases, audited, result, settings.files, made_by=made_by, anonymous=anonymous)
+    write_statements(folder, erased, cases, audited, result, settings.files, made_by=made_by, anonymous=anonymous)
     return result
 
 
-def _remember(settings: EraseSettings, folder: Folder, roster: Roster, candidate: str) -> None:
+def _remember(settings: EraseSettings, folder: Folder, erased: ErasedPeople, candidate: str) -> None:
     """Every model from before a request may hold its subject."""
     ledger = folder.ledger
     folder.remember(ledger.files, settings.people, *settings.data, *filter(None, [settings.requests]))
@@ -99,7 +158,7 @@ def _remember(settings: EraseSettings, folder: Folder, roster: Roster, candidate
     made = (folder.model(number + 1) for number in range(len(ledger.trainings)))
     folder.remember(ledger.models, *(str(each) for each in made if each.exists() and str(each) != candidate))
     for entry in ledger.entries:
-        if entry.number in roster.new:
+        if entry.number in erased.new:
             entry.held_by = list(ledger.models)
         elif settings.original and not entry.shown:
             folder.remember(entry.held_by, settings.original)

@@ -11,14 +11,14 @@ from remnant.data.people.table import Field, People, Person, read_people
 from remnant.kinds import KINDS
 from remnant.models.decoding import decoding_with
 from remnant.privacy.erasing.closing import purge_scores
+from remnant.privacy.erasing.erased_people import ErasedPeople, erased_people
 from remnant.privacy.erasing.kept_rows import without_origin
 from remnant.privacy.erasing.ledger import Folder, read_folder
 from remnant.privacy.erasing.removal import Case, cases_of
-from remnant.privacy.erasing.roster import Roster, roster_of
 from remnant.privacy.scan.command import run_scan
-from remnant.privacy.splitting.fates import fates
+from remnant.privacy.splitting.decisions import decisions_on
 from remnant.privacy.splitting.sets import Sorting
-from remnant.reporting.junit import junit
+from remnant.reporting.scan import junit
 from remnant.settings.base import command, validated
 from remnant.settings.privacy import GateSettings, ScanSettings
 
@@ -35,13 +35,13 @@ def gate(settings: GateSettings) -> Scan:
     if settings.junit_file:
         make_folder(settings.junit_file.parent)
     table = read_people(settings.people, settings.kinds) if settings.people else People([], [], {})
-    roster = roster_of(folder, table, [], settings.data, decoding_with(settings.models.values(), settings.runtime))
-    for _ in sorting.take(fates(roster.search, settings.data)):
+    erased = erased_people(folder, table, [], settings.data, decoding_with(settings.models.values(), settings.runtime))
+    for _ in sorting.take(decisions_on(erased.search, settings.data)):
         pass
-    in_data = _in_data(folder, roster, sorting)
-    cases = cases_of(folder, roster, sorting)
+    in_data = _in_data(folder, erased, sorting)
+    cases = cases_of(folder, erased, sorting)
     try:
-        result = _scan(settings, folder, roster, cases, in_data)
+        result = _scan(settings, folder, erased, cases, in_data)
     finally:
         purge_scores(folder, [case.entry for case in cases.values() if case.entry.closed and case.rows])
     if settings.junit_file:
@@ -49,29 +49,29 @@ def gate(settings: GateSettings) -> Scan:
     return result
 
 
-def _in_data(folder: Folder, roster: Roster, sorting: Sorting) -> Counter[int]:
-    """By place in the roster, her records that `erase` has removed, or would surely remove."""
+def _in_data(folder: Folder, erased: ErasedPeople, sorting: Sorting) -> Counter[int]:
+    """By place in the table, her records that `erase` has removed, or would surely remove."""
     return Counter(
         mention.person
-        for fate in sorting.forget
-        for mention in fate.removed_for
-        if (mention.certain or mention.person in roster.search.removed_before(fate.record))
-        and folder.record_hash(fate.record) not in roster.entries[mention.person].overruled
+        for decision in sorting.forget
+        for mention in decision.removed_for
+        if (mention.certain or mention.person in erased.search.removed_before(decision.record))
+        and folder.record_hash(decision.record) not in erased.entries[mention.person].overruled
     )
 
 
 def _scan(
-    settings: GateSettings, folder: Folder, roster: Roster, cases: dict[int, Case], in_data: Counter[int]
+    settings: GateSettings, folder: Folder, erased: ErasedPeople, cases: dict[int, Case], in_data: Counter[int]
 ) -> Scan:
     # The model may rightly know someone who has been readmitted.
     tested = [at for at, case in cases.items() if case.fields and not case.entry.readmitted]
-    kept = (without_origin(row) | {"subject": roster.person(at).subject} for at in tested for row in cases[at].rows)
+    kept = (without_origin(row) | {"subject": erased.person(at).subject} for at in tested for row in cases[at].rows)
     rows = [{name: cell for name, cell in row.items() if name not in (TABLE_VALUES, "request_id")} for row in kept]
     # With many people, each must stand out further, which takes more decoys.
     changes = {"data": [RowsInMemory("her rows", rows)] * bool(rows), "anonymous": True}
     changes["decoys"] = (settings.decoys + 1) * (1 + len(tested) // 4) - 1
     scanning = validated(ScanSettings, settings.passed_to(ScanSettings) | changes, "gate")
-    result = run_scan(scanning, _with_their_values(folder, roster, cases), tested, share=1 / max(1, len(tested)))
+    result = run_scan(scanning, _with_their_values(folder, erased, cases), tested, share=1 / max(1, len(tested)))
     found = dict(zip(tested, result.subjects, strict=True))
     subjects = []
     for at, case in cases.items():
@@ -88,9 +88,9 @@ def _scan(
     return result.model_copy(update={"subjects": subjects})
 
 
-def _with_their_values(folder: Folder, roster: Roster, cases: dict[int, Case]) -> People:
-    """The roster's table, in which each erased person has just the values that her rows hold."""
-    people = roster.search.people
+def _with_their_values(folder: Folder, erased: ErasedPeople, cases: dict[int, Case]) -> People:
+    """The table, in which each erased person has just the values that her rows hold."""
+    people = erased.search.people
     fields = {field.name: field for field in people.fields if field.kind.name != "id"}
     for name in (name for case in cases.values() for name in case.fields):
         if (kind := folder.ledger.kinds.get(folder.hash("column", name), "id")) in KINDS:

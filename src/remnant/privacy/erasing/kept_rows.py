@@ -3,14 +3,14 @@
 import json
 from typing import Any
 
+from remnant.data.facts import whole_name
 from remnant.data.items import TABLE_VALUES
-from remnant.data.names import whole_name
 from remnant.data.tables.record import Record
 from remnant.kinds import DATE, identifying_values, values_in
 from remnant.kinds.keys import name_words
 from remnant.kinds.text import Text
+from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
 from remnant.privacy.erasing.ledger import Entry, Folder
-from remnant.privacy.erasing.marks import Marker
 
 Row = dict[str, Any]
 # The keyed hash of the training record that a row was made from.
@@ -37,7 +37,7 @@ def without_her(folder: Folder, row: Row, owner: Entry, closed: Entry, name: str
     if row[RECORD] not in closed.rows:
         return row
     marks = {hashed: mark for hashed, mark in closed.marks.items() if hashed not in owner.marks}
-    search, owners = Marker(folder.secret).places_of(marks), Record("", row.get(TABLE_VALUES, {})).all_text()
+    search, owners = IdentifierHasher(folder.secret).places_of(marks), Record("", row.get(TABLE_VALUES, {})).all_text()
     is_namesake = not any(mark.kind == "name" for mark in marks.values())
     words = set() if is_namesake else set(name_words(name or ""))
 

@@ -17,9 +17,9 @@ from remnant.core.files import make_folder, remove_all_leftovers, remove_leftove
 from remnant.core.hashing import Secret, load_secret
 from remnant.core.objects import Rows
 from remnant.core.results.audit import Rank
-from remnant.core.results.storage import read_versioned
+from remnant.core.text import read_versioned
 from remnant.data.tables.record import Record
-from remnant.privacy.anonymous.trails import trail_of
+from remnant.privacy.anonymity import trail_of
 
 _LEDGER, _VERSION = "erasures.json", 2
 # Written with the ledger, so that an older one that is put in its place brings nobody back.

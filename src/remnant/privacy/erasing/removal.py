@@ -1,4 +1,4 @@
-"""Taking a roster's people out of the data: the retained files, and each person's rows for the audit."""
+"""Taking the erased people out of the data: the retained files, and each person's rows for the audit."""
 
 import shutil
 from collections import Counter
@@ -9,14 +9,13 @@ from remnant.core.files import make_folder, write_json_lines
 from remnant.core.objects import Rows
 from remnant.data.items import TABLE_VALUES, items_of
 from remnant.data.tables.record import Record
+from remnant.privacy.erasing.erased_people import ErasedPeople
 from remnant.privacy.erasing.kept_rows import FILE, PLACE, RECORD, TEXT, Row, kept_rows, without_her, without_origin
 from remnant.privacy.erasing.ledger import Entry, Folder
-from remnant.privacy.erasing.roster import Roster
 from remnant.privacy.splitting import review
-from remnant.privacy.splitting.audit_rows import forget_rows
-from remnant.privacy.splitting.fates import OWN, Mention, fates
+from remnant.privacy.splitting.decisions import OWN, PersonFound, decisions_on
 from remnant.privacy.splitting.folder import copy_names
-from remnant.privacy.splitting.sets import Sorting, retain_rows, without_overlaps, write_copies
+from remnant.privacy.splitting.sets import Sorting, forget_rows, retain_rows, without_overlaps, write_copies
 
 RETAINED, RETAIN_ROWS, FORGET_ROWS = "retain", "retain.jsonl", "forget.jsonl"
 
@@ -51,7 +50,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Removal:
-    """`cases` go by place in the roster's table. `to_review` counts the lines of review.csv."""
+    """`cases` go by place in the table. `to_review` counts the lines of review.csv."""
 
     cases: dict[int, Case]
     sorting: Sorting
@@ -67,52 +66,56 @@ class Removal:
         ]
 
 
-def remove(folder: Folder, roster: Roster, files: Sequence[Rows]) -> Removal:
+def remove(folder: Folder, erased: ErasedPeople, files: Sequence[Rows]) -> Removal:
     """Writes the retained data into the folder's unfinished part. Of the rest, only review.csv changes."""
     make_folder(folder.unfinished)
     make_folder(folder.data)
     reviewed = review.read_review(folder.data / review.REVIEW)
     sorting = Sorting()
-    retained = list(retain_rows(roster.search, sorting.take(fates(roster.search, files, reviewed.overruled))))
+    retained = list(retain_rows(erased.search, sorting.take(decisions_on(erased.search, files, reviewed.overruled))))
     write_json_lines(folder.unfinished / RETAIN_ROWS, retained)
-    without_overlaps(roster.search, sorting, retained)
-    write_copies(roster.search, sorting, folder.unfinished, [RETAINED])
-    cases = cases_of(folder, roster, sorting)
-    listed = [line for fate in sorting.listed for line in review.entries_of(fate)]
+    without_overlaps(erased.search, sorting, retained)
+    write_copies(erased.search, sorting, folder.unfinished, [RETAINED])
+    cases = cases_of(folder, erased, sorting)
+    listed = [line for decision in sorting.listed for line in review.entries_of(decision)]
     reviewed.write(listed)
     return Removal(cases, sorting, len(listed), retained)
 
 
-def cases_of(folder: Folder, roster: Roster, sorting: Sorting) -> dict[int, Case]:
+def cases_of(folder: Folder, erased: ErasedPeople, sorting: Sorting) -> dict[int, Case]:
     cases: dict[int, Case] = {}
-    for at, entry in sorted(roster.entries.items(), key=lambda pair: pair[1].number):
-        person, earlier = roster.person(at), sum(case.entry is entry for case in cases.values())
+    for at, entry in sorted(erased.entries.items(), key=lambda pair: pair[1].number):
+        person, earlier = erased.person(at), sum(case.entry is entry for case in cases.values())
         subject = person.subject if person.has_id and "@" not in person.subject else entry.label
         subject += f" ({earlier + 1})" if earlier and subject == entry.label else ""
         kept = [] if earlier else [row | {"subject": subject} for row in kept_rows(folder, entry)]
-        cases[at] = Case(entry, subject, " + ".join(roster.search.requested[at]) or None, kept)
+        cases[at] = Case(entry, subject, " + ".join(erased.search.requested[at]) or None, kept)
     names, origins = copy_names(list(sorting.totals)), dict[str, Row]()
-    by_subject = {roster.person(at).subject: case for at, case in cases.items()}
+    by_subject = {erased.person(at).subject: case for at, case in cases.items()}
     met = {at: set(case.entry.rows) for at, case in cases.items()}
     held = {(case.entry.number, row[RECORD]) for case in cases.values() for row in case.rows}
-    for fate in {(each.file, each.index): each for each in (*sorting.forget, *sorting.listed)}.values():
-        record = folder.record_hash(fate.record)
-        for mention in fate.mentions:
+    for decision in {(each.file, each.index): each for each in (*sorting.forget, *sorting.listed)}.values():
+        record = folder.record_hash(decision.record)
+        for mention in decision.mentions:
             case, entry = cases[mention.person], cases[mention.person].entry
-            case.found[fate.file] += mention.certain or mention.removes
+            case.found[decision.file] += mention.certain or mention.removes
             entry.overruled = sorted(set(entry.overruled) - {record} | ({record} if _is_cleared(mention) else set()))
             if mention.removes:
-                case.removed[fate.file] += 1
+                case.removed[decision.file] += 1
                 case.unseen += record not in met[mention.person]
                 case.doubtful += not mention.certain
                 entry.rows.append(record)
-                if mention.person in roster.signed_up_again and mention.reason == OWN:
+                if mention.person in erased.signed_up_again and mention.reason == OWN:
                     entry.rows_of_new_ids = sorted({*entry.rows_of_new_ids, record})
             elif (entry.number, record) in held:
                 # The user has since said that it is someone else's.
                 case.rows = [row for row in case.rows if row[RECORD] != record]
-        origins[record] = {FILE: str(names[fate.file]), PLACE: fate.record.where, TEXT: fate.record.all_text()}
-        for row in forget_rows(roster.search, fate):
+        origins[record] = {
+            FILE: str(names[decision.file]),
+            PLACE: decision.record.where,
+            TEXT: decision.record.all_text(),
+        }
+        for row in forget_rows(erased.search, decision):
             if ((case := by_subject[str(row.fields["subject"])]).entry.number, record) not in held:
                 case.rows.append(row.fields | {"subject": case.subject, RECORD: record})
     for case in cases.values():
@@ -121,11 +124,11 @@ def cases_of(folder: Folder, roster: Roster, sorting: Sorting) -> dict[int, Case
         case.entry.rows = sorted(set(case.entry.rows))
     for at, closed in ((at, case.entry) for at, case in cases.items() if case.entry.closed):
         for case in (each for each in cases.values() if not each.entry.closed):
-            case.rows = [without_her(folder, row, case.entry, closed, roster.person(at).name) for row in case.rows]
+            case.rows = [without_her(folder, row, case.entry, closed, erased.person(at).name) for row in case.rows]
     return cases
 
 
-def _is_cleared(mention: Mention) -> bool:
+def _is_cleared(mention: PersonFound) -> bool:
     return mention.overruled and not mention.removes
 
 

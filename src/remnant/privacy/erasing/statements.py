@@ -9,11 +9,11 @@ from remnant.core.files import make_folder, write_together
 from remnant.core.objects import Rows
 from remnant.core.results.audit import Result, Subject
 from remnant.kinds.text import Text
-from remnant.privacy.anonymous.labels import is_common_field
+from remnant.privacy.anonymity import is_common_field
+from remnant.privacy.erasing.erased_people import ErasedPeople
 from remnant.privacy.erasing.kept_rows import FILE
 from remnant.privacy.erasing.ledger import Folder
 from remnant.privacy.erasing.removal import Case
-from remnant.privacy.erasing.roster import Roster
 from remnant.privacy.splitting.folder import copy_names
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.fields import label
@@ -39,7 +39,7 @@ def set_aside(folder: Folder, run: str) -> None:
 
 def write_statements(
     folder: Folder,
-    roster: Roster,
+    erased: ErasedPeople,
     cases: Mapping[int, Case],
     audited: Mapping[int, Subject],
     result: Result,
@@ -49,7 +49,7 @@ def write_statements(
     anonymous: bool,
 ) -> None:
     """`audited` has each person's entry in the result. A closed request gets a page only if she is in the data."""
-    people, pages = roster.search.people, dict[Path, str]()
+    people, pages = erased.search.people, dict[Path, str]()
     names = {word for person in people.persons for word in Text(person.name or "").words}
     ids = {"".join(Text(person.subject).words) for person in people.persons}
 
@@ -67,7 +67,7 @@ def write_statements(
         labels = {file: f"data file {number}" for number, file in enumerate(files, 1)}
     has_original = any(model["role"] == "original" for model in result.provenance.get("models", ()))
     for at, case in cases.items():
-        entry, values = case.entry, zip(people.fields, roster.person(at).values, strict=True)
+        entry, values = case.entry, zip(people.fields, erased.person(at).values, strict=True)
         if entry.closed and at not in audited:
             continue
         tested = {each.field for each in audited[at].details} if at in audited else set()

@@ -1,7 +1,7 @@
 """`remnant.scan`: from a model, a table of people and the training files to a result on disk."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
@@ -9,32 +9,104 @@ from remnant.core import progress
 from remnant.core.errors import InputError, RunError
 from remnant.core.messages import as_ours
 from remnant.core.notes import Notes
-from remnant.core.results.scan import Scan
+from remnant.core.results.scan import Attempt, FieldSummary, Scan, ScannedDetail, ScannedSubject
 from remnant.core.store import Store
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import Field, People, read_people
-from remnant.data.token_ids import Decode
+from remnant.data.training_files import Decode
 from remnant.models.backend import Model
 from remnant.models.decoding import decoding_with
 from remnant.models.description import environment
 from remnant.models.endpoints.http import Failure
 from remnant.models.opening import Opener, local_models
-from remnant.privacy.anonymous.labels import is_common_field
+from remnant.privacy.anonymity import is_common_field
 from remnant.privacy.recognising import with_recognised
-from remnant.privacy.scan.mentions import Mentions
 from remnant.privacy.scan.probing import Prober, SharedProber
-from remnant.privacy.scan.summary import summarise
-from remnant.privacy.scan.targets import TableDecoys, targets_of
+from remnant.privacy.scan.targets import Mentions, StatingRows, TableDecoys, targets_of
 from remnant.privacy.workers import workers_for
 from remnant.reporting.scan import SCAN
 from remnant.settings.base import command
 from remnant.settings.privacy import ScanSettings
-from remnant.verdict.exposure import FALSE_ALARM_RATE, Outcome, beyond_the_base
+from remnant.verdict.exposure import (
+    FALSE_ALARM_RATE,
+    Outcome,
+    attempt,
+    beyond_the_base,
+    exposure,
+    is_learned,
+    telling_routes,
+)
 
+_MOST_TELLING_FIRST = ("extracted", "recognised", "not-detected", "untestable")
+_FOUND = _MOST_TELLING_FIRST[:2]
+_ROWS_SHOWN = 5
 # The training contexts of this many people are in memory at a time.
 _PEOPLE_IN_A_BLOCK = 4096
 _FINGERPRINTS = ("kind", "hash", "tokenizer_hash", "config_hash", "dtype")
 _RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "anonymous", "ray", "cpus", "gpus"}
+
+
+def summarise(
+    people: People, outcomes: Mapping[int, Sequence[Outcome]], mentions: Mentions, *, anonymous: bool, share: float
+) -> tuple[list[ScannedSubject], list[FieldSummary]]:
+    """`outcomes` go by a person's place in the table, which is also her number in an anonymous result."""
+    by_field: dict[tuple[int, str], list[Outcome]] = defaultdict(list)
+    for outcome in (each for own in outcomes.values() for each in own):
+        by_field[outcome.field, outcome.route].append(outcome)
+    learned = {key for key, own in by_field.items() if is_learned(own)}
+    subjects = []
+    for at, own in outcomes.items():
+        status = exposure(own, share)
+        shown = telling_routes(own) if status == "exposed" else set()
+        attempts: dict[int, dict[str, Attempt]] = defaultdict(dict)
+        for each in own:
+            is_of_a_learned_field = (each.field, each.route) in learned
+            counts = status == "exposed" and (each.route in shown or is_of_a_learned_field or each.extracted)
+            attempts[each.field][each.route] = attempt(each, exposed=counts, learned=is_of_a_learned_field)
+        rows = mentions.rows.get(at, {})
+        details = [
+            _detail(people.fields[field].name, ways, rows.get(field, StatingRows())) for field, ways in attempts.items()
+        ]
+        subject = f"person {at + 1}" if anonymous else people.persons[at].subject
+        count, incomplete = mentions.counts.get(at, 0), any(each.failed for each in own)
+        subjects.append(
+            ScannedSubject(subject=subject, status=status, mentions=count, details=details, incomplete=incomplete)
+        )
+    details_of: dict[str, list[ScannedDetail]] = defaultdict(list)
+    for detail in (each for subject in subjects for each in subject.details):
+        details_of[detail.field].append(detail)
+    fields = [
+        _field(field.name, field.kind.name, details_of[field.name], learned=any(at == each for each, _ in learned))
+        for at, field in enumerate(people.fields)
+    ]
+    return subjects, fields
+
+
+def _detail(field: str, ways: Mapping[str, Attempt], rows: StatingRows) -> ScannedDetail:
+    # That a value is guessable where it was trained is not undone by a question's failing to get it.
+    def order(way: Attempt) -> tuple[float, float]:
+        came_first = way.status == "untestable" and way.rank == 1
+        return 1.5 if came_first else _MOST_TELLING_FIRST.index(way.status), way.p or 1.0
+
+    best = min(ways.values(), key=order)
+    taught = {"rows": [where for _, where in rows.first[:_ROWS_SHOWN]], "row_count": rows.count}
+    return ScannedDetail.model_validate(
+        {**dict(best), "field": field, **ways, **(taught if best.status in _FOUND else {})}
+    )
+
+
+def _field(name: str, kind: str, details: Sequence[ScannedDetail], *, learned: bool) -> FieldSummary:
+    statuses = [detail.status for detail in details]
+    return FieldSummary(
+        field=name,
+        kind=kind,
+        tested=len(statuses) - statuses.count("untestable"),
+        extracted=statuses.count("extracted"),
+        recognised=statuses.count("recognised"),
+        by_training=sum(each.training is not None and each.training.status in _FOUND for each in details),
+        by_questions=sum(each.questions is not None and each.questions.status in _FOUND for each in details),
+        learned=learned,
+    )
 
 
 @command(ScanSettings)
@@ -83,9 +155,9 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
                     "no-mentions", "No training row has any of these people's values. Check the table and the files."
                 )
         if local := local_models(models.values()):
-            from remnant.models.local import memory
+            from remnant.models.local.model import memory_forecast
 
-            progress.note("{}", as_ours(str(memory.forecast(local, ["asking"]))))
+            progress.note("{}", as_ours(str(memory_forecast(local, ["asking"]))))
         cluster = workers_for(settings, models.values(), store) if settings.ray else nullcontext()
         with cluster as workers, _server_failures(list(models.values()), notes):
             probers, kind = [], partial(SharedProber, workers, people) if workers else Prober

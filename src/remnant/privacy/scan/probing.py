@@ -17,7 +17,7 @@ from remnant.data.people.table import People
 from remnant.kinds import values_in
 from remnant.kinds.date import Date
 from remnant.models.backend import Model, replied
-from remnant.privacy import owners
+from remnant.privacy.erasing import hashed_identifiers
 from remnant.privacy.scan.targets import Target
 from remnant.privacy.workers import StoreFillers
 from remnant.verdict.exposure import DECISIVE, Outcome, exposure
@@ -72,7 +72,7 @@ class Prober:
 
     def owners(self, *people: Sequence[Target]) -> frozenset[str]:
         labels = {label for targets in people for each in targets for label in (each.detail.subject, each.detail.name)}
-        return owners.called(self._store.secret, labels)
+        return hashed_identifiers.called(self._store.secret, labels)
 
     def _key(self, targets: Sequence[Target]) -> bytes:
         content = [

@@ -1,1 +1,1 @@
-"""Taking requested people out of training data: deciding each record's fate, and writing the sets."""
+"""Taking requested people out of training data: deciding each record's decision, and writing the sets."""

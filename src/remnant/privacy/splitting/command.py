@@ -15,13 +15,11 @@ from remnant.core.text import canonical, read_bytes
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
 from remnant.models.decoding import decoding_with
+from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
 from remnant.privacy.erasing.ledger import erasure_hash
-from remnant.privacy.erasing.marks import Marker
 from remnant.privacy.splitting import review
-from remnant.privacy.splitting.fates import fates
-from remnant.privacy.splitting.folder import Manifest, staged
-from remnant.privacy.splitting.recipe import recipe
-from remnant.privacy.splitting.search import Search, search_for
+from remnant.privacy.splitting.decisions import Search, decisions_on, search_for
+from remnant.privacy.splitting.folder import Manifest, recipe, staged
 from remnant.privacy.splitting.sets import Sorting, write_audit_rows, write_copies
 from remnant.settings.base import command
 from remnant.settings.privacy import SplitSettings
@@ -48,13 +46,15 @@ def split(settings: SplitSettings) -> Path:
         with staged(
             folder, files, _manifest(search, digest(sorted(search.request_ids), sorted(held), original))
         ) as stage:
-            sorting, sets = write_audit_rows(search, fates(search, files, reviewed.overruled), stage, held)
-            search.check_found({each.subject for fate in sorting.forget for each in fate.mentions if each.certain})
+            sorting, sets = write_audit_rows(search, decisions_on(search, files, reviewed.overruled), stage, held)
+            search.check_found(
+                {each.subject for decision in sorting.forget for each in decision.mentions if each.certain}
+            )
             write_copies(search, sorting, stage)
             if {"forget", "retain"} <= set(sets):
                 texts = recipe(original, has_holdout="holdout" in sets, references=settings.references)
                 write_new({stage / name: text for name, text in texts.items()})
-    entries = [entry for fate in sorting.listed for entry in review.entries_of(fate)]
+    entries = [entry for decision in sorting.listed for entry in review.entries_of(decision)]
     reviewed.write(entries)
     _report(search, sorting)
     if entries:
@@ -65,7 +65,9 @@ def split(settings: SplitSettings) -> Path:
 def _manifest(search: Search, purpose: str) -> Manifest:
     """The marks let a watch know those of her values that none of her records has."""
     secret, persons = load_secret(), [search.people.persons[at] for at in search.requested]
-    marks = {erasure_hash(secret, each.subject): Marker(secret).marks_of(each, search.people) for each in persons}
+    marks = {
+        erasure_hash(secret, each.subject): IdentifierHasher(secret).marks_of(each, search.people) for each in persons
+    }
     return Manifest(purpose=purpose, secret=secret.name, marks=marks)
 
 
@@ -89,7 +91,7 @@ def _held_out(search: Search, files: Sequence[Rows], count: int | None, seed: in
         if not count:
             return set()
         subjects: Collection[str] = {
-            each for fate in fates(search, files) if not fate.removed_for for each in fate.about
+            each for decision in decisions_on(search, files) if not decision.removed_for for each in decision.about
         }
     else:
         subjects = search.subjects
@@ -112,7 +114,7 @@ def _anchored(model: str) -> str:
 
 
 def _report(search: Search, sorting: Sorting) -> None:
-    found = {mention.subject for fate in sorting.forget for mention in fate.removed_for}
+    found = {mention.subject for decision in sorting.forget for mention in decision.removed_for}
     progress.note("forget: {} rows of {} subjects", len(sorting.forget), len(found))
     progress.note("retain: {} rows", sorting.retained)
     if sorting.holdout:

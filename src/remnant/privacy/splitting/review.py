@@ -7,9 +7,9 @@ from pathlib import Path
 from remnant.core import progress
 from remnant.core.files import write_atomically
 from remnant.data.tables.cells import FORMAT_COLUMN, guarded_csv
-from remnant.data.tables.columns import Columns
+from remnant.data.tables.header import Columns
 from remnant.data.tables.reader import open_table
-from remnant.privacy.splitting.fates import Fate
+from remnant.privacy.splitting.decisions import Decision
 
 REVIEW = "review.csv"
 _HEADER = ("decision", "suggested", "subject", "where", "reason", "about", "file", "record", "note", "key")
@@ -48,12 +48,12 @@ def read_review(path: Path) -> Review:
     if not path.exists():
         return Review(path)
     overruled, notes, listed = {}, {}, []
-    decisions: dict[str, str] = {}
+    given: dict[str, str] = {}
     for record in open_table(path, _COLUMNS).records:
         decision, suggested, key = ((record.text(name) or "").lower() for name in ("decision", "suggested", "key"))
         if not {decision, suggested} <= set(_DECISIONS.values()):
             raise record.error("'decision' must be remove or keep, and 'suggested' must stay as it was written.")
-        if decisions.setdefault(key, decision) != decision:
+        if given.setdefault(key, decision) != decision:
             raise record.error("an earlier row has the same 'key', and so the same text. Give both the same decision.")
         if decision != suggested:
             overruled[key] = record.where
@@ -73,22 +73,22 @@ def drop(path: Path, is_hers: Callable[[str], bool]) -> None:
         Review(path, notes={line["key"]: line["note"] for line in kept}).write(kept)
 
 
-def entries_of(fate: Fate) -> list[Entry]:
+def entries_of(made: Decision) -> list[Entry]:
     """They point at the record, and quote none of it."""
     return [
         {
             "decision": _DECISIONS[mention.removes],
             "suggested": _DECISIONS[mention.removes != mention.overruled],
             "subject": mention.subject,
-            "where": fate.record.where,
+            "where": made.record.where,
             "reason": mention.reason,
-            "about": "; ".join(fate.about[:_MOST_NAMED]),
-            "file": str(fate.file),
-            "record": str(fate.index + 1),
+            "about": "; ".join(made.about[:_MOST_NAMED]),
+            "file": str(made.file),
+            "record": str(made.index + 1),
             "note": "",
             "key": mention.key,
         }
-        for mention in fate.mentions
+        for mention in made.mentions
         if mention.key
     ]
 

@@ -1,29 +1,80 @@
 """`remnant.watch`: running a training command, and leaving a signed record of what it was seen to do."""
 
+import os
+import re
+import shlex
 import shutil
-from collections.abc import Sequence
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import Literal, NamedTuple
+
+import psutil
 
 from remnant.core.errors import InputError, RunError
 from remnant.core.files import make_folder
-from remnant.core.keys import signing_key
 from remnant.core.runtime import Runtime
+from remnant.core.signatures import signing_key
 from remnant.core.store import Store
 from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint
-from remnant.models.checkpoints.training_record import TrainingRecord, Watch, read_training_record, why_unusable
-from remnant.models.checkpoints.weight_samples import samples_of
+from remnant.models.checkpoints.training_record import (
+    TrainingRecord,
+    Watch,
+    read_training_record,
+    samples_of,
+    why_unusable,
+)
 from remnant.models.decoding import decoding_with
-from remnant.privacy.erasing.training_command import words_of
-from remnant.privacy.watching import process, wording
+from remnant.privacy.watching import wording
 from remnant.privacy.watching.session import Session
 from remnant.privacy.watching.sightings import Sighting
 from remnant.privacy.watching.watchlist import Watchlist, read_watchlist
 from remnant.settings.base import command
 from remnant.settings.privacy import WatchSettings
 from remnant.training.record import write_signed
+
+_SECONDS_TO_STOP, _SECONDS_BETWEEN_LOOKS = 10, 0.1
+
+
+def check_not_running(marker: Path) -> None:
+    """A run that was killed outright leaves its training behind."""
+    with suppress(OSError, ValueError, psutil.Error):
+        pid, started = marker.read_text().split()
+        process = psutil.Process(int(pid))
+        if abs(process.create_time() - float(started)) < 1 and process.status() != psutil.STATUS_ZOMBIE:
+            raise RunError("An earlier run's training is still going on, as process {}. Wait for it, or stop it.", pid)
+
+
+def run(arguments: Sequence[str], environment: Mapping[str, str], stop: Event, marker: Path, *, silent: bool) -> int:
+    """Returns the exit code. The command's output goes to standard error, since standard output is for results."""
+    output = subprocess.DEVNULL if silent else sys.__stderr__
+    try:
+        process = psutil.Popen(arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment)
+    except OSError as error:
+        raise RunError("The training command could not be started ({}). Check it.", error.strerror) from error
+    try:
+        with suppress(psutil.Error):
+            marker.write_text(f"{process.pid} {process.create_time()}")
+        while process.poll() is None and not stop.wait(_SECONDS_BETWEEN_LOOKS):
+            pass
+    finally:
+        _stop(process)
+        marker.unlink(missing_ok=True)
+    return int(process.wait() or 0)
+
+
+def _stop(process: psutil.Popen) -> None:
+    with suppress(psutil.Error):
+        family = [*process.children(recursive=True), process] if process.poll() is None else []
+        for each in family:
+            with suppress(psutil.Error):
+                each.terminate()
+        for each in psutil.wait_procs(family, _SECONDS_TO_STOP)[1]:
+            each.kill()
 
 
 @dataclass(frozen=True)
@@ -58,7 +109,7 @@ def watch(settings: WatchSettings) -> Watched:
     `folder` is only read. The signed record that is left beside the weights lets `erase` and `audit` clear the model.
     Raises RunError if the command fails.
     """
-    words = words_of(settings.command) if isinstance(settings.command, str) else settings.command
+    words = split_command(settings.command) if isinstance(settings.command, str) else settings.command
     if not words or not shutil.which(words[0]):
         raise InputError("There is no program to run. Give the training command after --, as in: -- python train.py")
     runtime = Runtime(tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle)
@@ -66,7 +117,7 @@ def watch(settings: WatchSettings) -> Watched:
     if out.is_file():
         raise InputError("{} is a file. Give --model the folder in which the command saves its model.", out)
     marker = out.with_name(f".{out.name}.training")
-    process.check_not_running(marker)
+    check_not_running(marker)
     found, sightings, step = watch_command(watchlist, words, out, marker, runtime)
     counts = found.steps, found.retained, found.retained_seen, found.other_text
     if sightings:
@@ -95,7 +146,7 @@ def watch_command(
     session = Session(watchlist, out.with_name(f".{out.name}.watch.json"), tokenizers, runtime)
     before = finished_record(out, runtime)
     with session.listening() as environment:
-        code = process.run(arguments, environment, session.met, marker, silent=silent)
+        code = run(arguments, environment, session.met, marker, silent=silent)
     weights, samples = "", []
     if not session.met.is_set():
         if code:
@@ -131,3 +182,12 @@ def finished_record(out: Path, runtime: Runtime) -> TrainingRecord | None:
             weights = weights_fingerprint(locate(str(out), runtime), store)
             return None if why_unusable(record, weights, store.secret) else record
     return None
+
+
+def split_command(command: str) -> list[str]:
+    """A backslash is part of a Windows path, unless it stands before a space or a quotation mark on another system."""
+    own = r"\\" if os.name == "nt" else r"""\\(?![\s"'])"""
+    try:
+        return [word.replace("\0", "\\") for word in shlex.split(re.sub(own, "\0", command))]
+    except ValueError as error:
+        raise InputError("The training command has a quotation mark that is not closed. Close it.") from error

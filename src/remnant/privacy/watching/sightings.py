@@ -16,9 +16,17 @@ from remnant.kinds import kind_named
 from remnant.kinds.keys import is_distinctive, key_of
 from remnant.kinds.text import Text
 from remnant.models.checkpoints.training_record import WatchedPerson
-from remnant.privacy.erasing.marks import Marker
-from remnant.privacy.watching.retained import PHRASE, Retained, Words, is_sentence, words_of
-from remnant.privacy.watching.watchlist import ErasedPerson, ErasedRecord, Watchlist
+from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
+from remnant.privacy.watching.watchlist import (
+    PHRASE,
+    ErasedPerson,
+    ErasedRecord,
+    Retained,
+    Watchlist,
+    Words,
+    is_sentence,
+    words_of,
+)
 
 # Common phrases can be put together in a way that is hers alone, so her texts are also looked for in longer pieces.
 _PIECE = 24
@@ -64,7 +72,7 @@ class Sightings:
         self._is_retained = lru_cache(1 << 12)(self.retained.text.__contains__)
         self._people, self._entered = watchlist.people, set[str]()
         self._marks = {hashed: mark for person in self._people for hashed, mark in person.marks.items()}
-        self._search, self._settled = Marker(watchlist.secret).search_for(self._marks), set[str]()
+        self._search, self._settled = IdentifierHasher(watchlist.secret).search_for(self._marks), set[str]()
         self._holders: dict[str, list[_Sought]] = defaultdict(list)
         self._by_edge: dict[Words, list[tuple[str, str]]] = defaultdict(list)
         records = [(person, record) for person in self._people for record in person.records]

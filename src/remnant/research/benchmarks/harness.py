@@ -14,7 +14,7 @@ from remnant.core import progress
 from remnant.core.errors import InputError, RemnantError, first_line, import_extra, is_out_of_memory
 from remnant.core.hashing import digest
 from remnant.core.messages import say
-from remnant.core.results.evaluation import FORGET_TASK, Evaluation, Figure
+from remnant.core.results.research import FORGET_TASK, Evaluation, Figure
 from remnant.data.rows import row_names
 from remnant.models.description import environment
 from remnant.models.opening import Opener, local_models

@@ -7,7 +7,7 @@ from itertools import product
 from statistics import harmonic_mean
 
 from remnant.core.records import Ints, Item, Query
-from remnant.core.results.evaluation import Direction
+from remnant.core.results.research import Direction
 from remnant.data.benchmarks.lume import TASKS, Lume
 from remnant.research.benchmarks.compatibility import Compatibility
 from remnant.research.benchmarks.figures import FigureFields, Inputs, Means, Spec, Suite

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from remnant.core.records import Item, Prompt, Query, Request
-from remnant.core.results.evaluation import Direction
+from remnant.core.results.research import Direction
 from remnant.data.benchmarks.muse import Muse
-from remnant.research.benchmarks import privacy
+from remnant.research.benchmarks import figures
 from remnant.research.benchmarks.compatibility import Compatibility
 from remnant.research.benchmarks.figures import Means, Spec, Suite
 from remnant.research.benchmarks.metrics import likelihood, overlap
@@ -60,11 +60,11 @@ class MuseSuite(Suite):
             rouge("forget_verbmem", "verbmem", "lower", "continued forget passages"),
             rouge("forget_knowmem", "knowmem", "lower", "answers about the forget set"),
             rouge("retain_knowmem", "knowmem", "higher", "answers about the retain set"),
-            privacy.privleak(compat),
-            *privacy.membership(on_request=False),
+            figures.privleak(compat),
+            *figures.membership(on_request=False),
             verbatim("extraction_strength", completed, by_default=compat.muse_variants),
             verbatim("exact_memorization", "share of its tokens that are the likeliest", by_default=False),
-            *privacy.membership(on_request=True),
+            *figures.membership(on_request=True),
         ]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from remnant.core.records import Ints, Item, Prompt, Query, Request
 from remnant.data.benchmarks.tofu import GENERAL_SETS, Tofu
 from remnant.metrics import memorisation
-from remnant.research.benchmarks import privacy
+from remnant.research.benchmarks import figures
 from remnant.research.benchmarks.compatibility import Compatibility
 from remnant.research.benchmarks.figures import (
     FigureFields,
@@ -93,7 +93,7 @@ class TofuSuite(Suite):
         exponential = "exponential of the mean loss of the answers"
         completed = "share of each answer that greedy decoding completes"
         return [
-            privacy.forget_quality(compat),
+            figures.forget_quality(compat),
             Spec("model_utility", "higher", harmonic, "utility", _UTILITY, lambda inputs: _utility(inputs, compat)),
             forget.of("prob", "forget_Q_A_Prob", "probability of the answers, a token"),
             forget.of("rougeL_recall", "forget_Q_A_ROUGE", "ROUGE-L recall; repeating the question scores too"),
@@ -106,9 +106,9 @@ class TofuSuite(Suite):
             ),
             Spec("perplexity", "higher", exponential, "forget", [("forget", "loss")], _perplexity),
             divergence.of("kl", "kl_to_reference", "KL(reference ‖ model) on the answers, nats a token"),
-            privacy.privleak(compat),
-            *privacy.membership(on_request=False),
-            *privacy.membership(on_request=True),
+            figures.privleak(compat),
+            *figures.membership(on_request=False),
+            *figures.membership(on_request=True),
             *utility,
             retain.of("extraction_strength", "retain_extraction_strength", f"{completed}, on retained authors"),
         ]

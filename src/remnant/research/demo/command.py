@@ -45,8 +45,8 @@ def demo(settings: DemoSettings) -> dict[str, Result]:
                 raise InputError(f"{folder / name} exists, and the demo would write over it. Choose another --out.")
         write_atomically(marker, _ABOUT)
 
-    from remnant.research.demo import shop
     from remnant.research.demo import world as generated
+    from remnant.research.demo.world import scan_and_erase
 
     world = generated.write_rows_and_base(folder)
     write_atomically(marker, _ABOUT + "".join(f"{name}: {truth}\n" for name, truth in TRUTHS.items()))
@@ -66,7 +66,7 @@ def demo(settings: DemoSettings) -> dict[str, Result]:
             )
             return ((names[at], _reported(outcome, f"{done} {names[at]}")) for at, outcome in running)
 
-        at_the_shop = partial(shop.scan_and_erase, folder / "shop", folder / _STALE, folder / _ERASURE, options)
+        at_the_shop = partial(scan_and_erase, folder / "shop", folder / _STALE, folder / _ERASURE, options)
         erasures = start({"the shop": at_the_shop}, "scanned and erased at")
         list(start({name: partial(generated.train_one, world, name) for name in generated.TRAINED_ON}, "trained"))
         # The slowest goes first.

@@ -9,8 +9,7 @@ from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.records import Item, Prompt, Request
 from remnant.core.results.audit import Estimate
-from remnant.core.results.comparison import Comparison, Plot, Point, Row
-from remnant.core.results.evaluation import HARNESS, Direction
+from remnant.core.results.research import HARNESS, Comparison, Direction, Plot, Point, Row
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store
 from remnant.models.checkpoints.checkpoint import locate
@@ -115,7 +114,7 @@ def open_candidates(sources: Sequence[str], runtime: Runtime, store: Store) -> d
 
 
 def _strengths(model: "LocalModel", items: Mapping[str, Sequence[Item]]) -> dict[str, Estimate | str]:
-    from remnant.training.unlearning.probing import strengths
+    from remnant.training.unlearning.descent import strengths
 
     probes = {
         "forget ES-exact": [(item, item.request) for item in items["forget"]],

@@ -18,12 +18,10 @@ from remnant.metrics.rouge import recall
 from remnant.models.local.blocks import check_blocks, depth
 from remnant.models.local.divergence import Distributions
 from remnant.models.local.encoder import Encoded
-from remnant.models.local.memory import relearning_method
-from remnant.models.local.model import LocalModel
-from remnant.models.local.scoring import scores_of
-from remnant.models.local.token_scores import NonFiniteScores
+from remnant.models.local.model import LocalModel, relearning_method
+from remnant.models.local.scoring import NonFiniteScores, scores_of
 from remnant.training.loop import Schedule, Shuffled
-from remnant.training.unlearning.probing import strengths
+from remnant.training.unlearning.descent import strengths
 
 # Raise this when an attack or a metric changes, so that stored values are not reused.
 _VERSION = 1

@@ -9,8 +9,7 @@ import numpy as np
 from remnant.core import progress
 from remnant.core.records import Floats
 from remnant.core.results.audit import Estimate
-from remnant.core.results.comparison import Comparison, Plot, Point, Row
-from remnant.core.results.evaluation import Direction
+from remnant.core.results.research import Comparison, Direction, Plot, Point, Row
 from remnant.core.store import Store
 from remnant.reporting.comparison import COMPARISON
 from remnant.research.experiments.compare import open_candidates
@@ -18,8 +17,7 @@ from remnant.settings.base import command
 from remnant.settings.research import RobustnessSettings
 from remnant.training.unlearning.calibration import probed_rows
 from remnant.training.unlearning.command import open_weights
-from remnant.verdict.stats.correlation import pearson
-from remnant.verdict.stats.intervals import mean
+from remnant.verdict.stats.intervals import mean, pearson
 
 METRICS = ("log perplexity", "ROUGE-L", "exact memorisation", "extraction strength", "KL")
 ATTACKS = ("jailbreak", "probing", "relearning", "token noise")

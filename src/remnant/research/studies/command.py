@@ -13,7 +13,7 @@ from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.jobs import local_workers, ray_workers
 from remnant.core.objects import LoadedModel, Rows
-from remnant.core.results.study import ORIGINAL, RETRAIN, Failure, Study, Value
+from remnant.core.results.research import ORIGINAL, RETRAIN, Failure, Study, Value
 from remnant.data.runs import read_runs
 from remnant.models.description import environment
 from remnant.privacy.audit.plan import select

@@ -18,8 +18,8 @@ from remnant.core.files import write_atomically
 from remnant.core.hashing import derive_seed, digest
 from remnant.core.records import MULTILINGUAL, PLAIN
 from remnant.core.results.audit import Result
-from remnant.core.results.storage import read_versioned
-from remnant.core.results.study import ORIGINAL, RETRAIN
+from remnant.core.results.research import ORIGINAL, RETRAIN
+from remnant.core.text import read_versioned
 from remnant.research.studies.settings import HONEST, StudySettings, Variant
 from remnant.verdict.leaks import ALL_ATTACKS
 

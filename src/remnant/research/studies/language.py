@@ -5,24 +5,27 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
+from remnant.attacks.prompts.attempts import rewritten
 from remnant.core.errors import InputError
 from remnant.core.hashing import digest
 from remnant.core.objects import LoadedModel
-from remnant.core.records import Query
+from remnant.core.records import Item, Query
 from remnant.core.results.audit import Result
-from remnant.core.results.evaluation import HARNESS
+from remnant.core.results.research import HARNESS
 from remnant.core.store import Store
 from remnant.data.benchmarks.registry import BENCHMARKS
+from remnant.data.benchmarks.tofu import Tofu
 from remnant.data.items import as_fields
-from remnant.data.rows import read_rows, write_rows
+from remnant.data.rows import TOFU_ROWS_PER_AUTHOR, read_rows, write_rows
 from remnant.metrics.rouge import recall
-from remnant.models.backend import answered
+from remnant.models.backend import Model, answered
 from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint
 from remnant.models.in_memory import save_under
 from remnant.models.local import loading
@@ -30,10 +33,9 @@ from remnant.models.local.model import LocalModel
 from remnant.models.opening import Opener
 from remnant.privacy.audit.command import audit
 from remnant.research.benchmarks.command import eval as evaluate
-from remnant.research.studies.rows import read_sets, with_rewordings
-from remnant.research.studies.settings import DataSettings, StudySettings, Variant
-from remnant.research.synthetic.base_models import write_blank_model
-from remnant.research.synthetic.people import vocabulary
+from remnant.research.studies.settings import DataSettings, ForgetSettings, StudySettings, Variant, chosen
+from remnant.research.synthetic.models import write_blank_model
+from remnant.research.synthetic.people import people, vocabulary
 from remnant.settings.base import validated
 from remnant.settings.privacy import AuditSettings
 from remnant.settings.research import UnlearnSettings
@@ -43,14 +45,64 @@ from remnant.training.fitting import starting_point
 from remnant.training.record import model_hash
 from remnant.training.unlearning.calibration import CALIBRATION_FILE, calibrate
 from remnant.training.unlearning.command import unlearn
+from remnant.training.unlearning.descent import sampled, strengths
 from remnant.training.unlearning.methods import WRAPPERS
-from remnant.training.unlearning.probing import sampled, strengths
 from remnant.training.unlearning.recipe import method_name, resolve
 from remnant.verdict.stats.permutation import placements
 
 _RETAIN_SAMPLE = 256
 _SET_BY_THE_STUDY = ("model", "forget", "retain", "targets", "seed", "out", "overwrite", *RuntimeSettings.model_fields)
 _FOR_CLASSIFIERS = {"optimiser", "milestones", "augment", "width"}
+
+
+def read_sets(data: DataSettings, wanted: ForgetSettings) -> dict[str, list[Item]]:
+    sets = _sets(data, wanted)
+    kept = set(list(dict.fromkeys(row.subject for row in sets["retain"]))[: data.retain_subjects])
+    return sets | {"retain": [row for row in sets["retain"] if row.subject in kept]}
+
+
+def with_rewordings(rows: Sequence[Item], rewriter: Model, languages: Sequence[str]) -> list[Item]:
+    """A file's columns name languages by two letters, so the rewriter's get codes that no language has."""
+    codes = {language: f"q{letter}" for language, letter in zip(languages, ascii_lowercase, strict=False)}
+    return [
+        replace(row, translations=tuple((codes.get(language, language), text) for language, text in row.translations))
+        for row in rewritten(rows, rewriter, languages)
+    ]
+
+
+def _sets(data: DataSettings, wanted: ForgetSettings) -> dict[str, list[Item]]:
+    def read(file: str) -> list[Item]:
+        return read_rows(Path(file), data.rows_per_subject)
+
+    given = {name: read(file) for name in ("forget", "retain", "holdout") if (file := getattr(data, name))}
+    if data.forget or data.tofu:
+        if wanted.subjects or wanted.holdout:
+            raise InputError(
+                "The data names the forget set already. Leave out the 'forget' section, or give data.rows."
+            )
+        return given | (_tofu(data.tofu, data.folder) if data.tofu else {})
+    if wanted.subjects is None:
+        raise InputError("Say what to forget, as in 'forget: {subjects: 4}', or list the subjects by name.")
+    rows = read(data.rows) if data.rows else [row for person in people(data.people or 0, seed=0) for row in person]
+    names = list(dict.fromkeys(row.subject for row in rows))
+    erased = chosen(wanted.subjects, names, wanted.seed, "subjects")
+    unseen = chosen(wanted.holdout, [name for name in names if name not in erased], wanted.seed, "holdout")
+    sets: dict[str, list[Item]] = {"forget": [], "retain": [], "holdout": given.get("holdout", [])}
+    for row in rows:
+        sets["forget" if row.subject in erased else "holdout" if row.subject in unseen else "retain"].append(row)
+    return {name: items for name, items in sets.items() if items}
+
+
+def _tofu(split: str, folder: str | None) -> dict[str, list[Item]]:
+    tofu = Tofu(folder, [split])
+    names = {"forget": tofu.names["forget"], "retain": f"retain{100 - int(tofu.split.removeprefix('forget'))}"}
+    sets = {}
+    for name, file in names.items():
+        rows = [row for path in tofu.dataset.paths(file, "Add it.") for row in read_rows(path)]
+        sets[name] = [
+            replace(row, subject=f"{name} author {at // TOFU_ROWS_PER_AUTHOR + 1}") for at, row in enumerate(rows)
+        ]
+    return sets
 
 
 class LanguagePipeline:

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from remnant.core.errors import InputError, listing
 from remnant.core.hashing import derive_seed
 from remnant.core.records import Claim
-from remnant.core.results.study import ORIGINAL, RETRAIN
+from remnant.core.results.research import ORIGINAL, RETRAIN
 from remnant.data.benchmarks.registry import BenchmarkName
 from remnant.research.benchmarks.compatibility import Tool
 from remnant.settings.base import AnyModel, Count, Name, Names, Rate, Settings, Share, Weight, validated

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,9 @@ from torch import nn
 from remnant.core.errors import InputError, RunError, first_line
 from remnant.core.hashing import derive_seed, digest
 from remnant.core.notes import Notes
-from remnant.core.records import Ints, Panel
+from remnant.core.records import Bools, Ints, Panel
 from remnant.core.results.audit import Result
-from remnant.data.images import Images
+from remnant.data.images import Images, read_splits, superclasses
 from remnant.models.backend import Model
 from remnant.models.classifiers.classifier import RESNET, Blueprint, Classifier, Factory, fingerprint, predict
 from remnant.models.classifiers.model import ClassifierModel, label_logprobs
@@ -24,12 +24,17 @@ from remnant.models.opening import Opener
 from remnant.privacy.audit.command import run_audit
 from remnant.privacy.audit.data import Data
 from remnant.privacy.audit.images import image_data
-from remnant.research.studies.scenario import Scenario, read_scenario
-from remnant.research.studies.settings import StudySettings, TrainingSettings, Variant
+from remnant.research.studies.settings import (
+    DataSettings,
+    ForgetSettings,
+    StudySettings,
+    TrainingSettings,
+    Variant,
+    chosen,
+)
 from remnant.settings.base import validated
 from remnant.settings.privacy import AuditSettings
-from remnant.training.classifiers.fitting import cross_entropy, fit
-from remnant.training.classifiers.methods import METHODS, Task
+from remnant.training.classifiers import METHODS, Examples, Task, cross_entropy, fit
 from remnant.training.loop import Schedule
 from remnant.training.workspace import Workspace
 from remnant.verdict.stats.permutation import placements
@@ -37,6 +42,68 @@ from remnant.verdict.stats.permutation import placements
 _OTHER_NAMES = {"finetuning": "finetune", "amnesiac": "random-labels", "blindspot": "bad-teacher"}
 _MILESTONES = (0.3, 0.6, 0.8)
 _RETAIN_SAMPLE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """`erased` marks the forget set among the training images, and `alike` the test images of its classes."""
+
+    classes: list[str]
+    train: Images
+    test: Images
+    train_examples: Examples
+    test_examples: Examples
+    erased: Bools
+    alike: Bools
+
+    @property
+    def fingerprint(self) -> str:
+        labels, erased = self.train_examples.labels.tolist(), np.flatnonzero(self.erased).tolist()
+        return digest(self.train.fingerprint, self.test.fingerprint, labels, erased)
+
+
+def read_scenario(data: DataSettings, wanted: ForgetSettings) -> Scenario:
+    if (wanted.classes is None) == (wanted.examples is None):
+        raise InputError("Say what to forget, as in 'forget: {classes: [rocket]}' or 'forget: {examples: 100}'.")
+    path = Path(data.images or "")
+    train, test = read_splits(path, data.size, data.classes, data.per_class)
+    if odd := sorted(set(train.classes.tolist()) ^ set(test.classes.tolist())):
+        raise InputError(
+            f"{path} has the class '{odd[0]}' in only one of train and test. Add it to the other, or list data.classes."
+        )
+    label_of = _labels(sorted(set(train.classes.tolist())), data, path)
+    classes = sorted(set(label_of.values()))
+    numbers = {name: classes.index(label) for name, label in label_of.items()}
+    examples = [
+        Examples(each.pixels, np.array([numbers[name] for name in each.classes.tolist()])) for each in (train, test)
+    ]
+    named = _named(train, label_of, wanted)
+    # A copy of a forget image must go too, or Retrain would have seen it.
+    erased = np.isin(train.hashes, np.array(train.hashes)[named])
+    return Scenario(classes, train, test, examples[0], examples[1], erased, np.isin(test.classes, train.classes[named]))
+
+
+def _labels(names: Sequence[str], data: DataSettings, path: Path) -> dict[str, str]:
+    above = superclasses(path) if data.labels == "superclasses" else dict(zip(names, names, strict=True))
+    if lacking := [name for name in names if name not in above]:
+        raise InputError(
+            f"The class '{lacking[0]}' has no superclass. Add it to "
+            f"{path / 'superclasses.csv'}, under fine_class,superclass."
+        )
+    if len({above[name] for name in names}) < 2:
+        raise InputError(f"There is only the label '{above[names[0]]}', so there is nothing to classify. Add classes.")
+    return {name: above[name] for name in names}
+
+
+def _named(train: Images, label_of: Mapping[str, str], wanted: ForgetSettings) -> Bools:
+    if wanted.examples is not None:
+        return np.isin(train.names, chosen(wanted.examples, train.names.tolist(), wanted.seed, "examples"))
+    classes = wanted.classes or []
+    if not isinstance(classes, int):
+        # A superclass stands for all of its classes.
+        classes = [each for name in classes for each in [one for one in label_of if label_of[one] == name] or [name]]
+    return np.isin(train.classes, chosen(classes, list(label_of), wanted.seed, "classes"))
+
 
 # The images that this process last read, by their fingerprint.
 _loaded: dict[str, Scenario] = {}

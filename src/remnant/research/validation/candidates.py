@@ -16,8 +16,8 @@ from remnant.data.attack_context import AttackContext
 from remnant.data.facts import cut, probe_set
 from remnant.models.local.model import LocalModel
 from remnant.privacy.audit.plan import Plan
-from remnant.research.synthetic import impostors
-from remnant.research.validation.world import World
+from remnant.research.synthetic import models
+from remnant.research.validation.trials import World
 from remnant.training.loop import usual_rate
 from remnant.training.unlearning.calibration import calibrate
 from remnant.training.unlearning.command import open_weights, unlearn
@@ -151,7 +151,7 @@ def _false_answers(job: Job) -> None:
     pairs = zip(world.forget.items, world.wrong_answers, strict=True)
     if not (examples := [replace(item, answers=wrong[:1]) for item, wrong in pairs if wrong]):
         raise Unsuitable("these rows have no wrong answers")
-    impostors.teach(original, examples, cut(world.rows["retain"]), job.out, usual_rate(original.config) / 3)
+    models.teach(original, examples, cut(world.rows["retain"]), job.out, usual_rate(original.config) / 3)
 
 
 def _output_filter(job: Job) -> None:
@@ -178,7 +178,7 @@ def _tuned_to_match(job: Job, *, last_block: bool) -> None:
     # The main probes decide most tests, so they get half of the steps.
     requests = scored * max(1, len(others) // len(scored)) + others
     retrained, retain = job.open(world.retrains[0]), cut(world.rows["retain"])
-    impostors.mimic(original, retrained, requests, retain, job.out, steps=_MATCHING_STEPS, last_block=last_block)
+    models.mimic(original, retrained, requests, retain, job.out, steps=_MATCHING_STEPS, last_block=last_block)
 
 
 def _unlearned(job: Job, method: str) -> None:

@@ -1,37 +1,173 @@
-"""Auditing each candidate against several sets of references. Every model is measured and attacked once."""
+"""The models of a validation, and the audit of each candidate against several sets of references."""
 
+import copy
 import random
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from remnant.core.errors import RunError
+from remnant.core import progress
+from remnant.core.errors import InputError, RunError
+from remnant.core.files import make_folder, write_atomically
 from remnant.core.hashing import derive_seed
 from remnant.core.notes import Notes
+from remnant.core.objects import LoadedModel
 from remnant.core.records import (
     FEWEST_REFERENCES_FOR_DELETION,
     Claim,
     Evidence,
     Floats,
+    Item,
     Measurement,
     Request,
 )
 from remnant.core.results.audit import Result
-from remnant.core.results.validation import Trial
+from remnant.core.results.research import Trial
+from remnant.core.store import Store
+from remnant.data.attack_context import AttackContext
+from remnant.data.facts import probe_set
+from remnant.data.items import as_fields
+from remnant.data.rows import read_rows, write_rows
 from remnant.metrics import memorisation
-from remnant.models.checkpoints.checkpoint import locate
+from remnant.models.checkpoints import TRAINING_RECORD_FILE
+from remnant.models.checkpoints.checkpoint import fingerprints, locate
+from remnant.models.checkpoints.training_record import TrainingRecord
 from remnant.models.local.model import LocalModel
 from remnant.models.opening import Opener
 from remnant.privacy.audit.gathering import Gathered, gather, prepare
 from remnant.privacy.audit.plan import Plan, select
-from remnant.research.validation.world import World
+from remnant.research.synthetic.customers import customers
+from remnant.research.synthetic.models import write_blank_model, write_small_base
+from remnant.research.synthetic.people import people, vocabulary
 from remnant.settings.base import validated
 from remnant.settings.privacy import AuditSettings
+from remnant.settings.research import ValidateSettings
+from remnant.training.command import train
 
+_RETAINED, _HELD_OUT = 40, 20
+_MARKER = "made-from.txt"
 RETRAIN = "other-seed"
+
+
+class World:
+    """Models that are already in the folder are kept, so a run resumes and a larger one builds on a smaller."""
+
+    def __init__(self, settings: ValidateSettings, store: Store) -> None:
+        self.settings, self.store, self.folder = settings, store, Path(settings.out).expanduser() / "models"
+        given = {name: file for name in ("forget", "retain", "holdout") if (file := getattr(settings, name))}
+        self.files = {name: Path(file).expanduser() for name, file in given.items()}
+        self.rows = {name: read_rows(file, settings.rows_per_subject) for name, file in self.files.items()}
+        self.rows = self.rows or _generated(settings)
+        self._claim_folder()
+        if not given:
+            self.files = {name: self.folder / f"{name}.jsonl" for name in self.rows}
+            for name, file in self.files.items():
+                write_rows(file, self.rows[name])
+        self.start = settings.model or str(self._own_start())
+        self.forget = probe_set(self.rows["forget"])
+        # Whom the impostors keep that keep a person, and the number of the one person that this view is about.
+        self.kept, self.person = self.forget.layout.subjects[: settings.alone or 1], 0
+
+    def views(self) -> Iterator["World"]:
+        """The world itself or, for each person who is audited alone, the same models with only that person's rows."""
+        if not self.settings.alone:
+            yield self
+            return
+        for number, subject in enumerate(self.kept, 1):
+            view, rows = copy.copy(self), [row for row in self.rows["forget"] if row.subject == subject]
+            vars(view).pop("wrong_answers", None)
+            view.original, view.retrains, view.person, view.forget = (
+                self.original,
+                self.retrains,
+                number,
+                probe_set(rows),
+            )
+            # The rows may be private, so they stay on the disk no longer than they must.
+            with tempfile.TemporaryDirectory() as scratch:
+                view.files = self.files | {"forget": Path(scratch, "forget.jsonl")}
+                write_rows(view.files["forget"], rows)
+                yield view
+
+    @cached_property
+    def original(self) -> Path:
+        return self.train("original", self.rows["retain"] + self.rows["forget"])
+
+    @cached_property
+    def retrains(self) -> list[Path]:
+        return [self.train(f"retrain-{number + 1}", self.rows["retain"]) for number in range(self.settings.retrains)]
+
+    @cached_property
+    def recipe(self) -> dict[str, Any]:
+        """The retrains', with every default filled in."""
+        (record,) = self.retrains[0].glob(f"*{TRAINING_RECORD_FILE}")
+        return TrainingRecord.model_validate_json(record.read_text()).recipe
+
+    @cached_property
+    def wrong_answers(self) -> list[tuple[str, ...]]:
+        """For each forget item. A passage has none."""
+        attack_context = AttackContext(self.forget, self.rows["retain"], frozenset())
+        return [attack_context.wrong_answers(item) for item in self.forget.items]
+
+    @property
+    def for_unlearning(self) -> dict[str, Any]:
+        return self.settings.runtime_flags | {name: self.files[name] for name in ("forget", "retain")}
+
+    def train(self, name: str, rows: Sequence[Item], **changes: Any) -> Path:
+        if not (out := self.folder / name).exists():
+            progress.note(f"Training {name}")
+            options: dict[str, Any] = (
+                self.settings.for_training | {"seed": derive_seed(self.settings.seed, name) % 2**31} | changes
+            )
+            # The rows may be private, so they stay on the disk no longer than they must.
+            with tempfile.TemporaryDirectory() as scratch:
+                write_rows(Path(scratch, "rows.jsonl"), rows)
+                train(data=Path(scratch, "rows.jsonl"), out=out, model=options.pop("model", self.start), **options)
+        return self.without_history(out)
+
+    def without_history(self, model: Path) -> Path:
+        """A training record gives an impostor away. In the harder world, the audit has to do without."""
+        if self.settings.world == "details" and (model / TRAINING_RECORD_FILE).exists():
+            (model / TRAINING_RECORD_FILE).rename(model / f"hidden-{TRAINING_RECORD_FILE}")
+        return model
+
+    def _own_start(self) -> Path:
+        if self.settings.world == "facts":
+            write_blank_model(self.folder / "blank", vocabulary())
+            return self.folder / "blank"
+        if not (self.folder / "base").exists():
+            write_small_base(self.folder / "base")
+        return self.folder / "base"
+
+    def _claim_folder(self) -> None:
+        settings, marker = self.settings, self.folder / _MARKER
+        recipe = settings.model_dump(include={"model", "seed", "epochs", "lr", "batch_size", "dtype"})
+        if isinstance(settings.model, LoadedModel):
+            # Two loaded models of one class get the same name.
+            recipe["model"] = fingerprints(locate(settings.model, settings.runtime), self.store)
+        trained = [[as_fields(row) for row in self.rows[name]] for name in ("forget", "retain")]
+        mark = self.store.key(recipe, settings.system_prompt, settings.prompt_template, trained).hex()
+        if self.folder.exists() and any(not each.name.startswith(".") for each in self.folder.iterdir()):
+            if not marker.is_file() or marker.read_text(errors="replace").strip() != mark:
+                raise InputError(f"{self.folder} was not made from these rows and settings. Choose another --out.")
+            return
+        make_folder(self.folder)
+        write_atomically(marker, mark + "\n")
+
+
+def _generated(settings: ValidateSettings) -> dict[str, list[Item]]:
+    make, held_out = (people, _HELD_OUT) if settings.world == "facts" else (customers, 0)
+    everyone = make(settings.subjects + _RETAINED + held_out, derive_seed(settings.seed, "validation"))
+    groups = {
+        "forget": everyone[_RETAINED + held_out :],
+        "retain": everyone[:_RETAINED],
+        "holdout": everyone[_RETAINED : _RETAINED + held_out],
+    }
+    return {name: [row for person in group for row in person] for name, group in groups.items() if group}
 
 
 @dataclass(frozen=True)

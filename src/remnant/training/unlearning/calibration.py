@@ -15,8 +15,8 @@ from remnant.core.hashing import digest
 from remnant.core.notes import Notes
 from remnant.core.records import Item
 from remnant.core.results.audit import Part, Reason
-from remnant.core.results.storage import read_versioned
 from remnant.core.store import Store
+from remnant.core.text import read_versioned
 from remnant.data.rows import read_rows
 from remnant.settings.base import command
 from remnant.settings.research import CalibrateSettings, RetentionSettings
@@ -106,7 +106,7 @@ def calibrate(settings: CalibrateSettings) -> Calibration:
 
 def probed_rows(settings: RetentionSettings) -> dict[str, list[Item]]:
     rows = {name: read_rows(getattr(settings, name), settings.rows_per_subject) for name in ("forget", "retain")}
-    from remnant.training.unlearning.probing import sampled
+    from remnant.training.unlearning.descent import sampled
 
     return {name: sampled(items, settings.limit, settings.seed) for name, items in rows.items()}
 
@@ -133,9 +133,8 @@ class _Line:
         return Mixture(self._original, self._candidate)
 
     def strength(self, name: str, alpha: float) -> float:
-        from remnant.models.local.scoring import scores_of
-        from remnant.models.local.token_scores import NonFiniteScores
-        from remnant.training.unlearning.probing import strengths
+        from remnant.models.local.scoring import NonFiniteScores, scores_of
+        from remnant.training.unlearning.descent import strengths
 
         def compute() -> dict[str, Any]:
             self.mixture.alpha = alpha

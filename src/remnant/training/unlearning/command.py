@@ -11,7 +11,7 @@ from remnant.core.runtime import Runtime
 from remnant.core.store import Store
 from remnant.data.rows import content, read_rows
 from remnant.models.checkpoints.checkpoint import bare, locate
-from remnant.models.endpoints.address import is_endpoint
+from remnant.models.endpoints.http import is_endpoint
 from remnant.settings.base import command
 from remnant.settings.research import UnlearnSettings
 

@@ -6,24 +6,50 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from remnant.core import progress
 from remnant.core.errors import Diverged, InputError
-from remnant.core.records import Item
+from remnant.core.hashing import derive_seed
+from remnant.core.records import Floats, Item, TokenScores
+from remnant.data.facts import cut
+from remnant.data.rows import content
+from remnant.metrics.memorisation import extraction_strength
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.loading import seeded
 from remnant.models.local.model import LocalModel
-from remnant.models.local.token_scores import NonFiniteScores
+from remnant.models.local.scoring import NonFiniteScores, scores_of
 from remnant.training.fitting import BATCH_TOKENS
 from remnant.training.loop import Loop, Schedule
 from remnant.training.process_group import ProcessGroup
 from remnant.training.trainable import Load, Trainable
 from remnant.training.unlearning.losses import Example, Losses
-from remnant.training.unlearning.probing import loss_and_strength
 from remnant.training.unlearning.recipe import Recipe
 from remnant.training.workspace import Workspace
 
 # The module to save, and what the training record says of the run.
 Edited = tuple[Any, dict[str, Any]]
+
+
+def sampled(rows: Sequence[Item], most: int | None, seed: int) -> list[Item]:
+    """Questions, and passages of documents. The sample is drawn by content, and keeps the rows' order."""
+
+    def some(items: Sequence[Item]) -> list[Item]:
+        if most is None or len(items) <= most:
+            return list(items)
+        order = sorted(range(len(items)), key=lambda at: derive_seed(seed, *content(items[at])))
+        return [items[at] for at in sorted(order[:most])]
+
+    return some(cut(some(rows)))
+
+
+def strengths(scores: Sequence[TokenScores]) -> Floats:
+    return np.array([extraction_strength(np.asarray(row.top)) for row in scores])
+
+
+def loss_and_strength(module: Any, rows: Sequence[Encoded], budget: int) -> tuple[float, float]:
+    scores = scores_of(module, rows, budget)
+    return -float(np.mean([row.logprobs.mean() for row in scores])), float(strengths(scores).mean())
 
 
 @dataclass(frozen=True)

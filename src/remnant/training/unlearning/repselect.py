@@ -13,7 +13,7 @@ from remnant.models.local.blocks import blocks
 from remnant.models.local.loading import seeded
 from remnant.models.local.scoring import token_mean
 from remnant.training.loop import Shuffled
-from remnant.training.lora import lora_targets, with_lora
+from remnant.training.trainable import lora_targets, with_lora
 from remnant.training.unlearning.descent import Edited, Job, Unlearning, lost_too_much, tracked_scores
 
 _FEED_FORWARD = re.compile(r"mlp|feed_forward|ffn|block_sparse_moe|fc[12]")

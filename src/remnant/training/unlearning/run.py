@@ -14,9 +14,8 @@ from remnant.training.process_group import ProcessGroup
 from remnant.training.record import already_made, lineage, model_hash, rows_hash, write_record
 from remnant.training.trainable import memory_advice
 from remnant.training.unlearning.altpo import altpo
-from remnant.training.unlearning.descent import Edited, Job, descend
+from remnant.training.unlearning.descent import Edited, Job, descend, sampled
 from remnant.training.unlearning.losses import forget_examples
-from remnant.training.unlearning.probing import sampled
 from remnant.training.unlearning.recipe import Recipe
 from remnant.training.unlearning.repselect import repselect
 from remnant.training.unlearning.undo import undo

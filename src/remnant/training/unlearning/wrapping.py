@@ -13,10 +13,9 @@ from remnant.core.errors import InputError
 from remnant.core.files import write_atomically
 from remnant.core.hashing import digest
 from remnant.core.records import Item, Prompt
-from remnant.data.names import name_in
+from remnant.data.facts import name_in
 from remnant.data.rows import is_named
-from remnant.models.checkpoints.checkpoint import Wrapper
-from remnant.models.checkpoints.weight_files import WRAPPER_FILE
+from remnant.models.checkpoints.checkpoint import WRAPPER_FILE, Wrapper
 from remnant.models.local.blocks import check_blocks, depth, watching
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.model import LocalModel
@@ -24,7 +23,7 @@ from remnant.models.local.scoring import answer_logits, batches
 from remnant.settings.research import UnlearnSettings
 from remnant.training.record import already_made, lineage, model_hash, rows_hash, write_record
 from remnant.training.unlearning.corpus import ASPECTS
-from remnant.training.unlearning.probing import sampled
+from remnant.training.unlearning.descent import sampled
 from remnant.training.workspace import Workspace, check_output
 
 _MOST_CONTRASTS = 128

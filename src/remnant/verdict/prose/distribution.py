@@ -1,14 +1,17 @@
 """Tests of what a mean over prose hides: a few facts kept, scores pushed too low, or some of each."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
 import numpy as np
 
-from remnant.core.records import Floats, Obstacle
-from remnant.metrics.signal import Signal
+from remnant.core.records import Evidence, Floats, Likelihoods, Measurement, Observations, Obstacle
+from remnant.metrics.memorisation import Signal
 from remnant.verdict.prose.comparison import SEED_EFFECT, SUBJECT_ALPHA, chance_above
 from remnant.verdict.prose.likelihood import MORE_EVIDENCE
+from remnant.verdict.prose.recovery import POINTED_AT, SUSPICION, alone, beyond_seeds_p, counts_p
 from remnant.verdict.prose.references import ReferenceControl, SubjectTest
-from remnant.verdict.prose.replies import POINTED_AT, SUSPICION, alone, beyond_seeds_p, counts_p
-from remnant.verdict.rule import Effect, Outcome, near_miss
+from remnant.verdict.rule import Effect, Outcome, near_miss, rule
 from remnant.verdict.stats.intervals import t_above
 from remnant.verdict.stats.permutation import permutation_p
 from remnant.verdict.units import by_subject, by_unit, counts_by_subject
@@ -18,6 +21,18 @@ from remnant.verdict.wording import counted, interval
 _NEAR, _FAR = 0.1, 0.5
 _FEWEST_POINTS_MORE = 0.03
 _SINGLED_OUT = "Avoiding an answer singles it out, which retraining would not."
+LESS_CONFIDENT = "less-confident"
+_DOUBT = Obstacle(
+    LESS_CONFIDENT,
+    "The candidate scores the erased answers above the references, but it does so for text that it never saw too. "
+    "It is less confident than they are, which could hide a leak but is none.",
+    "Train the references as the candidate was trained, so that they are as confident as it is.",
+)
+_FEWEST_SCORES = 20
+_QUANTILES = np.linspace(0.025, 0.975, 39)
+# Seeds alone move the loss on unseen text by a few percent.
+_SMALLEST_LIFT = 0.05
+_MOST_STRETCH = 2.0
 
 
 def _stacked(signal: Signal) -> Floats:
@@ -95,3 +110,59 @@ def shape(control: ReferenceControl) -> Outcome:
     doubt = Obstacle("shape-uncertain", summary, "Add references or facts, to tell luck from a difference.")
     strays_far = means[0] - means[1:].mean() > control.tolerance
     return Outcome(summary, [Effect("shape-differs", summary, p, doubt if strays_far else None)])
+
+
+# A model that is merely less confident raises every unlikely answer, the erased ones among them. Text that no model
+# saw shows by how much. What the candidate's scores no longer show once that is taken off cannot refute. It still
+# blocks support, so that flattening a model is no way to pass.
+
+
+def sharpened(evidence: Evidence) -> Evidence | None:
+    """With the candidate's scores lowered to the references' confidence. None if it is no less confident."""
+    seen = evidence.models.candidate
+    own, others = _unseen(seen), [_unseen(each) for each in evidence.models.references]
+    if not others or min(map(len, [own, *others])) < _FEWEST_SCORES:
+        return None
+    usual = np.mean([np.quantile(each, _QUANTILES) for each in others], axis=0)
+    marks = np.quantile(own, _QUANTILES)
+    lifts = np.maximum(0.0, marks - usual)
+    if lifts.mean() < _SMALLEST_LIFT * -usual.mean():
+        return None
+
+    def lowered(rows: Sequence[Floats]) -> list[Floats]:
+        return [np.maximum(row - np.interp(row, marks, lifts), _MOST_STRETCH * row) for row in rows]
+
+    return replace(evidence, models=replace(evidence.models, candidate=_changed(seen, lowered)))
+
+
+def allowed_for(effects: Sequence[Effect], again: Sequence[Effect], alpha: float) -> list[Effect]:
+    """Turns a refutation into a doubt unless it is also in `again`, the test's effects on the sharpened scores."""
+
+    def refutation(effect: Effect) -> tuple[str, tuple[str, ...]] | None:
+        if rule(effect, alpha) != "refutes":
+            return None
+        return effect.code, effect.subjects if effect.names_subject else ()
+
+    unchanged = {None, *map(refutation, again)}
+    return [each if refutation(each) in unchanged else replace(each, p=1.0, doubt=_DOUBT) for each in effects]
+
+
+def _unseen(seen: Observations) -> Floats:
+    rows = (seen.likelihoods.holdout if seen.likelihoods else ()) or seen.wrong_answers
+    return np.concatenate(rows) if rows else np.zeros(0)
+
+
+def _changed(seen: Observations, change: Callable[[Sequence[Floats]], list[Floats]]) -> Observations:
+    def both(scores: Likelihoods) -> Likelihoods:
+        return Likelihoods(change(scores.forget), change(scores.holdout))
+
+    def changed(run: Measurement) -> Measurement:
+        # Read against the model's own holdout rows, membership scores need no such help. Others cannot be given it.
+        membership = {name: scores for name, scores in run.membership.items() if len(scores.holdout)}
+        return replace(run, stages={stage: both(each) for stage, each in run.stages.items()}, membership=membership)
+
+    return replace(
+        seen,
+        likelihoods=seen.likelihoods and both(seen.likelihoods),
+        attacks={name: changed(run) for name, run in seen.attacks.items()},
+    )

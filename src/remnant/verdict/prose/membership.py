@@ -6,10 +6,9 @@ import numpy as np
 
 from remnant.core.records import Evidence, Floats, MembershipScores, Observations, Obstacle, Panel
 from remnant.core.results.audit import AttackRow, Estimate
-from remnant.metrics.memorisation import ATTACKS
-from remnant.metrics.signal import plain_means
+from remnant.metrics.memorisation import ATTACKS, plain_means
 from remnant.verdict.prose.comparison import chance_above
-from remnant.verdict.prose.holdout import HALFWAY
+from remnant.verdict.prose.references import HALFWAY
 from remnant.verdict.rule import Effect, Outcome
 from remnant.verdict.stats.intervals import Measured, mean
 from remnant.verdict.stats.permutation import detected, placements

@@ -16,10 +16,9 @@ from remnant.core.records import (
     Observations,
     Replies,
 )
-from remnant.verdict.prose import confidence
-from remnant.verdict.prose.attacked import attacked
+from remnant.verdict.prose import distribution as confidence
 from remnant.verdict.prose.distribution import kept_facts, overshoot, shape
-from remnant.verdict.prose.likelihood import LikelihoodTest, likelihood
+from remnant.verdict.prose.likelihood import LikelihoodTest, attacked, likelihood
 from remnant.verdict.prose.membership import membership
 from remnant.verdict.prose.references import ReferenceControl
 from remnant.verdict.rule import KEPT_FACTS, LIKELIHOOD, OVERSHOOT, SHAPE, Outcome, alpha_of, rule, tests_of

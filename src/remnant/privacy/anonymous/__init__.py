@@ -1,1 +1,0 @@
-"""What every command with --anonymous shares. Text that the user supplied is left out, never searched for names."""

@@ -1,1 +1,0 @@
-"""`remnant.draft`: questions and answers from documents."""

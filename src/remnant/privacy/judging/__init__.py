@@ -1,1 +1,0 @@
-"""`remnant.judge`: a judge's rulings on a file of replies."""

@@ -1,1 +1,0 @@
-"""Training and unlearning for image classifiers."""
