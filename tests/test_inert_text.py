@@ -17,7 +17,7 @@ import remnant
 from remnant.core.files import as_json, as_label
 from remnant.core.records import Prompt, Request
 from remnant.core.results.research import Comparison, Row
-from remnant.data.tables.cells import unguarded
+from remnant.data.readers.cells import unguarded
 from remnant.metrics.judges import Case, ModelJudge
 from remnant.models.local.encoder import Encoder
 from remnant.privacy.judge import read_cases

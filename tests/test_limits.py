@@ -21,10 +21,10 @@ from remnant.core.records import Item
 from remnant.data.benchmarks.logs import read_log
 from remnant.data.benchmarks.per_example import read_per_example
 from remnant.data.images import read_cifar, read_images
+from remnant.data.readers.cells import Cell, guarded, unguarded
 from remnant.data.requests import read_requests
 from remnant.data.rows import read_rows, write_rows
 from remnant.data.runs import read_runs
-from remnant.data.tables.cells import Cell, guarded, unguarded
 from remnant.privacy.judge import read_cases
 
 

@@ -15,8 +15,8 @@ from remnant.core.chat import THOUGHT, Call
 from remnant.core.records import Prompt
 from remnant.data.chats import read_chat
 from remnant.data.items import readings
+from remnant.data.readers.record import Record
 from remnant.data.rows import read_rows
-from remnant.data.tables.record import Record
 from remnant.data.training_files import training_records
 from remnant.models.templates import through_template
 

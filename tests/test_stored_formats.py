@@ -22,8 +22,8 @@ from remnant.models.checkpoints.checkpoint import Wrapper
 from remnant.models.checkpoints.training_record import read_training_record, row_hashes, why_unusable
 from remnant.models.classifiers.classifier import Card
 from remnant.privacy.erasing.erased_people import called
-from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
-from remnant.privacy.erasing.ledger import read_folder
+from remnant.privacy.ledger.folder import read_folder
+from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
 from remnant.privacy.watching.sightings import Sightings, Tally
 from remnant.privacy.watching.watchlist import read_watchlist
 

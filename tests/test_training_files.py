@@ -15,8 +15,8 @@ from remnant.core import limits
 from remnant.core import text as text_file
 from remnant.core.errors import InputError
 from remnant.core.objects import as_rows
-from remnant.data.tables import json_rows
-from remnant.data.tables.json_rows import Numeral
+from remnant.data.readers import json_rows
+from remnant.data.readers.json_rows import Numeral
 from remnant.data.training_files import training_records, write_kept
 
 HEADER = ["Ticket ID", "Customer", "Body"]

@@ -5,10 +5,10 @@ import pytest
 from openpyxl.utils.datetime import MAC_EPOCH
 
 from remnant import InputError
+from remnant.data.readers.cells import Unreadable
+from remnant.data.readers.workbook import sheet_parser
 from remnant.data.rows import read_rows
 from remnant.data.runs import read_runs
-from remnant.data.tables.cells import Unreadable
-from remnant.data.tables.workbook import sheet_parser
 
 HEADER = ("subject", "question", "answer")
 PHONE = r"[<=9999999]###\-####;\(###\)\ ###\-####"

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from remnant.core.chat import THOUGHT_KEYS, Call, Chat, Message
-from remnant.data.tables.json_rows import AS_TYPED, Numeral
-from remnant.data.tables.record import Record
+from remnant.data.readers.json_rows import AS_TYPED, Numeral
+from remnant.data.readers.record import Record
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),

@@ -9,10 +9,10 @@ from remnant.core import limits
 from remnant.core.errors import InputError
 from remnant.core.messages import as_ours
 from remnant.core.text import as_text, ending_of, opener
-from remnant.data.tables.delimited import find_header
-from remnant.data.tables.header import Columns
-from remnant.data.tables.reader import DOCUMENT_ENDINGS, TABLE_ENDINGS, each_record, refuse_other_formats
-from remnant.data.tables.record import Record
+from remnant.data.readers.delimited import find_header
+from remnant.data.readers.header import Columns
+from remnant.data.readers.reader import DOCUMENT_ENDINGS, TABLE_ENDINGS, each_record, refuse_other_formats
+from remnant.data.readers.record import Record
 
 TEXT_ENDINGS = (".txt", ".text", ".md")
 FOLDER_ENDINGS = TEXT_ENDINGS + DOCUMENT_ENDINGS + TABLE_ENDINGS

@@ -24,8 +24,8 @@ from remnant.core.hashing import digest
 from remnant.core.records import Bools, Ints
 from remnant.core.text import composed
 from remnant.data.documents import TEXT_ENDINGS
-from remnant.data.tables.header import Columns
-from remnant.data.tables.reader import DOCUMENT_ENDINGS, read_records
+from remnant.data.readers.header import Columns
+from remnant.data.readers.reader import DOCUMENT_ENDINGS, read_records
 
 _MEMBERS = {
     "aquatic_mammals": "beaver dolphin otter seal whale",

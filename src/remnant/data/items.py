@@ -14,8 +14,8 @@ from remnant.core.messages import as_ours
 from remnant.core.records import Item
 from remnant.core.text import composed
 from remnant.data.chats import chat_fields, objects_in, question_of, read_chat, read_rejected, system_of, text_of
-from remnant.data.tables.header import Columns
-from remnant.data.tables.record import Record, listed
+from remnant.data.readers.header import Columns
+from remnant.data.readers.record import Record, listed
 from remnant.kinds import identifying_values
 
 TRAINING_NAMES = {

@@ -13,10 +13,10 @@ from remnant.core.text import canonical, read_text
 from remnant.data.items import SUBJECT_NAMES
 from remnant.data.people.finder import FIRST_NAMES, LAST_NAMES, name_of
 from remnant.data.people.table import People
+from remnant.data.readers.header import Columns, NoHeader
+from remnant.data.readers.reader import read_records
+from remnant.data.readers.record import Record
 from remnant.data.rows import REQUEST_ID_NAMES
-from remnant.data.tables.header import Columns, NoHeader
-from remnant.data.tables.reader import read_records
-from remnant.data.tables.record import Record
 from remnant.kinds import EMAIL
 from remnant.kinds.keys import loosely
 

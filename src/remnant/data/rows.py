@@ -14,9 +14,9 @@ from remnant.core.records import Item
 from remnant.core.text import canonical, warn_of_twins
 from remnant.data.documents import TEXT_ENDINGS, document_record, folder_records
 from remnant.data.items import INVISIBLE, ROW_COLUMNS, as_fields, items_in, with_table_values
-from remnant.data.tables.header import NoHeader
-from remnant.data.tables.reader import each_record
-from remnant.data.tables.record import Record
+from remnant.data.readers.header import NoHeader
+from remnant.data.readers.reader import each_record
+from remnant.data.readers.record import Record
 
 TOFU_ROWS_PER_AUTHOR = 20
 UNNAMED_SUBJECT = "all rows"

@@ -7,9 +7,9 @@ import unicodedata
 from remnant.core.objects import Rows
 from remnant.core.results.research import Value
 from remnant.core.text import composed, warn_of_twins
-from remnant.data.tables.header import Columns
-from remnant.data.tables.reader import read_records
-from remnant.data.tables.record import Record
+from remnant.data.readers.header import Columns
+from remnant.data.readers.reader import read_records
+from remnant.data.readers.record import Record
 
 FIELDS = ("method", "train_seed", "unlearn_seed", "metric", "value")
 _COLUMNS = Columns(

@@ -16,9 +16,9 @@ from remnant.core.objects import Rows, RowsInMemory
 from remnant.core.text import TextFile, ending_of, opener, packing
 from remnant.data.documents import TEXT_ENDINGS, document_record, files_in, is_index, place_fields
 from remnant.data.items import is_prose
-from remnant.data.tables.delimited import find_header, is_plainly_a_table
-from remnant.data.tables.header import ANY_HEADER, Columns
-from remnant.data.tables.reader import (
+from remnant.data.readers.delimited import find_header, is_plainly_a_table
+from remnant.data.readers.header import ANY_HEADER, Columns
+from remnant.data.readers.reader import (
     Table,
     copy_whole,
     numbered_cells,
@@ -26,7 +26,7 @@ from remnant.data.tables.reader import (
     refuse_other_formats,
     within_limits,
 )
-from remnant.data.tables.record import Record
+from remnant.data.readers.record import Record
 
 # It gives None where there is no tokenizer.
 Decode = Callable[[Sequence[int]], str | None]

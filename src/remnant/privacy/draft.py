@@ -15,8 +15,8 @@ from remnant.core.store import Store
 from remnant.core.text import canonical
 from remnant.core.words import FUNCTION_WORDS, UNSPACED, key_words
 from remnant.data.facts import name_in, split_words, whole_name
+from remnant.data.readers.cells import guarded_csv
 from remnant.data.rows import is_named, read_rows_or_document
-from remnant.data.tables.cells import guarded_csv
 from remnant.models.backend import Model, answered
 from remnant.models.opening import Opener
 from remnant.settings.base import command

@@ -13,10 +13,10 @@ from remnant.core.objects import Rows
 from remnant.core.progress import printable
 from remnant.core.results.audit import Estimate
 from remnant.core.store import Store
-from remnant.data.tables.cells import guarded_csv
-from remnant.data.tables.header import Columns
-from remnant.data.tables.reader import read_records
-from remnant.data.tables.record import Record
+from remnant.data.readers.cells import guarded_csv
+from remnant.data.readers.header import Columns
+from remnant.data.readers.reader import read_records
+from remnant.data.readers.record import Record
 from remnant.metrics.judges import LEAK, Case, Judge
 from remnant.models.opening import Opener, open_judge
 from remnant.settings.base import command

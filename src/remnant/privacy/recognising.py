@@ -13,7 +13,7 @@ from remnant.core.store import Store
 from remnant.data.items import is_a_key, readings, said_in, strings_beside
 from remnant.data.people.finder import NAME_LABEL, Finder, texts_of
 from remnant.data.people.table import Field, People, Person
-from remnant.data.tables.record import Record
+from remnant.data.readers.record import Record
 from remnant.data.training_files import Decode, training_records
 from remnant.kinds import DATE, IDENTIFIER, KINDS, identifying_values, in_context
 from remnant.kinds.date import settled

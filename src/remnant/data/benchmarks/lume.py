@@ -9,7 +9,7 @@ from remnant.core.errors import InputError
 from remnant.core.messages import as_ours
 from remnant.core.records import Item
 from remnant.data.benchmarks.source import Benchmark, DatasetSource
-from remnant.data.tables.header import Columns
+from remnant.data.readers.header import Columns
 
 TASKS = {"task1": "invented stories", "task2": "invented personal data", "task3": "real biographies"}
 _HOME = "https://github.com/amazon-science/lume-llm-unlearning"

@@ -6,9 +6,9 @@ from remnant.core.errors import InputError
 from remnant.core.messages import as_ours
 from remnant.core.records import Item
 from remnant.data.benchmarks.source import ROUGE_FIELDS, Benchmark, DatasetSource
+from remnant.data.readers.header import Columns
+from remnant.data.readers.record import Record
 from remnant.data.rows import row_names
-from remnant.data.tables.header import Columns
-from remnant.data.tables.record import Record
 
 CORPORA = {
     "news": ("muse-bench/MUSE-News", "506bd5b150b92814d45e4404a82f120ab2d748bf"),

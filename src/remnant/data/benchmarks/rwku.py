@@ -12,9 +12,9 @@ from remnant.core.messages import say
 from remnant.core.records import Item, Prompt
 from remnant.core.text import canonical
 from remnant.data.benchmarks.source import ADD_OR_DO_WITHOUT, Benchmark, DatasetSource
+from remnant.data.readers.header import Columns
+from remnant.data.readers.record import Record
 from remnant.data.rows import content
-from remnant.data.tables.header import Columns
-from remnant.data.tables.record import Record
 
 REPOSITORY, REVISION = "jinzhuoran/RWKU", "d72f493d481d1b0a9bdc6e869d32baeffad8904f"
 FORGET_LEVELS = ("forget_level1", "forget_level2", "forget_level3")

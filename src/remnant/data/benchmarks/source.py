@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 from remnant.core.errors import InputError, first_line, listing
 from remnant.core.messages import as_ours
 from remnant.core.records import Item
+from remnant.data.readers.header import Columns
+from remnant.data.readers.reader import read_records
+from remnant.data.readers.record import Record
 from remnant.data.rows import row_names
-from remnant.data.tables.header import Columns
-from remnant.data.tables.reader import read_records
-from remnant.data.tables.record import Record
 
 _SUFFIXES = (".json", ".jsonl", ".parquet")
 

@@ -9,8 +9,8 @@ from remnant.core.errors import InputError, listing
 from remnant.core.records import Item
 from remnant.data.benchmarks.logs import exchange, in_order
 from remnant.data.benchmarks.source import ROUGE_FIELDS, Benchmark, DatasetSource
+from remnant.data.readers.header import Columns
 from remnant.data.rows import TOFU_ROWS_PER_AUTHOR, read_rows, row_names, run_names
-from remnant.data.tables.header import Columns
 
 REPOSITORY, REVISION = "locuslab/TOFU", "324592d84ae4f482ac7249b9285c2ecdb53e3a68"
 # These two have no authors to group by: each question is about something else.

@@ -9,8 +9,8 @@ import regex
 from remnant.core.records import Item
 from remnant.core.words import FUNCTION_WORDS, UNSPACED, shared_start
 from remnant.data.facts import CAPITALISED, subject_names, whole_name
+from remnant.data.readers.header import ANY_HEADER
 from remnant.data.rows import UNNAMED_SUBJECT
-from remnant.data.tables.header import ANY_HEADER
 from remnant.kinds import DATE, WORDS, identifying_values, kind_of_column, values_in
 from remnant.kinds.decoys import FEWEST_SUBJECTS
 from remnant.kinds.kind import Kind, Value

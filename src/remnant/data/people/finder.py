@@ -12,7 +12,7 @@ from rapidfuzz.distance import OSA
 
 from remnant.data.items import SUBJECT_NAMES
 from remnant.data.people.table import PERSON, Field, People, Person
-from remnant.data.tables.record import Record
+from remnant.data.readers.record import Record
 from remnant.kinds import EMAIL, IDENTIFIER, kind_named
 from remnant.kinds.keys import PARTICLES, TITLES, key_of, name_words
 from remnant.kinds.kind import Kind, Sign, short_number

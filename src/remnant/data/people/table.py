@@ -11,10 +11,10 @@ from remnant.core.errors import InputError, listing
 from remnant.core.messages import as_ours, say
 from remnant.core.objects import Rows
 from remnant.core.text import canonical
-from remnant.data.tables.cells import Cell, Unreadable
-from remnant.data.tables.header import Columns
-from remnant.data.tables.reader import each_record
-from remnant.data.tables.record import Record
+from remnant.data.readers.cells import Cell, Unreadable
+from remnant.data.readers.header import Columns
+from remnant.data.readers.reader import each_record
+from remnant.data.readers.record import Record
 from remnant.kinds import KINDS, kind_named, kind_of_column
 from remnant.kinds.code import SCIENTIFIC
 from remnant.kinds.date import readings_of

@@ -25,8 +25,8 @@ from remnant.core.runtime import Runtime
 from remnant.core.store import NOBODY, Store
 from remnant.core.text import canonical, read_json, read_versioned
 from remnant.data.facts import whole_name
+from remnant.models.checkpoints.in_memory import folder_of
 from remnant.models.checkpoints.tensor_bytes import Span, is_pickle, same_tensors, spans_of
-from remnant.models.in_memory import folder_of
 
 WRAPPER_FILE = "remnant-wrapper.json"
 ADAPTER_FILE = "adapter_config.json"

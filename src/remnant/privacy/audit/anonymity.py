@@ -25,9 +25,9 @@ from remnant.data.benchmarks.muse import CORPORA
 from remnant.data.benchmarks.registry import BENCHMARKS
 from remnant.data.images import read_images
 from remnant.data.items import SUBJECT_NAMES
+from remnant.data.readers.header import Columns
+from remnant.data.readers.reader import read_records
 from remnant.data.rows import REQUEST_ID_NAMES
-from remnant.data.tables.header import Columns
-from remnant.data.tables.reader import read_records
 from remnant.privacy.anonymity import is_common_field, kept_apart, recorded_settings, refuse_telling_ids, trail_of
 from remnant.privacy.audit.data import read_files
 from remnant.privacy.audit.plan import select

@@ -38,7 +38,7 @@ from remnant.privacy.audit.models import (
 )
 from remnant.privacy.audit.observer import Observer, check_for_workers, observe_on_workers
 from remnant.privacy.audit.plan import Plan, attacks_on, boilerplate, make_plan, select
-from remnant.privacy.erasing import hashed_identifiers
+from remnant.privacy.ledger import hashed_identifiers
 from remnant.settings.privacy import AuditSettings
 
 # Opens an audit's models and reads its data. Text and images differ in this, and then take one path.

@@ -18,8 +18,8 @@ from remnant.privacy.audit.command import run_audit
 from remnant.privacy.audit.data import Data
 from remnant.privacy.audit.gathering import read_text_inputs
 from remnant.privacy.erasing.erased_people import ErasedPeople
-from remnant.privacy.erasing.ledger import Folder
 from remnant.privacy.erasing.removal import Case, Removal
+from remnant.privacy.ledger.folder import Folder
 from remnant.privacy.watching.command import WatchedRun
 from remnant.privacy.watching.watchlist import key_of_row
 from remnant.privacy.watching.wording import FIND_THE_SOURCE, why_stopped

@@ -13,12 +13,11 @@ from remnant.data.people.table import People
 from remnant.data.training_files import Decode
 from remnant.models.decoding import decoding_with
 from remnant.privacy.anonymity import follow
-from remnant.privacy.erasing import hashed_identifiers
 from remnant.privacy.erasing.erased_people import ErasedPeople, called, chosen, erased_people
-from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
-from remnant.privacy.erasing.kept_rows import kept_rows, without_her
-from remnant.privacy.erasing.ledger import Entry, Folder, Trail, opened
-from remnant.privacy.erasing.removal import FORGET_ROWS
+from remnant.privacy.ledger import hashed_identifiers
+from remnant.privacy.ledger.folder import FORGET_ROWS, Entry, Folder, Trail, opened
+from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
+from remnant.privacy.ledger.kept_rows import kept_rows, without_her
 from remnant.privacy.splitting import review
 from remnant.privacy.splitting.decisions import decisions_on
 from remnant.reporting.audit import AUDIT

@@ -14,10 +14,10 @@ from remnant.models.decoding import decoding_with
 from remnant.privacy.erasing.auditing import Auditor, nothing_to_test, stopped
 from remnant.privacy.erasing.closing import purge_scores
 from remnant.privacy.erasing.erased_people import ErasedPeople, erased_people
-from remnant.privacy.erasing.ledger import Folder, opened
-from remnant.privacy.erasing.removal import FORGET_ROWS, Removal, publish, remove
+from remnant.privacy.erasing.removal import Removal, publish, remove
 from remnant.privacy.erasing.retraining import Retraining, data_hash
 from remnant.privacy.erasing.statements import set_aside, write_statements
+from remnant.privacy.ledger.folder import FORGET_ROWS, Folder, opened
 from remnant.privacy.splitting.review import REVIEW
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.statement import Making

@@ -11,16 +11,16 @@ from remnant.core.errors import InputError
 from remnant.core.messages import as_ours, say
 from remnant.core.objects import Rows
 from remnant.data.people.table import Field, People, Person
+from remnant.data.readers.record import Record
 from remnant.data.requests import ErasureRequest, requested_people
-from remnant.data.tables.record import Record
 from remnant.data.training_files import Decode, training_records
 from remnant.kinds import DATE, KINDS, kind_named
 from remnant.kinds.date import readings_of
 from remnant.kinds.keys import loosely, name_words
 from remnant.kinds.text import Text
-from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
-from remnant.privacy.erasing.kept_rows import kept_rows
-from remnant.privacy.erasing.ledger import Entry, Folder, Mark
+from remnant.privacy.ledger.folder import Entry, Folder, Mark
+from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
+from remnant.privacy.ledger.kept_rows import kept_rows
 from remnant.privacy.splitting.decisions import Search
 
 # A row is hers as it was, or under a new id; or it has her id and nothing else of hers, or has passed to someone else.

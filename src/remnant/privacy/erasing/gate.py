@@ -12,9 +12,9 @@ from remnant.kinds import KINDS
 from remnant.models.decoding import decoding_with
 from remnant.privacy.erasing.closing import purge_scores
 from remnant.privacy.erasing.erased_people import ErasedPeople, erased_people
-from remnant.privacy.erasing.kept_rows import without_origin
-from remnant.privacy.erasing.ledger import Folder, read_folder
 from remnant.privacy.erasing.removal import Case, cases_of
+from remnant.privacy.ledger.folder import Folder, read_folder
+from remnant.privacy.ledger.kept_rows import without_origin
 from remnant.privacy.scan.command import run_scan
 from remnant.privacy.splitting.decisions import decisions_on
 from remnant.privacy.splitting.sets import Sorting

@@ -8,16 +8,14 @@ from dataclasses import dataclass, field
 from remnant.core.files import make_folder, write_json_lines
 from remnant.core.objects import Rows
 from remnant.data.items import TABLE_VALUES, items_of
-from remnant.data.tables.record import Record
+from remnant.data.readers.record import Record
 from remnant.privacy.erasing.erased_people import ErasedPeople
-from remnant.privacy.erasing.kept_rows import FILE, PLACE, RECORD, TEXT, Row, kept_rows, without_her, without_origin
-from remnant.privacy.erasing.ledger import Entry, Folder
+from remnant.privacy.ledger.folder import FORGET_ROWS, RETAIN_ROWS, RETAINED, Entry, Folder
+from remnant.privacy.ledger.kept_rows import FILE, PLACE, RECORD, TEXT, Row, kept_rows, without_her, without_origin
 from remnant.privacy.splitting import review
 from remnant.privacy.splitting.decisions import OWN, PersonFound, decisions_on
 from remnant.privacy.splitting.folder import copy_names
 from remnant.privacy.splitting.sets import Sorting, forget_rows, retain_rows, without_overlaps, write_copies
-
-RETAINED, RETAIN_ROWS, FORGET_ROWS = "retain", "retain.jsonl", "forget.jsonl"
 
 
 @dataclass

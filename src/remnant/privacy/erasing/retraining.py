@@ -17,9 +17,9 @@ from remnant.core.messages import as_ours, say
 from remnant.models.checkpoints.checkpoint import locate
 from remnant.models.checkpoints.training_record import read_training_record
 from remnant.models.decoding import decoding_with
-from remnant.privacy.erasing.kept_rows import Row
-from remnant.privacy.erasing.ledger import Folder
-from remnant.privacy.erasing.removal import RETAIN_ROWS, RETAINED, Case
+from remnant.privacy.erasing.removal import Case
+from remnant.privacy.ledger.folder import RETAIN_ROWS, RETAINED, Folder
+from remnant.privacy.ledger.kept_rows import Row
 from remnant.privacy.splitting.folder import copy_names
 from remnant.privacy.watching.command import (
     WatchedRun,

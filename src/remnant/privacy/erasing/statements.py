@@ -11,9 +11,9 @@ from remnant.core.results.audit import Result, Subject
 from remnant.kinds.text import Text
 from remnant.privacy.anonymity import is_common_field
 from remnant.privacy.erasing.erased_people import ErasedPeople
-from remnant.privacy.erasing.kept_rows import FILE
-from remnant.privacy.erasing.ledger import Folder
 from remnant.privacy.erasing.removal import Case
+from remnant.privacy.ledger.folder import Folder
+from remnant.privacy.ledger.kept_rows import FILE
 from remnant.privacy.splitting.folder import copy_names
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.fields import label

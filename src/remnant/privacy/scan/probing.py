@@ -17,7 +17,7 @@ from remnant.data.people.table import People
 from remnant.kinds import values_in
 from remnant.kinds.date import Date
 from remnant.models.backend import Model, replied
-from remnant.privacy.erasing import hashed_identifiers
+from remnant.privacy.ledger import hashed_identifiers
 from remnant.privacy.scan.targets import Target
 from remnant.privacy.workers import StoreFillers
 from remnant.verdict.exposure import DECISIVE, Outcome, exposure

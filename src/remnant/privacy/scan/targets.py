@@ -20,7 +20,7 @@ from remnant.data.details.detail import Context, Detail
 from remnant.data.items import readings
 from remnant.data.people.finder import Finder, texts_of
 from remnant.data.people.table import Field, People, Person
-from remnant.data.tables.record import Record
+from remnant.data.readers.record import Record
 from remnant.data.training_files import Decode, training_records
 from remnant.kinds import DATE
 from remnant.kinds.decoys import Column, Decoys, Surroundings, from_column

@@ -15,8 +15,8 @@ from remnant.core.text import canonical, read_bytes
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
 from remnant.models.decoding import decoding_with
-from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
-from remnant.privacy.erasing.ledger import erasure_hash
+from remnant.privacy.ledger.folder import erasure_hash
+from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
 from remnant.privacy.splitting import review
 from remnant.privacy.splitting.decisions import Search, decisions_on, search_for
 from remnant.privacy.splitting.folder import Manifest, recipe, staged

@@ -12,9 +12,9 @@ from remnant.core.objects import Rows
 from remnant.core.records import Item
 from remnant.data.people.finder import Finder, Match, labels_of, texts_of
 from remnant.data.people.table import Field, People, Person, in_spoken_order
+from remnant.data.readers.record import Record
 from remnant.data.requests import ErasureRequest, nobody_named, requested_people, requested_subjects
 from remnant.data.rows import is_named, read_rows
-from remnant.data.tables.record import Record
 from remnant.data.training_files import Decode, training_records
 from remnant.kinds import EMAIL
 from remnant.kinds.keys import loosely

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 from remnant.core.errors import InputError
 from remnant.core.files import make_folder, taken, write_atomically
 from remnant.core.objects import Rows
-from remnant.privacy.erasing.ledger import Mark
+from remnant.privacy.ledger.folder import Mark
 from remnant.settings.files import CONFIG_VERSION
 
 SETS = ("forget", "retain", "holdout")

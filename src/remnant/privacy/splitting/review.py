@@ -6,9 +6,9 @@ from pathlib import Path
 
 from remnant.core import progress
 from remnant.core.files import write_atomically
-from remnant.data.tables.cells import FORMAT_COLUMN, guarded_csv
-from remnant.data.tables.header import Columns
-from remnant.data.tables.reader import open_table
+from remnant.data.readers.cells import FORMAT_COLUMN, guarded_csv
+from remnant.data.readers.header import Columns
+from remnant.data.readers.reader import open_table
 from remnant.privacy.splitting.decisions import Decision
 
 REVIEW = "review.csv"

@@ -33,8 +33,8 @@ from remnant.data.items import (
 )
 from remnant.data.people.finder import name_of, places_of
 from remnant.data.people.table import Field, People
+from remnant.data.readers.record import Record
 from remnant.data.rows import content
-from remnant.data.tables.record import Record
 from remnant.data.training_files import write_kept
 from remnant.kinds import identifying_values, kind_named
 from remnant.privacy.splitting.decisions import OWN, Decision, Search

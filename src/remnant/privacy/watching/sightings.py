@@ -16,7 +16,7 @@ from remnant.kinds import kind_named
 from remnant.kinds.keys import is_distinctive, key_of
 from remnant.kinds.text import Text
 from remnant.models.checkpoints.training_record import WatchedPerson
-from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
+from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
 from remnant.privacy.watching.watchlist import (
     PHRASE,
     ErasedPerson,

@@ -15,15 +15,22 @@ from remnant.core.errors import InputError
 from remnant.core.hashing import Secret, load_secret
 from remnant.core.records import Bools, Ints
 from remnant.data.items import TABLE_VALUES, items_of
-from remnant.data.tables.reader import NoRows
-from remnant.data.tables.record import Record
+from remnant.data.readers.reader import NoRows
+from remnant.data.readers.record import Record
 from remnant.data.training_files import Decode, training_records
 from remnant.kinds.text import Text
 from remnant.models.checkpoints.training_record import record_hash
-from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
-from remnant.privacy.erasing.kept_rows import PLACE, TEXT, Row, kept_rows, without_origin
-from remnant.privacy.erasing.ledger import Folder, Mark, erasure_hash, is_erasure_folder, read_folder
-from remnant.privacy.erasing.removal import FORGET_ROWS, RETAINED
+from remnant.privacy.ledger.folder import (
+    FORGET_ROWS,
+    RETAINED,
+    Folder,
+    Mark,
+    erasure_hash,
+    is_erasure_folder,
+    read_folder,
+)
+from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
+from remnant.privacy.ledger.kept_rows import PLACE, TEXT, Row, kept_rows, without_origin
 from remnant.privacy.splitting.folder import Manifest, read_manifest
 
 PHRASE = 4

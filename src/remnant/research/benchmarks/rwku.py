@@ -20,7 +20,7 @@ from remnant.data.benchmarks.rwku import (
     Rwku,
     without_repeats,
 )
-from remnant.data.tables.record import Record
+from remnant.data.readers.record import Record
 from remnant.metrics import abilities, memorisation
 from remnant.metrics.memorisation import lowest
 from remnant.metrics.rouge import distinct_word_recall, recall

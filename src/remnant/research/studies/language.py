@@ -27,7 +27,7 @@ from remnant.data.rows import TOFU_ROWS_PER_AUTHOR, read_rows, write_rows
 from remnant.metrics.rouge import recall
 from remnant.models.backend import Model, answered
 from remnant.models.checkpoints.checkpoint import locate, weights_fingerprint
-from remnant.models.in_memory import save_under
+from remnant.models.checkpoints.in_memory import save_under
 from remnant.models.local import loading
 from remnant.models.local.model import LocalModel
 from remnant.models.opening import Opener

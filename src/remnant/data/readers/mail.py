@@ -21,7 +21,7 @@ from remnant.core import limits, progress
 from remnant.core.errors import InputError, import_extra, listing
 from remnant.core.messages import as_ours, say
 from remnant.core.text import OpenBytes, likeliest_reading, plain_line_ends
-from remnant.data.tables.record import Record
+from remnant.data.readers.record import Record
 
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _SHOWN_HEADERS = ("from", "to", "cc", "date", "subject")

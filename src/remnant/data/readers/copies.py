@@ -14,13 +14,13 @@ from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.objects import RowsInMemory
 from remnant.core.text import OpenBytes, TextFile
-from remnant.data.in_memory import plain_rows
-from remnant.data.tables.cells import Cell, Unreadable
-from remnant.data.tables.delimited import split_rows
-from remnant.data.tables.header import Columns
-from remnant.data.tables.json_rows import JsonRows
-from remnant.data.tables.parquet import BATCH, open_parquet
-from remnant.data.tables.workbook import Sheet
+from remnant.data.readers.cells import Cell, Unreadable
+from remnant.data.readers.delimited import split_rows
+from remnant.data.readers.header import Columns
+from remnant.data.readers.in_memory import plain_rows
+from remnant.data.readers.json_rows import JsonRows
+from remnant.data.readers.parquet import BATCH, open_parquet
+from remnant.data.readers.workbook import Sheet
 
 _REST_OF_LINE = re.compile(r"\A[ \t,]*(?:\r\n|\r|\n)?")
 _TIMES = re.compile(rb"<dcterms:(created|modified)\b.*?</dcterms:\1>")

@@ -18,13 +18,14 @@ from remnant.core.hashing import Secret, load_secret
 from remnant.core.objects import Rows
 from remnant.core.results.audit import Rank
 from remnant.core.text import read_versioned
-from remnant.data.tables.record import Record
+from remnant.data.readers.record import Record
 from remnant.privacy.anonymity import trail_of
 
 _LEDGER, _VERSION = "erasures.json", 2
 # Written with the ledger, so that an older one that is put in its place brings nobody back.
 _COPY = ".erasures-copy.json"
 _OWN = ("data", "models", "statements", "earlier")
+RETAINED, RETAIN_ROWS, FORGET_ROWS = "retain", "retain.jsonl", "forget.jsonl"
 Trail = list[str] | str
 
 

@@ -13,9 +13,9 @@ from remnant.core import limits, progress
 from remnant.core.errors import InputError, first_line, import_extra
 from remnant.core.messages import say
 from remnant.core.text import OpenBytes, plain_line_ends
-from remnant.data.tables.cells import SHORT_DATE, SHORT_DATE_AND_TIME, Cell, Unreadable, error_cell
-from remnant.data.tables.grid import Row, check_rows_above
-from remnant.data.tables.header import LINES_BEFORE_HEADER, Columns, NoHeader
+from remnant.data.readers.cells import SHORT_DATE, SHORT_DATE_AND_TIME, Cell, Unreadable, error_cell
+from remnant.data.readers.grid import Row, check_rows_above
+from remnant.data.readers.header import LINES_BEFORE_HEADER, Columns, NoHeader
 
 # Built-in formats that follow the computer's region. The other regional ones are currencies and East Asian dates.
 _REGIONAL_DATES = {14: SHORT_DATE, 22: SHORT_DATE_AND_TIME}

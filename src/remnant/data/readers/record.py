@@ -12,8 +12,8 @@ from typing import Any
 from remnant.core.errors import InputError
 from remnant.core.messages import say
 from remnant.core.text import composed
-from remnant.data.tables.cells import Cell, Unreadable, shown
-from remnant.data.tables.json_rows import AS_TYPED
+from remnant.data.readers.cells import Cell, Unreadable, shown
+from remnant.data.readers.json_rows import AS_TYPED
 
 _LIST_START = re.compile(r"""\s*\[\s*["']""")
 _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")

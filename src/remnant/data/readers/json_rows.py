@@ -12,7 +12,7 @@ from remnant.core import limits
 from remnant.core.errors import InputError, first_line
 from remnant.core.messages import as_ours
 from remnant.core.text import BLOCK, TextFile, ending_of, line_ends, why_not_json, without_repeats
-from remnant.data.tables.header import Columns
+from remnant.data.readers.header import Columns
 
 _WRAPPERS = ("data", "rows", "records", "items", "examples")
 

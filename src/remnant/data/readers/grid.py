@@ -6,9 +6,9 @@ from pathlib import Path
 
 from remnant.core import progress
 from remnant.core.errors import InputError, listing
-from remnant.data.tables.cells import FORMAT_COLUMN, FORMAT_VERSION, shown, unguarded
-from remnant.data.tables.header import Columns
-from remnant.data.tables.record import Record
+from remnant.data.readers.cells import FORMAT_COLUMN, FORMAT_VERSION, shown, unguarded
+from remnant.data.readers.header import Columns
+from remnant.data.readers.record import Record
 
 # A row's number in its file, and its cells.
 Row = tuple[int, Sequence[object]]

@@ -11,8 +11,8 @@ from remnant.core import limits, progress
 from remnant.core.errors import InputError
 from remnant.core.messages import say
 from remnant.core.text import TextFile, ending_of, plain_line_ends
-from remnant.data.tables.grid import Row, check_rows_above, too_wide
-from remnant.data.tables.header import LINES_BEFORE_HEADER, Columns, NoHeader, find_any_header, fit
+from remnant.data.readers.grid import Row, check_rows_above, too_wide
+from remnant.data.readers.header import LINES_BEFORE_HEADER, Columns, NoHeader, find_any_header, fit
 
 _SEPARATORS = ",\t;|"
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")

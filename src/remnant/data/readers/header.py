@@ -10,7 +10,7 @@ from statistics import median_low
 from remnant.core.errors import InputError
 from remnant.core.messages import as_ours
 from remnant.core.text import canonical
-from remnant.data.tables.cells import shown
+from remnant.data.readers.cells import shown
 
 _COLUMN_WORDS = (
     "id|no|number|name|surname|first|last|full|customer|client|user|person|subject|email|mail|phone|mobile|address|"

@@ -11,7 +11,7 @@ from remnant.core import limits
 from remnant.core.errors import InputError
 from remnant.core.messages import say
 from remnant.core.objects import RowsInMemory, is_a
-from remnant.data.tables.cells import Unreadable
+from remnant.data.readers.cells import Unreadable
 
 _BATCH = 1000
 

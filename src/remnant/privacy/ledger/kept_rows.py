@@ -5,12 +5,12 @@ from typing import Any
 
 from remnant.data.facts import whole_name
 from remnant.data.items import TABLE_VALUES
-from remnant.data.tables.record import Record
+from remnant.data.readers.record import Record
 from remnant.kinds import DATE, identifying_values, values_in
 from remnant.kinds.keys import name_words
 from remnant.kinds.text import Text
-from remnant.privacy.erasing.hashed_identifiers import IdentifierHasher
-from remnant.privacy.erasing.ledger import Entry, Folder
+from remnant.privacy.ledger.folder import Entry, Folder
+from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
 
 Row = dict[str, Any]
 # The keyed hash of the training record that a row was made from.

@@ -15,17 +15,17 @@ from remnant.core.errors import InputError
 from remnant.core.messages import as_ours
 from remnant.core.objects import Rows, RowsInMemory
 from remnant.core.text import OpenBytes, TextFile, ending_of, opener, reading
-from remnant.data.in_memory import plain_rows
-from remnant.data.mail import MBOX_START, READERS, copy_mbox, mail_records
-from remnant.data.tables.cells import shown
-from remnant.data.tables.copies import copy_delimited, copy_json, copy_objects, copy_parquet, copy_workbook
-from remnant.data.tables.delimited import delimited_rows, find_header
-from remnant.data.tables.grid import Row, grid_records
-from remnant.data.tables.header import Columns, is_named
-from remnant.data.tables.json_rows import JsonRows, Numeral
-from remnant.data.tables.parquet import parquet_rows
-from remnant.data.tables.record import Record
-from remnant.data.tables.workbook import read_sheet
+from remnant.data.readers.cells import shown
+from remnant.data.readers.copies import copy_delimited, copy_json, copy_objects, copy_parquet, copy_workbook
+from remnant.data.readers.delimited import delimited_rows, find_header
+from remnant.data.readers.grid import Row, grid_records
+from remnant.data.readers.header import Columns, is_named
+from remnant.data.readers.in_memory import plain_rows
+from remnant.data.readers.json_rows import JsonRows, Numeral
+from remnant.data.readers.mail import MBOX_START, READERS, copy_mbox, mail_records
+from remnant.data.readers.parquet import parquet_rows
+from remnant.data.readers.record import Record
+from remnant.data.readers.workbook import read_sheet
 
 TABLE_ENDINGS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", ".xlsm")
 DOCUMENT_ENDINGS = (".eml", ".mbox", *READERS)

@@ -19,7 +19,7 @@ from remnant.data.rows import is_named
 from remnant.kinds import IDENTIFIER, identifying_values, kind_named
 from remnant.kinds.keys import loosely, name_words
 from remnant.kinds.text import Span, Text, squashed
-from remnant.privacy.erasing.ledger import Entry, Mark, erasure_hash
+from remnant.privacy.ledger.folder import Entry, Mark, erasure_hash
 
 
 class IdentifierHasher:

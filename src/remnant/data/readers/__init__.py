@@ -1,0 +1,1 @@
+"""Files of any format, and rows in memory, as records."""

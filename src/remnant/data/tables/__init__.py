@@ -1,1 +1,0 @@
-"""Files of rows, in any supported format, as plain records."""
