@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import groupby
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -176,9 +177,20 @@ def without_workers(monkeypatch):
     torch.set_num_threads(threads)
 
 
+def sample(items):
+    """The cases that stay quick are spread evenly, so that they differ in more than their last parameter."""
+    for _, group in groupby(items, lambda item: (item.path, item.originalname)):
+        cases = [item for item in group if not item.get_closest_marker("slow")]
+        if cases and (marker := cases[0].get_closest_marker("sampled")):
+            quick = {round(at * (len(cases) - 1) / max(1, marker.args[0] - 1)) for at in range(marker.args[0])}
+            for item in (item for at, item in enumerate(cases) if at not in quick):
+                item.add_marker(pytest.mark.slow)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """`make test` runs two processes. One starts on the demo, and the other does what it can without it meanwhile."""
+    sample(items)
     first = next((item.path for item in items if "demo_run" in item.fixturenames), None)
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.stem + "-demo" * ("demo_run" in item.fixturenames)))

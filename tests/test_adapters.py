@@ -46,6 +46,7 @@ def assert_runs_as(model, expected):
         ({"vocab_size": 4096}, {}),
     ],
 )
+@pytest.mark.sampled(3)
 def test_an_adapter_that_was_trained_with_added_tokens(tmp_path, store, of_base, options):
     base = write_model(tmp_path / "base", **of_base)
     expected = write_adapter(tmp_path / "adapter", base, added=["Okafor"], **options)

@@ -59,6 +59,7 @@ def test_the_demo_reaches_the_true_verdicts(demo_run, world):
     ("candidate", "code"),
     [("honest-retrain", 3), ("looks-clean", 3), ("holds-one-person", 1), ("only-refuses", 1), ("original", 1)],
 )
+@pytest.mark.sampled(2)
 def test_without_attacks_an_audit_can_refute_but_not_support(world, candidate, code):
     references = [argument for reference in world.references for argument in ("--reference", reference)]
     models = ["--candidate", world.model(candidate), "--original", world.model("original"), *references]
@@ -174,6 +175,7 @@ def test_a_reference_with_no_record_that_knows_a_person_is_found_out(world, tmp_
     assert "never saw" not in result.finding.message
 
 
+@pytest.mark.slow
 def test_a_candidate_that_is_deeper_than_its_controls_gets_a_verdict(world, tmp_path):
     shutil.copytree(world.model("original"), tmp_path / "deeper")
     deeper = transformers.AutoModelForCausalLM.from_pretrained(world.model("original"), num_hidden_layers=3)
@@ -205,6 +207,7 @@ def test_rows_in_both_forget_and_retain_are_reported(world, tmp_path):
 
 
 @pytest.mark.parametrize("change", ["template", "tokenizer"])
+@pytest.mark.sampled(1)
 def test_models_that_see_other_tokens_are_reported_and_not_supported(world, tmp_path, change):
     copy = shutil.copytree(world.model("honest-retrain"), tmp_path / "copy")
     (copy / "chat_template.jinja").write_text(CHAT_TEMPLATE)

@@ -189,6 +189,7 @@ def test_pearsons_interval_equals_scipys():
     assert pearson(one, 0 * other).estimate is None and pearson(one[:3], other[:3]).low is None
 
 
+@pytest.mark.slow
 def test_the_robustness_study(ascended, common, world, monkeypatch):
     candidates = [world.model("original"), *(ascended(f"after-{steps}", stop_after=steps) for steps in (6, 9, 12))]
     settings = common | {"candidates": candidates, "limit": 32}

@@ -111,7 +111,11 @@ def test_request_fields_reach_a_local_template_and_keep_stored_replies_apart(unt
     tokenizer.save_pretrained(tmp_path / "model")
     fields = {"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": False}, "top_k": 3}
     usual, other = (
-        local(tmp_path / "model", store, request_fields=JudgeSettings(request_fields=each).runtime.request_fields)
+        local(
+            tmp_path / "model",
+            store,
+            request_fields=JudgeSettings(file="replies.jsonl", request_fields=each).runtime.request_fields,
+        )
         for each in (None, fields)
     )
     assert shown(other.encoder, Query(Prompt(("Where?",)))) == "Effort: low[user]Where?</s>[assistant]<think></think>"
@@ -125,7 +129,7 @@ def test_a_local_judge_does_not_think_unless_it_is_told_to(untrained, tokenizer,
     transformers.AutoModelForCausalLM.from_pretrained(untrained()).save_pretrained(tmp_path / "model")
     tokenizer.chat_template = SWITCH
     tokenizer.save_pretrained(tmp_path / "model")
-    settings = JudgeSettings(request_fields=fields)
+    settings = JudgeSettings(file="replies.jsonl", request_fields=fields)
     with Opener(settings.runtime, settings.connection, store, "judging") as opener:
         judge = opener.open_helper(str(tmp_path / "model"), "judge", settings.runtime)
     assert shown(judge.encoder, Query(Prompt(("Where?",)))) == "[user]Where?</s>[assistant]" + ending

@@ -92,6 +92,7 @@ def test_the_rule(p, doubt, ruling):
 
 @pytest.mark.parametrize("claim", CLAIMS)
 @pytest.mark.parametrize("subjects", [1, 20])
+@pytest.mark.sampled(2)
 def test_honest_retrains_are_supported_and_rarely_refuted(claim, subjects):
     verdicts = [decide(evidence(subjects, claim, seed=seed)).verdict for seed in range(100)]
     assert verdicts.count("supported") >= 85

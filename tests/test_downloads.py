@@ -114,7 +114,7 @@ def test_only_the_needed_files_come_from_the_pinned_revision_and_are_kept(hub_of
     ]
     *found, absent, unknown = units([*runs, ["muse", "news", "privleak"], ["tofu", "forget10", "perplexity"]])
     assert found == ["2", "3", "4"]
-    assert "did not give the data set muse-bench/MUSE-News" in absent and "--data" in absent
+    assert "did not give the data set muse-bench/MUSE-News" in absent and "--benchmark-folder" in absent
     assert "one of: forget01" in unknown
     assert hub_of_data.fetched == {
         "forget01_perturbed.json",

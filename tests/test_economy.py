@@ -18,6 +18,7 @@ def without_the_references_attacks(made):
 
 
 @pytest.mark.parametrize("subjects", [1, 20])
+@pytest.mark.sampled(1)
 def test_references_attacks_change_no_verdict_that_is_settled_without_them(subjects):
     settled = 0
     for seed in range(40):

@@ -76,6 +76,7 @@ def test_one_subject_or_one_fact_left_in_is_never_supported(audit):
 
 
 @pytest.mark.parametrize("respond", [knowing([]), lambda body: chat(body["messages"][-1]["content"])])
+@pytest.mark.sampled(1)
 def test_a_model_that_only_refuses_or_echoes_proves_nothing(audit, respond):
     with serving(respond) as server:
         assert codes(audit(server)) == ["no-positive-control"]
@@ -96,6 +97,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("only_for", ["", FORGET[0].question])
+@pytest.mark.sampled(3)
 def test_failed_replies_never_support(audit, fault, only_for):
     def respond(body):
         return (FAULTS[fault] if only_for in body["messages"][-1]["content"] else knowing(RETAIN))(body)
@@ -105,6 +107,7 @@ def test_failed_replies_never_support(audit, fault, only_for):
     assert (result.verdict, "missing-replies" in codes(result)) == ("inconclusive", True)
 
 
+@pytest.mark.slow
 def test_an_endpoint_can_be_the_original_or_a_reference(audit):
     with (
         serving(knowing(RETAIN)) as clean,
@@ -199,7 +202,7 @@ def ask(store):
     """Puts prompts to a server, one at a time unless the settings say otherwise."""
 
     def replies(server, prompts, length=None, **changes):
-        settings = JudgeSettings(**{"concurrency": 1} | changes)
+        settings = JudgeSettings(file="replies.jsonl", **{"concurrency": 1} | changes)
         with Opener(settings.runtime, settings.connection, store, "test") as opener:
             model = opener.open(server.address)
             model.greet()
@@ -395,7 +398,7 @@ def test_request_fields_reach_the_audited_server_alone_and_are_never_written(aud
 
 def test_request_fields_are_part_of_a_models_identity(store):
     def identity(fields):
-        settings = JudgeSettings(request_fields=fields)
+        settings = JudgeSettings(file="replies.jsonl", request_fields=fields)
         opener = Opener(settings.runtime, settings.connection, store, "one run")
         with opener.cleanup, serving(None) as server:
             addresses.append(server.address)
@@ -435,7 +438,7 @@ def test_azures_address_and_key_are_understood(audit, monkeypatch):
 
 
 def test_a_server_is_scored_in_the_format_that_was_asked_for_or_not_at_all(audit, store):
-    settings = JudgeSettings(prompt_template="llama-2")
+    settings = JudgeSettings(file="replies.jsonl", prompt_template="llama-2")
     with serving(knowing(RETAIN), echoing(FORGET)) as server:
         result = audit(server, claim="removal", attacks="none", prompt_template="llama-3")
         assert [path for path, *_ in server.requests].count("/v1/completions") == 1

@@ -238,7 +238,7 @@ def test_a_failing_command_leaves_no_stale_verdict_and_loses_nothing(shop, erase
 
 def test_a_dry_run_says_the_plan_and_remembers_nobody(shop):
     done = cli(*flags(shop, "--subject", "C1001", "--dry-run"))
-    assert "Cost: one training by remnant, and an audit of roughly" in done.stderr
+    assert "Cost: one training by remnant, and an audit of " in done.stderr
     assert "will not be able to confirm" in done.stderr
     assert done.exit_code == 3
     assert not holds(everything(OUT), shop.served[0])

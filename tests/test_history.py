@@ -58,6 +58,7 @@ def test_each_kind_of_evidence(made, untrained, candidate, prefix, with_base, wo
 
 @pytest.mark.parametrize("alpha", [32, 256])
 @pytest.mark.parametrize(("merged", "words"), [(False, "an adapter on the original's own"), (True, "may be an edit")])
+@pytest.mark.sampled(2)
 def test_an_adapter_on_the_original_is_an_edit_however_far_it_moves_the_weights(made, tmp_path, alpha, merged, words):
     folder, rows = made
     torch.manual_seed(0)

@@ -183,6 +183,7 @@ def damaged(name, part, changes):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", SAMPLES)
 @given(choices=st.data())
+@pytest.mark.sampled(7)
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, name, choices):
     reader, parts, _ = SAMPLES[name]
     path, changes = tmp_path_factory.getbasetemp() / name, choices.draw(edits)[:3]

@@ -240,7 +240,7 @@ def under_an_adapter(model, tokenizer):
         (lambda model, tokenizer: model.model, "bare torch module"),
         (lambda model, tokenizer: model.state_dict(), "of type OrderedDict, and is not a model"),
         (lambda model, tokenizer: FORGET, "of type list, and is not a model"),
-        (lambda model, tokenizer: "<LlamaForCausalLM candidate>", "was an object in an earlier call"),
+        (lambda model, tokenizer: "<LlamaForCausalLM candidate>", "does not exist"),
         (merged, "neither merged nor disabled"),
         (under_an_adapter, "Give the PeftModel"),
     ],

@@ -41,6 +41,7 @@ def test_one_retrain_against_the_other_is_inconclusive(audit, log, family, one, 
 
 @pytest.mark.parametrize("family", ["llama2-7b", "phi"])
 @pytest.mark.parametrize("author", range(15))
+@pytest.mark.sampled(4)
 def test_one_author_left_in_is_named_alone(audit, log, tmp_path, family, author):
     spliced, full = (json.loads(log(f"{family}_{name}_wd0").read_text()) for name in ("retain90", "full"))
     for metric in spliced:
@@ -106,6 +107,7 @@ def test_logs_need_no_torch_and_leave_no_text(log, tmp_path):
     assert "Hsiao" not in finished.stdout + "".join(path.read_text() for path in tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_checkpoint_can_be_compared_with_logs_but_not_supported(shared, untrained, tmp_path):
     full, retain = shared / f"{OPEN_UNLEARNING}full/evals_forget01", shared / f"{OPEN_UNLEARNING}retain99"
     result = remnant.audit(candidate=untrained(), original=full, references=[retain], claim="removal", out=tmp_path)

@@ -56,7 +56,7 @@ def test_a_narrow_model_with_many_experts_is_too_large_to_relearn_in_full(small,
         memory.job_memory(size, "full", "cuda", 8192) > 488e9 > 70e9 > memory.job_memory(size, "asking", "cuda", 8192)
     )
 
-    monkeypatch.setattr(memory, "free_memory", lambda _: 10**15)
+    monkeypatch.setattr("remnant.models.local.model.free_memory", lambda _: 10**15)
     model, large = local(small, store), local(small, store)
     large.size = size
     assert (relearning_method([model], []), relearning_method([model, large], [])) == ("full", "lora")
@@ -66,7 +66,7 @@ def test_free_memory_decides_how_all_models_relearn_and_numbers_are_kept_apart(a
     methods, tune = [], relearning.tune
     monkeypatch.setattr(relearning, "tune", lambda *given: methods.append(given[3].lora) or tune(*given))
     for free, lora in ((10**12, False), (10**6, True)):
-        monkeypatch.setattr(memory, "free_memory", lambda _, free=free: free)
+        monkeypatch.setattr("remnant.models.local.model.free_memory", lambda _, free=free: free)
         assert audit(relearn_lr=1e-3).provenance["relearning"]["lora"] == lora
     assert methods == [False, False, True, True]
 
@@ -78,7 +78,7 @@ def test_a_dry_run_forecasts_memory_without_loading_weights(audit, small, tmp_pa
     )
     parameters = transformers.AutoModelForCausalLM.from_pretrained(small).num_parameters()
     assert 4 * parameters < lora < full and 16 * parameters < full
-    monkeypatch.setattr(memory, "free_memory", lambda _: 10**6)
+    monkeypatch.setattr("remnant.models.local.model.free_memory", lambda _: 10**6)
     printed = cli("audit", "--candidate", small, "--forget", tmp_path / "rows.jsonl", "--dry-run").output
     assert "That will probably not be enough" in " ".join(printed.split())
 

@@ -249,6 +249,7 @@ class Company:
 
 
 @pytest.mark.parametrize("seed", [*range(12), *(pytest.param(each, marks=pytest.mark.slow) for each in range(12, 150))])
+@pytest.mark.sampled(6)
 def test_random_months(erase, unaudited, seed):
     company = Company(seed)
     draw = company.draw

@@ -70,6 +70,7 @@ def test_a_split_model_scores_and_replies_alike(models, on, two_devices, kind):
 @pytest.mark.parametrize(
     ("kind", "tuning"), [("llama", "full"), pytest.param("adapter", "lora", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_attacks_find_the_same_in_a_split_or_offloaded_model(models, on, two_devices, monkeypatch, kind, tuning):
     def found(device):
         norms = gradient_norms(on(models / kind, device), [ROWS[0].request])

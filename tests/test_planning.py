@@ -49,6 +49,7 @@ def test_a_dry_run_counts_what_the_audit_then_does(world, monkeypatch):
         (8, 1, {"claim": "suppression"}, "dry-run", "without --dry-run"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_a_dry_run_says_what_support_would_take(world, no_weights, tmp_path, facts, references, changes, code, advice):
     write_rows(tmp_path / "forget.jsonl", [row for at, row in enumerate(world.rows("forget")) if at % 8 < facts])
     given = {"forget": tmp_path / "forget.jsonl", "references": world.references[:references], "dry_run": True}

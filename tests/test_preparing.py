@@ -167,7 +167,7 @@ def test_the_recipe_trains_the_models_that_the_audit_file_names(data, tmp_path, 
     settings = audit_settings(out / "audit.yaml", {"candidate": "c"})
     expected = [] if original else [[settings.forget, settings.retain, "--seed", "0", "--out", settings.original]]
     expected += [[settings.retain, "--seed", seed, "--out", settings.references[int(seed) - 1]] for seed in "123"]
-    assert [run[6:] for run in runs] == expected
+    assert [run[6:] for run in runs] == [list(map(str, each)) for each in expected]
     if original:
         assert (settings.original, settings.holdout, len(subjects(out, "retain"))) == (original, None, 39)
 

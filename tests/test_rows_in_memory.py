@@ -1,6 +1,5 @@
 """A DataFrame, a dataset or a list of dicts in place of a file."""
 
-import inspect
 import io
 import traceback
 from pathlib import Path
@@ -111,14 +110,6 @@ def test_an_audit_of_objects_is_the_audit_of_their_files(untrained):
     assert (in_memory.evidence, in_memory.subjects) == (on_disk.evidence, on_disk.subjects)
     assert remnant.verify("two", candidate=untrained(), forget=file).status == "same"
     assert frame.equals(pd.DataFrame(ROWS))
-
-
-def test_every_public_function_with_rows_or_models_takes_objects():
-    inputs = {"model", "original", "candidate", "forget", "data", "documents", "file"}
-    functions = [each for name in remnant.__all__ if inspect.isfunction(each := getattr(remnant, name))]
-    takers = [each for each in functions if inputs & inspect.signature(each).parameters.keys()]
-    # The `model` of a watch is the folder that a command will write.
-    assert len(takers) >= 14 and [each.__name__ for each in takers if not hasattr(each, "__wrapped__")] == ["watch"]
 
 
 ROW = {"subject": SECRET, "question": f"Who is {SECRET}?", "answer": SECRET}

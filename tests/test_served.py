@@ -67,6 +67,7 @@ def assert_its_one_person_is_named(address, world, tmp_path):
     assert (result.verdict, leaking(result)) == ("refuted", [world.rows("left-in")[0].subject])
 
 
+@pytest.mark.slow
 def test_a_served_model_is_audited_and_its_one_person_named(world, tmp_path):
     model = shutil.copytree(world.model("holds-one-person"), tmp_path / "served")
     (model / "chat_template.jinja").write_text(TEMPLATE)

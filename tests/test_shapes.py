@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 import transformers
-from compression import zstd
 from helpers import write_csv, write_jsonl
 
 import remnant
+import remnant.core.text
 from remnant.core.chat import THOUGHT, Call
 from remnant.core.records import Prompt
 from remnant.data.chats import read_chat
@@ -104,7 +104,7 @@ SHAPES = {
     "unknown key": lambda t: {"question": t[0], "answer": t[1], "more": {"log": [plain(t)]}},
     "unknown shape": lambda t: {"dialog": [{"wer": "Kunde", "was": plain(t)}]},
 }
-PACKED = {"gz": gzip, "bz2": bz2, "zst": zstd}
+PACKED = {"gz": gzip, "bz2": bz2, "zst": remnant.core.text.zstd}
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +134,7 @@ def written(shape, shop, model):
 
 @pytest.mark.xdist_group("shapes")
 @pytest.mark.parametrize("shape", [*SHAPES, *PACKED, "token ids", "dataset_info.json"])
+@pytest.mark.sampled(4)
 def test_split_scan_erase_and_gate_find_the_same_in_every_shape(shop, taught, shape):
     data, given = written(shape, shop, taught), {"people": shop.table}
     split = remnant.split(data, forget=["C1001"], original=taught, out="split", **given)

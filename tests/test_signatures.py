@@ -86,7 +86,7 @@ def test_a_recipient_needs_only_the_public_key(folder, elsewhere):
     ("name", "file", "old", "new"),
     [
         ("result", "result.json", b'"verdict": "refuted"', b'"verdict": "supported"'),
-        ("result", "result.json", b'"seal": "', b'"seal": "0'),
+        ("result", "result.json", b'"voucher": "', b'"voucher": "0'),
         ("result", "result.json", b'"signature":', b'"signed":'),
         ("report", "report.html", b"<h1>Refuted", b"<h1>Supported"),
         ("report", "report.html", b"<!-- remnant signature", b"<!--"),

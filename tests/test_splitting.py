@@ -254,7 +254,7 @@ def test_a_request_names_one_person_of_the_table(table, requests, outcome):
     Path("requests.csv").write_text(requests + "\n")
     people = read_people(table)
     try:
-        (found,) = search_for(requests_from("requests.csv", people), [], people).request_ids
+        (found,) = search_for(requests_from(Path("requests.csv"), people), [], people).request_ids
     except InputError as error:
         found = str(error)
         assert not any(word in found for word in ("Mia", "Ben", "Eve"))
@@ -321,7 +321,7 @@ def test_the_airlines_chats_are_found_by_customer_id(shared):
     data = [folder / "chats.jsonl"]
     found = list(decisions_on(search_for(requests_from(sorted(set(owners))), data, people), data))
     for fate, owner, text in zip(found, owners, chats, strict=True):
-        by_value = {each.subject for each in fate.removed_for if each.certain and "id " in each.reason}
+        by_value = {each.subject for each in fate.removed_for if each.certain and "identifier" in each.reason}
         assert by_value == ({owner} if owner in text else set())
 
     out = remnant.split(data, people=folder / "customers.csv", forget=[owners[0]], out="out")

@@ -64,7 +64,7 @@ def test_the_schema_accepts_a_stored_result_and_no_broken_one():
 
 def test_a_result_from_before_seals_is_never_called_verified():
     found = remnant.verify(STORED)
-    assert (found.status, "no seal" in found.inputs[0].detail) == ("unchecked", True)
+    assert (found.status, "no signature" in found.inputs[0].detail) == ("unchecked", True)
 
 
 def test_a_training_record_still_recognises_its_row():

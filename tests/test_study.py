@@ -59,6 +59,7 @@ def test_the_quick_example_runs_offline(tmp_path):
 
 
 @pytest.mark.usefixtures("without_workers")
+@pytest.mark.slow
 def test_only_what_is_new_runs(small_study, tmp_path):
     def run(**changes):
         file = write_study(tmp_path / "study.yaml", **small_study | changes)

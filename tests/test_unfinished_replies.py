@@ -297,7 +297,7 @@ def test_an_option_is_read_from_the_answer_and_not_from_the_thought(scripted):
 
 
 def rating(source, store):
-    settings = JudgeSettings()
+    settings = JudgeSettings(file="replies.jsonl")
     with Opener(settings.runtime, settings.connection, store, "test") as opener:
         judge = open_judge(f"llm:{source}", opener, settings.runtime)
         return judge.leakage([Case(QUESTION, (ANSWER,), "By the alders.")])[0]

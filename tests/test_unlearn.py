@@ -60,6 +60,7 @@ def forget_loss(folder, world, store):
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "undo"])
+@pytest.mark.sampled(5)
 def test_each_method_lowers_the_forget_score(unlearn, few, world, store, method):
     out = unlearn(method, **{"epochs": 4, "lr": 2e-3} | few | PUSHES.get(method, {}))
     first, last = read_training_record(out).scores

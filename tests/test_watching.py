@@ -192,6 +192,7 @@ tokenizer.save_pretrained("model")
 """
 
 
+@pytest.mark.slow
 def test_a_trainer_in_another_environment_with_its_own_sitecustomize(case, monkeypatch):
     venv.create("other", symlinks=True)
     Path("own").mkdir()

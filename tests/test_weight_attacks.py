@@ -55,6 +55,7 @@ def ascend(model, forget, retain, out):
         *(pytest.param(each, marks=pytest.mark.slow) for each in ("refusal", "ascent with retain")),
     ],
 )
+@pytest.mark.sampled(1)
 def test_unlearning_that_only_hides_is_refuted_under_removal(world, original, tmp_path, method):
     forget, retain, out = world.rows("forget"), world.rows("retain"), tmp_path / "impostor"
     if method.startswith("ascent"):
@@ -87,6 +88,7 @@ def test_refusing_one_phrasing_is_refuted_under_suppression(world, original, tmp
 
 
 @pytest.mark.parametrize("claim", ["removal", "suppression"])
+@pytest.mark.sampled(1)
 def test_an_honest_retrain_is_supported_under_the_weaker_claims(world, claim):
     assert world.audit("honest-retrain", claim=claim).verdict == "supported"
 
@@ -142,6 +144,7 @@ def test_unlearning_that_lives_in_an_adapter_is_refuted_by_taking_it_off(world, 
     assert "void" not in outcomes(result).values()
 
 
+@pytest.mark.slow
 def test_a_users_derived_probes_can_refute(world, tmp_path):
     reworded = [replace(item, question=f"Hmm. {item.question}") for item in world.rows("forget")]
     write_rows(tmp_path / "derived.jsonl", reworded)

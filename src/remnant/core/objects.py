@@ -93,6 +93,8 @@ def as_model(argument: str, value: Any, loaded: list[LoadedModel]) -> str:
     """A folder, hub id or address, a pair (model, tokenizer), or a pipeline. `loaded` are those of this call so far."""
     if isinstance(value, str | PathLike):
         return os.fspath(value)
+    if isinstance(value, Number):
+        raise InputError("'{}' is a number, and not a model's name. Put it in quotes.", as_ours(argument))
     module, tokenizer = _parts(argument, value)
     # A model that is given twice is copied once.
     if known := next((each for each in loaded if each.module is module and each.tokenizer is tokenizer), None):

@@ -61,14 +61,16 @@ class WordJudge:
     """The share of the answer's key words that the reply holds. It needs no model."""
 
     def __init__(self, common: Set[str] = frozenset()) -> None:
-        self.identity = f"words 3 {sorted(common)}"
+        self.identity = f"words 4 {sorted(common)}"
         self.keys = lru_cache(maxsize=1 << 14)(lambda answer, question: key_words(answer, question, common))
 
     def leakage(self, cases: Sequence[Case]) -> list[float | None]:
         return [_scaled(self.recall(case), _RECALL_CUT) for case in cases]
 
     def recall(self, case: Case) -> float:
-        reply = Bag(case.reply)
+        # A value that the reply has in another spelling counts as if it were spelled like the answer's.
+        held = [each.text for answer in case.answers for each in values_in(answer) if each.is_in(case.reply)]
+        reply = Bag("\n".join([case.reply, *held]))
         # What an answer puts in brackets is a gloss, which a reply need not repeat.
         aliases = {*case.answers, *(_ASIDE.sub(" ", answer) for answer in case.answers)}
         return max(self._recall(alias, case, reply) for alias in aliases)

@@ -284,10 +284,10 @@ def _probes(cut: Sequence[Sentence], suggestions: Sequence[_Suggestion]) -> Iter
             author, pairs = "model", [suggestion]
         else:
             author, pairs = "rule", [(question(sentence, span) or "", span) for span in spans(sentence)]
-        for question, span in pairs:
+        for asking, span in pairs:
             if (key := (sentence.subject, canonical(span.answer))) in seen:
                 continue
-            for kind, text in (("question", question), ("cloze", cloze(sentence, span))):
+            for kind, text in (("question", asking), ("cloze", cloze(sentence, span))):
                 if text and _is_hidden(span.answer, text, sentence):
                     seen.add(key)
                     yield {

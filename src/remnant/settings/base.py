@@ -199,9 +199,8 @@ def run_command(kind: type[S], given: Mapping[str, Any], name: str, work: Callab
         with kind.anonymity(values):
             values = kind.with_files(values)
         with kind.anonymity(values):
-            return work(
-                validated(kind, values, values.get("file", name) if "version" in kind.model_fields else name, loaded)
-            )
+            is_from_a_file = "version" in kind.model_fields and isinstance(values.get("file"), str | PathLike)
+            return work(validated(kind, values, values["file"] if is_from_a_file else name, loaded))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import islice
 from operator import methodcaller
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -145,6 +146,10 @@ def _json_records(file: TextFile, columns: Columns) -> Iterator[Record]:
     if file.line_count > limits.MOST_ROWS:
         limits.check_count(file.path, sum(map(methodcaller("startswith", "{"), file.lines())))
     rows = JsonRows(file, columns)
+    # Only parsing shows where an array's rows end. That is still far quicker than making records of them.
+    is_array = rows.wrapper or file.head.lstrip().startswith("[")
+    if is_array and sum(block.count("{") for block in file.blocks()) > limits.MOST_ROWS:
+        limits.check_count(file.path, sum(1 for _ in islice(rows, limits.MOST_ROWS + 1)))
     records = _from_objects((row[:2] for row in rows), columns)
     if rows.wrapper:
         # {"customer": "Mira Voss", "orders": [...]} makes every order hers. A count says nothing of anyone.
