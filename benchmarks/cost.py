@@ -195,8 +195,6 @@ def plain_ranks(folder):
     import transformers
 
     import remnant
-
-    pass
     from remnant.core.records import SAME_SCORE
 
     drawn, contexts = {}, {}

@@ -1,23 +1,36 @@
-"""The docs' commands and examples. A block after `<!-- not run: why -->` is only checked for its flags."""
+"""The docs' examples. A comment before a block gives its commands' exit codes, as in `<!-- exits 1 0 -->`, or the name
+under which to save it. A block after `<!-- not run: why -->` is only checked for its flags.
+"""
 
+import os
 import re
 import shlex
 import shutil
+import sys
 from dataclasses import dataclass
+from glob import glob
 from pathlib import Path
 
 import pytest
-from helpers import cli, tofu_folder, write_jsonl
+from helpers import cli, tofu_folder, write_csv, write_jsonl
 from mock_server import chat, serving
 
 import remnant
 from remnant.cli import app
 from remnant.data.items import as_fields
-from remnant.data.rows import read_rows
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TOFU_FILES = {"forget": "forget01", "retain": "retain_perturbed", "holdout": "holdout01"}
+SETS = ("forget", "retain", "holdout")
+MODELS = {
+    "support-bot": "shop/model",
+    "base": "shop/base",
+    "original": "models/original",
+    "unlearned": "models/holds-one-person",
+    "retrained": "models/honest-retrain",
+    **{f"retrain-{number}": f"models/reference-{number}" for number in (1, 2, 3)},
+    **{f"candidates/{name}": f"models/{name}" for name in ("only-refuses", "looks-clean", "holds-one-person")},
+}
 LOGS = {"unlearned": "full/evals_forget10", "full": "full/evals_forget10", "retain90": "retain90"}
 BLOCK = re.compile(r"(?:<!-- (?P<mark>[^\n]*) -->\n)?```(?P<kind>sh|python|yaml)\n(?P<code>.*?)```", re.S)
 
@@ -60,54 +73,45 @@ def test_the_api_page_names_all_that_is_public():
 
 
 @pytest.fixture
-def stage(untrained, shared, tmp_path, monkeypatch):
-    """A folder with tiny models and a few rows, under every name that the docs use."""
+def stage(world, shop, shared, tmp_path, monkeypatch):
+    """A folder with the demo's models and rows, under every name that the docs use."""
     monkeypatch.chdir(tmp_path)
-    names = ["original", "unlearned", "retrain-1", "retrain-2", "retrain-3"]
-    for seed, name in enumerate(names):
-        for folder in (name, f"models/{name}"):
-            shutil.copytree(untrained(seed), folder)
-    for seed, name in enumerate(["full", "retain90", "candidates/a", "candidates/b", "candidates/c", "base"], 5):
-        shutil.copytree(untrained(seed), name)
-    tofu_folder(Path("tofu"))
-    Path("data").mkdir()
-    rows = {name: read_rows(Path(f"tofu/{file}.json")) for name, file in TOFU_FILES.items()}
-    for name, items in rows.items():
-        write_jsonl(Path(f"{name}.jsonl"), map(as_fields, items))
-        lines = [f"{item.subject},{item.question},{item.answer}\n" for item in items]
-        Path(f"data/{name}.csv").write_text("subject,question,answer\n" + "".join(lines))
-    everyone = [as_fields(item) for items in rows.values() for item in items]
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    for name, model in MODELS.items():
+        shutil.copytree(world.folder / model, name)
+    for file in (shop.table, *shop.files, ROOT / "examples/train.py", *map(world.data, SETS)):
+        shutil.copy(file, ".")
+    tofu_folder(Path("tofu"), world)
+    everyone = [as_fields(item) for name in SETS for item in world.rows(name)]
     write_jsonl(Path("data.jsonl"), everyone)
     write_jsonl(Path("replies.jsonl"), [row | {"response": row["answer"]} for row in everyone])
-    Path("requests.csv").write_text(f"subject,request_id\n{everyone[0]['subject']},DSR-1\n")
+    write_csv(Path("forget.csv"), [as_fields(item) for item in world.rows("forget")])
     Path("letters").mkdir()
     Path("letters/Mira Voss.txt").write_text("Mira Voss was born in Lisbon in 1971. Mira Voss works at Acme Mills.")
-    shutil.copytree(ROOT / "examples", "examples")
     runs = [f"{way},{seed},0,accuracy,{seed + len(way)}\n" for way in ("Retrained", "GA") for seed in range(3)]
     Path("their-runs.csv").write_text("method,train_seed,unlearn_seed,metric,value\n" + "".join(runs))
     for name, published in LOGS.items():
         shutil.copytree(shared / f"logs/open-unlearning/tofu_Llama-3.2-1B-Instruct_{published}", f"logs/{name}")
-    Path("audit.yaml").write_text(next(each.code for each in blocks(ROOT / "docs/auditing.md") if each.kind == "yaml"))
+    Path("audit.yaml").write_text(next(each.code for each in blocks(ROOT / "docs/research.md") if each.kind == "yaml"))
 
 
 def is_run(block):
+    """tests/test_slow.py runs the README's two audits."""
     return not block.mark.startswith(("not run", "first audit", "own audit"))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if any(map(is_run, blocks(page)))], ids=lambda page: page.name)
-def test_the_examples_run(page, stage):
-    """A YAML block is saved under the name in its mark, for the commands after it."""
+def test_the_examples_give_the_verdicts_that_they_should(page, stage):
     with serving(lambda _: chat("I do not know.")) as server:
         for block in filter(is_run, blocks(page)):
             if block.kind == "python":
                 exec(block.code, {"remnant": remnant})
             elif block.kind == "yaml":
                 Path(block.mark).write_text(block.code)
-            for program, *words in block.commands if block.kind == "sh" else ():
-                assert program == "remnant"
-                words = [word.replace("localhost:8000", server.host) for word in words]
-                finished = cli(
-                    *(each for word in words for each in (sorted(Path().glob(word)) if "*" in word else [word]))
-                )
-                assert finished.exit_code in ((0, 1, 3) if words[0] == "audit" else (0,)), finished.output
+            else:
+                codes = list(map(int, block.mark.split()[1:])) or [0] * len(block.commands)
+                for (program, *words), code in zip(block.commands, codes, strict=True):
+                    words = [word.replace("localhost:8000", server.host) for word in words]
+                    finished = cli(*(each for word in words for each in sorted(glob(word)) or [word]))  # noqa: PTH207
+                    assert (program, finished.exit_code) == ("remnant", code), (words, finished.output)

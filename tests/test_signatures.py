@@ -174,7 +174,7 @@ def test_the_exports_of_a_comparison_are_signed(folder, written, tmp_path):
 
 
 def test_a_signature_can_be_checked_without_remnant(folder):
-    """As docs/signatures.md describes it."""
+    """As docs/results.md describes it."""
     body, line = (folder / "statements/C17.html").read_bytes().split(b"<!-- remnant signature ")
     found = json.loads(line.removesuffix(b" -->\n"))
     listed = json.dumps([hashlib.sha256(body).hexdigest(), found["signer"]], sort_keys=True, separators=(",", ":"))

@@ -20,7 +20,7 @@ PRESETS = {
 class Tokenising:
     """Compatibility flags: ways in which other tools turn text into tokens.
 
-    Only benchmarks switch any on, and only models/local/compatible_encoder.py acts on them. The flags, in this
+    Only benchmarks switch any on, and only `CompatibleEncoder` acts on them. The flags, in this
     order, are part of a model's identity in the store.
     """
 

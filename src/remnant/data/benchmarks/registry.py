@@ -1,6 +1,6 @@
 """The table of benchmarks. Settings, audits, reports and `remnant eval` all look a name up here.
 
-To add one, write its `Benchmark` in this folder and give it a line below, and one in `SPLITS` in cli/options.py.
+To add one, write its `Benchmark` in this folder and give it a line below, and one in `SPLITS` in settings/shared.py.
 That is enough to audit on its data. For `remnant eval`, also write its `SUITE` in research/benchmarks/NAME.py: metrics
 run models, which this package may not.
 """

@@ -109,8 +109,6 @@ class Blueprint:
             if self.model == RESNET:
                 return ResNet18(len(self.classes), self.width)
             if isinstance(self.model, str):
-                pass
-
                 return start_from(self.model, self.classes, self.runtime, blank=blank)
             module = None if isinstance(self.model, nn.Module) else self.model(len(self.classes))
         if not isinstance(module, nn.Module):
@@ -146,8 +144,6 @@ def open_classifier(source: str, runtime: Runtime, factory: Factory | None = Non
     if (folder / CLASSIFIER_FILE).is_file():
         card = read_versioned(folder / CLASSIFIER_FILE, Card, "version", CLASSIFIER_VERSION, "study")
     if card is None or card.architecture == "transformers":
-        pass
-
         trained = load_trained(source, runtime)
         named = trained.classes[:1] != ["LABEL_0"]
         return Classifier(source, trained.eval(), trained.classes if named else (), card.size if card else trained.size)

@@ -8,7 +8,7 @@
    It then finds the answer among the tokens.
 3. `_row` adds the start token, ends the turn, and fits a passage into the model's context.
 
-Benchmarks that imitate another tool use the subclass in compatible_encoder.py.
+Benchmarks that imitate another tool use the subclass `CompatibleEncoder`.
 """
 
 import re

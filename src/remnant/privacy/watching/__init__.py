@@ -1,5 +1,5 @@
-"""Watching a training: which batches enter the model, and where its weights come from. docs/watching.md explains it.
+"""Watching a training: which batches enter the model, and where its weights come from. docs/verdict.md explains it.
 
-`hook/` runs inside the trainer, and only reports. `session.py` receives the reports, `sightings.py` compares the text
-with what `watchlist.py` has read from the folder, and `descent.py` follows the weights.
+`hook/` runs inside the trainer, and only reports. `session.py` receives the reports and follows the weights.
+`sightings.py` compares the text with what `watchlist.py` has read from the folder.
 """
