@@ -12,6 +12,7 @@ from glob import glob
 from pathlib import Path
 
 import pytest
+import transformers
 from helpers import cli, tofu_folder, write_csv, write_jsonl
 from mock_server import chat, serving
 
@@ -26,7 +27,7 @@ MODELS = {
     "support-bot": "shop/model",
     "base": "shop/base",
     "original": "models/original",
-    "unlearned": "models/holds-one-person",
+    "unlearned": "models/only-refuses",
     "retrained": "models/honest-retrain",
     **{f"retrain-{number}": f"models/reference-{number}" for number in (1, 2, 3)},
     **{f"candidates/{name}": f"models/{name}" for name in ("only-refuses", "looks-clean", "holds-one-person")},
@@ -79,6 +80,10 @@ def stage(world, shop, shared, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     for name, model in MODELS.items():
         shutil.copytree(world.folder / model, name)
+    # The demo trains from a config, and a user's script starts from weights.
+    transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained("base")).save_pretrained(
+        "base"
+    )
     for file in (shop.table, *shop.files, ROOT / "examples/train.py", *map(world.data, SETS)):
         shutil.copy(file, ".")
     tofu_folder(Path("tofu"), world)
