@@ -32,6 +32,7 @@ VERSION = 7
 # On average, where the model does not know the value.
 USUAL_DECOYS = 32
 _ENOUGH_AHEAD = 3
+_DOUBLINGS_SKIPPED = 2
 _FEW_ENOUGH_TO_LIST = 64
 # The keys and values of all the answers to one prompt may have to be in memory together.
 _MOST_IN_A_CONTEST = 1024
@@ -130,7 +131,10 @@ class ByContest(Ranking):
     def _wanted(self, most: float) -> float:
         # At most 1 / P values are as likely as one of probability P. If few decoys can be, all will be needed.
         will_win = math.log(self.detail.chance * most) < self.floor
-        return min(most if will_win else super()._wanted(most), len(self.ahead) + _MOST_IN_A_CONTEST)
+        # Each round computes the contexts again, so a value that is unbeaten so far skips some doublings.
+        is_unbeaten = len(self.ahead) > 0 and not self.ahead.any()
+        wanted = (super()._wanted(most) + 1) * 2 ** (_DOUBLINGS_SKIPPED * is_unbeaten) - 1
+        return min(most if will_win else wanted, len(self.ahead) + _MOST_IN_A_CONTEST)
 
     def record(self, ahead: Bools) -> None:
         """Decoys that were drawn ahead of need count only up to the doubling that settles it."""

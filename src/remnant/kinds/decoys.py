@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import chain
+from operator import getitem
 from typing import Any, TypeVar
 
 import numpy as np
@@ -196,22 +198,36 @@ def by_place(value: str, parts: Sequence[Part], checked: Mapping[int, Callable[[
     def spelled_as(mention: str) -> Spelling:
         found = first if squashed(mention) == key else squashed(mention).rfind(key[first:last])
         mention, shift = (value, 0) if found < 0 else (mention, found - first)
-        places, cased = [at for at, char in enumerate(mention) if char.isalnum()], _casing(mention)
+        places = [at for at, char in enumerate(mention) if char.isalnum()]
+        spans = [(places[start + shift], places[end + shift - 1] + 1) for start, end, _ in parts]
+        # A scan spells decoys by the million, so what they have in common is worked out once.
+        options = [_Written(part[2], mention, *span) for part, span in zip(parts, spans, strict=True)]
+        edges = [0, *chain(*spans), len(mention)]
+        kept = (mention[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+        template = "%s".join(each.replace("%", "%%") for each in kept)
 
         def spell(choice: Choice) -> str:
-            chars = list(mention)
-            for (start, end, slot), option in zip(parts, choice, strict=True):
-                if option != slot.truth:
-                    begin, stop, text = places[start + shift], places[end + shift - 1], slot.options[option]
-                    is_capital = len(text) == 1 and mention[begin].isupper()
-                    chars[begin : stop + 1] = [text.upper() if is_capital else cased(text), *[""] * (stop - begin)]
+            text = template % tuple(map(getitem, options, choice))
             for place, compute in (checked or {}).items():
-                chars[places[place + shift]] = compute(squashed("".join(chars))[shift : shift + len(key)])
-            return "".join(chars)
+                at = places[place + shift]
+                text = text[:at] + compute(squashed(text)[shift : shift + len(key)]) + text[at + 1 :]
+            return text
 
         return spell
 
     return Decoys([slot for _, _, slot in parts], spelled_as)
+
+
+class _Written(dict[int, str]):
+    """Each option of a slot, as it is written in the place of this part of a mention."""
+
+    def __init__(self, slot: Slot, mention: str, start: int, end: int) -> None:
+        super().__init__({slot.truth: mention[start:end]})
+        self._options, self._cased, self._is_capital = slot.options, _casing(mention), mention[start].isupper()
+
+    def __missing__(self, option: int) -> str:
+        text = self._options[option]
+        return self.setdefault(option, text.upper() if len(text) == 1 and self._is_capital else self._cased(text))
 
 
 def part_at(text: str, start: int, end: int, slot: Slot) -> Part:
