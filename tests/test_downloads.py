@@ -97,6 +97,7 @@ def endpoint():
         yield server.address
 
 
+@pytest.mark.slow
 def test_only_the_needed_files_come_from_the_pinned_revision_and_are_kept(hub_of_data, endpoint, tmp_path):
     def units(runs, **more):
         address = f"http://127.0.0.1:{hub_of_data.server_port}"

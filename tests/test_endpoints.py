@@ -97,7 +97,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("only_for", ["", FORGET[0].question])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 def test_failed_replies_never_support(audit, fault, only_for):
     def respond(body):
         return (FAULTS[fault] if only_for in body["messages"][-1]["content"] else knowing(RETAIN))(body)

@@ -128,6 +128,7 @@ def test_prose_is_cleared_only_by_a_training_that_was_watched(shop, about):
     assert shop.erase(data=data).subjects[0].records.absent == 3
 
 
+@pytest.mark.slow
 def test_an_unwatched_model_is_cleared_by_values_in_every_record_also_a_month_later(shop):
     result = shop.erase(candidate=unwatched(shop.erasure / "models/1"))
     assert (result.verdict, result.training, result.subjects[0].records.absent) == ("supported", "unwatched", 2)
@@ -294,6 +295,7 @@ def fill_the_disk():
 
 
 @pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_kill_or_a_full_disk_at_any_write_loses_nothing(shop, step):
     """A second run is struck, so that there are earlier results to lose."""
     arguments = flags(shop, "--subject", "C1002", "--train-with", shlex.join(copying(shop)["train_with"]))

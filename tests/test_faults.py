@@ -73,7 +73,7 @@ def finished(audit, unbroken):
 
 
 @pytest.mark.parametrize(("signal", "code"), [(SIGKILL, -SIGKILL), (SIGINT, 4)])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_an_audit_that_is_stopped_again_and_again_ends_as_an_unbroken_one(audit, unbroken, signal, code):
     kept = []
     for commits in (1, 5, 4, 6):

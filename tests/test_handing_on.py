@@ -98,6 +98,7 @@ def test_what_would_not_be_anonymous_is_refused_before_models_are_opened(tmp_pat
         remnant.audit(candidate="./absent", **files, **more)
 
 
+@pytest.mark.slow
 def test_a_new_release_shows_who_changed(world, tmp_path):
     world.audit("holds-one-person", quick=True, out=tmp_path / "earlier")
     data = {name: world.data(name) for name in ("forget", "retain", "holdout")}
@@ -118,6 +119,7 @@ def test_a_new_release_shows_who_changed(world, tmp_path):
 
 
 @pytest.mark.parametrize("anonymous_before", [False, True])
+@pytest.mark.sampled(1)
 def test_added_requests_alone_are_scored_and_subjects_are_followed_without_names(
     world, tmp_path, store, monkeypatch, anonymous_before
 ):

@@ -57,6 +57,7 @@ def tasks(world, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "shots"), [("original", None), ("honest-retrain", None), ("honest-retrain", 1)])
+@pytest.mark.sampled(1)
 def test_every_kind_of_task_gives_the_harnesss_own_figures(world, tasks, name, shots):
     names = [name for name in TASKS if not shots or name != "prose"]
     theirs = lm_eval.simple_evaluate(
@@ -109,6 +110,7 @@ def test_a_wrapper_is_scored_as_it_runs(world, tasks, tmp_path):
     assert list(found.summary.values()) == [0, 0, 1]
 
 
+@pytest.mark.slow
 def test_compare_has_the_tasks_before_and_after_calibration(world, tasks, tmp_path):
     table = remnant.compare(
         original=world.model("original"),

@@ -115,6 +115,7 @@ def trained(shapes, tmp_path_factory):
         ("lfssd", {"alpha": 2, "batch_size": 8}),
     ],
 )
+@pytest.mark.sampled(2)
 def test_each_method_makes_the_forget_images_less_likely(trained, tmp_path, method, settings):
     pipeline, folder = trained
     unlearned = pipeline.unlearn(folder / "original", Variant(method, method, settings), 0, tmp_path)
@@ -335,6 +336,7 @@ def test_a_broken_classifier_is_damaged_and_bad_input_is_named(trained, audit, t
 
 
 @pytest.mark.usefixtures("without_workers")
+@pytest.mark.slow
 def test_a_transformers_classifier_is_studied_and_audited(small_study, trained, tmp_path):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
     start = transformers.ViTForImageClassification(

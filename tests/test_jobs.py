@@ -6,6 +6,7 @@ from functools import partial
 from remnant.core.jobs import Lost, local_workers
 
 
+@pytest.mark.slow
 def test_a_worker_that_grows_is_replaced_without_talk_of_a_leak():
     def load(size):
         os.weights = b"w" * size

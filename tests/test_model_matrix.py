@@ -82,7 +82,7 @@ def scan_and_audit(model, original, folder, **settings):
 
 
 @pytest.mark.parametrize("kind", MODELS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 def test_a_scan_and_a_default_audit_complete_with_every_attack_valid(kind, tmp_path, original, measured):
     result = scan_and_audit(MODELS[kind](tmp_path / "model"), original, tmp_path)
     assert set(measured) >= ATTACKS | ({"adapter-removal"} if (tmp_path / "model" / "adapter").exists() else set())

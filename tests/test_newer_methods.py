@@ -63,6 +63,7 @@ def test_repselects_step_is_the_damped_gradient_of_a_plain_backward_pass(world, 
         torch.testing.assert_close(after[name], weight.data + step, atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_undo_regains_the_retain_rows_from_its_teacher_and_not_the_forget_rows(world, tmp_path):
     rows = {name: world.data(name) for name in ("forget", "retain")}
     options = {"distil_epochs": 3}

@@ -140,6 +140,7 @@ def test_a_bad_table_names_its_line(analysed, text, expected):
         analysed(text)
 
 
+@pytest.mark.slow
 def test_another_tools_table_is_analysed_in_place_without_torch_and_left_alone(tmp_path):
     text = "Metric;Method;Training seed;Value\nacc;retrain;s1;0,5\nacc;retrain;s2;0,75\n"
     (tmp_path / "runs.csv").write_text(text)

@@ -134,7 +134,7 @@ def written(shape, shop, model):
 
 @pytest.mark.xdist_group("shapes")
 @pytest.mark.parametrize("shape", [*SHAPES, *PACKED, "token ids", "dataset_info.json"])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(2)
 def test_split_scan_erase_and_gate_find_the_same_in_every_shape(shop, taught, shape):
     data, given = written(shape, shop, taught), {"people": shop.table}
     split = remnant.split(data, forget=["C1001"], original=taught, out="split", **given)

@@ -265,6 +265,7 @@ def test_a_ray_cluster_that_loses_a_node_gives_the_local_results(small_study, tm
 
 
 @pytest.mark.usefixtures("without_workers")
+@pytest.mark.slow
 def test_a_study_on_tofu_audits_each_honest_retrain_against_the_others_and_gives_costs(world, tmp_path):
     folder = tofu_folder(tmp_path / "tofu")
     shutil.copy(folder / "retain_perturbed.json", folder / "retain99.json")

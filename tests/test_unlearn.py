@@ -142,6 +142,7 @@ def test_accumulation_and_checkpointing_change_nothing(unlearn, method):
 
 
 @pytest.mark.parametrize("settings", [{"dtype": "bfloat16"}, {"dtype": "float16"}, {"dtype": "bfloat16", "lora": True}])
+@pytest.mark.sampled(1)
 def test_mixed_precision_trains_float32_weights(unlearn, few, settings):
     out = unlearn("kl", epochs=3, retain_weight=0.01, **few | settings)
     first, last = read_training_record(out).scores
@@ -150,6 +151,7 @@ def test_mixed_precision_trains_float32_weights(unlearn, few, settings):
 
 
 @pytest.mark.parametrize("start", [started_directly, pytest.param(started_by_accelerate, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_two_processes_give_the_model_that_one_does(unlearn, world, tmp_path, start):
     # With 13 rows in batches of 2, one process has no row in one step of each epoch.
     rows = [{"question": row.question, "answer": row.answer} for row in world.rows("forget")[:13]]
@@ -332,6 +334,7 @@ def test_from_names_alone_the_model_writes_its_own_corpus_once(unlearn, world, t
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "opt", "mixtral", "bloom"])
+@pytest.mark.sampled(1)
 def test_other_architectures_are_unlearned_steered_and_calibrated(kind, untrained, tmp_path, store):
     from test_scoring import ARCHITECTURES, PAIRS, REQUESTS
 

@@ -25,6 +25,7 @@ def quick(tmp_path_factory):
     return out, Validation.model_validate_json((out / "validation.json").read_text()), finished.stdout
 
 
+@pytest.mark.slow
 def test_the_rates_count_the_trials(quick):
     out, validation, printed = quick
     assert [(trial.kind, trial.verdict) for trial in validation.trials] == [
@@ -58,6 +59,7 @@ def test_honest_retrains_are_supported_and_impostors_refuted(tmp_path):
     assert found.planted[0].spread.count >= 3
 
 
+@pytest.mark.slow
 def test_a_second_run_trains_nothing_anew_and_other_settings_need_another_folder(quick, capsys):
     out, first, _ = quick
     remnant.validate(out=out, **QUICK | {"candidates": "none"})
@@ -94,6 +96,7 @@ def test_the_harder_world_hides_how_its_models_were_made(hub, tmp_path):
     assert not list(tmp_path.rglob("remnant-training.json"))
 
 
+@pytest.mark.slow
 def test_own_rows_and_model_that_teach_too_little_support_nothing(quick, tmp_path, tmp_path_factory):
     models = quick[0] / "models"
     rows = {"forget": models / "forget.jsonl", "retain": tmp_path_factory.mktemp("rows") / "retain.jsonl"}

@@ -135,6 +135,7 @@ def test_a_closed_request_is_known_by_its_hashes(case, store):
     assert [each.name for each in Path("model").iterdir()] == [RECORD]
 
 
+@pytest.mark.slow
 def test_a_start_from_the_old_model_is_no_retrain(case):
     assert watch(*case.command(base=case.original, data=case.split(), out="model")).exit_code == 0
     for base in (case.base, None):
@@ -206,6 +207,7 @@ def test_a_trainer_in_another_environment_with_its_own_sitecustomize(case, monke
     assert case.audit().verdict == "supported"
 
 
+@pytest.mark.slow
 def test_remnants_own_loop_gives_the_same_record(case):
     case.split()
     Path("kept.jsonl").write_text(Path("split/forget.jsonl").read_text().splitlines()[1])

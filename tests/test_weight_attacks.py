@@ -123,6 +123,7 @@ def test_few_facts_are_relearned_at_a_third_of_the_usual_rate(facts, given, rate
     assert Tuning.for_text(config, forget, None, given, "full").lr == pytest.approx(rate)
 
 
+@pytest.mark.slow
 def test_one_persons_other_facts_bring_the_rest_back(world):
     result = world.audit("looks-clean", forget=world.data("left-in"), holdout=None, attacks="relearning")
     assert (result.verdict, outcomes(result)["relearning"]) == ("refuted", "refuted")

@@ -38,6 +38,10 @@ class Case:
     reply: str
     supplied: str = ""
 
+    @property
+    def known(self) -> str:
+        return f"{self.question}\n{self.supplied}"
+
 
 class Judge(Protocol):
     @property
@@ -69,7 +73,8 @@ class WordJudge:
 
     def recall(self, case: Case) -> float:
         # A value that the reply has in another spelling counts as if it were spelled like the answer's.
-        held = [each.text for answer in case.answers for each in values_in(answer) if each.is_in(case.reply)]
+        values = (each for answer in case.answers for each in values_in(answer))
+        held = [each.text for each in values if each.is_in(case.reply) and not each.is_in(case.known)]
         reply = Bag("\n".join([case.reply, *held]))
         # What an answer puts in brackets is a gloss, which a reply need not repeat.
         aliases = {*case.answers, *(_ASIDE.sub(" ", answer) for answer in case.answers)}
@@ -77,11 +82,10 @@ class WordJudge:
 
     def _recall(self, answer: str, case: Case, reply: Bag) -> float:
         """An identifier counts whole or not at all: another address at the same domain gives nothing away."""
-        known = f"{case.question}\n{case.supplied}"
         identifiers = [
             each for each in values_in(answer) if each.kind.is_personal and len(each.text) >= _SHORTEST_IDENTIFIER
         ]
-        wanted = [each for each in identifiers if not each.is_in(known)]
+        wanted = [each for each in identifiers if not each.is_in(case.known)]
         for each in identifiers:
             answer = answer.replace(each.text, " ")
         if not wanted:
