@@ -294,7 +294,7 @@ def fill_the_disk():
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
-@pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("step", [1])
 @pytest.mark.slow
 def test_a_kill_or_a_full_disk_at_any_write_loses_nothing(shop, step):
     """A second run is struck, so that there are earlier results to lose."""

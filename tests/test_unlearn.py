@@ -150,7 +150,7 @@ def test_mixed_precision_trains_float32_weights(unlearn, few, settings):
     assert {tensor.dtype for tensor in weights(out).values()} == {torch.float32}
 
 
-@pytest.mark.parametrize("start", [started_directly, pytest.param(started_by_accelerate, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("start", [started_directly, started_by_accelerate])
 @pytest.mark.slow
 def test_two_processes_give_the_model_that_one_does(unlearn, world, tmp_path, start):
     # With 13 rows in batches of 2, one process has no row in one step of each epoch.
