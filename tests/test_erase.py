@@ -294,9 +294,8 @@ def fill_the_disk():
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
-@pytest.mark.parametrize("step", [1])
 @pytest.mark.slow
-def test_a_kill_or_a_full_disk_at_any_write_loses_nothing(shop, step):
+def test_a_kill_or_a_full_disk_at_any_write_loses_nothing(shop):
     """A second run is struck, so that there are earlier results to lose."""
     arguments = flags(shop, "--subject", "C1002", "--train-with", shlex.join(copying(shop)["train_with"]))
     inputs = everything(shop.table, *shop.files)
@@ -312,7 +311,7 @@ def test_a_kill_or_a_full_disk_at_any_write_loses_nothing(shop, step):
         writes = struck(patch, 0, None)
         expected = finished()
     assert len(writes) > 12
-    for at in range(1, len(writes) + 1, step):
+    for at in range(1, len(writes) + 1):
         shutil.rmtree(OUT)
         shutil.copytree(shop.erasure, OUT)
         if not (child := os.fork()):
