@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -93,7 +93,7 @@ class Date(Kind):
         return bool(BIRTH.search(before) or not re.search(YEAR_FORM, value))
 
     def keys(self, value: str) -> Collection[str]:
-        return list(_readings(match)) if (match := _whole(value)) else super().keys(value)
+        return readings_of(value) or (list(_readings(match)) if (match := _whole(value)) else super().keys(value))
 
     def anchor(self, value: str, key: str) -> str | None:
         return None if "-" in key else key
@@ -151,6 +151,8 @@ class Year(Kind):
 YEAR = Year()
 
 
+# The dates of a large table repeat, and each is read for its kind, its keys and its sign.
+@lru_cache(maxsize=1 << 15)
 def readings_of(cell: str) -> tuple[str, ...]:
     """The days, in ISO form, that a cell could mean. 03/04/1984 has two. It may end with a time of day."""
     match = _whole(cell)

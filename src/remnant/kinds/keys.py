@@ -23,12 +23,14 @@ _STREETS = {
     **{"north": "n", "south": "s", "east": "e", "west": "w", "apartment": "apt", "suite": "ste"},
 }
 _STREETS_IN_FULL = {short: full for full, short in _STREETS.items()}
+_NOT_ALPHANUMERIC, _NOT_A_DIGIT = re.compile("[^a-z0-9]"), re.compile(r"\D")
+_EXTENSION = re.compile(r"(?i)(?<=\d) ?(?:x|ext|#)")
 _COMPASS = frozenset(("north", "south", "east", "west"))
 
 
 def key_of(value: str) -> str:
     """What all spellings of a value share: "GB82 West-12" gives "gb82west12". A spreadsheet drops leading zeros."""
-    plain = re.sub("[^a-z0-9]", "", value.lower()) if value.isascii() else "".join(Text(value).words)
+    plain = _NOT_ALPHANUMERIC.sub("", value.lower()) if value.isascii() else "".join(Text(value).words)
     return plain.lstrip("0") or plain
 
 
@@ -53,7 +55,7 @@ def loosely(label: str) -> str:
 
 def phone_digits(value: str) -> str:
     """Without an extension, leading zeros, or the (0) that is dialled only from inside the country."""
-    return re.sub(r"\D", "", re.split(r"(?i)(?<=\d) ?(?:x|ext|#)", value)[0].replace("(0)", "")).lstrip("0")
+    return _NOT_A_DIGIT.sub("", _EXTENSION.split(value)[0].replace("(0)", "")).lstrip("0")
 
 
 def address_keys(value: str) -> set[str]:
