@@ -100,7 +100,7 @@ def run_installed(site, *command):
 def test_the_package_ships_its_templates_schema_and_types_and_no_data(installed):
     files = [path.relative_to(installed / "remnant") for path in (installed / "remnant").rglob("*") if path.is_file()]
     templates = {f"reporting/templates/{path.name}" for path in (ROOT / "src/remnant/reporting/templates").iterdir()}
-    own = {"py.typed", "result.schema.json", "attacks/prompts/suites.yaml"}
+    own = {"py.typed", "__init__.pyi", "result.schema.json", "attacks/prompts/suites.yaml"}
     assert {path.as_posix() for path in files if path.suffix != ".py"} == own | templates
     assert {path.name.partition("-")[0] for path in installed.iterdir()} == {"remnant", "bin"}
 
