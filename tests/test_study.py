@@ -210,7 +210,6 @@ def test_every_example_study_is_valid(file):
 def test_a_ray_cluster_that_loses_a_node_gives_the_local_results(small_study, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    import ray
     from ray.cluster_utils import Cluster
 
     methods = ["random-labels", "bad-teacher"]
@@ -253,13 +252,9 @@ def test_a_ray_cluster_that_loses_a_node_gives_the_local_results(small_study, tm
         )
         killer.join(30)
         assert done.returncode == 0, done.stderr
-        assert interrupted
-        ray.init(address=cluster.address, logging_level="error")
-        nodes = {each["NodeID"][:12]: each["Alive"] for each in ray.nodes()}
+        assert interrupted and not doomed.any_processes_alive()
     finally:
-        ray.shutdown()
         cluster.shutdown()
-    assert sorted(nodes.values()) == [False, True]
     assert runs_of(out) == runs_of(tmp_path / "local")
     assert not [*Path(tempfile.gettempdir()).glob("remnant-store*"), *out.rglob("*.sqlite")]
 

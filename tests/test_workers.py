@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from helpers import cli
 from mock_server import chat, serving
-from ray.cluster_utils import Cluster
 from same_results import assert_alike, first_person, rows_in
 
 import remnant
 from remnant import InputError
+from remnant.core.jobs import _Cluster
 from remnant.models.local import loading
 
 
@@ -37,10 +37,10 @@ def on_workers(cluster, tmp_path, monkeypatch):
     """Runs a command with an empty store. Returns its result, the number of tasks, and the models loaded here."""
 
     def run(command, **given):
-        tasks, loaded, send, load = [], [], Cluster.run, loading.load_module
+        tasks, loaded, send, load = [], [], _Cluster.map_jobs, loading.load_module
         with monkeypatch.context() as patch:
             patch.setenv("REMNANT_CACHE", str(tmp_path / "filled"))
-            patch.setattr(Cluster, "run", lambda self, sent: tasks.extend(sent) or send(self, sent))
+            patch.setattr(_Cluster, "map_jobs", lambda self, sent: tasks.extend(sent) or send(self, sent))
             patch.setattr(loading, "load_module", lambda *given, **more: loaded.append(given) or load(*given, **more))
             return command(**given, ray=cluster), len(tasks), len(loaded)
 
@@ -71,13 +71,13 @@ def test_an_audit_on_two_workers_equals_one_process_and_is_not_repeated(world, o
 
 @pytest.mark.slow
 def test_a_worker_that_finds_other_weights_gives_no_numbers(shop, on_workers, tmp_path, monkeypatch):
-    model, send = shutil.copytree(shop.model, tmp_path / "model"), Cluster.run
+    model, send = shutil.copytree(shop.model, tmp_path / "model"), _Cluster.map_jobs
 
     def swapping(self, tasks):
         shutil.copytree(shop.erasure / "models" / "1", model, dirs_exist_ok=True)
         return send(self, tasks)
 
-    monkeypatch.setattr(Cluster, "run", swapping)
+    monkeypatch.setattr(_Cluster, "map_jobs", swapping)
     with pytest.raises(InputError, match="does not find the same model"):
         on_workers(shop.scan, model=model, subjects="C1001")
 
