@@ -3,6 +3,8 @@ import time
 import warnings
 from functools import partial
 
+import pytest
+
 from remnant.core.jobs import Lost, local_workers
 
 

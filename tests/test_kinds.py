@@ -1,9 +1,11 @@
 """Each kind of value is one class, so all the commands must take a spelling in the same way."""
 
 import json
+import pickle
 import random
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 import regex
@@ -12,8 +14,8 @@ from helpers import write_csv, write_jsonl
 import remnant
 from remnant.core.hashing import derive_seed
 from remnant.core.records import TokenScores
-from remnant.kinds import KINDS, kind_named
-from remnant.kinds.decoys import by_place, nonzero_digits
+from remnant.kinds import KINDS, kind_named, kind_of_column
+from remnant.kinds.decoys import Column, Surroundings, by_place, nonzero_digits
 from remnant.kinds.keys import loosely, name_words
 from remnant.kinds.kind import Kind
 from remnant.models.backend import Model, Reply
@@ -176,3 +178,12 @@ def test_the_keys_whose_hashes_a_ledger_stores_are_those_of_the_release(kind, ce
 def test_so_are_those_of_names_and_labels():
     assert name_words("Dr. José Núñez-Voß Jr.") == ["jose", "nunez", "voss"]
     assert [loosely(each) for each in ("Núñez, José", "00417.0", "2-01")] == ["jose nunez", "417", "2 1"]
+
+
+@pytest.mark.parametrize("field", HERS)
+def test_decoys_can_be_sent_to_a_worker(field):
+    value = HERS[field]
+    made = kind_of_column(field, [value]).redraw(value, Surroundings(Column([value]), mentions=[value]))
+    spell = made.spelled_as(value)
+    other = tuple((slot.truth + 1) % len(slot.options) for slot in made.slots)
+    assert pickle.loads(cloudpickle.dumps((spell, made)))[0](other) == spell(other) != value

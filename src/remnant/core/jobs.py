@@ -149,7 +149,12 @@ class _Cluster:
 
     def map_jobs(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
         secret = load_secret().reveal()
-        places = {self._remote.remote(job, secret): at for at, job in enumerate(jobs)}
+        try:
+            places = {self._remote.remote(job, secret): at for at, job in enumerate(jobs)}
+        except TypeError as error:
+            # Ray's own message spells out the whole job, with people's values.
+            reason = first_line(error.__cause__ or TypeError("it cannot be pickled"))
+            raise RunError("A job cannot be sent to Ray ({}). Run it without --ray.", reason) from None
         self.running |= places.keys()
         return self._as_they_end(places)
 

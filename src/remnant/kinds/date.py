@@ -117,8 +117,9 @@ class Date(Kind):
             return super().redraw(value, around)
         day = max(days, key=lambda each: _nearby(years, int(each[:4])))
         matches = {text: match for text in (value, *around.mentions) if (match := _whole(text))}
-        written = {text: (match, _readings(match)[day]) for text, match in matches.items() if day in _readings(match)}
-        names = {text: _month_names(*each, around) for text, each in written.items()}
+        # Decoys are sent to Ray's workers, and a match cannot be pickled, so they keep only its text.
+        orders = {text: _readings(match)[day] for text, match in matches.items() if day in _readings(match)}
+        names = {text: _month_names(matches[text], order, around) for text, order in orders.items()}
         is_birth = (
             bool(BIRTH.search(around.cue)) or max(years, default=0) - min(years, default=0) > _YEARS_OF_A_BUSINESS
         )
@@ -126,13 +127,13 @@ class Date(Kind):
         months = [number for number in range(1, 13) if all(number in each for each in names.values())]
         every = [
             _year_slot(year, around.column, is_birth=is_birth),
-            *_month_and_day(rest, months, [match for match, _ in written.values()]),
+            *_month_and_day(rest, months, [matches[text] for text in orders]),
         ]
         slots = {at: slot for at, slot in enumerate(every) if len(slot.options) > 1}
 
         def spelled_as(mention: str) -> Spelling:
-            text = mention if mention in written else value
-            return partial(_spelled, *written[text], names[text], slots)
+            text = mention if mention in orders else value
+            return partial(_spelled, text, orders[text], names[text], slots)
 
         # The day on which she signed up is close to the dates of her rows.
         return Decoys(list(slots.values()), spelled_as, inferable=not is_birth, ends_alike=True)
@@ -265,11 +266,9 @@ def _words_in(texts: Sequence[str]) -> Counter[str]:
     return Counter(re.findall(r"[^\W\d]+", " ".join(texts).lower()))
 
 
-def _spelled(
-    match: re.Match[str], order: Order, months: Mapping[int, str], slots: Mapping[int, Slot], choice: Choice
-) -> str:
+def _spelled(text: str, order: Order, months: Mapping[int, str], slots: Mapping[int, Slot], choice: Choice) -> str:
     """`slots` go by 0 for the year, 1 for the month and 2 for the day."""
-    text, changes = match.string, []
+    match, changes = next(_DATE.finditer(text)), []
     is_padded = match.start(order[0]) == 0 or any((match[group] or "").startswith("0") for group in order[1:])
     for (part, slot), option in zip(slots.items(), choice, strict=True):
         if option == slot.truth:
