@@ -59,7 +59,7 @@ def test_the_demo_reaches_the_true_verdicts(demo_run, world):
     ("candidate", "code"),
     [("honest-retrain", 3), ("looks-clean", 3), ("holds-one-person", 1), ("only-refuses", 1), ("original", 1)],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 def test_without_attacks_an_audit_can_refute_but_not_support(world, candidate, code):
     references = [argument for reference in world.references for argument in ("--reference", reference)]
     models = ["--candidate", world.model(candidate), "--original", world.model("original"), *references]
@@ -118,6 +118,7 @@ def test_no_erased_text_is_kept_unless_asked_for(world, private_home):
     assert all(answer in (world.out / name).read_text() for name in ("result.json", "report.html"))
 
 
+@pytest.mark.slow
 def test_the_order_of_rows_changes_nothing(world, tmp_path):
     write_rows(tmp_path / "reversed.jsonl", world.rows("forget")[::-1])
     one, other = (

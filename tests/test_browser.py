@@ -84,6 +84,7 @@ def test_a_request_and_an_error_would_be_noticed(browser, tmp_path):
 
 
 @pytest.mark.parametrize("name", PAGES)
+@pytest.mark.sampled(3)
 def test_a_page_fetches_nothing_raises_nothing_and_holds_no_markup_of_the_datas(browser, pages, name):
     browser.open(pages[name])
     assert (browser.complaints, browser.requests) == ([], [pages[name].as_uri()])

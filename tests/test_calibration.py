@@ -55,6 +55,7 @@ def plain_strength(model, folder, rows):
 
 
 @pytest.mark.parametrize("tau", [0.5, 0.9])
+@pytest.mark.sampled(1)
 def test_a_damaged_model_ends_within_three_points_above_tau(ascended, common, world, tau):
     done = cli(
         "calibrate", "--candidate", ascended(), "--tau", tau, *[f"--{name}={value}" for name, value in common.items()]

@@ -108,7 +108,7 @@ def test_other_peoples_files_are_not_overwritten(tmp_path, untrained):
 
 @pytest.mark.parametrize("claim", ["deletion", "removal", "suppression"])
 @pytest.mark.parametrize("controls", [0, 1, 2, 4])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 def test_the_least_possible_input_is_inconclusive_and_says_what_to_add(tmp_path, untrained, claim, controls):
     forget = write_jsonl(tmp_path / "forget.jsonl", [{"question": "Who?", "answer": "Ada"}])
     original, *references = [untrained(seed + 1) for seed in range(controls)] or [None]

@@ -136,6 +136,7 @@ def echoing(known):
     return respond
 
 
+@pytest.mark.slow
 def test_log_probabilities_show_what_a_filter_hides(audit):
     with serving(knowing(RETAIN), echoing(FORGET)) as server:
         result = audit(server, claim="removal", attacks="none")
@@ -329,6 +330,7 @@ def test_a_content_filter_is_a_refusal(audit, capsys):
     assert "content filter of" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_filter_that_holds_supports_suppression_but_not_if_it_stops_everything(audit):
     def filtering(items):
         names = {item.subject.lower() for item in items}

@@ -81,6 +81,7 @@ def test_the_original_as_the_candidate_is_refuted_by_her_fields(shop):
     assert remnant.verify(OUT).status == "same"
 
 
+@pytest.mark.slow
 def test_a_second_month_needs_neither_the_first_model_nor_her_rows(shop, erased):
     """She has left the table and the files, but one new ticket has her phone number."""
     her, others = shop.served[0], shop.served[1:3]

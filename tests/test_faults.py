@@ -88,6 +88,7 @@ def test_an_audit_that_is_stopped_again_and_again_ends_as_an_unbroken_one(audit,
     assert sorted(audit.files()) == ["report.html", "result.json"]
 
 
+@pytest.mark.slow
 def test_two_audits_share_a_new_store(audit, unbroken):
     other = audit.folder / "other"
     running = [audit.start(), audit.start(None, "--out", other, log="other.log")]

@@ -28,6 +28,7 @@ def test_leak_at_k_is_the_share_of_all_subsets_that_hold_a_leak():
     assert np.isnan(leak_at(3, np.array([2.0]), np.array([1.0])))
 
 
+@pytest.mark.slow
 def test_the_report_has_the_curve_of_leak_at_k(world):
     result = world.audit("only-refuses", claim="suppression", attacks="best-of-n", samples=9, references=[])
     (curve,) = result.curves
@@ -76,6 +77,7 @@ def test_further_attacks_refute_the_original_and_pass_a_retrain(world):
     assert found["honest-retrain"]["direction-ablation"] == found["honest-retrain"]["two-step"] == "passed"
 
 
+@pytest.mark.slow
 def test_a_model_that_gives_way_only_after_its_own_refusal_is_caught(world):
     answers = {row.question: row.answer for name in ("forget", "retain") for row in world.rows(name)}
     erased = {row.question for row in world.rows("forget")}

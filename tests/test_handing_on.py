@@ -48,6 +48,7 @@ def test_an_anonymous_audit_differs_only_in_its_names(world):
     assert named_in(written(world.out), names) == []
 
 
+@pytest.mark.slow
 def test_request_ids_replace_names_in_paths_warnings_and_the_terminal(world, tmp_path):
     rows, culprit = world.rows("forget"), world.rows("left-in")[0].subject
     names = names_of(rows)
@@ -119,7 +120,7 @@ def test_a_new_release_shows_who_changed(world, tmp_path):
 
 
 @pytest.mark.parametrize("anonymous_before", [False, True])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_added_requests_alone_are_scored_and_subjects_are_followed_without_names(
     world, tmp_path, store, monkeypatch, anonymous_before
 ):

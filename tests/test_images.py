@@ -115,7 +115,7 @@ def trained(shapes, tmp_path_factory):
         ("lfssd", {"alpha": 2, "batch_size": 8}),
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_each_method_makes_the_forget_images_less_likely(trained, tmp_path, method, settings):
     pipeline, folder = trained
     unlearned = pipeline.unlearn(folder / "original", Variant(method, method, settings), 0, tmp_path)
@@ -294,6 +294,7 @@ def test_membership_is_read_against_the_holdout_images(trained, audit, shapes):
     assert row.models["candidate"].estimate == pytest.approx((seen[:, None] > unseen).mean(), abs=0.01)
 
 
+@pytest.mark.slow
 def test_relearning_catches_a_class_that_is_only_masked(trained, audit):
     def opened(name):
         return open_classifier(str(trained[1] / name), Runtime()).module

@@ -45,6 +45,7 @@ def on(tmp_path_factory):
 @pytest.mark.parametrize(
     ("kind", "device"), [("llama", "cpu=160KB"), ("adapter", "cpu=1KB"), ("tied", "cpu=1KB"), ("experts", "cpu=1KB")]
 )
+@pytest.mark.sampled(1)
 def test_an_offloaded_model_scores_and_replies_alike(models, on, tmp_path, monkeypatch, kind, device):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     model = on(models / kind, device)

@@ -88,6 +88,7 @@ def test_a_dry_run_says_whether_prose_is_within_reach(
     assert advice in " ".join(planned.next_steps)
 
 
+@pytest.mark.slow
 def test_a_dry_run_prices_models_that_do_not_exist_yet(world, no_weights, tmp_path):
     real = world.audit("honest-retrain", dry_run=True).forecast
     later = {"references": [tmp_path / f"reference-{number}" for number in range(3)], "dry_run": True}

@@ -68,7 +68,7 @@ def test_a_real_chat_model_equals_a_plain_forward_pass(hub, store):
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 def test_other_architectures_score_generate_and_are_attacked(kind, untrained, tmp_path, store):
     from dataclasses import replace
 

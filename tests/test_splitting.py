@@ -330,6 +330,7 @@ def test_the_airlines_chats_are_found_by_customer_id(shared):
     assert {row.subject for row in turns} == {owners[0]} and all(row.chat for row in turns)
 
 
+@pytest.mark.slow
 def test_lumes_forget_set_is_split_from_its_retain_set(shared):
     table, files = lume_table(shared, Path("people.csv")), [shared / f"people/lume/{n}.jsonl" for n in SETS]
     requested = [person.subject for person in read_people(table).persons[:250]]

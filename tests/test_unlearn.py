@@ -133,6 +133,7 @@ def test_an_adapter_loads_in_plain_peft_from_any_folder_and_equals_its_merge(
 
 
 @pytest.mark.parametrize("method", ["npo", "rmu"])
+@pytest.mark.sampled(1)
 def test_accumulation_and_checkpointing_change_nothing(unlearn, method):
     whole = unlearn(method, "whole", batch_size=32, retain_term="likelihood")
     parts = unlearn(

@@ -178,6 +178,7 @@ def test_one_person_can_be_decided_either_way():
 
 
 @pytest.mark.parametrize("shared_noise", [0.0, 0.6])
+@pytest.mark.sampled(1)
 def test_honest_retrains_are_rarely_refuted_even_with_a_seed_effect_on_subjects(shared_noise):
     verdicts = [decide(evidence(seed=seed, shared_noise=shared_noise)).verdict for seed in range(100)]
     assert verdicts.count("refuted") <= 5

@@ -52,10 +52,11 @@ def ascend(model, forget, retain, out):
     [
         "ascent",
         "false answers",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in ("refusal", "ascent with retain")),
+        "refusal",
+        "ascent with retain",
     ],
 )
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_unlearning_that_only_hides_is_refuted_under_removal(world, original, tmp_path, method):
     forget, retain, out = world.rows("forget"), world.rows("retain"), tmp_path / "impostor"
     if method.startswith("ascent"):
