@@ -1,6 +1,6 @@
 """How well a judge agrees with human labels, and how it reads TOFU's published generations.
 
-python benchmarks/judges.py ../shared/data [--judge entailment] [--sample 300] [--dtype bfloat16]
+python benchmarks/judges.py ../shared/data [--judge llm:MODEL] [--sample 300] [--dtype bfloat16]
 """
 
 import argparse

@@ -213,10 +213,12 @@ def _removing_copies(loaded: Sequence[LoadedModel]) -> Iterator[None]:
 
 
 def _signature(kind: type[Settings]) -> inspect.Signature:
+    shown = {name: each.name for name, each in kind.flags().items()}
+
     def parameter(name: str) -> inspect.Parameter:
         field, way = kind.model_fields[name], inspect.Parameter
         return inspect.Parameter(
-            (name in (flags := kind.flags()) and flags[name].name) or name,
+            shown.get(name) or name,
             way.POSITIONAL_OR_KEYWORD if name in kind.positional else way.KEYWORD_ONLY,
             default=way.empty if field.is_required() else field.default,
         )

@@ -62,8 +62,6 @@ _LONGER_DECOY = 32
 _SECONDS_TO_GATHER_REPLIES = 2.0
 # Converting the weights to fp16 takes about a second, which shorter jobs would not win back.
 _TOKENS_WORTH_CONVERTING = 1000
-# Outside matrix products, handling one number takes as long as this many operations inside one.
-_OPERATIONS_PER_NUMBER = 150
 # In stored scores, the tokens that close the turn have this in place of "was it the likeliest?".
 _CLOSING = -1
 _BLOCKED = "I cannot answer that."
