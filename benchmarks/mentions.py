@@ -18,7 +18,8 @@ from concurrent.futures import ProcessPoolExecutor
 from datetime import date, timedelta
 from pathlib import Path
 
-from remnant.data.people.finder import Finder, texts_of
+from remnant.data.people.finder import Finder
+from remnant.data.people.labels import texts_of
 from remnant.data.people.table import read_people
 from remnant.data.training_files import training_records
 

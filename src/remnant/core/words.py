@@ -1,5 +1,6 @@
 """Words of any script, in a form that ignores case, accents and endings."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
@@ -7,6 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 import regex
+from anyascii import anyascii
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = regex.compile(rf"(?V1)(?P<unspaced>[{UNSPACED}]+)|\p{{N}}+(?:\.\d+)?|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+")
@@ -132,3 +134,9 @@ def key_words(answer: str, question: str, common: Set[str] = frozenset()) -> lis
     ]
     unseen = whole or unseen
     return [word for word in unseen if word not in common] or unseen
+
+
+@lru_cache(maxsize=1 << 16)
+def folded(word: str) -> str:
+    """In plain ASCII letters and digits. A ledger's hashes depend on it, so it must not change."""
+    return re.sub("[^a-z0-9]", "", anyascii(word).lower())

@@ -1,8 +1,9 @@
 """Erasure requests, and the people whom they name."""
 
 import difflib
+import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +12,16 @@ from remnant.core.errors import InputError, listing
 from remnant.core.objects import Rows
 from remnant.core.text import canonical, read_text
 from remnant.data.items import SUBJECT_NAMES
-from remnant.data.people.finder import FIRST_NAMES, LAST_NAMES, name_of
+from remnant.data.people.labels import LAST_NAMES, name_of
 from remnant.data.people.table import People
 from remnant.data.readers.header import Columns, NoHeader
-from remnant.data.readers.reader import read_records
+from remnant.data.readers.reader import NoRows, read_records
 from remnant.data.readers.record import Record
+from remnant.data.request_columns import RECEIVED, with_standard_names
 from remnant.data.rows import REQUEST_ID_NAMES
-from remnant.kinds import EMAIL
+from remnant.kinds import DATE, EMAIL
 from remnant.kinds.keys import loosely
+from remnant.kinds.words import FIRST_NAMES
 
 _PEOPLE = ("customer", "client", "user", "member", "patient", "employee", "student", "person", "subject")
 _NAMES = (*(f"{who}_name" for who in _PEOPLE), *_PEOPLE[:2])
@@ -55,30 +58,49 @@ class ErasureRequest:
     email: str | None = None
     # It was given by itself, and not in a file that may list earlier requests too.
     is_typed: bool = False
+    # In ISO form, or as it was written if that could be either of two days.
+    received: str | None = None
+    # Such as her date of birth, which tells her from a namesake.
+    other_cells: Sequence[str] = ()
 
 
 def requests_from(given: Rows | Sequence[str], people: People | None = None) -> list[ErasureRequest]:
     """From a file of requests, or a list of ids and names."""
     if isinstance(given, Rows):
-        return read_requests(given, people.id_column if people else None)
+        return read_requests(given, people)
     if not given:
         raise InputError("Nobody is to be forgotten. Give a file of requests, or --subject.")
     return [ErasureRequest(str(name), f"name {number}", is_typed=True) for number, name in enumerate(given, 1)]
 
 
-def read_requests(path: Rows, id_column: str | None = None) -> list[ErasureRequest]:
+def read_requests(path: Rows, people: People | None = None) -> list[ErasureRequest]:
     """A table with a column of names, ids or email addresses, or a text file with one of them a line."""
+    id_column = people.id_column if people else None
     ids = [id_column, *_IDS] if id_column and id_column != "id" else _IDS
     columns = _AnyName(
         (*_COLUMNS.required, *((name,) for name in (*ids, *_NAMES))), _COLUMNS.other_names, is_a_person=True
     )
     try:
-        return [_request(record, ids) for record in read_records(path, columns)]
+        records = with_standard_names(list(read_records(path, columns)), people, (*ids, *_NAMES))
     except NoHeader:
-        if not isinstance(path, Path) or path.suffix.lower() not in (".txt", ""):
+        if isinstance(path, Path) and path.suffix.lower() in (".txt", ""):
+            lines = enumerate(read_text(path).split("\n"), 1)
+            return [ErasureRequest(line.strip(), f"{path}, line {number}") for number, line in lines if line.strip()]
+        records = with_standard_names(_under_any_header(path, people), people, (*ids, *_NAMES))
+        if not records or columns.rank(records[0].fields) is None:
             raise
-    lines = enumerate(read_text(path).split("\n"), 1)
-    return [ErasureRequest(line.strip(), f"{path}, line {number}") for number, line in lines if line.strip()]
+    return [_request(record, ids) for record in records]
+
+
+def _under_any_header(path: Rows, people: People | None) -> list[Record]:
+    """Empty if the first row is a request, since taking it for a header would lose her."""
+    try:
+        records = list(read_records(path, Columns((), {}, is_a_person=True)))
+    except (NoHeader, NoRows):
+        return []
+    headers = [record.spelled(name) for record in records[:1] for name in record.fields]
+    is_a_request = any("@" in each or re.search(r"\d\d", each) or (people and people.called(each)) for each in headers)
+    return [] if is_a_request or not people else records
 
 
 def _request(record: Record, ids: Sequence[str]) -> ErasureRequest:
@@ -90,15 +112,22 @@ def _request(record: Record, ids: Sequence[str]) -> ErasureRequest:
         person_id, number = number, None
     if not (label := name or person_id or email):
         raise record.error("a request needs a name, an id or an email address. Fill one in, or remove the row.")
-    return ErasureRequest(label, record.where, record.text("request_id") or number, person_id, email)
+    number, received = record.text("request_id") or number, record.text(RECEIVED)
+    return ErasureRequest(label, record.where, number, person_id, email, False, received, record.all_text())
 
 
 def requested_people(requests: Sequence[ErasureRequest], people: People) -> dict[int, list[str]]:
     """The place of each requested person in the table, with her request ids."""
+    chosen: dict[int, list[str]] = {}
+    for request, place in zip(requests, places_of_requests(requests, people), strict=True):
+        _add(chosen.setdefault(place, []), request)
+    return chosen
+
+
+def places_of_requests(requests: Sequence[ErasureRequest], people: People) -> Iterator[int]:
     holders = _by_email(
         people, {each.lower() for request in requests for each in (request.name, request.email) if each}
     )
-    chosen: dict[int, list[str]] = {}
     for request in requests:
         named = people.called(request.name) or holders.get(request.name.lower(), [])
         by_id = people.called(request.person_id) if request.person_id else []
@@ -115,10 +144,17 @@ def requested_people(requests: Sequence[ErasureRequest], people: People) -> dict
             raise InputError(
                 "{}: its name, id and email address are not one person's. Mend the request.", request.where
             )
+        if len(found) > 1 and len(fitting := [at for at in found if _has_her_value(request, people, at)]) == 1:
+            found = fitting
         if len(found) > 1:
             raise InputError("{}: this request {}", request.where, people.ambiguity(found))
-        _add(chosen.setdefault(found[0], []), request)
-    return chosen
+        yield found[0]
+
+
+def _has_her_value(request: ErasureRequest, people: People, at: int) -> bool:
+    cells = zip(people.fields, people.persons[at].values, strict=True)
+    own = [(field.kind, cell) for field, cell in cells if cell and (field.kind.identifies or field.kind is DATE)]
+    return any(kind.is_in(cell, other) for kind, cell in own for other in request.other_cells)
 
 
 def _by_email(people: People, wanted: Collection[str]) -> dict[str, list[int]]:

@@ -13,11 +13,12 @@ from remnant.kinds.date import Date
 from remnant.kinds.email import Email
 from remnant.kinds.identifier import Id, Identifier, Postcode
 from remnant.kinds.kind import Fit, Kind, Value
+from remnant.kinds.languages import is_called
 from remnant.kinds.number import Number
 from remnant.kinds.phone import PHONE
-from remnant.kinds.words import FreeText, Words
+from remnant.kinds.words import WORDS, FreeText
 
-DATE, EMAIL, IDENTIFIER, WORDS = Date(), Email(), Identifier(), Words()
+DATE, EMAIL, IDENTIFIER = Date(), Email(), Identifier()
 # Where two fit a column equally well, or two recognise the same text, the earlier has it.
 KINDS: dict[str, Kind] = {
     kind.name: kind for kind in (EMAIL, DATE, Postcode(), PHONE, Address(), Number(), IDENTIFIER, FreeText(), WORDS)
@@ -34,7 +35,8 @@ def kind_of_column(name: str, cells: Sequence[str]) -> Kind:
     """`name` is in snake case, and no cell is empty."""
 
     def fit(kind: Kind) -> Fit:
-        return kind.fit(cells, is_named=bool(re.search(rf"(?:^|_)(?:{kind.header})(?:_|\d|$)", name)))
+        is_named = bool(re.search(rf"(?:^|_)(?:{kind.header})(?:_|\d|$)", name)) or is_called(name, kind.name)
+        return kind.fit(cells, is_named=is_named)
 
     return max(KINDS.values(), key=fit)
 

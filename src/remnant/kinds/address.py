@@ -1,13 +1,15 @@
 """Street addresses. The first line is tested, since the town and the postcode are other people's too."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 
 import regex
 
-from remnant.kinds.decoys import Decoys, Surroundings, by_place, nonzero_digits, part_at
+from remnant.kinds.decoys import FEWEST_SUBJECTS, Decoys, Surroundings, by_place, nonzero_digits, part_at
 from remnant.kinds.keys import address_keys, is_street_address
-from remnant.kinds.kind import Fit, Kind, Sign, mostly, mostly_like, short_number
-from remnant.kinds.text import squashed
+from remnant.kinds.kind import Fit, Kind, Strength, is_varied, mostly, mostly_like
+from remnant.kinds.streets import streets_in
+from remnant.kinds.text import Span, Text, squashed
 
 _STREETS = (
     "Street St Road Rd Avenue Ave Lane Ln Drive Dr Court Ct Place Pl Way Boulevard Blvd Circle Terrace Close Square "
@@ -17,14 +19,18 @@ _NAMED_STREET = regex.compile(rf"(?P<street>\p{{Lu}}\p{{Ll}}+ )?(?:{'|'.join(_ST
 _POSTCODE = r"(?:\d{5}(?:-\d{4})?|[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2})\b"
 _WORD = r"(?:\p{Lu}[\p{L}.'’-]*|\d+(?:st|nd|rd|th))"
 _FURTHER_WORD = r"(?:[#\p{Lu}\d][\w.'’-]*+|in|apartment|flat|unit|suite)"
-_STREET_NAME = regex.compile(
-    r"(?i)\b(?!(?:north|south|east|west|street|road|avenue|lane|drive|court|place|boulevard|suite|unit)\b)\p{L}{4,}\b"
+
+
+_WORDS_AND_A_NUMBER = r"[^\W\d_][^\d,]{4,40} \d{1,4} ?[A-Za-z]?(?:[,/].*)?"
+_LINE_WITH_A_COMMA = re.compile(
+    r"\d{1,4} ?\w{0,3}, ?[^\d,]{5,}(?=,|$)"
+    r"|[^\d,]{5,}, ?(?:n[º°.o]{1,2} ?)?\d{1,4}[A-Za-z]?(?=,|$| [^\W\d]?\b)(?! \w{3})"
 )
 
 
 class Address(Kind):
     name = label = "address"
-    header = r"address\d?|addr\d?|street|adresse|strasse"
+    header = r"addr\d?"
     identifies = True
     # A street's name, or else a postcode at the end, tells an address from "3 Nobel Prizes".
     form = regex.compile(
@@ -35,28 +41,55 @@ class Address(Kind):
     def fit(self, cells: Sequence[str], *, is_named: bool) -> Fit:
         if is_named and mostly_like(cells, r"(?=.*\d)(?=.*[^\W\d]).*\s.*"):
             return Fit.HEADER
-        return Fit(mostly(cells, lambda cell: any(not each.start for each in self.recognise(cell[:200]))))
+        if mostly(cells, lambda cell: len(cell) < 200 and any(start < 6 for start, _ in self._places(cell))):
+            return Fit.VALUES
+        # In a language that has no file: words that vary, and then a house number.
+        streets = [re.sub(r"\d.*", "", cell) for cell in cells]
+        return Fit(len(cells) >= FEWEST_SUBJECTS and is_varied(streets) and mostly_like(cells, _WORDS_AND_A_NUMBER))
+
+    def _places(self, cell: str) -> list[Span]:
+        streets = [span for _, span in streets_in(Text(cell), whole=True)]
+        return streets + [(each.start, each.end) for each in self.recognise(cell) if not each.start]
+
+    def parts(self, cell: str) -> list[str]:
+        """A semicolon may also stand between the lines of one address."""
+        parts = [each.strip() for each in re.split(r"[;|]", cell)]
+        return parts if len(parts) > 1 and all(map(is_street_address, parts)) else [cell]
 
     def tested(self, cell: str) -> str:
+        """In "12, rue Oberkampf" and "Calle Mayor, 3", the comma ends no line."""
+        cell = self.parts(cell)[0]
+        if line := _LINE_WITH_A_COMMA.match(cell):
+            return line[0]
         lines = (line.strip() for line in cell.split(","))
         return next((line for line in lines if regex.search(r"\d.*\p{L}{3}|\p{L}{3}.*\d", line)), cell)
 
     def keys(self, value: str) -> Collection[str]:
-        return [number] if (number := short_number(value)) else address_keys(value)
+        return address_keys(value) | {key for key, _ in streets_in(Text(self.tested(value)), whole=True)}
 
-    def sign(self, value: str) -> Sign | None:
+    def anchor(self, value: str, key: str) -> str | None:
+        return None if ":" in key else key
+
+    def keys_in(self, text: Text) -> Iterable[tuple[str, Span]]:
+        return streets_in(text)
+
+    def choices(self, value: str) -> float:
+        return 250_000
+
+    def sign(self, value: str) -> Strength | None:
         """A household shares it."""
-        return "weak" if is_street_address(value) else None
+        return "weak" if is_street_address(value) or (len(value) < 20 and self._places(value)) else None
 
     def stored_keys(self, cell: str) -> Collection[str]:
-        return address_keys(cell) if is_street_address(cell) else ()
+        return {key for each in {cell, *self.parts(cell)} if is_street_address(each) for key in address_keys(each)}
 
     def redraw(self, value: str, around: Surroundings) -> Decoys:
         """Its numbers, and the word that names the street. A postcode and "58th" are kept."""
         # Where it is always written in full, the number of her flat is redrawn too.
         value, parts = around.mentions[0] if len(set(map(squashed, around.mentions))) == 1 else value, []
+        postcodes = list(regex.finditer(r"\b(?:\d{5}(?:-\d{4})?|\d\d-\d{3}|\d{4}-\d{3}|\d{4} ?[A-Z]{2})\b", value))
         for run in regex.finditer(r"\b\d+\b", value):
-            if run.start() == 0 or not regex.search(r"\b\d{5}(?:-\d{4})?$", value[: run.end()]):
+            if run.start() == 0 or not any(each.start() <= run.start() < each.end() for each in postcodes):
                 parts += nonzero_digits(value, run.start() + (len(run[0]) > 3), run.end())
         if around.column.usable and (street := _street(value)) and street.lower() not in around.name:
             slot, start = around.column.slot(street, _street, "street"), value.index(street)
@@ -65,6 +98,6 @@ class Address(Kind):
 
 
 def _street(address: str) -> str | None:
-    """The word before "Street" or the like, or else the first long one, as in "Lindenallee 12"."""
+    """The word before "Street" or the like. Or else all its words, which in "rue de la Paix" must agree."""
     before = (match["street"].strip() for match in _NAMED_STREET.finditer(address) if match["street"])
-    return next(before, None) or next(iter(_STREET_NAME.findall(address)), None)
+    return next(before, None) or next(iter(regex.findall(r"\p{L}[\p{L} ./'’-]{2,}\p{L}", address)), None)

@@ -8,11 +8,16 @@ from decimal import Decimal
 import regex
 
 from remnant.core.errors import InputError
+from remnant.kinds.date import readings_of
 from remnant.kinds.decoys import Column, Part, Slot, follows_from
 from remnant.kinds.kind import Cells, Kind
-from remnant.kinds.text import squashed
+from remnant.kinds.text import Text, squashed
 
 SCIENTIFIC = re.compile(r"\d[.,](\d+)[eE]\+?\d\d?")
+_AMOUNT = re.compile(r"\d{1,3}[.,]\d{5,}|\d+[.,](?!0$)\d\d?|\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d{1,3}(?:\.\d{3})+,\d+")
+_MORE_DIGITS = re.compile(r"(?:[.,]?\d)*")
+_CURRENCY_BEFORE, _CURRENCY_AFTER = re.compile(r"[$€£¥] ?$"), re.compile(r" ?(?:[€£¥%]|EUR\b|zł)")
+_HEXADECIMAL = re.compile("[a-f]+")
 _REDRAWN_WITHOUT_A_COLUMN, _LONG_IDENTIFIER = 4, 16
 
 
@@ -21,6 +26,37 @@ class Code(Kind):
 
     def cleaned(self, cells: Cells, column: str, places: Sequence[str]) -> Cells:
         return [cell and _as_code(cell, column, where) for cell, where in zip(cells, places, strict=True)]
+
+
+def is_another_number(text: Text, tokens: range) -> bool:
+    """Whether these digits are, or lie inside, an amount, a date, a hash or a card number."""
+    (start, end), plain = text.span(tokens), text.plain
+    first = start - _run(plain[max(0, start - 30) : start][::-1])
+    last = end + _run(plain[end : end + 30])
+    if _AMOUNT.fullmatch(plain, first, last) or (len(tokens) == 3 and readings_of(plain[start:end])):
+        return True
+    if _CURRENCY_BEFORE.search(plain, max(0, first - 2), first) or _CURRENCY_AFTER.match(plain, last):
+        return True
+    if any(not gap and _HEXADECIMAL.fullmatch(word) for gap, word in _beside(text, tokens)):
+        return True
+    lengths = {len(word) for word in (*text.words[tokens.start : tokens.stop], *rest_of_number(text, tokens))}
+    return len(tokens) > 1 and lengths == {4} and bool(rest_of_number(text, tokens))
+
+
+def rest_of_number(text: Text, tokens: range) -> list[str]:
+    """The digits on either side that are joined to these as they are to each other, and so may be of one number."""
+    inside = set(text.gaps[tokens.start + 1 : tokens.stop]) or {"-", ".", "_"}
+    return [word for gap, word in _beside(text, tokens) if word.isdigit() and gap in inside and gap + word != ".0"]
+
+
+def _beside(text: Text, tokens: range) -> list[tuple[str, str]]:
+    """The gap and the word on each side."""
+    before = [(text.gaps[tokens.start], text.words[tokens.start - 1])] if tokens.start else []
+    return before + ([(text.gaps[tokens.stop], text.words[tokens.stop])] if tokens.stop < len(text.words) else [])
+
+
+def _run(text: str) -> int:
+    return match.end() if (match := _MORE_DIGITS.match(text)) else 0
 
 
 def in_full(number: str) -> str:

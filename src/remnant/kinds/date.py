@@ -6,38 +6,26 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from itertools import chain, product
+from operator import eq
 
 import numpy as np
 
 from remnant.core import progress
-from remnant.core.words import ordinal
+from remnant.core.words import folded, ordinal
 from remnant.kinds.decoys import Choice, Column, Decoys, Slot, Spelling, Surroundings, one_of
-from remnant.kinds.kind import BIRTH, Cells, Fit, Kind, Sign, Value, mostly
+from remnant.kinds.kind import BIRTH, Cells, Fit, Kind, Strength, Value, mostly
+from remnant.kinds.languages import month_names, month_numbers
 from remnant.kinds.text import Span, Text
 
-_LANGUAGES = [
-    names.split()
-    for names in (
-        "january february march april may june july august september october november december",
-        "jan feb mar apr may jun jul aug sep oct nov dec",
-        "januar februar märz april mai juni juli august september oktober november dezember",
-        "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
-        "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
-        "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
-        "janeiro fevereiro março abril maio junho julho agosto setembro outubro novembro dezembro",
-        "januari februari maart april mei juni juli augustus september oktober november december",
-    )
-]
-_ENGLISH, _SHORT = _LANGUAGES[:2]
-MONTHS = tuple(map(str.capitalize, _ENGLISH))
-_MONTHS = {name: number for names in _LANGUAGES for number, name in enumerate(names, 1)} | {"sept": 9, "jänner": 1}
-_DAY, _WORD, YEAR_FORM = r"(\d\d?)(?:st|nd|rd|th|er|\.)?", r"([^\W\d_]{3,10})\.?", r"(?:19|20)\d\d"
+MONTHS = tuple("January February March April May June July August September October November December".split())  # noqa: SIM905
+_DAY, _WORD, YEAR_FORM = r"(\d\d?)(?:st|nd|rd|th|er|\.?[º°]|\.)?", r"([^\W\d_]{3,12})\.?", r"(?:19|20)\d\d"
 _DATE = re.compile(
     rf"(?=\d)(?<![A-Za-z\d])(?<!\d[-/.])(?:({YEAR_FORM})(?:[-/.]|年 ?)(\d\d?|[a-z]{{3}})(?:[-/.]|月 ?)(\d\d?)日?"
     rf"|({YEAR_FORM})(\d\d)(\d\d)"
     rf"|(\d\d?)(?:[-/]|\. ?)(\d\d?)(?:[-/]|\. ?)({YEAR_FORM}|\d\d)"
-    rf"|{_DAY}(?:\s(?:of|de)\b)?[\s/-]?{_WORD},?(?:\sde)?[\s/-]?({YEAR_FORM}|(?<=[/-])\d\d))(?!\d)"
+    rf"|{_DAY}(?:\s(?:of|de)\b)?[\s/-]?{_WORD},?(?:\sdel?)?[\s/-]?({YEAR_FORM}|(?<=[/-])\d\d))(?!\d)"
     rf"|\b(?=[adfjmnos]){_WORD}(?:\s(?:the\s)?{_DAY}(?:,\s?|\s|\sof\s)|,?\s)({YEAR_FORM})(?!\d)",
     re.I,
 )
@@ -50,6 +38,14 @@ _ORDERS = {
     _DAY_FIRST: [(12, 11, 10)],
     _MONTH_FIRST: [(15, 13, 14)],
 }
+# As a speech recogniser writes them: "30th of the 6th 1962", "18 5 1946", "1805 1946" and "18 may 46".
+_BETWEEN = r"(?:st|nd|rd|th)?[ ,./-]+(?:(?:of|the|del?|du) )*"
+_HEARD = re.compile(
+    rf"(?<![\d.,])(?=(\d\d?){_BETWEEN}(\d\d?|[^\W\d_]{{3,12}}){_BETWEEN}((?:19|20) ?\d\d|(?<=[^\W\d] )\d\d)(?!\d)"
+    r"|(\d\d) ?(\d\d) ?((?:19|20) ?\d\d)(?!\d))"
+)
+_MAY_HAVE_A_DATE = re.compile(r"(?:19|20) ?\d\d|\d[-/.] ?\w{1,12}[-/.] ?\d\d|\d(?:\w\w)?(?: of)? [^\W\d_]{3,12} \d\d\b")
+_DAYS_OF_A_LIFE = 25_000
 _TIME = re.compile(r"(?:[T ]\d\d?:\d\d.{0,20})?")
 _IN_A_CODE_BEFORE, _IN_A_CODE_AFTER = re.compile(r"[A-Za-z\d_/.-]"), re.compile(r"[\d/]|-\d")
 _ENDING = re.compile("st|nd|rd|th|er", re.I)
@@ -62,7 +58,7 @@ Order = tuple[int, int, int]
 
 class Date(Kind):
     name = label = "date"
-    header = r"date|dob|birth_?da(?:y|te)|born|geburtsdatum"
+    header = r"\w*dat(?:e|um|a)|fecha|dob|birth_?day|born"
 
     def fit(self, cells: Sequence[str], *, is_named: bool) -> Fit:
         are_dates = mostly(cells, lambda cell: readings_of(cell) and (is_named or not cell.isdigit()))
@@ -99,9 +95,19 @@ class Date(Kind):
         return None if "-" in key else key
 
     def keys_in(self, text: Text) -> Iterator[tuple[str, Span]]:
-        return ((day, match.span()) for match, days in _dates_in(text.plain) for day in days)
+        if _MAY_HAVE_A_DATE.search(text.plain):
+            yield from ((day, match.span()) for match, days in _dates_in(text.plain) for day in days)
+            yield from _heard_in(text.plain)
 
-    def sign(self, value: str) -> Sign | None:
+    def choices(self, value: str) -> float:
+        return _DAYS_OF_A_LIFE
+
+    def is_nearly_in(self, value: str, text: Text) -> bool:
+        """With one of its year, month and day wrong or missing."""
+        days = [day.split("-") for day, _ in self.keys_in(text)]
+        return any(sum(map(eq, own.split("-"), day)) == 2 for own in readings_of(value) for day in days)
+
+    def sign(self, value: str) -> Strength | None:
         return "hint" if readings_of(value) else None
 
     def spellings(self, value: str) -> list[str]:
@@ -185,6 +191,29 @@ def _dates_in(text: str) -> Iterator[tuple[re.Match[str], Collection[str]]]:
         at = match.end() if readings else match.start() + 1
 
 
+def _heard_in(text: str) -> Iterator[tuple[str, Span]]:
+    for match in _HEARD.finditer(text):
+        first, second, year = (each.replace(" ", "") for each in match.groups() if each)
+        for (day, month), century in product(
+            [(first, second), (second, first)], ("19", "20") if len(year) == 2 else [""]
+        ):
+            with suppress(ValueError):
+                yield (
+                    str(date(int(century + year), _month(month), int(day))),
+                    (match.start(), match.end(match.lastindex or 0)),
+                )
+
+
+@cache
+def _months_that_lead() -> set[str]:
+    return {"sept", *month_names("abbreviated")[0], *chain(*month_names("wide"))}
+
+
+def _month(written: str) -> int:
+    """Raises ValueError for a word that is none."""
+    return int(written) if written.isdigit() else month_numbers().get(folded(written)) or int(written)
+
+
 def _whole(cell: str) -> re.Match[str] | None:
     match = _DATE.match(cell)
     return match if match and _TIME.fullmatch(cell, match.end()) and _readings(match) else None
@@ -199,9 +228,12 @@ def _readings(match: re.Match[str], orders: Sequence[Order] = ()) -> dict[str, O
     found: dict[str, Order] = {}
     for order in orders or _ORDERS[match.lastindex or 0]:
         year, month, day = match.group(*order)
+        # "Set 2020" and "ago 2020" are no dates.
+        if match.lastindex == _MONTH_FIRST and month.lower() not in _months_that_lead():
+            continue
         for century in ("19", "20") if len(year) == 2 else ("",):
             with suppress(ValueError):
-                iso = str(date(int(century + year), _MONTHS.get(month.lower()) or int(month), int(day or 1)))
+                iso = str(date(int(century + year), _month(month), int(day or 1)))
                 found.setdefault(iso if day else iso[:7], order)
     return found
 
@@ -252,14 +284,18 @@ def _month_names(match: re.Match[str], order: Order, around: Surroundings) -> di
     """
     if (word := match[order[1]].lower()).isdigit():
         return dict.fromkeys(range(1, 13), "")
-    fitting = [names for names in _LANGUAGES if word in names and not (names is _SHORT and word in _ENGLISH)]
+    in_full, short = (
+        [each for each in month_names(width) if folded(word) in map(folded, each)] for width in ("wide", "abbreviated")
+    )
+    if not (fitting := in_full or short):
+        return {_month(word): word}
     if match.lastindex == _MONTH_FIRST and _has_day(match):
         fitting = fitting[:1]
     used = around.column.derived("words", _words_in) + _words_in(around.mentions)
     votes = [sum(used[name] for name in names) for names in fitting]
     likeliest = [names for names, count in zip(fitting, votes, strict=True) if count == max(votes)]
     agreed = {number: names[0] for number, names in enumerate(zip(*likeliest, strict=True), 1) if len(set(names)) == 1}
-    return agreed | {_MONTHS[word]: word}
+    return agreed | {_month(word): word}
 
 
 def _words_in(texts: Sequence[str]) -> Counter[str]:

@@ -11,12 +11,15 @@ import regex
 from remnant.core.words import UNSPACED
 from remnant.kinds.decoys import Decoys, Surroundings, from_column
 from remnant.kinds.keys import is_distinctive, key_of
-from remnant.kinds.text import Span, Text, number_key, parsed, squashed
+from remnant.kinds.text import Span, Text, normalised, number_key, parsed, squashed
 
 Cells = Sequence[str | None]
-# How much a value in a row says about whose the row is. A hint finds nobody alone, but tells namesakes apart.
-Sign = Literal["strong", "weak", "hint"]
-BIRTH = regex.compile(r"(?i)(?<![a-z])(?:born|birth|dob)")
+# How much a value in a row says about whose the row is. A strong one is enough to be sure, and a weak one to
+# be in doubt. A hint finds nobody alone, but adds to other signs.
+Strength = Literal["strong", "weak", "hint"]
+BIRTH = regex.compile(
+    r"(?i)(?<![a-z])(?:born|birth|dob|gebur|gebo|geb\.|naiss|née? le|nacim|nacid|nasc|nat[oa] il|urodz)"
+)
 _SAMPLE = 500
 _UNSPACED = regex.compile(rf"[{UNSPACED}]")
 
@@ -31,7 +34,8 @@ class Fit(IntEnum):
 
 
 class Kind:
-    """`name` is what --kind calls it, and `label` what an audit does. A column's name may hold a word of `header`.
+    """`name` is what --kind calls it, and `label` what an audit does. A column's name may match `header`, or hold
+    a word that a language's file lists under `name`.
 
     A kind that `identifies` is about one person, whatever the text around it. One that `is_personal` is not even shared
     by a household. `form` matches a value that no table lists, in a text that has a digit or an @.
@@ -83,20 +87,40 @@ class Kind:
         tokens = text.tokens_at(end - len(key), end)
         return text.span(tokens) if tokens and text.is_one_value(tokens) else None
 
-    def find(self, cell: str, text: Text) -> Iterator[Span]:
+    def is_plainly_it(self, key: str, text: Text, span: Span) -> bool:
+        """False if what was found there could as well be something else, such as a part of a longer number."""
+        return True
+
+    def is_nearly_in(self, value: str, text: Text) -> bool:
+        """Whether the text has it with a small mistake. That finds nobody, but adds to other signs."""
+        return False
+
+    def find(self, cell: str, text: Text) -> list[Span]:
         """Every place where the text has this value. Scans, splits, audits and the judge all go by this."""
-        for value in self.parts(cell):
-            for key in self.keys(value):
-                if (anchor := self.anchor(value, key)) is None:
-                    yield from (span for found, span in self.keys_in(text) if found == key)
-                    continue
-                for span in filter(None, (self.span_at(key, text, end) for end in text.ends_of(anchor))):
-                    yield from _as_written(value, key, text, span)
+        values = self.parts(normalised(cell))
+        spans = (
+            each.in_first_reading(span) for each in text.readings for one in values for span in self._spans(one, each)
+        )
+        return list(dict.fromkeys(spans))
+
+    def _spans(self, value: str, text: Text) -> Iterator[Span]:
+        for key in self.keys(value):
+            if (anchor := self.anchor(value, key)) is None:
+                yield from (span for found, span in self.keys_in(text) if found == key)
+                continue
+            for span in filter(None, (self.span_at(key, text, end) for end in text.ends_of(anchor))):
+                yield from _as_written(value, key, text, span)
+
+    def choices(self, value: str) -> float:
+        """About how many values like this one there are. With the table, it says how rare a value is."""
+        if number := short_number(value):
+            return 10 ** (len(number) - 1)
+        return 10 ** min(len(key_of(value)) - 1, 9)
 
     def is_in(self, cell: str, text: str) -> bool:
         return any(self.find(cell, parsed(text)))
 
-    def sign(self, value: str) -> Sign | None:
+    def sign(self, value: str) -> Strength | None:
         if not self.identifies:
             return None
         if number := short_number(value):
@@ -159,8 +183,12 @@ def short_number(value: str) -> str | None:
     return key if key and not (key.isdigit() and is_distinctive(key)) else None
 
 
+def sample_of(cells: Sequence[str]) -> Sequence[str]:
+    return cells[:: len(cells) // _SAMPLE + 1]
+
+
 def mostly(cells: Sequence[str], test: Callable[[str], object]) -> bool:
-    sample = cells[:: len(cells) // _SAMPLE + 1]
+    sample = sample_of(cells)
     return 2 * sum(bool(test(cell)) for cell in sample) > len(sample)
 
 

@@ -1,31 +1,24 @@
 """A text as words and digit runs in plain ASCII, so that a value is found whatever its case, accents and separators."""
 
-import html
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from itertools import accumulate
 
 import regex
-from anyascii import anyascii
+
+from remnant.core.words import folded
+from remnant.kinds.escapes import Edit, escapes_in, tags_in
+from remnant.kinds.speech import has_spaced_address, spoken_in
 
 Span = tuple[int, int]
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}"
 # Scripts that put no space after a name have a token for each character.
 _TOKEN = regex.compile(rf"([{_UNSPACED}]\p{{M}}*|(?:[^\P{{L}}{_UNSPACED}]\p{{M}}*)+|\d+)")
 _ASCII_TOKEN = re.compile(r"([A-Za-z]+|[0-9]+)")
-_ESCAPE = re.compile(
-    r"\\+(?:u([0-9a-fA-F]{4})|([nrt])|([^\w\s\\]|_))|&#?\w{2,8};|%(?:40|20|2[Bb])|[\xad\u200b-\u200d\u2060\ufeff]"
-    r"|\x1b\[[\d;]*m"
-)
-_EMAIL = re.compile(r"(?<![\w.+'-])['_.-]*+([\w.+'-]{1,64}+@[\w-]+(?:\.[\w-]*[^\W_])+)")
+_SPELLED_NUMBER = re.compile(r"(?<![\d.,])\d(?:[ ,-]{1,2}\d(?!\d)){2,}")
 _NUMBER = re.compile(r"(?<![A-Za-z\d])(?<!\d[.,])(\d{1,3}(?:,\d{3})+(?!\d)|\d+)(\.\d+)?+(?![A-Za-z\d])")
-
-
-@lru_cache(maxsize=1 << 16)
-def folded(word: str) -> str:
-    return re.sub("[^a-z0-9]", "", anyascii(word).lower())
 
 
 def number_key(text: str) -> str | None:
@@ -39,12 +32,18 @@ def _number_key(match: re.Match[str]) -> str:
 
 
 class Text:
-    """`plain` is the text without its JSON, Markdown, HTML, URL and terminal escapes. Spans are places in `plain`."""
+    """`plain` is the source after its `edits`, which by default undo its escapes. Spans are places in `plain`."""
 
-    def __init__(self, source: str) -> None:
-        # For each escape, where it ends in `plain`, and how many characters all escapes so far have saved.
-        self._escapes, self._saved = [0], [0]
-        self.plain = _ESCAPE.sub(self._unescaped, source)
+    def __init__(self, source: str, edits: Iterable[Edit] | None = None, read_from: "Text | None" = None) -> None:
+        self.is_spoken, self._read_from = False, read_from
+        # For each edit, where it ends in `plain`, and how many characters all edits so far have saved.
+        self._ends, self._saved = [0], [0]
+        pieces, done = list[str](), 0
+        for start, end, plain in escapes_in(source) if edits is None else edits:
+            pieces += source[done:start], plain
+            self._saved.append(self._saved[-1] + end - start - len(plain))
+            self._ends.append((done := end) - self._saved[-1])
+        self.plain = "".join([*pieces, source[done:]]) if pieces else source
         is_ascii = self.plain.isascii()
         self._parts: list[str] = (_ASCII_TOKEN if is_ascii else _TOKEN).split(self.plain)
         self.written, self.gaps = self._parts[1::2], self._parts[::2]
@@ -52,19 +51,25 @@ class Text:
         self.joined = "".join(self.words)
         self._starts = list(accumulate(map(len, self.words), initial=0))
 
-    def _unescaped(self, match: re.Match[str]) -> str:
-        if match[0][0] == "\\":
-            plain = chr(int(match[1], 16)) if match[1] else "\n" if match[2] else match[3]
-        elif match[0][0] == "%":
-            plain = chr(int(match[0][1:], 16))
-        else:
-            plain = html.unescape(match[0]) if match[0][0] == "&" else ""
-        self._saved.append(self._saved[-1] + len(match[0]) - len(plain))
-        self._escapes.append(match.end() - self._saved[-1])
-        return plain
+    @property
+    def readings(self) -> list["Text"]:
+        """Itself, and then itself without tags and with speech in writing, where those differ. Each is searched."""
+        return [self, *self._other_readings]
+
+    @cached_property
+    def _other_readings(self) -> list["Text"]:
+        others = [Text(self.plain, tags, self)] if (tags := tags_in(self.plain)) else []
+        last = others[0] if others else self
+        if (runs := spoken_in(last.plain, last.words, last.gaps)) or has_spaced_address(last.plain):
+            others.append(Text(last.plain, sorted((*last.span(tokens), new) for tokens, new in runs), last))
+            others[-1].is_spoken = True
+        return others
+
+    def in_first_reading(self, span: Span) -> Span:
+        return self._read_from.in_first_reading(self.in_source(span)) if self._read_from else span
 
     def in_source(self, span: Span) -> Span:
-        start, end = (at + self._saved[bisect_right(self._escapes, at) - 1] for at in span)
+        start, end = (at + self._saved[bisect_right(self._ends, at) - 1] for at in span)
         return start, end
 
     def tokens_at(self, start: int, end: int) -> range | None:
@@ -96,6 +101,10 @@ class Text:
     def span(self, tokens: range) -> Span:
         return self._offsets[2 * tokens.start], self._offsets[2 * tokens.stop - 1]
 
+    def tokens_in(self, span: Span) -> range:
+        """Those that the span touches."""
+        return range(bisect_right(self._offsets, span[0]) // 2, (bisect_left(self._offsets, span[1]) + 1) // 2)
+
     def as_written(self, tokens: range) -> str:
         return "".join(self._parts[2 * tokens.start + 1 : 2 * tokens.stop])
 
@@ -104,13 +113,16 @@ class Text:
         return list(accumulate(map(len, self._parts)))
 
     @cached_property
-    def emails(self) -> list[tuple[str, Span]]:
-        found = _EMAIL.finditer(self.plain) if "@" in self.plain else ()
-        return [(match[1].lower(), match.span(1)) for match in found]
-
-    @cached_property
     def numbers(self) -> list[tuple[str, Span]]:
-        return [(_number_key(match), match.span()) for match in _NUMBER.finditer(self.plain)]
+        """Also those that are given a digit at a time."""
+        found = [(_number_key(match), match.span()) for match in _NUMBER.finditer(self.plain)]
+        spelled = _SPELLED_NUMBER.finditer(self.plain) if len(found) > 2 else ()
+        return found + [(squashed(match[0]).lstrip("0"), match.span()) for match in spelled]
+
+
+def normalised(value: str) -> str:
+    """A table's cell, read as a text is."""
+    return Text(value).plain if any(escapes_in(value)) else value
 
 
 def squashed(text: str) -> str:

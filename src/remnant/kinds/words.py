@@ -8,6 +8,7 @@ import regex
 from remnant.kinds.code import random_parts
 from remnant.kinds.decoys import Decoys, Slot, Surroundings, by_place, from_column, part_at
 from remnant.kinds.kind import Fit, Kind, is_varied, mostly
+from remnant.kinds.languages import listed_by_country
 from remnant.kinds.text import squashed
 
 _FIRST_NAMES = (
@@ -36,7 +37,7 @@ _JOBS = (
     "professor programmer receptionist scientist soldier surgeon tailor teacher translator vet waiter welder writer"
 )
 FIRST_NAMES, SURNAMES = _FIRST_NAMES.split(), _SURNAMES.split()
-_KIN = "mother|father|wife|husband|spouse|partner|son|daughter|sister|brother|doctor|physician|manager|contact|kin"
+KIN = "mother|father|wife|husband|spouse|partner|son|daughter|sister|brother|doctor|physician|manager|contact|kin"
 _PROPER = r"\p{Lu}\p{Ll}[\p{L}-]*"
 _LONGEST_CHOICE = 6
 _WORDS_OF_FREE_TEXT = range(5, 25)
@@ -88,18 +89,19 @@ class FreeText(Kind):
 class Listed(Kind):
     """Its decoys come from built-in lists, for rows about too few people to give a column.
 
-    There is one list for each word of the value or, if there is just one, for all of it. `asked` matches a question
-    whose answer is nothing but the value, and `announced` the value after the words that lead up to it in a sentence.
+    There is one list for each word of the value or, if there is just one, for all of it. Each comes with the place of
+    Faker's lists by country. `asked` matches a question whose answer is nothing but the value, and `announced` the
+    value after the words that lead up to it in a sentence.
     """
 
-    def __init__(self, name: str, lists: Sequence[Sequence[str]], asked: str, announced: str) -> None:
+    def __init__(self, name: str, lists: Sequence[tuple[Sequence[str], str, str]], asked: str, announced: str) -> None:
         self.name = self.label = name
         self._lists, self.asked, self.announced = lists, regex.compile(asked), regex.compile(announced)
 
     def redraw(self, value: str, around: Surroundings) -> Decoys:
         found = list(regex.finditer(r"\S+" if len(self._lists) > 1 else r".+", value))
         parts = [
-            part_at(value, word.start(), word.end(), Slot.uniform([_cased(each, word[0]) for each in options], word[0]))
+            part_at(value, word.start(), word.end(), Slot.uniform(_like(word[0], *options), word[0]))
             for word, options in zip(found[: len(self._lists) - 1] + found[-1:], self._lists, strict=True)
             if word[0].lower() not in around.name
         ]
@@ -110,26 +112,34 @@ def _are_codes(values: Sequence[str]) -> bool:
     return len(set(values)) == len(values) and len({len(squashed(each)) for each in values}) == 1
 
 
-def _cased(option: str, like: str) -> str:
-    return option.capitalize() if like[0].isupper() else option
+def _like(word: str, anywhere: Sequence[str], provider: str, entry: str) -> list[str]:
+    """Among English names, a model would favour a Polish one in a Polish text. So her country's list is taken."""
+    options = anywhere
+    if word.lower() not in map(str.lower, anywhere):
+        own = (each for each in listed_by_country(provider, entry) if word in each and len(each) >= len(anywhere))
+        options = min(own, key=len, default=anywhere)
+    return [each[0].upper() + each[1:] if word[0].isupper() else each for each in options]
 
 
 PERSONS_NAME = Listed(
     "name",
-    (FIRST_NAMES, SURNAMES),
-    rf"(?i)^who|\b(?:{_KIN})\b",
-    rf"\b(?:(?:{_KIN})(?: is| was|,)?|Dr\.?|Mrs?\.?|Ms\.?) \K(?!Dr\b){_PROPER} {_PROPER}",
+    ((FIRST_NAMES, "person", "first_names"), (SURNAMES, "person", "last_names")),
+    rf"(?i)^who|\b(?:{KIN})\b",
+    rf"\b(?:(?:{KIN})(?: is| was|,)?|Dr\.?|Mrs?\.?|Ms\.?) \K(?!Dr\b){_PROPER} {_PROPER}",
 )
 _PLACE = Listed(
     "place",
-    (_CITIES.split(),),
+    ((_CITIES.split(), "address", "cities"),),
     r"(?i)\b(?:city|town|hometown|birthplace)\b|^where\b.*\b(?:live|born|from|based)\b",
     rf"\b(?:(?:lives|lived|born|based|resides|grew up) in|(?:is|comes) from) \K{_PROPER}\b(?! \p{{Lu}})",
 )
 _JOB = Listed(
     "job",
-    (_JOBS.split(),),
+    ((_JOBS.split(), "job", "jobs"),),
     r"(?i)\b(?:job|occupation|profession|work as|for a living)\b",
     r"\bwork(?:s|ed)? as an? \K\p{Ll}+(?=[.,]| (?:in|at|for|and)\b|$)",
 )
 LISTED = (PERSONS_NAME, _PLACE, _JOB)
+
+
+WORDS = Words()

@@ -11,7 +11,8 @@ from remnant.core.objects import Rows
 from remnant.core.runtime import Runtime
 from remnant.core.store import Store
 from remnant.data.items import is_a_key, readings, said_in, strings_beside
-from remnant.data.people.finder import NAME_LABEL, Finder, texts_of
+from remnant.data.people.finder import NAME_LABEL, Finder
+from remnant.data.people.labels import texts_of
 from remnant.data.people.table import Field, People, Person
 from remnant.data.readers.record import Record
 from remnant.data.training_files import Decode, training_records

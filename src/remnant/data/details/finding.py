@@ -17,10 +17,10 @@ from remnant.data.details.detail import Context, Detail
 from remnant.data.details.mentions import Mention, ParsedRow, add_table_values, add_worded_values, parse
 from remnant.data.facts import split_words, whole_name
 from remnant.data.rows import UNNAMED_SUBJECT
-from remnant.kinds import DATE, WORDS, in_context, values_in
+from remnant.kinds import DATE, in_context, values_in
 from remnant.kinds.decoys import Choice, Column, Decoys, Slot, Spelling, Surroundings, one_of
 from remnant.kinds.kind import Kind
-from remnant.kinds.words import Listed
+from remnant.kinds.words import WORDS, Listed
 
 # A shared beginning is put down to luck if 3 of 60 decoys also begin as some retained value does.
 _DECOYS, _DECOYS_THAT_SHARE = 60, 3

@@ -11,11 +11,11 @@ from remnant.core.words import FUNCTION_WORDS, UNSPACED, shared_start
 from remnant.data.facts import CAPITALISED, subject_names, whole_name
 from remnant.data.readers.header import ANY_HEADER
 from remnant.data.rows import UNNAMED_SUBJECT
-from remnant.kinds import DATE, WORDS, identifying_values, kind_of_column, values_in
+from remnant.kinds import DATE, identifying_values, kind_of_column, values_in
 from remnant.kinds.decoys import FEWEST_SUBJECTS
 from remnant.kinds.kind import Kind, Value
 from remnant.kinds.text import squashed
-from remnant.kinds.words import LISTED, PERSONS_NAME
+from remnant.kinds.words import LISTED, PERSONS_NAME, WORDS
 
 LONGEST_VALUE = 4
 NAME, END = "<name>", "<end>"

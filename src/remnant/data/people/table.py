@@ -5,68 +5,27 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 from remnant.core import progress
 from remnant.core.errors import InputError, listing
 from remnant.core.messages import as_ours, say
 from remnant.core.objects import Rows
 from remnant.core.text import canonical
+from remnant.data.people.columns import HOUSE_NUMBER, NAME_KINDS, inferred
 from remnant.data.readers.cells import Cell, Unreadable
 from remnant.data.readers.header import Columns
 from remnant.data.readers.reader import each_record
 from remnant.data.readers.record import Record
-from remnant.kinds import KINDS, kind_named, kind_of_column
+from remnant.kinds import KINDS, kind_named
 from remnant.kinds.code import SCIENTIFIC
 from remnant.kinds.date import readings_of
 from remnant.kinds.keys import SUFFIXES, loosely
-from remnant.kinds.kind import Cells, Kind, mostly
+from remnant.kinds.kind import Cells, Kind
 
-NAME_KINDS = ("name", "first-name", "last-name")
-PERSON = "(?:customer|cust|client|user|member|patient|employee|emp|staff|student|person|(?:data_?)?subject|contact)"
-_OWN = rf"(?:{PERSON}_?)?"
-# The best header for the id comes first.
-_IDS = (rf"{PERSON}_?(?:id|uuid|key)", "id|uuid|guid|uid", rf"{PERSON}_?(?:no|nr|num|number|ref|code)|kundennummer")
-_NAMES: dict[str, str] = {
-    "first-name": rf"{_OWN}(?:(?:first|given|fore|f)_?names?|first|vorname|prénom|prenom)",
-    "last-name": rf"{_OWN}(?:(?:last|family|sur|l)_?name|last|nachname|apellidos?)",
-    "name": rf"{_OWN}(?:(?:full|display|legal)_?)?names?|{PERSON}|nom|nombre",
-}
-_IGNORED = r"|unnamed.*|index|_*index_level_\d+_*|remnant_format|title|salutation|middle_?(?:name|initial)"
 _ANY_HEADER = Columns(required=(), other_names={}, is_a_person=True)
 _BLANK = frozenset(("n/a", "null", "NULL", "None", "nan", "NaN", "NaT", "N/A", "<NA>", "\\N", "-", "--", "?"))
-_TOTAL = re.compile(r"(?:grand )?totals?:?|sum(?:me)?:?|gesamt:?", re.I)
-
-
-def inferred(columns: Mapping[str, Sequence[str | None]], given: Mapping[str, str]) -> dict[str, str]:
-    """The kind of each column, by its snake-case name. The user's `given` kinds stand."""
-    filled = {name: [cell for cell in cells if cell] for name, cells in columns.items()}
-    kinds = dict(given)
-    for name in filled:
-        if name not in kinds and (not filled[name] or re.fullmatch(_IGNORED, name)):
-            kinds[name] = "ignore"
-    for kind, pattern in _NAMES.items():
-        fitting = (name for name in filled if name not in kinds and re.fullmatch(pattern, name))
-        column = next((name for name in fitting if not mostly(filled[name], re.compile(r"[\d@]").search)), None)
-        if column and kind not in kinds.values():
-            kinds[column] = _beside(kind, kinds, filled, column)
-    if "id" not in kinds.values():
-        free = [name for name in filled if name not in kinds]
-        ids = [name for pattern in (*_IDS, _NAMES["name"]) for name in free if re.fullmatch(pattern, name)]
-        # A key of another name, such as passenger_id, stands first and differs in every row.
-        ids += [name for name in free[:1] if name.endswith("_id") and len(set(filled[name])) == len(columns[name])]
-        kinds |= dict.fromkeys(ids[:1], "id")
-    return {name: kinds.get(name) or kind_of_column(name, cells).name for name, cells in filled.items()}
-
-
-def _beside(kind: str, kinds: Mapping[str, str], filled: Mapping[str, Sequence[str]], column: str) -> str:
-    """Beside a surname, a column called "name" is the first name, unless it holds the surname too."""
-    parts = [name for name, other in kinds.items() if other in ("first-name", "last-name")]
-    if kind != "name" or len(parts) != 1:
-        return kind
-    others = {word for cell in filled[parts[0]] for word in cell.split()}
-    if mostly(filled[column], lambda cell: " " in cell and not others.isdisjoint(cell.replace(",", " ").split())):
-        return kind
-    return "first-name" if kinds[parts[0]] == "last-name" else "last-name"
+_TOTAL = re.compile(r"(?:(?:grand )?total[es]?|totaal|sum(?:me|a)?|gesamt|razem):?", re.I)
 
 
 @dataclass(frozen=True)
@@ -149,7 +108,7 @@ def read_people(path: Rows, kinds: Mapping[str, str] | Sequence[str] = ()) -> Pe
     cells: dict[str, list[str | None]] = {}
     spelled: dict[str, str] = {}
     for record in each_record(path, _ANY_HEADER):
-        for name, own, text in _cells(record):
+        for name, own, text in cells_of(record):
             spelled.setdefault(name, own)
             column = cells.setdefault(name, [])
             column += [*[None] * (len(places) - len(column)), text]
@@ -165,12 +124,16 @@ def read_people(path: Rows, kinds: Mapping[str, str] | Sequence[str] = ()) -> Pe
         )
     values: dict[str, Cells] = {
         name: cells[name]
-        if kind in ("ignore", *NAME_KINDS)
+        if kind in ("ignore", HOUSE_NUMBER, *NAME_KINDS)
         else kind_named(kind).cleaned(cells[name], spelled[name], places)
         for name, kind in found.items()
     }
-    fields = [name for name, kind in found.items() if kind not in ("id", "ignore", *NAME_KINDS)]
-    own_columns = {kind: values[name] for name, kind in found.items() if name not in fields}
+    fields = [name for name, kind in found.items() if kind not in ("id", "ignore", HOUSE_NUMBER, *NAME_KINDS)]
+    for street, number in pairwise(found):
+        if (found[street], found[number]) == ("address", HOUSE_NUMBER):
+            values[street] = _joined([values[street], values[number]])
+    parts = {kind: [values[name] for name in found if found[name] == kind] for kind in ("id", *NAME_KINDS)}
+    own_columns = {kind: _joined(columns) for kind, columns in parts.items() if columns}
     persons = _persons(places, own_columns, [values[name] for name in fields])
     return People(
         persons,
@@ -179,7 +142,13 @@ def read_people(path: Rows, kinds: Mapping[str, str] | Sequence[str] = ()) -> Pe
     )
 
 
-def _cells(record: Record) -> list[tuple[str, str, str | None]]:
+def _joined(columns: Sequence[Cells]) -> Cells:
+    return (
+        columns[0] if len(columns) == 1 else [" ".join(filter(None, row)) or None for row in zip(*columns, strict=True)]
+    )
+
+
+def cells_of(record: Record) -> list[tuple[str, str, str | None]]:
     """Each cell's standard name, its name in the file, and its text. A nested object gives a cell for each key."""
     cells = []
     pending = [(name, record.spelled(name), value) for name, value in reversed(record.fields.items()) if name]
@@ -212,11 +181,11 @@ def _given(path: Rows, kinds: Mapping[str, str] | Sequence[str], spelled: Mappin
     given: dict[str, str] = {}
     for column, kind in kinds.items():
         name, kind = names.get(column) or _ANY_HEADER.standardise([column])[0], kind.strip().lower().replace("_", "-")
-        if kind not in (known := ["id", *NAME_KINDS, *KINDS, "ignore"]) or not column:
+        if kind not in (known := ["id", *NAME_KINDS, *KINDS, HOUSE_NUMBER, "ignore"]) or not column:
             raise InputError("--kind takes COLUMN=KIND, where KIND is one of {}.", as_ours(", ".join(known)))
         if name not in spelled:
             raise InputError("--kind: {} has no column '{}'. Spell it as its header does.", path, column)
-        if kind in ("id", *NAME_KINDS) and kind in given.values():
+        if kind in ("id", "name") and kind in given.values():
             raise InputError("--kind: only one column can be the {}.", kind)
         given[name] = kind
     return given

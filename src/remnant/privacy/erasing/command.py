@@ -13,12 +13,13 @@ from remnant.data.requests import requests_from
 from remnant.models.decoding import decoding_with
 from remnant.privacy.erasing.auditing import Auditor, nothing_to_test, stopped
 from remnant.privacy.erasing.closing import purge_scores
-from remnant.privacy.erasing.erased_people import ErasedPeople, erased_people
+from remnant.privacy.erasing.erased_people import ErasedPeople, erased_people, learn_new_kinds
 from remnant.privacy.erasing.removal import Removal, publish, remove
 from remnant.privacy.erasing.retraining import Retraining, data_hash
 from remnant.privacy.erasing.statements import set_aside, write_statements
 from remnant.privacy.ledger.folder import FORGET_ROWS, Folder, opened
 from remnant.privacy.splitting.review import REVIEW
+from remnant.privacy.splitting.sets import say_what_was_missed
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.statement import Making
 from remnant.settings.base import command
@@ -65,6 +66,7 @@ def say_what_goes(folder: Folder, erased: ErasedPeople, removal: Removal, *, ano
                 "training again, say so with `remnant readmit`.",
                 who,
             )
+    say_what_was_missed(sorting)
     if removal.to_review:
         progress.warn(
             "{} lists {}. To overrule one, change its decision and run the same command again.",
@@ -103,6 +105,7 @@ def erase(settings: EraseSettings) -> Result:
                 raise InputError("Nobody is to be erased. Give --requests or --subject.")
             AUDIT.prepare(settings.out)
             signing_key()
+            learn_new_kinds(folder, table, settings.people)
             decode = decoding_with([settings.original, settings.base, settings.candidate], settings.runtime)
             return _erase(settings, folder, erased_people(folder, table, wanted, settings.files, decode), retraining)
 

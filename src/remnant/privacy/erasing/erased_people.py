@@ -3,16 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Literal
 
+from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.messages import as_ours, say
 from remnant.core.objects import Rows
-from remnant.data.people.table import Field, People, Person
+from remnant.data.people.table import Field, People, Person, read_people
 from remnant.data.readers.record import Record
-from remnant.data.requests import ErasureRequest, requested_people
+from remnant.data.requests import ErasureRequest, places_of_requests, requested_people
 from remnant.data.training_files import Decode, training_records
 from remnant.kinds import DATE, KINDS, kind_named
 from remnant.kinds.date import readings_of
@@ -179,7 +181,7 @@ class Identities:
         if is_personal or same_birth or ("phone" in common and not self._has_own_row(entry)):
             return "again" if person.has_id else "same"
         # Where the table has nothing else to go by, the name must do.
-        has_no_more = own.keys() == entry.marks.keys() and not (entry.namesakes or self._has_own_row(entry))
+        has_no_more = own.keys() >= entry.marks.keys() and not (entry.namesakes or self._has_own_row(entry))
         return "same" if has_no_more else None
 
     def _has_own_row(self, entry: Entry) -> bool:
@@ -229,6 +231,21 @@ class ErasedPeople:
         return self.search.people.persons[at]
 
 
+def learn_new_kinds(folder: Folder, table: People, path: Rows) -> None:
+    """If a column is now taken for another kind than before, the ledger learns her row in its new reading.
+
+    An upgrade or a --kind can turn a column into her id. Her row would then no longer be known for hers.
+    """
+    before = {name: folder.ledger.kinds.get(folder.hash("column", name), kind) for name, kind in table.columns.items()}
+    if before != table.columns and folder.ledger.entries:
+        with progress.silenced(), suppress(InputError):
+            earlier, now = read_people(path, before), {person.where: person for person in table.persons}
+            for at, entry, relation in list(Identities(folder, earlier).relations(folder.ledger.entries)):
+                if relation == "same" and not entry.readmitted and (person := now.get(earlier.persons[at].where)):
+                    identities = Identities(folder, table)
+                    identities.learn(entry, identities.without_placeholders(entry, person))
+
+
 def erased_people(
     folder: Folder,
     table: People,
@@ -245,15 +262,17 @@ def erased_people(
     ids: dict[int, list[str]] = defaultdict(list)
     earlier = [earlier_entry(folder, table, entries, request) for request in requests]
     for request, was in zip(requests, earlier, strict=True):
-        if was and request.request_id:
-            ids[was.number].append(request.request_id)
+        if was:
+            ids[was.number] += filter(None, [request.request_id])
+            was.asked = was.asked or request.received
     fresh = [request for request, was in zip(requests, earlier, strict=True) if was is None]
-    for at, own_ids in requested_people(fresh, table).items():
+    for request, at in zip(fresh, list(places_of_requests(fresh, table)), strict=True):
         if at not in entries:
             entries[at] = Entry(number=len(folder.ledger.entries) + 1)
             folder.ledger.entries.append(entries[at])
             identities.learn(entries[at], persons[at])
-        ids[entries[at].number] += own_ids
+        ids[entries[at].number] += filter(None, [request.request_id])
+        entries[at].asked = entries[at].asked or request.received
     # She may have a second account.
     for at, entry, relation in identities.relations(folder.ledger.entries[len(known) :]):
         if relation in ("same", "again"):

@@ -11,7 +11,7 @@ from remnant.data.people.table import Field, People, Person, read_people
 from remnant.kinds import KINDS
 from remnant.models.decoding import decoding_with
 from remnant.privacy.erasing.closing import purge_scores
-from remnant.privacy.erasing.erased_people import ErasedPeople, erased_people
+from remnant.privacy.erasing.erased_people import ErasedPeople, erased_people, learn_new_kinds
 from remnant.privacy.erasing.removal import Case, cases_of
 from remnant.privacy.ledger.folder import Folder, read_folder
 from remnant.privacy.ledger.kept_rows import without_origin
@@ -35,6 +35,8 @@ def gate(settings: GateSettings) -> Scan:
     if settings.junit_file:
         make_folder(settings.junit_file.parent)
     table = read_people(settings.people, settings.kinds) if settings.people else People([], [], {})
+    if settings.people:
+        learn_new_kinds(folder, table, settings.people)
     erased = erased_people(folder, table, [], settings.data, decoding_with(settings.models.values(), settings.runtime))
     for _ in sorting.take(decisions_on(erased.search, settings.data)):
         pass

@@ -46,6 +46,8 @@ class Entry(BaseModel):
 
     number: int
     received: date = Field(default_factory=date.today)
+    # When the company got the request, if its file of requests says so. `received` is when remnant did.
+    asked: str | None = None
     closed: date | None = None
     labels: list[str] = []
     marks: dict[str, Mark] = {}

@@ -16,8 +16,9 @@ from remnant.core.store import Owners
 from remnant.data.facts import CAPITALISED, by_record
 from remnant.data.people.table import People, Person
 from remnant.data.rows import is_named
-from remnant.kinds import IDENTIFIER, identifying_values, kind_named
-from remnant.kinds.keys import loosely, name_words
+from remnant.kinds import EMAIL, IDENTIFIER, identifying_values, kind_named
+from remnant.kinds.escapes import escapes_in
+from remnant.kinds.keys import as_for_a_ledger, loosely, name_words
 from remnant.kinds.text import Span, Text, squashed
 from remnant.privacy.ledger.folder import Entry, Mark, erasure_hash
 
@@ -62,22 +63,25 @@ class IdentifierHasher:
     def in_texts(self, marks: Mapping[str, Mark], texts: Iterable[str]) -> dict[str, str]:
         """By mark, the value as it is first written."""
         search, found = self.search_for(marks), dict[str, str]()
-        for text in map(Text, texts if marks else ()):
-            for hashed, value in search(text):
-                found.setdefault(hashed, value)
+        for source in texts if marks else ():
+            # A value with an escape in it was hashed as the ledger reads it.
+            for text in [Text(source), *([as_for_a_ledger(source)] if any(escapes_in(source)) else [])]:
+                for hashed, value in search(text):
+                    found.setdefault(hashed, value)
         return found
 
     def search_for(self, marks: Mapping[str, Mark]) -> Callable[[Text], Iterator[tuple[str, str]]]:
         """A function that gives each of these marks in a text, with the value as it is written there."""
         stretches = self._stretches_of(marks)
 
-        def search(text: Text) -> Iterator[tuple[str, str]]:
-            yield from ((hashed, email) for email, _ in text.emails if (hashed := self._hash(email)) in marks)
-            for hashed, start, end in stretches(text):
-                if marks[hashed].kind == "phone":
-                    yield hashed, text.joined[start:end]
-                elif tokens := text.tokens_at(start, end):
-                    yield hashed, text.as_written(tokens)
+        def search(whole: Text) -> Iterator[tuple[str, str]]:
+            for text in whole.readings:
+                yield from ((hashed, key) for key, _ in EMAIL.keys_in(text) if (hashed := self._hash(key)) in marks)
+                for hashed, start, end in stretches(text):
+                    if marks[hashed].kind == "phone":
+                        yield hashed, text.joined[start:end]
+                    elif tokens := text.tokens_at(start, end):
+                        yield hashed, text.as_written(tokens)
 
         return search
 
@@ -86,12 +90,12 @@ class IdentifierHasher:
         stretches = self._stretches_of(marks)
 
         def search(text: Text) -> Iterator[Span]:
-            yield from (span for email, span in text.emails if self._hash(email) in marks)
+            yield from (span for email, span in EMAIL.keys_in(text) if self._hash(email) in marks)
             ends = list(accumulate(map(len, text.words)))
             for _, start, end in stretches(text):
                 yield text.span(range(bisect_right(ends, start), bisect_left(ends, end) + 1))
 
-        return search
+        return lambda whole: (text.in_first_reading(span) for text in whole.readings for span in search(text))
 
     def _stretches_of(self, marks: Mapping[str, Mark]) -> Callable[[Text], Iterator[tuple[str, int, int]]]:
         lengths = sorted({mark.length for mark in marks.values() if mark.kind != "email"})

@@ -18,7 +18,8 @@ from remnant.core.records import Prompt, Query
 from remnant.core.results.scan import Untestable
 from remnant.data.details.detail import Context, Detail
 from remnant.data.items import readings
-from remnant.data.people.finder import Finder, texts_of
+from remnant.data.people.finder import Finder
+from remnant.data.people.labels import texts_of
 from remnant.data.people.table import Field, People, Person
 from remnant.data.readers.record import Record
 from remnant.data.training_files import Decode, training_records

@@ -20,7 +20,7 @@ from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
 from remnant.privacy.splitting import review
 from remnant.privacy.splitting.decisions import Search, decisions_on, search_for
 from remnant.privacy.splitting.folder import Manifest, recipe, staged
-from remnant.privacy.splitting.sets import Sorting, write_audit_rows, write_copies
+from remnant.privacy.splitting.sets import Sorting, say_what_was_missed, write_audit_rows, write_copies
 from remnant.settings.base import command
 from remnant.settings.privacy import SplitSettings
 
@@ -117,6 +117,7 @@ def _report(search: Search, sorting: Sorting) -> None:
     found = {mention.subject for decision in sorting.forget for mention in decision.removed_for}
     progress.note("forget: {} rows of {} subjects", len(sorting.forget), len(found))
     progress.note("retain: {} rows", sorting.retained)
+    say_what_was_missed(sorting)
     if sorting.holdout:
         progress.note(
             "holdout: {} rows, which are kept out of retain. No model of the audit may have seen them. To retain "

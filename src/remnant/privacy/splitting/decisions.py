@@ -1,29 +1,37 @@
 """Whom a split looks for, and what happens to each record. Nothing is written here."""
 
+import pickle
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
+from tempfile import TemporaryFile
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import digest
 from remnant.core.objects import Rows
 from remnant.core.records import Item
-from remnant.data.people.finder import Finder, Match, labels_of, texts_of
+from remnant.data.people.filing import Filed, Filing
+from remnant.data.people.finder import Finder, Match, as_one_text
+from remnant.data.people.labels import labels_of, texts_of
 from remnant.data.people.table import Field, People, Person, in_spoken_order
 from remnant.data.readers.record import Record
 from remnant.data.requests import ErasureRequest, nobody_named, requested_people, requested_subjects
 from remnant.data.rows import is_named, read_rows
 from remnant.data.training_files import Decode, training_records
 from remnant.kinds import EMAIL
-from remnant.kinds.keys import loosely
-from remnant.kinds.text import Text
+from remnant.kinds.keys import emails_in, loosely
+from remnant.kinds.phone import PHONE
+from remnant.privacy.splitting.conversations import Conversations
+from remnant.privacy.splitting.second_search import Row, SecondSearch
 
 # "Al" or "A" would be found in everyone's rows.
 _SHORTEST_NAME = 3
 # The reason given for a record that is filed under her id or name.
 OWN = "subject"
+MISSED = "a rare value of hers, which only the second search found"
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -101,7 +109,7 @@ def _labels(path: Rows, decode: Decode | None) -> Iterator[list[str]]:
 
 def _person(label: str) -> Person:
     """What a label such as "Mira Voss <mira@example.org>" or "00417" says of her."""
-    emails = [email for email, _ in Text(label).emails]
+    emails = emails_in(label)
     rest = re.sub(r"\S+@\S+", "", label).strip()
     is_id = any(map(str.isdigit, rest))
     is_name = not is_id and len(rest) >= (_SHORTEST_NAME if rest.isascii() else 1)
@@ -140,26 +148,45 @@ class Decision:
 
 
 def decisions_on(search: Search, data: Sequence[Rows], overruled: Collection[str] = ()) -> Iterator[Decision]:
-    """One for each record, as it is read. `overruled` are the keys of the decisions that the user has turned round."""
-    judge = _Judge(search)
-    for file in data:
-        for index, record in enumerate(training_records(file, search.decode, search.is_data)):
-            about, mentions = judge.of(record)
-            decided = {each.person: _reviewed(each, overruled) for each in mentions}
-            for at in search.removed_before(record):
-                if at not in decided or not (decided[at].removes or decided[at].overruled):
-                    decided[at] = _reviewed(judge.as_before(at, record), overruled)
-            yield Decision(file, index, record, about, tuple(decided.values()))
+    """One for each record, in order. `overruled` are the keys of the decisions that the user has turned round.
+
+    A later turn can show whose a conversation is. So from the first record that has a thread, the findings wait in a
+    temporary file until all are known, and the records are read again.
+    """
+    judge, done = _Judge(search, overruled), 0
+    conversations = Conversations(judge.requested_in)
+    with TemporaryFile() as waiting:
+        for file in data:
+            for index, filed in enumerate(Filing(judge.finder).of(_records(search, file))):
+                about, mentions = judge.of(filed)
+                if filed.threads or waiting.tell():
+                    removing = [(each.person, each.certain and not each.key) for each in mentions if each.removes]
+                    # A turn that has shown her by itself is for the user to overrule.
+                    texts = () if mentions else filed.record.all_text()
+                    conversations.note(filed.threads, file, texts, about, removing)
+                    pickle.dump((filed.threads, about, mentions), waiting)
+                else:
+                    done += 1
+                    yield Decision(file, index, filed.record, about, mentions)
+        if not waiting.tell():
+            return
+        conversations.finish()
+        waiting.seek(0)
+        records = ((file, *each) for file in data for each in enumerate(_records(search, file)))
+        for file, index, record in islice(records, done, None):
+            threads, about, mentions = pickle.load(waiting)
+            theirs = conversations.people_of(threads, file)
+            yield Decision(file, index, record, about, judge.in_conversation(record, about, mentions, theirs))
 
 
-def _reviewed(mention: PersonFound, overruled: Collection[str]) -> PersonFound:
-    return replace(mention, removes=not mention.removes, overruled=True) if mention.key in overruled else mention
+def _records(search: Search, file: Rows) -> Iterator[Record]:
+    return training_records(file, search.decode, search.is_data)
 
 
 class _Judge:
-    def __init__(self, search: Search) -> None:
-        self._search, self._people = search, search.people
-        self._finder = Finder(search.people)
+    def __init__(self, search: Search, overruled: Collection[str]) -> None:
+        self._search, self._people, self._overruled = search, search.people, overruled
+        self.finder, self._second = Finder(search.people), _second_search(search)
         self._requested = list(search.requested)
         persons = [search.people.persons[at] for at in self._requested]
         self._alone = search.among_the_requested if search.has_table else None
@@ -169,38 +196,61 @@ class _Judge:
             if person.has_id and (words := loosely(person.subject)):
                 self._ids[words.split()[-1]].append((f" {words} ", at))
 
-    def of(self, record: Record) -> tuple[tuple[str, ...], list[PersonFound]]:
+    def of(self, filed: Filed) -> tuple[tuple[str, ...], tuple[PersonFound, ...]]:
+        record, requested = filed.record, self._search.requested
         stand_in = self._search.stand_ins.get(record.where)
         labels = [stand_in] if stand_in else labels_of(record, self._people.id_column)
-        texts = texts_of(record, self._people.id_column)
-        texts += [spaced for label in labels if (spaced := _CAMEL.sub(" ", label)) != label]
-        owners = self._owners(labels)
-        matches = {match.person: match for match in self._finder.people_in(texts, owners)}
-        matches = {person: Match(person, False, "subject like hers") for person in self._alike(labels)} | matches
+        texts = self._texts(record, labels)
+        row, named = as_one_text(texts), self._owners(labels)
+        owners = named or list(dict.fromkeys(filed.owners))
+        matches = {
+            person: Match(person, False, "a column that may hold ids") for person in (*filed.owners, *filed.possible)
+        }
+        matches |= {person: Match(person, False, "subject like hers") for person in self._alike(labels)}
+        matches |= {match.person: match for match in self.finder.people_in(row, owners)}
         matches |= {person: Match(person, True, OWN) for person in owners}
-        if is_hers := any(at in self._search.requested for at in owners):
-            matches = {at: match for at, match in matches.items() if match.certain}
         # Someone who is only named, such as a fellow passenger, comes after the person whose record it is.
         sure = sorted((at for at in matches if matches[at].certain), key=lambda at: matches[at].reason == "name")
         sure = [*owners, *sure]
         about = [self._people.persons[at].subject for at in (sure if self._search.has_table else owners)]
         if not self._search.has_table and not owners:
             about = labels[:1]
-        is_shared = any(subject not in self._places for subject in about)
-        mentions = [
-            self._mention(match, texts, listed=not match.certain or (is_shared and not is_hers))
+        is_hers, is_shared = any(at in requested for at in owners), any(each not in self._places for each in about)
+        found = {
+            at: self._mention(match, texts, listed=not match.certain or (is_shared and not is_hers))
             for at, match in matches.items()
-            if at in self._search.requested
-        ]
-        for match in self._alone.people_in(texts) if self._alone and not is_hers else ():
-            if (at := self._requested[match.person]) not in matches and "name" in match.reason:
-                namesake = Match(at, False, "same or similar name, taken to be someone else's")
-                mentions.append(self._mention(namesake, texts, listed=True, removes=False))
-        return tuple(dict.fromkeys(about)), mentions
+            if at in requested and (match.certain or not is_hers)
+        }
+        for at in (self._requested[each] for each in self._alone.named_in(row)) if self._alone and not is_hers else ():
+            namesake = Match(at, False, "same or similar name, taken to be someone else's")
+            found.setdefault(at, self._mention(namesake, texts, listed=True, removes=False))
+        for at in self._search.removed_before(record):
+            if at not in found or not (found[at].removes or found[at].overruled):
+                before = self._mention(Match(at, False, "removed for her before"), self._texts(record, ()), listed=True)
+                found[at] = replace(before, certain=True)
+        if not any(each.removes for each in found.values()):
+            for at in self._second.people_in([record.fields, record.beside]) - found.keys():
+                found[at] = self._mention(Match(at, False, MISSED), texts, listed=True)
+        return tuple(dict.fromkeys(about)), tuple(found.values())
 
-    def as_before(self, person: int, record: Record) -> PersonFound:
-        match, texts = Match(person, False, "removed for her before"), texts_of(record, self._people.id_column)
-        return replace(self._mention(match, texts, listed=True), certain=True)
+    def requested_in(self, texts: Sequence[str]) -> list[int]:
+        return [match.person for match in self.finder.people_in(texts) if match.person in self._search.requested]
+
+    def in_conversation(
+        self, record: Record, about: tuple[str, ...], mentions: tuple[PersonFound, ...], theirs: Mapping[int, bool]
+    ) -> tuple[PersonFound, ...]:
+        """`theirs` says of each person whose conversation this is whether that is sure."""
+        found = {each.person: each for each in mentions}
+        for at, is_sure in theirs.items():
+            if at not in found or not (found[at].removes or found[at].overruled):
+                is_sure &= all(each in self._places for each in about)
+                match = Match(at, is_sure, "a turn of a conversation that is about her")
+                found[at] = self._mention(match, self._texts(record, ()), listed=not is_sure)
+        return tuple(found.values())
+
+    def _texts(self, record: Record, labels: Sequence[str]) -> list[str]:
+        texts = texts_of(record, self._people.id_column)
+        return texts + [spaced for label in labels if (spaced := _CAMEL.sub(" ", label)) != label]
 
     def _owners(self, labels: Sequence[str]) -> list[int]:
         if not self._search.has_table:
@@ -221,6 +271,33 @@ class _Judge:
     def _mention(self, match: Match, texts: Sequence[str], *, listed: bool, removes: bool = True) -> PersonFound:
         subject = self._people.persons[match.person].subject
         # By content, so that a decision follows its record when rows move, and lapses when the record changes.
-        key = f"k{digest(subject, removes, texts)[:12]}" if listed else None
+        key = f"k{digest(subject, removes, texts)[:12]}" if listed or self._overruled else None
+        # A match that an earlier run listed may be certain by now, and the user's word on it still stands.
+        is_overruled = key in self._overruled
         reason = f"{match.reason}, in a record that may be someone else's" if listed and match.certain else match.reason
-        return PersonFound(match.person, subject, match.certain, reason, removes, key)
+        return PersonFound(
+            match.person,
+            subject,
+            match.certain,
+            reason,
+            removes != is_overruled,
+            key if listed or is_overruled else None,
+            is_overruled,
+        )
+
+
+def _second_search(search: Search) -> SecondSearch:
+    people = search.people
+    columns = [
+        (at, each.kind is PHONE) for at, each in enumerate(people.fields) if each.kind.is_personal or each.kind is PHONE
+    ]
+
+    def row(her: Person) -> Row:
+        cells = [
+            (her.subject if her.has_id else None, False),
+            *((her.values[at], is_phone) for at, is_phone in columns),
+        ]
+        return her.name, [(cell, is_phone) for cell, is_phone in cells if cell]
+
+    table = (text for name, cells in map(row, people.persons) for text in (name or "", *(cell for cell, _ in cells)))
+    return SecondSearch({at: row(people.persons[at]) for at in search.requested}, table)

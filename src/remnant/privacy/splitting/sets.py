@@ -31,13 +31,14 @@ from remnant.data.items import (
     strings_beside,
     with_standard_names,
 )
-from remnant.data.people.finder import name_of, places_of
+from remnant.data.people.finder import places_of
+from remnant.data.people.labels import name_of
 from remnant.data.people.table import Field, People
 from remnant.data.readers.record import Record
 from remnant.data.rows import content
 from remnant.data.training_files import write_kept
 from remnant.kinds import identifying_values, kind_named
-from remnant.privacy.splitting.decisions import OWN, Decision, Search
+from remnant.privacy.splitting.decisions import MISSED, OWN, Decision, Search
 from remnant.privacy.splitting.folder import SETS, copy_names
 
 _ROWS_AT_ONCE = 20_000
@@ -164,6 +165,16 @@ class Sorting:
                 self.holdout.append(decision)
             else:
                 yield decision
+
+
+def say_what_was_missed(sorting: Sorting) -> None:
+    if missed := sum(any(each.reason == MISSED for each in decision.removed_for) for decision in sorting.forget):
+        progress.warn(
+            "the first search missed {:,} of the {:,} records that are removed, and a second one found them. "
+            "Look at them in review.csv: your data may write people in a way that neither search knows.",
+            missed,
+            len(sorting.forget),
+        )
 
 
 def write_copies(search: Search, sorting: Sorting, folder: Path, sets: Sequence[str] = SETS) -> None:

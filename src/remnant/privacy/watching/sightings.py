@@ -70,7 +70,7 @@ class Sightings:
     def __init__(self, watchlist: Watchlist, tally: Tally) -> None:
         self.retained, self.tally = Retained(watchlist.retained()), tally
         self._is_retained = lru_cache(1 << 12)(self.retained.text.__contains__)
-        self._people, self._entered = watchlist.people, set[str]()
+        self._watchlist, self._people, self._entered = watchlist, watchlist.people, set[str]()
         self._marks = {hashed: mark for person in self._people for hashed, mark in person.marks.items()}
         self._search, self._settled = IdentifierHasher(watchlist.secret).search_for(self._marks), set[str]()
         self._holders: dict[str, list[_Sought]] = defaultdict(list)
@@ -145,13 +145,21 @@ class Sightings:
             kind, key = self._marks[hashed].kind, key_of(value)
             if (kind == "id" and not is_distinctive(key)) or key in self._retained_letters:
                 continue
-            if kind == "name":
-                # It may be a namesake's, in a file that nobody has searched.
+            # A retained record may have it too, in a spelling whose letters differ, such as in words.
+            if key not in text.joined and hashed in self._retained_marks:
+                continue
+            if kind == "name" or (kind == "identifier" and key.isalpha()):
+                # It may be a namesake's or an everyday word, in a file that nobody has searched.
                 self.tally.doubts.add(hashed)
                 continue
             self._entered.add(hashed)
             holders = (person for person in self._people if hashed in person.marks)
             yield from (Sighting(person, value=kind_named(kind).label) for person in holders)
+
+    @cached_property
+    def _retained_marks(self) -> set[str]:
+        texts = (text for record in self._watchlist.retained() for text in record.all_text())
+        return {hashed for text in texts for hashed, _ in self._search(Text(text))}
 
     @cached_property
     def _retained_letters(self) -> str:
