@@ -1,17 +1,22 @@
 """Does finding people take time in proportion to the data, and memory that does not grow with the rows?
 
-    python benchmarks/mentions.py [--people 100000] [--rows 1000000]
+    python benchmarks/mentions.py [--people 100000] [--rows 1000000] [--against CHECKOUT]
 
 Each row mentions one made-up person, by her name and one value in another spelling. The search runs with a tenth of
 the people and rows, with all the people and a tenth of the rows, and at full size. Each run has a process of its own.
+
+With --against, a tenth of that data is split by this checkout and by another, such as a release, turn and turn about.
 """
 
 import argparse
 import csv
 import json
 import multiprocessing
+import os
 import random
 import resource
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -79,6 +84,20 @@ def measure(folder: Path) -> str:
     )
 
 
+def compare(folder: Path, other: Path, people: int) -> None:
+    """The least CPU time of three runs each, with one person in a hundred requested."""
+    (folder / "requests.txt").write_text("\n".join(person(number)["customer_id"] for number in range(0, people, 100)))
+    command = [sys.executable, "-c", "from remnant.cli import main; main()", "split", "chats.jsonl"]
+    command += ["--people", "people.csv", "--forget", "requests.txt", "--out"]
+    seconds = {Path(__file__).parents[1]: [], other: []}
+    for run, checkout in enumerate(3 * list(seconds)):
+        before, environment = os.times(), os.environ | {"PYTHONPATH": str(checkout.resolve() / "src")}
+        subprocess.run([*command, str(run)], cwd=folder, env=environment, check=True, capture_output=True)
+        seconds[checkout].append(sum(os.times()[2:4]) - sum(before[2:4]))
+    ours, theirs = map(min, seconds.values())
+    print(f"A split takes {ours:.1f} s here and {theirs:.1f} s there, which is {ours / theirs:.2f} times as long.")
+
+
 def peak() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -92,7 +111,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--people", type=int, default=100_000)
     parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--against", type=Path)
     given = parser.parse_args()
+    if given.against:
+        with tempfile.TemporaryDirectory() as folder:
+            write(Path(folder), given.people // 10, given.rows // 10)
+            compare(Path(folder), given.against, given.people // 10)
+        return
     print("| People | Rows | Table, s | Search, s | µs a row | Memory, MB | Found for certain | Also someone else |")
     print("|---|---|---|---|---|---|---|---|")
     for fewer_people, fewer_rows in ((10, 10), (1, 10), (1, 1)):

@@ -54,6 +54,7 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(found)
 
 
+@lru_cache(maxsize=1 << 16)
 def _plain(word: str) -> str:
     if word.isdecimal():
         return "".join(str(unicodedata.decimal(digit)) for digit in word).lstrip("0") or "0"

@@ -135,7 +135,9 @@ def strings_beside(
     """The row's strings that none of these readings says, each with its key. Columns may be skipped by name."""
     texts = said_in(known)
     # A tool's arguments and results are JSON, which says its strings with escapes.
-    escaped = Record("", {"": [text for text in texts if "\\" in text]}).strings()
+    escaped = (
+        Record("", {"": with_escapes}).strings() if (with_escapes := [text for text in texts if "\\" in text]) else []
+    )
     said = "\n".join([*texts, *(text for _, text in escaped)])
     return [
         (key, text)
@@ -188,10 +190,13 @@ def items_of(record: Record, *, asides: bool = True) -> list[Item]:
     return items_in(with_standard_names(record), {}, asides=asides)
 
 
-def items_in(record: Record, warnings: dict[str, str], *, asides: bool) -> list[Item]:
-    """A record's rows: several for a long chat. `warnings` collects the first place of each kind of problem."""
+def items_in(record: Record, warnings: dict[str, str], *, asides: bool, chat: Chat | None = None) -> list[Item]:
+    """A record's rows: several for a long chat. `warnings` collects the first place of each kind of problem.
+
+    A caller that has read the record's `chat` hands it on, since that takes much of the time.
+    """
     subject = sys.intern(" ".join(unicodedata.normalize("NFC", record.text("subject") or "").split()))
-    chat = read_chat(record)
+    chat = chat or read_chat(record)
     items = list(_taught(subject, chat, record, warnings))
     if not asides or _ONLY_PART in record.fields or (chat is None and record.fields.keys() <= _PLAIN):
         return items

@@ -65,12 +65,13 @@ def _lists(name: str, value: object) -> Iterator[tuple[str, list[int]]]:
         yield name, ids
     elif isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else zip(repeat(name), value):
-            yield from _lists(str(key), inner)
+            if not isinstance(inner, str) or "[" in inner:
+                yield from _lists(str(key), inner)
 
 
 def _integers(value: object) -> list[int]:
     if isinstance(value, str):
-        value = _INTEGER.findall(value) if _PRINTED.fullmatch(value) else []
+        value = _INTEGER.findall(value) if _PRINTED.fullmatch(value) else None
     if not isinstance(value, list) or not all(isinstance(each, int | str) for each in value):
         return []
     return list(map(int, value)) if all(_INTEGER.fullmatch(str(each)) for each in value) else []

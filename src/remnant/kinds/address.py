@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from typing import ClassVar
 
 import regex
 
 from remnant.kinds.decoys import FEWEST_SUBJECTS, Decoys, Surroundings, by_place, nonzero_digits, part_at
 from remnant.kinds.keys import address_keys, is_street_address
 from remnant.kinds.kind import Fit, Kind, Strength, is_varied, mostly, mostly_like
-from remnant.kinds.streets import streets_in
+from remnant.kinds.streets import streets_in, streets_of
 from remnant.kinds.text import Span, Text, squashed
 
 _STREETS = (
@@ -33,7 +34,7 @@ class Address(Kind):
     header = r"addr\d?"
     identifies = True
     # A street's name, or else a postcode at the end, tells an address from "3 Nobel Prizes".
-    form = regex.compile(
+    form: "ClassVar[regex.Pattern[str]]" = regex.compile(
         rf"(?<![\w.,-])\d{{1,6}}[A-Za-z]? (?:{_WORD}(?:,? {_FURTHER_WORD}){{1,12}},? {_POSTCODE}"
         rf"|(?:{_WORD} ){{1,4}}{_NAMED_STREET.pattern})"
     )
@@ -41,31 +42,31 @@ class Address(Kind):
     def fit(self, cells: Sequence[str], *, is_named: bool) -> Fit:
         if is_named and mostly_like(cells, r"(?=.*\d)(?=.*[^\W\d]).*\s.*"):
             return Fit.HEADER
-        if mostly(cells, lambda cell: len(cell) < 200 and any(start < 6 for start, _ in self._places(cell))):
+        if mostly(cells, lambda cell: len(cell) < 200 and (streets_of(self.tested(cell)) or self.form.match(cell))):
             return Fit.VALUES
         # In a language that has no file: words that vary, and then a house number.
         streets = [re.sub(r"\d.*", "", cell) for cell in cells]
         return Fit(len(cells) >= FEWEST_SUBJECTS and is_varied(streets) and mostly_like(cells, _WORDS_AND_A_NUMBER))
 
-    def _places(self, cell: str) -> list[Span]:
-        streets = [span for _, span in streets_in(Text(cell), whole=True)]
-        return streets + [(each.start, each.end) for each in self.recognise(cell) if not each.start]
-
     def parts(self, cell: str) -> list[str]:
         """A semicolon may also stand between the lines of one address."""
-        parts = [each.strip() for each in re.split(r"[;|]", cell)]
+        parts = [each.strip() for each in cell.replace("|", ";").split(";")]
         return parts if len(parts) > 1 and all(map(is_street_address, parts)) else [cell]
 
     def tested(self, cell: str) -> str:
         """In "12, rue Oberkampf" and "Calle Mayor, 3", the comma ends no line."""
-        cell = self.parts(cell)[0]
+        if "," not in (cell := self.parts(cell)[0]):
+            return cell.strip()
         if line := _LINE_WITH_A_COMMA.match(cell):
             return line[0]
         lines = (line.strip() for line in cell.split(","))
         return next((line for line in lines if regex.search(r"\d.*\p{L}{3}|\p{L}{3}.*\d", line)), cell)
 
     def keys(self, value: str) -> Collection[str]:
-        return address_keys(value) | {key for key, _ in streets_in(Text(self.tested(value)), whole=True)}
+        return address_keys(value) | set(streets_of(self.tested(value)))
+
+    def keys_to_seek(self, value: str) -> Collection[str]:
+        return streets_of(self.tested(value)) or address_keys(value)
 
     def anchor(self, value: str, key: str) -> str | None:
         return None if ":" in key else key
@@ -78,7 +79,7 @@ class Address(Kind):
 
     def sign(self, value: str) -> Strength | None:
         """A household shares it."""
-        return "weak" if is_street_address(value) or (len(value) < 20 and self._places(value)) else None
+        return "weak" if is_street_address(value) or streets_of(value) else None
 
     def stored_keys(self, cell: str) -> Collection[str]:
         return {key for each in {cell, *self.parts(cell)} if is_street_address(each) for key in address_keys(each)}

@@ -41,11 +41,17 @@ _ORDERS = {
 # As a speech recogniser writes them: "30th of the 6th 1962", "18 5 1946", "1805 1946" and "18 may 46".
 _BETWEEN = r"(?:st|nd|rd|th)?[ ,./-]+(?:(?:of|the|del?|du) )*"
 _HEARD = re.compile(
-    rf"(?<![\d.,])(?=(\d\d?){_BETWEEN}(\d\d?|[^\W\d_]{{3,12}}){_BETWEEN}((?:19|20) ?\d\d|(?<=[^\W\d] )\d\d)(?!\d)"
+    rf"(?=\d)(?<![\d.,])(?=(\d\d?){_BETWEEN}(\d\d?|[^\W\d_]{{3,12}}){_BETWEEN}((?:19|20) ?\d\d|(?<=[^\W\d] )\d\d)(?!\d)"
     r"|(\d\d) ?(\d\d) ?((?:19|20) ?\d\d)(?!\d))"
 )
-_MAY_HAVE_A_DATE = re.compile(r"(?:19|20) ?\d\d|\d[-/.] ?\w{1,12}[-/.] ?\d\d|\d(?:\w\w)?(?: of)? [^\W\d_]{3,12} \d\d\b")
+# What could be a date's year. Dates are read only around those, which is far quicker.
+_A_YEAR = re.compile(
+    r"\d(?<!\d\d)(?:(?:(?<=1)9|(?<=2)0) ?\d\d(?:\d{4})?|\d ?\d\d ?(?:19|20) ?\d\d"
+    r"|\d?(?:[-/.] ?\w{1,12}[-/.] ?|(?:\w\w)?(?: of)? [^\W\d_]{3,12} )\d\d)(?!\d)"
+)
+_LONGEST_DATE = 40
 _DAYS_OF_A_LIFE = 25_000
+_ISO = re.compile(rf"{YEAR_FORM}-\d\d-\d\d", re.A)
 _TIME = re.compile(r"(?:[T ]\d\d?:\d\d.{0,20})?")
 _IN_A_CODE_BEFORE, _IN_A_CODE_AFTER = re.compile(r"[A-Za-z\d_/.-]"), re.compile(r"[\d/]|-\d")
 _ENDING = re.compile("st|nd|rd|th|er", re.I)
@@ -78,7 +84,7 @@ class Date(Kind):
 
     def recognise(self, text: str) -> Iterator[Value]:
         """Eight digits, or a date inside a longer code, are far likelier to be an identifier."""
-        for match, _ in _dates_in(text):
+        for match, _ in _dates_in(text, 0, len(text)):
             start, end = match.span()
             in_a_code = (start and _IN_A_CODE_BEFORE.match(text, start - 1)) or _IN_A_CODE_AFTER.match(text, end)
             if match.lastindex != _UNBROKEN and not in_a_code:
@@ -95,9 +101,14 @@ class Date(Kind):
         return None if "-" in key else key
 
     def keys_in(self, text: Text) -> Iterator[tuple[str, Span]]:
-        if _MAY_HAVE_A_DATE.search(text.plain):
-            yield from ((day, match.span()) for match, days in _dates_in(text.plain) for day in days)
-            yield from _heard_in(text.plain)
+        places: list[Span] = []
+        for year in _A_YEAR.finditer(text.plain):
+            start = max(0, year.start() - _LONGEST_DATE)
+            start = places.pop()[0] if places and start <= places[-1][1] else start
+            places.append((start, year.end() + _LONGEST_DATE))
+        for place in places:
+            yield from ((day, match.span()) for match, days in _dates_in(text.plain, *place) for day in days)
+            yield from _heard_in(text.plain, *place)
 
     def choices(self, value: str) -> float:
         return _DAYS_OF_A_LIFE
@@ -162,6 +173,9 @@ YEAR = Year()
 @lru_cache(maxsize=1 << 15)
 def readings_of(cell: str) -> tuple[str, ...]:
     """The days, in ISO form, that a cell could mean. 03/04/1984 has two. It may end with a time of day."""
+    if _ISO.fullmatch(cell):
+        with suppress(ValueError):
+            return (str(date.fromisoformat(cell)),)
     match = _whole(cell)
     return tuple(_readings(match)) if match and _has_day(match) else ()
 
@@ -171,6 +185,8 @@ def settled(cells: Cells) -> list[str | None]:
 
     A cell that still has several readings stays as it is.
     """
+    if all(_ISO.fullmatch(cell) for cell in cells if cell):
+        return list(cells)
     matches = [match if cell and (match := _whole(cell)) and _has_day(match) else None for cell in cells]
     numeric = [match for match in matches if match and match.lastindex == _NUMBERS]
     orders = [order for order in _ORDERS[_NUMBERS] if all(_readings(match, [order]) for match in numeric)]
@@ -183,16 +199,15 @@ def _from_serial(cell: str | None) -> str | None:
     return str(date(1899, 12, 30) + timedelta(int(match[1]))) if (match := _SERIAL.fullmatch(cell or "")) else cell
 
 
-def _dates_in(text: str) -> Iterator[tuple[re.Match[str], Collection[str]]]:
-    at = 0
-    while match := _DATE.search(text, at):
+def _dates_in(text: str, at: int, end: int) -> Iterator[tuple[re.Match[str], Collection[str]]]:
+    while match := _DATE.search(text, at, end):
         if readings := _readings(match):
             yield match, readings
         at = match.end() if readings else match.start() + 1
 
 
-def _heard_in(text: str) -> Iterator[tuple[str, Span]]:
-    for match in _HEARD.finditer(text):
+def _heard_in(text: str, start: int, end: int) -> Iterator[tuple[str, Span]]:
+    for match in _HEARD.finditer(text, start, end):
         first, second, year = (each.replace(" ", "") for each in match.groups() if each)
         for (day, month), century in product(
             [(first, second), (second, first)], ("19", "20") if len(year) == 2 else [""]

@@ -20,17 +20,21 @@ _ESCAPES = (
 _GARBLED = "[ÃÄÅ][\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
 # A footnote's ¹ or a ™ must not become a part of the number or the name before it.
 _VARIANT = r"[[\p{NFKC_QC=N}\p{DI}\p{Dash}\p{Nd}]--[\x00-\x7f\p{dt=Sup}\p{dt=Sub}\p{dt=Fraction}]]"
-_STARTS_AN_ESCAPE, _IN_ASCII = re.compile(r"[\\&%=\x1b]"), re.compile(_ESCAPES)
+_IN_ASCII = re.compile(_ESCAPES)
 _VARIANTS = regex.compile(f"(?V1){_VARIANT}")
 _IN_UNICODE = regex.compile(f"(?V1){_ESCAPES}|{_GARBLED}|{_VARIANT}")
 _MAY_DIFFER = re.compile(r"[^\x00-\x1a\x1c-$'-<>-\[\]-\x7fÀ-ÂÆ-ıĴ-ľŁ-ňŊ-ž‘-„«»€£°]")
 _TAG = re.compile(r"</?[A-Za-z][\w:-]*(?:\s[^<>]{0,1000})?/?>")
 
 
+def may_have_escapes(source: str) -> bool:
+    """A quick test, which plain text in a Latin alphabet fails."""
+    return bool(_MAY_DIFFER.search(source))
+
+
 def escapes_in(source: str) -> Iterator[Edit]:
-    is_ascii = source.isascii()
-    if (_STARTS_AN_ESCAPE if is_ascii else _MAY_DIFFER).search(source):
-        for match in (_IN_ASCII if is_ascii else _IN_UNICODE).finditer(source):
+    if may_have_escapes(source):
+        for match in (_IN_ASCII if source.isascii() else _IN_UNICODE).finditer(source):
             yield match.start(), match.end(), _plain(match[0])
 
 

@@ -7,7 +7,9 @@ search's own normalisation is in escapes.py and speech.py, and can change freely
 
 import html
 import re
+from functools import lru_cache
 
+from remnant.kinds.escapes import may_have_escapes
 from remnant.kinds.text import Text, number_key
 
 TITLES, SUFFIXES, PARTICLES = (
@@ -25,6 +27,8 @@ _STREETS = {
 }
 _STREETS_IN_FULL = {short: full for full, short in _STREETS.items()}
 _NOT_ALPHANUMERIC, _NOT_A_DIGIT = re.compile("[^a-z0-9]"), re.compile(r"\D")
+_WORD = re.compile("[a-z]+|[0-9]+")
+_STREET_ADDRESS = re.compile(r"(?is)(?!apa?r?t|suite|unit).*?\d")
 _EXTENSION = re.compile(r"(?i)(?<=\d) ?(?:x|ext|#)")
 _COMPASS = frozenset(("north", "south", "east", "west"))
 _ESCAPE = re.compile(
@@ -36,6 +40,11 @@ EMAIL_FORM = re.compile(r"(?<![\w.+'-])['_.-]*+([\w.+'-]{1,64}+@[\w-]+(?:\.[\w-]
 
 def as_for_a_ledger(source: str) -> Text:
     return Text(source, ((*match.span(), _unescaped(match)) for match in _ESCAPE.finditer(source)))
+
+
+def _words(value: str) -> list[str]:
+    is_plain = value.isascii() and not may_have_escapes(value)
+    return _WORD.findall(value.lower()) if is_plain else as_for_a_ledger(value).words
 
 
 def _unescaped(match: re.Match[str]) -> str:
@@ -52,13 +61,13 @@ def emails_in(cell: str) -> list[str]:
 
 def key_of(value: str) -> str:
     """What all spellings of a value share: "GB82 West-12" gives "gb82west12". A spreadsheet drops leading zeros."""
-    plain = _NOT_ALPHANUMERIC.sub("", value.lower()) if value.isascii() else "".join(as_for_a_ledger(value).words)
+    plain = _NOT_ALPHANUMERIC.sub("", value.lower()) if value.isascii() else "".join(_words(value))
     return plain.lstrip("0") or plain
 
 
 def name_words(name: str) -> list[str]:
     """The words without titles: "Dr. Mira Voss Jr." gives mira and voss."""
-    words = [word for word in as_for_a_ledger(name).words if word]
+    words = [word for word in _words(name) if word]
     while len(words) > 2 and words[0] in TITLES:
         words = words[1:]
     while len(words) > 2 and words[-1] in SUFFIXES:
@@ -68,7 +77,7 @@ def name_words(name: str) -> list[str]:
 
 def loosely(label: str) -> str:
     """A label without accents, punctuation or word order, so that "Núñez, José" equals "jose_nunez"."""
-    words = as_for_a_ledger(label).words
+    words = _words(label)
     # In a code, the order is all that tells 1-2 from 2-1.
     if any(map(str.isdigit, words)):
         return number_key(label.strip()) or " ".join(word.lstrip("0") or "0" for word in words)
@@ -80,12 +89,13 @@ def phone_digits(value: str) -> str:
     return _NOT_A_DIGIT.sub("", _EXTENSION.split(value)[0].replace("(0)", "")).lstrip("0")
 
 
+@lru_cache(maxsize=1 << 12)
 def address_keys(value: str) -> set[str]:
     """The whole address and its first line, each with "Street" and the like in full and cut short."""
     line = re.split(r"[,\n]", value)[0]
     keys = set()
     for part in {value, line} if is_street_address(line) else {value}:
-        words = as_for_a_ledger(part).words
+        words = _words(part)
         full = [_STREETS_IN_FULL.get(word, word) for word in words]
         short = [_STREETS.get(word, word) for word in words]
         mixed = [one if one in _COMPASS else other for one, other in zip(full, short, strict=True)]
@@ -95,7 +105,7 @@ def address_keys(value: str) -> set[str]:
 
 def is_street_address(value: str) -> bool:
     """Unlike "Suite 217" or "Austin", it points at one home."""
-    return len(key_of(value)) >= 9 and bool(re.search(r"\d", value)) and not re.match(r"(?i)apa?r?t|suite|unit", value)
+    return bool(_STREET_ADDRESS.match(value)) and len(key_of(value)) >= 9
 
 
 def is_distinctive(key: str) -> bool:

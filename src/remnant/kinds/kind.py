@@ -75,6 +75,10 @@ class Kind:
         """Two spellings of one value have a key in common."""
         return [short_number(value) or key_of(value)]
 
+    def keys_to_seek(self, value: str) -> Collection[str]:
+        """Those that are enough to know that a text has it. A large table's index holds these."""
+        return self.keys(value)
+
     def anchor(self, value: str, key: str) -> str | None:
         """What `Text.joined` has wherever this key is written. None if `keys_in` gives the key instead."""
         return None if short_number(value) else key

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import product
 
 import phonenumbers
 from phonenumbers import PhoneNumber, PhoneNumberFormat, PhoneNumberType
@@ -125,6 +126,7 @@ def _apart(run: str) -> Iterator[str]:
 def _number_at(text: Text, last: int, digits: str) -> range | None:
     """The tokens of this number, if it ends with `last`. Either side may lack the country code."""
     found, written, at = None, "", last
+    stands_alone = len(text.gaps[last + 1]) > 1 or not "".join(text.words[last + 1 : last + 2]).isdigit()
     while at >= 0 and text.words[at].isdigit() and len(written) < len(digits) + _COUNTRY_CODE + 2:
         gap, word = text.gaps[at], text.words[at]
         goes_on = at > 0 and text.words[at - 1].isdigit() and len(gap) <= 4 and "+" not in gap
@@ -137,7 +139,11 @@ def _number_at(text: Text, last: int, digits: str) -> range | None:
             is_code = "+" in gap[-2:] or written.startswith("00") or code == "1" or len(word) > len(digits)
             found = at if not code or (is_code and code in _CODES) else found
         elif len(bare) >= TAIL and digits.endswith(bare):
-            found = at if bare == _national(digits) or (not goes_on and bare in _local_forms(digits)) else found
+            found = (
+                at
+                if bare == _national(digits) or (stands_alone and not goes_on and bare in _local_forms(digits))
+                else found
+            )
         if not goes_on:
             break
         at -= 1
@@ -167,22 +173,24 @@ def _local(number: PhoneNumber) -> str:
     return whole[phonenumbers.length_of_geographical_area_code(number) :]
 
 
-def _readings(digits: str) -> Iterator[PhoneNumber]:
+def _likeliest(digits: str) -> PhoneNumber | None:
     """The table need not say which country a number is from."""
-    return filter(None, (_parsed(f"+{digits}"), *(_parsed(digits, country) for country in COUNTRIES)))
+    numbers = (_parsed(*each) for each in ((f"+{digits}", None), *product([digits], COUNTRIES)))
+    return next(filter(phonenumbers.is_valid_number, filter(None, numbers)), None)
 
 
 @lru_cache(maxsize=1 << 12)
 def _local_forms(digits: str) -> set[str]:
     """How her neighbours dial it. In North America, that is the last seven digits even of a made-up number."""
-    return {digits[-TAIL:], *(_local(each).lstrip("0") for each in _readings(digits) if each.country_code != 1)}
+    number = _likeliest(digits)
+    return {digits[-TAIL:], _local(number).lstrip("0")} if number else {digits[-TAIL:]}
 
 
 def _is_a_firms(digits: str) -> bool:
     """Nearly everywhere, such numbers start with 8 or 9 and a zero or a repeated digit. Only those are looked up."""
     if not any(re.match(r"[89](?:0|(\d)\1)", each or "") for each in (digits, _national(digits))):
         return False
-    number = next(filter(phonenumbers.is_valid_number, _readings(digits)), None)
+    number = _likeliest(digits)
     return number is not None and phonenumbers.number_type(number) in _OF_A_FIRM
 
 

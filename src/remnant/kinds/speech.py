@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from remnant.kinds.languages import LANGUAGES, month_numbers, number_words, plain_words, words_for
 
@@ -16,7 +16,7 @@ _PARTS_OF_NUMBERS = ("hundred", "thousand", "vingts", "cents")
 # words, so only a run of such words is read as a value.
 _RUN = re.compile(r"[dlnwhxm](?:j*[dlnwhxm]){2,}")
 _IS_SPOKEN = re.compile(r"[nwx]|[dl]{2}h[dl]|[dl]h[dl]{2}")
-_SPACED_AT = re.compile(r"\s@\s|\S@\s|\s@[\w-]+\.\w|[(\[{]@")
+_SPACED_AT = re.compile(r"@(?:\s|(?<=\s@)[\w-]+\.\w|(?<=[(\[{]@))")
 
 
 @lru_cache(maxsize=1 << 16)
@@ -32,8 +32,17 @@ def _role(word: str) -> str:
     return "m" if word in month_numbers() else "w" if word in words_for("alphabet") else " "
 
 
+@cache
+def _telling_words() -> frozenset[str]:
+    """A text that has none of these has no speech to write down."""
+    signs = (word for word, sign in _SAID.items() if sign in ("@", ".", "0", "z", *_TIMES))
+    return frozenset((*number_words(), *words_for("alphabet"), *signs))
+
+
 def spoken_in(plain: str, words: Sequence[str], gaps: Sequence[str]) -> list[tuple[range, str]]:
     """Runs of tokens, each with what it would be in writing. `gaps` has the text before each token."""
+    if _telling_words().isdisjoint(words):
+        return []
     roles, found = "".join(map(_role, words)), list[tuple[range, str]]()
     for run in _RUN.finditer(roles):
         if _IS_SPOKEN.search(run[0]):

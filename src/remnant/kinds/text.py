@@ -2,17 +2,20 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
+from typing import Generic, TypeVar
 
 import regex
 
 from remnant.core.words import folded
-from remnant.kinds.escapes import Edit, escapes_in, tags_in
+from remnant.kinds.escapes import Edit, escapes_in, may_have_escapes, tags_in
 from remnant.kinds.speech import has_spaced_address, spoken_in
 
 Span = tuple[int, int]
+Found = TypeVar("Found")
+_MOST_REMEMBERED = 1 << 18
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}"
 # Scripts that put no space after a name have a token for each character.
 _TOKEN = regex.compile(rf"([{_UNSPACED}]\p{{M}}*|(?:[^\P{{L}}{_UNSPACED}]\p{{M}}*)+|\d+)")
@@ -120,9 +123,29 @@ class Text:
         return found + [(squashed(match[0]).lstrip("0"), match.span()) for match in spelled]
 
 
+class Lookup(Generic[Found]):
+    """Finds the few words of a text for which `read` gives something, without a call for each of the others."""
+
+    def __init__(self, read: Callable[[str], Found | None]) -> None:
+        self._read, self._others = read, set[str]()
+        self._found: dict[str, Found] = {}
+
+    def __call__(self, words: Sequence[str]) -> list[tuple[int, Found]]:
+        """Each with its place."""
+        if len(self._others) + len(self._found) > _MOST_REMEMBERED:
+            self._others, self._found = set(), {}
+        for word in (rare := set(words) - self._others).difference(self._found):
+            if found := not word.isdigit() and self._read(word):
+                self._found[word] = found
+            else:
+                self._others.add(word)
+                rare.remove(word)
+        return [(at, self._found[word]) for at, word in enumerate(words) if word in rare] if rare else []
+
+
 def normalised(value: str) -> str:
     """A table's cell, read as a text is."""
-    return Text(value).plain if any(escapes_in(value)) else value
+    return Text(value).plain if may_have_escapes(value) else value
 
 
 def squashed(text: str) -> str:

@@ -26,6 +26,7 @@ _FEWEST_PEOPLE = 1000
 _TO_DOUBT, _TO_BE_SURE, _LEAD = 5, 13, 6
 # The holders of a commoner hint are not compared with the row, unless something else points at them.
 _MOST_COMPARED = 20
+_LETTERS = re.compile("[a-z]+")
 _PARTS_OF_A_NAME = {"first name", "surname"}
 
 
@@ -47,11 +48,6 @@ class _Case:
     signs: Sequence[Sign]
 
 
-def as_one_text(texts: Sequence[str]) -> Text:
-    source = APART.join(texts)
-    return Text(NAME_LABEL.sub(" ", source) if "name" in source.lower() else source)
-
-
 class Finder:
     def __init__(self, people: People) -> None:
         self.people = people
@@ -60,9 +56,14 @@ class Finder:
         self._automaton = AhoCorasick(self._keys, store_patterns=False, implementation=Implementation.ContiguousNFA)
         self._one_person = math.log2(max(len(people.persons), _FEWEST_PEOPLE))
 
-    def people_in(self, texts: Sequence[str] | Text, owners: Collection[int] = ()) -> list[Match]:
+    def people_in(self, texts: Sequence[str], owners: Collection[int] = ()) -> list[Match]:
         """The people whom one row mentions, given all of its texts, and those whom it is filed under."""
-        row = texts if isinstance(texts, Text) else as_one_text(texts)
+        return self.search(texts, owners)[0]
+
+    def search(self, texts: Sequence[str], owners: Collection[int]) -> tuple[list[Match], set[str]]:
+        """Also the names in the row, as it writes them."""
+        source = APART.join(texts)
+        row = Text(NAME_LABEL.sub(" ", source) if "name" in source.lower() else source)
         signs = [sign for text in row.readings for sign in self._signs_in(text)]
         sure = {
             *owners,
@@ -82,12 +83,15 @@ class Finder:
                 matches.append(Match(person, False, " and ".join(sorted(_named(case))) + _shared(alone)))
             elif alone:
                 matches.append(Match(person, False, alone[0].what + _shared(alone)))
-        return sorted(matches, key=lambda match: match.person)
+        names = {row.plain[slice(*sign.span)] for sign in signs if not sign.bits}
+        return sorted(matches, key=lambda match: match.person), names
 
-    def named_in(self, row: Text) -> set[int]:
-        """Everyone whose name, or one like it, the row has, whoever else it may be."""
-        signs = (sign for text in row.readings for sign in self._names.signs_in(text, self._hits(text)[1]))
-        return {person for sign in signs for person in sign.people}
+    def named_in(self, text: str) -> set[int]:
+        """Everyone whose name, or one like it, the text has, whoever else it may be."""
+        if text.isascii() and not self._names.known_among(_LETTERS.findall(text.lower())) and len(text.split()) > 1:
+            return set()
+        row = Text(text)
+        return {person for sign in self._names.signs_in(row, self._hits(row)[1]) for person in sign.people}
 
     def places(self, person: int, text: str) -> list[tuple[int, int, int]]:
         """(field, start, end) for each of her values in the text, in its order. A value inside another is left out."""

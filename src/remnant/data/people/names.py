@@ -14,7 +14,7 @@ from remnant.data.people.signs import APART, Sign, rarity
 from remnant.data.people.table import Person
 from remnant.kinds.keys import PARTICLES, name_words
 from remnant.kinds.languages import words_for
-from remnant.kinds.text import Span, Text, normalised
+from remnant.kinds.text import Lookup, Span, Text, normalised
 
 _TITLES, _ENDINGS = words_for("titles"), tuple(words_for("endings"))
 # A couple may share a surname: "Mira and Ben Voss".
@@ -29,25 +29,27 @@ _CHOICES = (256, 1024)
 # What a word loses, in bits, if it is only like hers, is half of another name, or may be an everyday word.
 _INEXACT, _IN_ANOTHER_NAME, _SHORT_IN_LOWER_CASE, _LONG_IN_LOWER_CASE = 4, 5, 3, 1
 _ALIKE = 0.7
+_UMLAUT, _DOUBLED, _SILENT = re.compile("(?<=[aou])e"), re.compile(r"(.)(?=\1)"), re.compile("(?<=[tg])h|e$")
+_DROPPED = re.compile("(?<=..)[aeiouy]$|(?<=..)i?e(?=[klc]$)")
 _SOUNDS = str.maketrans("vwcqzdbeiou", "ffkkstpaaaa")
 
 
 @lru_cache(maxsize=1 << 16)
 def _skeleton(word: str) -> str:
     """What transliterations agree on: Müller and Mueller, Åse and Aase, Yuri and Iurii, Aleksandr and Alexandr."""
-    word = re.sub("(?<=[aou])e", "", word).replace("ks", "x").replace("kh", "h").replace("ph", "f").replace("y", "i")
-    return re.sub(r"(.)\1", r"\1", word)
+    word = _UMLAUT.sub("", word).replace("ks", "x").replace("kh", "h").replace("ph", "f").replace("y", "i")
+    return _DOUBLED.sub("", word)
 
 
 def _stems(name: str) -> set[str]:
     """What is left of a name before an ending: Anna gives Ann-y, Marek gives Mark-a, and Marta gives Marci-e."""
-    stem = re.sub(r"(?<=..)[aeiouy]$|(?<=..)i?e(?=[klc]$)", "", name)
-    return {name, stem, re.sub("[tk]$", "c", stem)}
+    stem = _DROPPED.sub("", name)
+    return {name, stem, stem[:-1] + "c" if stem[-1] in "tk" else stem}
 
 
 def _sound(name: str) -> str:
     """The same for Stephen and Steven, and for Meier and Mayer."""
-    return re.sub(r"(.)\1+", r"\1", re.sub(r"(?<=[tg])h|e$", "", _skeleton(name)).translate(_SOUNDS))
+    return _DOUBLED.sub("", _SILENT.sub("", _skeleton(name)).translate(_SOUNDS))
 
 
 def _near_keys(word: str) -> set[str]:
@@ -75,6 +77,7 @@ class Names:
 
     def __init__(self, persons: Sequence[Person]) -> None:
         self._persons = persons
+        self._last: tuple[Text | None, list[tuple[int, tuple[str, ...]]]] = None, []
         self.whole: dict[str, list[int]] = defaultdict(list)
         self.inverted: dict[str, list[int]] = defaultdict(list)
         # By a first name, an initial or a title, and a later word.
@@ -90,7 +93,8 @@ class Names:
                 self._near[key].append(word)
             for stem in _stems(word) if len(word) > 2 else ():
                 self._by_stem[stem].add(_skeleton(word))
-        self._forms, self._variants = lru_cache(1 << 17)(self._forms_of), lru_cache(1 << 16)(self._variants_of)
+        self._variants = lru_cache(1 << 16)(self._variants_of)
+        self.known_among = Lookup(self._forms_of)
 
     def _add(self, person: int, words: list[str]) -> set[str]:
         joined = "".join(words)
@@ -121,12 +125,18 @@ class Names:
             found.update(*(self._by_stem.get(stem, ()) for stem in stems if len(stem) > 2))
         return tuple(found)
 
+    def _known_in(self, text: Text) -> list[tuple[int, tuple[str, ...]]]:
+        """Each token that is a known name. It is asked for several times over of the text in hand."""
+        if self._last[0] is not text:
+            self._last = text, self.known_among(text.words)
+        return self._last[1]
+
     def _variants_of(self, word: str) -> tuple[str, ...]:
         """Those that it could be a form, a nickname, a typo or a mishearing of."""
         others = _nicknames().canonicals_of(word) | _nicknames().nicknames_of(word)
         for key in _near_keys(word):
             others |= {known for known in self._near.get(key, ()) if key[0] == "~" or OSA.distance(word, known) <= 1}
-        return tuple({*self._forms(word), *(each for each in map(_skeleton, others) if each in self._bearing)})
+        return tuple({*self._forms_of(word), *(each for each in map(_skeleton, others) if each in self._bearing)})
 
     def signs_in(self, text: Text, hits: Sequence[tuple[str, range]]) -> Iterator[Sign]:
         """`hits` are the places of any keys of `whole` and `inverted`."""
@@ -154,8 +164,8 @@ class Names:
 
     def similar_in(self, text: Text, taken: Sequence[int] | set[int] = ()) -> Iterator[tuple[range, list[int]]]:
         """Each run of tokens that is like a name, and who bears it. One of its two words may be inexact."""
-        for at, forms in enumerate(map(self._forms, text.words)):
-            if forms and at not in taken:
+        for at, forms in self._known_in(text):
+            if at not in taken:
                 for other in (each for each in _neighbours(text, at) if each not in taken):
                     tokens = range(min(at, other), max(at, other) + 1)
                     yield from ((tokens, people) for form in forms for people in self._paired(text, at, form, other))
@@ -164,7 +174,7 @@ class Names:
         word, beside = text.words[at], text.words[other]
         is_capitalised, is_adjacent = not text.written[other].islower(), abs(at - other) == 1
         may_vary = is_capitalised or len(word + beside) >= _FEWEST_LETTERS_IN_LOWER_CASE
-        for reading in self._variants(beside) if may_vary else self._forms(beside):
+        for reading in self._variants(beside) if may_vary else self._forms_of(beside):
             pairs = [(reading, name) if other < at else (name, reading)]
             pairs += [pairs[0][::-1]] if is_adjacent and is_capitalised else []
             yield from (self._bearers[pair] for pair in pairs if pair in self._bearers)
@@ -183,9 +193,10 @@ class Names:
     def with_both_names_in(self, row: Text, is_open: Callable[[Span], bool]) -> Iterator[int]:
         """The people of whom a first and a later name stand anywhere, not both of them in places that are explained."""
         found: dict[str, bool] = {}
-        for at, forms in enumerate(map(self._forms, row.words)):
+        for at, forms in self._known_in(row):
+            is_new = is_open(row.span(range(at, at + 1)))
             for form in forms:
-                found[form] = found.get(form, False) or is_open(row.span(range(at, at + 1)))
+                found[form] = found.get(form, False) or is_new
         for one in (form for form, is_new in found.items() if is_new):
             for pair in (pair for other in found for pair in ((one, other), (other, one))):
                 yield from self._bearers.get(pair, ())
@@ -197,7 +208,7 @@ class Names:
         later = [word for word in words[1:] if len(word) > 1 and word not in PARTICLES]
         own = set(map(_skeleton, words))
         # The more names a text has, the likelier is one of them to be hers by chance.
-        many = math.log2(max(1, len(set(filter(self._forms, row.words))) / 4))
+        many = math.log2(max(1, len({forms for _, forms in self._known_in(row)}) / 4))
         for what, part, choices in zip(("first name", "surname"), (words[:1], later), _CHOICES, strict=True):
             weights = [
                 (rarity(self._bearing[_skeleton(word)] or 1, len(self._persons), choices) - many - loss, is_new)
@@ -217,7 +228,7 @@ class Names:
             return is_open(text.in_first_reading(text.span(tokens)))
 
         skeleton = _skeleton(word)
-        exact = [at for at, forms in enumerate(map(self._forms, text.words)) if skeleton in forms]
+        exact = [at for at, forms in self._known_in(text) if skeleton in forms]
         for at in exact:
             opened, other, loss = is_new(range(at, at + 1)), at + step, 0
             if text.written[at].islower() and not _stands_alone(text, at):

@@ -67,7 +67,7 @@ class Values:
                     continue
             if (strength := kind.sign(value)) is None:
                 continue
-            for key in kind.keys(value):
+            for key in kind.keys_to_seek(value):
                 if (anchor := kind.anchor(value, key)) is None:
                     self._read[kind][strength][key].append(at)
                 else:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -68,8 +68,11 @@ class People:
 
     def called(self, label: str) -> list[int]:
         """Everyone whose id or name this is. The exact spelling goes before a loose one, such as 417 for 00417."""
-        spellings = (label.strip(), canonical(label), loosely(label))
-        return next((index[key] for index, key in zip(self._labels, spellings, strict=True) if key in index), [])
+        return (
+            self._exactly.get(label.strip())
+            or self._index(canonical).get(canonical(label))
+            or self._index(loosely).get(loosely(label), [])
+        )
 
     def choose(self, subjects: Sequence[str]) -> list[int]:
         """The people with these ids or names."""
@@ -91,15 +94,23 @@ class People:
         return say("is ambiguous: it could be {} people ({}). Give {}.", len(found), places, how)
 
     @cached_property
-    def _labels(self) -> list[dict[str, list[int]]]:
-        exact, plain, loose = indexes = [defaultdict[str, list[int]](list) for _ in range(3)]
+    def _exactly(self) -> dict[str, list[int]]:
+        index = defaultdict(list)
         for at, person in enumerate(self.persons):
-            exact[person.subject].append(at)
-            labels = {person.subject, person.name or person.subject}
-            for index, keys in ((plain, map(canonical, labels)), (loose, map(loosely, labels))):
-                for key in set(keys) - {""}:
+            index[person.subject].append(at)
+        return index
+
+    def _index(self, spelling: Callable[[str], str]) -> dict[str, list[int]]:
+        if spelling not in self._indexes:
+            self._indexes[spelling] = index = defaultdict[str, list[int]](list)
+            for at, person in enumerate(self.persons):
+                for key in {spelling(person.subject), spelling(person.name or person.subject)} - {""}:
                     index[key].append(at)
-        return list(indexes)
+        return self._indexes[spelling]
+
+    @cached_property
+    def _indexes(self) -> dict[object, dict[str, list[int]]]:
+        return {}
 
 
 def read_people(path: Rows, kinds: Mapping[str, str] | Sequence[str] = ()) -> People:

@@ -174,7 +174,10 @@ def _collect(values: Iterable[object], texts: list[str], keys: dict[object, None
 
 
 def _keyed(key: str, value: object) -> Iterator[tuple[str, str]]:
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+    if isinstance(value, str):
+        if not value.lstrip().startswith(("{", "[")):
+            yield key, value
+            return
         # A flat table has its lists and objects written out.
         with suppress(ValueError, RecursionError):
             value = AS_TYPED.decode(value)

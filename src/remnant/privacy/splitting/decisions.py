@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from tempfile import TemporaryFile
 
@@ -14,7 +14,7 @@ from remnant.core.hashing import digest
 from remnant.core.objects import Rows
 from remnant.core.records import Item
 from remnant.data.people.filing import Filed, Filing
-from remnant.data.people.finder import Finder, Match, as_one_text
+from remnant.data.people.finder import Finder, Match
 from remnant.data.people.labels import labels_of, texts_of
 from remnant.data.people.table import Field, People, Person, in_spoken_order
 from remnant.data.readers.record import Record
@@ -189,7 +189,8 @@ class _Judge:
         self.finder, self._second = Finder(search.people), _second_search(search)
         self._requested = list(search.requested)
         persons = [search.people.persons[at] for at in self._requested]
-        self._alone = search.among_the_requested if search.has_table else None
+
+        self._could_be_named = lru_cache(1 << 17)(self._requested_like)
         self._places = {person.subject: at for at, person in zip(self._requested, persons, strict=True)}
         self._ids: dict[str, list[tuple[str, int]]] = defaultdict(list)
         for at, person in zip(self._requested, persons, strict=True):
@@ -201,13 +202,13 @@ class _Judge:
         stand_in = self._search.stand_ins.get(record.where)
         labels = [stand_in] if stand_in else labels_of(record, self._people.id_column)
         texts = self._texts(record, labels)
-        row, named = as_one_text(texts), self._owners(labels)
-        owners = named or list(dict.fromkeys(filed.owners))
+        owners = self._owners(labels) or list(dict.fromkeys(filed.owners))
         matches = {
             person: Match(person, False, "a column that may hold ids") for person in (*filed.owners, *filed.possible)
         }
         matches |= {person: Match(person, False, "subject like hers") for person in self._alike(labels)}
-        matches |= {match.person: match for match in self.finder.people_in(row, owners)}
+        in_the_text, names = self.finder.search(texts, owners)
+        matches |= {match.person: match for match in in_the_text}
         matches |= {person: Match(person, True, OWN) for person in owners}
         # Someone who is only named, such as a fellow passenger, comes after the person whose record it is.
         sure = sorted((at for at in matches if matches[at].certain), key=lambda at: matches[at].reason == "name")
@@ -221,9 +222,9 @@ class _Judge:
             for at, match in matches.items()
             if at in requested and (match.certain or not is_hers)
         }
-        for at in (self._requested[each] for each in self._alone.named_in(row)) if self._alone and not is_hers else ():
+        for at in () if is_hers else {at for name in names for at in self._could_be_named(name)} - found.keys():
             namesake = Match(at, False, "same or similar name, taken to be someone else's")
-            found.setdefault(at, self._mention(namesake, texts, listed=True, removes=False))
+            found[at] = self._mention(namesake, texts, listed=True, removes=False)
         for at in self._search.removed_before(record):
             if at not in found or not (found[at].removes or found[at].overruled):
                 before = self._mention(Match(at, False, "removed for her before"), self._texts(record, ()), listed=True)
@@ -232,6 +233,10 @@ class _Judge:
             for at in self._second.people_in([record.fields, record.beside]) - found.keys():
                 found[at] = self._mention(Match(at, False, MISSED), texts, listed=True)
         return tuple(dict.fromkeys(about)), tuple(found.values())
+
+    def _requested_like(self, name: str) -> list[int]:
+        alone = self._search.among_the_requested.named_in(name) if self._search.has_table else ()
+        return [self._requested[each] for each in alone]
 
     def requested_in(self, texts: Sequence[str]) -> list[int]:
         return [match.person for match in self.finder.people_in(texts) if match.person in self._search.requested]

@@ -25,6 +25,7 @@ from remnant.data.items import (
     describes_the_row,
     is_a_key,
     is_prose,
+    items_in,
     items_of,
     labelled,
     said_in,
@@ -79,8 +80,9 @@ def audit_row(search: Search, record: Record, subject: str, person: int | None =
         cells = {"subject_line": cells.pop("subject"), **cells}
     named = Record(record.where, cells | {"subject": subject})
     try:
-        standard, items = with_standard_names(named), items_of(named, asides=False)
+        standard = with_standard_names(named)
         chat, rejected = read_chat(standard), read_rejected(standard)
+        items = items_in(standard, {}, asides=False, chat=chat)
     except InputError:
         text = labelled(record.strings(lambda name: name == "file")) or "-"
         chat, rejected, items = None, None, [Item(subject, None, (text,), record.where)]
