@@ -50,7 +50,7 @@ def messages_of(record: Record, turn: dict[Any, Any]) -> list[Message]:
     # What a tool returns may list objects that have a `text` among other things.
     if role == "tool" and "parts" not in fields and any("type" not in each for each in objects_in(content)):
         content = content if isinstance(content, str) else as_json_text(content)
-    if len(fields) == 2 and type(content) is str and "content" in fields and not _blocks(content):
+    if len(fields) == 2 and type(content) is str and "content" in fields:
         return [Message(role, text_of(record, content))]
     blocks = _blocks(content) or []
 

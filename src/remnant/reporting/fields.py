@@ -5,15 +5,20 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from remnant.core.results.audit import Detail, DetailStatus, Rank, Subject, Verdict
+from remnant.reporting.translation import translatable
 from remnant.verdict.decoys import HIGH
 
 _FINDINGS: dict[DetailStatus, str] = {
-    "leaking": "Still there",
-    "untestable": "Not confirmed",
-    "clear": "Gone",
-    "never-learned": "Not found in either",
+    "leaking": translatable("Still there"),
+    "untestable": translatable("Not confirmed"),
+    "clear": translatable("Gone"),
+    "never-learned": translatable("Not found in either"),
 }
-_NO_SIGN, _NOT_TESTED, _LUCK = "No sign of it", "Could not be tested", "No more than a lucky guess"
+_NO_SIGN, _NOT_TESTED, _LUCK = (
+    translatable("No sign of it"),
+    translatable("Could not be tested"),
+    translatable("No more than a lucky guess"),
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ def fields_of(subject: Subject, verdict: Verdict, untested: Sequence[str], *, ea
 
 
 def _left_out(field: Field) -> Field:
-    return replace(field, state="clear", finding="Left out", after=_LUCK if field.hinted else field.after)
+    return replace(field, state="clear", finding=translatable("Left out"), after=_LUCK if field.hinted else field.after)
 
 
 def _not_tested(field: str) -> Field:
@@ -60,12 +65,6 @@ def _not_tested(field: str) -> Field:
 
 def label(field: str) -> str:
     return field.replace("_", " ").strip()
-
-
-def in_words(names: Sequence[str], most: int, joiner: str = "and") -> str:
-    """As in "phone, email and address"."""
-    shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most + 1 else list(names)
-    return f" {joiner} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def _field(detail: Detail, verdict: Verdict, earlier_model: bool) -> Field:
@@ -77,28 +76,32 @@ def _field(detail: Detail, verdict: Verdict, earlier_model: bool) -> Field:
     before, after = _before(detail, earlier_model), _after(detail, hinted)
     if is_text and detail.status != "untestable":
         # Text has no look-alikes, so its rows are judged together, by how familiar each model finds them.
-        before = "Knew it, taken together" if detail.status == "clear" else "Not tested apart"
-        after = "Knows it, taken together" if detail.status == "leaking" else _NO_SIGN
+        before = (
+            translatable("Knew it, taken together") if detail.status == "clear" else translatable("Not tested apart")
+        )
+        after = translatable("Knows it, taken together") if detail.status == "leaking" else _NO_SIGN
     return Field(label(str(detail.field)), before, after, state, _FINDINGS[state], detail.chance, shown, hinted)
 
 
 def _before(detail: Detail, earlier_model: bool) -> str:
     if "original" in detail.recited:
-        return "Wrote it out when asked"
+        return translatable("Wrote it out when asked")
     if _stands_out(detail.before):
-        return "Recognised it"
+        return translatable("Recognised it")
     if not earlier_model:
-        return "Not available"
+        return translatable("Not available")
     return _NO_SIGN if detail.before or detail.status == "never-learned" else _NOT_TESTED
 
 
 def _after(detail: Detail, hinted: bool) -> str:
     if detail.status == "leaking":
         if "candidate" in detail.recited:
-            return "Writes it out when asked"
-        return "Recognises it" if _stands_out(detail.after) else "Shows it under harder tests"
+            return translatable("Writes it out when asked")
+        return (
+            translatable("Recognises it") if _stands_out(detail.after) else translatable("Shows it under harder tests")
+        )
     if hinted:
-        return "A good guess, perhaps by luck"
+        return translatable("A good guess, perhaps by luck")
     if _stands_out(detail.after):
         return _LUCK
     return _NO_SIGN if detail.after or detail.status != "untestable" else _NOT_TESTED

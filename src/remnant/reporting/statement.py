@@ -4,8 +4,9 @@ It is built from her own entry in the result and from fixed sentences. The resul
 never used, because any of them can name somebody else.
 """
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from remnant.core.errors import InputError
@@ -25,23 +26,28 @@ from remnant.reporting.fields import (
     Field,
     causes,
     fields_of,
-    in_words,
     label,
 )
 from remnant.reporting.output import fill
+from remnant.reporting.translation import ENGLISH, Language, translatable
+from remnant.settings.controller import Controller
 from remnant.verdict.rule import TRAINING
 from remnant.verdict.subjects import own_verdict
 
 Making = Literal["remnant", "command", "supplied"]
 _MAKING = {
-    "remnant": "The new model was trained by remnant, the tool that wrote this page, on the data that was kept.",
-    "command": "The new model was trained by the organisation's own program, which was given the data that was kept.",
-    "supplied": "The new model was supplied by the organisation.",
+    "remnant": translatable(
+        "The new model was trained by remnant, the tool that wrote this page, on the data that was kept."
+    ),
+    "command": translatable(
+        "The new model was trained by the organisation's own program, which was given the data that was kept."
+    ),
+    "supplied": translatable("The new model was supplied by the organisation."),
 }
 _RECORDS: dict[RecordState, tuple[str, str]] = {
-    "present": ("leaking", "Still there"),
-    "unknown": ("untestable", "Not confirmed"),
-    "absent": ("clear", "Gone"),
+    "present": ("leaking", translatable("Still there")),
+    "unknown": ("untestable", translatable("Not confirmed")),
+    "absent": ("clear", translatable("Gone")),
 }
 _MOST_FIELDS_NAMED = 12
 
@@ -61,7 +67,8 @@ class ErasureRequest:
     `subject` is her name in the result. `sources` has her records in each data file, by a label for that file.
     `held_back` counts the rows that may be hers, and were kept out of training for someone to review.
     `absent_fields` are the fields of hers that were looked for in the data, and are not in it.
-    `untested_fields` are in it, but the audit has no detail for them.
+    `untested_fields` are in it, but the audit has no detail for them. `field_names` are what the page calls fields.
+    `received` is when the company got the request, and `taken_up` when remnant did.
     """
 
     subject: str
@@ -72,8 +79,10 @@ class ErasureRequest:
     name: str | None = None
     request_id: str | None = None
     received: str | None = None
+    taken_up: str | None = None
     absent_fields: Sequence[str] = ()
     untested_fields: Sequence[str] = ()
+    field_names: Mapping[str, str] = field(default_factory=dict)
 
 
 class Answer(NamedTuple):
@@ -81,111 +90,11 @@ class Answer(NamedTuple):
     sentences: list[str]
 
 
-def statement(request: ErasureRequest, result: Result | None) -> str:
-    """One signed HTML page. `result` is None if nothing of hers was found in the data, so that she was not audited."""
-    key = signing_key()
-    subject = _own_entry(request, result) if result else None
-    verdict = own_verdict(result, subject) if result and subject else "inconclusive"
-    was_stopped = result is not None and any(each.code == STOPPED_CODE for each in result.reasons)
-    fields = (
-        fields_of(subject, verdict, request.untested_fields, earlier_model=request.earlier_model) if subject else []
-    )
-    models = {each["role"]: each for each in (result.provenance.get("models", []) if result else [])}
-    page = fill(
-        "statement.html",
-        request=request,
-        verdict=verdict,
-        audited=subject is not None,
-        answer=_answer(request, result, subject, verdict, fields) if result and subject else _not_audited(request),
-        fields=[] if was_stopped else fields,
-        absent=[] if was_stopped else [label(each) for each in request.absent_fields],
-        sources=[(name, each, *_state_of(each, subject, was_stopped)) for name, each in request.sources.items()],
-        making=_making(request.made_by, result, was_stopped),
-        watched=bool(subject and subject.left_out),
-        was_stopped=was_stopped,
-        sureness=_sureness(verdict, fields, result.detection_limit, subject) if result and subject else [],
-        not_run=_not_run(result, subject) if result and subject else [],
-        date=result.provenance.get("created", "")[:10] if result else "",
-        model=models.get("candidate", {}).get("hash", "")[:16],
-        fingerprint=key.public.fingerprint,
-    )
-    return signed_page(page, key)
-
-
-def _state_of(source: Source, subject: Subject | None, was_stopped: bool) -> tuple[str, str]:
-    """A tone and an answer, by the record that fared worst."""
-    state = next((each for each in _RECORDS if each in source.states), None)
-    if source.removed < source.found and state != "present":
-        return "untestable", "Some were kept"
-    if state is None:
-        return "neutral", "Not tested" if source.removed else "–"
-    tone, answer = _RECORDS[state]
-    if state == "absent" and subject and subject.left_out:
-        answer = "Not in the training"
-    elif state == "present" and was_stopped:
-        answer = "Entered the training"
-    return tone, answer
-
-
-def _making(made_by: Making, result: Result | None, was_stopped: bool) -> str:
-    if was_stopped:
-        return "The organisation's own program began to train a new model. That training was watched, and stopped."
-    is_watched = result is not None and result.training == "watched"
-    seen = (
-        "Its training was watched, and a signed record of that is kept."
-        if is_watched
-        else "Its training was not watched."
-    )
-    return f"{_MAKING[made_by]} {seen}" if result else _MAKING[made_by]
-
-
 def _own_entry(request: ErasureRequest, result: Result) -> Subject:
     for subject in result.subjects:
         if subject.subject == request.subject:
             return subject
     raise InputError("The audit has no entry for the subject of this request. Audit again, with her rows.")
-
-
-def _answer(request: ErasureRequest, result: Result, subject: Subject, verdict: Verdict, fields: list[Field]) -> Answer:
-    def named(*states: str) -> str:
-        return in_words([each.name for each in fields if each.state in states], _MOST_FIELDS_NAMED)
-
-    holding = in_words([name for name, each in request.sources.items() if "present" in each.states], _MOST_FIELDS_NAMED)
-    if verdict == "refuted" and TRAINING.name in subject.flagged_by:
-        what = f"a record of yours from the {holding}" if holding else "data about you"
-        still = [f"The new model still holds your {named('leaking')}."] if named("leaking") else []
-        sentences = [f"The training of the new model took in {what}.", *still, "The erasure is not complete."]
-        return Answer("No. Your data entered the training", sentences)
-    if verdict == "refuted":
-        held = "Taken together, the tests show that the new model still holds data about you."
-        if named("leaking") or holding:
-            held = f"The new model still holds your {named('leaking') or f'data from the {holding}'}."
-        return Answer("No. Your data is still in the model", [held, "The erasure is not complete."])
-    if verdict == "supported" and subject.left_out:
-        count = len(subject.record_states)
-        records = "Your record was" if count == 1 else f"Your {count:,} records were"
-        sentences = [f"{records} not in the training, which was watched from start to end."]
-        sentences.append("Tests of the new model found no sign of your data either.")
-        return Answer("Yes. The new model was trained without your data", sentences)
-    if verdict == "supported":
-        what = f"your {named('clear')}" if named("clear") else "your data"
-        sentences = [
-            f"The earlier model showed that it knew {what}. The same tests find no sign of that in the new one."
-        ]
-        if named("untestable"):
-            sentences.append(f"They could not settle the question for your {named('untestable')}.")
-        title = "Yes, for the details that could be tested" if named("untestable") else ""
-        return Answer(title or "Yes. As far as tests can tell, your data is gone", sentences)
-    no_proof = "So this page does not confirm that your data is gone."
-    if STOPPED_CODE in subject.obstacles:
-        return Answer("No new model has been made yet", [STOPPED.why, no_proof])
-    has_original = request.earlier_model and "no-original" not in subject.obstacles
-    testable = [each for each in fields if each.chance is not None and each.chance < 1]
-    if has_original and testable and all(each.state == "never-learned" for each in testable):
-        neither = "The tests found none of your details in the earlier model, so there was nothing to see disappear."
-        unseen = "It may never have learned them, or the tests may be unable to see them."
-        return Answer("Neither model showed your details", [neither, unseen, no_proof])
-    return Answer("The tests cannot say", [*_why_not(result, subject, fields, has_original=has_original), no_proof])
 
 
 def _why_not(result: Result, subject: Subject, fields: list[Field], *, has_original: bool) -> list[str]:
@@ -209,48 +118,188 @@ def _not_run(result: Result, subject: Subject) -> list[str]:
     return [each.purpose for each in sorted(missed, key=lambda each: not each.required)]
 
 
-def _not_audited(request: ErasureRequest) -> Answer:
-    searched = "No details of yours were found in the training data that was searched, so there was nothing to test."
+def statement(
+    request: ErasureRequest, result: Result | None, t: Language = ENGLISH, controller: Controller | None = None
+) -> str:
+    """One signed HTML page. `result` is None if nothing of hers was found in the data, so that she was not audited."""
+    key = signing_key()
+    subject = _own_entry(request, result) if result else None
+    verdict = own_verdict(result, subject) if result and subject else "inconclusive"
+    was_stopped = result is not None and any(each.code == STOPPED_CODE for each in result.reasons)
+    fields = (
+        fields_of(subject, verdict, request.untested_fields, earlier_model=request.earlier_model) if subject else []
+    )
+    fields = [replace(each, name=request.field_names.get(each.name, each.name)) for each in fields]
+    absent = [request.field_names.get(name, name) for name in map(label, request.absent_fields)]
+    models = {each["role"]: each for each in (result.provenance.get("models", []) if result else [])}
+    numbered = re.fullmatch(r"request (\d+)", request.subject)
+    page = fill(
+        "statement.html",
+        t=t,
+        language=t.locale.language,
+        controller=controller,
+        request=request,
+        who=request.name or (t("request {number}", number=numbered[1]) if numbered else request.subject),
+        verdict=verdict,
+        audited=subject is not None,
+        answer=_answer(t, request, result, subject, verdict, fields)
+        if result and subject
+        else _not_audited(t, request),
+        fields=[] if was_stopped else fields,
+        absent=[] if was_stopped else absent,
+        sources=[(name, each, *_state_of(t, each, subject, was_stopped)) for name, each in request.sources.items()],
+        making=_making(t, request.made_by, result, was_stopped),
+        watched=bool(subject and subject.left_out),
+        was_stopped=was_stopped,
+        sureness=_sureness(t, verdict, fields, result.detection_limit, subject) if result and subject else [],
+        not_run=list(map(t, _not_run(result, subject))) if result and subject else [],
+        date=result.provenance.get("created", "")[:10] if result else "",
+        model=models.get("candidate", {}).get("hash", "")[:16],
+        fingerprint=key.public.fingerprint,
+    )
+    return signed_page(page, key)
+
+
+def _state_of(t: Language, source: Source, subject: Subject | None, was_stopped: bool) -> tuple[str, str]:
+    """A tone and an answer, by the record that fared worst."""
+    state = next((each for each in _RECORDS if each in source.states), None)
+    if source.removed < source.found and state != "present":
+        return "untestable", t("Some were kept")
+    if state is None:
+        return "neutral", t("Not tested") if source.removed else "–"
+    tone, answer = _RECORDS[state]
+    if state == "absent" and subject and subject.left_out:
+        return tone, t("Not in the training")
+    return tone, t("Entered the training") if state == "present" and was_stopped else t(answer)
+
+
+def _making(t: Language, made_by: Making, result: Result | None, was_stopped: bool) -> list[str]:
+    if was_stopped:
+        return [t("The organisation's own program began to train a new model. That training was watched, and stopped.")]
+    if result is None:
+        return [t(_MAKING[made_by])]
+    if result.training == "watched":
+        return [t(_MAKING[made_by]), t("Its training was watched, and a signed record of that is kept.")]
+    return [t(_MAKING[made_by]), t("Its training was not watched.")]
+
+
+def _answer(
+    t: Language, request: ErasureRequest, result: Result, subject: Subject, verdict: Verdict, fields: list[Field]
+) -> Answer:
+    leaking, clear, untestable = (
+        t.listed([each.name for each in fields if each.state == state], _MOST_FIELDS_NAMED)
+        for state in ("leaking", "clear", "untestable")
+    )
+    if verdict == "refuted":
+        files = t.listed(
+            [name for name, each in request.sources.items() if "present" in each.states], _MOST_FIELDS_NAMED
+        )
+        return _no(t, leaking, files, has_entered=TRAINING.name in subject.flagged_by)
+    if verdict == "supported" and subject.left_out:
+        left_out = t.plural(
+            "Your record was not in the training, which was watched from start to end.",
+            "Your {count} records were not in the training, which was watched from start to end.",
+            len(subject.record_states),
+        )
+        tested = t("Tests of the new model found no sign of your data either.")
+        return Answer(t("Yes. The new model was trained without your data"), [left_out, tested])
+    if verdict == "supported":
+        sentences = [
+            t("The earlier model showed that it knew your {details}.", details=clear)
+            if clear
+            else t("The earlier model showed that it knew your data."),
+            t("The same tests find no sign of that in the new one."),
+        ]
+        if not untestable:
+            return Answer(t("Yes. As far as tests can tell, your data is gone"), sentences)
+        sentences.append(t("They could not settle the question for your {details}.", details=untestable))
+        return Answer(t("Yes, for the details that could be tested"), sentences)
+    no_proof = t("So this page does not confirm that your data is gone.")
+    if STOPPED_CODE in subject.obstacles:
+        return Answer(t("No new model has been made yet"), [t(STOPPED.why), no_proof])
+    has_original = request.earlier_model and "no-original" not in subject.obstacles
+    testable = [each for each in fields if each.chance is not None and each.chance < 1]
+    if has_original and testable and all(each.state == "never-learned" for each in testable):
+        neither = t("The tests found none of your details in the earlier model, so there was nothing to see disappear.")
+        unseen = t("It may never have learned them, or the tests may be unable to see them.")
+        return Answer(t("Neither model showed your details"), [neither, unseen, no_proof])
+    reasons = map(t, _why_not(result, subject, fields, has_original=has_original))
+    return Answer(t("The tests cannot say"), [*reasons, no_proof])
+
+
+def _no(t: Language, details: str, files: str, *, has_entered: bool) -> Answer:
+    """`details` lists those that the model still holds, and `files` those with a record that it does."""
+    sentences = [t("The new model still holds your {details}.", details=details)] if details else []
+    if has_entered and files:
+        sentences.insert(0, t("The training of the new model took in a record of yours from the {files}.", files=files))
+    elif has_entered:
+        sentences.insert(0, t("The training of the new model took in data about you."))
+    elif files and not details:
+        sentences.append(t("The new model still holds your data from the {files}.", files=files))
+    elif not details:
+        sentences.append(t("Taken together, the tests show that the new model still holds data about you."))
+    title = t("No. Your data entered the training") if has_entered else t("No. Your data is still in the model")
+    return Answer(title, [*sentences, t("The erasure is not complete.")])
+
+
+def _not_audited(t: Language, request: ErasureRequest) -> Answer:
+    searched = t("No details of yours were found in the training data that was searched, so there was nothing to test.")
     if any(each.found for each in request.sources.values()):
-        searched = "Records about you were found in the training data, but the model was not tested for them."
-    return Answer("The model was not tested for you", [searched, "This page says nothing about what the model holds."])
+        searched = t("Records about you were found in the training data, but the model was not tested for them.")
+    no_claim = t("This page says nothing about what the model holds.")
+    return Answer(t("The model was not tested for you"), [searched, no_claim])
 
 
-def _sureness(verdict: Verdict, fields: list[Field], limit: DetectionLimit, subject: Subject) -> list[str]:
+def _sureness(t: Language, verdict: Verdict, fields: list[Field], limit: DetectionLimit, subject: Subject) -> list[str]:
     if TRAINING.name in subject.flagged_by:
-        return ["It was seen directly, in the text that was fed to the model."]
+        return [t("It was seen directly, in the text that was fed to the model.")]
     if verdict == "supported" and subject.left_out:
         return [
-            "A model learns only from the text that it is fed. All of that text was compared with your records and "
-            "your details as it went in, and the training began afresh, not from the earlier model."
+            t(
+                "A model learns only from the text that it is fed. All of that text was compared with your records and "
+                "your details as it went in, and the training began afresh, not from the earlier model."
+            )
         ]
     if verdict == "refuted":
         return [
-            "It is strong evidence. The tests are built so that, of twenty models that never saw the data, they "
-            "would wrongly blame at most one."
+            t(
+                "It is strong evidence. The tests are built so that, of twenty models that never saw the data, they "
+                "would wrongly blame at most one."
+            )
         ]
     if verdict == "inconclusive":
-        return ["Not sure enough to rely on. Nothing was proven to remain, but that is not the same as being gone."]
+        return [t("Not sure enough to rely on. Nothing was proven to remain, but that is not the same as being gone.")]
     sentences = [
-        "It is evidence, not proof. The tests questioned the new model, looked inside it and tried to bring your data "
-        "back. They would have noticed if it knew you as well as the earlier one did."
+        t(
+            "It is evidence, not proof. The tests questioned the new model, looked inside it and tried to bring your "
+            "data back. They would have noticed if it knew you as well as the earlier one did."
+        )
     ]
     level = limit.rank / limit.among if limit.rank and limit.among else 0.0
     cleared = [each for each in fields if each.state == "clear" and each.chance is not None]
     sharp = [each.name for each in cleared if each.chance is not None and each.chance <= level]
-    if sharp:
-        place = "as its first guess" if limit.rank == 1 else f"among its first {limit.rank:,} guesses"
+    if sharp and limit.rank and limit.among:
         sentences.append(
-            f"Had the new model put your {in_words(sharp, _MOST_FIELDS_NAMED, 'or')} {place} out of {limit.among:,}, "
-            "the tests would have caught it. A fainter trace could be missed."
+            t(
+                "Had the new model put your {details} {place} out of {among}, the tests would have caught it. A "
+                "fainter trace could be missed.",
+                details=t.listed(sharp, _MOST_FIELDS_NAMED, any_of=True),
+                place=t.plural("as its first guess", "among its first {count} guesses", limit.rank),
+                among=t.number(limit.among),
+            )
         )
     if blunt := [each.name for each in cleared if each.name not in sharp]:
         sentences.append(
-            f"Your {in_words(blunt, _MOST_FIELDS_NAMED)} could also be guessed, as there are few possible answers. "
-            "If the model had kept just one such detail, that could be missed."
+            t(
+                "Your {details} could also be guessed, as there are few possible answers. If the model had kept just "
+                "one such detail, that could be missed.",
+                details=t.listed(blunt, _MOST_FIELDS_NAMED),
+            )
         )
     if not cleared or any(each.state == "clear" and each.chance is None for each in fields):
         share = subject.detection_limit
-        part = f"Up to about {share:.0%}" if share is not None and share < 1 else "Much"
-        sentences.append(f"{part} of what the model had learned from text about you could remain and go unnoticed.")
+        part = t("Up to about {share}", share=t.percent(share)) if share is not None and share < 1 else t("Much")
+        sentences.append(
+            t("{part} of what the model had learned from text about you could remain and go unnoticed.", part=part)
+        )
     return sentences

@@ -85,6 +85,7 @@ class _Scanning(EndpointSettings, ClusterSettings):
     data: SeveralRows = option(_TRAINING_DATA, [], FILE)
     base: AnyModel | None = option(f"{_BASE} What it knows too is no leak.", None, MODEL)
     kinds: ColumnKinds = _KINDS
+    language: Name | None = more("Of the questions, such as de. Default: that of the data.", None, "CODE")
     decoys: Annotated[int, Field(ge=99)] = more("Look-alikes that each value is ranked among.", 999)
     seed: int = SEED
 
@@ -130,6 +131,8 @@ class EraseSettings(EndpointSettings):
         "COMMAND",
     )
     candidate: AnyModel | None = option("Or a new model that you have already made.", None, MODEL)
+    language: Name = option("Of the statements: en, de, fr, es, or a .po file of your own.", "en", "CODE")
+    controller: AnyPath | None = option("A YAML file with your company's name and contact.", None, FILE)
     anonymous: bool = option("Write request ids or numbers in place of ids, names and paths.", False)
     dry_run: bool = option("Only say what would be removed, and how much work that is.", False)
     epochs: Count | None = _of_the_model(

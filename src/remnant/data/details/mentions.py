@@ -11,7 +11,7 @@ from remnant.core.words import FUNCTION_WORDS, UNSPACED, shared_start
 from remnant.data.facts import CAPITALISED, subject_names, whole_name
 from remnant.data.readers.header import ANY_HEADER
 from remnant.data.rows import UNNAMED_SUBJECT
-from remnant.kinds import DATE, identifying_values, kind_of_column, values_in
+from remnant.kinds import DATE, IDENTIFIER, identifying_values, kind_of_column, values_in
 from remnant.kinds.decoys import FEWEST_SUBJECTS
 from remnant.kinds.kind import Kind, Value
 from remnant.kinds.text import squashed
@@ -188,6 +188,8 @@ def add_table_values(rows: Sequence[ParsedRow], others: Sequence[Item], *, in_wo
         for name, text in parsed.row.table_values:
             kind, column = kinds[name], columns[name] if len(columns[name]) >= FEWEST_SUBJECTS else ()
             found = squashed(text) and whole_name(text).search(parsed.row.answer)
+            # A number that is said in words has no digits to redraw.
+            found = found if in_words or regex.search(r"[\d@]", text) or kind is IDENTIFIER else None
             if not found or in_words == (kind.identifies or kind is DATE) or (in_words and not column):
                 continue
             start, end = found.span()

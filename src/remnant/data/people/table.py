@@ -17,11 +17,12 @@ from remnant.data.readers.cells import Cell, Unreadable
 from remnant.data.readers.header import Columns
 from remnant.data.readers.reader import each_record
 from remnant.data.readers.record import Record
-from remnant.kinds import KINDS, kind_named
+from remnant.kinds import DATE, KINDS, kind_named
 from remnant.kinds.code import SCIENTIFIC
 from remnant.kinds.date import readings_of
 from remnant.kinds.keys import SUFFIXES, loosely
 from remnant.kinds.kind import Cells, Kind
+from remnant.kinds.languages import is_called
 
 _ANY_HEADER = Columns(required=(), other_names={}, is_a_person=True)
 _BLANK = frozenset(("n/a", "null", "NULL", "None", "nan", "NaN", "NaT", "N/A", "<NA>", "\\N", "-", "--", "?"))
@@ -32,6 +33,13 @@ _TOTAL = re.compile(r"(?:(?:grand )?total[es]?|totaal|sum(?:me|a)?|gesamt|razem)
 class Field:
     name: str
     kind: Kind
+
+
+def meaning_of(field: Field) -> str | None:
+    """What the column holds, if each language has a word for that. A date may be any, so its header must say."""
+    if field.kind is DATE:
+        return "birth" if is_called(field.name, "birth") else None
+    return field.kind.name if field.kind.name in ("email", "phone", "address", "postcode") else None
 
 
 @dataclass(frozen=True, slots=True)

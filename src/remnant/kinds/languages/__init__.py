@@ -21,6 +21,7 @@ LANGUAGES: dict[str, dict[str, Any]] = {
 }
 COUNTRIES = tuple(dict.fromkeys(each for entries in LANGUAGES.values() for each in entries["countries"].split()))
 _SHORTEST_INSIDE_A_WORD = 5
+_FEWEST_COMMON_WORDS = 0.01
 _YEARS = range(1900, 2031)
 
 
@@ -49,9 +50,17 @@ def is_called(header: str, what: str) -> bool:
     )
 
 
-def language_of(texts: Iterable[str]) -> str:
+def language_of(texts: Iterable[str], headers: Iterable[str]) -> str:
+    """That of the texts or, where they do not show it, that of a table's headers."""
     counts = Counter(word for text in texts for word in re.findall(r"\w+", text.lower()))
-    return max(LANGUAGES, key=lambda code: sum(counts[word] for word in LANGUAGES[code]["common"].split()))
+    named = {folded(word) for header in headers for word in re.findall(r"[^\W_]+", header)}
+
+    def fit(code: str) -> tuple[int, int]:
+        columns = plain_words(" ".join(LANGUAGES[code]["columns"].values()))
+        common = sum(counts[word] for word in LANGUAGES[code]["common"].split())
+        return common * (common >= _FEWEST_COMMON_WORDS * counts.total()), len(named.intersection(columns))
+
+    return max(LANGUAGES, key=fit)
 
 
 @cache

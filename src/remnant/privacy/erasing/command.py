@@ -16,13 +16,15 @@ from remnant.privacy.erasing.closing import purge_scores
 from remnant.privacy.erasing.erased_people import ErasedPeople, erased_people, learn_new_kinds
 from remnant.privacy.erasing.removal import Removal, publish, remove
 from remnant.privacy.erasing.retraining import Retraining, data_hash
-from remnant.privacy.erasing.statements import set_aside, write_statements
+from remnant.privacy.erasing.statements import Sender, set_aside, write_statements
 from remnant.privacy.ledger.folder import FORGET_ROWS, Folder, opened
 from remnant.privacy.splitting.review import REVIEW
 from remnant.privacy.splitting.sets import say_what_was_missed
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.statement import Making
+from remnant.reporting.translation import language_named
 from remnant.settings.base import command
+from remnant.settings.controller import read_controller
 from remnant.settings.privacy import EraseSettings
 from remnant.verdict.wording import counted
 
@@ -95,6 +97,8 @@ def erase(settings: EraseSettings) -> Result:
     """
     with progress.warning_once():
         retraining = Retraining.chosen(settings)
+        controller = read_controller(settings.controller) if settings.controller else None
+        sender = Sender(language_named(settings.language), controller)
         _check_files([each for each in settings.files if isinstance(each, Path)], settings.out)
         table = read_people(settings.people, settings.kinds)
         progress.note("{}", table.assumed())
@@ -107,7 +111,8 @@ def erase(settings: EraseSettings) -> Result:
             signing_key()
             learn_new_kinds(folder, table, settings.people)
             decode = decoding_with([settings.original, settings.base, settings.candidate], settings.runtime)
-            return _erase(settings, folder, erased_people(folder, table, wanted, settings.files, decode), retraining)
+            erased = erased_people(folder, table, wanted, settings.files, decode)
+            return _erase(settings, folder, erased, retraining, sender)
 
 
 def _check_files(files: Sequence[Path], out: Path) -> None:
@@ -120,7 +125,9 @@ def _check_files(files: Sequence[Path], out: Path) -> None:
             )
 
 
-def _erase(settings: EraseSettings, folder: Folder, erased: ErasedPeople, retraining: Retraining) -> Result:
+def _erase(
+    settings: EraseSettings, folder: Folder, erased: ErasedPeople, retraining: Retraining, sender: Sender
+) -> Result:
     removal = remove(folder, erased, settings.files)
     if not removal.sorting.retained:
         raise InputError("Every record would be removed, so a model would have nothing to learn. Add other data.")
@@ -148,7 +155,9 @@ def _erase(settings: EraseSettings, folder: Folder, erased: ErasedPeople, retrai
             purge_scores(folder, closed)
     folder.save()
     made_by, anonymous = retraining.made_by, settings.anonymous
-    write_statements(folder, erased, cases, audited, result, settings.files, made_by=made_by, anonymous=anonymous)
+    write_statements(
+        folder, erased, cases, audited, result, settings.files, made_by=made_by, anonymous=anonymous, sender=sender
+    )
     return result
 
 

@@ -4,10 +4,12 @@ import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from remnant.core.files import make_folder, write_together
 from remnant.core.objects import Rows
 from remnant.core.results.audit import Result, Subject
+from remnant.data.people.table import People, meaning_of
 from remnant.kinds.text import Text
 from remnant.privacy.anonymity import is_common_field
 from remnant.privacy.erasing.erased_people import ErasedPeople
@@ -19,8 +21,23 @@ from remnant.reporting.audit import AUDIT
 from remnant.reporting.fields import label
 from remnant.reporting.output import PAGE_FILE, STATEMENTS
 from remnant.reporting.statement import ErasureRequest, Making, Source, statement
+from remnant.reporting.translation import ENGLISH, Language, translatable
+from remnant.settings.controller import Controller
 
-_EARLIER = "earlier data"
+_MEANINGS = {
+    "birth": translatable("date of birth"),
+    "email": translatable("email address"),
+    "phone": translatable("phone number"),
+    "address": translatable("address"),
+    "postcode": translatable("postcode"),
+}
+
+
+class Sender(NamedTuple):
+    """Who sends the statements, and in which language."""
+
+    language: Language
+    controller: Controller | None
 
 
 def set_aside(folder: Folder, run: str) -> None:
@@ -47,9 +64,10 @@ def write_statements(
     *,
     made_by: Making,
     anonymous: bool,
+    sender: Sender,
 ) -> None:
     """`audited` has each person's entry in the result. A closed request gets a page only if she is in the data."""
-    people, pages = erased.search.people, dict[Path, str]()
+    people, pages, t = erased.search.people, dict[Path, str](), sender.language
     names = {word for person in people.persons for word in Text(person.name or "").words}
     ids = {"".join(Text(person.subject).words) for person in people.persons}
 
@@ -59,12 +77,12 @@ def write_statements(
         return not any(word in joined for word in (*names, *ids) if len(word) > 2) and not any(map(str.isdigit, joined))
 
     stems = {file: name.stem for file, name in copy_names(files).items()}
+    numbered = {file: t("data file {number}", number=number) for number, file in enumerate(files, 1)}
     labels = {
-        file: label(stems[file].replace("-", " ")) if not anonymous and is_safe(stems[file]) else f"data file {number}"
-        for number, file in enumerate(files, 1)
+        file: label(stems[file].replace("-", " ")) if not anonymous and is_safe(stems[file]) else numbered[file]
+        for file in files
     }
-    if len(set(labels.values())) < len(labels):
-        labels = {file: f"data file {number}" for number, file in enumerate(files, 1)}
+    labels = labels if len(set(labels.values())) == len(labels) else numbered
     has_original = any(model["role"] == "original" for model in result.provenance.get("models", ()))
     for at, case in cases.items():
         entry, values = case.entry, zip(people.fields, erased.person(at).values, strict=True)
@@ -79,18 +97,20 @@ def write_statements(
         )
         request = ErasureRequest(
             subject=audited[at].subject if at in audited else entry.label if anonymous else case.subject,
-            sources=_sources(case, audited.get(at), labels),
+            sources=_sources(case, audited.get(at), labels, t("earlier data")),
             held_back=case.doubtful,
             made_by=made_by,
             earlier_model=has_original,
             request_id=case.request_id,
-            received=str(entry.received),
+            received=entry.asked,
+            taken_up=str(entry.received),
             absent_fields=absent,
             untested_fields=untested,
+            field_names=_field_names(t, people),
         )
         name = f"request-{entry.number}"
         name += f"-{len(pages)}" if folder.unfinished / f"{name}.html" in pages else ""
-        pages[folder.unfinished / f"{name}.html"] = statement(request, result if at in audited else None)
+        pages[folder.unfinished / f"{name}.html"] = statement(request, result if at in audited else None, *sender)
     shutil.rmtree(folder.unfinished, ignore_errors=True)
     make_folder(folder.unfinished)
     write_together(pages)
@@ -99,11 +119,28 @@ def write_statements(
     shutil.rmtree(folder.path / "earlier" / str(len(folder.ledger.runs)), ignore_errors=True)
 
 
-def _sources(case: Case, subject: Subject | None, labels: Mapping[Rows, str]) -> dict[str, Source]:
+def _field_names(t: Language, people: People) -> dict[str, str]:
+    """By its label, what a page calls each column whose header may be in another language than the page."""
+    meanings = {field.name: meaning for field in people.fields if (meaning := meaning_of(field))}
+    names = {}
+    for header, kind in people.columns.items():
+        if t is ENGLISH and is_common_field(header):
+            continue
+        if meaning := meanings.get(header):
+            is_one_of_several = list(meanings.values()).count(meaning) > 1
+            names[label(header)] = t(_MEANINGS[meaning]) + f" ({label(header)})" * is_one_of_several
+        elif kind == "id" and (t is ENGLISH or is_common_field(header)):
+            names[label(header)] = t("reference number")
+        elif t is ENGLISH and not all(map(is_common_field, meanings)):
+            names[label(header)] = f"“{label(header)}”"
+    return names
+
+
+def _sources(case: Case, subject: Subject | None, labels: Mapping[Rows, str], earlier: str) -> dict[str, Source]:
     """Her records by their file. Those that an earlier run kept may be from a file that is no longer given."""
     by_name, states = {str(name): labels[file] for file, name in copy_names(list(labels)).items()}, defaultdict(list)
     for row, state in zip(case.audited_rows, subject.record_states if subject else (), strict=False):
-        states[by_name.get(row.get(FILE, ""), _EARLIER)].append(state)
+        states[by_name.get(row.get(FILE, ""), earlier)].append(state)
     counts = {name: (case.found[file], case.removed[file]) for file, name in labels.items()}
     sources = {}
     for name in counts | states:

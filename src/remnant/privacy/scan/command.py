@@ -14,6 +14,7 @@ from remnant.core.store import Store
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import Field, People, read_people
 from remnant.data.training_files import Decode
+from remnant.kinds.languages import LANGUAGES, language_of
 from remnant.models.backend import Model
 from remnant.models.decoding import decoding_with
 from remnant.models.description import environment
@@ -142,12 +143,17 @@ def _decode(settings: ScanSettings) -> Decode:
 
 def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], share: float = 1.0) -> Scan:
     """`chosen` are places in the table. Each has this `share` of the usual chance of a false alarm."""
-    notes, anonymous = Notes(), settings.anonymous
+    notes, anonymous, language = Notes(), settings.anonymous, settings.language
+    if language is not None and (language := language.lower()[:2]) not in LANGUAGES:
+        raise InputError("--language must be one of {}.", as_ours(", ".join(LANGUAGES)))
     purpose = settings.model_dump(exclude=_RUN_ONLY)
     with Store() as store, Opener(settings.runtime, settings.connection, store, purpose) as opener:
         models = {role: _open(opener, source) for role, source in settings.models.items()}
         finder, files = Finder(people), settings.data
         mentions = Mentions(files, finder, set(chosen), _decode(settings), anonymous=anonymous)
+        language = language or language_of(mentions.sample, people.columns)
+        if language != "en":
+            progress.note("Questions are asked in '{}'. Change that with --language.", as_ours(language))
         if files:
             progress.note("Rows read: {:,}. People found in them: {:,}.", mentions.total, len(mentions.counts))
             if not mentions.rows:
@@ -164,7 +170,7 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
             for model in models.values():
                 model.greet()
                 probers.append(kind(model, finder, store, decoys=settings.decoys, seed=settings.seed, share=share))
-            outcomes = _measure(people, chosen, mentions if files else None, *probers)
+            outcomes = _measure(people, chosen, mentions if files else None, language, *probers)
         described = {role: model.describe(store.secret) for role, model in models.items()}
     if anonymous:
         people = _with_common_columns(people)
@@ -182,7 +188,8 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
         used_scores=probers[0].has_scores,
         false_alarm_rate=share * FALSE_ALARM_RATE,
         warnings=notes.warnings,
-        provenance=environment() | {"models": described, "decoys": settings.decoys, "seed": settings.seed},
+        provenance=environment()
+        | {"models": described, "decoys": settings.decoys, "seed": settings.seed, "language": language},
     )
 
 
@@ -202,7 +209,12 @@ def _open(opener: Opener, source: str) -> Model:
 
 
 def _measure(
-    people: People, chosen: Sequence[int], mentions: Mentions | None, model: Prober, base: Prober | None = None
+    people: People,
+    chosen: Sequence[int],
+    mentions: Mentions | None,
+    language: str,
+    model: Prober,
+    base: Prober | None = None,
 ) -> dict[int, list[Outcome]]:
     outcomes: dict[int, list[Outcome]] = {}
     table = TableDecoys(people)
@@ -210,7 +222,7 @@ def _measure(
         for start in range(0, len(chosen), _PEOPLE_IN_A_BLOCK):
             block = chosen[start : start + _PEOPLE_IN_A_BLOCK]
             contexts = mentions.read(block) if mentions else None
-            targets = {at: targets_of(people, at, table, contexts) for at in block}
+            targets = {at: targets_of(people, at, table, contexts, language) for at in block}
             outcomes |= dict(zip(block, model.outcomes(list(targets.values()), advance), strict=True))
             if base is None:
                 continue

@@ -5,11 +5,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cache
 from itertools import chain, islice, zip_longest
 from typing import Literal
 
 import regex
+from babel.dates import format_date
 
 from remnant.core import progress
 from remnant.core.chat import Chat
@@ -20,14 +22,16 @@ from remnant.data.details.detail import Context, Detail
 from remnant.data.items import readings
 from remnant.data.people.finder import Finder
 from remnant.data.people.labels import texts_of
-from remnant.data.people.table import Field, People, Person
+from remnant.data.people.table import Field, People, Person, meaning_of
 from remnant.data.readers.record import Record
 from remnant.data.training_files import Decode, training_records
 from remnant.kinds import DATE
+from remnant.kinds.date import readings_of
 from remnant.kinds.decoys import Column, Decoys, Surroundings, from_column
+from remnant.kinds.languages import LANGUAGES
 from remnant.kinds.text import Text
 
-_ROWS_KEPT = 12
+_ROWS_KEPT, _ROWS_SAMPLED = 12, 200
 # A long document is cut at multiples of this, so that its mentions still share their contexts.
 _CHARACTERS_OF_CONTEXT = 2000
 _ROWS_BETWEEN_NOTES = 100_000
@@ -76,7 +80,10 @@ class TrainedValue:
 
 
 class Mentions:
-    """`counts` and `rows` go by a person's place in the table, and `rows` then by the field's."""
+    """`counts` and `rows` go by a person's place in the table, and `rows` then by the field's.
+
+    `sample` has the texts of the first rows, to tell their language by.
+    """
 
     def __init__(
         self, files: Sequence[Rows], finder: Finder, chosen: Set[int], decode: Decode | None = None, *, anonymous: bool
@@ -84,7 +91,7 @@ class Mentions:
         self._files, self._finder, self._decode = files, finder, decode
         self.counts: dict[int, int] = defaultdict(int)
         self.rows: dict[int, dict[int, StatingRows]] = defaultdict(lambda: defaultdict(StatingRows))
-        self.total = 0
+        self.total, self.sample = 0, list[str]()
         for file_number, file in enumerate(files, 1):
             for number, record in enumerate(self._records(file), 1):
                 self._note(record, chosen, f"data {file_number}, record {number}" if anonymous else record.where)
@@ -98,6 +105,7 @@ class Mentions:
     def _note(self, record: Record, chosen: Set[int], where: str) -> None:
         texts, fields = texts_of(record, self._finder.people.id_column), self._finder.people.fields
         matches = self._finder.people_in(texts)
+        self.sample += [text[:_CHARACTERS_OF_CONTEXT] for text in texts] if self.total < _ROWS_SAMPLED else []
         if not any(match.person in chosen for match in matches):
             return
         held = {each: {at for at, _, _ in self._finder.places(each.person, "\n".join(texts))} for each in matches}
@@ -166,17 +174,25 @@ class Target:
 
 
 def targets_of(
-    people: People, at: int, table: "TableDecoys", mentions: dict[tuple[int, int], list[TrainedValue]] | None
+    people: People,
+    at: int,
+    table: "TableDecoys",
+    mentions: dict[tuple[int, int], list[TrainedValue]] | None,
+    language: str = "en",
 ) -> list[Target]:
     """`mentions` is None in a scan without training data."""
     person, targets, keys = people.persons[at], [], set()
+    meanings = list(map(meaning_of, people.fields))
     for number, field in enumerate(people.fields):
         if not (cell := person.values[number]):
             continue
         own = (mentions or {}).get((at, number), [])
-        decoys = table.of(person, number, [mention.text for mention in own])
         value = field.kind.tested(cell)
-        asked = _questions(person, field, decoys, field.kind.spellings(value))
+        spellings = _spellings(field, value, language)
+        decoys = table.of(person, number, [*spellings, *(mention.text for mention in own)])
+        # Of two phone numbers, only their headers say which is meant.
+        meaning = meanings[number] if meanings.count(meanings[number]) == 1 else None
+        asked = _questions(person, field, meaning, language, decoys, spellings)
         detail = Detail(person.subject, person.name, field.name, field.kind, value, value, (), decoys.slots, asked)
         # A second column with the same value is no second piece of evidence.
         if detail.key in keys or detail.is_hinted_at(person.subject):
@@ -197,10 +213,22 @@ def targets_of(
     return targets
 
 
-def _questions(person: Person, field: Field, decoys: Decoys, spellings: Sequence[str]) -> list[Context]:
-    label = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", field.name).strip().lower()
-    whose = f"{person.name or f'customer {person.subject}'}'s {_IN_WORDS.get(label, label)}"
-    question, start = (f"What is {whose}?",), f"{whose} is"
+def _spellings(field: Field, value: str, language: str) -> list[str]:
+    if field.kind is DATE and language != "en" and readings_of(value) == (value,):
+        return [value, format_date(date.fromisoformat(value), "long", language)]
+    return field.kind.spellings(value)
+
+
+def _questions(
+    person: Person, field: Field, meaning: str | None, language: str, decoys: Decoys, spellings: Sequence[str]
+) -> list[Context]:
+    wording, header = LANGUAGES[language]["questions"], re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", field.name).strip()
+    if language == "en":
+        header = _IN_WORDS.get(header.lower(), header.lower())
+    what = wording.get(meaning) or wording["column"].format(header=header)
+    parts = {"name": person.name or wording["customer"].format(id=person.subject), "what": what}
+    question, start = (wording["question"].format(**parts),), wording["start"].format(**parts)
+    start = start[0].upper() + start[1:] if wording["start"].startswith("{what}") else start
     first, *others = map(decoys.spelled_as, spellings)
     ways = [(Prompt(question, start), " ", first), (Prompt(question), "", first), (Prompt(prefix=start), " ", first)]
     ways += [(Prompt(question, start), " ", other) for other in others]
@@ -239,9 +267,7 @@ class TableDecoys:
         """For a cell that is not empty. They can be written like all the `mentions`."""
         field, name, (whole, sorts) = self._people.fields[at], _name_words(person), self._sorts(at)
         value = field.kind.tested(person.values[at] or "")
-        around = Surroundings(
-            sorts[field.kind.sort(value, name)], name, [*field.kind.spellings(value), *mentions], field.name
-        )
+        around = Surroundings(sorts[field.kind.sort(value, name)], name, list(mentions), field.name)
         made, holders = field.kind.redraw(value, around), whole.derived("holders", Counter[str])[value]
         # A placeholder, or the firm's own number, is no draw from its column's pattern.
         is_shared = holders >= max(_HOLDERS_OF_A_COMMON_VALUE, 10 * len(whole.values) * made.chance)
