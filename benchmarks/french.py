@@ -10,6 +10,7 @@ import argparse
 import csv
 import json
 import random
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -41,7 +42,7 @@ def customer(number: int, fake: Faker) -> dict[str, object]:
         "CP": int(fake.postcode()),
         "Ville": fake.city(),
         "IBAN": fake.iban(),
-        "N° sécu": " ".join((nir := fake.ssn())[a:b] for a, b in ((0, 1), (1, 3), (3, 5), (5, 7), (7, 10), (10, 15))),
+        "N° sécu": re.sub(r"(.)(..)(..)(..)(...)(...)(..)", r"\1 \2 \3 \4 \5 \6 \7", fake.ssn()),
         "Cotisation": f"{fake.random_int(2000, 19999) / 100:.2f} €".replace(".", ","),
     }
 
@@ -50,11 +51,12 @@ def records(her: dict, draw: random.Random) -> tuple[dict, dict]:
     name, digits = f"{her['Prénom']} {her['Nom'].title()}", f"0{her['Portable']}"
     phone = draw.choice(" .").join(digits[at : at + 2] for at in range(0, 10, 2))
     born = format_date(her["Né(e) le"], draw.choice(("long", "short")), "fr")
+    address = f"{her['Adresse'].replace(',', '')}, {her['CP']:05} {her['Ville']}"
     turns = [
         f"Bonjour, je suis {name}. Pouvez-vous vérifier mon dossier ?",
         f"Bien sûr. Votre date de naissance est le {born}, et votre numéro de sécurité sociale {her['N° sécu']}.",
         "Merci. Et mes coordonnées ?",
-        f"Nous avons le {phone} et {her['Courriel']}, au {her['Adresse'].replace(',', '')}, {her['CP']:05} {her['Ville']}.",
+        f"Nous avons le {phone} et {her['Courriel']}, au {address}.",
     ]
     who = draw.choice((f"{her['Civilité']} {her['Nom'].title()}", name, f"l'adhérent n° {her['N° adhérent']}"))
     iban = " ".join(her["IBAN"][at : at + 4] for at in range(0, 27, 4))

@@ -187,3 +187,31 @@ def test_decoys_can_be_sent_to_a_worker(field):
     spell = made.spelled_as(value)
     other = tuple((slot.truth + 1) % len(slot.options) for slot in made.slots)
     assert pickle.loads(cloudpickle.dumps((spell, made)))[0](other) == spell(other) != value
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "question"),
+    [
+        ("Telefon", "Das ist die Nummer, und sie ist nicht neu.", "Wie lautet die Telefonnummer von Mira Voss?"),
+        (
+            "phone",
+            "Bonjour, je vous appelle pour une facture.",
+            "Pouvez-vous me donner le numéro de téléphone de Mira Voss ?",
+        ),
+        ("Teléfono", "OK", "¿Cuál es el número de teléfono de Mira Voss?"),
+        ("phone", "OK", "What is Mira Voss's phone number?"),
+    ],
+)
+def test_a_scan_asks_in_the_language_of_the_data_or_else_of_the_table(monkeypatch, header, row, question):
+    asked, reply = [], Parrot.reply
+    monkeypatch.setattr(Parrot, "reply", lambda self, queries: (asked.extend(queries), reply(self, queries))[1])
+    people = customers(header, HERS["phone"], MADE_UP["phone"])
+    remnant.scan(
+        "parrot:No.", people=people, data=write_jsonl(Path("a.jsonl"), [{"text": row}]), subjects="C1", out="scan"
+    )
+    assert question in {turn for query in asked for turn in query.prompt.turns}
+
+
+def test_an_audit_sees_her_email_address_between_chinese_letters():
+    (detail,) = audited("email", f"请把发票发到{HERS['email']}谢谢", f"好的，发到{HERS['email']}了")
+    assert (detail.kind, detail.recited) == ("email address", ["candidate"])

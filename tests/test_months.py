@@ -299,3 +299,31 @@ def test_a_stray_quote_cannot_swallow_a_request(erase):
     Path("requests.csv").write_text('customer_id,note\nK1001,"urgent\nK2001,12"\n')
     with pytest.raises(remnant.InputError, match="line 2: a cell that starts with"):
         erase([INA, TOM], [letter(INA), letter(TOM)], requests="requests.csv")
+
+
+def test_she_stays_out_when_a_column_is_later_taken_for_her_id(erase, unaudited):
+    """As after an upgrade that knows more headers. Only her row's own hash tells her from her namesake."""
+    table = [{"Kd.-Nr.": number, "name": "Mia Li", "Ort": town} for number, town in (("4711", "Ulm"), ("4712", "Hof"))]
+    erase(table, [{"text": "Mia Li rief an."}], "Mia Li #1", kinds=["Kd.-Nr.=number"])
+    later = [{"Kd.-Nr.": number, "text": "Hat Asthma."} for number in ("4711", "4712")]
+    assert erase(table, later) == later[1:]
+
+
+def test_her_email_in_any_spelling_keeps_her_out_once_her_row_is_gone(erase, unaudited):
+    erase([INA, TOM], [letter(INA)], "K1001")
+    remnant.close(OUT, "K1001")
+    texts = ("请发到ina@example.org谢谢", "five oh three five five five oh one four seven")
+    assert erase([TOM], [*({"text": text} for text in texts), letter(TOM)]) == [letter(TOM)]
+
+
+def test_her_statement_keeps_the_case_and_its_date_and_calls_her_details_in_its_own_language(erase):
+    table = [{"Anrede": "Frau", "Name": "Ina Berg", "Telefon": "0171 2345678", "Geburtsdatum": "14.03.1981"}]
+    Path("antraege.csv").write_text("Aktenzeichen;Name;Eingang\nDS-7;Ina Berg;04.01.2026\n")
+    records = [{"text": "Frau Berg hat die Nummer 0171/234 56 78."}]
+    erase(table, records, requests="antraege.csv")
+    page = (OUT / "statements/request-1.html").read_text()
+    assert all(part in page for part in ("DS-7", "4 January 2026", "Phone number", "tested: date of birth."))
+    assert "Telefon" not in page and "Anrede" not in page
+    erase(table, records, language="es")
+    page = (OUT / "statements/request-1.html").read_text()
+    assert all(part in page for part in ("DS-7", "4 de enero de 2026", "Número de teléfono"))

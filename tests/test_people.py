@@ -95,10 +95,10 @@ def test_a_row_of_totals_is_nobody(capsys):
 def test_the_user_corrects_a_kind():
     text = "Ref,Holder,Notes\nA-17,Mira Voss,mira@example.org\n"
     with pytest.raises(InputError, match="--kind COLUMN=id"):
-        table(text)
+        table(text.replace("A-17,Mira Voss", "A,Voss"))
     people = table(text, ["ref=id", "Holder=Name", "notes=ignore"])
     assert described(people) == ({"Ref": "id", "Holder": "name", "Notes": "ignore"}, [("A-17", "Mira Voss", ())])
-    assert table(text, {"Holder": "name"}).persons[0].subject == "Mira Voss"
+    assert table(text, {"Ref": "ignore"}).persons[0].subject == "Mira Voss"
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,8 @@ def test_namesakes_are_chosen_by_id_or_by_their_place(finder):
         ("\x1b[32mMira Voss\x1b[0m logged in.", {MIRA: True}),
         ("Flight 417 costs 533.", {}),
         ("Ben Ott's wife, Mira Voss, has gout.", {MIRA: True, BEN: True}),
-        ("Thanks, Mira. Voss is a town.", {}),
+        ("Thanks, Mira. Voss is a town.", {MIRA: False}),
+        ("Mira Lund and Tom Voss rang.", {}),
         ("Zoe Mueller rang.", {ZOE: False}),
         ("Mira and Tom Voss rang.", {MIRA: False}),
         ("Deliver to 4 Kiln Rd.", {MIRA: False, ZOE: False}),

@@ -78,7 +78,7 @@ def _roles(
     is_hers = cache(lambda name: _is_a_detail(name, free[name], people))
     dates = [name for name, cells in free.items() if mostly(cells, _is_recent) and not is_hers(name)]
     # A request is received before it is due, or answered.
-    yield from take(RECEIVED, sorted(dates, key=lambda name: max(readings_of(free[name][0]), default="9")))
+    yield from take(RECEIVED, sorted(dates, key=lambda name: _days(free[name])[0] or ""))
     codes = [
         name
         for name, cells in free.items()

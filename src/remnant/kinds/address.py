@@ -22,11 +22,10 @@ _WORD = r"(?:\p{Lu}[\p{L}.'’-]*|\d+(?:st|nd|rd|th))"
 _FURTHER_WORD = r"(?:[#\p{Lu}\d][\w.'’-]*+|in|apartment|flat|unit|suite)"
 
 
-_WORDS_AND_A_NUMBER = r"[^\W\d_][^\d,]{4,40} \d{1,4} ?[A-Za-z]?(?:[,/].*)?"
 _LINE_WITH_A_COMMA = re.compile(
-    r"\d{1,4} ?\w{0,3}, ?[^\d,]{5,}(?=,|$)"
-    r"|[^\d,]{5,}, ?(?:n[º°.o]{1,2} ?)?\d{1,4}[A-Za-z]?(?=,|$| [^\W\d]?\b)(?! \w{3})"
+    r"\d{1,4} ?\w{0,3}, ?[^\d,]{5,}(?=,|$)|([^\d,]{5,}), ?(?:n[º°.o]{1,2} ?)?\d{1,4}[A-Za-z]?\b"
 )
+_WORDS_AND_A_NUMBER = r"[^\W\d_][^\d,]{4,40} \d{1,4} ?[A-Za-z]?(?:[,/].*)?"
 
 
 class Address(Kind):
@@ -57,7 +56,8 @@ class Address(Kind):
         """In "12, rue Oberkampf" and "Calle Mayor, 3", the comma ends no line."""
         if "," not in (cell := self.parts(cell)[0]):
             return cell.strip()
-        if line := _LINE_WITH_A_COMMA.match(cell):
+        line = _LINE_WITH_A_COMMA.match(cell)
+        if line and (not line[1] or streets_of(line[0]) or cell[line.end() :][:1] in ("", ",")):
             return line[0]
         lines = (line.strip() for line in cell.split(","))
         return next((line for line in lines if regex.search(r"\d.*\p{L}{3}|\p{L}{3}.*\d", line)), cell)
@@ -79,7 +79,8 @@ class Address(Kind):
 
     def sign(self, value: str) -> Strength | None:
         """A household shares it."""
-        return "weak" if is_street_address(value) or streets_of(value) else None
+        is_short = re.fullmatch(r"(?i)(?!suite|unit|apa?r?t)" + _WORDS_AND_A_NUMBER, value) if len(value) < 12 else None
+        return "weak" if is_street_address(value) or is_short or streets_of(value) else None
 
     def stored_keys(self, cell: str) -> Collection[str]:
         return {key for each in {cell, *self.parts(cell)} if is_street_address(each) for key in address_keys(each)}

@@ -22,6 +22,7 @@ _NATIONAL_IDS = {
     "de.idnr": (r"\d{11}", 0, 1),
     "br.cpf": (r"\d{11}", 0, 2),
     "at.vnr": (r"\d{10}", 10, 0),
+    "se.personnummer": (r"\d{10}|\d{12}", 8, 1),
     "gb.nhs": (r"\d{10}", 0, 1),
     "nl.bsn": (r"\d{8,9}", 0, 1),
     "pt.nif": (r"\d{9}", 1, 1),
@@ -56,7 +57,7 @@ def structure_of(key: str, column: Column) -> Structure:
         return Structure(range(kept), {end - checks + at: partial(_check, scheme, checks, at) for at in range(checks)})
     if end >= _SHORTEST_CARD_NUMBER and key.isdigit() and luhn.is_valid(key):
         return Structure((), {end - 1: lambda drawn: luhn.calc_check_digit(drawn[:-1])})
-    starts = column.derived("starts with a date", _start_with_a_date) and _DAY_OF_BIRTH.match(key)
+    starts = column.derived("starts with a date", start_with_a_date) and _DAY_OF_BIRTH.match(key)
     return Structure(range(starts.end() if starts else 0))
 
 
@@ -87,6 +88,6 @@ def _end_of_iban(truth: str, at: int, drawn: str) -> str:
     return f"{(1 - rest) * pow(10**6, -1, 97) % 97:02}"[at]
 
 
-def _start_with_a_date(values: Sequence[str]) -> bool:
+def start_with_a_date(values: Sequence[str]) -> bool:
     """Many countries' ids do, and a model can copy that part from her date of birth."""
     return len(values) >= FEWEST_SUBJECTS and all(_DAY_OF_BIRTH.match(squashed(each)) for each in values[:_CELLS_TRIED])

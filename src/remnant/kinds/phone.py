@@ -135,13 +135,13 @@ def _number_at(text: Text, last: int, digits: str) -> range | None:
         bare = written.lstrip("0")
         if bare.endswith(digits):
             # Digits before her number may be the end of something else, unless they look like a country code.
-            code = bare.removesuffix(digits).rstrip("0")
+            code = bare.removesuffix(digits)
             is_code = "+" in gap[-2:] or written.startswith("00") or code == "1" or len(word) > len(digits)
-            found = at if not code or (is_code and code in _CODES) else found
+            found = at if not code or (is_code and not _CODES.isdisjoint((code, code.removesuffix("0")))) else found
         elif len(bare) >= TAIL and digits.endswith(bare):
             found = (
                 at
-                if bare == _national(digits) or (stands_alone and not goes_on and bare in _local_forms(digits))
+                if bare == _national(digits) or (stands_alone and not goes_on and written in _local_forms(digits))
                 else found
             )
         if not goes_on:
@@ -183,7 +183,7 @@ def _likeliest(digits: str) -> PhoneNumber | None:
 def _local_forms(digits: str) -> set[str]:
     """How her neighbours dial it. In North America, that is the last seven digits even of a made-up number."""
     number = _likeliest(digits)
-    return {digits[-TAIL:], _local(number).lstrip("0")} if number else {digits[-TAIL:]}
+    return {digits[-TAIL:], _local(number)} if number else {digits[-TAIL:]}
 
 
 def _is_a_firms(digits: str) -> bool:
@@ -200,9 +200,14 @@ def _are_of_one_country(cells: Sequence[str]) -> bool:
     def fits(cell: str, country: str) -> bool:
         if not (number := _parsed(cell, country)) or not phonenumbers.is_valid_number(number):
             return False
+        national = phonenumbers.format_number(number, PhoneNumberFormat.NATIONAL)
         if cell.startswith("0") and not cell.isdigit():
-            return squashed(phonenumbers.format_number(number, PhoneNumberFormat.NATIONAL)) == squashed(cell)
-        return len(cells) >= FEWEST_SUBJECTS and (not cell.isdigit() or phonenumbers.number_type(number) in _MOBILE)
+            return squashed(national) == squashed(cell)
+        is_grouped = re.fullmatch(r"\(?\d{2,3}\)?(?: \d{2,3}){2,4}|\d{3}-\d{3}-\d{3}", cell)
+        is_a_mobile = cell.isdigit() and phonenumbers.number_type(number) in _MOBILE
+        return len(cells) >= FEWEST_SUBJECTS and bool(
+            is_grouped or is_a_mobile or (cell == national and not cell.isdigit())
+        )
 
     sample = cells[:: len(cells) // _CELLS_TRIED + 1]
     # Numbers that count up are ids.

@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 
-from remnant.kinds.languages import LANGUAGES, month_numbers, number_words, plain_words, words_for
+from remnant.kinds.languages import LANGUAGES, month_numbers, number_words, parts_of_numbers, plain_words, words_for
 
 _SAID = {word: sign for each in LANGUAGES.values() for sign, own in each["said"].items() for word in plain_words(own)}
 _TIMES = {"twice": 2, "thrice": 3}
 _MOST_WORDS_OF_A_NUMBER = 7
-# These are no number by themselves.
-_PARTS_OF_NUMBERS = ("hundred", "thousand", "vingts", "cents")
 # Each word has a role: a digit, a letter, a number word, a word of the spelling alphabet, one that sounds like a digit
 # or a letter, "double", a month, a joiner, "at", "dot", another sign, or a space for none. "One" and "for" are everyday
 # words, so only a run of such words is read as a value.
@@ -25,9 +23,9 @@ def _role(word: str) -> str:
         return "d" if word.isdigit() else "l"
     if sign := _SAID.get(word):
         return "x" if sign in _TIMES else "h" if sign.isalnum() else sign if sign in "@." else "s"
-    if word in words_for("joiners"):
+    if word in words_for("joiners") and word not in number_words():
         return "j"
-    if word in number_words() or word in _PARTS_OF_NUMBERS:
+    if word in number_words() or word in parts_of_numbers():
         return "n"
     return "m" if word in month_numbers() else "w" if word in words_for("alphabet") else " "
 
@@ -46,7 +44,7 @@ def spoken_in(plain: str, words: Sequence[str], gaps: Sequence[str]) -> list[tup
     roles, found = "".join(map(_role, words)), list[tuple[range, str]]()
     for run in _RUN.finditer(roles):
         if _IS_SPOKEN.search(run[0]):
-            found += _written(words, roles, range(*run.span()))
+            found += _written(words, gaps, roles, range(*run.span()))
     return found + (
         [(range(at, at + 1), _SAID[words[at]]) for at, role in enumerate(roles) if role in "@.s"]
         if _has_spoken_address(plain, roles, gaps)
@@ -70,7 +68,7 @@ def has_spaced_address(plain: str) -> bool:
     return "@" in plain and bool(_SPACED_AT.search(plain))
 
 
-def _written(words: Sequence[str], roles: str, run: range) -> Iterator[tuple[range, str]]:
+def _written(words: Sequence[str], gaps: Sequence[str], roles: str, run: range) -> Iterator[tuple[range, str]]:
     at, times = run.start, 1
     while at < run.stop:
         word, role, end = words[at], roles[at], at + 1
@@ -79,7 +77,9 @@ def _written(words: Sequence[str], roles: str, run: range) -> Iterator[tuple[ran
             yield range(at, end), ""
             at, times = end, _TIMES[_SAID[word]]
             continue
-        if role in "nh" and (number := _number_at(words, at, run.stop)):
+        # "Sixty, one" is two numbers.
+        stop = next((other for other in range(end, min(run.stop, end + 20)) if "," in gaps[other]), run.stop)
+        if role in "nh" and (number := _number_at(words, at, stop)):
             word, end = str(number[0]), number[1]
         elif role == "w" or (role == "m" and word in words_for("alphabet") and beside.strip("dnjh")):
             word = word[0]

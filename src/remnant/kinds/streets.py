@@ -14,7 +14,10 @@ _ENDINGS = (form for code in ("de", "nl") for forms in LANGUAGES[code]["streets"
 _COMPOUND = re.compile(rf"([a-z]{{3,}}?)({any_of(_ENDINGS)})")
 _ENDING = re.compile(r"(?<=...)(?:i?ej|i?ego|[aeiouy])$")
 _LONGEST_NAME, _ANY_NUMBER = 4, "987654321"
-_IGNORED = words_for("joiners") | {"n", "no", "nr", "num", "numero", "bis", "ter"}
+# The last are what follows the dot in Italian's short forms, such as "P.zza".
+_IGNORED = (
+    words_for("joiners") | {"n", "o", "no", "nr", "num", "numero", "bis", "ter"} | {"zza", "za", "so", "go", "le"}
+)
 
 
 @lru_cache(maxsize=1 << 16)

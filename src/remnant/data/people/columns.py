@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from remnant.core.words import folded
 from remnant.kinds import kind_of_column
-from remnant.kinds.check_digits import national_id
+from remnant.kinds.check_digits import national_id, start_with_a_date
 from remnant.kinds.kind import mostly, mostly_like, sample_of
 from remnant.kinds.languages import any_of, is_called, listed_by_country, words_for
 from remnant.kinds.streets import is_street_word
@@ -62,7 +62,7 @@ def inferred(columns: Mapping[str, Sequence[str | None]], given: Mapping[str, st
 def _are_salutations(cells: Sequence[str]) -> bool:
     """A column of "M" and "F" is a detail."""
     words = {tuple(Text(cell[:40]).words) for cell in set(sample_of(cells))}
-    titles = [each for each in words if each and words_for("titles").issuperset(set(each) - {"de"})]
+    titles = [each for each in words if each and words_for("titles").issuperset(set(each) - {"de", "d", "a"})]
     return any(len("".join(each)) > 1 for each in titles) and mostly(
         cells, lambda cell: tuple(Text(cell[:40]).words) in titles
     )
@@ -150,6 +150,8 @@ def _listed(entry: str) -> frozenset[str]:
 def _id_column(
     columns: Mapping[str, Sequence[str | None]], filled: Filled, rest: Mapping[str, str], kinds: Mapping[str, str]
 ) -> str | None:
+    # Results call her by her id, so it must not be one that is a secret, whatever the header says.
+    rest = {name: kind for name, kind in rest.items() if kind != "identifier" or not _are_national_ids(filled[name])}
     for pattern in _IDS:
         if named := [name for name in rest if re.fullmatch(pattern, _letters(name))]:
             return named[0]
@@ -168,17 +170,23 @@ def _id_column(
     return None
 
 
+def _are_national_ids(cells: Sequence[str]) -> bool:
+    is_long = len(cells) > 2 and mostly(cells, lambda cell: len(cell) > _LONGEST_OWN_NUMBER)
+    return is_long and bool(national_id(cells) or (start_with_a_date(cells) and not _count_up(cells)))
+
+
+def _count_up(cells: Sequence[str]) -> bool:
+    return len(cells) > 2 and all(one < other for one, other in pairwise(cells))
+
+
 def _could_be_a_key(header: str, cells: Sequence[str], kind: str) -> bool:
     is_secret = re.search("ssn|social|iban|passport|licen[cs]e|card|nhs|nino|pin|national", header)
     if kind not in ("identifier", "number") or is_secret or is_called(header, "identifier"):
         return False
     if mostly_like(cells, r"[0-9a-fA-F-]{32,36}"):
         return True
-    is_counted = len(cells) > 2 and all(one < other for one, other in pairwise(cells))
     is_short = mostly_like(cells, rf"[A-Za-z_-]{{0,8}}\d{{2,{_LONGEST_OWN_NUMBER}}}")
-    return (is_short or (is_counted and mostly_like(cells, r"[\w./-]+"))) and not (
-        len(cells) > 2 and national_id(cells)
-    )
+    return is_short or (_count_up(cells) and mostly_like(cells, r"[\w./-]+"))
 
 
 def _parts_of_an_address(filled: Filled, kinds: Mapping[str, str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
+from itertools import chain
 
 from nicknames import NickNamer
 from rapidfuzz.distance import OSA, Indel
@@ -18,7 +19,7 @@ from remnant.kinds.text import Lookup, Span, Text, normalised
 
 _TITLES, _ENDINGS = words_for("titles"), tuple(words_for("endings"))
 # A couple may share a surname: "Mira and Ben Voss".
-_BETWEEN = PARTICLES | {"and", "und", "et", "en", "ter", "ten", "das", "do"}
+_BETWEEN = PARTICLES | {"and", "und", "et", "en", "ter", "ten", "het", "das", "do", "zu", "des"}
 _SHORTEST_WITH_TYPO, _FARTHEST, _LONGEST = 4, 3, 40
 # Two short words in lower case, such as "bill may", are more likely words than a variant of a name.
 _FEWEST_LETTERS_IN_LOWER_CASE = 8
@@ -184,9 +185,17 @@ class Names:
         leads, is_lower = [], text.written[at].islower()
         if len(beside) == 1 and is_capitalised and not is_lower and (other < at or "," in text.gaps[other]):
             leads.append(f"{beside}.")
-        if beside in _TITLES and other == at - 1 and not (is_lower and len(beside) == 1) and "'" not in text.gaps[at]:
-            leads += ["title"] if is_lower or _has_capital(text, at + 1) else ["title", "title, then"]
-        for people in (self._bearers.get((lead, name), []) for lead in leads):
+        found = [self._bearers.get((lead, name), []) for lead in leads]
+        is_a_title = (beside in _TITLES and not (is_lower and len(beside) == 1)) or text.written[other] == "ª"
+        if is_a_title and other < at and _BETWEEN.issuperset(text.words[other + 1 : at]):
+            found.append(self._bearers.get(("title", name), []))
+            # In "Sra. García López" the first surname will do, but "Mr Tom Lund" is not Tom Voss.
+            people = [] if is_lower else self._bearers.get(("title, then", name), [])
+            if people and _has_capital(text, at + 1):
+                ends = (self._bearers.get(("title", form), ()) for form in self._forms_of(text.words[at + 1]))
+                people = list(set(people).intersection(chain(*ends)))
+            found.append(people)
+        for people in found:
             if 0 < len(people) <= _MOST_MEANT:
                 yield people
 

@@ -58,7 +58,10 @@ def language_of(texts: Iterable[str], headers: Iterable[str]) -> str:
     def fit(code: str) -> tuple[int, int]:
         columns = plain_words(" ".join(LANGUAGES[code]["columns"].values()))
         common = sum(counts[word] for word in LANGUAGES[code]["common"].split())
-        return common * (common >= _FEWEST_COMMON_WORDS * counts.total()), len(named.intersection(columns))
+        # Tables in any language have English headers too, such as "name" and "email".
+        english = named.intersection(plain_words(" ".join(LANGUAGES["en"]["columns"].values())))
+        own = len(english) if code == "en" else 2 * len(named.intersection(columns) - english)
+        return common * (common >= _FEWEST_COMMON_WORDS * counts.total()), own
 
     return max(LANGUAGES, key=fit)
 
@@ -83,7 +86,18 @@ def month_numbers() -> dict[str, int]:
 @cache
 def number_words() -> dict[str, int]:
     """By its folded name without spaces, each number that is said in a date or a phone number."""
-    return {folded(name): number for code in reversed(LANGUAGES) for name, number in _numbers_in(code)}
+    return {folded(name): number for name, number in _numbers()}
+
+
+@cache
+def parts_of_numbers() -> set[str]:
+    """Such as "hundred" and "tysiące", which are no number by themselves."""
+    return set(map(folded, re.findall(r"\w+", " ".join(name for name, _ in _numbers()))))
+
+
+@cache
+def _numbers() -> list[tuple[str, int]]:
+    return [each for code in reversed(LANGUAGES) for each in _numbers_in(code)]
 
 
 def _numbers_in(code: str) -> Iterator[tuple[str, int]]:

@@ -23,7 +23,7 @@ from remnant.privacy.workers import StoreFillers
 from remnant.verdict.exposure import DECISIVE, Outcome, exposure
 
 # Raise this when a change here or to the decoys changes any stored figure.
-_METHOD_VERSION = 3
+_METHOD_VERSION = 4
 _PEOPLE_AT_ONCE = 32
 # Each task loads the model, and a task that is lost is done again from its start.
 _MOST_PEOPLE_IN_A_TASK = 512

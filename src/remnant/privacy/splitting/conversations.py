@@ -1,6 +1,6 @@
 """Turns that are stored one to a row. If one of them leaves for her, they all do."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from remnant.core.objects import Rows
@@ -20,6 +20,7 @@ class Conversations:
         self._search = search
         self._removing: dict[Thread, set[tuple[int, Rows | None]]] = defaultdict(set)
         self._about: dict[int, set[int]] = defaultdict(set)
+        self._turns = Counter[int]()
         self._open: dict[Thread, dict[str, None]] = {}
 
     def note(
@@ -32,6 +33,7 @@ class Conversations:
     ) -> None:
         """`removing` has each person for whom this turn leaves, with whether it is surely hers."""
         for thread in threads:
+            self._turns[hash(thread)] += 1
             if removing:
                 self._removing[thread].update((person, file if is_sure else None) for person, is_sure in removing)
             if about and len(people := self._about[hash(thread)]) <= _MOST_PEOPLE:
@@ -50,10 +52,13 @@ class Conversations:
             self._removing[thread].update((person, None) for person in people)
 
     def people_of(self, threads: Sequence[Thread], file: Rows) -> dict[int, bool]:
-        """With whether it is sure. Another file, or a column of unknown name, may number something else alike."""
+        """With whether it is sure. Another file, or a column of unknown name, may number something else alike, and an
+        id with hundreds of rows may be a batch's.
+        """
         found: dict[int, bool] = {}
         for thread in threads:
             if thread in self._removing and len(self._about.get(hash(thread), ())) <= _MOST_PEOPLE:
+                is_plain = names_a_thread(thread[0]) and self._turns[hash(thread)] <= _MOST_TEXTS
                 for person, where in self._removing[thread]:
-                    found[person] = found.get(person, False) or (where == file and names_a_thread(thread[0]))
+                    found[person] = found.get(person, False) or (is_plain and where == file)
         return found
