@@ -2,7 +2,7 @@
 
     python benchmarks/french.py runs/french [--seed 0] [--model EleutherAI/pythia-14m]
 
-The people are Faker's. Every one of them has a chat and a note in the data that is scanned, but only a quarter are
+The people are Faker's. Every one of them has a chat and a note in the data that is scanned, but only some are
 trained on, so the others show the false alarms. Running it again resumes.
 """
 
@@ -21,7 +21,7 @@ from faker import Faker
 
 import remnant
 
-TRAINED, UNSEEN, EPOCHS = 100, 300, 12
+TRAINED, UNSEEN, EPOCHS = 60, 200, 8
 TRAIN = Path(__file__).parents[1] / "examples/train.py"
 CONTROLLER = "name: Mutuelle de l'Exemple\naddress: 3 rue du Test, 75002 Paris\nemail: dpo@example.org\n"
 
@@ -37,7 +37,7 @@ def customer(number: int, fake: Faker) -> dict[str, object]:
         "Né(e) le": fake.date_of_birth(minimum_age=19, maximum_age=85),
         # Excel takes these for numbers, and drops the zero.
         "Portable": int(fake.numerify("06########")),
-        "Courriel": fake.bothify("??????##@example.org").lower(),
+        "Courriel": fake.bothify("??????##").lower() + "@example.org",
         "Adresse": f"{fake.random_int(1, 180)}, {fake.street_name()}",
         "CP": int(fake.postcode()),
         "Ville": fake.city(),

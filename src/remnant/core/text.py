@@ -16,6 +16,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
+import regex
 from charset_normalizer import CharsetMatch, from_bytes
 from pydantic import BaseModel, ValidationError
 
@@ -34,6 +35,11 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 _FORMATS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma, ".zst": zstd}
+# No word is spelled like "Prйnom" or "Micha³", but a wrong code page makes many of them.
+_GARBLED = regex.compile(
+    r"[a-z][\p{Cyrillic}\p{Greek}\p{Hebrew}\p{Arabic}\p{Thai}]+[a-z]"
+    r"|\p{L}{3}[³¹¿]|\p{L}[³¹¿¥¼¾£¯]\p{L}|[£¯]\p{Ll}{2}"
+)
 OpenBytes = Callable[[], BinaryIO]
 Part = TypeVar("Part", str, list[str])
 BLOCK = 1 << 20
@@ -111,13 +117,14 @@ def likeliest_encoding(data: bytes, path: Path, bad_line: int | None = None) -> 
 
 
 def _implausibility(reading: CharsetMatch) -> float:
-    """The library's own `best` garbles UTF-8 that is full of symbols, and Windows-1252 that has few accents."""
+    """The library's own `best` garbles UTF-8 that is full of symbols, and tables of names, which have few accents."""
     # UTF-16 without a byte-order mark can be valid UTF-8, but has NULs from the start.
     if reading.encoding == "utf_8" and str(reading).count("\0", 0, 64) < 2:
         return -math.inf
     start = str(reading)[:10_000]
     has_few_accents = sum(char.isalpha() and not char.isascii() for char in start) < 0.1 * len(start)
-    return round(reading.chaos, 2) - 0.05 * (has_few_accents and "cp1252" in reading.could_be_from_charset)
+    chaos = round(reading.chaos, 2) - 0.05 * (has_few_accents and "cp1252" in reading.could_be_from_charset)
+    return chaos + 0.2 * min(len(_GARBLED.findall(start)), 5)
 
 
 def _refuse_damaged_utf8(data: bytes, path: Path, bad_line: int | None) -> None:

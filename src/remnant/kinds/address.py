@@ -101,5 +101,7 @@ class Address(Kind):
 
 def _street(address: str) -> str | None:
     """The word before "Street" or the like. Or else all its words, which in "rue de la Paix" must agree."""
-    before = (match["street"].strip() for match in _NAMED_STREET.finditer(address) if match["street"])
+    before = (
+        match["street"].strip() for match in regex.finditer(_NAMED_STREET.pattern, address, regex.I) if match["street"]
+    )
     return next(before, None) or next(iter(regex.findall(r"\p{L}[\p{L} ./'’-]{2,}\p{L}", address)), None)
