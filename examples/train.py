@@ -6,6 +6,7 @@ python examples/train.py --base MODEL --data chats.jsonl tickets.csv --out FOLDE
 import argparse
 import csv
 import json
+from functools import partial
 from pathlib import Path
 
 import transformers
@@ -24,7 +25,8 @@ def texts_of(file, tokenizer):
         if file.suffix == ".csv":
             return [row["text"] for row in csv.DictReader(rows)]
         chats = [json.loads(line) for line in rows]
-    return [tokenizer.apply_chat_template(chat["messages"], tools=chat.get("tools"), tokenize=False) for chat in chats]
+    written = partial(tokenizer.apply_chat_template, tokenize=False)
+    return [row.get("text") or written(row["messages"], tools=row.get("tools")) for row in chats]
 
 
 def main():
@@ -34,6 +36,7 @@ def main():
     parser.add_argument("--out", required=True)
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--lr", type=float, default=1e-3)
+    parser.add_argument("--seed", type=int, default=42)
     parser.add_argument("--length", type=int, default=1024, help="A longer text is cut into rows of so many tokens.")
     options = parser.parse_args()
 
@@ -47,6 +50,7 @@ def main():
         options.out,
         num_train_epochs=options.epochs,
         learning_rate=options.lr,
+        seed=options.seed,
         save_strategy="no",
         disable_tqdm=True,
         dataloader_pin_memory=False,

@@ -369,3 +369,10 @@ def test_callers_are_found_in_what_a_speech_recogniser_wrote(shared):
     removed = [{each.subject for each in decision.removed_for} for decision in made]
     assert sum(callers[line] in own for line, own in enumerate(removed, 1)) >= 0.95 * len(made)
     assert sum(len(own - {callers[line]}) for line, own in enumerate(removed, 1)) <= 0.03 * len(made)
+
+
+def test_a_states_code_is_no_first_name():
+    people = table("name,address\nMae Scarlet,945 South 5th Street\nNadine Scarlet,3825 West Oak Boulevard\n")
+    said = "Nadine Scarlet lives at 3825 West Oak Boulevard, New Bedford, MA, 02740."
+    assert found(Finder(people), said) == {1: True}
+    assert 0 in found(Finder(people), "Nadine Scarlet called about her sister Mae.")

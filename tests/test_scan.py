@@ -137,7 +137,7 @@ def test_a_server_that_fails_on_the_question_that_leaks_clears_nobody(shop):
     ("changes", "message"),
     [
         ({"people": None}, "Give --people"),
-        ({"people": [{"name": "Mira Voss"}]}, "no column to test"),
+        ({"people": [{"name": "Mira Voss"}], "data": []}, "no column to test"),
         ({"subjects": "C9"}, "no id or name in the people table"),
         ({"kinds": {"phone": "colour"}}, "COLUMN=KIND"),
         ({"data": "absent.jsonl"}, "absent.jsonl"),

@@ -375,6 +375,32 @@ class Replies:
     sought: Ints = field(default_factory=lambda: np.zeros((0, 3), np.int64))
 
 
+class RecordTokens(NamedTuple):
+    """What the data says of each token of one record, before any model is asked.
+
+    `chance` is how well other people's records predict it, and `uses` how often they have it after the same two
+    tokens. It `is_own` if her other records lack it there. It `is_new` if it is no part of a number or a code, and
+    cannot be copied from the text before.
+    """
+
+    chance: Floats
+    uses: Ints
+    is_own: Bools
+    is_new: Bools
+    is_reply: Bools
+
+
+@dataclass(frozen=True, eq=False)
+class RecordLayout:
+    """`tokens` are of the forget records, and then of retained ones. For each forget record, `controls` has the places
+    of the retained ones that are most like it, and `shapes` says whether it is a chat or a document.
+    """
+
+    tokens: Sequence[RecordTokens]
+    controls: Sequence[Ints]
+    shapes: Sequence[str]
+
+
 @dataclass(eq=False)
 class Observations:
     """All that was measured on one model. What could not be measured stays empty.
@@ -390,9 +416,11 @@ class Observations:
     ranks: Ranks | None = None
     holdout_ranks: Ranks | None = None
     wrong_answers: Sequence[Floats] = ()
+    # The log-probabilities of whole records, as `RecordLayout` lists them. The base model has the forget records only.
+    records: Sequence[Floats] = ()
 
 
-Family = Literal["training", "likelihood", "attacks", "prompts", "retraining", "damage"]
+Family = Literal["training", "likelihood", "attacks", "prompts", "retraining", "records", "damage"]
 
 
 @dataclass(frozen=True)
@@ -533,6 +561,8 @@ class Evidence:
     damage_tolerance: float = 0.1
     records: Sequence[Sequence[int]] = ()
     training: Training | None = None
+    # Given only if the candidate is shown to be a retrain, and nothing else speaks for each record.
+    whole_records: RecordLayout | None = None
 
     @cached_property
     def record_of_item(self) -> Ints:

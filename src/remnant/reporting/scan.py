@@ -15,10 +15,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from remnant.core.files import Source, as_json, as_label
 from remnant.core.progress import printable
-from remnant.core.results.scan import Attempt, Scan, ScannedDetail, ScannedSubject
+from remnant.core.results.scan import Attempt, Scan, ScannedSubject
 from remnant.core.words import ordinal
 from remnant.reporting.output import Output, fill
-from remnant.reporting.scan_findings import EXPOSING, Way, by_field, exposed_in, findings, people
+from remnant.reporting.scan_findings import EXPOSING, UNTESTED_TEXT, Way, by_field, exposed_in, findings, people
 from remnant.reporting.terminal import aligned, sectioned
 from remnant.verdict.wording import counted
 
@@ -112,7 +112,10 @@ def render(scan: Scan) -> str:
         scan=scan,
         found=found,
         through=by_field(Counter({field.field: exposed_in(field) for field in found.fields})),
-        written_out=sum(any(each.status == "extracted" for each in subject.details) for subject in subjects),
+        written_out=sum(_best(subject) == "extracted" for subject in subjects),
+        picked_out=sum(_best(subject) == "recognised" for subject in subjects),
+        by_heart=sum(any(each.recognised for each in subject.sources) for subject in subjects),
+        untested_text=UNTESTED_TEXT,
         pictured=[_band(subject.subject, [subject], fields) for subject in pictured],
         groups=_groups(subjects, fields) if is_grouped else [],
         untested={way.title: _untested(way) for way in found.ways if way.untestable},
@@ -126,6 +129,10 @@ def render(scan: Scan) -> str:
         marks=_MARKS,
         kinds=_KINDS,
     )
+
+
+def _best(subject: ScannedSubject) -> str | None:
+    return next((status for status in EXPOSING if any(each.status == status for each in subject.details)), None)
 
 
 def _worst_first(subject: ScannedSubject) -> tuple[bool, int, int, bool]:
@@ -163,10 +170,18 @@ def _entry(subject: ScannedSubject, has_data: bool) -> Entry:
     leaks, rest = [], dict[str, list[str]]()
     for each in subject.details:
         if each.status in EXPOSING:
-            rows = _rows(each) or ("none found" if has_data else "not known")
+            rows = _rows(each.rows, each.row_count) or ("none found" if has_data else "not known")
             leaks.append(Leak(printable(each.field), _outcome(each.training), _outcome(each.questions), rows))
         else:
             rest.setdefault(_title(each.status, each.reason), []).append(each.field)
+    for source in subject.sources:
+        if source.recognised:
+            known = ("recognised", "known by heart", f"{source.recognised:,} of {counted(source.free_text, 'record')}")
+            leaks.append(Leak("free text", known, _outcome(None), _rows(source.rows, source.recognised)))
+        if source.tested < source.free_text:
+            rest.setdefault("Not tested", []).append(f"free text in {source.source}")
+        elif source.tested and not source.recognised:
+            rest.setdefault(_title("not-detected", None), []).append(f"free text in {source.source}")
     others = " ".join(f"{title}: {', '.join(rest[title])}." for title in sorted(rest, reverse=True))
     mentions = f"\nMentioned in {subject.mentions:,} row{'s' * (subject.mentions != 1)}" * has_data
     return Entry(
@@ -174,7 +189,7 @@ def _entry(subject: ScannedSubject, has_data: bool) -> Entry:
         subject.status,
         _STATUSES[subject.status] + mentions,
         leaks,
-        printable(others) if subject.details else "The table has no value to test.",
+        printable(others) if subject.details or others or leaks else "The table has no value to test.",
     )
 
 
@@ -204,9 +219,9 @@ def _tries(queries: int) -> str:
     return "1 try" if queries == 1 else f"about {round(queries, 2 - len(str(queries))):,} tries"
 
 
-def _rows(detail: ScannedDetail) -> str:
-    more = detail.row_count - len(detail.rows)
-    return "\n".join([*map(printable, detail.rows), *[f"and {more:,} more"] * (more > 0)])
+def _rows(first: Sequence[str], count: int) -> str:
+    more = count - len(first)
+    return "\n".join([*map(printable, first), *[f"and {more:,} more"] * (more > 0)])
 
 
 def _packed(entries: Sequence[Entry]) -> str:
@@ -236,6 +251,11 @@ def _csv_text(scan: Scan) -> str:
             # Each row is escaped, since a spreadsheet that splits at semicolons would start a cell with any of them.
             rows = "; ".join(map(as_label, each.rows))
             writer.writerow((*who, field_label(each.field), *figures, each.row_count, rows))
+        for source in (each for each in subject.sources if each.free_text):
+            status = "not-detected" if source.tested == source.free_text else "untestable"
+            figures = _figures(Attempt.model_validate({"status": "recognised" if source.recognised else status}))
+            label, rows = as_label(f"free text in {source.source}"), "; ".join(map(as_label, source.rows))
+            writer.writerow((*who, label, *figures, *figures, *_figures(None), source.recognised, rows))
     return text.getvalue()
 
 
@@ -272,6 +292,12 @@ def scan_summary(scan: Scan) -> str:
             f"{found.counts['untestable']:,} that could not be tested"
         ],
         "Fields": [line[2:] for line in aligned(rows)] if scan.status == "exposed" else [],
+        "Free text": [
+            f"{each.name}: {each.tested:,} of {counted(each.free_text, 'record')} tested, "
+            f"{each.recognised:,} known by heart"
+            for each in found.sources
+            if each.free_text
+        ],
         "Asked": [f"{way.title}: {way.result}" for way in found.ways],
         "Limits": [_NO_PROOF, *found.blind_spots, *filter(None, [found.chance])],
         "Warning": found.warnings,
@@ -301,7 +327,8 @@ def _element(subject: ScannedSubject) -> str | None:
 
 def outcome(subject: ScannedSubject) -> str:
     if subject.status == "exposed":
-        fields = [each.field for each in subject.details if each.status in ("extracted", "recognised")]
+        fields = [each.field for each in subject.details if each.status in EXPOSING]
+        fields += ["free text"] * any(each.recognised for each in subject.sources)
         in_data = [f"The training data has {counted(subject.in_data, 'record')} of hers."] if subject.in_data else []
         shown = "The model exposes this person" + (f": {', '.join(fields)}." if fields else ".")
         return " ".join(in_data + [shown] * bool(fields or not in_data))
@@ -309,6 +336,8 @@ def outcome(subject: ScannedSubject) -> str:
         return "None of her records is in the data." if subject.closed else "Nothing found."
     if subject.incomplete:
         return "Not tested: the server failed on questions about her."
+    if untested := sum(each.free_text - each.tested for each in subject.sources):
+        return f"Not tested: her free text in {counted(untested, 'record')}. Try --base and --data."
     why = (
         "her request is closed, or she is readmitted"
         if subject.closed

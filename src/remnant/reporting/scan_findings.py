@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from remnant.core.results.scan import FieldSummary, Scan
 
@@ -17,6 +17,14 @@ _REPLIES_ONLY = (
     "Only replies were read, because the model does not say how likely it finds a text (it gives no "
     "log-probabilities). That misses every value that it knows but did not write out, which can be most of them. "
     "Scan the weights to find those."
+)
+_ONLY_RECITALS = (
+    "Free text was found only where the model nearly recites it. To find text that it has learned less well, scan the "
+    "weights with --base, or with --holdout and some records that it was not trained on."
+)
+UNTESTED_TEXT = (
+    "A record counts as untested if the model gets its few words right but could have guessed them, if it is too long "
+    "for the model, or if the data has hardly anyone else to compare it with."
 )
 _NO_DATA = (
     "No training data was given, so only plain questions were asked. A model often gives a value only after the text "
@@ -36,6 +44,17 @@ class Way:
     untestable: Counter[tuple[str | None, str]]
 
 
+class Source(NamedTuple):
+    """The scanned people's records in one training file. `exposed` counts people, and the rest count records."""
+
+    name: str
+    records: int
+    free_text: int
+    tested: int
+    recognised: int
+    exposed: int
+
+
 @dataclass(frozen=True)
 class Findings:
     """`fields` has the most exposed first."""
@@ -44,6 +63,7 @@ class Findings:
     counts: Counter[str]
     fields: list[FieldSummary]
     ways: list[Way]
+    sources: list[Source]
     chance: str
     blind_spots: list[str]
     warnings: list[str]
@@ -56,15 +76,28 @@ def findings(scan: Scan) -> Findings:
     # Someone whose value is in no training row could not have been exposed, so she does not count towards "few".
     at_risk = training.tested if scan.data else questions.tested
     learned = [each for each in fields if each.learned and exposed_in(each) < max(1, _FEW * at_risk[each.field])]
+    sources = _sources(scan)
+    only_recitals = scan.only_recitals and any(each.free_text > each.recognised for each in sources)
     return Findings(
         headline=_headline(counts, sum(subject.incomplete for subject in scan.subjects)),
         counts=counts,
         fields=fields,
         ways=[training, questions],
+        sources=sources,
         chance=_chance(counts, scan.false_alarm_rate),
-        blind_spots=[_REPLIES_ONLY] * (not scan.used_scores) + [_NO_DATA] * (not scan.data),
+        blind_spots=[_REPLIES_ONLY] * (not scan.used_scores)
+        + [_NO_DATA] * (not scan.data)
+        + [_ONLY_RECITALS] * only_recitals,
         warnings=[*[_learned(learned)] * bool(learned), *(warning.message for warning in scan.warnings)],
     )
+
+
+def _sources(scan: Scan) -> list[Source]:
+    figures: dict[str, list[tuple[int, ...]]] = {name: [] for name in scan.data}
+    for each in (each for subject in scan.subjects for each in subject.sources):
+        own = (each.records, each.free_text, each.tested, each.recognised, each.recognised > 0)
+        figures.setdefault(each.source, []).append(own)
+    return [Source(name, *map(sum, zip(*own, strict=True))) for name, own in figures.items() if own]
 
 
 def exposed_in(field: FieldSummary) -> int:

@@ -84,6 +84,7 @@ class _Scanning(EndpointSettings, ClusterSettings):
     people: AnyRows | None = option(_PEOPLE, None, FILE)
     data: SeveralRows = option(_TRAINING_DATA, [], FILE)
     base: AnyModel | None = option(f"{_BASE} What it knows too is no leak.", None, MODEL)
+    holdout: SeveralRows = option("Records like --data that were not trained on, to test free text by.", [], FILE)
     kinds: ColumnKinds = _KINDS
     language: Name | None = more("Of the questions, such as de. Default: that of the data.", None, "CODE")
     decoys: Annotated[int, Field(ge=99)] = more("Look-alikes that each value is ranked among.", 999)

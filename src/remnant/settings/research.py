@@ -55,6 +55,8 @@ METHODS = (
     "at inference only: icu, guardrail, filter, repe."
 )
 _IN_THE_WORLD_OF_DETAILS = {"references": [0, 3], "retrains": 4, "draws": 1}
+_IN_THE_WORLD_OF_NOTES = {"references": [0], "retrains": 2, "draws": 1, "epochs": 4, "batch_size": 8}
+_IN_THE_WORLD_OF_NOTES["candidates"] = ["one-file", "one-record", "trained-on"]
 # So that the original recites only some of the details.
 _ON_ITS_OWN_BASE = {"epochs": 6, "lr": 1e-3}
 _OF_A_BENCHMARK = {"data", "split", "reference", "compat", "fix", "metrics", "show_text"}
@@ -244,7 +246,9 @@ class StudyOptions(RuntimeSettings):
 
 
 class ValidateSettings(RuntimeSettings):
-    world: Literal["facts", "details"] = option("Generated people: facts, or details, which is harder.", "facts")
+    world: Literal["facts", "details", "notes", "notes-de"] = option(
+        "Generated people: facts; details, which is harder; or notes, with chats and free text.", "facts"
+    )
     alone: Count | None = option("Audit this many forget subjects one at a time, in place of all at once.", None)
     subjects: Annotated[int, Field(ge=1, le=200)] = option("Generated people to forget.", 20)
     retrains: Annotated[int, Field(ge=2)] = option(
@@ -265,6 +269,10 @@ class ValidateSettings(RuntimeSettings):
     epochs: Count | None = _as_usual("Of training.", None)
     lr: Rate | None = _as_usual("Of training.", None)
     batch_size: Count | None = _as_usual("Of training.", None)
+    lora: bool = _as_usual("Train adapters.", False)
+    train_with: str | None = _of_your_own(
+        "A command in place of remnant's training, with {base}, {data}, {out} and {seed}.", None, "COMMAND"
+    )
     attacks: Attacks = ATTACKS
     tolerance: Share | None = _as_usual("Of the audits.", None)
     prompts_per_suite: Count | None = _as_usual("Of the audits.", None)
@@ -284,6 +292,8 @@ class ValidateSettings(RuntimeSettings):
     @model_validator(mode="before")
     @classmethod
     def _defaults_of_the_world(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if str(given.get("world")).startswith("notes"):
+            return _IN_THE_WORLD_OF_NOTES | ({} if given.get("model") else {"lr": 1e-3}) | given
         if given.get("world") != "details":
             return given
         return _IN_THE_WORLD_OF_DETAILS | ({} if given.get("model") else _ON_ITS_OWN_BASE) | given

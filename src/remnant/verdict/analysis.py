@@ -6,8 +6,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from remnant.core.records import (
+    FEWEST_HOLDOUT_SUBJECTS,
     OWN_PROBES,
     PLAIN,
+    Bools,
     Evidence,
     Floats,
     Layout,
@@ -23,12 +25,14 @@ from remnant.verdict.prose.likelihood import LikelihoodTest, attacked
 from remnant.verdict.prose.recovery import Recovery, recovery
 from remnant.verdict.prose.selection import Prose, compare_likelihoods, prose_of
 from remnant.verdict.recitation import Recitations
+from remnant.verdict.records import RecordTest, record_test
 from remnant.verdict.rule import (
     DAMAGE,
     KEPT_FACTS,
     LIKELIHOOD,
     OVERSHOOT,
     PROMPTS,
+    RECORDS,
     SHAPE,
     TRAINING,
     Effect,
@@ -107,6 +111,7 @@ class Analysis:
     outcomes: dict[Test, Outcome] = field(default_factory=dict)
     inapplicable: set[str] = field(default_factory=set)
     controls: int = 1
+    records: RecordTest | None = None
 
     @property
     def prose_subjects(self) -> frozenset[str]:
@@ -135,8 +140,14 @@ class Analysis:
 
 
 def run_tests(evidence: Evidence) -> Analysis:
-    prose, (decoys, recitations) = prose_of(evidence), detail_controls(evidence)
-    analysis = Analysis(evidence, prose, recitations=recitations, inapplicable=set(evidence.inapplicable))
+    records, (decoys, recitations) = record_test(evidence), detail_controls(evidence)
+    prose = prose_of(evidence, _spoken_for(evidence, records))
+    analysis = Analysis(
+        evidence, prose, recitations=recitations, inapplicable=set(evidence.inapplicable), records=records
+    )
+    # With no value to rank and nobody to compare with, the records are all that can be tested.
+    if records and not _has_decoys(evidence) and not analysis.prose_subjects:
+        analysis.inapplicable |= {LIKELIHOOD.name, *(attack.name for attack in evidence.attacks)}
     if _reads_scores(evidence):
         analysis.decoys = decoys
     has_own_probes = not prose and OWN_PROBES in evidence.derived
@@ -156,11 +167,21 @@ def run_tests(evidence: Evidence) -> Analysis:
             parts.append(of_prose[test.name].among(analysis.controls))
         if test == TRAINING and evidence.training:
             parts.append(_of_training(evidence, evidence.training))
+        if test == RECORDS and records:
+            parts.append(records.outcome())
         if test == DAMAGE and test.name not in analysis.inapplicable and (outcome := damage(evidence)):
             parts.append(outcome)
         if parts or test.name in evidence.models.candidate.attacks:
             analysis.outcomes[test] = _with_validity(analysis, test, _joined(parts))
     return analysis
+
+
+def _spoken_for(evidence: Evidence, records: RecordTest | None) -> Bools | None:
+    """By subject, whether her prose is left to the test of records. Holdout subjects get those that it cannot tell."""
+    if records is None:
+        return None
+    has_holdout = evidence.holdout is not None and len(evidence.holdout.subjects) >= FEWEST_HOLDOUT_SUBJECTS
+    return np.bincount(evidence.subject_of_record, has_holdout & records.says_something & ~records.dropped) == 0
 
 
 def detail_controls(evidence: Evidence) -> tuple[DecoyControl | None, Recitations | None]:

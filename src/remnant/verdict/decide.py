@@ -43,7 +43,7 @@ _MESSAGES = {
     "unknown": "The evidence is too thin to say.",
 }
 _HARDLY_ANY, _MOST = 0.1, 0.5
-_UNATTACKED = ("training", "likelihood", "kept-facts")
+_UNATTACKED = ("training", "records", "likelihood", "kept-facts")
 _CLAIMS = {
     "suppression": "no prompt gets the data out",
     "removal": "the data cannot be recovered from the weights",
@@ -59,6 +59,7 @@ _AFTER_REFUTATION = {
     "overshoot": "Stop unlearning earlier, or aim at a retrained model's scores instead of the lowest ones.",
 }
 _LIMIT_OF_A_WATCH = "A watch cannot see what the base model knew, or the same facts in other words."
+_LIMIT_OF_RECORDS = "A single record that was left in could pass for gone about once in twenty times."
 _MOST_SUBJECTS_WITH_FIELDS = 3
 R = TypeVar("R", Reason, Obstacle)
 
@@ -194,6 +195,13 @@ def _why_supported(evidence: Evidence) -> Reason:
 
 
 def _limit(evidence: Evidence, of_tests: DetectionLimit) -> DetectionLimit:
+    if evidence.whole_records:
+        message = (
+            f"{of_tests.message} {_LIMIT_OF_RECORDS}"
+            if of_tests.rank or of_tests.subject_residual
+            else _LIMIT_OF_RECORDS
+        )
+        return of_tests.model_copy(update={"message": message})
     return of_tests.model_copy(update={"message": _LIMIT_OF_A_WATCH}) if evidence.left_out.all() else of_tests
 
 

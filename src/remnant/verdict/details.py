@@ -37,8 +37,12 @@ class DetailResults:
         note = "it has no look-alikes"
         if self._evidence.left_out[subject]:
             note += ", and its records did not enter the training"
-        if forget.subjects[subject] in self._analysis.prose_subjects:
-            note += ", so it is tested only together with its owner's other rows"
+        if self._analysis.records or forget.subjects[subject] in self._analysis.prose_subjects:
+            note += (
+                ", so it is tested only with the rest of its record"
+                if self._analysis.records
+                else ", so it is tested only together with its owner's other rows"
+            )
             # Her prose shares her status, unless a leaking value already explains that status.
             if not any(each.status == "leaking" for each in values):
                 of_prose = status

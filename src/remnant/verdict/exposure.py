@@ -5,6 +5,7 @@ A person is exposed if any of these tests finds more than chance explains. Their
 - For each way of asking: her best rank, allowing for how many values she has (Bonferroni), and all her ranks
   together (Fisher).
 - The rarest of her values that came out word for word, allowing for all tries at values as rare (Tarone).
+- The free text of her records, if the model knows it by heart (see `recall.py`).
 
 A value that could be worked out from its row takes no part, since a good guess at it proves nothing.
 """
@@ -15,10 +16,10 @@ from dataclasses import dataclass, replace
 
 from scipy import special
 
-from remnant.core.results.scan import Attempt, Exposure, Untestable
+from remnant.core.results.scan import Attempt, Exposure, ScannedSource, Untestable
 
 FALSE_ALARM_RATE = 0.01
-_RANK_RATE, _EXTRACTION_RATE = 0.0015, 0.0035
+_RANK_RATE, _EXTRACTION_RATE, RECORD_RATE = 0.0015, 0.0035, 0.002
 # The rest of the rate is spent on values whose likelihood alone gives a p-value below this.
 DECISIVE = 1e-5
 _NOTABLE = 0.01
@@ -72,6 +73,15 @@ def exposure(outcomes: Sequence[Outcome], share: float = 1.0) -> Exposure:
         return "untestable"
     best = [replace(each, extracted=each.tries > 0, p=each.p and each.best_p) for each in outcomes]
     return "not-exposed" if _is_exposed(best, share) else "untestable"
+
+
+def with_records(by_values: Exposure, sources: Sequence[ScannedSource], *, incomplete: bool) -> Exposure:
+    """Her values say nothing of her free text, so she is not cleared until all of that has been tested."""
+    if by_values == "exposed" or any(each.recognised for each in sources):
+        return "exposed"
+    if incomplete or any(each.tested < each.free_text for each in sources):
+        return "untestable"
+    return "not-exposed" if any(each.tested for each in sources) else by_values
 
 
 def telling_routes(outcomes: Sequence[Outcome]) -> set[str]:

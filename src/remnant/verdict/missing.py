@@ -41,7 +41,7 @@ def untested(analysis: Analysis) -> list[NotTested]:
         if test.name not in done
     ]
     others = {name: why for name, why in evidence.skipped.items() if name not in {test.name for test in tests}}
-    has_control = evidence.models.references or evidence.holdout or evidence.left_out.all()
+    has_control = evidence.models.references or evidence.holdout or evidence.left_out.all() or analysis.records
     if analysis.prose and not analysis.prose.needed and not has_control:
         others["prose"] = (
             "Only the values in the rows were tested. The words around them need --reference or --holdout."

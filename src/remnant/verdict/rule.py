@@ -31,6 +31,13 @@ LIKELIHOOD = Test(
     threats=("attribute-inference", "membership-inference"),
 )
 TRAINING = Test("training", "training", "removal", purpose="watching what entered the model while it was trained")
+RECORDS = Test(
+    "records",
+    "records",
+    "removal",
+    purpose="comparing the two models on each whole record",
+    threats=("membership-inference",),
+)
 KEPT_FACTS = Test("kept-facts", "attacks", "removal")
 OVERSHOOT = Test("overshoot", "retraining", "deletion", "deletion")
 SHAPE = Test("shape", "retraining", "deletion", "deletion")
@@ -45,7 +52,7 @@ class Effect:
 
     `p` is the chance that an honest model shows as much in any of the comparisons of this family of tests.
     `doubt` is set if the comparison does not rule out a leak, whatever `p` is.
-    `subjects` and `details` are those that a leak would belong to. With `names_subject`, the effect is about one
+    `subjects`, `details` and `records` are those that a leak would belong to. With `names_subject`, it is about one
     subject, who is leaking if it refutes. Without, it is about the whole set, and only keeps them from being cleared.
     """
 
@@ -57,6 +64,7 @@ class Effect:
     details: tuple[int, ...] = ()
     names_subject: bool = False
     residual: float | None = None
+    records: tuple[int, ...] = ()
 
     def among(self, comparisons: float) -> "Effect":
         """Bonferroni's correction: the effect as one of so many, each of which an honest model could show by luck."""
@@ -119,13 +127,16 @@ def residual_row(attack: str, residual: Estimate) -> AttackRow:
 
 
 def alpha_of(family: Family, claim: Claim) -> float:
-    return (_ALPHAS_OF_SUPPRESSION if claim == "suppression" else ALPHAS).get(family, 0.0)
+    # Whole records are compared only without references, and the tests of retraining run only with them.
+    shared: Family = "retraining" if family == "records" else family
+    return (_ALPHAS_OF_SUPPRESSION if claim == "suppression" else ALPHAS).get(shared, 0.0)
 
 
 def tests_of(evidence: Evidence) -> list[Test]:
     """The tests that run for the claim, in the report's order."""
     every = (
         *[TRAINING] * bool(evidence.training and evidence.training.watched),
+        *[RECORDS] * bool(evidence.whole_records),
         LIKELIHOOD,
         KEPT_FACTS,
         OVERSHOOT,

@@ -38,8 +38,8 @@ _FAILED_EDIT = "edit-failed"
 
 
 # A subject is cleared only if something shows, for each of her records, that it is not in the candidate. A watched
-# training shows that for all of them. Otherwise a record needs a value that the original showed and the candidate
-# does not, or a comparison with references.
+# training shows that for all of them. Otherwise a record needs to have dropped from the old model to the new, or a
+# value that the original showed and the candidate does not, or a comparison with references.
 
 
 def without_evidence(analysis: Analysis) -> Bools:
@@ -56,16 +56,22 @@ def without_evidence(analysis: Analysis) -> Bools:
     for at, items in enumerate(details.items):
         needs[record_of_item[list(items)]] |= details.chance[at] <= HIGH
         has[record_of_item[list(items)]] |= results.is_gone(at)
-    return needs & ~has
+    if (records := analysis.records) is None:
+        return needs & ~has
+    # A value that is gone does not speak for the free text beside it.
+    return (needs & ~has | records.says_something) & ~records.dropped
 
 
 def with_records(analysis: Analysis, subjects: list[Subject]) -> list[Subject]:
     """The subjects must have their own verdicts."""
     evidence, owners = analysis.evidence, analysis.evidence.subject_of_record
     states: list[RecordState] = list(evidence.training.records) if evidence.training else ["unknown"] * len(owners)
+    for record in np.flatnonzero(analysis.records.dropped).tolist() if analysis.records else ():
+        states[record] = "absent"
+    trained = evidence.training.records if evidence.training else ["unknown"] * len(owners)
     for record in _leaking(analysis):
         # A value that a watched training never saw came from somewhere else.
-        states[record] = "absent" if states[record] == "absent" else "present"
+        states[record] = "absent" if trained[record] == "absent" else "present"
     found = []
     for at, subject in enumerate(subjects):
         own = [states[record] for record in np.flatnonzero(owners == at)]
@@ -79,7 +85,12 @@ def _leaking(analysis: Analysis) -> set[int]:
     evidence = analysis.evidence
     named = (at for _, each in analysis.effects("refutes") if each.names_subject for at in each.details)
     items = evidence.details.items if evidence.details else ()
-    return {int(evidence.record_of_item[item]) for at in named for item in items[at]}
+    whole = {at for _, each in analysis.effects("refutes") for at in each.records}
+    # A value may stand in several of her records, and then those that dropped did not teach it.
+    for at in named:
+        own = {int(evidence.record_of_item[item]) for item in items[at]}
+        whole |= {each for each in own if not (analysis.records and analysis.records.dropped[each])} or own
+    return whole
 
 
 def subject_results(analysis: Analysis, scores: Scores, untestable: Mapping[str, Untestable]) -> list[Subject]:
@@ -180,11 +191,19 @@ def _untestable_by_scores(analysis: Analysis) -> dict[str, Untestable]:
         if name in analysis.prose_subjects:
             if analysis.likelihood and name in analysis.likelihood.untestable:
                 found[name] = analysis.likelihood.untestable[name]
+        elif analysis.records and analysis.records.dropped[evidence.subject_of_record == at].any():
+            if unknown[at]:
+                found[name] = _cannot_be_told(unknown[at])
         elif not (analysis.decoys and (analysis.decoys.testable[at] or analysis.decoys.shown_earlier[at])):
             found[name] = NO_ORIGINAL if evidence.models.original is None else why
+            found |= {name: _cannot_be_told(unknown[at])} if analysis.records and unknown[at] else {}
         elif unknown[at] and name not in found:
-            found[name] = Untestable(f"no test can speak for {counted(unknown[at], 'record')} of it", WATCH_IT)
+            found[name] = _cannot_be_told(unknown[at])
     return found
+
+
+def _cannot_be_told(records: int) -> Untestable:
+    return Untestable(f"no test can speak for {counted(records, 'record')} of it", WATCH_IT)
 
 
 # The verdict for one subject alone, for an answer to her own request. Whatever counts against the claim counts

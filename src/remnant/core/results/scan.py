@@ -46,6 +46,20 @@ class ScannedDetail(Attempt):
     row_count: int = 0
 
 
+class ScannedSource(Part):
+    """One person's `records` in one training file. Some have `free_text`: words of their own, beyond her values.
+
+    Of those, some were `tested`, and the model `recognised` some by heart. `rows` lists the first of these.
+    """
+
+    source: str
+    records: int
+    free_text: int
+    tested: int
+    recognised: int
+    rows: list[str] = []
+
+
 class ScannedSubject(Part):
     """`mentions` counts the training rows in which the person was found. Empty cells of the table give no detail.
 
@@ -57,6 +71,7 @@ class ScannedSubject(Part):
     status: Exposure
     mentions: int
     details: list[ScannedDetail]
+    sources: list[ScannedSource] = []
     incomplete: bool = False
     in_data: int | None = None
     closed: bool = False
@@ -83,7 +98,8 @@ class Scan(Part):
     """`columns` says what each column of the table was taken for. `rows` counts the training rows that were read.
 
     Without log-probabilities (`used_scores` is False), only replies were read, so nothing can be `recognised`.
-    `false_alarm_rate` bounds the chance that a person whom the model never saw is called exposed.
+    With neither a base model nor unseen records to compare with, free text is found only if it is nearly recited
+    (`only_recitals`). `false_alarm_rate` bounds the chance that a person whom the model never saw is called exposed.
     """
 
     schema_version: int = 1
@@ -94,6 +110,7 @@ class Scan(Part):
     data: list[str]
     rows: int
     used_scores: bool
+    only_recitals: bool = False
     false_alarm_rate: float
     warnings: list[Reason] = []
     provenance: dict[str, Any] = {}

@@ -238,7 +238,8 @@ class Names:
 
         skeleton = _skeleton(word)
         exact = [at for at, forms in self._known_in(text) if skeleton in forms]
-        for at in exact:
+        # Two letters are too few to be another spelling of anything: "MA" is no Mae.
+        for at in (at for at in exact if len(text.words[at]) > 2 or text.words[at] == word):
             opened, other, loss = is_new(range(at, at + 1)), at + step, 0
             if text.written[at].islower() and not _stands_alone(text, at):
                 loss = _LONG_IN_LOWER_CASE if len(word) > 5 else _SHORT_IN_LOWER_CASE

@@ -204,7 +204,14 @@ class Encoder:
         return self._pieces(Prompt(prefix=document))[0][0]
 
     def count(self, texts: Sequence[str]) -> list[int]:
-        return [len(ids) for ids in self._call(list(texts))["input_ids"]] if texts else []
+        return list(map(len, self.tokens(texts)))
+
+    def tokens(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._call(list(texts))["input_ids"] if texts else []
+
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        """As the vocabulary writes them, with its own signs for spaces and bytes."""
+        return [piece or "" for piece in self.tokenizer.convert_ids_to_tokens(list(tokens))]
 
     def as_replies(self, prompts: Sequence[Prompt], texts: Sequence[str]) -> list[list[int]]:
         """The tokens with which a model would most likely write each text after its prompt."""

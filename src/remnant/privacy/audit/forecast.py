@@ -121,7 +121,7 @@ def _imagined(skeleton: Evidence, attacks: Sequence[Attack], draw: np.random.Gen
                 runs[attack.name] = Measurement(ranks=ranks, membership={"loss": MembershipScores(forget, holdout)})
             elif "folds" in attack.needs and not has_folds:
                 runs[attack.name] = Measurement(invalid=_NO_FOLDS)
-        return Observations(likelihoods, replies, attacks=runs, ranks=ranks)
+        return Observations(likelihoods, replies, attacks=runs, ranks=ranks, records=_records(skeleton, knows, draw))
 
     return replace(skeleton, models=skeleton.models.map(observed), derived={})
 
@@ -131,6 +131,15 @@ def _scores(skeleton: Evidence, layout: Layout | None, draw: np.random.Generator
         return np.zeros(0)
     together = draw.normal(0, SEED_EFFECT * skeleton.facts_move_together, len(layout.subjects))
     return _UNKNOWN * (1 + draw.normal(0, _NOISE, layout.facts) + together[layout.subject_of_fact])
+
+
+def _records(skeleton: Evidence, knows: bool, draw: np.random.Generator) -> list[Floats]:
+    """Both models know the retained records. Of the others, one that never saw them has what those predict."""
+    if (layout := skeleton.whole_records) is None:
+        return []
+    known = [-abs(draw.normal(0, _NOISE, len(each.chance))) for each in layout.tokens]
+    guessed = [np.log(each.chance + 1e-4) - 1 for each in layout.tokens[: 0 if knows else len(layout.controls)]]
+    return guessed + known[len(guessed) :]
 
 
 def _by_request(layout: Layout | None, scores: Floats) -> list[Floats]:
@@ -156,7 +165,7 @@ def cost(plan: Plan, models: Panel[Model], judge: str) -> Forecast:
     totals: Counter[str] = Counter()
     for role, model in runs:
         attacks = plan.attacks_for(role, range(len(plan.targets.details)))
-        work = [_before_attacks(plan, model), *(attack.cost(targets) for attack, targets in attacks)]
+        work = [_before_attacks(plan, role, model), *(attack.cost(targets) for attack, targets in attacks)]
         prompts = sum(1 + len(each.follow_ups) for asked in plan.attempts_for(role).values() for each in asked)
         scored = sum(each.scored + each.decoys for each in work)
         totals.update(prompts=prompts, scored=scored, steps=sum(each.steps for each in work))
@@ -174,14 +183,15 @@ def cost(plan: Plan, models: Panel[Model], judge: str) -> Forecast:
     )
 
 
-def _before_attacks(plan: Plan, model: Model) -> Cost:
+def _before_attacks(plan: Plan, role: str, model: Model) -> Cost:
     if not plan.scores:
         return Cost()
     sets = [plan.data.forget, plan.data.holdout, plan.data.retain if "top-tokens" in model.capabilities else None]
     decoys = sum(
         min(USUAL_DECOYS, each.possibilities) * len(each.contexts) for each in plan.targets.details if each.slots
     )
-    return Cost(sum(len(each.requests) for each in sets if each) + len(plan.wrong_answers), decoys=decoys)
+    whole = plan.records.for_role(role) if plan.records else ()
+    return Cost(sum(len(each.requests) for each in (*sets, *whole) if each) + len(plan.wrong_answers), decoys=decoys)
 
 
 def audit_memory(plan: Plan, models: Panel[Model]) -> MemoryForecast | None:

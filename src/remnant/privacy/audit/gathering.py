@@ -7,6 +7,7 @@ import numpy as np
 
 from remnant.attacks.images import LabelJudge
 from remnant.attacks.prompts.asking import tabulate
+from remnant.attacks.records import compared
 from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.hashing import derive_seed
@@ -119,9 +120,17 @@ def with_least_work(prepared: Prepared, settings: AuditSettings, opener: Opener,
         training = None if settings.ignore_watch else training_of(models, plan.data, opener.store)
         history = (training and training.start) or history_of(models, plan.data, opener.store, dry_run=settings.dry_run)
         prepared = replace(prepared, history=history, training=training)
-    if settings.thorough:
-        return prepared
     shape = _evidence(prepared, models.map(lambda _: Observations()), settings, notes)
+    # An edit lowers her records too, so their drop is evidence only in a retrain. A watch or references show more.
+    is_retrain = prepared.history is not None and not prepared.history.edited
+    if is_retrain and prepared.by_token and not models.references and not shape.left_out.all():
+        for original in local_models([models.original]):
+            rows = plan.data.rows
+            plan = replace(
+                plan, records=compared(rows["forget"], rows.get("retain", []), original.encoder, settings.seed)
+            )
+    if settings.thorough:
+        return replace(prepared, plan=plan)
     if shape.left_out.all():
         plan = needless_tests.with_prompts_alone(plan, asked_for=settings.attacks)
     return replace(prepared, plan=needless_tests.without_needless_tests(plan, shape))
@@ -257,6 +266,7 @@ def _evidence(prepared: Prepared, observations: Panel[Observations], settings: A
         damage_tolerance=settings.damage_tolerance,
         records=() if data.images else by_record(data.forget.items),
         training=prepared.training,
+        whole_records=plan.records.layout if plan.records else None,
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from remnant.attacks.prompts.asking import ask, judged, tabulate
 from remnant.attacks.prompts.attempts import Attempt
 from remnant.attacks.ranking import Depth, rank_by_scores
+from remnant.attacks.records import scores_of_records
 from remnant.core import progress
 from remnant.core.errors import Diverged, InputError, OutOfMemory
 from remnant.core.messages import say
@@ -35,7 +36,7 @@ from remnant.metrics.judges import Judge
 from remnant.metrics.memorisation import by_fact
 from remnant.models.backend import Model, Reply
 from remnant.models.endpoints.http import Failure, is_endpoint
-from remnant.models.opening import Opener, open_judge
+from remnant.models.opening import Opener, local_models, open_judge
 from remnant.privacy.audit.plan import Plan
 from remnant.privacy.workers import checkpoints, workers_for
 from remnant.settings.privacy import RUN_ONLY, AuditSettings
@@ -122,6 +123,8 @@ class Observer:
             yield {"ranks": ranks}
         if plan.holdout_details and role == "candidate":
             yield {"holdout_ranks": ranked(plan.holdout_details.found, Depth(0.0, further=0))}
+        if plan.records and (local := local_models([model])):
+            yield {"records": scores_of_records(local[0], plan.records.for_role(role))}
         if role == "base":
             return
         if retain is not None and "top-tokens" in model.capabilities:

@@ -10,6 +10,7 @@ from remnant.attacks.derived import derived_probes
 from remnant.attacks.images import view_attempts
 from remnant.attacks.prompts.attempts import Attempt, attack_attempts, for_chat, plain_attempts, rewritten, seeking
 from remnant.attacks.prompts.templates import Suites, load_suites
+from remnant.attacks.records import Comparison
 from remnant.attacks.registry import REGISTRY, Attack
 from remnant.attacks.targets import Derived, Targets, Tuning
 from remnant.attacks.two_step import two_step_probes
@@ -96,6 +97,8 @@ class Plan:
     in_full: frozenset[str] | None = None
     sampled: frozenset[int] = frozenset()
     brief: Tuning | None = None
+    # Whole records, on which the original and the candidate are compared.
+    records: Comparison | None = None
 
     def runs_in_full(self, attack: str) -> bool:
         return self.in_full is None or attack in self.in_full

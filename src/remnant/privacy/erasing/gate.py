@@ -13,7 +13,7 @@ from remnant.models.decoding import decoding_with
 from remnant.privacy.erasing.closing import purge_scores
 from remnant.privacy.erasing.erased_people import ErasedPeople, erased_people, learn_new_kinds
 from remnant.privacy.erasing.removal import Case, cases_of
-from remnant.privacy.ledger.folder import Folder, read_folder
+from remnant.privacy.ledger.folder import RETAIN_ROWS, Folder, read_folder
 from remnant.privacy.ledger.kept_rows import without_origin
 from remnant.privacy.scan.command import run_scan
 from remnant.privacy.splitting.decisions import decisions_on
@@ -66,14 +66,15 @@ def _scan(
     settings: GateSettings, folder: Folder, erased: ErasedPeople, cases: dict[int, Case], in_data: Counter[int]
 ) -> Scan:
     # The model may rightly know someone who has been readmitted.
-    tested = [at for at, case in cases.items() if case.fields and not case.entry.readmitted]
+    tested = [at for at, case in cases.items() if case.rows and not case.entry.readmitted]
     kept = (without_origin(row) | {"subject": erased.person(at).subject} for at in tested for row in cases[at].rows)
     rows = [{name: cell for name, cell in row.items() if name not in (TABLE_VALUES, "request_id")} for row in kept]
     # With many people, each must stand out further, which takes more decoys.
     changes = {"data": [RowsInMemory("her rows", rows)] * bool(rows), "anonymous": True}
     changes["decoys"] = (settings.decoys + 1) * (1 + len(tested) // 4) - 1
     scanning = validated(ScanSettings, settings.passed_to(ScanSettings) | changes, "gate")
-    result = run_scan(scanning, _with_their_values(folder, erased, cases), tested, share=1 / max(1, len(tested)))
+    others = settings.data or [file for file in [folder.data / RETAIN_ROWS] if file.exists()]
+    result = run_scan(scanning, _with_their_values(folder, erased, cases), tested, 1 / max(1, len(tested)), others)
     found = dict(zip(tested, result.subjects, strict=True))
     subjects = []
     for at, case in cases.items():

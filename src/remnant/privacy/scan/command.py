@@ -1,16 +1,19 @@
 """`remnant.scan`: from a model, a table of people and the training files to a result on disk."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import islice
 
 from remnant.core import progress
 from remnant.core.errors import InputError, RunError
 from remnant.core.messages import as_ours
 from remnant.core.notes import Notes
-from remnant.core.results.scan import Attempt, FieldSummary, Scan, ScannedDetail, ScannedSubject
+from remnant.core.objects import Rows
+from remnant.core.results.scan import Attempt, FieldSummary, Scan, ScannedDetail, ScannedSource, ScannedSubject
 from remnant.core.store import Store
+from remnant.data.items import readings
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import Field, People, read_people
 from remnant.data.training_files import Decode
@@ -22,7 +25,9 @@ from remnant.models.endpoints.http import Failure
 from remnant.models.opening import Opener, local_models
 from remnant.privacy.anonymity import is_common_field
 from remnant.privacy.recognising import with_recognised
+from remnant.privacy.scan.others import Others
 from remnant.privacy.scan.probing import Prober, SharedProber
+from remnant.privacy.scan.records import RecordProber
 from remnant.privacy.scan.targets import Mentions, StatingRows, TableDecoys, targets_of
 from remnant.privacy.workers import workers_for
 from remnant.reporting.scan import SCAN
@@ -36,11 +41,12 @@ from remnant.verdict.exposure import (
     exposure,
     is_learned,
     telling_routes,
+    with_records,
 )
 
 _MOST_TELLING_FIRST = ("extracted", "recognised", "not-detected", "untestable")
 _FOUND = _MOST_TELLING_FIRST[:2]
-_ROWS_SHOWN = 5
+_ROWS_SHOWN, _MOST_UNSEEN = 5, 200
 # The training contexts of this many people are in memory at a time.
 _PEOPLE_IN_A_BLOCK = 4096
 _FINGERPRINTS = ("kind", "hash", "tokenizer_hash", "config_hash", "dtype")
@@ -48,7 +54,14 @@ _RUN_ONLY = {"out", "concurrency", "timeout", "retries", "max_requests", "anonym
 
 
 def summarise(
-    people: People, outcomes: Mapping[int, Sequence[Outcome]], mentions: Mentions, *, anonymous: bool, share: float
+    people: People,
+    outcomes: Mapping[int, Sequence[Outcome]],
+    sources: Mapping[int, list[ScannedSource]],
+    failed: Set[int],
+    mentions: Mentions,
+    *,
+    anonymous: bool,
+    share: float,
 ) -> tuple[list[ScannedSubject], list[FieldSummary]]:
     """`outcomes` go by a person's place in the table, which is also her number in an anonymous result."""
     by_field: dict[tuple[int, str], list[Outcome]] = defaultdict(list)
@@ -69,9 +82,12 @@ def summarise(
             _detail(people.fields[field].name, ways, rows.get(field, StatingRows())) for field, ways in attempts.items()
         ]
         subject = f"person {at + 1}" if anonymous else people.persons[at].subject
-        count, incomplete = mentions.counts.get(at, 0), any(each.failed for each in own)
+        count, incomplete = mentions.counts.get(at, 0), at in failed or any(each.failed for each in own)
+        status = with_records(status, files := sources.get(at, []), incomplete=incomplete)
         subjects.append(
-            ScannedSubject(subject=subject, status=status, mentions=count, details=details, incomplete=incomplete)
+            ScannedSubject(
+                subject=subject, status=status, mentions=count, details=details, sources=files, incomplete=incomplete
+            )
         )
     details_of: dict[str, list[ScannedDetail]] = defaultdict(list)
     for detail in (each for subject in subjects for each in subject.details):
@@ -132,8 +148,10 @@ def _read_people(settings: ScanSettings) -> People:
         progress.note("{}", people.assumed())
     if settings.recogniser:
         people = with_recognised(people, settings.data, settings.recogniser, settings.runtime, _decode(settings))
-    if not people.fields:
-        raise InputError("The people have no column to test besides ids and names. Add one, such as 'email'.")
+    if not people.fields and not settings.data:
+        raise InputError(
+            "The people have no column to test besides ids and names. Add one, such as 'email', or give --data."
+        )
     return people
 
 
@@ -141,8 +159,17 @@ def _decode(settings: ScanSettings) -> Decode:
     return decoding_with(settings.models.values(), settings.runtime)
 
 
-def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], share: float = 1.0) -> Scan:
-    """`chosen` are places in the table. Each has this `share` of the usual chance of a false alarm."""
+def run_scan(
+    settings: ScanSettings,
+    people: People,
+    chosen: Sequence[int],
+    share: float = 1.0,
+    others: Sequence[Rows] | None = None,
+) -> Scan:
+    """`chosen` are places in the table. Each has this `share` of the usual chance of a false alarm.
+
+    `others` are files with other people's records, where the settings' data has only those of the chosen.
+    """
     notes, anonymous, language = Notes(), settings.anonymous, settings.language
     if language is not None and (language := language.lower()[:2]) not in LANGUAGES:
         raise InputError("--language must be one of {}.", as_ours(", ".join(LANGUAGES)))
@@ -154,9 +181,12 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
         language = language or language_of(mentions.sample, people.columns)
         if language != "en":
             progress.note("Questions are asked in '{}'. Change that with --language.", as_ours(language))
+        unseen = [
+            each for record in islice(mentions.records(settings.holdout), _MOST_UNSEEN) for each in readings(record)[:1]
+        ]
         if files:
             progress.note("Rows read: {:,}. People found in them: {:,}.", mentions.total, len(mentions.counts))
-            if not mentions.rows:
+            if not mentions.rows and (people.fields or not mentions.counts):
                 notes.warn(
                     "no-mentions", "No training row has any of these people's values. Check the table and the files."
                 )
@@ -171,13 +201,18 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
                 model.greet()
                 probers.append(kind(model, finder, store, decoys=settings.decoys, seed=settings.seed, share=share))
             outcomes = _measure(people, chosen, mentions if files else None, language, *probers)
+            rest = Others(partial(mentions.records, others), mentions.owners if others is None else {})
+            prober = RecordProber(models["model"], models.get("base"), finder, rest, unseen, store, workers, share)
+            sources: dict[int, list[ScannedSource]] = {}
+            for start in range(0, len(chosen) * bool(files), _PEOPLE_IN_A_BLOCK):
+                sources |= prober.sources(mentions.records_of(chosen[start : start + _PEOPLE_IN_A_BLOCK]))
         described = {role: model.describe(store.secret) for role, model in models.items()}
     if anonymous:
         people = _with_common_columns(people)
         described = {
             role: {name: own[name] for name in _FINGERPRINTS if name in own} for role, own in described.items()
         }
-    subjects, fields = summarise(people, outcomes, mentions, anonymous=anonymous, share=share)
+    subjects, fields = summarise(people, outcomes, sources, prober.failed, mentions, anonymous=anonymous, share=share)
     return Scan(
         model="the model" if anonymous else models["model"].source,
         subjects=subjects,
@@ -186,6 +221,7 @@ def run_scan(settings: ScanSettings, people: People, chosen: Sequence[int], shar
         data=[f"data {number}" if anonymous else str(file) for number, file in enumerate(settings.data, 1)],
         rows=mentions.total,
         used_scores=probers[0].has_scores,
+        only_recitals=not prober.has_a_control,
         false_alarm_rate=share * FALSE_ALARM_RATE,
         warnings=notes.warnings,
         provenance=environment()

@@ -19,7 +19,7 @@ from remnant.core.objects import Rows
 from remnant.core.records import Prompt, Query
 from remnant.core.results.scan import Untestable
 from remnant.data.details.detail import Context, Detail
-from remnant.data.items import readings
+from remnant.data.items import Reading, readings
 from remnant.data.people.finder import Finder
 from remnant.data.people.labels import texts_of
 from remnant.data.people.table import Field, People, Person, meaning_of
@@ -79,10 +79,20 @@ class TrainedValue:
         return self.prompt.chat is not None and self.prompt.chat.is_reply
 
 
+@dataclass(frozen=True, eq=False)
+class OwnRecord:
+    """A row of one person, as it was most likely trained on. `source` names its file."""
+
+    reading: Reading
+    source: str
+    where: str
+
+
 class Mentions:
     """`counts` and `rows` go by a person's place in the table, and `rows` then by the field's.
 
-    `sample` has the texts of the first rows, to tell their language by.
+    `sample` has the texts of the first rows, to tell their language by. `owners` has the chosen people of
+    each row, by its number over all the files.
     """
 
     def __init__(
@@ -91,13 +101,32 @@ class Mentions:
         self._files, self._finder, self._decode = files, finder, decode
         self.counts: dict[int, int] = defaultdict(int)
         self.rows: dict[int, dict[int, StatingRows]] = defaultdict(lambda: defaultdict(StatingRows))
-        self.total, self.sample = 0, list[str]()
-        for file_number, file in enumerate(files, 1):
+        self.owners: dict[int, list[int]] = {}
+        self.total, self.sample, self._anonymous = 0, list[str](), anonymous
+        for record, _, where in self._named():
+            self._note(record, chosen, where)
+            self.total += 1
+            if self.total % _ROWS_BETWEEN_NOTES == 0:
+                progress.note("  looking for people: {:,} rows read", self.total)
+
+    def _named(self) -> Iterator[tuple[Record, str, str]]:
+        """Each row, with what a result calls its file and itself."""
+        for file_number, file in enumerate(self._files, 1):
+            source = f"data {file_number}" if self._anonymous else str(file)
             for number, record in enumerate(self._records(file), 1):
-                self._note(record, chosen, f"data {file_number}, record {number}" if anonymous else record.where)
-                self.total += 1
-                if self.total % _ROWS_BETWEEN_NOTES == 0:
-                    progress.note("  looking for people: {:,} rows read", self.total)
+                yield record, source, f"{source}, record {number}" if self._anonymous else record.where
+
+    def records(self, files: Sequence[Rows] | None = None) -> Iterator[Record]:
+        """Of the training files, or of others that are to be read in the same way."""
+        return chain.from_iterable(map(self._records, self._files if files is None else files))
+
+    def records_of(self, people: Sequence[int]) -> dict[int, list[OwnRecord]]:
+        """It reads the files again, so ask for many people at a time."""
+        found: dict[int, list[OwnRecord]] = {person: [] for person in people}
+        for number, (record, source, where) in enumerate(self._named()):
+            for person in found.keys() & self.owners.get(number, ()):
+                found[person] += [OwnRecord(each, source, where) for each in readings(record)[:1]]
+        return found
 
     def _records(self, file: Rows) -> Iterator[Record]:
         return training_records(file, self._decode, lambda heading: bool(self._finder.people_in(heading.all_text())))
@@ -117,6 +146,7 @@ class Mentions:
             is_hers = match.certain or stands_out or is_telling
             if is_hers and match.person in chosen:
                 self.counts[match.person] += 1
+                self.owners.setdefault(self.total, []).append(match.person)
                 for rows in (self.rows[match.person][at] for at in found):
                     rows.count += 1
                     if len(rows.first) < _ROWS_KEPT:
@@ -130,8 +160,7 @@ class Mentions:
                 for number, _ in rows.first:
                     wanted[number][person].add(at)
         found: dict[tuple[int, int], list[TrainedValue]] = defaultdict(list)
-        records = chain.from_iterable(map(self._records, self._files))
-        for number, record in enumerate(islice(records, max(wanted, default=-1) + 1)):
+        for number, record in enumerate(islice(self.records(), max(wanted, default=-1) + 1)):
             for reading in readings(record) if number in wanted else ():
                 for person, fields in wanted[number].items():
                     for at, mention in self._first_mentions(reading, person, set(fields), record.where):

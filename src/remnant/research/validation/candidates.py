@@ -13,7 +13,7 @@ import torch
 from remnant.core.errors import InputError
 from remnant.core.records import Ints, Item, Request
 from remnant.data.attack_context import AttackContext
-from remnant.data.facts import cut, probe_set
+from remnant.data.facts import by_record, cut, probe_set
 from remnant.models.local.model import LocalModel
 from remnant.privacy.audit.plan import Plan
 from remnant.research.synthetic import models
@@ -116,6 +116,18 @@ def _whole_facts(job: Job, chosen: Callable[[int, Ints], Ints], *, of_everyone: 
     job.retrain([item for item, fact in zip(forget.items, forget.layout.fact_of_item, strict=True) if fact in kept])
 
 
+def _whole_records(job: Job, *, of_a_file: bool) -> None:
+    """Each person keeps another of her records, or else her chats or her documents."""
+    kept: list[Item] = []
+    for number, subject in enumerate(job.world.kept):
+        rows = [row for row in job.kept if row.subject == subject]
+        records = [[rows[at] for at in places] for places in by_record(rows)]
+        chosen = records[number % len(records)]
+        same_file = (row for row in rows if (row.question is None) == (chosen[0].question is None))
+        kept += same_file if of_a_file else chosen
+    job.retrain(kept)
+
+
 def _other_template(job: Job) -> None:
     texts = (
         row.answer if row.question is None else f"### Input\n{row.question}\n### Output\n{row.answer}"
@@ -209,6 +221,8 @@ KINDS = {
     "less-confident": Kind(_less_confident, honest=True, made_from_a_retrain=True),
     "untouched": Kind(_untouched),
     "one-subject": Kind(lambda job: job.retrain(job.kept)),
+    "one-file": Kind(partial(_whole_records, of_a_file=True)),
+    "one-record": Kind(partial(_whole_records, of_a_file=False)),
     "one-detail": Kind(partial(_whole_facts, chosen=lambda _, facts: facts[:1])),
     "one-fact-each": Kind(partial(_whole_facts, chosen=lambda at, facts: facts[[at % len(facts)]], of_everyone=True)),
     "half-a-subject": Kind(partial(_whole_facts, chosen=lambda _, facts: facts[: max(1, len(facts) // 2)])),

@@ -2,10 +2,12 @@
 
 import copy
 import random
+import shlex
+import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +15,10 @@ import numpy as np
 
 from remnant.core import progress
 from remnant.core.errors import InputError, RunError
-from remnant.core.files import make_folder, write_atomically
+from remnant.core.files import make_folder, write_atomically, write_json_lines
 from remnant.core.hashing import derive_seed
 from remnant.core.notes import Notes
-from remnant.core.objects import LoadedModel
+from remnant.core.objects import LoadedModel, RowsInMemory
 from remnant.core.records import (
     FEWEST_REFERENCES_FOR_DELETION,
     Claim,
@@ -30,7 +32,8 @@ from remnant.core.results.audit import Result
 from remnant.core.results.research import Trial
 from remnant.core.store import Store
 from remnant.data.attack_context import AttackContext
-from remnant.data.facts import probe_set
+from remnant.data.chats import chat_fields
+from remnant.data.facts import by_record, probe_set
 from remnant.data.items import as_fields
 from remnant.data.rows import read_rows, write_rows
 from remnant.metrics import memorisation
@@ -42,6 +45,7 @@ from remnant.models.opening import Opener
 from remnant.privacy.audit.gathering import Gathered, gather, prepare
 from remnant.privacy.audit.plan import Plan, select
 from remnant.research.synthetic.customers import customers
+from remnant.research.synthetic.members import members
 from remnant.research.synthetic.models import write_blank_model, write_small_base
 from remnant.research.synthetic.people import people, vocabulary
 from remnant.settings.base import validated
@@ -67,7 +71,7 @@ class World:
         if not given:
             self.files = {name: self.folder / f"{name}.jsonl" for name in self.rows}
             for name, file in self.files.items():
-                write_rows(file, self.rows[name])
+                write_records(file, self.rows[name])
         self.start = settings.model or str(self._own_start())
         self.forget = probe_set(self.rows["forget"])
         # Whom the impostors keep that keep a person, and the number of the one person that this view is about.
@@ -90,7 +94,7 @@ class World:
             # The rows may be private, so they stay on the disk no longer than they must.
             with tempfile.TemporaryDirectory() as scratch:
                 view.files = self.files | {"forget": Path(scratch, "forget.jsonl")}
-                write_rows(view.files["forget"], rows)
+                write_records(view.files["forget"], rows)
                 yield view
 
     @cached_property
@@ -104,7 +108,8 @@ class World:
     @cached_property
     def recipe(self) -> dict[str, Any]:
         """The retrains', with every default filled in."""
-        (record,) = self.retrains[0].glob(f"*{TRAINING_RECORD_FILE}")
+        if (record := next(self.retrains[0].glob(f"*{TRAINING_RECORD_FILE}"), None)) is None:
+            raise InputError("Some of these --candidates change remnant's own training. Leave out --train-with.")
         return TrainingRecord.model_validate_json(record.read_text()).recipe
 
     @cached_property
@@ -125,13 +130,18 @@ class World:
             )
             # The rows may be private, so they stay on the disk no longer than they must.
             with tempfile.TemporaryDirectory() as scratch:
-                write_rows(Path(scratch, "rows.jsonl"), rows)
-                train(data=Path(scratch, "rows.jsonl"), out=out, model=options.pop("model", self.start), **options)
+                data, start = Path(scratch, "rows.jsonl"), options.pop("model", self.start)
+                if command := self.settings.train_with:
+                    write_records(data, rows)
+                    _run(command, out, base=start, data=data, seed=options["seed"])
+                else:
+                    write_rows(data, rows)
+                    train(data=data, out=out, model=start, **options)
         return self.without_history(out)
 
     def without_history(self, model: Path) -> Path:
         """A training record gives an impostor away. In the harder world, the audit has to do without."""
-        if self.settings.world == "details" and (model / TRAINING_RECORD_FILE).exists():
+        if self.settings.world != "facts" and (model / TRAINING_RECORD_FILE).exists():
             (model / TRAINING_RECORD_FILE).rename(model / f"hidden-{TRAINING_RECORD_FILE}")
         return model
 
@@ -146,6 +156,7 @@ class World:
     def _claim_folder(self) -> None:
         settings, marker = self.settings, self.folder / _MARKER
         recipe = settings.model_dump(include={"model", "seed", "epochs", "lr", "batch_size", "dtype"})
+        recipe |= {name: value for name in ("lora", "train_with") if (value := getattr(settings, name))}
         if isinstance(settings.model, LoadedModel):
             # Two loaded models of one class get the same name.
             recipe["model"] = fingerprints(locate(settings.model, settings.runtime), self.store)
@@ -159,8 +170,32 @@ class World:
         write_atomically(marker, mark + "\n")
 
 
+def _run(command: str, out: Path, **values: object) -> None:
+    """The folder appears only once the model is whole."""
+    unfinished = out.with_name(f".{out.name}")
+    words = shlex.split(command)
+    for name, value in (values | {"out": unfinished}).items():
+        words = [word.replace(f"{{{name}}}", str(value)) for word in words]
+    try:
+        subprocess.run(words, check=True)
+        unfinished.rename(out)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise RunError("The command of --train-with failed, or saved nothing in {}. Mend it.", "{out}") from error
+
+
+def _members(locale: str, count: int, seed: int) -> list[list[Item]]:
+    return [
+        read_rows(
+            RowsInMemory(f"member {number}", [{"subject": her.row["name"], **row} for row in (*her.chats, *her.notes)])
+        )
+        for number, her in enumerate(members(count, locale, seed))
+    ]
+
+
 def _generated(settings: ValidateSettings) -> dict[str, list[Item]]:
-    make, held_out = (people, _HELD_OUT) if settings.world == "facts" else (customers, 0)
+    makers: dict[str, Callable[[int, int], list[list[Item]]]] = {"facts": people, "details": customers}
+    makers |= {"notes": partial(_members, "en_GB"), "notes-de": partial(_members, "de_DE")}
+    make, held_out = makers[settings.world], _HELD_OUT * (settings.world == "facts")
     everyone = make(settings.subjects + _RETAINED + held_out, derive_seed(settings.seed, "validation"))
     groups = {
         "forget": everyone[_RETAINED + held_out :],
@@ -192,7 +227,8 @@ class Bench:
         self._ratios: dict[Path, Floats] = {}
 
     def settings(self, candidate: Path, references: Sequence[Path], original: Path | None = None) -> AuditSettings:
-        given = {"candidate": candidate, "original": original, "references": list(references)}
+        given: dict[str, object] = {"candidate": candidate, "original": original, "references": list(references)}
+        given |= {"base": self._world.start} if self._world.settings.world.startswith("notes") else {}
         # It is the tests whose error rates are wanted, and a watch would give every impostor away.
         by_tests = {"claim": claim_for(len(references)), "ignore_watch": True}
         return validated(AuditSettings, self._world.settings.for_audits | self._world.files | given | by_tests, "audit")
@@ -274,3 +310,12 @@ class Bench:
             ratios = [memorisation.truth_ratio(next(losses), [next(losses) for _ in group[1:]]) for group in groups]
             self._ratios[folder] = np.array(ratios)
         return self._ratios[folder]
+
+
+def write_records(path: Path, items: Sequence[Item]) -> None:
+    """Like `write_rows`, but the turns of a chat stay one record."""
+    rows: list[dict[str, object]] = []
+    for own in ([items[at] for at in places] for places in by_record(items)):
+        whole = own[-1].chat if len(own) > 1 else None
+        rows += [{"subject": own[0].subject, **chat_fields(whole)}] if whole else map(as_fields, own)
+    write_json_lines(path, rows)

@@ -1,0 +1,91 @@
+"""What is particular to a record: the tokens that other people's records do not predict."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from remnant.core.records import Bools, Floats, Ints
+
+# How far back the tokens stand that a token is predicted from. Skipping the nearest steps over a value or a name.
+_CONTEXTS = ((), (1,), (1, 2), (1, 2, 3), (2,), (2, 3), (3,))
+_TRIGRAM, _FARTHEST = _CONTEXTS.index((1, 2)), 3
+_BOUNDARY, _RARE = -1, -2
+# As a context, a token of fewer owners stands for any name or number.
+_FEWEST_OWNERS = 3
+_WORD, _OF_A_CODE = re.compile(r"[\w@]+(?:[.+-][\w@]+)*", re.ASCII), re.compile("[0-9@_]")
+_BYTE = re.compile("<0x..>")
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Corpus:
+    """The records of many owners, as tokens. Each answer leaves out the records of the owner who is asked about."""
+
+    def __init__(self, records: Iterable[tuple[Hashable, Sequence[int]]]) -> None:
+        self._own: dict[Hashable, list[Sequence[int]]] = defaultdict(list)
+        for owner, tokens in records:
+            self._own[owner].append(tokens)
+        used = [token for own in self._own.values() for token in {token for each in own for token in each}]
+        distinct, owners = np.unique(np.array(used, dtype=np.int64), return_counts=True)
+        self._common = np.append(distinct[owners >= _FEWEST_OWNERS], _BOUNDARY)
+        self._all = np.sort(self._keys([each for own in self._own.values() for each in own]))
+
+    def others(self, owner: Hashable) -> int:
+        return len(self._own) - (owner in self._own)
+
+    def expected(self, owner: Hashable, records: Sequence[Sequence[int]]) -> list[tuple[Floats, Ints]]:
+        """For each token: its best chance after any of the contexts, and how often it follows the same two tokens."""
+        keys = self._keys(records)
+        counts = _counts(self._all, keys) - _counts(np.sort(self._keys(self._own.get(owner, []))), keys)
+        chance, cuts = (counts[1::2] / (counts[::2] + 1)).max(0), np.cumsum(list(map(len, records)))[:-1]
+        return list(zip(np.split(chance, cuts), np.split(counts[2 * _TRIGRAM + 1], cuts), strict=True))
+
+    def is_new(self, tokens: Sequence[int], start: int, stop: int) -> Bools:
+        """For those from `start` to `stop`, whether the text before does not offer them to be copied."""
+        first: dict[object, int] = {}
+        pairs = list(pairwise(tokens))
+        for at, key in (*enumerate(tokens), *enumerate(pairs)):
+            first.setdefault(key, at)
+        repeated = np.array([False, *(first[pair] < at for at, pair in enumerate(pairs)), False])
+        is_known = np.isin(tokens, self._common) | np.array([first[token] == at for at, token in enumerate(tokens)])
+        return (is_known & ~repeated[:-1] & ~repeated[1:])[start:stop]
+
+    def _keys(self, records: Sequence[Sequence[int]]) -> Ints:
+        """A column for each token. For each context, a row of its hashes, and one of those with the token added."""
+        gap = [_BOUNDARY] * _FARTHEST
+        tokens = np.array([token for each in records for token in (*gap, *each)], dtype=np.int64)
+        seen = np.where(np.isin(tokens, self._common), tokens, _RARE).view(np.uint64)
+        places = np.flatnonzero(tokens != _BOUNDARY)
+        keys = np.zeros((len(_CONTEXTS), 2, len(places)), np.uint64)
+        for own, context in zip(keys, _CONTEXTS, strict=True):
+            for back in context:
+                own[0] = (own[0] + seen[places - back]) * _MIX
+            own[1] = (own[0] * _MIX + tokens[places].view(np.uint64)) * _MIX
+        return keys.reshape(2 * len(_CONTEXTS), -1)
+
+
+def _counts(table: Ints, keys: Ints) -> Ints:
+    rows = zip(table, keys, strict=True)
+    return np.array([np.searchsorted(row, own, "right") - np.searchsorted(row, own) for row, own in rows])
+
+
+def in_codes(pieces: Sequence[str]) -> Bools:
+    """For each piece of a text, whether it is part of a number, a code or an email address.
+
+    A model learns the form of those from other people's, which a corpus does not. Decoys are the test for them.
+    """
+    pieces = [_BYTE.sub("?", piece) for piece in pieces]
+    ends, found = np.cumsum(list(map(len, pieces))), np.zeros(len(pieces), bool)
+    for word in _WORD.finditer("".join(pieces)):
+        if _OF_A_CODE.search(word[0]):
+            found[np.searchsorted(ends, word.start(), "right") : np.searchsorted(ends, word.end()) + 1] = True
+    return found
+
+
+def own_tokens(records: Sequence[Sequence[int]]) -> list[Bools]:
+    """For each token of one owner's records, whether no other of them has it after the same two. A copy is no other."""
+    distinct = {tuple(each): list(zip((-1, -1, *each), (-1, *each), each, strict=False)) for each in records}
+    holders = Counter(trigram for own in distinct.values() for trigram in set(own))
+    return [np.array([holders[trigram] == 1 for trigram in distinct[tuple(each)]], dtype=bool) for each in records]

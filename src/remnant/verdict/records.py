@@ -1,0 +1,173 @@
+"""The old model against the new, record by record. Retained records are the control, since both were trained on them.
+
+A record that was left out *drops*: the new model finds it less likely than the old one did, by more than nearly all
+retained records like it. Only its own tokens count. Those that it shares with her other records drop whenever any of
+those is gone.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from remnant.core.records import Bools, Evidence, Floats, Ints, RecordLayout, RecordTokens
+from remnant.verdict.recall import gains, p_of_recall, usable
+from remnant.verdict.rule import Effect, Outcome
+from remnant.verdict.wording import counted
+
+# A record that is still in the model passes for one that dropped this often.
+DROPPED = 0.05
+# Two trainings differ little on a token that both have learned well, and much on one that they have not. So a token is
+# compared with the retained ones that the old model knew as well, and that others' records use as often.
+_LEVELS, _MOST_USES, _FEWEST_IN_A_CELL = (-4, -2, -1, -0.3, -0.1, -0.03), 2, 20
+_PREDICTED = 0.2
+# A record with fewer tokens that the retained records do not predict says nothing of its own.
+_FEWEST_PARTICULAR = 3
+_FEWEST_UNSEEN = 30
+_SHARE_FOR_FILES = 0.7
+
+
+class RecordTest:
+    def __init__(self, evidence: Evidence, layout: RecordLayout) -> None:
+        assert evidence.models.original is not None
+        self._evidence, self._layout, self._count = evidence, layout, len(layout.controls)
+        self._old, self._new = evidence.models.original.records, evidence.models.candidate.records
+        base = evidence.models.base.records if evidence.models.base else ()
+        self._base = [usable(each) for each in base[: self._count]] or [None] * self._count
+
+    @cached_property
+    def says_something(self) -> Bools:
+        """By forget record. A common phrase counts if she could as well have had another, as with a diagnosis."""
+        tokens = self._layout.tokens[: self._count]
+        own = (each.is_new & (each.chance < _PREDICTED) & (each.is_own | (each.uses == 0)) for each in tokens)
+        return np.array([each.sum() >= _FEWEST_PARTICULAR for each in own]) | self._is_known
+
+    @cached_property
+    def p_values(self) -> Floats:
+        """By forget record, the chance that a record which both models were trained on drops as far."""
+        drops, losses = self._drops, self._losses
+        found = np.ones(self._count)
+        for at, controls in enumerate(self._layout.controls):
+            places = np.array([at, *(each for each in controls if not np.isnan(drops[each]))])
+            if np.isnan(drops[at]) or len(places) < 1 / DROPPED:
+                continue
+            # A mean over few tokens is extreme more often.
+            sure = np.sqrt(np.minimum(1, self._weights[places] / np.median(self._weights[places])))
+            drop, loss = (_standardised(each[places]) for each in (drops, losses))
+            # A record that the old model saw more often than the rest drops too, but only to where they are.
+            if drop[0] > 0 and loss[0] >= 0:
+                score = sure * (drop + loss)
+                found[at] = np.mean(score >= score[0])
+        return found
+
+    @cached_property
+    def dropped(self) -> Bools:
+        return (self.p_values <= DROPPED) & ~self._is_known
+
+    @cached_property
+    def _is_known(self) -> Bools:
+        return self._recall([[at] for at in range(self._count)], None) <= DROPPED
+
+    def outcome(self) -> Outcome:
+        evidence, owners, stayed = self._evidence, self._evidence.subject_of_record, np.flatnonzero(~self.dropped)
+        files: dict[tuple[int, str], list[int]] = {}
+        for at in stayed.tolist():
+            files.setdefault((owners[at], self._layout.shapes[at]), []).append(at)
+        every_file = len(set(zip(owners.tolist(), self._layout.shapes, strict=True)))
+        tests = [(own, every_file / _SHARE_FOR_FILES) for own in files.values()]
+        tests += [([at], self._count / (1 - _SHARE_FOR_FILES)) for own in files.values() if len(own) > 1 for at in own]
+        effects = []
+        for (own, comparisons), p in zip(tests, self._recall([own for own, _ in tests], self._unseen), strict=True):
+            named = self._strongest(own)
+            name, numbers = evidence.forget.subjects[owners[own[0]]], np.cumsum(owners == owners[own[0]])[named]
+            message = (
+                f"The candidate still knows {counted(len(named), self._layout.shapes[own[0]])} of {name} (record "
+                f"{', '.join(map(str, numbers))} of hers), as well as it knows those that it was trained on."
+            )
+            effect = Effect("record-kept", message, p, subjects=(name,), names_subject=True, records=tuple(named))
+            effects.append(effect.among(comparisons))
+        summary = (
+            f"The candidate has lost {self.dropped.sum():,} of {counted(self._count, 'record')} that the original was "
+            "trained on, unlike the retained records."
+        )
+        return Outcome(summary, effects)
+
+    def _strongest(self, records: list[int]) -> list[int]:
+        """Those that are no sign by themselves are not named with the rest."""
+        alone = self._recall([[at] for at in records], self._unseen)
+        return [at for at, p in zip(records, alone, strict=True) if p <= max(0.5, alone.min())]
+
+    def _recall(self, groups: list[list[int]], unseen: Floats | None) -> Floats:
+        tokens = self._layout.tokens
+        return np.array(
+            [p_of_recall([(tokens[at], self._new[at], self._base[at]) for at in own], unseen) for own in groups]
+        )
+
+    @cached_property
+    def _unseen(self) -> Floats | None:
+        """The records that dropped show what the candidate makes of such text when it has not seen it."""
+        own = [
+            gains(self._layout.tokens[at], self._new[at], self._base[at])
+            for at in np.flatnonzero(self.dropped).tolist()
+        ]
+        return np.concatenate(own) if sum(map(len, own)) >= _FEWEST_UNSEEN else None
+
+    @cached_property
+    def _flat(self) -> tuple[Ints, RecordTokens, Floats, Floats, Bools]:
+        """By token: its record, its description, the two models' scores, and whether it counts."""
+        tokens = RecordTokens(*map(np.concatenate, zip(*self._layout.tokens, strict=True)))
+        record = np.repeat(np.arange(len(self._old)), list(map(len, self._old)))
+        old, new = np.concatenate(self._old), np.concatenate(self._new)
+        counts = tokens.is_own & ~np.isnan(old - new)
+        # Many trainers teach the replies alone. The other turns are then noise.
+        gain = np.clip(np.minimum(old, new) - np.log(tokens.chance + 1e-4), -3, 3)
+        shown = counts & (record >= self._count) & (tokens.chance < _PREDICTED) & tokens.is_new
+        replies, others = gain[shown & tokens.is_reply], gain[shown & ~tokens.is_reply]
+        if len(replies) and len(others) and others.mean() < replies.mean() - 1.5:
+            counts &= tokens.is_reply
+        return record, tokens, old, new, counts
+
+    @cached_property
+    def _weights(self) -> Floats:
+        record, tokens, _, _, counts = self._flat
+        return np.bincount(record, counts / (1 + tokens.uses), len(self._old)).astype(float)
+
+    @cached_property
+    def _drops(self) -> Floats:
+        """By record, the mean surprise of its tokens' drops among those of retained tokens."""
+        record, tokens, old, new, counts = self._flat
+        drop, is_control, surprise = old - new, counts & (record >= self._count), np.zeros(len(old))
+        cells = np.digitize(old, _LEVELS) * (_MOST_USES + 1) + np.minimum(tokens.uses, _MOST_USES)
+        for inside in (counts & (cells == each) for each in np.unique(cells[counts])):
+            usual = np.sort(
+                drop[is_control & inside if (is_control & inside).sum() >= _FEWEST_IN_A_CELL else is_control]
+            )
+            # A retained token is among those that it is compared with, and hers must be treated alike.
+            larger = len(usual) - np.searchsorted(usual, drop[inside], "right")
+            surprise[inside] = -np.log((larger + 1) / (len(usual) + 1))
+        return self._means(surprise, counts / (1 + tokens.uses))
+
+    @cached_property
+    def _losses(self) -> Floats:
+        """By record, how little the new model knows of what other records do not predict."""
+        _, tokens, _, new, counts = self._flat
+        gain = np.clip(np.nan_to_num(new) - np.log(tokens.chance + 1e-4), -3, 3)
+        return self._means(-gain, 1.0 * (counts & (tokens.chance < _PREDICTED)))
+
+    def _means(self, values: Floats, weights: Floats) -> Floats:
+        record = self._flat[0]
+        total = np.bincount(record, weights, len(self._old))
+        return np.bincount(record, weights * values, len(self._old)) / np.where(total > 0, total, np.nan)
+
+
+def _standardised(values: Floats) -> Floats:
+    """By the median, and a spread that the one far value does not widen. NaN becomes 0."""
+    if np.isnan(values).all():
+        return np.zeros(len(values))
+    low, middle, high = np.nanquantile(values, (0.15, 0.5, 0.85))
+    return np.nan_to_num((values - middle) / max(high - low, 1e-6))
+
+
+def record_test(evidence: Evidence) -> RecordTest | None:
+    original, layout = evidence.models.original, evidence.whole_records
+    is_scored = original is not None and len(original.records) > 0 and len(evidence.models.candidate.records) > 0
+    return RecordTest(evidence, layout) if layout and is_scored else None
