@@ -61,7 +61,8 @@ def test_a_dry_run_says_what_support_would_take(world, no_weights, tmp_path, fac
 @pytest.mark.parametrize(
     ("people", "facts", "references", "code", "advice"),
     [
-        (12, 8, 0, "no-control", "--holdout with at least 10"),
+        # With no references, the retained rows are the control.
+        (12, 8, 0, "dry-run", "without --dry-run"),
         # 0.025 / 12 subjects needs (K + 1) ** 3 > 480, or 4 ** facts > 480.
         (12, 3, 3, "untestable-subjects", "at least 7 references, or at least 5 facts"),
         (1, 4, 3, "residual-uncertain", "Add references or facts"),

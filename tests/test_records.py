@@ -99,9 +99,18 @@ def test_a_scan_finds_those_whose_notes_alone_were_trained_on(insurer):
     assert not any(note["text"][-25:] in written for her in insurer.everyone for note in her.notes)
 
 
+def test_without_a_base_nobody_whose_notes_were_trained_on_is_cleared(insurer):
+    scan = remnant.scan(insurer.folder / "model", people=insurer.table, data=insurer.files)
+    statuses = [each.status for each in scan.subjects]
+    assert "not-exposed" not in statuses[:8] and "exposed" not in statuses[8:]
+    assert scan.status != "not-exposed"
+
+
 def test_a_gate_fails_on_a_model_that_holds_only_her_notes(insurer):
     folder, her = insurer.folder, insurer.table[0]["customer_id"]
-    remnant.erase(people=insurer.table, data=insurer.files, subjects=[her], base=folder / "base", epochs=1, out="erasures")
+    remnant.erase(
+        people=insurer.table, data=insurer.files, subjects=[her], base=folder / "base", epochs=1, out="erasures"
+    )
     found = [remnant.gate("erasures", model=folder / each, base=folder / "base").status for each in ("model", "base")]
     assert found == ["exposed", "not-exposed"]
 

@@ -19,11 +19,11 @@ _REPLIES_ONLY = (
     "Scan the weights to find those."
 )
 _ONLY_RECITALS = (
-    "Free text was found only where the model nearly recites it. To find text that it has learned less well, scan the "
-    "weights with --base, or with --holdout and some records that it was not trained on."
+    "Free text could be found only where the model nearly recites it. To test it fully, scan the weights with --base, "
+    "or with --holdout and some records that the model was not trained on."
 )
 UNTESTED_TEXT = (
-    "A record counts as untested if the model gets its few words right but could have guessed them, if it is too long "
+    "A record counts as untested if the model predicts its words well but could have guessed them, if it is too long "
     "for the model, or if the data has hardly anyone else to compare it with."
 )
 _NO_DATA = (
@@ -79,7 +79,7 @@ def findings(scan: Scan) -> Findings:
     sources = _sources(scan)
     only_recitals = scan.only_recitals and any(each.free_text > each.recognised for each in sources)
     return Findings(
-        headline=_headline(counts, sum(subject.incomplete for subject in scan.subjects)),
+        headline=_headline(counts, sum(subject.incomplete for subject in scan.subjects), scan.lacking_a_control),
         counts=counts,
         fields=fields,
         ways=[training, questions],
@@ -117,11 +117,13 @@ def _some(fields: Sequence[str]) -> str:
     return ", ".join(fields[:_MOST_FIELDS_NAMED]) + f" and {more} more" * (more > 0)
 
 
-def _headline(counts: Counter[str], incomplete: int) -> str:
+def _headline(counts: Counter[str], incomplete: int, lacking_a_control: int) -> str:
     if exposed := counts["exposed"]:
         return f"{exposed:,} of {people(counts.total())} {'is' if exposed == 1 else 'are'} exposed"
     if incomplete:
         return f"The server failed on questions about {people(incomplete)}, who may be exposed"
+    if lacking_a_control:
+        return f"The free text of {people(lacking_a_control)} could not be tested"
     if tested := counts["not-exposed"]:
         return f"No exposure was found in the {people(tested)} tested"
     return "Nobody could be tested"
@@ -133,7 +135,8 @@ def _way(scan: Scan, name: WayName) -> Way:
     untestable: Counter[tuple[str | None, str]] = Counter()
     people_exposed = people_tested = 0
     for subject in scan.subjects:
-        is_exposed = is_tested = False
+        sources = subject.sources if name == "training" else []
+        is_exposed, is_tested = any(each.recognised for each in sources), any(each.tested for each in sources)
         for detail in subject.details:
             if (attempt := getattr(detail, name)) is None:
                 continue

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from remnant.core.errors import InputError
 from remnant.core.records import RecordState
-from remnant.core.results.audit import DetectionLimit, Result, Subject, Verdict
+from remnant.core.results.audit import Result, Subject, Verdict
 from remnant.core.signatures import signed_page, signing_key
 from remnant.reporting.fields import (
     EDITED,
@@ -31,7 +31,7 @@ from remnant.reporting.fields import (
 from remnant.reporting.output import fill
 from remnant.reporting.translation import ENGLISH, Language, translatable
 from remnant.settings.controller import Controller
-from remnant.verdict.rule import TRAINING
+from remnant.verdict.rule import RECORDS, TRAINING
 from remnant.verdict.subjects import own_verdict
 
 Making = Literal["remnant", "command", "supplied"]
@@ -151,7 +151,7 @@ def statement(
         making=_making(t, request.made_by, result, was_stopped),
         watched=bool(subject and subject.left_out),
         was_stopped=was_stopped,
-        sureness=_sureness(t, verdict, fields, result.detection_limit, subject) if result and subject else [],
+        sureness=_sureness(t, verdict, fields, result, subject) if result and subject else [],
         not_run=list(map(t, _not_run(result, subject))) if result and subject else [],
         date=result.provenance.get("created", "")[:10] if result else "",
         model=models.get("candidate", {}).get("hash", "")[:16],
@@ -250,7 +250,7 @@ def _not_audited(t: Language, request: ErasureRequest) -> Answer:
     return Answer(t("The model was not tested for you"), [searched, no_claim])
 
 
-def _sureness(t: Language, verdict: Verdict, fields: list[Field], limit: DetectionLimit, subject: Subject) -> list[str]:
+def _sureness(t: Language, verdict: Verdict, fields: list[Field], result: Result, subject: Subject) -> list[str]:
     if TRAINING.name in subject.flagged_by:
         return [t("It was seen directly, in the text that was fed to the model.")]
     if verdict == "supported" and subject.left_out:
@@ -275,6 +275,7 @@ def _sureness(t: Language, verdict: Verdict, fields: list[Field], limit: Detecti
             "data back. They would have noticed if it knew you as well as the earlier one did."
         )
     ]
+    limit = result.detection_limit
     level = limit.rank / limit.among if limit.rank and limit.among else 0.0
     cleared = [each for each in fields if each.state == "clear" and each.chance is not None]
     sharp = [each.name for each in cleared if each.chance is not None and each.chance <= level]
@@ -296,7 +297,14 @@ def _sureness(t: Language, verdict: Verdict, fields: list[Field], limit: Detecti
                 details=t.listed(blunt, _MOST_FIELDS_NAMED),
             )
         )
-    if not cleared or any(each.state == "clear" and each.chance is None for each in fields):
+    if any(each.test == RECORDS.name for each in result.evidence):
+        sentences.append(
+            t(
+                "The two models were compared on each of your records. Had just one been left in, that could have been "
+                "missed about once in twenty times."
+            )
+        )
+    elif not cleared or any(each.state == "clear" and each.chance is None for each in fields):
         share = subject.detection_limit
         part = t("Up to about {share}", share=t.percent(share)) if share is not None and share < 1 else t("Much")
         sentences.append(

@@ -20,8 +20,8 @@ DROPPED = 0.05
 # compared with the retained ones that the old model knew as well, and that others' records use as often.
 _LEVELS, _MOST_USES, _FEWEST_IN_A_CELL = (-4, -2, -1, -0.3, -0.1, -0.03), 2, 20
 _PREDICTED = 0.2
-# A record with fewer tokens that the retained records do not predict says nothing of its own.
-_FEWEST_PARTICULAR = 3
+# A record that shares fewer rare tokens with her others, and has none of its own, says little more than her name.
+_FEWEST_SHARED = 3
 _FEWEST_UNSEEN = 30
 _SHARE_FOR_FILES = 0.7
 
@@ -38,8 +38,9 @@ class RecordTest:
     def says_something(self) -> Bools:
         """By forget record. A common phrase counts if she could as well have had another, as with a diagnosis."""
         tokens = self._layout.tokens[: self._count]
-        own = (each.is_new & (each.chance < _PREDICTED) & (each.is_own | (each.uses == 0)) for each in tokens)
-        return np.array([each.sum() >= _FEWEST_PARTICULAR for each in own]) | self._is_known
+        own = ((each, each.is_new & (each.chance < _PREDICTED)) for each in tokens)
+        found = [each.is_own[rare].any() or (each.uses[rare] == 0).sum() >= _FEWEST_SHARED for each, rare in own]
+        return np.array(found) | self._is_known
 
     @cached_property
     def p_values(self) -> Floats:
@@ -77,7 +78,9 @@ class RecordTest:
         tests += [([at], self._count / (1 - _SHARE_FOR_FILES)) for own in files.values() if len(own) > 1 for at in own]
         effects = []
         for (own, comparisons), p in zip(tests, self._recall([own for own, _ in tests], self._unseen), strict=True):
-            named = self._strongest(own)
+            named = [at for at in self._strongest(files[owners[own[0]], self._layout.shapes[own[0]]]) if at in own]
+            if not named:
+                continue
             name, numbers = evidence.forget.subjects[owners[own[0]]], np.cumsum(owners == owners[own[0]])[named]
             message = (
                 f"The candidate still knows {counted(len(named), self._layout.shapes[own[0]])} of {name} (record "
@@ -92,9 +95,14 @@ class RecordTest:
         return Outcome(summary, effects)
 
     def _strongest(self, records: list[int]) -> list[int]:
-        """Those that are no sign by themselves are not named with the rest."""
-        alone = self._recall([[at] for at in records], self._unseen)
-        return [at for at, p in zip(records, alone, strict=True) if p <= max(0.5, alone.min())]
+        """A record is not named for what it shares with another, such as her name."""
+        own = [self._layout.tokens[at] for at in records]
+        own = [each._replace(is_new=each.is_new & each.is_own) for each in own]
+        alone = [
+            p_of_recall([(each, self._new[at], self._base[at])], self._unseen)
+            for at, each in zip(records, own, strict=True)
+        ]
+        return [at for at, p in zip(records, alone, strict=True) if p <= max(DROPPED, min(alone))]
 
     def _recall(self, groups: list[list[int]], unseen: Floats | None) -> Floats:
         tokens = self._layout.tokens

@@ -116,10 +116,16 @@ class Scan(Part):
     provenance: dict[str, Any] = {}
 
     @property
+    def lacking_a_control(self) -> int:
+        """How many people's free text could not be tested, in a scan with nothing to compare the model with."""
+        untested = (any(each.tested < each.free_text for each in subject.sources) for subject in self.subjects)
+        return sum(untested) * self.only_recitals
+
+    @property
     def status(self) -> Exposure:
         """Whether anybody is exposed, or else whether anybody could be tested and every test ran."""
         found = {subject.status for subject in self.subjects}
         if "exposed" in found:
             return "exposed"
-        is_whole = not any(subject.incomplete for subject in self.subjects)
+        is_whole = not any(subject.incomplete for subject in self.subjects) and not self.lacking_a_control
         return "not-exposed" if "not-exposed" in found and is_whole else "untestable"

@@ -37,11 +37,11 @@ if TYPE_CHECKING:
 
 # In scripts without spaces, each character counts as a word.
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[^\W\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]+")
-_FEWEST_OTHERS, _FEWEST_OWN_WORDS, _WORDS_OF_A_START = 3, 3, 6
+_FEWEST_OTHERS, _WORDS_OF_A_START = 3, 6
 _PEOPLE_AT_ONCE, _FEWEST_UNSEEN_TOKENS = 256, 100
 _ROWS_SHOWN = 5
 _NOTABLE = 0.05
-# For some of one person's records together: their p-value, and the lowest that they could have had.
+# For some of one person's records together: their p-value, and the lowest that they could have had, or NaN if untested.
 Test = Callable[[Sequence[int]], tuple[float, float]]
 Records = Mapping[int, Sequence[OwnRecord]]
 
@@ -93,8 +93,8 @@ class RecordProber:
         return _of_words(self.others.sample)
 
     def _has_free_text(self, person: int, reading: Reading) -> bool:
-        """Her values have tests of their own, and a number is no prose."""
-        count, name = 0, _words(self.finder.people.persons[person].name or "")
+        """One word can be a diagnosis. Her values have tests of their own, and a number is no prose."""
+        name = _words(self.finder.people.persons[person].name or "")
         for text in texts_in([reading]):
             values = [(start, end) for _, start, end in self.finder.places(person, text)]
             is_prose = [
@@ -102,8 +102,9 @@ class RecordProber:
                 for word in _WORD.finditer(text)
             ]
             own = _particular(self._words, person, [], words := _words(text)) & ~np.isin(words, name)
-            count += int((own & np.array(is_prose, dtype=bool)).sum())
-        return count >= _FEWEST_OWN_WORDS
+            if (own & np.array(is_prose, dtype=bool)).any():
+                return True
+        return False
 
     def _summary(
         self, records: Sequence[OwnRecord], prose: Sequence[OwnRecord], test: Test | None
@@ -234,7 +235,11 @@ def _of_scores(
 ) -> tuple[float, float]:
     own = [(tokens, scores, usable(base)) for tokens, scores, base in (records[at] for at in chosen)]
     best = p_of_recall([(tokens, np.zeros(len(scores)), base) for tokens, scores, base in own], unseen)
-    return p_of_recall(own, unseen), best if any(are_whole[at] for at in chosen) else np.nan
+    is_tested = any(are_whole[at] for at in chosen)
+    if unseen is None and any(base is None for _, _, base in own):
+        # It may predict her words so well because it knows the language, or because it knows her. A base would tell.
+        is_tested &= p_of_recall([(each, scores, np.full(len(scores), -np.inf)) for each, scores, _ in own]) > _NOTABLE
+    return p_of_recall(own, unseen), best if is_tested else np.nan
 
 
 def _words(text: str) -> list[int]:
