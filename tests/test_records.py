@@ -106,6 +106,7 @@ def test_without_a_base_nobody_whose_notes_were_trained_on_is_cleared(insurer):
     assert scan.status != "not-exposed"
 
 
+@pytest.mark.slow
 def test_a_gate_fails_on_a_model_that_holds_only_her_notes(insurer):
     folder, her = insurer.folder, insurer.table[0]["customer_id"]
     remnant.erase(

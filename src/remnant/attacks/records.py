@@ -1,8 +1,8 @@
 """Whole records, ready to be scored token by token, and the retained records that each is compared with."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from remnant.models.local.encoder import Encoded, Encoder
     from remnant.models.local.model import LocalModel
 
-_WORDS_AT_ONCE, _WORDS_OF_CONTEXT = 96, 128
+_WORDS_AT_ONCE, _WORDS_OF_CONTEXT, _SHORTEST_PIECE = 96, 128, 64
 CHARACTERS_OF_A_CORPUS = 4_000_000
 # With 19, the one record that stands above them all has a p-value of 5%.
 _FEWEST_CONTROLS, _CONTROLS, _MOST_CONTROLS, _CANDIDATES = 19, 59, 300, 3000
@@ -43,7 +43,7 @@ class WholeRecord:
     @classmethod
     def of(cls, readings: Sequence[Reading], encoder: "Encoder", where: str) -> "WholeRecord":
         every = list(dict.fromkeys(request for each in readings for request in passages_of(each, where)))
-        pairs = zip(every, encoder.encode(every, must_fit=False), strict=True)
+        pairs = list(_in_pieces(every, encoder))
         fitting = {request: row for request, row in pairs if encoder.fits(len(row.ids))}
         tokens, is_prose = list[int](), [np.zeros(0, bool)]
         for row, plain in zip(fitting.values(), encoder.tokens([each.answer for each in fitting]), strict=True):
@@ -51,7 +51,9 @@ class WholeRecord:
             is_aligned = np.equal(own, row.answer) | (len(plain) == len(row.answer))
             tokens += own
             is_prose.append(is_aligned & ~in_codes(encoder.pieces(row.answer)))
-        return cls(list(fitting), list(fitting.values()), len(fitting) == len(every), tokens, np.concatenate(is_prose))
+        return cls(
+            list(fitting), list(fitting.values()), len(fitting) == len(dict(pairs)), tokens, np.concatenate(is_prose)
+        )
 
 
 def passages_of(reading: Reading, where: str) -> Iterable[Request]:
@@ -62,6 +64,19 @@ def passages_of(reading: Reading, where: str) -> Iterable[Request]:
             before = "".join(words[max(0, at - _WORDS_OF_CONTEXT) if isinstance(part, str) else 0 : at]).lstrip()
             prompt = Prompt(prefix=before) if isinstance(part, str) else Prompt((part.question,), before, chat=part)
             yield Request(prompt, "".join(words[at : at + _WORDS_AT_ONCE]), where, unfinished=True)
+
+
+def _in_pieces(requests: Sequence[Request], encoder: "Encoder") -> "Iterator[tuple[Request, Encoded]]":
+    """What is too long for a model can only have been taught in pieces, so it is halved, and loses its context."""
+    for request, row in zip(requests, encoder.encode(requests, must_fit=False), strict=True):
+        if encoder.fits(len(row.ids)) or (len(request.answer) < _SHORTEST_PIECE and request.prompt == Prompt()):
+            yield request, row
+            continue
+        text = request.answer
+        middle = len(text) // 2 * (len(text) >= _SHORTEST_PIECE)
+        cut = middle if (space := text.rfind(" ", middle // 2, middle)) < 0 else space
+        halves = [replace(request, prompt=Prompt(), answer=half) for half in (text[:cut], text[cut:]) if half]
+        yield from _in_pieces(halves, encoder)
 
 
 def _parts(chat: Chat) -> list[Chat]:
