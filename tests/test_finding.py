@@ -376,3 +376,9 @@ def test_a_states_code_is_no_first_name():
     said = "Nadine Scarlet lives at 3825 West Oak Boulevard, New Bedford, MA, 02740."
     assert found(Finder(people), said) == {1: True}
     assert 0 in found(Finder(people), "Nadine Scarlet called about her sister Mae.")
+
+
+@pytest.mark.parametrize("header", ["first_name", "firstname", "given_name", "forename"])
+def test_a_requests_first_name_is_read_under_each_of_its_headers(header):
+    Path("requests.csv").write_text(f"{header},surname,Anna\nMaren,Oosterhuis,handled\n")
+    assert [each.name for each in read_requests(Path("requests.csv"))] == ["Maren Oosterhuis"]

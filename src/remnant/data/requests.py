@@ -12,7 +12,7 @@ from remnant.core.errors import InputError, listing
 from remnant.core.objects import Rows
 from remnant.core.text import canonical, read_text
 from remnant.data.items import SUBJECT_NAMES
-from remnant.data.people.labels import LAST_NAMES, name_of
+from remnant.data.people.labels import FIRST_NAMES, LAST_NAMES, name_of
 from remnant.data.people.table import People
 from remnant.data.readers.header import Columns, NoHeader
 from remnant.data.readers.reader import NoRows, read_records
@@ -21,7 +21,6 @@ from remnant.data.request_columns import RECEIVED, with_standard_names
 from remnant.data.rows import REQUEST_ID_NAMES
 from remnant.kinds import DATE, EMAIL
 from remnant.kinds.keys import loosely
-from remnant.kinds.words import FIRST_NAMES
 
 _PEOPLE = ("customer", "client", "user", "member", "patient", "employee", "student", "person", "subject")
 _NAMES = (*(f"{who}_name" for who in _PEOPLE), *_PEOPLE[:2])
