@@ -7,6 +7,7 @@ from functools import partial
 from importlib import import_module
 
 from remnant.kinds.decoys import FEWEST_SUBJECTS, Column
+from remnant.kinds.kind import sample_of
 from remnant.kinds.text import squashed
 
 _SHORTEST_CARD_NUMBER, _DIGITS_OF_AN_ACCOUNT, _CELLS_TRIED = 13, 10, 50
@@ -63,7 +64,7 @@ def structure_of(key: str, column: Column) -> Structure:
 
 def national_id(cells: Sequence[str]) -> str | None:
     """The scheme that most of them follow."""
-    keys = [squashed(cell) for cell in cells[:: len(cells) // _CELLS_TRIED + 1]]
+    keys = [squashed(cell) for cell in sample_of(cells, _CELLS_TRIED)]
     return next((name for name in _NATIONAL_IDS if 3 * sum(_is_valid(name, key) for key in keys) > 2 * len(keys)), None)
 
 

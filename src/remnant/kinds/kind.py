@@ -187,8 +187,8 @@ def short_number(value: str) -> str | None:
     return key if key and not (key.isdigit() and is_distinctive(key)) else None
 
 
-def sample_of(cells: Sequence[str]) -> Sequence[str]:
-    return cells[:: len(cells) // _SAMPLE + 1]
+def sample_of(cells: Sequence[str], most: int = _SAMPLE) -> Sequence[str]:
+    return cells[:: len(cells) // most + 1]
 
 
 def mostly(cells: Sequence[str], test: Callable[[str], object]) -> bool:

@@ -12,7 +12,7 @@ from phonenumbers import PhoneNumber, PhoneNumberFormat, PhoneNumberType
 from remnant.kinds.code import Code, is_another_number, random_parts, rest_of_number
 from remnant.kinds.decoys import FEWEST_SUBJECTS, Decoys, Surroundings, by_place
 from remnant.kinds.keys import phone_digits, phone_keys
-from remnant.kinds.kind import Fit, Strength, is_varied, mostly_like
+from remnant.kinds.kind import Fit, Strength, is_varied, mostly_like, sample_of
 from remnant.kinds.languages import COUNTRIES, any_of, words_for
 from remnant.kinds.text import Span, Text, squashed
 
@@ -209,7 +209,7 @@ def _are_of_one_country(cells: Sequence[str]) -> bool:
             is_grouped or is_a_mobile or (cell == national and not cell.isdigit())
         )
 
-    sample = cells[:: len(cells) // _CELLS_TRIED + 1]
+    sample = sample_of(cells, _CELLS_TRIED)
     # Numbers that count up are ids.
     is_counted = len(sample) >= FEWEST_SUBJECTS and sorted(sample) == list(sample)
     return not is_counted and any(sum(fits(cell, each) for cell in sample) > 0.7 * len(sample) for each in COUNTRIES)

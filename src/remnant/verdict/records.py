@@ -76,9 +76,9 @@ class RecordTest:
         every_file = len(set(zip(owners.tolist(), self._layout.shapes, strict=True)))
         tests = [(own, every_file / _SHARE_FOR_FILES) for own in files.values()]
         tests += [([at], self._count / (1 - _SHARE_FOR_FILES)) for own in files.values() if len(own) > 1 for at in own]
-        effects = []
+        effects, strongest = [], {at for own in files.values() for at in self._strongest(own)}
         for (own, comparisons), p in zip(tests, self._recall([own for own, _ in tests], self._unseen), strict=True):
-            named = [at for at in self._strongest(files[owners[own[0]], self._layout.shapes[own[0]]]) if at in own]
+            named = [at for at in own if at in strongest]
             if not named:
                 continue
             name, numbers = evidence.forget.subjects[owners[own[0]]], np.cumsum(owners == owners[own[0]])[named]

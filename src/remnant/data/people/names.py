@@ -182,10 +182,9 @@ class Names:
         # "Mr Peters" is not Mr Peter, if the table has a Peters.
         if name != _skeleton(word) and _skeleton(word) in self._bearing:
             return
-        leads, is_lower = [], text.written[at].islower()
+        found, is_lower = [], text.written[at].islower()
         if len(beside) == 1 and is_capitalised and not is_lower and (other < at or "," in text.gaps[other]):
-            leads.append(f"{beside}.")
-        found = [self._bearers.get((lead, name), []) for lead in leads]
+            found.append(self._bearers.get((f"{beside}.", name), []))
         is_a_title = (beside in _TITLES and not (is_lower and len(beside) == 1)) or text.written[other] == "ª"
         if is_a_title and other < at and _BETWEEN.issuperset(text.words[other + 1 : at]):
             found.append(self._bearers.get(("title", name), []))

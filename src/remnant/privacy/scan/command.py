@@ -27,7 +27,7 @@ from remnant.privacy.anonymity import is_common_field
 from remnant.privacy.recognising import with_recognised
 from remnant.privacy.scan.others import Others
 from remnant.privacy.scan.probing import Prober, SharedProber
-from remnant.privacy.scan.records import RecordProber
+from remnant.privacy.scan.records import ROWS_SHOWN, RecordProber
 from remnant.privacy.scan.targets import Mentions, StatingRows, TableDecoys, targets_of
 from remnant.privacy.workers import workers_for
 from remnant.reporting.scan import SCAN
@@ -46,7 +46,7 @@ from remnant.verdict.exposure import (
 
 _MOST_TELLING_FIRST = ("extracted", "recognised", "not-detected", "untestable")
 _FOUND = _MOST_TELLING_FIRST[:2]
-_ROWS_SHOWN, _MOST_UNSEEN = 5, 200
+_MOST_UNSEEN = 200
 # The training contexts of this many people are in memory at a time.
 _PEOPLE_IN_A_BLOCK = 4096
 _FINGERPRINTS = ("kind", "hash", "tokenizer_hash", "config_hash", "dtype")
@@ -106,7 +106,7 @@ def _detail(field: str, ways: Mapping[str, Attempt], rows: StatingRows) -> Scann
         return 1.5 if came_first else _MOST_TELLING_FIRST.index(way.status), way.p or 1.0
 
     best = min(ways.values(), key=order)
-    taught = {"rows": [where for _, where in rows.first[:_ROWS_SHOWN]], "row_count": rows.count}
+    taught = {"rows": [where for _, where in rows.first[:ROWS_SHOWN]], "row_count": rows.count}
     return ScannedDetail.model_validate(
         {**dict(best), "field": field, **ways, **(taught if best.status in _FOUND else {})}
     )

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[^\W\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]+")
 _FEWEST_OTHERS, _WORDS_OF_A_START = 3, 6
 _PEOPLE_AT_ONCE, _FEWEST_UNSEEN_TOKENS = 256, 100
-_ROWS_SHOWN = 5
+ROWS_SHOWN = 5
 _NOTABLE = 0.05
 # For some of one person's records together: their p-value, and the lowest that they could have had, or NaN if untested.
 Test = Callable[[Sequence[int]], tuple[float, float]]
@@ -133,7 +133,7 @@ class RecordProber:
                     free_text=len(own),
                     tested=tested,
                     recognised=len(known),
-                    rows=rows[:_ROWS_SHOWN],
+                    rows=rows[:ROWS_SHOWN],
                 )
             )
         return found
@@ -181,11 +181,9 @@ class RecordProber:
             return {at: nothing * len(own) for at, own in records.items()}, nothing * len(unseen)
         batches = [people[at : at + _PEOPLE_AT_ONCE] for at in range(0, len(people), _PEOPLE_AT_ONCE)]
         asked = [*([each for at in batch for each in records[at]] for batch in batches), unseen]
-        with self._about(people):
-            for _ in (
-                self.workers.fill_store([(model, partial(_score, each)) for each in asked]) if self.workers else ()
-            ):
-                pass
+        if self.workers:
+            with self._about(people):
+                list(self.workers.fill_store([(model, partial(_score, each)) for each in asked]))
         for batch, own in zip(batches, asked, strict=False):
             with self._about(batch):
                 scores = iter(scores_of_records(model, own))

@@ -123,7 +123,8 @@ class Mentions:
     def records_of(self, people: Sequence[int]) -> dict[int, list[OwnRecord]]:
         """It reads the files again, so ask for many people at a time."""
         found: dict[int, list[OwnRecord]] = {person: [] for person in people}
-        for number, (record, source, where) in enumerate(self._named()):
+        last = max((number for number, own in self.owners.items() if not found.keys().isdisjoint(own)), default=-1)
+        for number, (record, source, where) in enumerate(islice(self._named(), last + 1)):
             for person in found.keys() & self.owners.get(number, ()):
                 found[person] += [OwnRecord(each, source, where) for each in readings(record)[:1]]
         return found
