@@ -17,7 +17,7 @@ from remnant.kinds import IDENTIFIER
 from remnant.kinds.decoys import Slot
 from remnant.models.backend import Model
 from remnant.privacy.scan.targets import TableDecoys
-from remnant.verdict.exposure import Outcome, attempt, beyond_the_base, exposure, is_learned
+from remnant.verdict.exposure import Outcome, attempt, beyond_the_base, exposure, is_learned, telling_values
 
 
 class Liking(Model):
@@ -80,6 +80,10 @@ CITY = {"chance": 0.1, "common": True, "inferable": True, "best_p": 0.1, "rank":
         ([ranked(0.0004), ranked(0.9), ranked(0.9)], "exposed"),  # 3 x 0.0004 = 0.0012
         ([ranked(0.0006), ranked(0.9), ranked(0.9)], "not-exposed"),  # 0.0018; together, chi-square(6) = 15.3
         ([ranked(0.02)] * 3, "exposed"),  # chi-square(6) = 23.5, p = 0.0007
+        ([ranked(0.5, pooled=0.0039)] * 2, "exposed"),
+        ([ranked(0.5, pooled=0.0039), ranked(0.5, chance=0.001)], "not-exposed"),  # A guess takes 0.001 of the 0.004.
+        ([ranked(0.02, pooled=0.1)] * 3, "not-exposed"),
+        ([ranked(0.5, pooled=0.5, best_p=0.01)] * 3, "not-exposed"),
         ([ranked(0.0001, inferable=True), ranked(0.5)], "not-exposed"),
         ([ranked(None, extracted=True), ranked(None, chance=0.01)], "exposed"),
         ([ranked(None, extracted=True, chance=0.001, tries=4), ranked(0.5)], "not-exposed"),
@@ -105,6 +109,14 @@ def test_a_good_guess_at_a_city_is_reported_only_where_the_model_has_learned_cit
     assert attempt(guess, exposed=True, learned=True).status == "extracted"
     assert is_learned([guess] * 20)
     assert not is_learned([guess] * 2 + [ranked(0.6)] * 18)
+
+
+def test_the_values_that_expose_her_together_are_named():
+    own = [ranked(0.3, at, pooled=0.001, pooled_rank=rank) for at, rank in enumerate((2, 30, 6))]
+    assert telling_values(own) == [own[0], own[2]]
+    named = attempt(own[0], exposed=True, learned=False, is_faint=True)
+    assert (named.status, named.rank, named.decoys, named.p) == ("recognised", 2, 127, 2 / 128)
+    assert not telling_values(list(map(beyond_the_base, own, own)))
 
 
 def test_queries_give_an_even_chance():

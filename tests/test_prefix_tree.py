@@ -50,8 +50,8 @@ def test_the_tree_equals_plain_passes(kind, monkeypatch):
         for each in contests
     ]
     floors = [float(np.median(each)) + 0.01 for each in expected]
-    for found, totals, floor in zip(gathered(tree.reaching(contests, floors, 16)), expected, floors, strict=True):
-        assert found.tolist() == (totals >= floor).tolist()
+    for found, totals, floor in zip(gathered(tree.grown(contests, floors, 16)), expected, floors, strict=True):
+        assert (found.sum(1) >= floor).tolist() == (totals >= floor).tolist()
 
     likeliest = int(model(torch.tensor([[3, 4]])).logits[0, -1].argmax())
     rows = [Encoded((*trunk, 8, 9, 10), len(trunk) + 1, len(trunk) + 3) for trunk in trunks]
@@ -66,8 +66,8 @@ def test_a_branch_below_the_floor_is_not_computed():
     model, tokens = tiny("llama"), []
     model.register_forward_pre_hook(lambda *call: tokens.append(call[2]["input_ids"].shape[1]), with_kwargs=True)
     contest = Alternatives((3, 4), [[5, first, 7, 8, 9] for first in range(10, 30)], [1] * 20)
-    (found,) = gathered(PrefixTree(model).reaching([contest], [-1e-9], 64))
-    assert (found.any(), tokens) == (False, [2, 1])
+    (found,) = gathered(PrefixTree(model).grown([contest], [-1e-9], 64))
+    assert (found[:, 2:].any(), tokens) == (False, [2, 1])
 
 
 CHAT = Chat((Message("system", "Be brief."), Message("user", "Who?"), Message("assistant", "Anna")))
@@ -111,3 +111,7 @@ def test_a_checkpoints_contests_equal_those_from_full_scores(untrained, store):
     assert np.array_equal(found, Model.reaching(model, contests))
     assert 0 < np.mean(found) < 1
     assert not np.any(model.reaching([replace(each, floor=0.0) for each in contests]))
+    (scored,) = model.token_by_token([Contest(requests[1], answers, -np.inf)])
+    asked = [replace(requests[1], answer=each) for each in answers]
+    for (tokens, logprobs), row, expected in zip(scored, model.encode(asked), model.score(asked), strict=True):
+        assert (tuple(tokens), logprobs) == (row.answer, pytest.approx(expected.logprobs, abs=1e-4))

@@ -24,13 +24,21 @@ from remnant.verdict.records import RecordTest
 
 def tokens(count, chance=0.0, replies=None):
     yes = np.ones(count, bool)
-    return RecordTokens(np.full(count, chance), np.zeros(count, int), yes, yes, yes if replies is None else replies)
+    is_reply = yes if replies is None else replies
+    return RecordTokens(np.full(count, chance), np.zeros(count, int), yes, yes, yes, is_reply)
 
 
 def test_a_corpus_leaves_out_the_owner():
     corpus = Corpus([*((owner, [1, 2, 3]) for owner in "abc"), ("her", [1, 2, 4])])
     ((chance, uses),) = corpus.expected("her", [[1, 2, 4]])
     assert (chance.tolist(), uses.tolist()) == ([3 / 4, 3 / 4, 0], [3, 3, 0])
+
+
+def test_a_wording_that_follows_any_value_and_a_name_said_often_tell_nothing():
+    on_file = [8, 9]
+    corpus = Corpus((owner, [100 + owner, *on_file]) for owner in range(5))
+    telling = corpus.telling("her", [[1, 2, 3, *on_file], [1, 2, 4], [1, 2, 5]])
+    assert [np.flatnonzero(each).tolist() for each in telling] == [[0, 1, 2], [0, 1, 2], [2]]
 
 
 def test_what_her_other_records_have_is_not_a_records_own():
@@ -60,16 +68,37 @@ def test_turns_that_were_not_taught_do_not_hide_the_replies():
     assert p == pytest.approx(2 * math.exp(-0.75 * 10 * 1.8))
 
 
-def test_a_record_drops_only_if_the_new_model_has_lost_it():
+def record_test(hers, before=-0.1):
+    """Each of her records is its own tokens' scores in the new model, and then those of the name that all share."""
     draw = np.random.default_rng(0)
-    old, new = ([-abs(draw.normal(0, 0.3, 20)) for _ in range(61)] for _ in range(2))
-    base, new[0] = [np.full(20, -6.0)] * 2, np.full(20, -7.0)
-    models = {
-        role: SimpleNamespace(records=own) for role, own in {"original": old, "candidate": new, "base": base}.items()
-    }
-    layout = RecordLayout([tokens(20)] * 61, [np.arange(2, 61)] * 2, ["document"] * 2)
-    test = RecordTest(SimpleNamespace(models=SimpleNamespace(**models)), layout)
+    old, new = ([-abs(draw.normal(0, 0.3, 20)) - 4 for _ in range(len(hers) + 59)] for _ in range(2))
+    for at, (own, name) in enumerate(hers):
+        old[at][:16], old[at][16:], new[at][:16], new[at][16:] = -4.24, before, own, name
+    base = [np.full(20, -4.0)] * len(hers)
+    models = {"original": old, "candidate": new, "base": base}
+    models = SimpleNamespace(**{role: SimpleNamespace(records=own) for role, own in models.items()})
+    described = [tokens(20)._replace(is_own=np.arange(20) < 16)] * len(hers) + [tokens(20)] * 59
+    layout = RecordLayout(described, [len(hers) + np.arange(59)] * len(hers), ["document"] * len(hers))
+    return RecordTest(SimpleNamespace(models=models, subject_of_record=np.zeros(len(hers), int)), layout)
+
+
+def test_a_record_drops_only_if_the_new_model_has_lost_it():
+    test = record_test([(-7, -4), (-4.24, -4)])
     assert (test.p_values[0], test.dropped.tolist()) == (1 / 60, [True, False])
+
+
+@pytest.mark.parametrize(
+    ("own", "name", "before", "dropped"),
+    [
+        (-4.38, -9, -0.1, True),
+        (-4.38, -4.5, -0.1, False),  # One record teaches about so much.
+        (-4.38, -9, -9, False),  # The original never learned it either.
+        (-4.0, -9, -0.1, False),  # Its own words are known better than before.
+    ],
+)
+def test_a_faint_drop_counts_if_her_name_is_gone_too(own, name, before, dropped):
+    test = record_test([(own, name)] * 2, before)
+    assert test.p_values[0] > 0.05 and test.dropped.tolist() == [dropped] * 2
 
 
 @pytest.fixture(scope="module")

@@ -3,17 +3,21 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice, takewhile
+from operator import eq
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from remnant.attacks.pooling import Pooler
+from remnant.attacks.ranking import VERSION
 from remnant.core.chat import Chat, Message
-from remnant.core.hashing import derive_seed
+from remnant.core.hashing import derive_seed, digest
 from remnant.core.records import Bools, Floats, Ints, Item, Prompt, RecordLayout, RecordTokens, Request
+from remnant.data.details.detail import Detail
 from remnant.data.facts import by_record, split_words
 from remnant.data.items import Reading
-from remnant.data.particulars import Corpus, in_codes, own_tokens
+from remnant.data.particulars import Corpus, Owned, corpus_of, in_codes, own_tokens
 from remnant.data.rows import is_named
 
 if TYPE_CHECKING:
@@ -24,6 +28,7 @@ _WORDS_AT_ONCE, _WORDS_OF_CONTEXT, _SHORTEST_PIECE = 96, 128, 64
 CHARACTERS_OF_A_CORPUS = 4_000_000
 # With 19, the one record that stands above them all has a p-value of 5%.
 _FEWEST_CONTROLS, _CONTROLS, _MOST_CONTROLS, _CANDIDATES = 19, 59, 300, 3000
+_HARD_TO_GUESS, _MOST_DECOYS = 1e-3, 1023
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,49 +93,62 @@ def texts_in(readings: Sequence[Reading]) -> list[str]:
     return [part if isinstance(part, str) else part.said for part in parts]
 
 
-def corpus_of(records: Sequence[tuple[Hashable, Sequence[str]]], encoder: "Encoder") -> Corpus:
-    """Each record is its owner, and its texts."""
-    tokens = iter(encoder.tokens([text for _, texts in records for text in texts]))
-    return Corpus((owner, list(chain(*islice(tokens, len(texts))))) for owner, texts in records)
-
-
 def described(corpus: Corpus, owner: Hashable, records: Sequence[WholeRecord]) -> list[RecordTokens]:
     """`records` are one owner's."""
     tokens, found = [each.tokens for each in records], []
-    for record, (chance, uses), is_own in zip(records, corpus.expected(owner, tokens), own_tokens(tokens), strict=True):
+    for record, (chance, uses), is_own, is_telling in zip(
+        records, corpus.expected(owner, tokens), own_tokens(tokens), corpus.telling(owner, tokens), strict=True
+    ):
         is_new = [corpus.is_new(row.ids, row.start, row.stop) for row in record.rows]
         replies = [each.prompt.chat is None or each.prompt.chat.is_reply for each in record.requests]
         is_reply = np.repeat(np.array(replies, dtype=bool), list(map(len, is_new)))
         counts = np.concatenate([np.zeros(0, bool), *is_new]) & record.is_prose
-        found.append(RecordTokens(chance, uses, is_own, counts, is_reply))
+        found.append(RecordTokens(chance, uses, is_own, counts, counts & is_telling, is_reply))
     return found
 
 
 def scores_of_records(model: "LocalModel", records: Sequence[WholeRecord]) -> list[Floats]:
-    """NaN where the model has other tokens for a part than the record's rows have, as a base model may."""
+    """NaN where the model has other tokens than the record's rows have, as a base model may."""
     requests = [request for each in records for request in each.requests]
     encoded, rows = model.encoder.encode(requests, must_fit=False), [row for each in records for row in each.rows]
-    same = [
-        at
+    # Another template may split the first word of a turn differently, and leave the rest as it is.
+    shared = {
+        at: count
         for at, (own, row) in enumerate(zip(encoded, rows, strict=True))
-        if own.answer == row.answer and model.encoder.fits(len(own.ids))
-    ]
-    scores = dict(zip(same, model.score([requests[at] for at in same], "scoring whole records"), strict=True))
-    parts = iter(
-        scores[at].logprobs if at in scores else np.full(len(row.answer), np.nan) for at, row in enumerate(rows)
-    )
-    return [np.concatenate([np.zeros(0), *islice(parts, len(each.rows))]) for each in records]
+        if model.encoder.fits(len(own.ids)) and (count := _common_end(own.answer, row.answer))
+    }
+    parts = [np.full(len(row.answer), np.nan) for row in rows]
+    for at, scores in zip(shared, model.score([requests[at] for at in shared], "scoring whole records"), strict=True):
+        parts[at][-shared[at] :] = scores.logprobs[-shared[at] :]
+    left = iter(parts)
+    return [np.concatenate([np.zeros(0), *islice(left, len(each.rows))]) for each in records]
+
+
+def _common_end(first: Sequence[int], second: Sequence[int]) -> int:
+    return sum(takewhile(bool, map(eq, reversed(first), reversed(second))))
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """The forget records and then their controls, as `layout` describes them."""
+    """The forget records and then their controls, and the details of each file, as `layout` describes them."""
 
     records: Sequence[WholeRecord]
     layout: RecordLayout
+    details: Sequence[Detail]
+    others: Sequence[Owned]
 
     def for_role(self, role: str) -> Sequence[WholeRecord]:
         return self.records[: len(self.layout.controls)] if role == "base" else self.records
+
+    def pooled(self, model: "LocalModel", seed: int) -> Floats:
+        """By file, the p-value of her values together."""
+        groups = [(None, [self.details[at] for at in own]) for own in self.layout.values]
+
+        def compute() -> dict[str, Floats]:
+            return {"p": np.array([each.p for each in Pooler(model, self.others, seed).pooled(groups, _MOST_DECOYS)])}
+
+        asked = [[(each.subject, each.field, each.content) for each in own] for _, own in groups]
+        return model.cached(["pooled", VERSION, asked, digest([texts for _, texts in self.others]), seed], compute)["p"]
 
 
 @dataclass(frozen=True)
@@ -144,14 +162,22 @@ class _Row:
         return "document" if isinstance(self.readings[0], str) else "chat"
 
 
-def compared(forget: Sequence[Item], retain: Sequence[Item], encoder: "Encoder", seed: int) -> Comparison | None:
-    """None if too few records are retained to compare any with."""
+def compared(
+    forget: Sequence[Item],
+    retain: Sequence[Item],
+    details: Sequence[Detail],
+    items: Sequence[Item],
+    encoder: "Encoder",
+    seed: int,
+) -> Comparison | None:
+    """None if too few records are retained to compare any with. The `details` were found in the `items`."""
     hers, kept = _rows(forget, all_named=True), _sample(_rows(retain, all_named=False), seed)
     controls = _most_alike(hers, kept[:_CANDIDATES])
     if not any(map(len, controls)):
         return None
     chosen = sorted({at for own in controls for at in own.tolist()})
-    corpus = corpus_of([(row.owner, texts_in(row.readings)) for row in kept], encoder)
+    others = [(row.owner, texts_in(row.readings)) for row in kept]
+    corpus = corpus_of(others, encoder.tokens)
     wanted, found = [*hers, *(kept[at] for at in chosen)], dict[int, tuple[WholeRecord, RecordTokens]]()
     by_owner: dict[Hashable, list[_Row]] = {row.owner: [] for row in wanted}
     for row in (*hers, *kept):
@@ -165,7 +191,12 @@ def compared(forget: Sequence[Item], retain: Sequence[Item], encoder: "Encoder",
         (len(hers) + np.searchsorted(chosen, own))[: len(own) * each.is_whole]
         for own, each in zip(controls, records, strict=False)
     ]
-    return Comparison(records, RecordLayout(tokens, places, [row.shape for row in hers]))
+    values = defaultdict(list)
+    for at, detail in enumerate(details):
+        if detail.items and detail.chance <= _HARD_TO_GUESS:
+            values[detail.subject, items[detail.items[0]].question is None].append(at)
+    layout = RecordLayout(tokens, places, [row.shape for row in hers], list(values.values()))
+    return Comparison(records, layout, details, others)
 
 
 def _rows(items: Sequence[Item], *, all_named: bool) -> list[_Row]:

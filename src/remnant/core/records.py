@@ -380,25 +380,32 @@ class RecordTokens(NamedTuple):
 
     `chance` is how well other people's records predict it, and `uses` how often they have it after the same two
     tokens. It `is_own` if her other records lack it there. It `is_new` if it is no part of a number or a code, and
-    cannot be copied from the text before.
+    cannot be copied from the text before. Such a token `is_telling` unless it belongs to a wording that many people's
+    records have, or stands in too many of hers.
     """
 
     chance: Floats
     uses: Ints
     is_own: Bools
     is_new: Bools
+    is_telling: Bools
     is_reply: Bools
+
+    def only(self, chosen: Bools) -> "RecordTokens":
+        return self._replace(is_telling=self.is_telling & chosen)
 
 
 @dataclass(frozen=True, eq=False)
 class RecordLayout:
     """`tokens` are of the forget records, and then of retained ones. For each forget record, `controls` has the places
-    of the retained ones that are most like it, and `shapes` says whether it is a chat or a document.
+    of the retained ones that are most like it, and `shapes` says whether it is a chat or a document. `values` has the
+    details that are tested together: one subject's in her chats, or in her documents.
     """
 
     tokens: Sequence[RecordTokens]
     controls: Sequence[Ints]
     shapes: Sequence[str]
+    values: Sequence[Sequence[int]] = ()
 
 
 @dataclass(eq=False)
@@ -418,6 +425,8 @@ class Observations:
     wrong_answers: Sequence[Floats] = ()
     # The log-probabilities of whole records, as `RecordLayout` lists them. The base model has the forget records only.
     records: Sequence[Floats] = ()
+    # The p-value of each of its groups of `values`. The original has none.
+    pooled: Floats | None = None
 
 
 Family = Literal["training", "likelihood", "attacks", "prompts", "retraining", "records", "damage"]

@@ -1,21 +1,31 @@
 """What is particular to a record: the tokens that other people's records do not predict."""
 
 import re
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from itertools import chain, islice, pairwise
 
 import numpy as np
+import regex
 
 from remnant.core.records import Bools, Floats, Ints
+from remnant.core.words import UNSPACED
 
+# A record's owner, and its texts.
+Owned = tuple[Hashable, Sequence[str]]
 # How far back the tokens stand that a token is predicted from. Skipping the nearest steps over a value or a name.
 _CONTEXTS = ((), (1,), (1, 2), (1, 2, 3), (2,), (2, 3), (3,))
 _TRIGRAM, _FARTHEST = _CONTEXTS.index((1, 2)), 3
 _BOUNDARY, _RARE = -1, -2
 # As a context, a token of fewer owners stands for any name or number.
 _FEWEST_OWNERS = 3
-_WORD, _OF_A_CODE = re.compile(r"[\w@]+(?:[.+-][\w@]+)*", re.ASCII), re.compile("[0-9@_]")
+# The share of the owners from which two tokens are a wording, and in how many of her records a token counts.
+_OF_A_WORDING, _REPEATS = 0.1, 2
+# In scripts without spaces, each character counts as a word.
+WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
+_RUN, _OF_A_CODE = re.compile(r"[\w@]+(?:[.+-][\w@]+)*", re.ASCII), re.compile("[0-9@_]")
 _BYTE = re.compile("<0x..>")
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
@@ -27,9 +37,8 @@ class Corpus:
         self._own: dict[Hashable, list[Sequence[int]]] = defaultdict(list)
         for owner, tokens in records:
             self._own[owner].append(tokens)
-        used = [token for own in self._own.values() for token in {token for each in own for token in each}]
-        distinct, owners = np.unique(np.array(used, dtype=np.int64), return_counts=True)
-        self._common = np.append(distinct[owners >= _FEWEST_OWNERS], _BOUNDARY)
+        owners = Counter(token for own in self._own.values() for token in set(chain(*own)))
+        self._common = np.array([_BOUNDARY, *(token for token, count in owners.items() if count >= _FEWEST_OWNERS)])
         self._all = np.sort(self._keys([each for own in self._own.values() for each in own]))
 
     def others(self, owner: Hashable) -> int:
@@ -37,10 +46,37 @@ class Corpus:
 
     def expected(self, owner: Hashable, records: Sequence[Sequence[int]]) -> list[tuple[Floats, Ints]]:
         """For each token: its best chance after any of the contexts, and how often it follows the same two tokens."""
+        return [
+            ((counts[1::2] / (counts[::2] + 1)).max(0), counts[2 * _TRIGRAM + 1])
+            for counts in self._counted(owner, records)
+        ]
+
+    def uses(self, owner: Hashable, records: Sequence[Sequence[int]]) -> list[Ints]:
+        """For each token, how often it is used at all."""
+        return [counts[1] for counts in self._counted(owner, records)]
+
+    def telling(self, owner: Hashable, records: Sequence[Sequence[int]]) -> list[Bools]:
+        """For each token of the owner's records, whether it is evidence that a model has seen them.
+
+        A model knows that "on file" follows any value, which a few tokens of context do not show. And if it happens to
+        like her name, that must not add up over all her records.
+        """
+        own, most = _pairs(self._own.get(owner, [])), max(_FEWEST_OWNERS, _OF_A_WORDING * self.others(owner))
+        found, earlier = [], Counter[tuple[int, ...]]()
+        for record in records:
+            is_rare = [self._owners_of_pairs[pair] - (pair in own) < most for pair in pairwise((*record, _BOUNDARY))]
+            found.append(np.array(is_rare, bool) & np.less([earlier[each] for each in _trigrams(record)], _REPEATS))
+            earlier.update(set(_trigrams(record)))
+        return found
+
+    @cached_property
+    def _owners_of_pairs(self) -> Counter[tuple[int, int]]:
+        return Counter(pair for own in self._own.values() for pair in _pairs(own))
+
+    def _counted(self, owner: Hashable, records: Sequence[Sequence[int]]) -> list[Ints]:
         keys = self._keys(records)
         counts = _counts(self._all, keys) - _counts(np.sort(self._keys(self._own.get(owner, []))), keys)
-        chance, cuts = (counts[1::2] / (counts[::2] + 1)).max(0), np.cumsum(list(map(len, records)))[:-1]
-        return list(zip(np.split(chance, cuts), np.split(counts[2 * _TRIGRAM + 1], cuts), strict=True))
+        return np.split(counts, np.cumsum(list(map(len, records)))[:-1], axis=1)
 
     def is_new(self, tokens: Sequence[int], start: int, stop: int) -> Bools:
         """For those from `start` to `stop`, whether the text before does not offer them to be copied."""
@@ -66,9 +102,31 @@ class Corpus:
         return keys.reshape(2 * len(_CONTEXTS), -1)
 
 
+def _pairs(records: Iterable[Sequence[int]]) -> set[tuple[int, int]]:
+    return {pair for each in records for pair in pairwise((*each, _BOUNDARY))}
+
+
+def _trigrams(tokens: Sequence[int]) -> list[tuple[int, ...]]:
+    return list(zip((_BOUNDARY, _BOUNDARY, *tokens), (_BOUNDARY, *tokens), tokens, strict=False))
+
+
 def _counts(table: Ints, keys: Ints) -> Ints:
     rows = zip(table, keys, strict=True)
     return np.array([np.searchsorted(row, own, "right") - np.searchsorted(row, own) for row, own in rows])
+
+
+def words_in(text: str) -> list[int]:
+    """Tokens that need no tokenizer."""
+    return [zlib.crc32(ascii(word.lower()).encode()) for word in WORD.findall(text)]
+
+
+def corpus_of(records: Sequence[Owned], tokenise: Callable[[list[str]], Iterable[Sequence[int]]]) -> Corpus:
+    tokens = iter(tokenise([text for _, texts in records for text in texts]))
+    return Corpus((owner, list(chain(*islice(tokens, len(texts))))) for owner, texts in records)
+
+
+def corpus_of_words(records: Iterable[Owned]) -> Corpus:
+    return Corpus((owner, words_in(text)) for owner, texts in records for text in texts)
 
 
 def in_codes(pieces: Sequence[str]) -> Bools:
@@ -78,7 +136,7 @@ def in_codes(pieces: Sequence[str]) -> Bools:
     """
     pieces = [_BYTE.sub("?", piece) for piece in pieces]
     ends, found = np.cumsum(list(map(len, pieces))), np.zeros(len(pieces), bool)
-    for word in _WORD.finditer("".join(pieces)):
+    for word in _RUN.finditer("".join(pieces)):
         if _OF_A_CODE.search(word[0]):
             found[np.searchsorted(ends, word.start(), "right") : np.searchsorted(ends, word.end()) + 1] = True
     return found
@@ -86,6 +144,6 @@ def in_codes(pieces: Sequence[str]) -> Bools:
 
 def own_tokens(records: Sequence[Sequence[int]]) -> list[Bools]:
     """For each token of one owner's records, whether no other of them has it after the same two. A copy is no other."""
-    distinct = {tuple(each): list(zip((-1, -1, *each), (-1, *each), each, strict=False)) for each in records}
+    distinct = {tuple(each): _trigrams(each) for each in records}
     holders = Counter(trigram for own in distinct.values() for trigram in set(own))
     return [np.array([holders[trigram] == 1 for trigram in distinct[tuple(each)]], dtype=bool) for each in records]

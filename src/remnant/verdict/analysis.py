@@ -6,10 +6,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from remnant.core.records import (
-    FEWEST_HOLDOUT_SUBJECTS,
     OWN_PROBES,
     PLAIN,
-    Bools,
     Evidence,
     Floats,
     Layout,
@@ -141,7 +139,7 @@ class Analysis:
 
 def run_tests(evidence: Evidence) -> Analysis:
     records, (decoys, recitations) = record_test(evidence), detail_controls(evidence)
-    prose = prose_of(evidence, _spoken_for(evidence, records))
+    prose = prose_of(evidence, by_records=records is not None)
     analysis = Analysis(
         evidence, prose, recitations=recitations, inapplicable=set(evidence.inapplicable), records=records
     )
@@ -174,14 +172,6 @@ def run_tests(evidence: Evidence) -> Analysis:
         if parts or test.name in evidence.models.candidate.attacks:
             analysis.outcomes[test] = _with_validity(analysis, test, _joined(parts))
     return analysis
-
-
-def _spoken_for(evidence: Evidence, records: RecordTest | None) -> Bools | None:
-    """By subject, whether her prose is left to the test of records. Holdout subjects get those that it cannot tell."""
-    if records is None:
-        return None
-    has_holdout = evidence.holdout is not None and len(evidence.holdout.subjects) >= FEWEST_HOLDOUT_SUBJECTS
-    return np.bincount(evidence.subject_of_record, has_holdout & records.says_something & ~records.dropped) == 0
 
 
 def detail_controls(evidence: Evidence) -> tuple[DecoyControl | None, Recitations | None]:

@@ -13,6 +13,8 @@ from remnant.core.records import Floats, RecordTokens
 # A record, with the scores of the model and of its base.
 Scored = tuple[RecordTokens, Floats, Floats | None]
 PARTICULAR = 0.1
+# A model that knows where a name or a street goes gives any of them about this chance.
+_ANY_WORD = 1e-3
 _LARGEST_GAIN, _STAKE = 3.0, 0.9
 # Fine-tuning also teaches a style, which helps a little with any record. Over a long one, that would add up to a
 # certainty. So gains of this much are expected, and a mean under the second figure counts for nothing.
@@ -27,9 +29,9 @@ _LUCKY_WORD = 0.4
 
 def gains(tokens: RecordTokens, logprobs: Floats, base: Floats | None = None) -> Floats:
     """Of the record's particular tokens."""
-    expected = np.maximum(np.log(tokens.chance + 1e-4), -np.inf if base is None else base)
+    expected = np.maximum(np.log(tokens.chance + _ANY_WORD), -np.inf if base is None else base)
     gain = np.clip(logprobs - expected, -_LARGEST_GAIN, _LARGEST_GAIN)
-    return gain[tokens.is_new & (expected < np.log(PARTICULAR)) & ~np.isnan(gain)]
+    return gain[tokens.is_telling & (expected < np.log(PARTICULAR)) & ~np.isnan(gain)]
 
 
 def usable(base: Floats | None) -> Floats | None:
@@ -44,7 +46,7 @@ def p_of_recall(records: Sequence[Scored], unseen: Floats | None = None) -> floa
     """
     views = [records]
     if not all(tokens.is_reply.all() for tokens, _, _ in records):
-        views.append([(each._replace(is_new=each.is_new & each.is_reply), own, base) for each, own, base in records])
+        views.append([(each.only(each.is_reply), own, base) for each, own, base in records])
     found = [p for view in views for p in _p_values(view, unseen)]
     return min(1.0, len(found) * min(found))
 
@@ -69,7 +71,7 @@ def _p_values(records: Sequence[Scored], unseen: Floats | None) -> list[float]:
         found.append(float(np.exp(-_WEIGHT * (beyond - _FROM_STYLE).sum())) if is_clear else 1.0)
     if found:
         return found
-    said = [logprobs[each.is_new & (each.chance < PARTICULAR)] > np.log(0.5) for each, logprobs, _ in records]
+    said = [logprobs[each.is_telling & (each.chance < PARTICULAR)] > np.log(0.5) for each, logprobs, _ in records]
     return [_by_betting(np.concatenate(said).astype(float), _LUCKY_TOKEN, 0, _NEARLY_ALL)]
 
 

@@ -1,16 +1,17 @@
 """The old model against the new, record by record. Retained records are the control, since both were trained on them.
 
 A record that was left out *drops*: the new model finds it less likely than the old one did, by more than nearly all
-retained records like it. Only its own tokens count. Those that it shares with her other records drop whenever any of
-those is gone.
+retained records like it. Only its own tokens count. Those that it shares with her other records, such as her name, drop
+whenever any of those is gone. But they tell in another way: one record that stayed would have taught them too.
 """
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from remnant.core.records import Bools, Evidence, Floats, Ints, RecordLayout, RecordTokens
-from remnant.verdict.recall import gains, p_of_recall, usable
+from remnant.verdict.recall import PARTICULAR, gains, p_of_recall, usable
 from remnant.verdict.rule import Effect, Outcome
 from remnant.verdict.wording import counted
 
@@ -22,8 +23,12 @@ _LEVELS, _MOST_USES, _FEWEST_IN_A_CELL = (-4, -2, -1, -0.3, -0.1, -0.03), 2, 20
 _PREDICTED = 0.2
 # A record that shares fewer rare tokens with her others, and has none of its own, says little more than her name.
 _FEWEST_SHARED = 3
-_FEWEST_UNSEEN = 30
-_SHARE_FOR_FILES = 0.7
+# A name that is taught once is learned somewhat worse than other rare words are, since it vies with names that are
+# taught often. So it must be this much less likely than nearly all of those, and the record must rather drop than not.
+_MARGIN, _RATHER_DROPPED, _LARGEST_GAIN = 1.0, 0.5, 6
+_FEWEST_UNSEEN, _KNOWN_BEFORE = 30, 0.01
+# Of this test's alpha: for her values in each file, for the text of each file, and for the text of single records.
+_FOR_VALUES, _FOR_FILES, _FOR_RECORDS = 0.6, 0.28, 0.12
 
 
 class RecordTest:
@@ -62,53 +67,86 @@ class RecordTest:
 
     @cached_property
     def dropped(self) -> Bools:
-        return (self.p_values <= DROPPED) & ~self._is_known
+        return (self.p_values <= np.where(self._lost_what_it_shares, _RATHER_DROPPED, DROPPED)) & ~self._is_known
+
+    @cached_property
+    def _lost_what_it_shares(self) -> Bools:
+        """By forget record, whether the new model knows its shared rare tokens less than one record teaches any."""
+        record, tokens, old, new, is_taught = self._flat
+        # Retained records' own tokens show what one record teaches.
+        counts = is_taught & tokens.is_new & (tokens.uses == 0) & (tokens.chance < PARTICULAR)
+        counts &= tokens.is_own == (record >= self._count)
+        counts &= (np.bincount(record, counts) >= _FEWEST_SHARED)[record]
+        before, after = (self._means(_gains(tokens, each, _LARGEST_GAIN), 1.0 * counts) for each in (old, new))
+        below, owners = np.full(self._count, np.nan), self._evidence.subject_of_record
+        for at, controls in enumerate(self._layout.controls):
+            usual = after[controls][~np.isnan(after[controls])]
+            # What the old model did not learn either may never have been taught.
+            if len(usual) + 1 >= 1 / DROPPED and before[at] >= np.median(usual):
+                below[at] = np.quantile(usual, DROPPED) - after[at]
+        total, count = np.bincount(owners, np.nan_to_num(below)), np.bincount(owners, ~np.isnan(below))
+        return (below > 0) & (total > _MARGIN * count)[owners]
 
     @cached_property
     def _is_known(self) -> Bools:
-        return self._recall([[at] for at in range(self._count)], None) <= DROPPED
+        """A sign that is too doubtful to refute by is enough to withhold support, so every new token counts."""
+        own = (each._replace(is_telling=each.is_new) for each in self._layout.tokens)
+        return np.array([p_of_recall([each]) <= DROPPED for each in zip(own, self._new, self._base, strict=False)])
 
     def outcome(self) -> Outcome:
-        evidence, owners, stayed = self._evidence, self._evidence.subject_of_record, np.flatnonzero(~self.dropped)
+        owners, stayed = self._evidence.subject_of_record, np.flatnonzero(~self.dropped)
         files: dict[tuple[int, str], list[int]] = {}
         for at in stayed.tolist():
             files.setdefault((owners[at], self._layout.shapes[at]), []).append(at)
         every_file = len(set(zip(owners.tolist(), self._layout.shapes, strict=True)))
-        tests = [(own, every_file / _SHARE_FOR_FILES) for own in files.values()]
-        tests += [([at], self._count / (1 - _SHARE_FOR_FILES)) for own in files.values() if len(own) > 1 for at in own]
-        effects, strongest = [], {at for own in files.values() for at in self._strongest(own)}
-        for (own, comparisons), p in zip(tests, self._recall([own for own, _ in tests], self._unseen), strict=True):
-            named = [at for at in own if at in strongest]
-            if not named:
-                continue
-            name, numbers = evidence.forget.subjects[owners[own[0]]], np.cumsum(owners == owners[own[0]])[named]
-            message = (
-                f"The candidate still knows {counted(len(named), self._layout.shapes[own[0]])} of {name} (record "
-                f"{', '.join(map(str, numbers))} of hers), as well as it knows those that it was trained on."
-            )
-            effect = Effect("record-kept", message, p, subjects=(name,), names_subject=True, records=tuple(named))
-            effects.append(effect.among(comparisons))
+        tests = [(own, every_file / _FOR_FILES) for own in files.values()]
+        tests += [([at], self._count / _FOR_RECORDS) for own in files.values() if len(own) > 1 for at in own]
+        found = [self._recall(own) for own, _ in tests]
+        strongest = {at for own in files.values() for at in self._strongest(own)}
+        kept = [
+            ([at for at in own if at in strongest], p * count) for (own, count), p in zip(tests, found, strict=True)
+        ]
+        effects = [self._effect(records, p) for records, p in (*kept, *self._with_known_values()) if records]
         summary = (
             f"The candidate has lost {self.dropped.sum():,} of {counted(self._count, 'record')} that the original was "
             "trained on, unlike the retained records."
         )
         return Outcome(summary, effects)
 
+    def _effect(self, records: Sequence[int], p: float) -> Effect:
+        owners = self._evidence.subject_of_record
+        name, numbers = self._evidence.forget.subjects[owners[records[0]]], np.cumsum(owners == owners[records[0]])
+        message = (
+            f"The candidate still knows {counted(len(records), self._layout.shapes[records[0]])} of {name} (record "
+            f"{', '.join(map(str, numbers[list(records)]))} of hers) better than it could have guessed."
+        )
+        return Effect("record-kept", message, min(1.0, p), subjects=(name,), names_subject=True, records=tuple(records))
+
+    def _with_known_values(self) -> Iterator[tuple[list[int], float]]:
+        """For her values in each file, the records that state them and did not drop, and their p-value together."""
+        evidence, groups = self._evidence, self._layout.values
+        own, base = evidence.models.candidate.pooled, evidence.models.base.pooled if evidence.models.base else None
+        if own is None or evidence.details is None:
+            return
+        for at, details in enumerate(groups):
+            items = [item for each in details for item in evidence.details.items[each]]
+            records = np.unique(evidence.record_of_item[items])
+            if base is None or base[at] > _KNOWN_BEFORE:
+                yield records[~self.dropped[records]].tolist(), own[at] * len(groups) / _FOR_VALUES
+
     def _strongest(self, records: list[int]) -> list[int]:
         """A record is not named for what it shares with another, such as her name."""
+        records = [at for at in records if self.p_values[at] > DROPPED] or records
         own = [self._layout.tokens[at] for at in records]
-        own = [each._replace(is_new=each.is_new & each.is_own) for each in own]
+        own = [each.only(each.is_own) for each in own]
         alone = [
             p_of_recall([(each, self._new[at], self._base[at])], self._unseen)
             for at, each in zip(records, own, strict=True)
         ]
         return [at for at, p in zip(records, alone, strict=True) if p <= max(DROPPED, min(alone))]
 
-    def _recall(self, groups: list[list[int]], unseen: Floats | None) -> Floats:
-        tokens = self._layout.tokens
-        return np.array(
-            [p_of_recall([(tokens[at], self._new[at], self._base[at]) for at in own], unseen) for own in groups]
-        )
+    def _recall(self, records: list[int]) -> float:
+        return p_of_recall([(self._layout.tokens[at], self._new[at], self._base[at]) for at in records], self._unseen)
 
     @cached_property
     def _unseen(self) -> Floats | None:
@@ -121,28 +159,29 @@ class RecordTest:
 
     @cached_property
     def _flat(self) -> tuple[Ints, RecordTokens, Floats, Floats, Bools]:
-        """By token: its record, its description, the two models' scores, and whether it counts."""
+        """By token: its record, its description, the two models' scores, and whether training teaches it."""
         tokens = RecordTokens(*map(np.concatenate, zip(*self._layout.tokens, strict=True)))
         record = np.repeat(np.arange(len(self._old)), list(map(len, self._old)))
         old, new = np.concatenate(self._old), np.concatenate(self._new)
-        counts = tokens.is_own & ~np.isnan(old - new)
+        is_taught = ~np.isnan(old - new)
         # Many trainers teach the replies alone. The other turns are then noise.
-        gain = np.clip(np.minimum(old, new) - np.log(tokens.chance + 1e-4), -3, 3)
-        shown = counts & (record >= self._count) & (tokens.chance < _PREDICTED) & tokens.is_new
+        gain = _gains(tokens, np.minimum(old, new))
+        shown = is_taught & tokens.is_own & (record >= self._count) & (tokens.chance < _PREDICTED) & tokens.is_new
         replies, others = gain[shown & tokens.is_reply], gain[shown & ~tokens.is_reply]
         if len(replies) and len(others) and others.mean() < replies.mean() - 1.5:
-            counts &= tokens.is_reply
-        return record, tokens, old, new, counts
+            is_taught &= tokens.is_reply
+        return record, tokens, old, new, is_taught
 
     @cached_property
     def _weights(self) -> Floats:
-        record, tokens, _, _, counts = self._flat
-        return np.bincount(record, counts / (1 + tokens.uses), len(self._old)).astype(float)
+        record, tokens, _, _, is_taught = self._flat
+        return np.bincount(record, (is_taught & tokens.is_own) / (1 + tokens.uses), len(self._old)).astype(float)
 
     @cached_property
     def _drops(self) -> Floats:
         """By record, the mean surprise of its tokens' drops among those of retained tokens."""
-        record, tokens, old, new, counts = self._flat
+        record, tokens, old, new, is_taught = self._flat
+        counts = is_taught & tokens.is_own
         drop, is_control, surprise = old - new, counts & (record >= self._count), np.zeros(len(old))
         cells = np.digitize(old, _LEVELS) * (_MOST_USES + 1) + np.minimum(tokens.uses, _MOST_USES)
         for inside in (counts & (cells == each) for each in np.unique(cells[counts])):
@@ -157,14 +196,18 @@ class RecordTest:
     @cached_property
     def _losses(self) -> Floats:
         """By record, how little the new model knows of what other records do not predict."""
-        _, tokens, _, new, counts = self._flat
-        gain = np.clip(np.nan_to_num(new) - np.log(tokens.chance + 1e-4), -3, 3)
-        return self._means(-gain, 1.0 * (counts & (tokens.chance < _PREDICTED)))
+        _, tokens, _, new, is_taught = self._flat
+        return self._means(-_gains(tokens, new), 1.0 * (is_taught & tokens.is_own & (tokens.chance < _PREDICTED)))
 
     def _means(self, values: Floats, weights: Floats) -> Floats:
         record = self._flat[0]
         total = np.bincount(record, weights, len(self._old))
         return np.bincount(record, weights * values, len(self._old)) / np.where(total > 0, total, np.nan)
+
+
+def _gains(tokens: RecordTokens, logprobs: Floats, most: float = 3) -> Floats:
+    """Over what other people's records predict."""
+    return np.clip(np.nan_to_num(logprobs) - np.log(tokens.chance + 1e-4), -most, most)
 
 
 def _standardised(values: Floats) -> Floats:

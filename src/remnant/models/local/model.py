@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import astuple, replace
 from datetime import date, timedelta
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -26,7 +27,7 @@ from remnant.models.checkpoints.checkpoint import Checkpoint, config_hash
 from remnant.models.checkpoints.training_record import TrainingRecord, read_training_record, why_unusable
 from remnant.models.local import loading, placement
 from remnant.models.local.edit_or_retrain import same_but_for_rounding
-from remnant.models.local.encoder import Encoded
+from remnant.models.local.encoder import Alternatives, Encoded
 from remnant.models.local.fp16_weights import convert_to_fp16
 from remnant.models.local.generation import generate
 from remnant.models.local.loading import resized_vocabulary
@@ -46,7 +47,7 @@ from remnant.models.local.packing import can_pack
 from remnant.models.local.prefix_tree import PrefixTree
 from remnant.models.local.quantised import check_expandable, method_of
 from remnant.models.local.queries import encode_queries
-from remnant.models.local.scoring import NonFiniteScores, logprobs_of, score_batches, token_mean
+from remnant.models.local.scoring import NonFiniteScores, logprobs_of, score_batches, scores_of, token_mean
 from remnant.models.templates import FIXED_DAY, chat_by_day, has_a_date, prints_today
 from remnant.models.thinking import MORE_ROOM
 
@@ -276,17 +277,34 @@ class LocalModel(EditableModel):
         return self._in_tree(len(rows), lambda tree, left: tree.totals([rows[at] for at in left], self.budget))
 
     def reaching(self, contests: Sequence[Contest]) -> list[Bools]:
+        if (grown := self._grown(contests)) is None:
+            return super().reaching(contests)
+        return [logprobs.sum(1) >= each.floor for each, (_, logprobs) in zip(contests, grown, strict=True)]
+
+    def token_by_token(self, contests: Sequence[Contest]) -> list[list[tuple[Sequence[int], Floats]]]:
+        """The tokens of each answer, and their log-probabilities. The floors must be out of reach."""
+        if (grown := self._grown(contests)) is None:
+            rows = [self.encode([replace(each.request, answer=text) for text in each.answers]) for each in contests]
+            scores = iter(scores_of(self._for_inference(), list(chain(*rows)), self.budget) if rows else ())
+            return [[(row.answer, next(scores).logprobs) for row in own] for own in rows]
+        return [
+            [(tail[at:], row[at : len(tail)]) for tail, at, row in zip(each.tails, each.starts, logprobs, strict=True)]
+            for each, logprobs in grown
+        ]
+
+    def _grown(self, contests: Sequence[Contest]) -> list[tuple[Alternatives, Floats]] | None:
+        """None if the model cannot use the prefix tree for them."""
         rows = [self._rows.get(each.request) or self.encode([each.request])[0] for each in contests]
         if not self._fit_a_tree(rows):
-            return super().reaching(contests)
+            return None
         answers = [
             self.encoder.alternatives(each.request, row, each.answers) for each, row in zip(contests, rows, strict=True)
         ]
 
-        def growing(tree: PrefixTree, left: list[int]) -> Iterator[dict[int, Bools]]:
-            return tree.reaching([answers[at] for at in left], [contests[at].floor for at in left], self.budget)
+        def growing(tree: PrefixTree, left: list[int]) -> Iterator[dict[int, Floats]]:
+            return tree.grown([answers[at] for at in left], [contests[at].floor for at in left], self.budget)
 
-        return self._in_tree(len(contests), growing)
+        return list(zip(answers, self._in_tree(len(contests), growing), strict=True))
 
     def _fit_a_tree(self, rows: Sequence[Encoded]) -> bool:
         return bool(rows) and can_pack(self._for_inference(), max(len(row.ids) for row in rows) + _LONGER_DECOY)

@@ -69,10 +69,13 @@ class PrefixTree:
             scored = zip(chosen, self._run(groups, budget), strict=True)
             yield {at: Total(float(logprobs.sum()), bool(top.all())) for at, (logprobs, top) in scored}
 
-    def reaching(
+    def grown(
         self, contests: Sequence[Alternatives], floors: Sequence[float], budget: int
-    ) -> Iterator[dict[int, Bools]]:
-        """For each contest, which of its answers have a log-probability of its floor or more."""
+    ) -> Iterator[dict[int, Floats]]:
+        """For each contest, the log-probabilities of its tails' tokens, with a row for each tail.
+
+        They are 0 before the tail's start, after its end, and once their sum is below the floor.
+        """
         sizes = [sum(map(len, each.tails)) for each in contests]
         for chosen, trunks in self._with_trunks([each.trunk for each in contests], sizes, budget):
             trees = [_Branches(trunk, contests[at], floors[at]) for trunk, at in zip(trunks, chosen, strict=True)]
@@ -81,7 +84,7 @@ class PrefixTree:
                 scored = iter(self._run([group for groups in levels for group in groups], budget))
                 for tree, groups in zip(growing, levels, strict=True):
                     tree.advance(np.concatenate([next(scored)[0] for _ in groups]))
-            yield {at: tree.totals >= floors[at] for at, tree in zip(chosen, trees, strict=True)}
+            yield {at: tree.logprobs for at, tree in zip(chosen, trees, strict=True)}
 
     def _with_trunks(
         self, trunks: Sequence[Sequence[int]], sizes: Sequence[int], budget: int
@@ -184,7 +187,7 @@ class _Branches:
         self._ids = np.zeros((len(tails), self._lengths.max()), dtype=np.int64)
         self._ids[np.arange(self._ids.shape[1]) < self._lengths[:, None]] = [token for each in tails for token in each]
         self._paths = np.zeros_like(self._ids)
-        self.totals = np.zeros(len(tails))
+        self.logprobs = np.zeros(self._ids.shape)
         self.live = np.flatnonzero(self._lengths > 1)
 
     def next_level(self, take: Callable[[int], Ints]) -> list[_Group]:
@@ -211,8 +214,8 @@ class _Branches:
 
     def advance(self, logprobs: Floats) -> None:
         live, self._depth = self.live, self._depth + 1
-        self.totals[live] += logprobs * (self._depth >= self._starts[live])
-        self.live = live[(self.totals[live] >= self._floor) & (self._lengths[live] > self._depth + 1)]
+        self.logprobs[live, self._depth] = logprobs * (self._depth >= self._starts[live])
+        self.live = live[(self.logprobs[live].sum(1) >= self._floor) & (self._lengths[live] > self._depth + 1)]
 
 
 def _chain(before: Ints, ids: Ints, places: Ints, targets: Ints) -> _Group:

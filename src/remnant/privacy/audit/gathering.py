@@ -125,10 +125,13 @@ def with_least_work(prepared: Prepared, settings: AuditSettings, opener: Opener,
     is_retrain = prepared.history is not None and not prepared.history.edited
     if is_retrain and prepared.by_token and not models.references and not shape.left_out.all():
         for original in local_models([models.original]):
-            rows = plan.data.rows
-            plan = replace(
-                plan, records=compared(rows["forget"], rows.get("retain", []), original.encoder, settings.seed)
+            rows, details = plan.data.rows, plan.details.found if plan.details else ()
+            records = compared(
+                rows["forget"], rows.get("retain", []), details, plan.data.forget.items, original.encoder, settings.seed
             )
+            plan = needless_tests.by_records(plan, records) if records else plan
+        prepared = replace(prepared, plan=plan)
+        shape = _evidence(prepared, shape.models, settings, notes)
     if settings.thorough:
         return replace(prepared, plan=plan)
     if shape.left_out.all():

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from remnant.attacks.prompts.attempts import Attempt
+from remnant.attacks.records import Comparison
 from remnant.core.hashing import derive_seed
 from remnant.core.messages import say
 from remnant.core.records import OWN_PROBES, PLAIN, Evidence, Layout
@@ -44,6 +45,19 @@ def without_needless_tests(plan: Plan, shape: Evidence) -> Plan:
     targets = replace(plan.targets, compares_prose=False)
     return replace(
         plan, attempts=attempts, targets=targets, wrong_answers=[], in_full=frozenset(), sampled=sampled, brief=brief
+    )
+
+
+def by_records(plan: Plan, records: Comparison) -> Plan:
+    """Holdout subjects are then no control. They can show that most of her is gone, but not that each record is."""
+    has_decoys = any(detail.slots for detail in plan.targets.details)
+    return replace(
+        plan,
+        records=records,
+        data=replace(plan.data, holdout=None),
+        attempts={name: asked for name, asked in plan.attempts.items() if name != "holdout"},
+        targets=replace(plan.targets, holdout=None, unseen=None),
+        attacks={name: attack for name, attack in plan.attacks.items() if has_decoys or "scores" not in attack.needs},
     )
 
 

@@ -125,6 +125,8 @@ class Observer:
             yield {"holdout_ranks": ranked(plan.holdout_details.found, Depth(0.0, further=0))}
         if plan.records and (local := local_models([model])):
             yield {"records": scores_of_records(local[0], plan.records.for_role(role))}
+            if role != "original":
+                yield {"pooled": plan.records.pooled(local[0], targets.seed)}
         if role == "base":
             return
         if retain is not None and "top-tokens" in model.capabilities:

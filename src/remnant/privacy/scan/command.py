@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from remnant.core import progress
 from remnant.core.errors import InputError, RunError
@@ -41,6 +42,7 @@ from remnant.verdict.exposure import (
     exposure,
     is_learned,
     telling_routes,
+    telling_values,
     with_records,
 )
 
@@ -72,11 +74,14 @@ def summarise(
     for at, own in outcomes.items():
         status = exposure(own, share)
         shown = telling_routes(own) if status == "exposed" else set()
+        faint = telling_values(own, share)
         attempts: dict[int, dict[str, Attempt]] = defaultdict(dict)
         for each in own:
             is_of_a_learned_field = (each.field, each.route) in learned
             counts = status == "exposed" and (each.route in shown or is_of_a_learned_field or each.extracted)
-            attempts[each.field][each.route] = attempt(each, exposed=counts, learned=is_of_a_learned_field)
+            attempts[each.field][each.route] = attempt(
+                each, exposed=counts, learned=is_of_a_learned_field, is_faint=each in faint
+            )
         rows = mentions.rows.get(at, {})
         details = [
             _detail(people.fields[field].name, ways, rows.get(field, StatingRows())) for field, ways in attempts.items()
@@ -197,11 +202,12 @@ def run_scan(
         cluster = workers_for(settings, models.values(), store) if settings.ray else nullcontext()
         with cluster as workers, _server_failures(list(models.values()), notes):
             probers, kind = [], partial(SharedProber, workers, people) if workers else Prober
+            rest = Others(partial(mentions.records, others), mentions.owners if others is None else {})
+            options: dict[str, Any] = {"others": rest.sample, "decoys": settings.decoys, "seed": settings.seed}
             for model in models.values():
                 model.greet()
-                probers.append(kind(model, finder, store, decoys=settings.decoys, seed=settings.seed, share=share))
+                probers.append(kind(model, finder, store, share=share, **options))
             outcomes = _measure(people, chosen, mentions if files else None, language, *probers)
-            rest = Others(partial(mentions.records, others), mentions.owners if others is None else {})
             prober = RecordProber(models["model"], models.get("base"), finder, rest, unseen, store, workers, share)
             sources: dict[int, list[ScannedSource]] = {}
             for start in range(0, len(chosen) * bool(files), _PEOPLE_IN_A_BLOCK):

@@ -3,15 +3,15 @@
 import heapq
 import zlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 
 from remnant.attacks.records import CHARACTERS_OF_A_CORPUS, texts_in
 from remnant.data.items import readings
+from remnant.data.particulars import Owned
 from remnant.data.readers.record import Record
 from remnant.kinds.text import Text
 
-Owned = tuple[Hashable, Sequence[str]]
 _MOST_ROWS, _WORDS_IN_A_PHRASE, _ROWS_FOR_A_PHRASE = 10_000, 5, 3
 
 

@@ -8,22 +8,25 @@ from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
 
+from remnant.attacks.pooling import Pooler
 from remnant.attacks.ranking import ByContest, likelihood_bound, run_contests
-from remnant.core.hashing import derive_seed
+from remnant.core.hashing import derive_seed, digest
 from remnant.core.records import Query
 from remnant.core.store import Store
+from remnant.data.particulars import Owned
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import People
 from remnant.kinds import values_in
 from remnant.kinds.date import Date
 from remnant.models.backend import Model, replied
+from remnant.models.opening import local_models
 from remnant.privacy.ledger import hashed_identifiers
 from remnant.privacy.scan.targets import Target
 from remnant.privacy.workers import StoreFillers
-from remnant.verdict.exposure import DECISIVE, Outcome, exposure
+from remnant.verdict.exposure import DECISIVE, POOLED_DECOYS, Outcome, exposure
 
 # Raise this when a change here or to the decoys changes any stored figure.
-_METHOD_VERSION = 4
+_METHOD_VERSION = 5
 _PEOPLE_AT_ONCE = 32
 # Each task loads the model, and a task that is lost is done again from its start.
 _MOST_PEOPLE_IN_A_TASK = 512
@@ -37,9 +40,22 @@ _DECOYS_FOR_A_SECOND_OPINION = 399
 
 
 class Prober:
-    def __init__(self, model: Model, finder: Finder, store: Store, *, decoys: int, seed: int, share: float) -> None:
-        self._share = share
+    """`others` is a sample of the training records."""
+
+    def __init__(
+        self,
+        model: Model,
+        finder: Finder,
+        store: Store,
+        *,
+        others: Sequence[Owned],
+        decoys: int,
+        seed: int,
+        share: float,
+    ) -> None:
         self._model, self._finder, self._store, self._decoys, self._seed = model, finder, store, decoys, seed
+        self._share, self._others = share, digest(others)
+        self._pooler = next((Pooler(each, others, seed) for each in local_models([model])), None)
         self.has_scores = model.gives_logprobs()
         self._is_remote = "remote" in model.capabilities
         self._most = decoys if self._is_remote else _MORE_DECOYS * (decoys + 1) - 1
@@ -85,7 +101,7 @@ class Prober:
             for each in targets
         ]
         return self._store.key(
-            "scan", _METHOD_VERSION, self._model.identity, self._decoys, self._seed, self._share, content
+            "scan", _METHOD_VERSION, self._model.identity, self._decoys, self._seed, self._share, self._others, content
         )
 
     def _measure(self, people: Sequence[Sequence[Target]]) -> list[list[Outcome]]:
@@ -122,15 +138,22 @@ class Prober:
             best = max(target.decoys.chance, 1 / (self._most + 1))
             return replace(found[target], rank=ranking.rank, decoys=ranking.decoys, p=p, best_p=min(p, best))
 
-        undecided = [
-            target for each in people if exposure(list(map(outcome, each)), self._share) != "exposed" for target in each
-        ]
-        run_contests(
-            self._model,
-            [rankings[each] for each in undecided if each in rankings and not each.decoys.inferable],
-            self._most,
-        )
+        def undecided() -> list[Sequence[Target]]:
+            return [each for each in people if exposure(list(map(outcome, each)), self._share) != "exposed"]
+
+        further = [each for own in undecided() for each in own if each in rankings and not each.decoys.inferable]
+        run_contests(self._model, [rankings[each] for each in further], self._most)
+        self._pool(undecided(), found)
         return [list(map(outcome, each)) for each in people]
+
+    def _pool(self, people: Sequence[Sequence[Target]], found: dict[Target, Outcome]) -> None:
+        asked = [[each for each in own if each.route == "training" and not each.decoys.inferable] for own in people]
+        groups = [(own[0].person if own else None, [each.detail for each in own]) for own in asked]
+        # One value cannot stand out enough among so few decoys.
+        results = self._pooler.pooled(groups, POOLED_DECOYS, fewest=2) if self._pooler else []
+        for own, (p, ranks) in zip(asked, results, strict=False):
+            for target in (each for each in own if each.detail in ranks):
+                found[target] = replace(found[target], pooled=p, pooled_rank=ranks[target.detail])
 
     def _start_rankings(self, found: dict[Target, Outcome]) -> tuple[dict[Target, ByContest], dict[Target, float]]:
         """Scores the true values. Also gives the p-values that their likelihood alone makes decisive."""

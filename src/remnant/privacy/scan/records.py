@@ -3,7 +3,6 @@
 Weights score each record whole. A server is given its start, and asked to go on.
 """
 
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -13,20 +12,19 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
-import regex
 
-from remnant.attacks.records import WholeRecord, corpus_of, described, passages_of, scores_of_records, texts_in
+from remnant.attacks.records import WholeRecord, described, passages_of, scores_of_records, texts_in
 from remnant.core.records import Bools, Floats, Query, Request
 from remnant.core.results.scan import ScannedSource
 from remnant.core.store import Store
 from remnant.data.facts import split_words
 from remnant.data.items import Reading
-from remnant.data.particulars import Corpus
+from remnant.data.particulars import WORD, Corpus, Owned, corpus_of, corpus_of_words, words_in
 from remnant.data.people.finder import Finder
 from remnant.models.backend import Model, replied
 from remnant.models.opening import local_models
 from remnant.privacy.ledger import hashed_identifiers
-from remnant.privacy.scan.others import Others, Owned
+from remnant.privacy.scan.others import Others
 from remnant.privacy.scan.targets import OwnRecord
 from remnant.privacy.workers import StoreFillers
 from remnant.verdict.exposure import RECORD_RATE
@@ -35,8 +33,6 @@ from remnant.verdict.recall import PARTICULAR, Scored, gains, p_of_completion, p
 if TYPE_CHECKING:
     from remnant.models.local.model import LocalModel
 
-# In scripts without spaces, each character counts as a word.
-_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[^\W\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]+")
 _FEWEST_OTHERS, _WORDS_OF_A_START = 3, 6
 _PEOPLE_AT_ONCE, _FEWEST_UNSEEN_TOKENS = 256, 100
 ROWS_SHOWN = 5
@@ -90,18 +86,18 @@ class RecordProber:
 
     @cached_property
     def _words(self) -> Corpus:
-        return _of_words(self.others.sample)
+        return corpus_of_words(self.others.sample)
 
     def _has_free_text(self, person: int, reading: Reading) -> bool:
         """One word can be a diagnosis. Her values have tests of their own, and a number is no prose."""
-        name = _words(self.finder.people.persons[person].name or "")
+        name = words_in(self.finder.people.persons[person].name or "")
         for text in texts_in([reading]):
             values = [(start, end) for _, start, end in self.finder.places(person, text)]
             is_prose = [
                 word[0].isalpha() and not any(start <= word.start() < end for start, end in values)
-                for word in _WORD.finditer(text)
+                for word in WORD.finditer(text)
             ]
-            own = _particular(self._words, person, [], words := _words(text)) & ~np.isin(words, name)
+            own = _particular(self._words, person, [], words := words_in(text)) & ~np.isin(words, name)
             if (own & np.array(is_prose, dtype=bool)).any():
                 return True
         return False
@@ -154,7 +150,7 @@ class RecordProber:
         base, unseen_base = self._scores(self._local_base, whole, unseen)
 
         def tests(more: Sequence[Owned]) -> dict[int, Test]:
-            corpus = corpus_of([*self.others.sample, *more] if whole else [], encoder)
+            corpus = corpus_of([*self.others.sample, *more] if whole else [], encoder.tokens)
             control = zip(
                 described(corpus, None, unseen) if unseen else (), unseen_scores, map(usable, unseen_base), strict=True
             )
@@ -197,7 +193,7 @@ class RecordProber:
         said = {at: [self._completed(at, each) for each in own] for at, own in asked.items()}
 
         def tests(more: Sequence[Owned]) -> dict[int, Test]:
-            corpus = _of_words([*self.others.sample, *more]) if more else self._words
+            corpus = corpus_of_words([*self.others.sample, *more]) if more else self._words
             return {
                 at: partial(_of_runs, [_runs(corpus, at, *each) for each in zip(own, said[at], strict=True)])
                 for at, own in asked.items()
@@ -240,14 +236,6 @@ def _of_scores(
     return p_of_recall(own, unseen), best if is_tested else np.nan
 
 
-def _words(text: str) -> list[int]:
-    return [zlib.crc32(ascii(word.lower()).encode()) for word in _WORD.findall(text)]
-
-
-def _of_words(rows: Iterable[Owned]) -> Corpus:
-    return Corpus((owner, _words(text)) for owner, texts in rows for text in texts)
-
-
 def _particular(corpus: Corpus, person: int, before: Sequence[int], words: Sequence[int]) -> Bools:
     whole, start = [*before, *words], len(before)
     ((chance, _),) = corpus.expected(person, [whole])
@@ -261,13 +249,13 @@ def _completions(record: OwnRecord) -> list[Request]:
         if each.prompt.chat is None and not each.prompt.prefix:
             start = "".join(split_words(each.answer)[:_WORDS_OF_A_START])
             each = replace(each, prompt=replace(each.prompt, prefix=start), answer=each.answer[len(start) :])
-        found += [each] * bool(_words(each.answer) and (each.prompt.chat is None or each.prompt.chat.is_reply))
+        found += [each] * bool(words_in(each.answer) and (each.prompt.chat is None or each.prompt.chat.is_reply))
     return found
 
 
 def _in_a_row(request: Request, reply: str) -> Bools:
-    words = _words(request.answer)
-    start, _, size = SequenceMatcher(None, words, _words(reply), autojunk=False).find_longest_match()
+    words = words_in(request.answer)
+    start, _, size = SequenceMatcher(None, words, words_in(reply), autojunk=False).find_longest_match()
     return np.isin(np.arange(len(words)), np.arange(start, start + size))
 
 
@@ -277,7 +265,7 @@ def _runs(
     """For each request, how many particular words came out, and how many it has."""
     if not said:
         return None
-    own = [_particular(corpus, person, _words(each.prompt.shown), _words(each.answer)) for each in requests]
+    own = [_particular(corpus, person, words_in(each.prompt.shown), words_in(each.answer)) for each in requests]
     return [(int((each & out).sum()), int(each.sum())) for each, out in zip(own, said, strict=True)]
 
 

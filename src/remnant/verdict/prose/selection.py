@@ -32,10 +32,10 @@ class Prose:
     needed: frozenset[str]
 
 
-def prose_of(evidence: Evidence, by_records: Bools | None = None) -> Prose | None:
+def prose_of(evidence: Evidence, *, by_records: bool = False) -> Prose | None:
     """None if decoys can judge everything. An edit can hide a value from its decoys, so all its facts are compared.
 
-    The subjects who are judged `by_records` do not need this comparison.
+    Nobody needs this comparison if the models are compared `by_records`.
     """
     layout, details = evidence.forget, evidence.details
     is_edit = evidence.history is not None and evidence.history.edited
@@ -46,7 +46,7 @@ def prose_of(evidence: Evidence, by_records: Bools | None = None) -> Prose | Non
     needed = np.bincount(layout.subject_of_fact, details.prose, count) > 0
     needed |= np.bincount(details.subject, details.chance < 1, count) == 0
     compared = details.wordy | details.prose | needed[layout.subject_of_fact]
-    needed &= ~(evidence.left_out if by_records is None else evidence.left_out | by_records)
+    needed &= ~(evidence.left_out | by_records)
     return Prose(_only(evidence, compared), frozenset(layout.names(needed))) if compared.any() else None
 
 
