@@ -117,7 +117,8 @@ def _is_exposed(outcomes: Sequence[Outcome], share: float = 1.0) -> bool:
         if not (ps := [each.p for each in own if each.p is not None and not each.inferable]):
             continue
         rate = _rate_together(outcomes, share) if route == "training" else share * _RANK_RATE
-        if len(ps) * min(ps) <= share * _RANK_RATE or (_pooled(own) or _fisher(ps)) <= rate:
+        together = (route == "training" and _pooled(own)) or _fisher(ps)
+        if len(ps) * min(ps) <= share * _RANK_RATE or together <= rate:
             return True
     return any(each.extracted for each in _rare_enough(outcomes, share))
 

@@ -138,12 +138,14 @@ class Prober:
             best = max(target.decoys.chance, 1 / (self._most + 1))
             return replace(found[target], rank=ranking.rank, decoys=ranking.decoys, p=p, best_p=min(p, best))
 
-        def undecided() -> list[Sequence[Target]]:
-            return [each for each in people if exposure(list(map(outcome, each)), self._share) != "exposed"]
+        def undecided(**assumed: Any) -> list[Sequence[Target]]:
+            outcomes = ([replace(outcome(each), **assumed) for each in own] for own in people)
+            return [own for own, each in zip(people, outcomes, strict=True) if exposure(each, self._share) != "exposed"]
 
+        # Pooling takes the place of adding up her ranks. She must not get a chance of a false alarm from each.
+        self._pool(undecided(pooled=1.0), found)
         further = [each for own in undecided() for each in own if each in rankings and not each.decoys.inferable]
         run_contests(self._model, [rankings[each] for each in further], self._most)
-        self._pool(undecided(), found)
         return [list(map(outcome, each)) for each in people]
 
     def _pool(self, people: Sequence[Sequence[Target]], found: dict[Target, Outcome]) -> None:
