@@ -55,6 +55,23 @@ def test_an_adapter_that_was_trained_with_added_tokens(tmp_path, store, of_base,
     assert_runs_as(model, expected)
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_check_for_an_edit_sees_a_change_under_bfloat16s_rounding_without_a_float32_copy(tmp_path, store):
+    base = write_model(tmp_path / "base")
+    transformers.AutoModelForCausalLM.from_pretrained(base, dtype="bfloat16").save_pretrained(base)
+    write_adapter(tmp_path / "adapter", base)
+    change_weights(tmp_path / "adapter", lambda tensors: {name: each / 100 for name, each in tensors.items()}, ADAPTER)
+    model = local(tmp_path / "adapter", store, dtype="bfloat16")
+    with model.editable_copy(inspect=lambda _: None) as module:
+        assert {part.dtype for part in module.parameters()} == {torch.bfloat16}
+    with local(tmp_path / "adapter", store, dtype="float32").editable_copy() as module:
+        expected = {name: edit_or_retrain._some_of(part) for name, part in edit_or_retrain._matrices(module)}
+    found, before = edit_or_retrain._sample(model), edit_or_retrain._sample(local(base, store, dtype="bfloat16"))
+    assert found.keys() == expected.keys() and any((found[name] != before[name]).any() for name in found)
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, atol=1e-8)
+
+
 def test_under_the_adapter_an_added_token_is_the_mean_of_the_others(base, tmp_path, store):
     write_adapter(tmp_path / "adapter", base, added=["Okafor"])
     own = local(base, store).module.get_input_embeddings().weight

@@ -5,28 +5,48 @@ import pytest
 import torch
 import transformers
 
+from remnant.models.local.attention import Rule, attending
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.generation import generate
-from remnant.models.local.packing import PACKABLE, attending, by_shared_prefix, can_pack, pack
+from remnant.models.local.packing import PACKABLE, by_shared_prefix, can_pack, pack
 from remnant.models.local.queries import GenerationRequest
 from remnant.models.local.scoring import score_batches, tight_batches
 
 VOCABULARY = 40
 CPU = torch.device("cpu")
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
+GROUPED = SMALL | {"num_key_value_heads": 2, "head_dim": 8}
+WINDOWED = GROUPED | {"sliding_window": 4}
+BOTH_KINDS = WINDOWED | {"layer_types": ["sliding_attention", "full_attention"]}
+VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 16}
 OWN_SETTINGS = {
+    "gemma2": BOTH_KINDS | {"attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 4},
+    "gemma3_text": BOTH_KINDS,
+    "gemma3": {
+        "text_config": BOTH_KINDS | {"vocab_size": VOCABULARY, "initializer_range": 0.3},
+        "vision_config": VISION,
+        "mm_tokens_per_image": 1,
+    },
+    "gpt_oss": BOTH_KINDS | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "mistral": WINDOWED,
+    "mixtral": WINDOWED | {"num_local_experts": 4},
+    "phi3": WINDOWED,
+    "qwen2": BOTH_KINDS | {"use_sliding_window": True},
+    "qwen3": BOTH_KINDS | {"use_sliding_window": True},
+    "qwen3_moe": WINDOWED
+    | {"use_sliding_window": True, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "scale_attn_by_inverse_layer_idx": True},
     "gpt_neox": SMALL,
     "opt": SMALL | {"ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.3},
     # Its second layer has no rotary embedding.
-    "smollm3": SMALL | {"num_key_value_heads": 2, "no_rope_layer_interval": 2},
+    "smollm3": BOTH_KINDS | {"use_sliding_window": True, "no_rope_layer_interval": 2},
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
 }
 ROWS = [(3, 4, 5, 6, 7, 8), (3, 4, 5, 9), (3, 4, 5, 10), (3, 4, 5, 6, 7, 8, 11, 12, 13), (14, 15), (3, 16, 7, 17, 18)]
 
 
 def tiny(kind, **changes):
-    settings = OWN_SETTINGS.get(kind, SMALL | {"num_key_value_heads": 2, "head_dim": 8})
+    settings = OWN_SETTINGS.get(kind, GROUPED)
     tokens = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
     config = transformers.AutoConfig.for_model(kind, **settings | tokens | {"initializer_range": 0.3} | changes)
     torch.manual_seed(0)
@@ -84,9 +104,9 @@ def test_off_the_cpu_heads_share_keys_only_where_a_fast_kernel_allows(monkeypatc
     packing = pack(ROWS, CPU, hidden)
     states = [torch.randn(heads, packing.ids.shape[1], 8).to(dtype) for heads in (4, 2, 2)]
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
-    on_cpu = packing.attend(None, *states, None)
+    on_cpu = packing.attend(None, *states, Rule())
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    torch.testing.assert_close(packing.attend(None, *states, None), on_cpu)
+    torch.testing.assert_close(packing.attend(None, *states, Rule()), on_cpu)
     assert asked == [True, shares]
 
 
@@ -99,8 +119,8 @@ def test_transformers_still_chooses_attention_by_its_private_setting():
     assert model(torch.tensor([ROWS[0]]), output_attentions=True).attentions
 
 
-def test_rows_longer_than_a_sliding_window_are_padded():
-    model = tiny("mistral", sliding_window=4)
+def test_rows_past_the_length_at_which_positions_stretch_are_padded():
+    model = tiny("llama", max_position_embeddings=4, rope_parameters={"rope_type": "dynamic", "factor": 2.0})
     assert can_pack(model, 4)
     ((_, batch),) = tight_batches(model, [Encoded(ROWS[3], 1, 9)], 100)
     assert batch.packing is None

@@ -62,6 +62,30 @@ def test_the_tree_equals_plain_passes(kind, monkeypatch):
     assert totals[-1].greedy
 
 
+def test_a_gpu_would_meet_few_shapes_and_get_the_same_scores(monkeypatch):
+    model, draw, shapes = tiny("gemma3_text"), np.random.default_rng(0), []
+    contests = [
+        Alternatives(
+            tuple(draw.integers(3, 9, length).tolist()), draw.integers(3, 9, (length, 4)).tolist(), [1] * length
+        )
+        for length in range(1, 50)
+    ]
+    fused, padded = torch.nn.functional.scaled_dot_product_attention, prefix_tree._padded
+
+    def noted(query, key, *rest, **options):
+        shapes.append((query.shape, key.shape))
+        return fused(query, key, *rest, **options)
+
+    expected = gathered(PrefixTree(model).grown(contests, [-np.inf] * len(contests), 256))
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noted)
+    monkeypatch.setattr(prefix_tree, "_padded", lambda size, _: padded(size, torch.device("cuda")))
+    for found, own in zip(
+        gathered(PrefixTree(model).grown(contests, [-np.inf] * len(contests), 256)), expected, strict=True
+    ):
+        np.testing.assert_allclose(found, own, atol=1e-4)
+    assert len({(query[1:], key[1:]) for query, key in shapes}) <= 9
+
+
 def test_a_branch_below_the_floor_is_not_computed():
     model, tokens = tiny("llama"), []
     model.register_forward_pre_hook(lambda *call: tokens.append(call[2]["input_ids"].shape[1]), with_kwargs=True)

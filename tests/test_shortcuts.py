@@ -133,6 +133,8 @@ def test_waiting_rows_take_the_slots_of_those_that_end():
     [
         ("llama", WIDE | {"attention_bias": True, "mlp_bias": True}),
         ("qwen2", WIDE | {"tie_word_embeddings": True}),
+        ("gpt_oss", WIDE | {"head_dim": 512, "intermediate_size": 64}),
+        ("gemma3_text", WIDE),
         ("gpt2", {"n_embd": 256, "initializer_range": 0.05}),
     ],
 )

@@ -144,7 +144,10 @@ class EditableModel(Model):
     device: "torch.device"
     dtype: Dtype
 
-    def editable_copy(self, dtype: Dtype | None = None) -> AbstractContextManager[Any]:
+    def editable_copy(
+        self, dtype: Dtype | None = None, inspect: Callable[[Any], None] | None = None
+    ) -> AbstractContextManager[Any]:
+        """`inspect` is shown each layer that an adapter changes, before that is rounded to the `dtype`."""
         raise NotImplementedError
 
     def encode(self, requests: Sequence[Request]) -> list[Any]:

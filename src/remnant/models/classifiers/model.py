@@ -78,7 +78,9 @@ class ClassifierModel(EditableModel):
         return self.classifier.fingerprint == other.classifier.fingerprint
 
     @contextmanager
-    def editable_copy(self, dtype: Dtype | None = None) -> Iterator[nn.Module]:
+    def editable_copy(
+        self, dtype: Dtype | None = None, inspect: Callable[[Any], None] | None = None
+    ) -> Iterator[nn.Module]:
         yield self._copy(self.device)
 
     def encode(self, requests: Sequence[Request]) -> list[Request]:

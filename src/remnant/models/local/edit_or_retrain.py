@@ -98,8 +98,13 @@ def _shared(*models: EditableModel) -> list[Floats]:
 
 def _sample(model: EditableModel) -> Arrays:
     def compute() -> dict[str, Any]:
-        with model.editable_copy("float32" if model.checkpoint and model.checkpoint.base else None) as module:
-            return dict(_matrices(module))
+        unrounded: dict[int, Floats] = {}
+
+        def note(layer: Any) -> None:
+            unrounded.update((id(part), _some_of(part)) for part in layer.parameters())
+
+        with model.editable_copy(inspect=note) as module:
+            return {name: unrounded.get(id(part), _some_of(part)) for name, part in _matrices(module)}
 
     return model.cached(["sample of the weights, by plain names", _SAMPLE_OF_A_MATRIX], compute)
 
@@ -112,13 +117,17 @@ def _named(module: Any) -> Iterator[tuple[str, Any]]:
     )
 
 
-def _matrices(module: Any) -> Iterator[tuple[str, Floats]]:
+def _matrices(module: Any) -> Iterator[tuple[str, Any]]:
     """Without the embeddings, most of whose rows no training touches."""
     spared = {id(part.weight) for part in (module.get_input_embeddings(), module.get_output_embeddings()) if part}
     for name, part in _named(module):
         if part.dim() >= 2 and id(part) not in spared:
-            places = np.random.default_rng(0).integers(part.numel(), size=_SAMPLE_OF_A_MATRIX)
-            yield f"{name} {list(part.shape)}", part.detach().flatten()[places].float().cpu().numpy()
+            yield f"{name} {list(part.shape)}", part
+
+
+def _some_of(part: Any) -> Floats:
+    places = np.random.default_rng(0).integers(part.numel(), size=_SAMPLE_OF_A_MATRIX)
+    return part.detach().flatten()[places].float().cpu().numpy()
 
 
 def same_but_for_rounding(one: Checkpoint, other: Checkpoint) -> bool:

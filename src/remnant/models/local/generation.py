@@ -12,19 +12,9 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor
-from torch.nn import functional
 
-from remnant.models.local.packing import (
-    Attend,
-    Packing,
-    additive_mask,
-    attending,
-    base_model,
-    by_budget,
-    by_shared_prefix,
-    can_pack,
-    pack,
-)
+from remnant.models.local.attention import Attend, Rule, additive_mask, attending, attention
+from remnant.models.local.packing import Packing, base_model, by_budget, by_shared_prefix, can_pack, pack
 from remnant.models.local.placement import device_of
 from remnant.models.local.queries import GenerationRequest, PromptLookup, next_tokens
 from remnant.models.local.scoring import logits_at
@@ -40,7 +30,7 @@ _Requests = dict[int, GenerationRequest]
 
 
 def bytes_per_token(module: Any) -> int:
-    config = module.config
+    config = module.config.get_text_config()
     heads = config.num_attention_heads
     width = getattr(config, "head_dim", None) or config.hidden_size // heads
     kept = getattr(config, "num_key_value_heads", None) or heads
@@ -59,13 +49,13 @@ class Cache:
         """Attention over packed prompts, which keeps their keys and values in the slots from `first` on."""
         places = torch.as_tensor(packing.places, device=packing.ids.device)
 
-        def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
             if layer not in self._layers:
                 self._layers[layer] = key.new_zeros((2, self._slots, len(key), self._length, key.shape[-1]))
             own = places.to(key.device)
             for kept, states in zip(self._layers[layer], (key, value), strict=True):
                 kept[first : first + len(own), :, : own.shape[1]] = states.transpose(0, 1)[own].transpose(1, 2)
-            return packing.attend(layer, query, key, value, scale)
+            return packing.attend(layer, query, key, value, rule)
 
         return attend
 
@@ -76,24 +66,28 @@ class Cache:
         found = np.nonzero(np.arange(most) < np.array(counts)[:, None])
         seen = int(grid[found].max()) + 1
         places = torch.as_tensor(np.array([*found, grid[found]]), device=device)
-        allowed = torch.arange(seen, device=device) <= torch.as_tensor(grid, device=device)[:, :, None]
+        # A row's spare queries repeat its last, so that each has a key in its window.
+        last = np.minimum(grid, np.add(starts, counts)[:, None] - 1)
+        back = torch.as_tensor(last, device=device)[:, :, None] - torch.arange(seen, device=device)
 
         @cache
-        def for_all_layers(heads: int, group: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
+        def for_all_layers(
+            heads: int, group: int, window: int, dtype: torch.dtype, device: torch.device
+        ) -> tuple[Tensor, ...]:
             """Where the new tokens go in a layer's flattened cache, the mask, and each token's slot and offset."""
             slots, offsets, positions = places.to(device)
             lines = (slots * heads + torch.arange(heads, device=device)[:, None]) * self._length + positions
             return (
                 lines.flatten(),
-                additive_mask(allowed.to(device), dtype).repeat(1, group, 1)[:, None],
+                additive_mask(((back >= 0) & (back < window)).to(device), dtype).repeat(1, group, 1)[:, None],
                 slots,
                 offsets,
             )
 
-        def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
             # Heads that share keys go in as several queries of one head, so the keys are read once.
             heads, group, kept = len(key), len(query) // len(key), self._layers[layer]
-            lines, mask, slots, offsets = for_all_layers(heads, group, query.dtype, query.device)
+            lines, mask, slots, offsets = for_all_layers(heads, group, rule.window or seen, query.dtype, query.device)
             kept.view(2, -1, key.shape[-1]).index_copy_(1, lines, torch.stack([key, value]).flatten(1, 2))
             keys, values = kept[:, :count, :, :seen]
             if most == 1:
@@ -101,9 +95,10 @@ class Cache:
             else:
                 asked = query.new_zeros(count, len(query), most, query.shape[-1])
                 asked[slots, :, offsets] = query.transpose(0, 1)
-            mixed = functional.scaled_dot_product_attention(
-                asked.reshape(count, heads, group * most, -1), keys, values, attn_mask=mask, scale=scale
-            ).reshape(count, len(query), most, -1)
+            if rule.sinks is not None:
+                rule = rule._replace(sinks=rule.sinks.view(heads, group).repeat_interleave(most, 1))
+            mixed = attention(asked.reshape(count, heads, group * most, -1), keys, values, mask, rule)
+            mixed = mixed.reshape(count, len(query), most, -1)
             return (mixed[:, :, 0] if most == 1 else mixed[slots, :, offsets]).transpose(0, 1)
 
         return attend, places[2]

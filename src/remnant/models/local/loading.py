@@ -2,8 +2,9 @@
 
 import re
 import tempfile
+import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date
 from functools import partial
@@ -237,16 +238,40 @@ def load_outline(checkpoint: Checkpoint, runtime: Runtime) -> Any:
         return _model_class(checkpoint, runtime).from_config(config, trust_remote_code=runtime.trust_remote_code)
 
 
-def merged(module: Any, source: str) -> Any:
-    """A quantised or adapted model as plain weights. A learned prompt cannot be merged, and stays on."""
+def merged(module: Any, source: str, inspect: Callable[[Any], None] | None = None) -> Any:
+    """A quantised or adapted model as plain weights. A learned prompt cannot be merged, and stays on.
+
+    Rounding to 16 bits can swallow an adapter's change, and a whole model in float32 may not fit the device. So
+    `inspect` is shown the adapted layers in float32, one at a time.
+    """
     quantised.check_expandable(module.config, source)
     quantised.expand(module)
     if not hasattr(module, "peft_config") or not hasattr(module, "merge_and_unload"):
         return module
     with loading(source, "adapter"):
-        plain = module.merge_and_unload()
+        if inspect is not None:
+            _merge_one_by_one(module, inspect)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*already merged")
+            plain = module.merge_and_unload()
     vars(plain).pop("peft_config", None)
     return plain
+
+
+def _merge_one_by_one(module: Any, inspect: Callable[[Any], None]) -> None:
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    for layer in module.children():
+        if not isinstance(layer, BaseTunerLayer):
+            _merge_one_by_one(layer, inspect)
+            continue
+        whole: Any = layer
+        dtype = next(whole.get_base_layer().parameters()).dtype
+        for each in whole.float().modules():
+            if isinstance(each, BaseTunerLayer):
+                each.merge()
+        inspect(whole.get_base_layer())
+        whole.to(dtype)
 
 
 def _model_class(checkpoint: Checkpoint, runtime: Runtime) -> Any:

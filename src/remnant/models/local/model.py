@@ -209,12 +209,12 @@ class LocalModel(EditableModel):
             self._reclaim()
 
     @contextmanager
-    def editable_copy(self, dtype: Dtype | None = None) -> Iterator[Any]:
+    def editable_copy(self, dtype: Dtype | None = None, inspect: Callable[[Any], None] | None = None) -> Iterator[Any]:
         """A copy in memory to change at will, with any adapter merged. The other copy is dropped first."""
         self.release()
         module = loading.load_module(self.checkpoint, self.runtime, self.device, dtype or self.dtype)
         try:
-            yield loading.merged(module, self.source)
+            yield loading.merged(module, self.source, inspect)
         finally:
             # Emptying the tensors frees them even while the caller's variable still names the module.
             module.to_empty(device="meta")

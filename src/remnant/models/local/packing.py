@@ -5,33 +5,36 @@ Every layer but attention treats positions separately, so it can run on that seq
 Attention is handed to a function that knows which places belong together.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor
-from torch.nn import functional
 
 from remnant.core.records import Bools, Ints
 from remnant.core.words import shared_start
+from remnant.models.local.attention import Rule, Tiles
 
 _RUN = 32
 # Copying a position into a tile takes about as long as attending to this many keys.
 _COPY_COST = 32
-# Architectures whose positions meet in plain attention alone. Each is tested against a plain pass;
+# Architectures whose positions meet in attention alone. Each is tested against a plain pass;
 # any other is padded instead.
 PACKABLE = frozenset(
     {
         "gemma",
+        "gemma2",
+        "gemma3",
+        "gemma3_text",
         "gpt2",
         "gpt_neox",
+        "gpt_oss",
         "llama",
         "mistral",
+        "mixtral",
         "olmo",
         "olmo2",
         "opt",
@@ -39,63 +42,19 @@ PACKABLE = frozenset(
         "phi3",
         "qwen2",
         "qwen3",
+        "qwen3_moe",
         "smollm3",
     }
 )
-_IMPLEMENTATION = "remnant"
 # Attention sees the rows padded, but holds far less for each position than the other layers do.
 _PADDED_BUDGETS = 4
-# Layer, query, key, value and scale. Tensors are (head, position, channel), in and out.
-Attend = Callable[[Any, Tensor, Tensor, Tensor, float | None], Tensor]
-_attend: ContextVar[Attend] = ContextVar("attend")
-
-
-# Attention over a packed sequence, as a batch of tiles that torch's fused attention takes. A tile is usually one
-# whole row. Where the rows share most of their text, as a value's decoys do, that would repeat the shared part in
-# every tile. A tile is then a run of 32 places, with the text that leads up to them as extra keys.
-
-
-@dataclass(frozen=True)
-class Tiles:
-    """In tile t, the places `queries[t]` attend to `keys[t]`: where `allowed` says so, or else causally.
-
-    Place p's result is at `homes[p]` in the flattened queries.
-    """
-
-    queries: Tensor
-    keys: Tensor
-    homes: Tensor
-    allowed: Tensor | None
-    _masks: dict[tuple[torch.dtype, torch.device], Tensor] = field(default_factory=dict)
-
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Tensors are (head, place, channel), in and out."""
-        kind = query.dtype, query.device
-        if self.allowed is not None and kind not in self._masks:
-            self._masks[kind] = additive_mask(self.allowed.to(query.device), query.dtype)[:, None]
-        # On CUDA, only flash attention and the slowest kernel let heads share their keys. The first takes neither a
-        # mask nor float32.
-        if not query.is_cpu and (self.allowed is not None or query.dtype == torch.float32):
-            key, value = (states.repeat_interleave(len(query) // len(states), 0) for states in (key, value))
-        mixed = functional.scaled_dot_product_attention(
-            _laid_out(query, self.queries),
-            _laid_out(key, self.keys),
-            _laid_out(value, self.keys),
-            attn_mask=self._masks.get(kind),
-            is_causal=self.allowed is None,
-            scale=scale,
-            enable_gqa=len(key) != len(query),
-        )
-        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.homes.to(query.device)).transpose(0, 1)
-
-
-def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
-    """Given a boolean mask, attention would convert it to this form again in every layer."""
-    return torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, -torch.inf)
 
 
 def tile(places: Ints, owners: Ints, positions: Ints, visible: Bools | None, device: torch.device) -> Tiles:
     """Tiles of runs or of whole rows, whichever is less work. No place attends to one that is not `visible`.
+
+    A tile is usually one whole row. Where the rows share most of their text, as a value's decoys do, that would repeat
+    the shared part in every tile. A tile is then a run of 32 places, with the text that leads up to them as extra keys.
 
     Place p is token `positions[p]` of row `owners[p]`, the first row to have it.
     """
@@ -112,21 +71,22 @@ def tile(places: Ints, owners: Ints, positions: Ints, visible: Bools | None, dev
         real = np.hstack([np.arange(before) < positions[starts, None], starts[:, None] + np.arange(_RUN) == queries])
         followed = places[owners[queries][:, :, None], positions[keys][:, None, :]] == keys[:, None, :]
         allowed = followed & (positions[keys][:, None, :] <= positions[queries][:, :, None]) & real[:, None, :]
-        homes = np.arange(len(owners))
+        homes, asking, seen = np.arange(len(owners)), positions[queries], positions[keys]
     else:
         queries = keys = places[rows]
         allowed = None if visible is None else np.tri(width, dtype=bool)[None]
-        homes = owned * width + positions
+        homes, asking, seen = owned * width + positions, np.arange(width)[None], np.arange(width)[None]
     if allowed is not None and visible is not None:
         allowed = allowed & visible[keys][:, None, :]
-    queries_, keys_, homes_ = (torch.as_tensor(each, device=device) for each in (queries, keys, homes))
-    return Tiles(queries_, keys_, homes_, None if allowed is None else torch.as_tensor(allowed, device=device))
+    return tiles_on(device, queries, keys, homes, allowed, (asking, seen))
 
 
-def _laid_out(states: Tensor, places: Tensor) -> Tensor:
-    """From (head, place, channel) to (tile, head, position, channel)."""
-    chosen = states.transpose(0, 1).index_select(0, places.flatten().to(states.device))
-    return chosen.unflatten(0, places.shape).transpose(1, 2)
+def tiles_on(
+    device: torch.device, queries: Ints, keys: Ints, homes: Ints, allowed: Bools | None, positions: tuple[Ints, Ints]
+) -> Tiles:
+    put = partial(torch.as_tensor, device=device)
+    mask, (asking, seen) = None if allowed is None else put(allowed), positions
+    return Tiles(put(queries), put(keys), put(homes), mask, (put(asking), put(seen)), int(asking.max()) + 1)
 
 
 @dataclass(frozen=True)
@@ -142,8 +102,8 @@ class Packing:
     def inputs(self) -> dict[str, Any]:
         return {"input_ids": self.ids, "position_ids": self.positions}
 
-    def attend(self, _: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        return self.tiles.attend(query, key, value, scale)
+    def attend(self, _: Any, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+        return self.tiles.attend(query, key, value, rule)
 
 
 def base_model(module: Any) -> Any:
@@ -159,19 +119,12 @@ def is_stock(module: Any) -> bool:
 
 
 def can_pack(module: Any, longest: int) -> bool:
-    config = module.config
+    config = module.config.get_text_config()
     rope = getattr(config, "rope_parameters", None) or {}
     # Past their trained length, some rotary embeddings change with the longest row in the batch.
     stretches = rope.get("rope_type") in ("dynamic", "longrope")
-    limits = [
-        getattr(config, "sliding_window", None),
-        (rope.get("original_max_position_embeddings") or config.max_position_embeddings) if stretches else None,
-    ]
-    return (
-        config.model_type in PACKABLE
-        and is_stock(module)
-        and all(limit is None or longest <= limit for limit in limits)
-    )
+    fits = not stretches or longest <= (rope.get("original_max_position_embeddings") or config.max_position_embeddings)
+    return module.config.model_type in PACKABLE and is_stock(module) and fits
 
 
 def by_shared_prefix(rows: Sequence[tuple[int, ...]], outputs: Sequence[int], budget: int) -> Iterator[list[int]]:
@@ -209,30 +162,6 @@ def pack(rows: Sequence[Sequence[int]], device: torch.device, hidden: int | None
     visible = None if hidden is None else np.array(ids) != hidden
     tiles = tile(places, np.array(owners), np.array(positions), visible, device)
     return Packing(torch.tensor([ids], device=device), torch.tensor([positions], device=device), places, tiles)
-
-
-@contextmanager
-def attending(module: Any, attend: Attend) -> Iterator[None]:
-    """While it lasts, the model's attention is `attend`, and the model builds no mask of its own."""
-    # The attribute is private. transformers has a public way to set it, but none to read it and so to put it back.
-    config = module.config
-    usual, token = config._attn_implementation, _attend.set(attend)
-    config._attn_implementation = _IMPLEMENTATION
-    try:
-        yield
-    finally:
-        config._attn_implementation = usual
-        _attend.reset(token)
-
-
-def _attention(
-    layer: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, scaling: float | None = None, **__: Any
-) -> tuple[Tensor, None]:
-    mixed = _attend.get()(layer, query[0].to(value.dtype), key[0].to(value.dtype), value[0], scaling)
-    return mixed.transpose(0, 1)[None].contiguous(), None
-
-
-transformers.AttentionInterface.register(_IMPLEMENTATION, _attention)
 
 
 def by_budget(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:

@@ -5,6 +5,7 @@ grow together, a token at a time, as the branches of a tree. A log-probability o
 branch is dropped as soon as it is below the score to beat. Decoys of a memorised value thus die at their first token.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,9 +16,10 @@ import torch
 from torch import Tensor
 
 from remnant.core.records import Bools, Floats, Ints, Total
+from remnant.models.local.attention import Rule, Tiles, attending
 from remnant.models.local.encoder import Alternatives, Encoded
 from remnant.models.local.generation import bytes_per_token
-from remnant.models.local.packing import attending
+from remnant.models.local.packing import tiles_on
 from remnant.models.local.placement import device_of
 from remnant.models.local.scoring import NonFiniteScores, logits_at, rows_of_logits
 
@@ -26,6 +28,8 @@ _BUDGETS_AT_ONCE = 256
 # A group's mask grows with the square of its branches.
 _BRANCHES_IN_A_GROUP = 64
 _ROWS_IN_THE_CPU_CACHE = 8
+_KEYS_AT_ONCE = {"cpu": 1 << 12, "mps": 1 << 14, "cuda": 1 << 16}
+_SMALL_SIZES = (1, 16, 64, 256)
 _NONE = np.zeros(0, dtype=np.int64)
 
 
@@ -40,6 +44,7 @@ class _Group:
     positions: Ints
     places: Ints
     keys: Ints
+    key_positions: Ints
     mask: Bools
     sources: Ints
     targets: Ints
@@ -52,7 +57,7 @@ class PrefixTree:
         self._module, self._device = module, device_of(module)
         room = max(_FEWEST_BYTES, sum(each.nbytes for each in module.parameters()) // 4)
         self._most_places = room // bytes_per_token(module)
-        # For each layer: (place, key or value, head, channel).
+        # For each layer: (key or value, place, head, channel).
         self._pool: dict[Any, Tensor] = {}
         # From a place and the next token to that token's place. Answers' tokens are not kept.
         self._trie: dict[tuple[int, int], int] = {}
@@ -136,24 +141,15 @@ class PrefixTree:
             return torch.from_numpy(np.concatenate(list(arrays))).to(self._device)
 
         sizes = [len(group.ids) for group in groups]
-        places, keys = joined(each.places for each in groups), [joined([each.keys]) for each in groups]
-        masks = [torch.from_numpy(group.mask).to(self._device) for group in groups]
+        places = joined(each.places for each in groups)
+        tiles, order = _tiled(groups, self._device)
 
-        def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
             pool = self._pool_of(layer, key)
-            pool[places.to(key.device)] = torch.stack([key, value]).permute(2, 0, 1, 3)
-            mixed = []
-            for asking, seen, mask in zip(query.split(sizes, dim=1), keys, masks, strict=True):
-                seen, mask = seen.to(key.device), mask.to(key.device)
-                # The heads that share a key and a value form one entry of the batch.
-                asking = asking.unflatten(0, (len(key), -1))
-                both = (
-                    pool.index_select(0, seen).permute(1, 2, 0, 3)[:, :, None].expand(-1, -1, asking.shape[1], -1, -1)
-                )
-                mixed.append(
-                    torch.nn.functional.scaled_dot_product_attention(asking, both[0], both[1], mask, scale=scale)
-                )
-            return torch.cat(mixed, dim=2).flatten(0, 1)
+            pool[:, places.to(key.device)] = torch.stack([key, value]).transpose(1, 2)
+            keys, values = pool.transpose(1, 2)
+            mixed = torch.cat([each.attend(query, keys, values, rule) for each in tiles], dim=1)
+            return mixed.index_select(1, order.to(query.device))
 
         inputs = {"input_ids": joined(each.ids for each in groups)[None]}
         inputs["position_ids"] = joined(each.positions for each in groups)[None]
@@ -170,10 +166,10 @@ class PrefixTree:
 
     def _pool_of(self, layer: Any, key: Tensor) -> Tensor:
         old = self._pool.get(layer)
-        if old is None or len(old) < self._used:
-            self._pool[layer] = key.new_empty(self._used + self._used // 4, 2, key.shape[0], key.shape[2])
+        if old is None or old.shape[1] < self._used:
+            self._pool[layer] = key.new_empty(2, self._used + self._used // 4, key.shape[0], key.shape[2])
             if old is not None:
-                self._pool[layer][: len(old)] = old
+                self._pool[layer][:, : old.shape[1]] = old
         return self._pool[layer]
 
 
@@ -208,8 +204,12 @@ class _Branches:
             mask[:, : len(trunk)] = True
             mask[np.arange(count)[:, None], len(trunk) + columns.reshape(count, -1)] = True
             positions, keys = np.full(count, len(trunk) + depth), np.concatenate([trunk, ancestors])
+            key_positions = np.arange(len(keys))
+            key_positions[len(trunk) + columns.reshape(count, -1)] = len(trunk) + np.arange(depth + 1)
             wanted = sources[start:stop] - offset, self._ids[live[start:stop], depth + 1]
-            groups.append(_Group(self._ids[branches, depth], positions, paths[:, -1], keys, mask, *wanted))
+            groups.append(
+                _Group(self._ids[branches, depth], positions, paths[:, -1], keys, key_positions, mask, *wanted)
+            )
         return groups
 
     def advance(self, logprobs: Floats) -> None:
@@ -222,7 +222,46 @@ def _chain(before: Ints, ids: Ints, places: Ints, targets: Ints) -> _Group:
     """Tokens that follow one another, after those at the places `before`."""
     mask = np.tri(len(ids), len(before) + len(ids), len(before), dtype=bool)
     positions, keys = np.arange(len(before), len(before) + len(ids)), np.concatenate([before, places])
-    return _Group(ids, positions, places, keys, mask, np.arange(len(targets)), targets)
+    return _Group(ids, positions, places, keys, np.arange(len(keys)), mask, np.arange(len(targets)), targets)
+
+
+def _tiled(groups: Sequence[_Group], device: torch.device) -> tuple[list[Tiles], Tensor]:
+    """Groups of about one size attend in one call. Also gives the place of each token among all the results."""
+    starts = np.cumsum([0, *(len(each.ids) for each in groups)])
+    by_shape: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for at, group in enumerate(groups):
+        by_shape[_padded(len(group.ids), device), _padded(len(group.keys), device)].append(at)
+    tiles, tokens = [], []
+    for (height, width), alike in by_shape.items():
+        most = max(1, _KEYS_AT_ONCE[device.type] // width)
+        for chosen in (alike[at : at + most] for at in range(0, len(alike), most)):
+            count = len(chosen) if device.type == "cpu" else min(most, _padded(len(chosen), device))
+            queries, asking = np.zeros((2, count, height), np.int64)
+            keys, seen = np.zeros((2, count, width), np.int64)
+            allowed = np.zeros((count, height, width), bool)
+            for number, at in enumerate([*chosen, *chosen[:1] * (count - len(chosen))]):
+                group = groups[at]
+                # Spare queries repeat the last, and so do spare keys, which nothing may attend to.
+                rows, columns = (
+                    np.minimum(np.arange(size), own - 1)
+                    for size, own in zip((height, width), group.mask.shape, strict=True)
+                )
+                queries[number], asking[number] = starts[at] + rows, group.positions[rows]
+                keys[number], seen[number] = group.keys[columns], group.key_positions[columns]
+                allowed[number, :, : len(group.keys)] = group.mask[rows]
+            homes = [number * height + np.arange(len(groups[at].ids)) for number, at in enumerate(chosen)]
+            tiles.append(tiles_on(device, queries, keys, np.concatenate(homes), allowed, (asking, seen)))
+            tokens += [np.arange(starts[at], starts[at + 1]) for at in chosen]
+    return tiles, torch.as_tensor(np.argsort(np.concatenate(tokens)), device=device)
+
+
+def _padded(size: int, device: torch.device) -> int:
+    """A GPU builds a plan for each new shape, so it gets a few powers of two. A CPU is spared most of the padding."""
+    bits = (size - 1).bit_length()
+    if device.type != "cpu":
+        return next((each for each in _SMALL_SIZES if size <= each), 1 << bits)
+    step = 1 << max(0, bits - 3)
+    return -(-size // step) * step
 
 
 def _batches(groups: Sequence[_Group], most: int) -> Iterator[Sequence[_Group]]:

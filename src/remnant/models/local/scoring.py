@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from remnant.core.records import Floats, TokenScores
+from remnant.models.local.attention import attending
 from remnant.models.local.encoder import Encoded
-from remnant.models.local.packing import Packing, attending, by_budget, by_shared_prefix, can_pack, is_stock, pack
+from remnant.models.local.packing import Packing, by_budget, by_shared_prefix, can_pack, is_stock, pack
 from remnant.models.local.placement import device_of
 
 # A filter that forbids a token gives it minus infinity, which no mean survives.

@@ -269,10 +269,12 @@ def _measure(
             if base is None:
                 continue
             model.release()
-            notable = [at for at in block if any(each.is_notable for each in outcomes[at])]
-            with progress.task("asking the base model", len(notable)) as checked:
-                for at, before in zip(notable, base.outcomes([targets[at] for at in notable], checked), strict=True):
-                    outcomes[at] = list(map(beyond_the_base, outcomes[at], before))
+            found = {at: [place for place, each in enumerate(outcomes[at]) if each.is_notable] for at in block}
+            asked = {at: [targets[at][place] for place in places] for at, places in found.items() if places}
+            with progress.task("asking the base model", len(asked)) as checked:
+                for at, before in zip(asked, base.outcomes(list(asked.values()), checked), strict=True):
+                    for place, each in zip(found[at], before, strict=True):
+                        outcomes[at][place] = beyond_the_base(outcomes[at][place], each)
             base.release()
     return outcomes
 
