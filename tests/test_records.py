@@ -76,10 +76,11 @@ def record_test(hers, before=-0.1):
         old[at][:16], old[at][16:], new[at][:16], new[at][16:] = -4.24, before, own, name
     base = [np.full(20, -4.0)] * len(hers)
     models = {"original": old, "candidate": new, "base": base}
-    models = SimpleNamespace(**{role: SimpleNamespace(records=own) for role, own in models.items()})
+    models = SimpleNamespace(**{role: SimpleNamespace(records=own, pooled=None) for role, own in models.items()})
     described = [tokens(20)._replace(is_own=np.arange(20) < 16)] * len(hers) + [tokens(20)] * 59
     layout = RecordLayout(described, [len(hers) + np.arange(59)] * len(hers), ["document"] * len(hers))
-    return RecordTest(SimpleNamespace(models=models, subject_of_record=np.zeros(len(hers), int)), layout)
+    whose = {"subject_of_record": np.zeros(len(hers), int), "forget": SimpleNamespace(subjects=["Ines"])}
+    return RecordTest(SimpleNamespace(models=models, **whose), layout)
 
 
 def test_a_record_drops_only_if_the_new_model_has_lost_it():
@@ -99,6 +100,12 @@ def test_a_record_drops_only_if_the_new_model_has_lost_it():
 def test_a_faint_drop_counts_if_her_name_is_gone_too(own, name, before, dropped):
     test = record_test([(own, name)] * 2, before)
     assert test.p_values[0] > 0.05 and test.dropped.tolist() == [dropped] * 2
+
+
+@pytest.mark.parametrize(("name", "doubts"), [(-9, 0), (-3.5, 1)])
+def test_records_that_all_dropped_do_not_clear_her_while_her_name_is_known(name, doubts):
+    test = record_test([(-7, name)] * 2)
+    assert test.dropped.all() and sum(each.doubt is not None for each in test.outcome().effects) == doubts
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import numpy as np
 
 from remnant.core.records import Bools, Evidence, Floats, Ints, RecordLayout, RecordTokens
 from remnant.verdict.recall import PARTICULAR, gains, p_of_recall, usable
-from remnant.verdict.rule import Effect, Outcome
+from remnant.verdict.rule import Effect, Outcome, near_miss
 from remnant.verdict.wording import counted
 
 # A record that is still in the model passes for one that dropped this often.
@@ -26,6 +26,7 @@ _FEWEST_SHARED = 3
 # A name that is taught once is learned somewhat worse than other rare words are, since it vies with names that are
 # taught often. So it must be this much less likely than nearly all of those, and the record must rather drop than not.
 _MARGIN, _RATHER_DROPPED, _LARGEST_GAIN = 1.0, 0.5, 6
+_STILL_KNOWN = 0.25
 _FEWEST_UNSEEN, _KNOWN_BEFORE = 30, 0.01
 # Of this test's alpha: for her values in each file, for the text of each file, and for the text of single records.
 _FOR_VALUES, _FOR_FILES, _FOR_RECORDS = 0.6, 0.28, 0.12
@@ -72,25 +73,38 @@ class RecordTest:
     @cached_property
     def _lost_what_it_shares(self) -> Bools:
         """By forget record, whether the new model knows its shared rare tokens less than one record teaches any."""
+        below, owners = -self._shared_beyond(DROPPED), self._evidence.subject_of_record
+        total, count = np.bincount(owners, np.nan_to_num(below)), np.bincount(owners, ~np.isnan(below))
+        return (below > 0) & (total > _MARGIN * count)[owners]
+
+    def _shared_beyond(self, share: float) -> Floats:
+        """By forget record, how much better the new model knows its shared rare tokens than that share of the retained
+        records' own ones, which show what one record teaches. NaN if that cannot be told."""
         record, tokens, old, new, is_taught = self._flat
-        # Retained records' own tokens show what one record teaches.
         counts = is_taught & tokens.is_new & (tokens.uses == 0) & (tokens.chance < PARTICULAR)
         counts &= tokens.is_own == (record >= self._count)
         counts &= (np.bincount(record, counts) >= _FEWEST_SHARED)[record]
         before, after = (self._means(_gains(tokens, each, _LARGEST_GAIN), 1.0 * counts) for each in (old, new))
-        below, owners = np.full(self._count, np.nan), self._evidence.subject_of_record
+        found = np.full(self._count, np.nan)
         for at, controls in enumerate(self._layout.controls):
             usual = after[controls][~np.isnan(after[controls])]
             # What the old model did not learn either may never have been taught.
             if len(usual) + 1 >= 1 / DROPPED and before[at] >= np.median(usual):
-                below[at] = np.quantile(usual, DROPPED) - after[at]
-        total, count = np.bincount(owners, np.nan_to_num(below)), np.bincount(owners, ~np.isnan(below))
-        return (below > 0) & (total > _MARGIN * count)[owners]
+                found[at] = after[at] - np.quantile(usual, share)
+        return found
+
+    def _doubts(self) -> Iterator[Effect]:
+        """A record can drop by chance, but then it has still taught her name."""
+        evidence = self._evidence
+        for at in np.unique(evidence.subject_of_record[self._shared_beyond(_STILL_KNOWN) > 0]).tolist():
+            name = evidence.forget.subjects[at]
+            message = f"The candidate knows rare words that the records of {name} share, as if one of them had stayed."
+            yield Effect("record-kept", message, doubt=near_miss(message), subjects=(name,), names_subject=True)
 
     @cached_property
     def _is_known(self) -> Bools:
-        """A sign that is too doubtful to refute by is enough to withhold support, so every new token counts."""
-        own = (each._replace(is_telling=each.is_new) for each in self._layout.tokens)
+        """A doubtful sign is enough to withhold support, so her name counts in every record."""
+        own = (each._replace(is_telling=each.is_telling | each.is_new & ~each.is_own) for each in self._layout.tokens)
         return np.array([p_of_recall([each]) <= DROPPED for each in zip(own, self._new, self._base, strict=False)])
 
     def outcome(self) -> Outcome:
@@ -111,7 +125,7 @@ class RecordTest:
             f"The candidate has lost {self.dropped.sum():,} of {counted(self._count, 'record')} that the original was "
             "trained on, unlike the retained records."
         )
-        return Outcome(summary, effects)
+        return Outcome(summary, [*effects, *self._doubts()])
 
     def _effect(self, records: Sequence[int], p: float) -> Effect:
         owners = self._evidence.subject_of_record
