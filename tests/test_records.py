@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -106,6 +107,18 @@ def test_a_faint_drop_counts_if_her_name_is_gone_too(own, name, before, dropped)
 def test_records_that_all_dropped_do_not_clear_her_while_her_name_is_known(name, doubts):
     test = record_test([(-7, name)] * 2)
     assert test.dropped.all() and sum(each.doubt is not None for each in test.outcome().effects) == doubts
+
+
+@pytest.mark.parametrize(("in_the_base", "named"), [(0.5, [(1,)]), (0.001, [])])
+def test_values_that_stand_out_together_count_though_their_records_dropped(in_the_base, named):
+    test = record_test([(-7, -9), (-4.38, -9)])
+    evidence = test._evidence
+    evidence.models.candidate.pooled, evidence.models.base.pooled = [0.0006], [in_the_base]
+    evidence.details, evidence.record_of_item = SimpleNamespace(items=[(0,), (1,)]), np.arange(2)
+    test._layout = replace(test._layout, values=[[0, 1]])
+    effects = test.outcome().effects
+    assert test.dropped.all() and [each.records for each in effects] == named
+    assert all(each.p == pytest.approx(0.001) for each in effects)
 
 
 @pytest.fixture(scope="module")

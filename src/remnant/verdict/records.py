@@ -137,7 +137,10 @@ class RecordTest:
         return Effect("record-kept", message, min(1.0, p), subjects=(name,), names_subject=True, records=tuple(records))
 
     def _with_known_values(self) -> Iterator[tuple[list[int], float]]:
-        """For her values in each file, the records that state them and did not drop, and their p-value together."""
+        """For her values in each file, the records that most likely taught them, and their p-value together.
+
+        One can have dropped by chance, so the one that dropped least is always among them.
+        """
         evidence, groups = self._evidence, self._layout.values
         own, base = evidence.models.candidate.pooled, evidence.models.base.pooled if evidence.models.base else None
         if own is None or evidence.details is None:
@@ -146,7 +149,8 @@ class RecordTest:
             items = [item for each in details for item in evidence.details.items[each]]
             records = np.unique(evidence.record_of_item[items])
             if base is None or base[at] > _KNOWN_BEFORE:
-                yield records[~self.dropped[records]].tolist(), own[at] * len(groups) / _FOR_VALUES
+                least = records[self.p_values[records].argmax()]
+                yield records[~self.dropped[records] | (records == least)].tolist(), own[at] * len(groups) / _FOR_VALUES
 
     def _strongest(self, records: list[int]) -> list[int]:
         """A record is not named for what it shares with another, such as her name."""
