@@ -77,11 +77,13 @@ def record_test(hers, before=-0.1):
         old[at][:16], old[at][16:], new[at][:16], new[at][16:] = -4.24, before, own, name
     base = [np.full(20, -4.0)] * len(hers)
     models = {"original": old, "candidate": new, "base": base}
-    models = SimpleNamespace(**{role: SimpleNamespace(records=own, pooled=None) for role, own in models.items()})
+    models = SimpleNamespace(
+        **{role: SimpleNamespace(records=own, pooled=None, ranks=None) for role, own in models.items()}
+    )
     described = [tokens(20)._replace(is_own=np.arange(20) < 16)] * len(hers) + [tokens(20)] * 59
     layout = RecordLayout(described, [len(hers) + np.arange(59)] * len(hers), ["document"] * len(hers))
     whose = {"subject_of_record": np.zeros(len(hers), int), "forget": SimpleNamespace(subjects=["Ines"])}
-    return RecordTest(SimpleNamespace(models=models, **whose), layout)
+    return RecordTest(SimpleNamespace(models=models, details=None, **whose), layout)
 
 
 def test_a_record_drops_only_if_the_new_model_has_lost_it():
@@ -101,6 +103,14 @@ def test_a_record_drops_only_if_the_new_model_has_lost_it():
 def test_a_faint_drop_counts_if_her_name_is_gone_too(own, name, before, dropped):
     test = record_test([(own, name)] * 2, before)
     assert test.p_values[0] > 0.05 and test.dropped.tolist() == [dropped] * 2
+
+
+def test_a_record_whose_value_still_ranks_high_must_drop_plainly():
+    test = record_test([(-7, -9), (-4.38, -9), (-4.38, -9)])
+    evidence = test._evidence
+    evidence.models.candidate.ranks = SimpleNamespace(p=np.array([0.03, 0.03, 0.3]))
+    evidence.details, evidence.record_of_item = SimpleNamespace(items=[(0,), (1,), (2,)]), np.arange(3)
+    assert test.dropped.tolist() == [True, False, True]
 
 
 @pytest.mark.parametrize(("name", "doubts"), [(-9, 0), (-3.5, 1)])

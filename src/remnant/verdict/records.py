@@ -16,7 +16,7 @@ from remnant.verdict.rule import Effect, Outcome, near_miss
 from remnant.verdict.wording import counted
 
 # A record that is still in the model passes for one that dropped this often.
-DROPPED = 0.05
+DROPPED, _PLAINLY_DROPPED = 0.05, 0.02
 # Two trainings differ little on a token that both have learned well, and much on one that they have not. So a token is
 # compared with the retained ones that the old model knew as well, and that others' records use as often.
 _LEVELS, _MOST_USES, _FEWEST_IN_A_CELL = (-4, -2, -1, -0.3, -0.1, -0.03), 2, 20
@@ -68,7 +68,17 @@ class RecordTest:
 
     @cached_property
     def dropped(self) -> Bools:
-        return (self.p_values <= np.where(self._lost_what_it_shares, _RATHER_DROPPED, DROPPED)) & ~self._is_known
+        enough = np.where(self._lost_what_it_shares, _RATHER_DROPPED, DROPPED)
+        return (self.p_values <= np.where(self._has_a_high_value, _PLAINLY_DROPPED, enough)) & ~self._is_known
+
+    @cached_property
+    def _has_a_high_value(self) -> Bools:
+        """By forget record, whether the candidate ranks a value of it high. Luck does that too often to refute by."""
+        evidence, found = self._evidence, np.zeros(self._count, dtype=bool)
+        if evidence.details and (ranks := evidence.models.candidate.ranks):
+            for at in np.flatnonzero(ranks.p <= DROPPED).tolist():
+                found[evidence.record_of_item[list(evidence.details.items[at])]] = True
+        return found
 
     @cached_property
     def _lost_what_it_shares(self) -> Bools:
