@@ -73,7 +73,8 @@ def _scan(
     changes = {"data": [RowsInMemory("her rows", rows)] * bool(rows), "anonymous": True}
     changes["decoys"] = (settings.decoys + 1) * (1 + len(tested) // 4) - 1
     scanning = validated(ScanSettings, settings.passed_to(ScanSettings) | changes, "gate")
-    others = settings.data or [file for file in [folder.data / RETAIN_ROWS] if file.exists()]
+    # With only some of the files, the stock phrases of the rest would pass for hers.
+    others = [*settings.data, *(file for file in [folder.data / RETAIN_ROWS] if file.exists())]
     result = run_scan(scanning, _with_their_values(folder, erased, cases), tested, 1 / max(1, len(tested)), others)
     found = dict(zip(tested, result.subjects, strict=True))
     subjects = []
