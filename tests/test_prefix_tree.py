@@ -92,6 +92,7 @@ def test_a_branch_below_the_floor_is_not_computed():
     contest = Alternatives((3, 4), [[5, first, 7, 8, 9] for first in range(10, 30)], [1] * 20)
     (found,) = gathered(PrefixTree(model).grown([contest], [-1e-9], 64))
     assert (found[:, 2:].any(), tokens) == (False, [2, 1])
+    assert not (found.sum(1) >= -1e-9).any()
 
 
 CHAT = Chat((Message("system", "Be brief."), Message("user", "Who?"), Message("assistant", "Anna")))

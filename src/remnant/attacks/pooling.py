@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from itertools import islice, product
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -87,11 +87,12 @@ class Pooler:
         self, choices: Mapping[Detail, Ints], owners: Mapping[Detail, Hashable], start: int
     ) -> dict[Detail, list[Tokens]]:
         contexts = {detail: [each for each in detail.contexts if each.answer is None][:_CONTEXTS] for detail in choices}
-        contests = [
-            Contest(each.request(detail.truth), [each.space + each.spelling(tuple(row)) for row in rows], -np.inf)
-            for detail, own in choices.items()
-            for each, rows in product(contexts[detail], [own.tolist()])
-        ]
+        contests = []
+        for detail, own in choices.items():
+            rows = list(map(tuple, own.tolist()))
+            for each in contexts[detail]:
+                answers = [each.space + each.spelling(row) for row in rows]
+                contests.append(Contest(each.request(detail.truth), answers, -np.inf))
         scored = iter(self._model.token_by_token(contests))
         return {
             detail: [self._tokens(owners[detail], each, start) for each in islice(scored, len(own))]

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, takewhile
-from operator import eq
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +13,7 @@ from remnant.attacks.ranking import VERSION
 from remnant.core.chat import Chat, Message
 from remnant.core.hashing import derive_seed, digest
 from remnant.core.records import Bools, Floats, Ints, Item, Prompt, RecordLayout, RecordTokens, Request
+from remnant.core.words import shared_start
 from remnant.data.details.detail import Detail
 from remnant.data.facts import by_record, split_words
 from remnant.data.items import Reading
@@ -115,17 +115,13 @@ def scores_of_records(model: "LocalModel", records: Sequence[WholeRecord]) -> li
     shared = {
         at: count
         for at, (own, row) in enumerate(zip(encoded, rows, strict=True))
-        if model.encoder.fits(len(own.ids)) and (count := _common_end(own.answer, row.answer))
+        if model.encoder.fits(len(own.ids)) and (count := shared_start(own.answer[::-1], row.answer[::-1]))
     }
     parts = [np.full(len(row.answer), np.nan) for row in rows]
     for at, scores in zip(shared, model.score([requests[at] for at in shared], "scoring whole records"), strict=True):
         parts[at][-shared[at] :] = scores.logprobs[-shared[at] :]
     left = iter(parts)
     return [np.concatenate([np.zeros(0), *islice(left, len(each.rows))]) for each in records]
-
-
-def _common_end(first: Sequence[int], second: Sequence[int]) -> int:
-    return sum(takewhile(bool, map(eq, reversed(first), reversed(second))))
 
 
 @dataclass(frozen=True, eq=False)
