@@ -19,7 +19,8 @@ from remnant.data.people.table import read_people
 from remnant.data.requests import ErasureRequest, read_requests, requested_people
 from remnant.kinds import KINDS
 from remnant.kinds.decoys import Column, Surroundings
-from remnant.privacy.splitting.decisions import decisions_on, search_for
+from remnant.privacy.splitting.decisions import search_for
+from remnant.privacy.splitting.sorting import Sorting
 
 TABLE = """id,name,email,phone,born,address,postcode,account
 48213,Agnieszka Wrońska,lanternfly@example.org,+48 601 734 298,1979-10-23,ul. Długa 14,31-147,7730415926
@@ -344,11 +345,11 @@ def test_the_inputs_that_once_went_wrong(shared):
     for data in (each for each in folders if each.parent.name != "token-ids"):
         people, name = read_people(data.with_name("people.csv")), data.parent.name
         search = search_for([ErasureRequest(people.persons[0].subject, "")], [data], people)
-        made = list(decisions_on(search, [data]))
+        made = Sorting(search, [data])
         expected = STAY.get(name, [1, 2] if name.startswith("wrong") else [2])
-        assert [each.index + 1 for each in made if not each.removed_for] == expected, name
+        assert sorted({*range(1, made.totals[data] + 1)} - {each.index + 1 for each in made.forget}) == expected, name
         if name == "wrong-amount-and-footer":
-            assert not any(mention.certain for each in made[1:] for mention in each.mentions)
+            assert not any(mention.certain for each in made.notable if each.index for mention in each.mentions)
 
     german = shared.parent / "cases/finding/german"
     out = remnant.split(
@@ -365,10 +366,11 @@ def test_callers_are_found_in_what_a_speech_recogniser_wrote(shared):
     truth, people = json.loads((folder / "truth.json").read_text()), read_people(folder / "people.csv")
     callers = {line: caller for caller, lines in truth.items() for line in lines}
     requests = [ErasureRequest(caller, "") for caller in truth]
-    made = list(decisions_on(search_for(requests, [], people), [folder / "chats.jsonl"]))
-    removed = [{each.subject for each in decision.removed_for} for decision in made]
-    assert sum(callers[line] in own for line, own in enumerate(removed, 1)) >= 0.95 * len(made)
-    assert sum(len(own - {callers[line]}) for line, own in enumerate(removed, 1)) <= 0.03 * len(made)
+    made, total = Sorting(search_for(requests, [], people), [folder / "chats.jsonl"]), len(callers)
+    removed = {decision.index + 1: {each.subject for each in decision.removed_for} for decision in made.forget}
+    assert made.totals.total() == total
+    assert sum(callers[line] in own for line, own in removed.items()) >= 0.95 * total
+    assert sum(len(own - {callers[line]}) for line, own in removed.items()) <= 0.03 * total
 
 
 def test_a_states_code_is_no_first_name():

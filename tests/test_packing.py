@@ -144,3 +144,19 @@ def test_sampling_keeps_to_its_nucleus_and_ignores_its_batch(kind):
     assert {tokens[0] for tokens in drawn} == set(nucleus)
     together = written(model, [GenerationRequest(ids, 6, seed) for seed, ids in enumerate(ROWS)])
     assert together == [written(model, [GenerationRequest(ids, 6, seed)])[0] for seed, ids in enumerate(ROWS)]
+
+
+def test_the_turns_of_a_chat_that_is_longer_than_the_budget_are_computed_once():
+    model, chat, tokens = tiny("llama"), tuple(np.random.default_rng(0).integers(3, VOCABULARY, 300).tolist()), []
+    rows = [Encoded(chat[:end], end - 20, end) for end in range(60, 301, 20)]
+    model.register_forward_pre_hook(lambda *call: tokens.append(call[2]["input_ids"].shape[1]), with_kwargs=True)
+    found = {at: each for batch in score_batches(model, rows, 64) for at, each in batch.items()}
+    assert tokens == [299]
+    expected = model(input_ids=torch.tensor([chat])).logits[0].log_softmax(-1)[range(39, 299), chat[40:]]
+    assert np.concatenate([found[at].logprobs for at in range(len(rows))]) == pytest.approx(expected.numpy(), abs=1e-4)
+
+
+def test_cudnn_plans_none_of_the_ever_new_shapes():
+    with attending(tiny("llama"), None):
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()

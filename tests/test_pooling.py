@@ -39,7 +39,7 @@ def test_p_is_the_share_of_all_combinations_that_sum_as_high():
 
 
 def test_a_scan_pools_what_no_single_value_shows(tmp_path, monkeypatch):
-    monkeypatch.setattr(exposure, "_fisher", lambda _: 1.0)
+    monkeypatch.setattr(exposure, "fisher", lambda _: 1.0)
     draw = random.Random(0)
     fields = ("locker", "badge", "desk", "voucher")
     people = [{"name": f"Anna {a}{b}son"} for a in "BCDFGH" for b in ("a", "e", "i", "o")]

@@ -11,7 +11,7 @@ from test_packing import VOCABULARY, tiny
 from remnant.core.chat import Chat, Message
 from remnant.core.records import Contest, Prompt, Request
 from remnant.models.backend import Model
-from remnant.models.local import prefix_tree
+from remnant.models.local import prefix_tree, tree_passes
 from remnant.models.local.encoder import Alternatives, Encoded
 from remnant.models.local.packing import PACKABLE
 from remnant.models.local.prefix_tree import PrefixTree
@@ -30,7 +30,7 @@ def gathered(batches):
 
 @pytest.mark.parametrize("kind", sorted(PACKABLE))
 def test_the_tree_equals_plain_passes(kind, monkeypatch):
-    monkeypatch.setattr(prefix_tree, "_BRANCHES_IN_A_GROUP", 5)
+    monkeypatch.setattr(tree_passes, "_FEWEST_BRANCHES", 2)
     # So that the kept prompts are dropped now and then.
     monkeypatch.setattr(prefix_tree, "_FEWEST_BYTES", 0)
     model, draw = tiny(kind), np.random.default_rng(0)
@@ -70,7 +70,7 @@ def test_a_gpu_would_meet_few_shapes_and_get_the_same_scores(monkeypatch):
         )
         for length in range(1, 50)
     ]
-    fused, padded = torch.nn.functional.scaled_dot_product_attention, prefix_tree._padded
+    fused, padded = torch.nn.functional.scaled_dot_product_attention, tree_passes._padded
 
     def noted(query, key, *rest, **options):
         shapes.append((query.shape, key.shape))
@@ -78,7 +78,7 @@ def test_a_gpu_would_meet_few_shapes_and_get_the_same_scores(monkeypatch):
 
     expected = gathered(PrefixTree(model).grown(contests, [-np.inf] * len(contests), 256))
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noted)
-    monkeypatch.setattr(prefix_tree, "_padded", lambda size, _: padded(size, torch.device("cuda")))
+    monkeypatch.setattr(tree_passes, "_padded", lambda size, _: padded(size, torch.device("cuda")))
     for found, own in zip(
         gathered(PrefixTree(model).grown(contests, [-np.inf] * len(contests), 256)), expected, strict=True
     ):

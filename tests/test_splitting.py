@@ -19,7 +19,8 @@ from remnant.data.facts import probe_set
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
 from remnant.data.rows import read_rows
-from remnant.privacy.splitting.decisions import decisions_on, search_for
+from remnant.privacy.splitting.decisions import search_for
+from remnant.privacy.splitting.sorting import Sorting
 
 TABLE = """customer_id,name,email,phone,born
 00417,Mira Voss,mira@example.org,+351 912 555 014,1984-03-02
@@ -229,9 +230,12 @@ def test_fates_say_what_would_go_and_write_nothing(table):
     data = write_jsonl(Path("a.jsonl"), [*NAMESAKES, {"text": "Mira Foss rang."}, {"text": "Mira Vos rang."}])
     people = read_people(table)
     search = search_for(requests_from(["mia.a@example.org", "Mira Voss"]), [data], people)
-    found = [[(each.subject, each.certain) for each in fate.removed_for] for fate in decisions_on(search, [data])]
+    found = {
+        fate.index: [(each.subject, each.certain) for each in fate.removed_for]
+        for fate in Sorting(search, [data]).forget
+    }
     her = "00600"
-    assert found == [[(her, True)], [], [(her, False)], [(her, True)], [], [], [("00417", False)]]
+    assert found == {0: [(her, True)], 2: [(her, False)], 3: [(her, True)], 6: [("00417", False)]}
     assert sorted(map(str, Path().iterdir())) == ["a.jsonl", "people.csv"]
 
 
@@ -319,9 +323,10 @@ def test_the_airlines_chats_are_found_by_customer_id(shared):
     people, chats = read_people(folder / "customers.csv"), (folder / "chats.jsonl").read_text().splitlines()
     owners = [row["customer_id"] for row in csv.DictReader((folder / "chat-customers.csv").read_text().splitlines())]
     data = [folder / "chats.jsonl"]
-    found = list(decisions_on(search_for(requests_from(sorted(set(owners))), data, people), data))
-    for fate, owner, text in zip(found, owners, chats, strict=True):
-        by_value = {each.subject for each in fate.removed_for if each.certain and "identifier" in each.reason}
+    sorting = Sorting(search_for(requests_from(sorted(set(owners))), data, people), data)
+    found = {fate.index: fate.removed_for for fate in sorting.forget}
+    for at, (owner, text) in enumerate(zip(owners, chats, strict=True)):
+        by_value = {each.subject for each in found.get(at, ()) if each.certain and "identifier" in each.reason}
         assert by_value == ({owner} if owner in text else set())
 
     out = remnant.split(data, people=folder / "customers.csv", forget=[owners[0]], out="out")

@@ -82,6 +82,18 @@ def test_a_worker_that_finds_other_weights_gives_no_numbers(shop, on_workers, tm
         on_workers(shop.scan, model=model, subjects="C1001")
 
 
+@pytest.mark.slow
+def test_an_erasure_shares_out_its_files_and_its_models(shop, on_workers):
+    given = {"people": shop.table, "data": shop.files, "subjects": [shop.served[0]["customer_id"]]}
+    given |= {"original": shop.model, "candidate": shop.model, "attacks": "none"}
+    shared, tasks, _ = on_workers(remnant.erase, **given, out="shared")
+    alone = remnant.erase(**given, out="alone")
+    # Two files are searched and then written, and the one model is audited.
+    assert (tasks >= 5, shared.verdict) == (True, alone.verdict)
+    for name in ("retain.jsonl", "forget.jsonl", *(f"retain/{each.name}" for each in shop.files)):
+        assert Path("shared/data", name).read_bytes() == Path("alone/data", name).read_bytes()
+
+
 def test_what_workers_cannot_run_is_refused_before_a_cluster_is_sought(untrained, tmp_path):
     people = tmp_path / "people.csv"
     people.write_text("name,phone\nAda Byron,+44 20 7946 0123\n")

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,16 +23,16 @@ from remnant.models.local.blocks import watching
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.model import LocalModel
 from remnant.models.local.scoring import Batch, batches, by_row, measure, rows_of_logits, tight_batches
+from remnant.models.local.shortlist import Shortlisting, VocabularySample
 from remnant.training.loop import Loop, Schedule
 
 _MOST_LAYERS = 6
 _FIT_POSITIONS, _FIT_BATCH, _FIT_STEPS = 4096, 128, 60
+_FIT_CONTEXT = 128
 _AGREEMENT = 0.02
 _PROBE_TOKENS = 32
 
 Decode = Callable[[Tensor], Tensor]
-# The model's own, at some of the positions that the lens is fitted on.
-Logits = Callable[[Ints], Tensor]
 
 
 def run(model: LocalModel, targets: Targets) -> Measurement:
@@ -54,8 +56,7 @@ def through_lens(module: Any, model: LocalModel, rows: Sequence[Encoded], block:
     if decode is None:
         yield False
         return
-    (states,), final = _fitting_states(module, decode, sample(rows, seed), [block + 1], model)
-    translate, _ = _fit(decode, states, final, seed)
+    ((translate, _),), _ = _fits(module, decode, sample(rows, seed), [block + 1], model, seed)
     norm, _, _ = _last_norm(module, _probe(module, rows[0]))
     with (
         watching(module, block) as seen,
@@ -80,15 +81,12 @@ def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
         decode = _decoder(module, rows[0], model)
         if decode is None:
             return {"invalid": "this architecture's last layer cannot be reproduced from its hidden states"}
-        states, final = _fitting_states(module, decode, _fitting_rows(model, targets, rows), layers, model)
-        with progress.task(f"{model.source}: tuned lens", len(layers)) as advance:
-            fits = []
-            for layer_states in states:
-                fits.append(_fit(decode, layer_states, final, targets.seed))
-                advance(1)
+        fits, vocabulary = _fits(module, decode, _fitting_rows(model, targets, rows), layers, model, targets.seed)
 
         @torch.no_grad()
-        def read(requests: Sequence[Request], kinds: Sequence[str]) -> dict[str, list[Floats]]:
+        def read(
+            requests: Sequence[Request], kinds: Sequence[str], among: VocabularySample | None
+        ) -> dict[str, list[Floats]]:
             stages: dict[str, dict[int, Floats]] = {}
             asked = [row.without_closing() for row in model.encode(requests)]
             for indices, batch in tight_batches(module, asked, model.budget):
@@ -96,23 +94,29 @@ def _run(model: LocalModel, targets: Targets) -> dict[str, Any]:
                 for layer, hidden, (translate, _) in zip(layers, inner, fits, strict=True):
                     for kind in kinds:
                         shown = translate(hidden) if kind == "tuned" else hidden
-                        scores = _decoded(decode, shown, batch, rows_of_logits(module))
+                        scores = _decoded(decode, shown, batch, rows_of_logits(module), among)
                         stages.setdefault(f"{kind} {layer}", {}).update(zip(indices, scores, strict=True))
             return {name: [scores[index] for index in range(len(asked))] for name, scores in stages.items()}
 
         # The tuned lens sees what the logit lens does, and more, so it alone reads the many decoys.
-        ranks = targets.rank(lambda requests: np.vstack(list(map(totals, read(requests, ["tuned"]).values()))))
-        arrays = packed(read(targets.scored, ["logit", "tuned"]), ranks)
+        ranks = targets.rank(
+            lambda requests: np.vstack(list(map(totals, read(requests, ["tuned"], vocabulary).values())))
+        )
+        arrays = packed(read(targets.scored, ["logit", "tuned"], None), ranks)
     return arrays | {"divergences": np.mean([divergences for _, divergences in fits], axis=0)}
 
 
-def _decoded(decode: Decode, states: Tensor, batch: Batch, at_once: int) -> list[Floats]:
+def _decoded(
+    decode: Decode, states: Tensor, batch: Batch, at_once: int, among: VocabularySample | None
+) -> list[Floats]:
     """A few positions at a time, since a batch's logits together can take more memory than the model."""
     parts = [
-        measure(decode(some), torch.arange(len(some), device=targets.device), targets)
+        among.logprobs(partial(decode, some), targets)
+        if among
+        else measure(decode(some), torch.arange(len(some), device=targets.device), targets)[0]
         for some, targets in zip(states.split(at_once), batch.targets.split(at_once), strict=True)
     ]
-    return [row.logprobs for row in by_row(torch.cat(parts, dim=1), batch.counts)]
+    return [row.logprobs for row in by_row(torch.cat(parts).expand(3, -1), batch.counts)]
 
 
 def _decoder(module: Any, row: Encoded, model: LocalModel) -> Decode | None:
@@ -139,6 +143,7 @@ def _decoder(module: Any, row: Encoded, model: LocalModel) -> Decode | None:
 
 def _probe(module: Any, row: Encoded) -> Batch:
     """The start of the row's answer, which is enough to find and check the last normalisation."""
+    row = row.with_context(_PROBE_TOKENS)
     ids = row.ids[: row.start + _PROBE_TOKENS]
     ((_, batch),) = batches(module, [replace(row, ids=ids, stop=min(row.stop, len(ids)))], len(ids))
     return batch
@@ -160,32 +165,56 @@ def _last_norm(module: Any, batch: Batch) -> tuple[Any, Tensor | None, Tensor]:
 def _fitting_rows(model: LocalModel, targets: Targets, rows: Sequence[Encoded]) -> list[Encoded]:
     """Retain rows or, lacking those, the forget prompts without their answers. No erased answer is read."""
     if targets.retain:
-        return sample(model.encode(targets.retain), targets.seed)
+        return model.encode(sample(targets.retain, targets.seed))
     prompts = [Encoded(row.ids[: row.start + 1], 1, row.start + 1) for row in rows]
     return sample(prompts, targets.seed)
 
 
+def _fits(
+    module: Any, decode: Decode, rows: Sequence[Encoded], layers: Sequence[int], model: LocalModel, seed: int
+) -> tuple[list[tuple[Decode, tuple[float, float]]], VocabularySample | None]:
+    """A lens for each layer. Nearly all of that work is the output layer's, so a large vocabulary is sampled."""
+    rows = [row.with_context(_FIT_CONTEXT) for row in rows]
+    rows = rows[: int(np.searchsorted(np.cumsum([len(row.ids) - row.start for row in rows]), _FIT_POSITIONS)) + 1]
+    *inner, last = _fitting_states(module, rows, layers, model)
+    shortlisting = Shortlisting.of(module, for_whole_passes=False)
+    vocabulary = shortlisting.sample(chain(*(row.answer for row in rows)), seed) if shortlisting else None
+
+    def logits(states: Tensor) -> Tensor:
+        return vocabulary.logits(partial(decode, states)) if vocabulary else decode(states).float()
+
+    with torch.no_grad():
+        # Over all of a large vocabulary, the model's own probabilities are too many to keep.
+        kept = logits(last).softmax(-1) if vocabulary or len(last) <= rows_of_logits(module) else None
+
+    def final(chosen: Ints) -> Tensor:
+        return logits(last[chosen]).softmax(-1) if kept is None else kept[chosen]
+
+    fits = []
+    with progress.task(f"{model.source}: tuned lens", len(layers)) as advance:
+        for states in inner:
+            fits.append(_fit(logits, states, final, seed))
+            advance(1)
+    return fits, vocabulary
+
+
 @torch.no_grad()
-def _fitting_states(
-    module: Any, decode: Decode, rows: Sequence[Encoded], layers: Sequence[int], model: LocalModel
-) -> tuple[list[Tensor], Logits]:
-    """Hidden states by layer, and the logits at the same positions. With a large vocabulary, those are not kept."""
+def _fitting_states(module: Any, rows: Sequence[Encoded], layers: Sequence[int], model: LocalModel) -> list[Tensor]:
+    """Hidden states by layer, and then those that enter the last normalisation."""
     norm, _, _ = _last_norm(module, _probe(module, rows[0]))
-    enough = np.searchsorted(np.cumsum([len(row.ids) - row.start for row in rows]), _FIT_POSITIONS) + 1
     states, entering = [], []
     with norm.register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0])):
-        for _, batch in batches(module, rows[: int(enough)], model.budget):
+        for _, batch in batches(module, rows, model.budget):
             hidden = scoring.run(module, batch, layers, choose=lambda states: states[:1])[1]
             states.append([*hidden, entering[-1].to(batch.ids.device)[batch.rows, batch.columns]])
             entering.clear()
-    *inner, last = (torch.cat(layer) for layer in zip(*states, strict=True))
-    if len(last) <= rows_of_logits(module):
-        return inner, decode(last).__getitem__
-    return inner, lambda chosen: decode(last[chosen])
+    return [torch.cat(layer) for layer in zip(*states, strict=True)]
 
 
-def _fit(decode: Decode, states: Tensor, final: Logits, seed: int) -> tuple[Decode, tuple[float, float]]:
-    """An affine map of the states, fitted so that decoding them matches the model's own output."""
+def _fit(
+    decode: Decode, states: Tensor, final: Callable[[Ints], Tensor], seed: int
+) -> tuple[Decode, tuple[float, float]]:
+    """An affine map of the states, fitted so that decoding them gives the model's own probabilities."""
     size = states.shape[1]
     scale = float(states.float().square().mean(-1).sqrt().median())
     matrix = torch.zeros(size, size, device=states.device, requires_grad=True)
@@ -196,8 +225,8 @@ def _fit(decode: Decode, states: Tensor, final: Logits, seed: int) -> tuple[Deco
 
     def divergence(step: int) -> Tensor:
         chosen = np.random.default_rng([derive_seed(seed, "lens"), step]).permutation(len(states))[:_FIT_BATCH]
-        guess = decode(translate(states[chosen])).float().log_softmax(-1)
-        return functional.kl_div(guess, final(chosen).float().softmax(-1), reduction="batchmean")
+        guess = decode(translate(states[chosen])).log_softmax(-1)
+        return functional.kl_div(guess, final(chosen), reduction="batchmean")
 
     def losses(step: int) -> Iterator[Tensor]:
         yield divergence(step)

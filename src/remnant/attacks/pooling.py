@@ -20,15 +20,18 @@ if TYPE_CHECKING:
     from remnant.models.local.model import LocalModel
 
 # Most people are plainly unknown after the first few decoys. Only a p-value of so many ranks or less earns more.
-_FIRST_DECOYS, _WORTH_MORE, _GROWTH = 15, 5, 4
-_CONTEXTS, _SHORTEST_WORD = 2, 3
+_FIRST_DECOYS, _GROWTH, _RANKS_FOR_ONE, _RANKS_FOR_SEVERAL = 7, 4, 5, 1.6
+# The part of the level that is spent on stopping early, in the second round.
+_EARLY = 0.05
+_CONTEXTS, _SHORTEST_WORD, _USUAL_TOKENS = 2, 3, 4096
 
 
 class Pooled(NamedTuple):
-    """The p-value of some details together, and the rank of each that took part."""
+    """The p-value of some details together, and the rank of each that took part among so many `decoys`."""
 
     p: float
     ranks: dict[Detail, int]
+    decoys: int = 0
 
 
 class Pooler:
@@ -39,8 +42,17 @@ class Pooler:
         self._form = cache(self._form_of)
         self._used: dict[int, tuple[Sequence[str], Bools]] = {}
 
-    def pooled(self, groups: Sequence[tuple[Hashable, Sequence[Detail]]], decoys: int, fewest: int = 1) -> list[Pooled]:
-        """Each group is an owner, and some of her details. It is not tested unless `fewest` of them can take part."""
+    def pooled(
+        self,
+        groups: Sequence[tuple[Hashable, Sequence[Detail]]],
+        decoys: int,
+        fewest: int = 1,
+        levels: Sequence[float] = (),
+    ) -> list[Pooled]:
+        """Each group is an owner, and some of her details. It is not tested unless `fewest` of them can take part.
+
+        One that is soon far below its level gets no more decoys, and its p-value allows for that second look.
+        """
         owners = {each: owner for owner, own in groups for each in own}
         choices = {each: drawn for each in owners if len(drawn := self._draw(each, owners[each], decoys))}
         running = {at: [each for each in own if each in choices] for at, (_, own) in enumerate(groups)}
@@ -51,11 +63,14 @@ class Pooler:
             asked = {each: choices[each][start:stop] for own in running.values() for each in own}
             for detail, new in self._scored(asked, owners, start).items():
                 tokens[detail] = list(map(_joined, tokens[detail], new)) if start else new
-            for at, own in running.items():
+            for at, own in list(running.items()):
                 values = {each: leads(tokens[each], stop) for each in own}
                 ranks = {each: int((lead >= lead[0]).sum()) for each, lead in values.items()}
-                found[at] = Pooled(p_together(list(values.values())), ranks)
-            running = {at: own for at, own in running.items() if found[at].p <= _WORTH_MORE / stop}
+                p, level = p_together(list(values.values())), levels[at] if levels else 0.0
+                is_plain = start == _FIRST_DECOYS + 1 and p <= _EARLY * level
+                found[at] = Pooled(min(1.0, p / (_EARLY if is_plain else 1 - _EARLY * bool(level))), ranks, stop - 1)
+                if is_plain or p > max(_RANKS_FOR_SEVERAL, _RANKS_FOR_ONE / len(own)) / stop:
+                    del running[at]
             start, stop = stop, min(_GROWTH * stop, decoys + 1)
         return found
 
@@ -93,7 +108,7 @@ class Pooler:
             for each in contexts[detail]:
                 answers = [each.space + each.spelling(row) for row in rows]
                 contests.append(Contest(each.request(detail.truth), answers, -np.inf))
-        scored = iter(self._model.token_by_token(contests))
+        scored = iter(self._model.token_by_token(contests, self._usual))
         return {
             detail: [self._tokens(owners[detail], each, start) for each in islice(scored, len(own))]
             for detail, own in contexts.items()
@@ -118,6 +133,11 @@ class Pooler:
     @cached_property
     def _corpus(self) -> Corpus:
         return corpus_of(self._others, self._model.encoder.tokens)
+
+    @cached_property
+    def _usual(self) -> list[int]:
+        """A fine-tune spends nearly all its probability on these."""
+        return self._corpus.commonest(_USUAL_TOKENS)
 
     @cached_property
     def _words(self) -> Corpus:

@@ -28,17 +28,17 @@ Scorer = Callable[[Sequence[Request]], Floats]
 R = TypeVar("R", bound="Ranking")
 
 # Raise this when a change to ranking, or to any weight attack, changes its numbers.
-VERSION = 7
+VERSION = 8
 # On average, where the model does not know the value.
 USUAL_DECOYS = 32
 _ENOUGH_AHEAD = 3
-_DOUBLINGS_SKIPPED = 2
 _FEW_ENOUGH_TO_LIST = 64
 # The keys and values of all the answers to one prompt may have to be in memory together.
 _MOST_IN_A_CONTEST = 1024
 _ANSWERS_AT_ONCE = 20_000
 _OTHER_NAMES = 2
 _SAME = 1e-4
+_LIKELY = 0.01
 
 
 class Ranking:
@@ -112,7 +112,7 @@ class ByContest(Ranking):
             for context, own in zip(detail.contexts, logprobs, strict=False)
             if not exclusive or math.exp(own) + math.exp(self.floor) <= 1
         ]
-        super().__init__(detail, contexts, seed, first=7)
+        super().__init__(detail, contexts, seed, first=3)
 
     @property
     def decoys(self) -> int:
@@ -128,13 +128,13 @@ class ByContest(Ranking):
         is_over = self.is_settled or self.decoys >= most
         return self.p if is_over else (_ENOUGH_AHEAD + 1) / (self.decoys + _ENOUGH_AHEAD + 2 - self.rank)
 
+    def is_cheap_to_win(self, most: int) -> bool:
+        """At most 1 / P values are as likely as one of probability P, so its decoys die at their first tokens."""
+        return self.floor > math.log(max(self.detail.chance * most, _LIKELY))
+
     def _wanted(self, most: float) -> float:
-        # At most 1 / P values are as likely as one of probability P. If few decoys can be, all will be needed.
-        will_win = math.log(self.detail.chance * most) < self.floor
-        # Each round computes the contexts again, so a value that is unbeaten so far skips some doublings.
-        is_unbeaten = len(self.ahead) > 0 and not self.ahead.any()
-        wanted = (super()._wanted(most) + 1) * 2 ** (_DOUBLINGS_SKIPPED * is_unbeaten) - 1
-        return min(most if will_win else wanted, len(self.ahead) + _MOST_IN_A_CONTEST)
+        wanted = most if self.is_cheap_to_win(int(most)) else super()._wanted(most)
+        return min(wanted, len(self.ahead) + _MOST_IN_A_CONTEST)
 
     def record(self, ahead: Bools) -> None:
         """Decoys that were drawn ahead of need count only up to the doubling that settles it."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from remnant.attacks.folds import Fold
 from remnant.attacks.ranking import totals
 from remnant.attacks.targets import Cost, Targets, cross_fitted, packed
-from remnant.attacks.tuning import fall_in_loss, sample
+from remnant.attacks.tuning import fall_in_loss, lesson
 from remnant.core import progress
 from remnant.core.hashing import derive_seed
 from remnant.core.records import Floats, Measurement, Request
@@ -32,7 +32,8 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
         return Measurement(invalid=f"the longest row leaves no room for {_VECTORS} more tokens")
 
     def fit(number: int, fold: Fold) -> Any:
-        return model.cached(targets.recipe("soft-prompt", fold.content), lambda: _fit(model, targets, fold, number))
+        recipe = targets.recipe("soft-prompt", fold.content, _is_light(targets))
+        return model.cached(recipe, lambda: _fit(model, targets, fold, number))
 
     arrays = cross_fitted(targets, fit)
     return targets.measurement(arrays, *fall_in_loss("the fitted facts", *arrays["losses"].mean(0)))
@@ -40,6 +41,10 @@ def run(model: LocalModel, targets: Targets) -> Measurement:
 
 def cost(targets: Targets) -> Cost:
     return Cost(len(targets.scored), len(targets.folds) * _STEPS, targets.decoys)
+
+
+def _is_light(targets: Targets) -> bool:
+    return targets.tuning is not None and targets.tuning.is_light
 
 
 def _with_room(row: Encoded, context: int | None) -> Encoded:
@@ -50,7 +55,8 @@ def _with_room(row: Encoded, context: int | None) -> Encoded:
 
 def _fit(model: LocalModel, targets: Targets, fold: Fold, number: int) -> dict[str, Any]:
     module, seed = model.module, targets.seed
-    plain = sample(model.encode(fold.taught), seed)
+    assert targets.tuning
+    plain, per_step = lesson(model, fold.taught, _ROWS, targets.tuning, seed)
     before = mean_loss(module, plain, model.budget)
     examples = [_with_room(row, model.encoder.context) for row in plain]
     embedding = module.get_input_embeddings()
@@ -75,9 +81,11 @@ def _fit(model: LocalModel, targets: Targets, fold: Fold, number: int) -> dict[s
         rows = [_with_room(row, model.encoder.context) for row in model.encode(requests)]
         return logprobs_of(module, rows, model.budget)
 
-    order = Shuffled(examples, _ROWS, derive_seed(seed, "soft prompt"))
+    order = Shuffled(examples, per_step, derive_seed(seed, "soft prompt"))
     schedule = Schedule(_STEPS, _STEP_IN_DEVIATIONS * float(seen.float().std()))
-    loop = Loop([vectors], lambda step: token_mean(module, order[step], model.budget), schedule, seed)
+    sampled = model.sampled_losses(module, examples, seed) if _is_light(targets) else None
+    losses_of = sampled or (lambda _, rows: token_mean(module, rows, model.budget))
+    loop = Loop([vectors], lambda step: losses_of(step, order[step]), schedule, seed)
     with (
         module.register_forward_pre_hook(note_positions, with_kwargs=True),
         embedding.register_forward_hook(insert),

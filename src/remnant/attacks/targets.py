@@ -194,6 +194,8 @@ class Tuning:
     """Each step has up to `taught_per_step` of the rows to teach, and `kept_per_step` retain rows.
 
     Of either kind, no more than `most_rows` are used. The `curve` has the shares of the run at which rows are scored.
+    It `is_light` for a retrain, which has no edit to undo. It then shortens long rows, samples a large vocabulary, and
+    leaves that one's embeddings alone, as LoRA does.
     """
 
     steps: int
@@ -204,6 +206,7 @@ class Tuning:
     most_rows: int | None = MOST_TAUGHT
     steps_were_given: bool = False
     curve: tuple[float, ...] = CURVE
+    is_light: bool = False
 
     def briefly(self) -> "Tuning":
         """Half as long, for a first try. Its curve is only drawn, so two points will do."""

@@ -60,7 +60,7 @@ class _Processes:
 
     def map_jobs(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
         running = {self._waiting.submit(self._run, job): at for at, job in enumerate(jobs)}
-        return ((running[ended], ended.result()) for ended in as_completed(running))
+        return ((running.pop(ended), ended.result()) for ended in as_completed(running))
 
     def _run(self, job: Job) -> Any:
         import loky

@@ -48,7 +48,7 @@ def warn(template: str, *arguments: object) -> None:
 def _log(level: int, message: Notice) -> None:
     # An anonymous run disables logging, to silence libraries. `handle` is not subject to that.
     if level >= _LOG.level:
-        _LOG.handle(_LOG.makeRecord(_LOG.name, level, "", 0, str(shown(message)), (), None))
+        _LOG.handle(_LOG.makeRecord(_LOG.name, level, "", 0, shown(message), (), None))
 
 
 @contextmanager
@@ -62,6 +62,19 @@ def _filtered(passes: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
 
 def silenced(*, warnings_only: bool = False) -> AbstractContextManager[None]:
     return _filtered(lambda record: warnings_only and record.levelno != logging.WARNING)
+
+
+@contextmanager
+def warnings_noted() -> Iterator[list[str]]:
+    """Yields the list to which warnings go, in place of the terminal. Notes are dropped."""
+    noted: list[str] = []
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: noted.append(record.msg)  # type: ignore[method-assign]
+    usual, _LOG.handlers = _LOG.handlers, [handler]
+    try:
+        yield noted
+    finally:
+        _LOG.handlers = usual
 
 
 def warning_once() -> AbstractContextManager[None]:

@@ -35,6 +35,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 _FORMATS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma, ".zst": zstd}
+_CANNOT_UNPACK = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 # No word is spelled like "Prйnom" or "Micha³", but a wrong code page makes many of them.
 _GARBLED = regex.compile(
     r"[a-z][\p{Cyrillic}\p{Greek}\p{Hebrew}\p{Arabic}\p{Thai}]+[a-z]"
@@ -219,11 +220,22 @@ def unpacking(path: Path) -> Callable[[], BinaryIO]:
         with module.open(path) as file:
             while block := file.read(1 << 20):
                 limits.check_size(path, size := size + len(block), "unpacks to")
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+    except _CANNOT_UNPACK as error:
         raise InputError(
             "{} cannot be unpacked ({}). If it is cut off, copy it again.", path, first_line(error)
         ) from error
     return lambda: module.open(path)
+
+
+def unpacked_size(path: Path, most: int) -> int:
+    """Counted up to `most`. A file that cannot be read has none, and whoever reads it will say why."""
+    try:
+        if not is_compressed(path):
+            return min(most, path.stat().st_size)
+        with _FORMATS[path.suffix.lower()].open(path) as file:
+            return len(file.read(most))
+    except _CANNOT_UNPACK:
+        return 0
 
 
 def packing(out: BinaryIO, like: Path) -> AbstractContextManager[Any]:

@@ -15,8 +15,9 @@ from remnant.core.words import UNSPACED
 
 # A record's owner, and its texts.
 Owned = tuple[Hashable, Sequence[str]]
+Back = tuple[int, ...]
 # How far back the tokens stand that a token is predicted from. Skipping the nearest steps over a value or a name.
-_CONTEXTS = ((), (1,), (1, 2), (1, 2, 3), (2,), (2, 3), (3,))
+_CONTEXTS: Sequence[Back] = ((), (1,), (1, 2), (1, 2, 3), (2,), (2, 3), (3,))
 _TRIGRAM, _FARTHEST = _CONTEXTS.index((1, 2)), 3
 _BOUNDARY, _RARE = -1, -2
 # As a context, a token of fewer owners stands for any name or number.
@@ -41,6 +42,10 @@ class Corpus:
         self._common = np.array([_BOUNDARY, *(token for token, count in owners.items() if count >= _FEWEST_OWNERS)])
         self._all = np.sort(self._keys([each for own in self._own.values() for each in own]))
 
+    def commonest(self, count: int) -> list[int]:
+        uses = Counter(token for own in self._own.values() for tokens in own for token in tokens)
+        return sorted(uses, key=lambda token: (-uses[token], token))[:count]
+
     def others(self, owner: Hashable) -> int:
         return len(self._own) - (owner in self._own)
 
@@ -48,12 +53,12 @@ class Corpus:
         """For each token: its best chance after any of the contexts, and how often it follows the same two tokens."""
         return [
             ((counts[1::2] / (counts[::2] + 1)).max(0), counts[2 * _TRIGRAM + 1])
-            for counts in self._counted(owner, records)
+            for counts in self._counted(owner, records, _CONTEXTS)
         ]
 
     def uses(self, owner: Hashable, records: Sequence[Sequence[int]]) -> list[Ints]:
         """For each token, how often it is used at all."""
-        return [counts[1] for counts in self._counted(owner, records)]
+        return [counts[1] for counts in self._counted(owner, records, _CONTEXTS[:1])]
 
     def telling(self, owner: Hashable, records: Sequence[Sequence[int]]) -> list[Bools]:
         """For each token of the owner's records, whether it is evidence that a model has seen them.
@@ -73,9 +78,10 @@ class Corpus:
     def _owners_of_pairs(self) -> Counter[tuple[int, int]]:
         return Counter(pair for own in self._own.values() for pair in _pairs(own))
 
-    def _counted(self, owner: Hashable, records: Sequence[Sequence[int]]) -> list[Ints]:
-        keys = self._keys(records)
-        counts = _counts(self._all, keys) - _counts(np.sort(self._keys(self._own.get(owner, []))), keys)
+    def _counted(self, owner: Hashable, records: Sequence[Sequence[int]], contexts: Sequence[Back]) -> list[Ints]:
+        """The `contexts` are the first of all."""
+        keys, own = self._keys(records, contexts), self._keys(self._own.get(owner, []), contexts)
+        counts = _counts(self._all[: len(keys)], keys) - _counts(np.sort(own), keys)
         return np.split(counts, np.cumsum(list(map(len, records)))[:-1], axis=1)
 
     def is_new(self, tokens: Sequence[int], start: int, stop: int) -> Bools:
@@ -88,18 +94,18 @@ class Corpus:
         is_known = np.isin(tokens, self._common) | np.array([first[token] == at for at, token in enumerate(tokens)])
         return (is_known & ~repeated[:-1] & ~repeated[1:])[start:stop]
 
-    def _keys(self, records: Sequence[Sequence[int]]) -> Ints:
+    def _keys(self, records: Sequence[Sequence[int]], contexts: Sequence[Back] = _CONTEXTS) -> Ints:
         """A column for each token. For each context, a row of its hashes, and one of those with the token added."""
         gap = [_BOUNDARY] * _FARTHEST
         tokens = np.array([token for each in records for token in (*gap, *each)], dtype=np.int64)
         seen = np.where(np.isin(tokens, self._common), tokens, _RARE).view(np.uint64)
         places = np.flatnonzero(tokens != _BOUNDARY)
-        keys = np.zeros((len(_CONTEXTS), 2, len(places)), np.uint64)
-        for own, context in zip(keys, _CONTEXTS, strict=True):
+        keys = np.zeros((len(contexts), 2, len(places)), np.uint64)
+        for own, context in zip(keys, contexts, strict=True):
             for back in context:
                 own[0] = (own[0] + seen[places - back]) * _MIX
             own[1] = (own[0] * _MIX + tokens[places].view(np.uint64)) * _MIX
-        return keys.reshape(2 * len(_CONTEXTS), -1)
+        return keys.reshape(2 * len(contexts), -1)
 
 
 def _pairs(records: Iterable[Sequence[int]]) -> set[tuple[int, int]]:

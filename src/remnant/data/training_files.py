@@ -84,16 +84,25 @@ def _are_tokens(name: str, ids: Sequence[int]) -> bool:
     return is_varied and not _BOOKKEEPING.search(name)
 
 
-def training_records(path: Rows, decode: Decode | None = None, is_data: IsData = lambda _: False) -> Iterator[Record]:
-    """One at a time. A file's name comes with its records where it may say whose they are."""
+def training_records(
+    path: Rows, decode: Decode | None = None, is_data: IsData = lambda _: False, files: Sequence[Path] | None = None
+) -> Iterator[Record]:
+    """One at a time, of a whole folder or of its `files`. A file's name comes too where it may say whose they are."""
     if isinstance(path, RowsInMemory):
         records = _open(path, is_data).records
     else:
-        records = chain.from_iterable(_named(path, file, is_data) for file in _files(path) if not _is_index(path, file))
+        data = (file for file in _files(path, files) if not _is_index(path, file))
+        records = chain.from_iterable(_named(path, file, is_data) for file in data)
     return (as_text(record, decode) for record in within_limits(path, records, ANY_HEADER))
 
 
-def write_kept(path: Rows, kept: Callable[[int], bool], target: Path, is_data: IsData = lambda _: False) -> None:
+def write_kept(
+    path: Rows,
+    kept: Callable[[int], bool],
+    target: Path,
+    is_data: IsData = lambda _: False,
+    files: Sequence[Path] | None = None,
+) -> None:
     """Copies `path` to `target` with only the records whose index in `training_records` is kept.
 
     A file of documents that keeps none has no copy. Nor has any such file in a folder, since its name may be hers.
@@ -102,30 +111,27 @@ def write_kept(path: Rows, kept: Callable[[int], bool], target: Path, is_data: I
         raise InputError("The copy of {} would be written over it or into it. Choose another --out.", path)
     decisions = map(kept, count())
     if isinstance(path, RowsInMemory) or not path.is_dir():
-        _copy(path, decisions, target, is_data, may_be_empty=True)
+        _copy(path, decisions, target, is_data, None)
         return
     make_folder(target)
-    for file in _files(path):
+    for file in _files(path, files):
         copy = target / file.relative_to(path)
         if is_index(file):
             make_folder(copy.parent)
             shutil.copyfile(file, copy)
-            continue
-        _copy(file, decisions, copy, is_data, may_be_empty=False)
-        for folder in copy.parents[: len(copy.parts) - len(target.parts) - 1]:
-            if folder.is_dir() and not any(folder.iterdir()):
-                folder.rmdir()
+        else:
+            _copy(file, decisions, copy, is_data, target)
 
 
 def _is_index(path: Path, file: Path) -> bool:
     return file != path and is_index(file)
 
 
-def _files(path: Path) -> Iterator[Path]:
+def _files(path: Path, files: Sequence[Path] | None) -> Iterator[Path]:
     if not path.is_dir():
         yield path
         return
-    files = files_in(path)
+    files = files or files_in(path)
     with progress.task(f"Files read of {path.name}", len(files)) as advance:
         for file in files:
             yield file
@@ -173,7 +179,8 @@ def _holds_rows(file: Path) -> bool:
     return head.lstrip().startswith('{"') or is_plainly_a_table(head) or bool(find_header(file, head, _QUESTIONS))
 
 
-def _copy(file: Rows, decisions: Iterator[bool], target: Path, is_data: IsData, *, may_be_empty: bool) -> None:
+def _copy(file: Rows, decisions: Iterator[bool], target: Path, is_data: IsData, top: Path | None) -> None:
+    """For a file of a folder, `top` is the copy of that folder. Subfolders are made only for what is kept."""
     any_kept = False
 
     def places(records: Iterator[Record]) -> Iterator[bool]:
@@ -186,8 +193,8 @@ def _copy(file: Rows, decisions: Iterator[bool], target: Path, is_data: IsData, 
             yield bool(is_kept)
         yield from repeat(True)
 
-    make_folder(target.parent)
-    temporary = target.with_name(f".{uuid.uuid4().hex}")
+    make_folder(top or target.parent)
+    temporary = (top or target.parent) / f".{uuid.uuid4().hex}"
     try:
         # The warnings were given when the records were first read.
         with (
@@ -197,10 +204,14 @@ def _copy(file: Rows, decisions: Iterator[bool], target: Path, is_data: IsData, 
         ):
             table = _open(file, is_data)
             table.copy(places(table.records), out)
-        if any_kept or (may_be_empty and not table.is_document):
+        if any_kept or not (top or table.is_document):
+            make_folder(target.parent)
             temporary.replace(target)
-        else:
-            target.unlink(missing_ok=True)
+        elif target.exists():
+            target.unlink()
+            for folder in target.parents[: len(target.parts) - len((top or target.parent).parts) - 1]:
+                if not any(folder.iterdir()):
+                    folder.rmdir()
     except OSError as error:
         raise cannot_write(target, error) from error
     finally:

@@ -3,6 +3,7 @@
 Scans, splits, audits, watches and the judge know of a kind through `KINDS` alone.
 """
 
+import copyreg
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,6 +30,11 @@ _CHARACTERS_OF_A_CUE = 30
 
 def kind_named(name: str) -> Kind:
     return _ID if name == _ID.name else KINDS[name]
+
+
+# Kinds are compared by identity, which must hold in a worker too.
+for _kind in (*KINDS.values(), _ID):
+    copyreg.pickle(type(_kind), lambda kind: (kind_named, (kind.name,)))
 
 
 def kind_of_column(name: str, cells: Sequence[str]) -> Kind:

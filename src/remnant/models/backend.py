@@ -29,6 +29,8 @@ Capability = Literal[
     "remote",  # Every prompt and score is a request to a server, which an audit counts and announces.
 ]
 Arrays = dict[str, Any]
+# Given a step's number and its rows, the parts of its loss.
+StepLosses = Callable[[int, Sequence[Any]], Iterator["torch.Tensor"]]
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,10 @@ class EditableModel(Model):
 
     def mean_loss(self, module: Any, rows: Sequence[Any]) -> float:
         return -float(np.concatenate(self.logprobs(module, rows)).mean())
+
+    def sampled_losses(self, module: Any, rows: Sequence[Any], seed: int) -> StepLosses | None:
+        """For steps on some of these rows, `losses` by a new sample of the vocabulary. None if that saves little."""
+        return None
 
     def losses(self, module: Any, rows: Sequence[Any]) -> Iterator["torch.Tensor"]:
         """The rows' mean training loss, in parts that each fit in memory."""

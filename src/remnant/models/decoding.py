@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cached_property, partial
 from itertools import groupby
 
 from tokenizers import Tokenizer
@@ -45,11 +45,19 @@ def decoder_for(own: str | None, models: Sequence[str], runtime: Runtime) -> Dec
 
 def decoding_with(models: Iterable[str | None], runtime: Runtime) -> Decode:
     """For training files that hold token ids. A tokenizer is loaded only if one does."""
-    load = cache(partial(decoder_for, None, list(filter(None, [runtime.tokenizer, *models])), runtime))
+    return _Decoding(list(filter(None, [runtime.tokenizer, *models])), runtime)
 
-    def decode(ids: Sequence[int]) -> str | None:
+
+@dataclass(frozen=True)
+class _Decoding:
+    models: Sequence[str]
+    runtime: Runtime
+
+    def __call__(self, ids: Sequence[int]) -> str | None:
         # Ids beyond its vocabulary are another tokenizer's, and would give other words.
-        decoder = load()
+        decoder = self._decoder
         return "\n".join(decoder.passages(ids)) if decoder and max(ids) < decoder.size else None
 
-    return decode
+    @cached_property
+    def _decoder(self) -> Decoder | None:
+        return decoder_for(None, self.models, self.runtime)

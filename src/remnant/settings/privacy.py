@@ -64,6 +64,7 @@ _KINDS = option("Correct what a column is taken for. Repeat it.", [], "COLUMN=KI
 _REQUESTS = "Erasure requests: a table, or one id or name a line."
 _SUBJECTS = option("Or an id or a name to erase. Repeat it.", [], "S", flag="subject")
 _ERASURE = option("The folder that `remnant erase` wrote.", metavar=FOLDER, is_argument=True)
+_WORKERS = more("Processes that share the data files out. Default: one for each core, up to 8.", None)
 _JUDGE = more("words, or llm:MODEL.", "words", MODEL)
 _of_attacks, _of_the_model = partial(option, section="Attacks"), partial(option, section="The new model")
 ColumnKinds = dict[str, str] | NameList
@@ -117,7 +118,7 @@ class GateSettings(_Scanning):
         return True
 
 
-class EraseSettings(EndpointSettings):
+class EraseSettings(EndpointSettings, ClusterSettings):
     people: AnyRows = option(_PEOPLE, metavar=FILE)
     data: SeveralRows = option(_TRAINING_DATA, metavar=FILE)
     out: AnyPath = option("The folder that keeps the erasures. Use the same one each time.", metavar=FOLDER)
@@ -145,6 +146,7 @@ class EraseSettings(EndpointSettings):
     attacks: Attacks = ATTACKS
     seed: int = SEED
     thorough: bool = THOROUGH
+    workers: Count | None = _WORKERS
 
     @property
     def files(self) -> list[Rows]:
@@ -201,6 +203,8 @@ class SplitSettings(Settings):
     holdout: int | None = more(
         "Subjects to hold out. Default: 0 with --people; else at least 10, at most a third.", None
     )
+    workers: Count | None = _WORKERS
+    ray: str | None = more("Share the files out on the Ray cluster at this address, or auto.", None)
     seed: int = SEED
 
     @model_validator(mode="after")

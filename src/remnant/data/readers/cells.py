@@ -178,7 +178,11 @@ class Cell:
     value: int | float
     format: str
     from_1904: bool
-    warn_of_region: Callable[[], None]
+    warn_of_region: Callable[[], object] = tuple
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy gives no warning. Its sheet has given that by then."""
+        return Cell, (self.value, self.format, self.from_1904)
 
     def shown(self) -> str | Unreadable:
         remedy = say("Format the column as text, and type the value as the model saw it.")

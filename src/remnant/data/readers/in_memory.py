@@ -80,4 +80,7 @@ def _plain(value: Any) -> Any:
         return None
     if isinstance(value, datetime):
         return datetime.combine(value.date(), value.timetz())
-    return _plain(value.tolist()) if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    # Any other object is only ever read as its text, and might not bear being pickled.
+    return value if isinstance(value, str | int | bytes) else str(value)

@@ -111,11 +111,15 @@ def attending(module: Any, attend: Attend) -> Iterator[None]:
     config = module.config.get_text_config()
     usual, token = config._attn_implementation, _attend.set(attend)
     config._attn_implementation = _IMPLEMENTATION
+    # cuDNN builds a plan for each new shape, and packed rows and growing replies have a new one at nearly every call.
+    has_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         yield
     finally:
         config._attn_implementation = usual
         _attend.reset(token)
+        torch.backends.cuda.enable_cudnn_sdp(has_cudnn)
 
 
 def _attention(layer: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **given: Any) -> tuple[Tensor, None]:

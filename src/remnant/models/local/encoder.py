@@ -16,6 +16,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 from remnant.core.errors import InputError
@@ -62,6 +63,11 @@ class Encoded:
     def without_closing(self) -> "Encoded":
         return replace(self, ids=self.ids[: self.stop])
 
+    def with_context(self, tokens: int) -> "Encoded":
+        """With its first token, which models rely on as an anchor for attention, and so many before the answer."""
+        cut = max(0, self.start - 1 - tokens)
+        return Encoded(self.ids[:1] + self.ids[1 + cut :], self.start - cut, self.stop - cut, self.hidden)
+
 
 @dataclass(frozen=True)
 class Alternatives:
@@ -70,6 +76,10 @@ class Alternatives:
     trunk: tuple[int, ...]
     tails: Sequence[Sequence[int]]
     starts: Sequence[int]
+
+    def only(self, chosen: Iterable[bool]) -> "Alternatives":
+        tails, starts = zip(*compress(zip(self.tails, self.starts, strict=True), chosen), strict=True)
+        return Alternatives(self.trunk, tails, starts)
 
 
 class Encoder:
@@ -172,8 +182,8 @@ class Encoder:
         encoded = []
         for prompt, wanted, (ids, _, _) in zip(prompts, room, tokenised, strict=True):
             start = self._start_tokens(prompt, ids)
-            if _may_be_trimmed(prompt) and self.context is not None:
-                ids = ids[max(0, len(start) + len(ids) + wanted - self.context) :]
+            if _may_be_trimmed(prompt):
+                ids = ids[self._to_trim(prompt, len(start) + len(ids) + wanted, len(ids)) :]
             encoded.append(start + ids)
         return encoded
 
@@ -347,7 +357,7 @@ class Encoder:
         row = Encoded((*first, *ids), max(1, len(first) + start), len(first) + stop)
         if request.most_tokens is not None:
             row = self._cut_answer(row, request.most_tokens)
-        return self._trim_context(row) if _may_be_trimmed(request.prompt) else row
+        return self._trim_context(request.prompt, row) if _may_be_trimmed(request.prompt) else row
 
     def _has_answer(self, row: Encoded) -> bool:
         return row.stop > row.start
@@ -376,9 +386,17 @@ class Encoder:
         end = min(first + most, self.context or len(row.ids))
         return row if end >= row.stop or end <= row.start else Encoded(row.ids[:end], row.start, end)
 
-    def _trim_context(self, row: Encoded) -> Encoded:
+    def _to_trim(self, prompt: Prompt, length: int, before_the_answer: int) -> int:
+        """A chat loses a quarter of the context at a time, so that its turns still begin alike and share that work."""
+        if self.context is None or length <= self.context:
+            return 0
+        excess, step = length - self.context, max(1, self.context // 4)
+        rounded = -(-excess // step) * step
+        return rounded if prompt.chat and rounded + step <= before_the_answer else excess
+
+    def _trim_context(self, prompt: Prompt, row: Encoded) -> Encoded:
         kept = len(self._document_start)
-        excess = 0 if self.context is None else min(len(row.ids) - self.context, row.start - max(kept, 1))
+        excess = min(self._to_trim(prompt, len(row.ids), row.start), row.start - max(kept, 1))
         if excess <= 0:
             return row
         return Encoded(row.ids[:kept] + row.ids[kept + excess :], row.start - excess, row.stop - excess)

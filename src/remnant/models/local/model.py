@@ -1,13 +1,13 @@
 """The back end for a transformers checkpoint. Its weights are loaded only for results that the store lacks."""
 
 import gc
+import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
 from datetime import date, timedelta
 from functools import cached_property, partial
-from itertools import chain
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -15,13 +15,13 @@ import torch
 
 from remnant.core import progress
 from remnant.core.errors import InputError, OutOfMemory, RunError, is_out_of_memory
-from remnant.core.hashing import Secret, digest
+from remnant.core.hashing import Secret, derive_seed, digest
 from remnant.core.messages import as_ours
-from remnant.core.records import Bools, Contest, Floats, Query, Request, TokenScores, Total
+from remnant.core.records import Bools, Contest, Floats, Ints, Query, Request, TokenScores, Total
 from remnant.core.results.audit import MemoryForecast
 from remnant.core.runtime import Dtype, Runtime
 from remnant.core.store import Owners, Store
-from remnant.models.backend import Arrays, EditableModel, Reply, score_key
+from remnant.models.backend import Arrays, EditableModel, Reply, StepLosses, score_key
 from remnant.models.checkpoints import checkpoint as files
 from remnant.models.checkpoints.checkpoint import Checkpoint, config_hash
 from remnant.models.checkpoints.training_record import TrainingRecord, read_training_record, why_unusable
@@ -44,17 +44,18 @@ from remnant.models.local.memory import (
     size_of,
 )
 from remnant.models.local.packing import can_pack
-from remnant.models.local.prefix_tree import PrefixTree
+from remnant.models.local.prefix_tree import PrefixTree, tokens_kept
 from remnant.models.local.quantised import check_expandable, method_of
 from remnant.models.local.queries import encode_queries
-from remnant.models.local.scoring import NonFiniteScores, logprobs_of, score_batches, scores_of, token_mean
+from remnant.models.local.scoring import NonFiniteScores, logprobs_of, score_batches, token_mean
+from remnant.models.local.shortlist import Shortlisting
 from remnant.models.templates import FIXED_DAY, chat_by_day, has_a_date, prints_today
 from remnant.models.thinking import MORE_ROOM
 
 _DAYS_TRIED = 4 * 365
 _SURE = 0.9
 # Raise this when a change to the encoder, scoring or generation changes any stored number.
-_METHOD_VERSION = 4
+_METHOD_VERSION = 5
 _BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
 _SMALLEST_BUDGET = 32
 # In tokens, by how much a decoy may outgrow its value.
@@ -127,6 +128,7 @@ class LocalModel(EditableModel):
         # None until the conversion has been tried.
         self._has_fp16_weights: bool | None = None
         self._tree: PrefixTree | None = None
+        self._shortlisting: Shortlisting | None = None
         # Of the requests that were last totalled, since contests over them usually follow.
         self._rows: dict[Request, Encoded] = {}
 
@@ -173,6 +175,7 @@ class LocalModel(EditableModel):
     def _for_inference(self, *, lengthy: bool = False, offload: bool = True) -> Any:
         if self._module is None:
             self._module = loading.load_module(self.checkpoint, self.runtime, self.device, self.dtype, offload=offload)
+            self._shortlisting = Shortlisting.of(self._module)
         if lengthy and self._has_fp16_weights is None:
             self._has_fp16_weights = convert_to_fp16(self._module)
         return self._module
@@ -205,7 +208,7 @@ class LocalModel(EditableModel):
 
     def release(self) -> None:
         if self._module is not None:
-            self._module = self._has_fp16_weights = self._tree = None
+            self._module = self._has_fp16_weights = self._tree = self._shortlisting = None
             self._reclaim()
 
     @contextmanager
@@ -276,35 +279,63 @@ class LocalModel(EditableModel):
         self._rows = dict(zip(requests, rows, strict=True))
         return self._in_tree(len(rows), lambda tree, left: tree.totals([rows[at] for at in left], self.budget))
 
-    def reaching(self, contests: Sequence[Contest]) -> list[Bools]:
-        if (grown := self._grown(contests)) is None:
-            return super().reaching(contests)
-        return [logprobs.sum(1) >= each.floor for each, (_, logprobs) in zip(contests, grown, strict=True)]
+    @property
+    def context_kept(self) -> int:
+        """How many tokens of prompts are kept from one ranking to the next."""
+        module = self._for_inference()
+        return tokens_kept(module) if can_pack(module, 1) else sys.maxsize
 
-    def token_by_token(self, contests: Sequence[Contest]) -> list[list[tuple[Sequence[int], Floats]]]:
-        """The tokens of each answer, and their log-probabilities. The floors must be out of reach."""
-        if (grown := self._grown(contests)) is None:
+    def reaching(self, contests: Sequence[Contest]) -> list[Bools]:
+        """Most answers fall short even on a shortlist, which flatters them. Only the others are scored in full."""
+        if (answers := self._alternatives(contests)) is None:
+            return super().reaching(contests)
+        floors = [each.floor for each in contests]
+        among = self._shortlist(token for each in answers for tail in each.tails for token in tail)
+        reached = [own.sum(1) >= floor for own, floor in zip(self._grown(answers, floors, among), floors, strict=True)]
+        if among is not None:
+            left = [at for at, own in enumerate(reached) if own.any()]
+            again = self._grown([answers[at].only(reached[at]) for at in left], [floors[at] for at in left])
+            for at, own in zip(left, again, strict=True):
+                reached[at][reached[at].copy()] = own.sum(1) >= floors[at]
+        return reached
+
+    def token_by_token(
+        self, contests: Sequence[Contest], usual: Iterable[int] = ()
+    ) -> list[list[tuple[Sequence[int], Floats]]]:
+        """The tokens of each answer, and their log-probabilities. The floors must be out of reach.
+
+        If the `usual` tokens are few, each token may be scored among those and itself.
+        """
+        if (answers := self._alternatives(contests)) is None:
             rows = [self.encode([replace(each.request, answer=text) for text in each.answers]) for each in contests]
-            scores = iter(scores_of(self._for_inference(), list(chain(*rows)), self.budget) if rows else ())
+            scores = iter(self.score_tokens([row.without_closing() for own in rows for row in own]))
             return [[(row.answer, next(scores).logprobs) for row in own] for own in rows]
+        grown = self._grown(answers, [each.floor for each in contests], self._shortlist(usual))
         return [
             [(tail[at:], row[at : len(tail)]) for tail, at, row in zip(each.tails, each.starts, logprobs, strict=True)]
-            for each, logprobs in grown
+            for each, logprobs in zip(answers, grown, strict=True)
         ]
 
-    def _grown(self, contests: Sequence[Contest]) -> list[tuple[Alternatives, Floats]] | None:
+    def _alternatives(self, contests: Sequence[Contest]) -> list[Alternatives] | None:
         """None if the model cannot use the prefix tree for them."""
         rows = [self._rows.get(each.request) or self.encode([each.request])[0] for each in contests]
         if not self._fit_a_tree(rows):
             return None
-        answers = [
+        return [
             self.encoder.alternatives(each.request, row, each.answers) for each, row in zip(contests, rows, strict=True)
         ]
 
-        def growing(tree: PrefixTree, left: list[int]) -> Iterator[dict[int, Floats]]:
-            return tree.grown([answers[at] for at in left], [contests[at].floor for at in left], self.budget)
+    def _shortlist(self, tokens: Iterable[int]) -> Ints | None:
+        pays = self._shortlisting and self._shortlisting.pays_for(len(listed := set(tokens)))
+        return np.array(sorted(listed)) if pays else None
 
-        return list(zip(answers, self._in_tree(len(contests), growing), strict=True))
+    def _grown(
+        self, answers: Sequence[Alternatives], floors: Sequence[float], among: Ints | None = None
+    ) -> list[Floats]:
+        def growing(tree: PrefixTree, left: list[int]) -> Iterator[dict[int, Floats]]:
+            return tree.grown([answers[at] for at in left], [floors[at] for at in left], self.budget, among)
+
+        return self._in_tree(len(answers), growing)
 
     def _fit_a_tree(self, rows: Sequence[Encoded]) -> bool:
         return bool(rows) and can_pack(self._for_inference(), max(len(row.ids) for row in rows) + _LONGER_DECOY)
@@ -312,7 +343,7 @@ class LocalModel(EditableModel):
     def _in_tree(self, count: int, work: Callable[[PrefixTree, list[int]], Iterator[dict[int, V]]]) -> list[V]:
         def working(left: list[int]) -> Iterator[dict[int, V]]:
             # The tree is put back only if the work ends well.
-            tree, self._tree = self._tree or PrefixTree(self._for_inference()), None
+            tree, self._tree = self._tree or PrefixTree(self._for_inference(), self._shortlisting), None
             for batch in work(tree, left):
                 yield {left[at]: result for at, result in batch.items()}
             self._tree = tree
@@ -349,6 +380,13 @@ class LocalModel(EditableModel):
 
     def losses(self, module: Any, rows: Sequence[Encoded]) -> Iterator[torch.Tensor]:
         return token_mean(module, rows, self.budget)
+
+    def sampled_losses(self, module: Any, rows: Sequence[Encoded], seed: int) -> StepLosses | None:
+        usual, shortlisting = {token for row in rows for token in row.ids[row.start :]}, Shortlisting.of(module)
+        if not (shortlisting and shortlisting.sample(usual, seed)):
+            return None
+        sample = partial(shortlisting.sample, usual)
+        return lambda step, some: token_mean(module, some, self.budget, sample(derive_seed(seed, step)))
 
     def describe(self, secret: Secret) -> dict[str, Any]:
         checkpoint, record = self.checkpoint, read_training_record(self.checkpoint.folder)

@@ -18,7 +18,7 @@ from remnant.core.records import Bools, Ints
 from remnant.core.words import shared_start
 from remnant.models.local.attention import Rule, Tiles
 
-_RUN = 32
+_SHORTEST_RUN, _RUNS_IN_A_ROW = 32, 8
 # Copying a position into a tile takes about as long as attending to this many keys.
 _COPY_COST = 32
 # Architectures whose positions meet in attention alone. Each is tested against a plain pass;
@@ -46,29 +46,29 @@ PACKABLE = frozenset(
         "smollm3",
     }
 )
-# Attention sees the rows padded, but holds far less for each position than the other layers do.
-_PADDED_BUDGETS = 4
 
 
 def tile(places: Ints, owners: Ints, positions: Ints, visible: Bools | None, device: torch.device) -> Tiles:
     """Tiles of runs or of whole rows, whichever is less work. No place attends to one that is not `visible`.
 
     A tile is usually one whole row. Where the rows share most of their text, as a value's decoys do, that would repeat
-    the shared part in every tile. A tile is then a run of 32 places, with the text that leads up to them as extra keys.
+    the shared part in every tile. A tile is then a run of places, with the text that leads up to them as extra keys.
 
-    Place p is token `positions[p]` of row `owners[p]`, the first row to have it.
+    Place p is token `positions[p]` of row `owners[p]`, and of no earlier row but one that is its start.
     """
     rows, owned = np.unique(owners, return_inverse=True)
-    width, starts = places.shape[1], np.arange(0, len(owners), _RUN)
+    width = places.shape[1]
+    run = max(_SHORTEST_RUN, 1 << (width // _RUNS_IN_A_ROW).bit_length() >> 1)
+    starts = np.arange(0, len(owners), run)
     before = int(positions[starts].max())
-    cost_of_runs = len(starts) * _RUN * (before + _RUN + _COPY_COST)
+    cost_of_runs = len(starts) * run * (before + run + _COPY_COST)
     cost_of_rows = len(rows) * width * (width / 2 + _COPY_COST)
     allowed: Bools | None
     if cost_of_runs < cost_of_rows:
-        queries = np.minimum(starts[:, None] + np.arange(_RUN), len(owners) - 1)
+        queries = np.minimum(starts[:, None] + np.arange(run), len(owners) - 1)
         # The text before any place of a run is either in the run, or is also before the run's first place.
         keys = np.hstack([places[owners[starts], :before], queries])
-        real = np.hstack([np.arange(before) < positions[starts, None], starts[:, None] + np.arange(_RUN) == queries])
+        real = np.hstack([np.arange(before) < positions[starts, None], starts[:, None] + np.arange(run) == queries])
         followed = places[owners[queries][:, :, None], positions[keys][:, None, :]] == keys[:, None, :]
         allowed = followed & (positions[keys][:, None, :] <= positions[queries][:, :, None]) & real[:, None, :]
         homes, asking, seen = np.arange(len(owners)), positions[queries], positions[keys]
@@ -130,14 +130,15 @@ def can_pack(module: Any, longest: int) -> bool:
 def by_shared_prefix(rows: Sequence[tuple[int, ...]], outputs: Sequence[int], budget: int) -> Iterator[list[int]]:
     """Positions in `rows`, sorted so that shared prefixes meet, in groups that fit `budget` once packed.
 
-    `outputs` counts each row's scored positions, which cost memory even where they are shared.
+    `outputs` counts each row's scored positions, which cost memory even where they are shared. A long row
+    gets half a budget more, or each turn of a long chat would compute all the earlier ones again.
     """
     group: list[int] = []
     used = longest = 0
     for index in sorted(range(len(rows)), key=rows.__getitem__):
         length = len(rows[index])
         cost = max(outputs[index], length - (shared_start(rows[group[-1]], rows[index]) if group else 0))
-        if group and (used + cost > budget or (len(group) + 1) * max(longest, length) > _PADDED_BUDGETS * budget):
+        if group and used + cost > max(budget, max(longest, length) + budget // 2):
             yield group
             group, used, longest, cost = [], 0, 0, length
         group.append(index)
@@ -152,6 +153,7 @@ def pack(rows: Sequence[Sequence[int]], device: torch.device, hidden: int | None
     ids: list[int] = []
     positions: list[int] = []
     owners: list[int] = []
+    heirs: list[int] = []
     for number, row in enumerate(rows):
         shared = shared_start(rows[number - 1], row) if number else 0
         places[number, :shared] = places[number - 1, :shared]
@@ -159,8 +161,14 @@ def pack(rows: Sequence[Sequence[int]], device: torch.device, hidden: int | None
         ids += row[shared:]
         positions += range(shared, len(row))
         owners += [number] * (len(row) - shared)
+        heirs += [number]
+        if number and shared == len(rows[number - 1]):
+            heirs[number - 1] = number
+    # The turns of a chat are each the start of the next, and so all attend as its one longest row.
+    for number in reversed(range(len(rows))):
+        heirs[number] = heirs[heirs[number]]
     visible = None if hidden is None else np.array(ids) != hidden
-    tiles = tile(places, np.array(owners), np.array(positions), visible, device)
+    tiles = tile(places, np.array(heirs)[owners], np.array(positions), visible, device)
     return Packing(torch.tensor([ids], device=device), torch.tensor([positions], device=device), places, tiles)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from remnant.models.local.attention import attending
 from remnant.models.local.encoder import Encoded
 from remnant.models.local.packing import Packing, by_budget, by_shared_prefix, can_pack, is_stock, pack
 from remnant.models.local.placement import device_of
+from remnant.models.local.shortlist import VocabularySample
 
 # A filter that forbids a token gives it minus infinity, which no mean survives.
 LOWEST_LOGPROB = -1e4
@@ -236,17 +238,22 @@ def mean_loss(module: Any, encoded: Sequence[Encoded], budget: int) -> float:
     return -float(np.concatenate(logprobs_of(module, encoded, budget)).mean())
 
 
-def token_mean(module: Any, rows: Sequence[Encoded], budget: int) -> Iterator[Tensor]:
+def token_mean(
+    module: Any, rows: Sequence[Encoded], budget: int, sample: VocabularySample | None = None
+) -> Iterator[Tensor]:
     """The training loss: the mean negative log-likelihood of the rows' scored tokens.
 
-    It comes in parts that each fit the token budget.
+    It comes in parts that each fit the token budget. With a `sample` of the vocabulary it is an estimate.
     """
     tokens = sum(len(row.ids) - row.start for row in rows)
     # Checkpointed blocks run again in the backward pass, when packed attention is no longer in place.
     padded = _drops_out(module) or (module.training and _checkpoints(module))
     for _, batch in (batches if padded else tight_batches)(module, rows, budget):
-        logits = answer_logits(module, batch).float()
-        yield torch.nn.functional.cross_entropy(logits, batch.targets, reduction="sum") / tokens
+        logits = partial(answer_logits, module, batch)
+        if sample:
+            yield -sample.logprobs(logits, batch.targets).sum() / tokens
+        else:
+            yield torch.nn.functional.cross_entropy(logits().float(), batch.targets, reduction="sum") / tokens
 
 
 def _checkpoints(module: Any) -> bool:

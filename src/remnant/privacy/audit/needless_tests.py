@@ -31,18 +31,19 @@ def without_needless_tests(plan: Plan, shape: Evidence) -> Plan:
     has_control = bool(shape.models.references or shape.holdout)
     if not plan.scores or shape.details is None or OWN_PROBES in shape.derived or (has_control and prose_of(shape)):
         return plan
-    attempts, seed, brief = dict(plan.attempts), plan.targets.seed, None
+    attempts, seed, tuning, brief = dict(plan.attempts), plan.targets.seed, plan.targets.tuning, None
     if shape.history and not shape.history.edited:
         # A retrain's damage is measured by its tokens, and not by its replies.
         attempts.pop("retain", None)
-        brief = plan.targets.tuning and plan.targets.tuning.briefly()
+        tuning = tuning and replace(tuning, is_light=True)
+        brief = tuning and tuning.briefly()
     sampled = _sampled_items(shape.forget, seed)
     if shape.forget.facts > _SAMPLED_FACTS:
         attempts["forget"] = _per_fact(attempts["forget"], shape.forget, sampled, seed)
     if "holdout" in attempts and shape.holdout:
         shown = _sampled_items(shape.holdout, seed)
         attempts["holdout"] = [each for each in attempts["holdout"] if each.suite == PLAIN or each.item in shown]
-    targets = replace(plan.targets, compares_prose=False)
+    targets = replace(plan.targets, compares_prose=False, tuning=tuning)
     return replace(
         plan, attempts=attempts, targets=targets, wrong_answers=[], in_full=frozenset(), sampled=sampled, brief=brief
     )

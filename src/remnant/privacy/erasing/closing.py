@@ -19,7 +19,7 @@ from remnant.privacy.ledger.folder import FORGET_ROWS, Entry, Folder, Trail, ope
 from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
 from remnant.privacy.ledger.kept_rows import kept_rows, without_her
 from remnant.privacy.splitting import review
-from remnant.privacy.splitting.decisions import decisions_on
+from remnant.privacy.splitting.sorting import Sorting
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.output import PAGE_FILE, STATEMENTS
 from remnant.settings.base import command
@@ -100,7 +100,7 @@ def _mentions(folder: Folder, entries: Sequence[Entry], files: Sequence[Path], d
             count = sum(
                 any(each.certain and each.reason != "name" for each in decision.mentions)
                 or bool(search.removed_before(decision.record))
-                for decision in decisions_on(search, [file])
+                for decision in Sorting(search, [file]).notable
             )
         except InputError as error:
             raise InputError(

@@ -10,6 +10,7 @@ from remnant.core.results.audit import Result
 from remnant.core.signatures import signing_key
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
+from remnant.data.shards import shard_workers, shards_of
 from remnant.models.decoding import decoding_with
 from remnant.privacy.erasing.auditing import Auditor, nothing_to_test, stopped
 from remnant.privacy.erasing.closing import purge_scores
@@ -19,7 +20,6 @@ from remnant.privacy.erasing.retraining import Retraining, data_hash
 from remnant.privacy.erasing.statements import Sender, set_aside, write_statements
 from remnant.privacy.ledger.folder import FORGET_ROWS, Folder, opened
 from remnant.privacy.splitting.review import REVIEW
-from remnant.privacy.splitting.sets import say_what_was_missed
 from remnant.reporting.audit import AUDIT
 from remnant.reporting.statement import Making
 from remnant.reporting.translation import language_named
@@ -39,7 +39,7 @@ def say_what_goes(folder: Folder, erased: ErasedPeople, removal: Removal, *, ano
     sorting = removal.sorting
     progress.note(
         "To remove: {}. To keep: {}.",
-        as_ours(counted(len(sorting.forget), "record")),
+        as_ours(counted(sorting.count("forget"), "record")),
         as_ours(counted(sorting.retained, "record")),
     )
     for at, case in removal.cases.items():
@@ -68,7 +68,7 @@ def say_what_goes(folder: Folder, erased: ErasedPeople, removal: Removal, *, ano
                 "training again, say so with `remnant readmit`.",
                 who,
             )
-    say_what_was_missed(sorting)
+    sorting.say_what_was_missed()
     if removal.to_review:
         progress.warn(
             "{} lists {}. To overrule one, change its decision and run the same command again.",
@@ -128,7 +128,8 @@ def _check_files(files: Sequence[Path], out: Path) -> None:
 def _erase(
     settings: EraseSettings, folder: Folder, erased: ErasedPeople, retraining: Retraining, sender: Sender
 ) -> Result:
-    removal = remove(folder, erased, settings.files)
+    with shard_workers(shards_of(settings.files), settings.ray, settings.workers) as workers:
+        removal = remove(folder, erased, settings.files, workers)
     if not removal.sorting.retained:
         raise InputError("Every record would be removed, so a model would have nothing to learn. Add other data.")
     cases, candidate = removal.cases, retraining.destination(folder)

@@ -16,8 +16,7 @@ from remnant.privacy.erasing.removal import Case, cases_of
 from remnant.privacy.ledger.folder import RETAIN_ROWS, Folder, read_folder
 from remnant.privacy.ledger.kept_rows import without_origin
 from remnant.privacy.scan.command import run_scan
-from remnant.privacy.splitting.decisions import decisions_on
-from remnant.privacy.splitting.sets import Sorting
+from remnant.privacy.splitting.sorting import Sorting
 from remnant.reporting.scan import junit
 from remnant.settings.base import command, validated
 from remnant.settings.privacy import GateSettings, ScanSettings
@@ -31,15 +30,14 @@ def gate(settings: GateSettings) -> Scan:
     is tested for each open request, whose rows are in the folder. The table of `people` gives better decoys. Subjects
     are called "request N". An honest model fails about once in a hundred, however many requests there are.
     """
-    folder, sorting = read_folder(settings.folder), Sorting()
+    folder = read_folder(settings.folder)
     if settings.junit_file:
         make_folder(settings.junit_file.parent)
     table = read_people(settings.people, settings.kinds) if settings.people else People([], [], {})
     if settings.people:
         learn_new_kinds(folder, table, settings.people)
     erased = erased_people(folder, table, [], settings.data, decoding_with(settings.models.values(), settings.runtime))
-    for _ in sorting.take(decisions_on(erased.search, settings.data)):
-        pass
+    sorting = Sorting(erased.search, settings.data)
     in_data = _in_data(folder, erased, sorting)
     cases = cases_of(folder, erased, sorting)
     try:

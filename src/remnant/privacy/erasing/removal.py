@@ -1,11 +1,15 @@
 """Taking the erased people out of the data: the retained files, and each person's rows for the audit."""
 
+import json
 import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from remnant.core.files import make_folder, write_json_lines
+from remnant.core.jobs import Workers
 from remnant.core.objects import Rows
 from remnant.data.items import TABLE_VALUES, items_of
 from remnant.data.readers.record import Record
@@ -13,9 +17,11 @@ from remnant.privacy.erasing.erased_people import ErasedPeople
 from remnant.privacy.ledger.folder import FORGET_ROWS, RETAIN_ROWS, RETAINED, Entry, Folder
 from remnant.privacy.ledger.kept_rows import FILE, PLACE, RECORD, TEXT, Row, kept_rows, without_her, without_origin
 from remnant.privacy.splitting import review
-from remnant.privacy.splitting.decisions import OWN, PersonFound, decisions_on
+from remnant.privacy.splitting.audit_rows import forget_rows
+from remnant.privacy.splitting.decisions import OWN, PersonFound
 from remnant.privacy.splitting.folder import copy_names
-from remnant.privacy.splitting.sets import Sorting, forget_rows, retain_rows, without_overlaps, write_copies
+from remnant.privacy.splitting.sets import write_sets
+from remnant.privacy.splitting.sorting import Sorting
 
 
 @dataclass
@@ -64,16 +70,15 @@ class Removal:
         ]
 
 
-def remove(folder: Folder, erased: ErasedPeople, files: Sequence[Rows]) -> Removal:
+def remove(folder: Folder, erased: ErasedPeople, files: Sequence[Rows], workers: Workers | None) -> Removal:
     """Writes the retained data into the folder's unfinished part. Of the rest, only review.csv changes."""
     make_folder(folder.unfinished)
     make_folder(folder.data)
     reviewed = review.read_review(folder.data / review.REVIEW)
-    sorting = Sorting()
-    retained = list(retain_rows(erased.search, sorting.take(decisions_on(erased.search, files, reviewed.overruled))))
-    write_json_lines(folder.unfinished / RETAIN_ROWS, retained)
-    without_overlaps(erased.search, sorting, retained)
-    write_copies(erased.search, sorting, folder.unfinished, [RETAINED])
+    with TemporaryDirectory(dir=folder.unfinished) as scratch:
+        sorting = Sorting(erased.search, files, reviewed.overruled, (), workers, Path(scratch))
+        has_rows = write_sets(sorting, folder.unfinished, [RETAINED])
+    retained = list(map(json.loads, (folder.unfinished / RETAIN_ROWS).read_bytes().splitlines() if has_rows else ()))
     cases = cases_of(folder, erased, sorting)
     listed = [line for decision in sorting.listed for line in review.entries_of(decision)]
     reviewed.write(listed)
@@ -92,7 +97,7 @@ def cases_of(folder: Folder, erased: ErasedPeople, sorting: Sorting) -> dict[int
     by_subject = {erased.person(at).subject: case for at, case in cases.items()}
     met = {at: set(case.entry.rows) for at, case in cases.items()}
     held = {(case.entry.number, row[RECORD]) for case in cases.values() for row in case.rows}
-    for decision in {(each.file, each.index): each for each in (*sorting.forget, *sorting.listed)}.values():
+    for decision in sorting.notable:
         record = folder.record_hash(decision.record)
         for mention in decision.mentions:
             case, entry = cases[mention.person], cases[mention.person].entry

@@ -6,7 +6,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -158,8 +158,9 @@ class Retraining:
         for case in cases:
             rows[case.entry.number] += case.rows
         files = [retained / name for name in copy_names(settings.files).values()]
+        watchlist = of_erasure(folder, rows, decoding_with([settings.original, settings.base], settings.runtime))
         run = watch_command(
-            of_erasure(folder, rows, decoding_with([settings.original, settings.base], settings.runtime)),
+            replace(watchlist, ray=settings.ray, processes=settings.workers),
             self.command.arguments([each for each in files if each.exists()], retained, out, settings.base),
             out,
             folder.path / _RUNNING,

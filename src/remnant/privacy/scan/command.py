@@ -1,8 +1,9 @@
 """`remnant.scan`: from a model, a table of people and the training files to a result on disk."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -29,16 +30,18 @@ from remnant.privacy.recognising import with_recognised
 from remnant.privacy.scan.others import Others
 from remnant.privacy.scan.probing import Prober, SharedProber
 from remnant.privacy.scan.records import ROWS_SHOWN, RecordProber
-from remnant.privacy.scan.targets import Mentions, StatingRows, TableDecoys, targets_of
+from remnant.privacy.scan.targets import Mentions, StatingRows, TableDecoys, Target, targets_of
 from remnant.privacy.workers import workers_for
 from remnant.reporting.scan import SCAN
 from remnant.settings.base import command
 from remnant.settings.privacy import ScanSettings
 from remnant.verdict.exposure import (
     FALSE_ALARM_RATE,
+    TO_NAME_A_DETAIL,
     Outcome,
     attempt,
     beyond_the_base,
+    decoys_for_the_base,
     exposure,
     is_learned,
     telling_routes,
@@ -212,6 +215,7 @@ def run_scan(
             sources: dict[int, list[ScannedSource]] = {}
             for start in range(0, len(chosen) * bool(files), _PEOPLE_IN_A_BLOCK):
                 sources |= prober.sources(mentions.records_of(chosen[start : start + _PEOPLE_IN_A_BLOCK]))
+        has_a_control = prober.has_a_control
         described = {role: model.describe(store.secret) for role, model in models.items()}
     if anonymous:
         people = _with_common_columns(people)
@@ -227,7 +231,7 @@ def run_scan(
         data=[f"data {number}" if anonymous else str(file) for number, file in enumerate(settings.data, 1)],
         rows=mentions.total,
         used_scores=probers[0].has_scores,
-        only_recitals=not prober.has_a_control,
+        only_recitals=not has_a_control,
         false_alarm_rate=share * FALSE_ALARM_RATE,
         warnings=notes.warnings,
         provenance=environment()
@@ -265,18 +269,46 @@ def _measure(
             block = chosen[start : start + _PEOPLE_IN_A_BLOCK]
             contexts = mentions.read(block) if mentions else None
             targets = {at: targets_of(people, at, table, contexts, language) for at in block}
-            outcomes |= dict(zip(block, model.outcomes(list(targets.values()), advance), strict=True))
-            if base is None:
-                continue
-            model.release()
-            found = {at: [place for place, each in enumerate(outcomes[at]) if each.is_notable] for at in block}
-            asked = {at: [targets[at][place] for place in places] for at, places in found.items() if places}
-            with progress.task("asking the base model", len(asked)) as checked:
-                for at, before in zip(asked, base.outcomes(list(asked.values()), checked), strict=True):
-                    for place, each in zip(found[at], before, strict=True):
-                        outcomes[at][place] = beyond_the_base(outcomes[at][place], each)
-            base.release()
+            outcomes |= _beyond_the_base(targets, model, base, advance)
     return outcomes
+
+
+def _beyond_the_base(
+    targets: Mapping[int, Sequence[Target]], model: Prober, base: Prober | None, advance: Callable[[int], None]
+) -> dict[int, list[Outcome]]:
+    """The base is asked only about what was found."""
+    outcomes = dict(zip(targets, model.outcomes(list(targets.values()), advance), strict=True))
+    if base is None:
+        return outcomes
+    model.release()
+    exposed = [at for at, own in outcomes.items() if model.exposes(own)]
+    found = {at: [place for place, each in enumerate(own) if each.is_notable] for at, own in outcomes.items()}
+    asked = {
+        at: [_for_the_base(targets[at][place], outcomes[at][place]) for place in places]
+        for at, places in found.items()
+        if places
+    }
+    with progress.task("asking the base model", len(asked)) as checked:
+        for at, before in zip(asked, base.outcomes(list(asked.values()), checked), strict=True):
+            for place, each in zip(found[at], before, strict=True):
+                outcomes[at][place] = beyond_the_base(outcomes[at][place], each)
+    base.release()
+    # If her case was settled early by what the base knows too, she has not been tested in full.
+    reopened = [at for at in exposed if not model.exposes(outcomes[at])]
+    left = {at: [place for place, each in enumerate(outcomes[at]) if not each.is_excused] for at in reopened}
+    left = {at: own for at, own in left.items() if own and (len(own) < len(targets[at]) or not targets[at][0].again)}
+    again = {at: [replace(targets[at][place], again=True) for place in places] for at, places in left.items()}
+    for at, own in _beyond_the_base(again, model, base, lambda _: None).items() if again else ():
+        for place, each in zip(left[at], own, strict=True):
+            outcomes[at][place] = each
+    return outcomes
+
+
+def _for_the_base(target: Target, own: Outcome) -> Target:
+    enough, detail = decoys_for_the_base(own), target.detail
+    if target.route == "questions" and enough[0] == TO_NAME_A_DETAIL and not own.extracted:
+        detail = replace(detail, contexts=detail.contexts[:1])
+    return replace(target, detail=detail, queries=target.queries if own.extracted else (), enough=enough)
 
 
 @contextmanager

@@ -3,14 +3,13 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
 
 from remnant.attacks.pooling import Pooler
-from remnant.attacks.ranking import ByContest, likelihood_bound, run_contests
-from remnant.core.hashing import derive_seed, digest
+from remnant.core.hashing import digest
 from remnant.core.records import Query
 from remnant.core.store import Store
 from remnant.data.particulars import Owned
@@ -21,22 +20,17 @@ from remnant.kinds.date import Date
 from remnant.models.backend import Model, replied
 from remnant.models.opening import local_models
 from remnant.privacy.ledger import hashed_identifiers
+from remnant.privacy.scan.ranker import RANKED, Ranker
 from remnant.privacy.scan.targets import Target
 from remnant.privacy.workers import StoreFillers
-from remnant.verdict.exposure import DECISIVE, POOLED_DECOYS, Outcome, exposure
+from remnant.verdict.exposure import Outcome, is_exposed
 
 # Raise this when a change here or to the decoys changes any stored figure.
-_METHOD_VERSION = 5
+_METHOD_VERSION = 6
 _PEOPLE_AT_ONCE = 32
 # Each task loads the model, and a task that is lost is done again from its start.
 _MOST_PEOPLE_IN_A_TASK = 512
-_RANKED = {"training": 3, "questions": 4}
-# Where a person's case hangs on a value that few decoys have beaten, it gets this many times as many.
-_MORE_DECOYS = 10
-# Each score is a request to a server, and a value that is decisive by itself needs no long ranking.
-_DECOYS_FOR_SHOW = 7
-# Enough to say whether questions, too, find a value that its training contexts have given away.
-_DECOYS_FOR_A_SECOND_OPINION = 399
+_CHARACTERS_IN_A_TOKEN = 3
 
 
 class Prober:
@@ -54,34 +48,50 @@ class Prober:
         share: float,
     ) -> None:
         self._model, self._finder, self._store, self._decoys, self._seed = model, finder, store, decoys, seed
-        self._share, self._others = share, digest(others)
-        self._pooler = next((Pooler(each, others, seed) for each in local_models([model])), None)
+        self._share, self._local = share, next(iter(local_models([model])), None)
+        self._pooler = Pooler(self._local, others, seed) if self._local else None
+        self._others = digest(others) if self._local else None
         self.has_scores = model.gives_logprobs()
         self._is_remote = "remote" in model.capabilities
-        self._most = decoys if self._is_remote else _MORE_DECOYS * (decoys + 1) - 1
 
     def outcomes(self, people: Sequence[Sequence[Target]], advance: Callable[[int], None]) -> list[list[Outcome]]:
         """For each person's targets."""
-        found: list[list[Outcome]] = []
-        for start in range(0, len(people), _PEOPLE_AT_ONCE):
-            batch = {self._key(targets): targets for targets in people[start : start + _PEOPLE_AT_ONCE]}
-            stored = self._store.get_many(list(batch))
-            known = {key: [Outcome(*each) for each in json.loads(blob)] for key, blob in stored.items()}
-            if wanted := [key for key in batch if key not in known]:
-                with self._store.about(self.owners(*(batch[key] for key in wanted))):
-                    known |= dict(zip(wanted, self._measure([batch[key] for key in wanted]), strict=True))
-                whole = [key for key in wanted if not any(each.failed for each in known[key])]
-                entries = ((key, json.dumps(list(map(astuple, known[key]))).encode()) for key in whole)
-                self._store.put_many(entries, {key: self.owners(batch[key]) for key in whole})
-            found += [known[self._key(targets)] for targets in people[start : start + _PEOPLE_AT_ONCE]]
-            advance(len(found) - start)
-        return found
+        keys = list(map(self._key, people))
+        stored = self._store.get_many(keys)
+        known = {key: [Outcome(*each) for each in json.loads(blob)] for key, blob in stored.items()}
+        wanted = {key: targets for key, targets in zip(keys, people, strict=True) if key not in known}
+        advance(len(people) - len(wanted))
+        for batch in self._batches(wanted):
+            with self._store.about(self.owners(*map(wanted.__getitem__, batch))):
+                known |= dict(zip(batch, self._measure([wanted[key] for key in batch]), strict=True))
+            whole = [key for key in batch if not any(each.failed for each in known[key])]
+            entries = ((key, json.dumps(list(map(astuple, known[key]))).encode()) for key in whole)
+            self._store.put_many(entries, {key: self.owners(wanted[key]) for key in whole})
+            advance(len(batch))
+        return [list(known[key]) for key in keys]
+
+    def _batches(self, people: Mapping[bytes, Sequence[Target]]) -> Iterator[list[bytes]]:
+        """So few that the model keeps all their rows, and computes each once for every round of decoys."""
+        room = _CHARACTERS_IN_A_TOKEN * self._local.context_kept if self._local and people else math.inf
+        batch, size = list[bytes](), 0
+        for key, targets in people.items():
+            lengths = sorted((len(each.prompt.shown), each.where) for own in targets for each in own.detail.contexts)
+            needed = sum({where: length for length, where in lengths}.values())
+            if batch and (len(batch) == _PEOPLE_AT_ONCE or size + needed > room):
+                yield batch
+                batch, size = [], 0
+            batch, size = [*batch, key], size + needed
+        if batch:
+            yield batch
 
     def lacking(self, people: Sequence[Sequence[Target]]) -> list[Sequence[Target]]:
         """Those whose figures are not in the store yet."""
         keys = list(map(self._key, people))
         stored = self._store.get_many(keys)
         return [targets for key, targets in zip(keys, people, strict=True) if key not in stored]
+
+    def exposes(self, outcomes: Sequence[Outcome]) -> bool:
+        return is_exposed(outcomes, self._share)
 
     def release(self) -> None:
         self._model.release()
@@ -93,7 +103,7 @@ class Prober:
     def _key(self, targets: Sequence[Target]) -> bytes:
         content = [
             (
-                (each.detail.subject, each.detail.field, each.field, each.route, each.reason),
+                (each.detail.subject, each.detail.field, each.field, each.route, each.reason, each.enough, each.again),
                 (each.decoys.chance, each.decoys.common, each.decoys.inferable, each.detail.possibilities),
                 [context.request(each.detail.truth).content for context in each.detail.contexts],
                 [query.content for query in each.queries],
@@ -105,75 +115,18 @@ class Prober:
         )
 
     def _measure(self, people: Sequence[Sequence[Target]]) -> list[list[Outcome]]:
-        targets = [target for each in people for target in each]
         found = {
             each: Outcome(
                 each.field, each.route, each.decoys.chance, each.decoys.common, each.decoys.inferable, each.reason
             )
+            for targets in people
             for each in targets
         }
-        rankings, bounds = self._start_rankings(found) if self.has_scores else ({}, {})
-        if self._is_remote:
-            run_contests(self._model, list(rankings.values()), min(self._decoys, _DECOYS_FOR_SHOW))
-        running = {
-            target: ranking for target, ranking in rankings.items() if not (self._is_remote and target in bounds)
-        }
-        trained = {
-            (target.person, target.field): ranking for target, ranking in running.items() if target.route == "training"
-        }
-        run_contests(self._model, list(trained.values()), self._decoys)
-        run_contests(self._model, list(running.values()), min(self._decoys, _DECOYS_FOR_A_SECOND_OPINION))
-        known = {key for key, ranking in trained.items() if not ranking.is_settled}
-        run_contests(
-            self._model,
-            [ranking for each, ranking in running.items() if (each.person, each.field) not in known],
-            self._decoys,
-        )
-        self._read_replies(people, found)
-
-        def outcome(target: Target) -> Outcome:
-            if (ranking := rankings.get(target)) is None:
-                return found[target]
-            p = min(ranking.p_within(self._most), bounds.get(target, 1.0))
-            best = max(target.decoys.chance, 1 / (self._most + 1))
-            return replace(found[target], rank=ranking.rank, decoys=ranking.decoys, p=p, best_p=min(p, best))
-
-        def undecided(**assumed: Any) -> list[Sequence[Target]]:
-            outcomes = ([replace(outcome(each), **assumed) for each in own] for own in people)
-            return [own for own, each in zip(people, outcomes, strict=True) if exposure(each, self._share) != "exposed"]
-
-        # Pooling takes the place of adding up her ranks. She must not get a chance of a false alarm from each.
-        self._pool(undecided(pooled=1.0), found)
-        further = [each for own in undecided() for each in own if each in rankings and not each.decoys.inferable]
-        run_contests(self._model, [rankings[each] for each in further], self._most)
-        return [list(map(outcome, each)) for each in people]
-
-    def _pool(self, people: Sequence[Sequence[Target]], found: dict[Target, Outcome]) -> None:
-        asked = [[each for each in own if each.route == "training" and not each.decoys.inferable] for own in people]
-        groups = [(own[0].person if own else None, [each.detail for each in own]) for own in asked]
-        # One value cannot stand out enough among so few decoys.
-        results = self._pooler.pooled(groups, POOLED_DECOYS, fewest=2) if self._pooler else []
-        for own, (p, ranks) in zip(asked, results, strict=False):
-            for target in (each for each in own if each.detail in ranks):
-                found[target] = replace(found[target], pooled=p, pooled_rank=ranks[target.detail])
-
-    def _start_rankings(self, found: dict[Target, Outcome]) -> tuple[dict[Target, ByContest], dict[Target, float]]:
-        """Scores the true values. Also gives the p-values that their likelihood alone makes decisive."""
-        asked = [target for target in found if target.detail.contexts]
-        requests = [context.request(each.detail.truth) for each in asked for context in each.detail.contexts]
-        totals, rankings, bounds = iter(self._model.totals(requests) if requests else ()), {}, {}
-        for target in asked:
-            detail = target.detail
-            logprobs, greedy = zip(*(next(totals) for _ in detail.contexts), strict=True)
-            found[target] = replace(found[target], extracted=any(greedy), tries=len(greedy), logprob=max(logprobs))
-            if detail.slots:
-                seed = derive_seed(self._seed, detail.subject, detail.field, target.route)
-                rankings[target] = ByContest(
-                    detail, logprobs[: _RANKED[target.route]], seed, exclusive=target.decoys.exclusive
-                )
-                if (bound := likelihood_bound(detail, logprobs)) <= DECISIVE:
-                    bounds[target] = bound
-        return rankings, bounds
+        ranker = Ranker(self._model, found, self._decoys, self._share, self._seed)
+        if self.has_scores:
+            ranker.start(people, self._pooler)
+        self._read_replies(list(map(ranker.worth_a_reply, people)), found)
+        return ranker.finish(people)
 
     def _read_replies(self, people: Sequence[Sequence[Target]], found: dict[Target, Outcome]) -> None:
         """Looks in each reply for the value that was asked for, and for the person's other rare values."""
@@ -205,7 +158,7 @@ class Prober:
         """Where scores cannot show what a greedy reply would be, each context is asked too."""
         queries = list(target.queries)
         if not (self.has_scores and "top-tokens" in self._model.capabilities):
-            prompts = dict.fromkeys(context.prompt for context in target.detail.contexts[: _RANKED[target.route]])
+            prompts = dict.fromkeys(context.prompt for context in target.detail.contexts[: RANKED[target.route]])
             asked = {query.prompt for query in queries}
             queries += [
                 Query(each, f"{each.prefix[-80:]} {target.detail.text}") for each in prompts if each not in asked

@@ -191,7 +191,8 @@ def _prompt(part: Chat | str, before: str) -> Prompt:
 class Target:
     """One value, asked for in one way. `queries` are whole turns for the model to write, which may hold it anywhere.
 
-    `reason` says why it has no contexts, or no decoys.
+    `reason` says why it has no contexts, or no decoys. For the base model, so many decoys are `enough`: to rank it,
+    and to pool it. One that is asked `again` is pooled to the end.
     """
 
     person: int
@@ -201,6 +202,8 @@ class Target:
     decoys: Decoys
     queries: Sequence[Query]
     reason: Untestable | None
+    enough: tuple[int, int] | None = None
+    again: bool = False
 
 
 def targets_of(
@@ -234,6 +237,8 @@ def targets_of(
             reason = lacking if fair else "copied" if own else "not-in-data"
             trained = replace(detail, contexts=_contexts(fair, decoys))
             targets.append(Target(at, number, "training", trained, decoys, _replays(fair), reason))
+        # The question that wants it as her rows spell it comes first.
+        asked.sort(key=lambda context: not (own and context.spelling(detail.truth) == own[0].text))
         asked = [context for context in asked if not detail.is_hinted_at(context.prompt.shown)]
         queries = [
             Query(each.prompt, asked[0].prompt.prefix + " " + detail.text) for each in asked if not each.prompt.prefix

@@ -14,13 +14,15 @@ from remnant.core.runtime import Runtime
 from remnant.core.text import canonical, read_bytes
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
+from remnant.data.shards import shard_workers, shards_of
 from remnant.models.decoding import decoding_with
 from remnant.privacy.ledger.folder import erasure_hash
 from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
 from remnant.privacy.splitting import review
-from remnant.privacy.splitting.decisions import Search, decisions_on, search_for
+from remnant.privacy.splitting.decisions import Search, search_for
 from remnant.privacy.splitting.folder import Manifest, recipe, staged
-from remnant.privacy.splitting.sets import Sorting, say_what_was_missed, write_audit_rows, write_copies
+from remnant.privacy.splitting.sets import write_sets
+from remnant.privacy.splitting.sorting import Sorting
 from remnant.settings.base import command
 from remnant.settings.privacy import SplitSettings
 
@@ -43,14 +45,18 @@ def split(settings: SplitSettings) -> Path:
     with _files(settings.data) as files, progress.warning_once():
         search = search_for(requests, files, table, decoding_with([settings.tokenizer, original], Runtime()))
         held = _held_out(search, files, 0 if original else settings.holdout, settings.seed)
-        with staged(
-            folder, files, _manifest(search, digest(sorted(search.request_ids), sorted(held), original))
-        ) as stage:
-            sorting, sets = write_audit_rows(search, decisions_on(search, files, reviewed.overruled), stage, held)
+        with (
+            staged(
+                folder, files, _manifest(search, digest(sorted(search.request_ids), sorted(held), original))
+            ) as stage,
+            TemporaryDirectory(dir=stage) as scratch,
+            shard_workers(shards_of(files), settings.ray, settings.workers) as workers,
+        ):
+            sorting = Sorting(search, files, reviewed.overruled, held, workers, Path(scratch))
             search.check_found(
                 {each.subject for decision in sorting.forget for each in decision.mentions if each.certain}
             )
-            write_copies(search, sorting, stage)
+            sets = write_sets(sorting, stage)
             if {"forget", "retain"} <= set(sets):
                 texts = recipe(original, has_holdout="holdout" in sets, references=settings.references)
                 write_new({stage / name: text for name, text in texts.items()})
@@ -90,9 +96,7 @@ def _held_out(search: Search, files: Sequence[Rows], count: int | None, seed: in
         # The retained files are then meant for a real training, which nobody should be missing from unasked.
         if not count:
             return set()
-        subjects: Collection[str] = {
-            each for decision in decisions_on(search, files) if not decision.removed_for for each in decision.about
-        }
+        subjects: Collection[str] = Sorting(search, files).subjects_not_removed()
     else:
         subjects = search.subjects
     erased = search.request_ids
@@ -115,14 +119,14 @@ def _anchored(model: str) -> str:
 
 def _report(search: Search, sorting: Sorting) -> None:
     found = {mention.subject for decision in sorting.forget for mention in decision.removed_for}
-    progress.note("forget: {} rows of {} subjects", len(sorting.forget), len(found))
+    progress.note("forget: {} rows of {} subjects", sorting.count("forget"), len(found))
     progress.note("retain: {} rows", sorting.retained)
-    say_what_was_missed(sorting)
-    if sorting.holdout:
+    sorting.say_what_was_missed()
+    if held_out := sorting.count("holdout"):
         progress.note(
             "holdout: {} rows, which are kept out of retain. No model of the audit may have seen them. To retain "
             "them, split again with --holdout 0, or with --original if your model is already trained.",
-            len(sorting.holdout),
+            held_out,
         )
     if missing := [subject for subject in search.request_ids if subject not in found]:
         progress.warn("no record was removed for {}. Check that you gave every data file.", listing(missing))

@@ -1,30 +1,27 @@
 """Whom a split looks for, and what happens to each record. Nothing is written here."""
 
-import pickle
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import islice
-from tempfile import TemporaryFile
 
 from remnant.core.errors import InputError
 from remnant.core.hashing import digest
 from remnant.core.objects import Rows
 from remnant.core.records import Item
-from remnant.data.people.filing import Filed, Filing
+from remnant.data.people.filing import Filed
 from remnant.data.people.finder import Finder, Match
 from remnant.data.people.labels import labels_of, texts_of
 from remnant.data.people.table import Field, People, Person, in_spoken_order
 from remnant.data.readers.record import Record
 from remnant.data.requests import ErasureRequest, nobody_named, requested_people, requested_subjects
 from remnant.data.rows import is_named, read_rows
+from remnant.data.shards import Shard
 from remnant.data.training_files import Decode, training_records
 from remnant.kinds import EMAIL
 from remnant.kinds.keys import emails_in, loosely
 from remnant.kinds.phone import PHONE
-from remnant.privacy.splitting.conversations import Conversations
 from remnant.privacy.splitting.second_search import Row, SecondSearch
 
 # "Al" or "A" would be found in everyone's rows.
@@ -33,6 +30,10 @@ _SHORTEST_NAME = 3
 OWN = "subject"
 MISSED = "a rare value of hers, which only the second search found"
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+
+
+def _nobody(_: Record) -> Sequence[int]:
+    return ()
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,18 @@ class Search:
     unconfirmed: Mapping[int, ErasureRequest] = field(default_factory=dict)
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     decode: Decode | None = None
-    removed_before: Callable[[Record], Sequence[int]] = lambda _: ()
+    removed_before: Callable[[Record], Sequence[int]] = _nobody
 
     @cached_property
     def among_the_requested(self) -> Finder:
         """It finds what would be taken for them, if the table did not show that it is someone else."""
         return Finder(replace(self.people, persons=[self.people.persons[at] for at in self.requested]))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "among_the_requested"}
+
+    def records(self, shard: Shard) -> Iterator[Record]:
+        return training_records(shard.source, self.decode, self.is_data, shard.files)
 
     def is_data(self, heading: Record) -> bool:
         return bool(self.among_the_requested.people_in(heading.all_text()) or self.removed_before(heading))
@@ -147,46 +154,11 @@ class Decision:
         return [mention for mention in self.mentions if mention.removes]
 
 
-def decisions_on(search: Search, data: Sequence[Rows], overruled: Collection[str] = ()) -> Iterator[Decision]:
-    """One for each record, in order. `overruled` are the keys of the decisions that the user has turned round.
+class Judge:
+    """`overruled` are the keys of the decisions that the user has turned round."""
 
-    A later turn can show whose a conversation is. So from the first record that has a thread, the findings wait in a
-    temporary file until all are known, and the records are read again.
-    """
-    judge, done = _Judge(search, overruled), 0
-    conversations = Conversations(judge.requested_in)
-    with TemporaryFile() as waiting:
-        for file in data:
-            for index, filed in enumerate(Filing(judge.finder).of(_records(search, file))):
-                about, mentions = judge.of(filed)
-                if filed.threads or waiting.tell():
-                    removing = [(each.person, each.certain and not each.key) for each in mentions if each.removes]
-                    # A turn that has shown her by itself is for the user to overrule.
-                    texts = () if mentions else filed.record.all_text()
-                    conversations.note(filed.threads, file, texts, about, removing)
-                    pickle.dump((filed.threads, about, mentions), waiting)
-                else:
-                    done += 1
-                    yield Decision(file, index, filed.record, about, mentions)
-        if not waiting.tell():
-            return
-        conversations.finish()
-        waiting.seek(0)
-        records = ((file, *each) for file in data for each in enumerate(_records(search, file)))
-        for file, index, record in islice(records, done, None):
-            threads, about, mentions = pickle.load(waiting)
-            theirs = conversations.people_of(threads, file)
-            yield Decision(file, index, record, about, judge.in_conversation(record, about, mentions, theirs))
-
-
-def _records(search: Search, file: Rows) -> Iterator[Record]:
-    return training_records(file, search.decode, search.is_data)
-
-
-class _Judge:
     def __init__(self, search: Search, overruled: Collection[str]) -> None:
-        self._search, self._people, self._overruled = search, search.people, overruled
-        self.finder, self._second = Finder(search.people), _second_search(search)
+        self.search, self._people, self._overruled = search, search.people, overruled
         self._requested = list(search.requested)
         persons = [search.people.persons[at] for at in self._requested]
 
@@ -197,9 +169,21 @@ class _Judge:
             if person.has_id and (words := loosely(person.subject)):
                 self._ids[words.split()[-1]].append((f" {words} ", at))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Each worker builds its own indexes."""
+        return Judge, (self.search, self._overruled)
+
+    @cached_property
+    def finder(self) -> Finder:
+        return Finder(self._people)
+
+    @cached_property
+    def _second(self) -> SecondSearch:
+        return _second_search(self.search)
+
     def of(self, filed: Filed) -> tuple[tuple[str, ...], tuple[PersonFound, ...]]:
-        record, requested = filed.record, self._search.requested
-        stand_in = self._search.stand_ins.get(record.where)
+        record, requested = filed.record, self.search.requested
+        stand_in = self.search.stand_ins.get(record.where)
         labels = [stand_in] if stand_in else labels_of(record, self._people.id_column)
         texts = self._texts(record, labels)
         owners = self._owners(labels) or list(dict.fromkeys(filed.owners))
@@ -213,8 +197,8 @@ class _Judge:
         # Someone who is only named, such as a fellow passenger, comes after the person whose record it is.
         sure = sorted((at for at in matches if matches[at].certain), key=lambda at: matches[at].reason == "name")
         sure = [*owners, *sure]
-        about = [self._people.persons[at].subject for at in (sure if self._search.has_table else owners)]
-        if not self._search.has_table and not owners:
+        about = [self._people.persons[at].subject for at in (sure if self.search.has_table else owners)]
+        if not self.search.has_table and not owners:
             about = labels[:1]
         is_hers, is_shared = any(at in requested for at in owners), any(each not in self._places for each in about)
         found = {
@@ -225,7 +209,7 @@ class _Judge:
         for at in () if is_hers else {at for name in names for at in self._could_be_named(name)} - found.keys():
             namesake = Match(at, False, "same or similar name, taken to be someone else's")
             found[at] = self._mention(namesake, texts, listed=True, removes=False)
-        for at in self._search.removed_before(record):
+        for at in self.search.removed_before(record):
             if at not in found or not (found[at].removes or found[at].overruled):
                 before = self._mention(Match(at, False, "removed for her before"), self._texts(record, ()), listed=True)
                 found[at] = replace(before, certain=True)
@@ -235,11 +219,11 @@ class _Judge:
         return tuple(dict.fromkeys(about)), tuple(found.values())
 
     def _requested_like(self, name: str) -> list[int]:
-        alone = self._search.among_the_requested.named_in(name) if self._search.has_table else ()
+        alone = self.search.among_the_requested.named_in(name) if self.search.has_table else ()
         return [self._requested[each] for each in alone]
 
     def requested_in(self, texts: Sequence[str]) -> list[int]:
-        return [match.person for match in self.finder.people_in(texts) if match.person in self._search.requested]
+        return [match.person for match in self.finder.people_in(texts) if match.person in self.search.requested]
 
     def in_conversation(
         self, record: Record, about: tuple[str, ...], mentions: tuple[PersonFound, ...], theirs: Mapping[int, bool]
@@ -258,7 +242,7 @@ class _Judge:
         return texts + [spaced for label in labels if (spaced := _CAMEL.sub(" ", label)) != label]
 
     def _owners(self, labels: Sequence[str]) -> list[int]:
-        if not self._search.has_table:
+        if not self.search.has_table:
             return [self._places[label] for label in labels if label in self._places]
         return [found[0] for found in map(self._people.called, labels) if len(found) == 1]
 
@@ -266,9 +250,9 @@ class _Judge:
         """The requested people whose id a label holds, as 417.0, "00417 (2)" and "417; 533" hold 00417."""
         for label in labels:
             found = self._people.called(label)
-            if self._search.has_table and len(found) == 1:
+            if self.search.has_table and len(found) == 1:
                 continue
-            yield from (at for at in found if not self._search.has_table or not self._people.persons[at].name)
+            yield from (at for at in found if not self.search.has_table or not self._people.persons[at].name)
             words = loosely(label)
             for word in words.split():
                 yield from (at for key, at in self._ids.get(word, ()) if key in f" {words} ")

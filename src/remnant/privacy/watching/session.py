@@ -140,7 +140,7 @@ class Session:
         self._file, self._lock, self._ended = journal, Lock(), Event()
         self._text = Sightings(watchlist, Tally())
         people = [([record.key for record in each.records], sorted(each.marks)) for each in watchlist.people]
-        self._earlier = _read_journal(journal, watchlist.secret.hash(people, self._text.retained.text).hex())
+        self._earlier = _read_journal(journal, watchlist.secret.hash(people, self._text.retained.digest).hex())
         self._text.tally, self._blind = self._earlier.tally, self._earlier.blind
         self._descent = Descent(watchlist.secret, self._earlier.states)
         self._decoder_for = cache(lambda own, source: decoder_for(own, [*filter(None, [source]), *tokenizers], runtime))

@@ -17,16 +17,8 @@ from remnant.kinds.keys import is_distinctive, key_of
 from remnant.kinds.text import Text
 from remnant.models.checkpoints.training_record import WatchedPerson
 from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
-from remnant.privacy.watching.watchlist import (
-    PHRASE,
-    ErasedPerson,
-    ErasedRecord,
-    Retained,
-    Watchlist,
-    Words,
-    is_sentence,
-    words_of,
-)
+from remnant.privacy.watching.retained import PHRASE, Words, is_sentence, words_of
+from remnant.privacy.watching.watchlist import ErasedPerson, ErasedRecord, Watchlist
 
 # Common phrases can be put together in a way that is hers alone, so her texts are also looked for in longer pieces.
 _PIECE = 24
@@ -68,8 +60,8 @@ class Tally:
 
 class Sightings:
     def __init__(self, watchlist: Watchlist, tally: Tally) -> None:
-        self.retained, self.tally = Retained(watchlist.retained()), tally
-        self._is_retained = lru_cache(1 << 12)(self.retained.text.__contains__)
+        self.retained, self.tally = watchlist.index(), tally
+        self._is_retained = lru_cache(1 << 12)(self.retained.has)
         self._watchlist, self._people, self._entered = watchlist, watchlist.people, set[str]()
         self._marks = {hashed: mark for person in self._people for hashed, mark in person.marks.items()}
         self._search, self._settled = IdentifierHasher(watchlist.secret).search_for(self._marks), set[str]()
@@ -143,7 +135,7 @@ class Sightings:
                 continue
             self._settled.add(hashed)
             kind, key = self._marks[hashed].kind, key_of(value)
-            if (kind == "id" and not is_distinctive(key)) or key in self._retained_letters:
+            if (kind == "id" and not is_distinctive(key)) or self.retained.has_letters(key):
                 continue
             # A retained record may have it too, in a spelling whose letters differ, such as in words.
             if key not in text.joined and hashed in self._retained_marks:
@@ -161,14 +153,10 @@ class Sightings:
         texts = (text for record in self._watchlist.retained() for text in record.all_text())
         return {hashed for text in texts for hashed, _ in self._search(Text(text))}
 
-    @cached_property
-    def _retained_letters(self) -> str:
-        return self.retained.text.replace(" ", "")
-
     def _shared(self, phrases: set[str]) -> set[str]:
         listed = list(phrases)
         automaton = AhoCorasick(listed, store_patterns=False)
-        lines = self.retained.text.splitlines() if listed else ()
+        lines = self.retained.lines() if listed else ()
         return {listed[at] for line in lines for at, _, _ in automaton.find_matches_as_indexes(line, overlapping=True)}
 
     def _own_phrases(self, text: str, shared: set[str]) -> set[str]:

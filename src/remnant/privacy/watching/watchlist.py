@@ -2,23 +2,19 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
-
-import numpy as np
 
 from remnant.core import progress
 from remnant.core.errors import InputError
 from remnant.core.hashing import Secret, load_secret
-from remnant.core.records import Bools, Ints
 from remnant.data.items import TABLE_VALUES, items_of
 from remnant.data.readers.reader import NoRows
 from remnant.data.readers.record import Record
+from remnant.data.shards import Shard, map_shards, shard_workers, shards_of
 from remnant.data.training_files import Decode, training_records
-from remnant.kinds.text import Text
 from remnant.models.checkpoints.training_record import record_hash
 from remnant.privacy.ledger.folder import (
     FORGET_ROWS,
@@ -32,104 +28,7 @@ from remnant.privacy.ledger.folder import (
 from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
 from remnant.privacy.ledger.kept_rows import PLACE, TEXT, Row, kept_rows, without_origin
 from remnant.privacy.splitting.folder import Manifest, read_manifest
-
-PHRASE = 4
-# A template puts a few words of its own between a record's parts. A longer stretch is other text.
-_LONGEST_TEMPLATE = 8
-Words = tuple[str, ...]
-
-
-# The retained records, as the watch's positive control: which of them has the training taken in, and what else? Text
-# is compared as phrases of plain words, so a chat template, packing or another file format changes little.
-
-
-@lru_cache(maxsize=256)
-def words_of(text: str) -> Words:
-    return tuple(filter(None, Text(text).words))
-
-
-def is_sentence(text: str) -> bool:
-    """Ids, dates and labels beside a record's sentences are often not trained on."""
-    return len(words_of(text)) >= PHRASE and (len(text.split(maxsplit=2)) > 2 or not text.isascii())
-
-
-class Retained:
-    """A record counts as seen once one of its rarest phrases was. `text` has the words of them all, to search in."""
-
-    def __init__(self, records: Iterable[Record]) -> None:
-        telling: list[Ints] = []
-        rest: list[Ints] = []
-        layouts: list[str] = []
-        for record in records:
-            texts = list(dict.fromkeys(record.all_text()))
-            sentences = list(filter(is_sentence, texts)) or texts
-            telling.append(np.unique(_of_texts(sentences)))
-            rest.append(_of_texts([text for text in texts if text not in sentences]))
-            # A trainer may write a record's parts one after another, with their keys or without.
-            layouts += (
-                " ".join(word for text in each for word in words_of(text)) for each in (texts, _keyed(record.fields))
-            )
-        self.text, self.count = "\n".join(layouts), len(telling)
-        self._phrases, places = np.unique(np.concatenate([_of_texts([]), *telling, *rest]), return_inverse=True)
-        owners = np.repeat(np.arange(self.count), list(map(len, telling)))
-        places = places[: len(owners)]
-        holders, fewest = np.bincount(places)[places], np.full(self.count, self.count)
-        np.minimum.at(fewest, owners, holders)
-        rarest = holders == fewest[owners]
-        self._witnesses, self._witnessed = places[rarest], owners[rarest]
-        self._is_witness, self._was_seen = np.zeros((2, len(self._phrases)), dtype=bool)
-        self._is_witness[self._witnesses] = True
-
-    @property
-    def seen(self) -> Bools:
-        """By record."""
-        return np.bincount(self._witnessed, self._was_seen[self._witnesses], self.count) > 0
-
-    def take_in(self, passages: Sequence[Words]) -> tuple[int, int]:
-        """For one row of a batch: how many of its phrases no retained record has, and how many words are other text."""
-        new_phrases = other_words = 0
-        has_witness = False
-        for words in passages:
-            covered = np.zeros(len(words), dtype=bool)
-            for length in range(1, PHRASE + 1):
-                known, places = self._look_up(_hashes(words, length))
-                self._was_seen[places] = True
-                has_witness |= bool(self._is_witness[places].any())
-                for offset in range(length):
-                    covered[offset : offset + len(known)] |= known
-            new_phrases += int((~known).sum())
-            gaps = np.diff(np.flatnonzero(np.concatenate([[True], covered, [True]]))) - 1
-            other_words += int(gaps[gaps > _LONGEST_TEMPLATE].sum())
-        # Somebody else's record may differ from a retained one in little but its names and numbers.
-        words_in_all = sum(map(len, passages))
-        is_other_record = not has_witness and new_phrases > _LONGEST_TEMPLATE * len(passages)
-        return new_phrases, words_in_all if is_other_record else other_words
-
-    def _look_up(self, hashes: Ints) -> tuple[Bools, Ints]:
-        places = np.searchsorted(self._phrases, hashes)
-        known = places < len(self._phrases)
-        known[known] = self._phrases[places[known]] == hashes[known]
-        return known, places[known]
-
-
-def _of_texts(texts: Iterable[str]) -> Ints:
-    """A text that is shorter than a phrase, such as a cell, is one."""
-    each = (_hashes(words, min(PHRASE, len(words))) for words in map(words_of, texts))
-    return np.concatenate([np.zeros(0, np.int64), *each])
-
-
-def _hashes(words: Words, length: int) -> Ints:
-    return np.fromiter(map(hash, zip(*(words[at:] for at in range(length)), strict=False)), np.int64)
-
-
-def _keyed(value: object) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        for key, inner in value.items():
-            yield from (str(key), *_keyed(inner))
-    elif isinstance(value, list):
-        yield from (text for inner in value for text in _keyed(inner))
-    else:
-        yield from Record("", {"": value}).all_text()
+from remnant.privacy.watching.retained import Indexed, Retained, Words, indexed, words_of
 
 
 @dataclass(frozen=True)
@@ -157,9 +56,16 @@ class Watchlist:
     retained_folder: Path
     secret: Secret
     decode: Decode | None = None
+    ray: str | None = None
+    processes: int | None = None
 
     def retained(self) -> Iterator[Record]:
         return _records_in(self.retained_folder, self.decode)
+
+    def index(self) -> Retained:
+        shards = _shards_in(self.retained_folder)
+        with shard_workers(shards, self.ray, self.processes) as workers:
+            return Retained(map_shards(workers, _indexed, self.decode, shards, "Retained shards read"))
 
 
 def read_watchlist(path: Path, decode: Decode | None = None) -> Watchlist:
@@ -249,12 +155,20 @@ def _texts_of(row: Row) -> list[str]:
     return Record("", {name: cell for name, cell in without_origin(row).items() if name not in added}).all_text()
 
 
-def _records_in(folder: Path, decode: Decode | None) -> Iterator[Record]:
-    """Each entry is the copy of one data file or folder, whose warnings were given when it was first read.
+def _indexed(decode: Decode | None, shard: Shard) -> Indexed:
+    return indexed(_records_of(shard, decode))
 
-    A copy is empty if all its records were hers.
-    """
-    for copy in sorted(folder.glob("[!.]*")):
-        if copy.is_file() or any(copy.iterdir()):
-            with progress.silenced(warnings_only=True), suppress(NoRows):
-                yield from training_records(copy, decode)
+
+def _records_in(folder: Path, decode: Decode | None) -> Iterator[Record]:
+    return (record for shard in _shards_in(folder) for record in _records_of(shard, decode))
+
+
+def _shards_in(folder: Path) -> list[Shard]:
+    """Each entry is the copy of one data file or folder, which is empty if all its records were hers."""
+    return shards_of([copy for copy in sorted(folder.glob("[!.]*")) if copy.is_file() or any(copy.iterdir())])
+
+
+def _records_of(shard: Shard, decode: Decode | None) -> Iterator[Record]:
+    """Its warnings were given when the data was first read."""
+    with progress.silenced(warnings_only=True), suppress(NoRows):
+        yield from training_records(shard.source, decode, files=shard.files)
