@@ -129,7 +129,9 @@ def test_a_history_that_is_too_long_loses_its_start(tmp_path, untrained, store):
     model = with_template(untrained, store, WITH_TOOLS)
     long = [{"role": "system", "content": "Be brief. " * 400}, *MESSAGES[1:]]
     reply = rows_of(tmp_path, {"messages": long})[-1]
-    assert len(model.encode([reply.request])[0].ids) == 512
+    # Of 512 tokens, it may give up a quarter to begin where an earlier turn does.
+    rows = model.encode([each.request for each in rows_of(tmp_path, {"messages": long})[-2:]])
+    assert (384 < len(rows[1].ids) <= 512, rows[0].ids[:300]) == (True, rows[1].ids[:300])
     assert [each.fits for batch in model.reply([Query(reply.prompt, reply.answer)]) for each in batch.values()] == [
         True
     ]
