@@ -1,6 +1,6 @@
 """What a scan, a watched erasure and an unwatched audit cost, as shares of three epochs of the transformers Trainer.
 
-    OMP_NUM_THREADS=1 python benchmarks/cost.py notes FOLDER [--shared ../shared/data/people] [--seed 0]
+    OMP_NUM_THREADS=1 python benchmarks/cost.py notes FOLDER [--shared DATA] [--seed 0]
 
 The worlds are in cost_worlds.py, and examples/train.py does the training. Times are CPU seconds of whole processes with
 an empty store. People whom nobody trained on are scanned apart, to count the false alarms.
@@ -43,7 +43,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("world", choices=WORLDS)
     parser.add_argument("folder", type=Path, help="a new one")
-    parser.add_argument("--shared", type=Path, default=Path("../shared/data/people"))
+    parser.add_argument("--shared", type=Path, default=Path("../shared/data/people"), help="has airline/ and lume/")
     parser.add_argument("--model", default="EleutherAI/pythia-14m")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -207,7 +207,7 @@ def shortcut_switches():
     return {
         "packing": patch.object(packing, "PACKABLE", ()),
         "shared prefixes": patch.object(packing, "shared_start", lambda *_: 0),
-        "attention in runs": patch.object(packing, "_RUN", 1 << 20),
+        "attention in runs": patch.object(packing, "_SHORTEST_RUN", 1 << 20),
         "scored positions only": patch.object(loading, "load_module", with_hidden_output_layer),
         "chunked logits": patch.dict(scoring.LOGITS_AT_ONCE, cpu=sys.maxsize),
         "chunked sums": patch.object(scoring, "_SUMMED_AT_ONCE", sys.maxsize),
