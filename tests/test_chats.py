@@ -1,5 +1,6 @@
 """Whole chats: how they are read, and that the model is shown just what a trainer would have shown it."""
 
+import copy
 import json
 
 import pytest
@@ -129,9 +130,12 @@ def test_a_history_that_is_too_long_loses_its_start(tmp_path, untrained, store):
     model = with_template(untrained, store, WITH_TOOLS)
     long = [{"role": "system", "content": "Be brief. " * 400}, *MESSAGES[1:]]
     reply = rows_of(tmp_path, {"messages": long})[-1]
-    # Of 512 tokens, it may give up a quarter to begin where an earlier turn does.
-    rows = model.encode([each.request for each in rows_of(tmp_path, {"messages": long})[-2:]])
-    assert (384 < len(rows[1].ids) <= 512, rows[0].ids[:300]) == (True, rows[1].ids[:300])
+    (row,), unlimited = model.encode([reply.request]), copy.copy(model.encoder)
+    unlimited.context = None
+    whole = unlimited.encode([reply.request])[0].ids
+    # It loses a quarter of the 512 tokens at a time, so that several turns begin alike.
+    assert (384 < len(row.ids) <= 512, (len(whole) - len(row.ids)) % 128) == (True, 0)
+    assert row.ids[1:] == whole[1 - len(row.ids) :]
     assert [each.fits for batch in model.reply([Query(reply.prompt, reply.answer)]) for each in batch.values()] == [
         True
     ]
