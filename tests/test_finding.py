@@ -17,6 +17,7 @@ from remnant import InputError
 from remnant.data.people.finder import Finder
 from remnant.data.people.table import read_people
 from remnant.data.requests import ErasureRequest, read_requests, requested_people
+from remnant.data.shards import shards_of
 from remnant.kinds import KINDS
 from remnant.kinds.decoys import Column, Surroundings
 from remnant.privacy.splitting.decisions import search_for
@@ -345,7 +346,7 @@ def test_the_inputs_that_once_went_wrong(shared):
     for data in (each for each in folders if each.parent.name != "token-ids"):
         people, name = read_people(data.with_name("people.csv")), data.parent.name
         search = search_for([ErasureRequest(people.persons[0].subject, "")], [data], people)
-        made = Sorting(search, [data])
+        made = Sorting(search, shards_of([data]))
         expected = STAY.get(name, [1, 2] if name.startswith("wrong") else [2])
         assert sorted({*range(1, made.totals[data] + 1)} - {each.index + 1 for each in made.forget}) == expected, name
         if name == "wrong-amount-and-footer":
@@ -366,7 +367,7 @@ def test_callers_are_found_in_what_a_speech_recogniser_wrote(shared):
     truth, people = json.loads((folder / "truth.json").read_text()), read_people(folder / "people.csv")
     callers = {line: caller for caller, lines in truth.items() for line in lines}
     requests = [ErasureRequest(caller, "") for caller in truth]
-    made, total = Sorting(search_for(requests, [], people), [folder / "chats.jsonl"]), len(callers)
+    made, total = Sorting(search_for(requests, [], people), shards_of([folder / "chats.jsonl"])), len(callers)
     removed = {decision.index + 1: {each.subject for each in decision.removed_for} for decision in made.forget}
     assert made.totals.total() == total
     assert sum(callers[line] in own for line, own in removed.items()) >= 0.95 * total

@@ -19,6 +19,7 @@ from remnant.data.facts import probe_set
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
 from remnant.data.rows import read_rows
+from remnant.data.shards import shards_of
 from remnant.privacy.splitting.decisions import search_for
 from remnant.privacy.splitting.sorting import Sorting
 
@@ -232,7 +233,7 @@ def test_fates_say_what_would_go_and_write_nothing(table):
     search = search_for(requests_from(["mia.a@example.org", "Mira Voss"]), [data], people)
     found = {
         fate.index: [(each.subject, each.certain) for each in fate.removed_for]
-        for fate in Sorting(search, [data]).forget
+        for fate in Sorting(search, shards_of([data])).forget
     }
     her = "00600"
     assert found == {0: [(her, True)], 2: [(her, False)], 3: [(her, True)], 6: [("00417", False)]}
@@ -323,7 +324,7 @@ def test_the_airlines_chats_are_found_by_customer_id(shared):
     people, chats = read_people(folder / "customers.csv"), (folder / "chats.jsonl").read_text().splitlines()
     owners = [row["customer_id"] for row in csv.DictReader((folder / "chat-customers.csv").read_text().splitlines())]
     data = [folder / "chats.jsonl"]
-    sorting = Sorting(search_for(requests_from(sorted(set(owners))), data, people), data)
+    sorting = Sorting(search_for(requests_from(sorted(set(owners))), data, people), shards_of(data))
     found = {fate.index: fate.removed_for for fate in sorting.forget}
     for at, (owner, text) in enumerate(zip(owners, chats, strict=True)):
         by_value = {each.subject for each in found.get(at, ()) if each.certain and "identifier" in each.reason}

@@ -18,13 +18,12 @@ from remnant.models.local.attention import Rule, attending
 from remnant.models.local.encoder import Alternatives, Encoded
 from remnant.models.local.generation import bytes_per_token
 from remnant.models.local.placement import device_of
-from remnant.models.local.scoring import NonFiniteScores, logits_at, rows_of_logits
+from remnant.models.local.scoring import NonFiniteScores, cache_sized, logits_at, rows_of_logits
 from remnant.models.local.shortlist import Shortlisting, with_itself
 from remnant.models.local.tree_passes import Branches, Chain, Pass, passes_of
 
 _FEWEST_BYTES = 512 << 20
 _BUDGETS_AT_ONCE = 256
-_LOGITS_IN_THE_CPU_CACHE = 1 << 18
 
 
 def tokens_kept(module: Any) -> int:
@@ -133,10 +132,8 @@ class PrefixTree:
     @torch.no_grad()
     def _forward(self, tokens: Pass) -> Tensor:
         """Keeps their keys and values, and gives their logits if they have targets."""
-        places, order = (
-            self._put(tokens.places),
-            self._put(np.argsort(np.concatenate([own for _, own in tokens.tiles]))),
-        )
+        places = self._put(tokens.places)
+        order = self._put(np.argsort(np.concatenate([own for _, own in tokens.tiles])))
 
         def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
             pool = self._pool_of(layer, key)
@@ -166,7 +163,7 @@ def _picked(logits: Tensor, sources: Tensor, targets: Tensor, listed: int | None
     It overwrites the logits, since a copy of them would cost as much as the rest of this.
     """
     chosen, logits, highest, sums = logits[sources, targets].float(), logits[:, :listed], [], []
-    for part in logits.split(max(1, _LOGITS_IN_THE_CPU_CACHE // logits.shape[1]) if logits.is_cpu else len(logits)):
+    for part in cache_sized(logits):
         part = part.float()
         highest.append(part.amax(-1))
         # The clamp keeps out denormal numbers, on which a CPU is very slow.

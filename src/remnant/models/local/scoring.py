@@ -18,7 +18,7 @@ from remnant.models.local.shortlist import VocabularySample
 
 # A filter that forbids a token gives it minus infinity, which no mean survives.
 LOWEST_LOGPROB = -1e4
-# This many logits stay in a CPU's cache through all the sums of `_moments`.
+# This many logits stay in a CPU's cache through several sums over them.
 _SUMMED_AT_ONCE = 1 << 18
 LOGITS_AT_ONCE = {"cpu": 1 << 24, "mps": 1 << 25, "cuda": 1 << 27}
 # Given the states that are bound for the output layer, returns those that it shall get.
@@ -29,10 +29,13 @@ class NonFiniteScores(ArithmeticError):
     pass
 
 
+def cache_sized(logits: Tensor) -> Sequence[Tensor]:
+    return logits.split(max(1, _SUMMED_AT_ONCE // logits.shape[-1]) if logits.is_cpu else len(logits))
+
+
 def measure(logits: Tensor, places: Tensor, targets: Tensor) -> Tensor:
     """Log-probability, standard score and "was it the likeliest?" of `targets[i]` in row `places[i]` of the logits."""
-    step = max(1, _SUMMED_AT_ONCE // logits.shape[-1]) if logits.device.type == "cpu" else len(logits)
-    top, total, first, second = torch.cat([_moments(part) for part in logits.split(step)], dim=1)[:, places]
+    top, total, first, second = torch.cat([_moments(part) for part in cache_sized(logits)], dim=1)[:, places]
     chosen = (logits[places, targets].float() - top).clamp_(min=LOWEST_LOGPROB)
     mean = first / total
     deviation = (second / total - mean**2).clamp(min=1e-6).sqrt()

@@ -61,9 +61,8 @@ def _pass_of(chains: Sequence[Chain], device: torch.device) -> Pass:
         queries, seen = _up_to(firsts[chosen], counts[chosen], height), _up_to(0, lengths[chosen], width)
         keys, allowed = places[chosen[:, None], seen], np.arange(width) <= positions[queries][:, :, None]
         tiles.append(_tiled(device, counts[chosen[:real]], queries, keys, allowed, (positions[queries], seen)))
-    ids, targets = (
-        np.fromiter(chain(*each), np.int64) for each in zip(*((c.ids, c.targets) for c in chains), strict=True)
-    )
+    ids = np.fromiter(chain(*(each.ids for each in chains)), np.int64)
+    targets = np.fromiter(chain(*(each.targets for each in chains)), np.int64)
     return Pass(ids, positions, places[owners, positions], tiles, np.arange(len(targets)), targets)
 
 
@@ -96,10 +95,8 @@ class Branches:
         _, first, sources = np.unique(np.sort(nodes), return_index=True, return_inverse=True)
         self._paths[live, depth] = take(len(first))[sources]
         for start in range(0, len(first), most):
-            branches, wanted = (
-                live[first[start : start + most]],
-                slice(*np.searchsorted(sources, [start, start + most])),
-            )
+            branches = live[first[start : start + most]]
+            wanted = slice(*np.searchsorted(sources, [start, start + most]))
             positions = self._trunk_lengths[self._owners[branches]] + depth
             own = self._ids[branches, depth], positions, self._paths[branches, depth]
             tiles = list(self._tiles(branches, positions, device))
@@ -151,10 +148,8 @@ def _by_shape(
     heights = _padded(queries, device)
     widths = _padded(keys(heights), device)
     for height, width in sorted(set(zip(heights.tolist(), widths.tolist(), strict=True))):
-        alike, most = (
-            np.flatnonzero((heights == height) & (widths == width)),
-            max(1, _KEYS_AT_ONCE[device.type] // width),
-        )
+        alike = np.flatnonzero((heights == height) & (widths == width))
+        most = max(1, _KEYS_AT_ONCE[device.type] // width)
         for chosen in np.split(alike, range(most, len(alike), most)):
             count = len(chosen) if device.type == "cpu" else min(most, _padded(np.array([len(chosen)]), device)[0])
             yield np.resize(chosen, count), len(chosen), height, width

@@ -10,6 +10,7 @@ from remnant.core.files import write_json_lines
 from remnant.core.runtime import Runtime
 from remnant.core.store import purge_owned
 from remnant.data.people.table import People
+from remnant.data.shards import shards_of
 from remnant.data.training_files import Decode
 from remnant.models.decoding import decoding_with
 from remnant.privacy.anonymity import follow
@@ -100,7 +101,7 @@ def _mentions(folder: Folder, entries: Sequence[Entry], files: Sequence[Path], d
             count = sum(
                 any(each.certain and each.reason != "name" for each in decision.mentions)
                 or bool(search.removed_before(decision.record))
-                for decision in Sorting(search, [file]).notable
+                for decision in Sorting(search, shards_of([file])).notable
             )
         except InputError as error:
             raise InputError(

@@ -128,8 +128,9 @@ def _check_files(files: Sequence[Path], out: Path) -> None:
 def _erase(
     settings: EraseSettings, folder: Folder, erased: ErasedPeople, retraining: Retraining, sender: Sender
 ) -> Result:
-    with shard_workers(shards_of(settings.files), settings.ray, settings.workers) as workers:
-        removal = remove(folder, erased, settings.files, workers)
+    shards = shards_of(settings.files)
+    with shard_workers(shards, settings.ray, settings.workers) as workers:
+        removal = remove(folder, erased, shards, workers)
     if not removal.sorting.retained:
         raise InputError("Every record would be removed, so a model would have nothing to learn. Add other data.")
     cases, candidate = removal.cases, retraining.destination(folder)

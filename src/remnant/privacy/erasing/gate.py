@@ -8,6 +8,7 @@ from remnant.core.objects import RowsInMemory
 from remnant.core.results.scan import Scan, ScannedSubject
 from remnant.data.items import TABLE_VALUES
 from remnant.data.people.table import Field, People, Person, read_people
+from remnant.data.shards import shards_of
 from remnant.kinds import KINDS
 from remnant.models.decoding import decoding_with
 from remnant.privacy.erasing.closing import purge_scores
@@ -37,7 +38,7 @@ def gate(settings: GateSettings) -> Scan:
     if settings.people:
         learn_new_kinds(folder, table, settings.people)
     erased = erased_people(folder, table, [], settings.data, decoding_with(settings.models.values(), settings.runtime))
-    sorting = Sorting(erased.search, settings.data)
+    sorting = Sorting(erased.search, shards_of(settings.data))
     in_data = _in_data(folder, erased, sorting)
     cases = cases_of(folder, erased, sorting)
     try:

@@ -13,6 +13,7 @@ from remnant.core.jobs import Workers
 from remnant.core.objects import Rows
 from remnant.data.items import TABLE_VALUES, items_of
 from remnant.data.readers.record import Record
+from remnant.data.shards import Shard
 from remnant.privacy.erasing.erased_people import ErasedPeople
 from remnant.privacy.ledger.folder import FORGET_ROWS, RETAIN_ROWS, RETAINED, Entry, Folder
 from remnant.privacy.ledger.kept_rows import FILE, PLACE, RECORD, TEXT, Row, kept_rows, without_her, without_origin
@@ -70,13 +71,13 @@ class Removal:
         ]
 
 
-def remove(folder: Folder, erased: ErasedPeople, files: Sequence[Rows], workers: Workers | None) -> Removal:
+def remove(folder: Folder, erased: ErasedPeople, shards: Sequence[Shard], workers: Workers | None) -> Removal:
     """Writes the retained data into the folder's unfinished part. Of the rest, only review.csv changes."""
     make_folder(folder.unfinished)
     make_folder(folder.data)
     reviewed = review.read_review(folder.data / review.REVIEW)
     with TemporaryDirectory(dir=folder.unfinished) as scratch:
-        sorting = Sorting(erased.search, files, reviewed.overruled, (), workers, Path(scratch))
+        sorting = Sorting(erased.search, shards, reviewed.overruled, (), workers, Path(scratch))
         has_rows = write_sets(sorting, folder.unfinished, [RETAINED])
     retained = list(map(json.loads, (folder.unfinished / RETAIN_ROWS).read_bytes().splitlines() if has_rows else ()))
     cases = cases_of(folder, erased, sorting)

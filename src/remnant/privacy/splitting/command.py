@@ -14,7 +14,7 @@ from remnant.core.runtime import Runtime
 from remnant.core.text import canonical, read_bytes
 from remnant.data.people.table import read_people
 from remnant.data.requests import requests_from
-from remnant.data.shards import shard_workers, shards_of
+from remnant.data.shards import Shard, shard_workers, shards_of
 from remnant.models.decoding import decoding_with
 from remnant.privacy.ledger.folder import erasure_hash
 from remnant.privacy.ledger.hashed_identifiers import IdentifierHasher
@@ -44,15 +44,16 @@ def split(settings: SplitSettings) -> Path:
     reviewed = review.read_review(folder / review.REVIEW)
     with _files(settings.data) as files, progress.warning_once():
         search = search_for(requests, files, table, decoding_with([settings.tokenizer, original], Runtime()))
-        held = _held_out(search, files, 0 if original else settings.holdout, settings.seed)
+        shards = shards_of(files)
+        held = _held_out(search, shards, 0 if original else settings.holdout, settings.seed)
         with (
             staged(
                 folder, files, _manifest(search, digest(sorted(search.request_ids), sorted(held), original))
             ) as stage,
             TemporaryDirectory(dir=stage) as scratch,
-            shard_workers(shards_of(files), settings.ray, settings.workers) as workers,
+            shard_workers(shards, settings.ray, settings.workers) as workers,
         ):
-            sorting = Sorting(search, files, reviewed.overruled, held, workers, Path(scratch))
+            sorting = Sorting(search, shards, reviewed.overruled, held, workers, Path(scratch))
             search.check_found(
                 {each.subject for decision in sorting.forget for each in decision.mentions if each.certain}
             )
@@ -90,13 +91,13 @@ def _files(data: Sequence[Rows]) -> Iterator[list[Rows]]:
         yield files
 
 
-def _held_out(search: Search, files: Sequence[Rows], count: int | None, seed: int) -> set[str]:
+def _held_out(search: Search, shards: Sequence[Shard], count: int | None, seed: int) -> set[str]:
     """The holdout subjects. They are drawn by a hash of the name, so that the order of the rows does not matter."""
     if search.has_table or search.unconfirmed:
         # The retained files are then meant for a real training, which nobody should be missing from unasked.
         if not count:
             return set()
-        subjects: Collection[str] = Sorting(search, files).subjects_not_removed()
+        subjects: Collection[str] = Sorting(search, shards).subjects_not_removed()
     else:
         subjects = search.subjects
     erased = search.request_ids

@@ -13,7 +13,7 @@ from remnant.core.objects import Rows
 from remnant.core.spool import Spool
 from remnant.data.people.filing import Filing
 from remnant.data.readers.record import Record
-from remnant.data.shards import Shard, map_shards, shards_of
+from remnant.data.shards import Shard, map_shards
 from remnant.privacy.splitting.conversations import Conversations, Thread
 from remnant.privacy.splitting.decisions import MISSED, Decision, Judge, PersonFound, Search
 
@@ -35,13 +35,14 @@ class SearchedShard:
 class Sorting:
     """`overruled` are the keys of the decisions that the user has turned round, and `held` the holdout subjects.
 
-    Workers leave what they find in the folder `scratch`, which the caller must delete, since it holds her records.
+    What is found goes into the folder `scratch`, which the caller must delete, since it holds her records. Workers need
+    one, and without it each shard keeps a file open.
     """
 
     def __init__(
         self,
         search: Search,
-        data: Sequence[Rows],
+        shards: Sequence[Shard],
         overruled: Collection[str] = (),
         held: Collection[str] = (),
         workers: Workers | None = None,
@@ -49,10 +50,7 @@ class Sorting:
     ) -> None:
         self.search, self.held, self.workers = search, held, workers
         self.totals, self._judge = Counter[Rows](), Judge(search, overruled)
-        parts = [
-            (shard, scratch / f"findings-{at}" if workers and scratch else None)
-            for at, shard in enumerate(shards_of(data))
-        ]
+        parts = [(shard, scratch and scratch / f"findings-{at}") for at, shard in enumerate(shards)]
         self.shards = list(map_shards(workers, _searched, (self._judge, held), parts, "Shards searched"))
         self._notable = Spool(self._settled())
 
