@@ -1,18 +1,24 @@
 """Data in many shards gives one result, however many workers share it."""
 
 import gzip
+import io
 import json
 import pickle
 import tracemalloc
 from pathlib import Path
 
+import psutil
 import pytest
 from helpers import cli
 
 import remnant
 from remnant.core.spool import Spool
 from remnant.data import shards
+from remnant.data.people.table import read_people
+from remnant.data.requests import requests_from
 from remnant.kinds import DATE, KINDS
+from remnant.privacy.splitting.decisions import search_for
+from remnant.privacy.splitting.sorting import Sorting
 from remnant.privacy.watching.retained import words_of
 from remnant.privacy.watching.watchlist import read_watchlist
 
@@ -106,8 +112,19 @@ def test_the_removed_records_are_not_held_in_memory(data, monkeypatch):
 
 
 def test_a_spool_can_be_read_by_two_readers_at_once():
-    spool = Spool(range(1000))
+    spool = Spool(range(1000), io.BytesIO())
     assert (len(spool), list(zip(spool, spool, strict=True))) == (1000, [(at, at) for at in range(1000)])
+
+
+def test_a_search_keeps_one_file_open_however_many_shards_it_reads(data):
+    search, parts = (
+        search_for(requests_from(["C417"]), [], read_people(Path("people.csv"))),
+        shards.shards_of([Path("notes")]),
+    )
+    before = psutil.Process().num_fds()
+    sorting = Sorting(search, parts)
+    assert psutil.Process().num_fds() <= before + 1
+    assert (len(parts), [each.index for each in sorting.forget]) == (3, [1, 3, 5])
 
 
 def test_a_kind_is_itself_in_a_worker():

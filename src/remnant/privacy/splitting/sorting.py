@@ -1,11 +1,13 @@
 """Searching all the data, shard by shard, and settling which records leave. Only their numbers stay in memory."""
 
+import weakref
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 from remnant.core import progress
 from remnant.core.jobs import Workers
@@ -36,7 +38,7 @@ class Sorting:
     """`overruled` are the keys of the decisions that the user has turned round, and `held` the holdout subjects.
 
     What is found goes into the folder `scratch`, which the caller must delete, since it holds her records. Workers need
-    one, and without it each shard keeps a file open.
+    one. Without it, all goes into one file that has no name, and so is never left behind.
     """
 
     def __init__(
@@ -50,9 +52,11 @@ class Sorting:
     ) -> None:
         self.search, self.held, self.workers = search, held, workers
         self.totals, self._judge = Counter[Rows](), Judge(search, overruled)
-        parts = [(shard, scratch and scratch / f"findings-{at}") for at, shard in enumerate(shards)]
+        unnamed = TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, unnamed.close)
+        parts = [(shard, scratch / f"findings-{at}" if scratch else unnamed) for at, shard in enumerate(shards)]
         self.shards = list(map_shards(workers, _searched, (self._judge, held), parts, "Shards searched"))
-        self._notable = Spool(self._settled())
+        self._notable = Spool(self._settled(), unnamed)
 
     @property
     def notable(self) -> Iterator[Decision]:
@@ -132,8 +136,8 @@ def _is_held(about: Sequence[str], held: Collection[str]) -> bool:
     return any(subject in held for subject in about)
 
 
-def _searched(shared: tuple[Judge, Collection[str]], part: tuple[Shard, Path | None]) -> SearchedShard:
-    (judge, held), (shard, path), has_threads = shared, part, False
+def _searched(shared: tuple[Judge, Collection[str]], part: tuple[Shard, Path | IO[bytes]]) -> SearchedShard:
+    (judge, held), (shard, where), has_threads = shared, part, False
 
     def findings() -> Iterator[Finding]:
         nonlocal has_threads
@@ -143,4 +147,4 @@ def _searched(shared: tuple[Judge, Collection[str]], part: tuple[Shard, Path | N
             may_leave = mentions or filed.threads or _is_held(about, held)
             yield about, mentions, filed.threads, filed.record if may_leave else None
 
-    return SearchedShard(shard, Spool(findings(), path), has_threads)
+    return SearchedShard(shard, Spool(findings(), where), has_threads)
