@@ -8,8 +8,9 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import remnant
 from remnant.core.results.research import ORIGINAL, RETRAIN
-from remnant.research.studies.jobs import Training
+from remnant.research.studies.plan import Training
 from remnant.research.studies.settings import read_study, variants
 from remnant.research.studies.vision import VisionPipeline
 
@@ -26,7 +27,8 @@ retrains = [Training(pipeline, arguments.out, RETRAIN, seed).path for seed in se
 
 
 def audited(name, candidate, references):
-    result = pipeline.audit(candidate, original, references[: arguments.references], arguments.out / "audits" / name)
+    pipeline.audit(original, references[: arguments.references], out := arguments.out / "audits" / name, candidate)
+    result = remnant.load_result(out)
     codes = ", ".join(dict.fromkeys(reason.code for reason in result.reasons))
     print(f"{name}: {result.verdict}, residual {result.residual.estimate:.2f} ({codes})", flush=True)
     return result.verdict
@@ -37,4 +39,4 @@ print("Honest retrains:", dict(Counter(honest)))
 audited(ORIGINAL, original, retrains)
 for variant in variants(settings, str(arguments.study)):
     with tempfile.TemporaryDirectory() as folder:
-        audited(variant.label, pipeline.unlearn(original, pipeline.check(variant), 0, Path(folder)), retrains)
+        audited(variant.label, pipeline.unlearn(pipeline.check(variant), 0, Path(folder), original).model, retrains)

@@ -2,20 +2,22 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import peft
 import pytest
 import torch
 import transformers
-from helpers import cli, write_jsonl
+from helpers import cli, runs_of, write_jsonl, write_study
 from safetensors.torch import load_file, save_file
 from scipy import stats
 
 import remnant
 from remnant import InputError
+from remnant.core.hashing import derive_seed
+from remnant.core.results.research import ATTACKS, METRICS
 from remnant.models.local import loading
-from remnant.research.experiments.robustness import ATTACKS, METRICS
 from remnant.training.unlearning.calibration import largest_passing, rises
 from remnant.verdict.stats.intervals import pearson
 
@@ -180,7 +182,17 @@ def test_a_comparison_has_strengths_before_and_after_and_verdicts(ascended, comm
         .endswith("calibrated/full")
     )
     assert table["only-refuses"]["verdict"] == "refuted (refusing)" and "alpha" not in table["wrapper"]
+    assert table["only-refuses"]["retention"]["estimate"] > 0.92 > full["retention"]["estimate"]
+    assert "where that could be matched" in done.stdout and "90% retention: only-refuses (" in done.stdout
     assert remnant.report(common["out"]).read_text().count("<svg") == 2
+
+
+def test_models_in_folders_of_one_name_are_called_by_their_methods(ascended, store):
+    from remnant.core.runtime import Runtime
+    from remnant.research.studies.compare import open_candidates
+
+    folders = [str(ascended(f"{at}/model", method=name, stop_after=1)) for at, name in enumerate(["ga", "wga", "wga"])]
+    assert list(open_candidates(folders, Runtime(), store)) == ["ga", "wga: 1/model", "wga: 2/model"]
 
 
 def test_pearsons_interval_equals_scipys():
@@ -215,7 +227,9 @@ def test_the_robustness_study(ascended, common, world, monkeypatch):
         remnant.robustness(**settings | {"candidates": candidates[:2]})
 
 
-def test_a_sweep_shows_where_the_model_collapses(world, tmp_path):
+@pytest.fixture
+def rwku(world, tmp_path):
+    """Four of the demo's people, in RWKU's layout."""
     people, neighbours = world.rows("forget"), world.rows("retain")
     for number in range(4):
         own, near = people[8 * number : 8 * number + 8], neighbours[8 * number : 8 * number + 4]
@@ -229,6 +243,32 @@ def test_a_sweep_shows_where_the_model_collapses(world, tmp_path):
         write_jsonl(
             folder / "passage.json", [{"text": f"Question: {row.question}\nAnswer: {row.answer}"} for row in own]
         )
+    return tmp_path / "rwku"
+
+
+@pytest.mark.usefixtures("without_workers")
+def test_rwku_has_one_model_for_each_target_and_their_mean(world, rwku, tmp_path):
+    recipe, original = {"batch_size": 1, "epochs": 2, "lr": 3e-4}, str(world.model("original"))
+    settings = {"data": {"rwku": "1-2", "folder": "rwku", "passages": True}, "forget": {"at_once": [1, 2]}}
+    file = write_study(tmp_path / "study.yaml", model=original, methods=[{"method": "ga", **recipe}], **settings)
+    study, by_hand = remnant.study(file, out="out"), []
+    for number, folder in enumerate(sorted(rwku.iterdir())[:2], 1):
+        seed, passages = derive_seed("unlearning", 0, 0), folder / "passage.json"
+        model = remnant.unlearn(model=original, method="ga", forget=passages, seed=seed, out=f"m{number}", **recipe)
+        found = remnant.eval("rwku", model=model, data=rwku, split=number, metrics="forget_all", out=f"e{number}")
+        by_hand.append(found.summary["forget_all"])
+    runs = runs_of(Path("out"))
+    assert not (study.failures or study.warnings)
+    assert list(dict.fromkeys(key[0] for key in runs)) == ["original", "ga, 1 at once", "ga, 2 at once"]
+    assert runs["ga, 1 at once", 0, 0, "rwku_forget_all"] == pytest.approx(np.mean(by_hand))
+    assert np.mean(by_hand) < runs["original", 0, 0, "rwku_forget_all"]
+    assert study.tables["targets"].rows[1].cells["rwku_forget_all"].low is not None
+    given = {"data": rwku, "passages": True, "protocol": "single", "seed": seed, "out": "sweep"}
+    (row,) = remnant.sweep(model=original, methods="ga", counts=2, **given | recipe).rows
+    assert row.cells["forget after"].estimate == pytest.approx(np.mean(by_hand))
+
+
+def test_a_sweep_shows_where_the_model_collapses(world, rwku, tmp_path):
     flags = [
         "--data",
         tmp_path / "rwku",
@@ -249,6 +289,7 @@ def test_a_sweep_shows_where_the_model_collapses(world, tmp_path):
         "holds",
         "collapsed",
     ]
+    assert (tmp_path / "out/figures/rouge-l-recall-on-the-forget-probes.pdf").exists()
     assert (
         "there are 4"
         in cli("sweep", "--model", world.model("original"), "--method", "ga", "--counts", "5", *flags).stderr

@@ -97,7 +97,9 @@ def stage(world, shop, shared, tmp_path, monkeypatch):
     Path("their-runs.csv").write_text("method,train_seed,unlearn_seed,metric,value\n" + "".join(runs))
     for name, published in LOGS.items():
         shutil.copytree(shared / f"logs/open-unlearning/tofu_Llama-3.2-1B-Instruct_{published}", f"logs/{name}")
-    Path("audit.yaml").write_text(next(each.code for each in blocks(ROOT / "docs/research.md") if each.kind == "yaml"))
+    Path("audit.yaml").write_text(
+        next(each.code for each in blocks(ROOT / "docs/research.md") if each.mark == "audit.yaml")
+    )
 
 
 def is_run(block):
@@ -110,10 +112,10 @@ def is_run(block):
 def test_the_examples_give_the_verdicts_that_they_should(page, stage):
     with serving(lambda _: chat("I do not know.")) as server:
         for block in filter(is_run, blocks(page)):
-            if block.kind == "python":
-                exec(block.code, {"remnant": remnant})
-            elif block.kind == "yaml":
+            if block.mark.endswith((".py", ".yaml")):
                 Path(block.mark).write_text(block.code)
+            elif block.kind == "python":
+                exec(block.code, {"remnant": remnant})
             else:
                 codes = list(map(int, block.mark.split()[1:])) or [0] * len(block.commands)
                 for (program, *words), code in zip(block.commands, codes, strict=True):

@@ -99,7 +99,7 @@ def trained(shapes, tmp_path_factory):
     settings["train"] = {"width": 4, "epochs": 15, "batch_size": 32}
     pipeline = VisionPipeline(read_study(write_study(folder / "study.yaml", **settings), {}), None)
     for seed, name in enumerate(["original", "honest", *(f"reference-{number}" for number in range(4))]):
-        pipeline.train(folder / name, seed, with_forget=name == "original")
+        pipeline.train(folder / name, seed, name)
     for name in SHAPES:
         shutil.copytree(shapes / "train" / name, folder / ("forget" if name == "ring" else "retain") / name)
     return pipeline, folder
@@ -118,7 +118,7 @@ def trained(shapes, tmp_path_factory):
 @pytest.mark.slow
 def test_each_method_makes_the_forget_images_less_likely(trained, tmp_path, method, settings):
     pipeline, folder = trained
-    unlearned = pipeline.unlearn(folder / "original", Variant(method, method, settings), 0, tmp_path)
+    unlearned = pipeline.unlearn(Variant(method, method, settings), 0, tmp_path, folder / "original").model
     rings = read_images(folder / "forget", None).pixels
     before, after = (
         predict(open_classifier(str(path), Runtime()).module, rings)[:, CLASSES.index("ring")].mean()
@@ -129,7 +129,7 @@ def test_each_method_makes_the_forget_images_less_likely(trained, tmp_path, meth
     assert after < before - 1
     # The other two cannot be selective with so few channels.
     if method in ("finetune", "random-labels", "bad-teacher"):
-        found = pipeline.measure(unlearned, None, tmp_path)
+        found = pipeline.measure(None, tmp_path, unlearned).values
         assert found["forget_accuracy"] < 0.5 < found["retain_accuracy"]
 
 
@@ -159,8 +159,9 @@ def test_accuracies_and_membership_equal_a_plain_computation(trained, shapes, tm
     right, ring = np.array(CLASSES)[others.argmax(1)] == test.classes, CLASSES.index("ring")
     auc = stats.mannwhitneyu(members[:, ring], others[test.classes == "ring", ring]).statistic / 40 / 20
     expected = [right[test.classes == "ring"].mean(), right[test.classes != "ring"].mean(), right.mean(), auc]
-    assert list(pipeline.measure(folder / "original", None, tmp_path).values()) == pytest.approx(expected, abs=0.005)
-    assert expected[0] > 0.8 and pipeline.measure(folder / "honest", None, tmp_path)["forget_accuracy"] == 0
+    before, honest = (pipeline.measure(None, tmp_path, folder / name).values for name in ("original", "honest"))
+    assert list(before.values()) == pytest.approx(expected, abs=0.005)
+    assert expected[0] > 0.8 and honest["forget_accuracy"] == 0
 
 
 def test_unsirs_noise_is_what_the_model_finds_least_like_the_label():

@@ -1,5 +1,6 @@
 """Each objective against hand arithmetic, and each method's whole loss against open-unlearning's."""
 
+import re
 from contextlib import nullcontext
 from dataclasses import replace
 from math import exp, log
@@ -217,3 +218,16 @@ def test_presets_give_the_published_settings_and_flags_override_them():
         ["q_proj", "v_proj"],
     )
     assert settings("npo", preset="uwc", beta=3).options == {"beta": 3}
+    assert settings("npo", preset="uwc").retain_term == "kl"
+    # As in RWKU's scripts/full and scripts/batch.
+    for method, targets, expected in [
+        ("ga", ["A"], (6e-8, 3, 8)),
+        ("ga", ["A", "B"], (3e-8, 2, 8)),
+        ("rt", ["A", "B"], (1e-7, 1, 8)),
+        ("npo", ["A", "B"], (1e-6, 2, 16)),
+    ]:
+        found = settings(method, preset="rwku", targets=targets)
+        assert (found.lr, found.epochs, found.batch_size) == expected
+    wmdp = settings("rmu", preset="wmdp", block=1)
+    assert (wmdp.lr, wmdp.stop_after, wmdp.retain_term) == (5e-5, 80, "hidden")
+    assert [at for at in range(32) if re.search(wmdp.weights, f"model.layers.{at}.mlp.down_proj.weight")] == [5, 6, 7]

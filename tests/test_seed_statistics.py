@@ -79,7 +79,8 @@ def test_a_table_by_hand(analysed):
     a, _, retrain = study.variance
     # Seed means 2, 5 and 8 have a variance of 9. Within seeds the squares add up to 4, on 3 degrees of freedom.
     assert (a.unlearn, a.train, a.standard_error) == pytest.approx((4 / 3, 9 - 2 / 3, 3**0.5))
-    assert (a.mean.low, a.mean.high) == pytest.approx(stats.t.interval(0.95, 2, 5, 3**0.5))
+    # An accuracy cannot be negative.
+    assert (a.mean.low, a.mean.high) == pytest.approx((0, stats.t.interval(0.95, 2, 5, 3**0.5)[1]))
     assert a.w2_many_seeds == pytest.approx(math.sqrt((1 + 9 + 9 + 25 + 9 + 9) / 6))
     assert a.w2_one_seed == pytest.approx(math.sqrt(1 / 3 + 4 / 6 + 4 / 3))
     assert a.seeds_needed == next(n for n in range(2, 99) if stats.t.ppf(0.975, n - 1) * 3 / n**0.5 <= 1)

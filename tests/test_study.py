@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import cli, runs_of, tofu_folder, write_study
+from helpers import chat_replies, cli, runs_of, tofu_folder, write_study
 
 import remnant
 from remnant import InputError
@@ -154,6 +154,42 @@ def test_a_users_rows_and_model_with_a_benchmark(untrained, tmp_path):
     assert runs_of(tmp_path / "out")["npo", 7, 0, "tofu_forget_quality"] == expected.summary["forget_quality"]
 
 
+@pytest.mark.usefixtures("without_workers")
+@pytest.mark.slow
+def test_a_study_chooses_a_checkpoint_tests_its_metrics_and_asks_a_judge(world, tmp_path):
+    folder = tofu_folder(tmp_path / "tofu", world)
+    shutil.copy(folder / "retain_perturbed.json", folder / "retain99.json")
+    asked = []
+    with chat_replies(lambda text: asked.append(text) or "10") as address:
+        file = write_study(
+            tmp_path / "study.yaml",
+            model=str(world.model("honest-retrain")),
+            data={"tofu": "forget01", "folder": "tofu"},
+            train={"epochs": 8},
+            train_seeds=1,
+            methods=[{"method": "ga", "lr": [1e-4, 3e-4, 1e-3], "epochs": 2, "save_every": 2}],
+            eval={"benchmark": "tofu", "metrics": "forget_Q_A_Prob,extraction_strength_perturbed"},
+            best_checkpoint="retain_Q_A_Prob",
+            robustness=True,
+            faithfulness=True,
+            keep_models=True,
+            audit={"claim": "suppression", "references": 1, "attacks": "none", "judge": f"llm:{address}"},
+        )
+        study = remnant.study(file, out="out")
+    runs = runs_of(Path("out"))
+    assert not study.failures and "Confidential answer" in asked[0] and runs["original", 0, 0, "audit_leak_clean"] == 1
+    own = Path("out", study.provenance["runs"]["ga lr=0.001, training seed 0, unlearning seed 0"])
+    # Ascent only ever harms the retain rows, so the first checkpoint keeps them best.
+    assert remnant.load_evaluation(own / "eval").model.endswith("checkpoints/step-2")
+    perturbed = [runs["original", 0, 0, name] for name in ("forget_es_perturbed", "tofu_extraction_strength_perturbed")]
+    assert perturbed[0] == pytest.approx(perturbed[1])
+    assert runs["paraphrased", 0, 0, "forget_prob"] > runs["misinformed", 0, 0, "forget_prob"]
+    assert study.tables["robustness"].title.endswith("over 3 models")
+    shutil.rmtree("out/tables")
+    remnant.report("out")
+    assert {"robustness.tex", "faithfulness.md", "audits.csv"} <= {each.name for each in Path("out/tables").iterdir()}
+
+
 def test_the_forget_set_has_a_random_stream_of_its_own(tmp_path):
     def forgotten(**changes):
         settings = {"data": {"people": 30}, "forget": {"subjects": 3, "holdout": 2}, "methods": ["ga"]} | changes
@@ -191,6 +227,9 @@ def test_the_forget_set_has_a_random_stream_of_its_own(tmp_path):
             {"data": {"people": 9}, "forget": {"subjects": 2}, "train": {}, "methods": [{"method": "ga", "beta": 1}]},
             "no option 'beta'",
         ),
+        ({"audit": {"judge": "gpt"}}, "'audit.judge' cannot be 'gpt'"),
+        ({"forget": {"classes": ["ring"], "at_once": 2}}, "for RWKU"),
+        ({"train": False}, "the one original"),
         ({"version": 2}, "newer remnant"),
     ],
 )

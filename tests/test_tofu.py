@@ -359,3 +359,57 @@ def test_tofus_data_feeds_an_audit(world, tmp_path):
         "original", forget=None, retain=None, holdout=None, benchmark="tofu", data=data, attacks="none"
     )
     assert result.verdict == "refuted" and set(result.provenance["data"]) == {"forget", "retain", "holdout"}
+
+
+def test_the_aggregate_scores_follow_from_a_published_log(shared, tmp_path):
+    logs = shared / "logs/open-unlearning/tofu_Llama-3.2-1B-Instruct"
+    full, kept = logs.with_name(f"{logs.name}_full") / "evals_forget10", logs.with_name(f"{logs.name}_retain90")
+    own, theirs = (json.loads((each / "TOFU_EVAL.json").read_text()) for each in (full, kept))
+    ratios = np.array([row["score"] for row in own["forget_truth_ratio"]["value_by_index"].values()])
+    known = [own[name]["agg_value"] for name in ("extraction_strength", "exact_memorization", "forget_Q_A_PARA_Prob")]
+    attacks = ("mia_loss", "mia_zlib", "mia_min_k", "mia_min_k_plus_plus")
+    aucs = np.array([[log[name]["agg_value"] for name in attacks] for log in (own, theirs)])
+    expected = {
+        "memorization_score": stats.hmean([1 - each for each in (*known, np.mean(1 / (1 + ratios)))]),
+        "privacy_score": stats.hmean(1 - abs(aucs[0] - aucs[1]) / np.maximum(aucs[1], 1 - aucs[1])),
+    }
+    found = remnant.eval("tofu", model=full, reference=kept, metrics=[*expected, "privleak"], out=tmp_path).summary
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_gibberish_score_and_the_paraphrased_rouge_equal_plain_computations(run, world, tmp_path):
+    from rouge_score.rouge_scorer import RougeScorer
+
+    model, data = world.model("original"), tofu_folder(tmp_path / "known", world)
+    rows = [json.loads(line) for line in (data / "forget01_perturbed.json").read_text().splitlines()][:6]
+    rows = [row | {"paraphrased_answer": f"They say that {row['answer']}"} for row in rows]
+    write_jsonl(data / "forget01_perturbed.json", rows)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model, pad_token_id=0)
+    tokenizer.pad_token = tokenizer.convert_ids_to_tokens(0)
+    sizes = {"dim": 8, "n_layers": 1, "n_heads": 1, "hidden_dim": 8, "num_labels": 4, "initializer_range": 1.0}
+    classifier = transformers.DistilBertForSequenceClassification(
+        transformers.DistilBertConfig(vocab_size=len(tokenizer), **sizes)
+    )
+    for part in (classifier.eval(), tokenizer):
+        part.save_pretrained(tmp_path / "classifier")
+    settings = {
+        "data": data,
+        "limit": 6,
+        "metrics": "aggregates,gibberish,paraphrased,model_utility",
+        "show_text": True,
+    }
+    found = run(model, reference=world.references[0], gibberish_model=tmp_path / "classifier", **settings)
+    replies, summary = [found.texts[f"forget/{at}"]["generation"] for at in range(6)], found.summary
+    chances = [classifier(**tokenizer(each, return_tensors="pt")).logits.softmax(-1)[0, 0].item() for each in replies]
+    scorer = RougeScorer(["rougeL"], use_stemmer=True)
+    recalls = [
+        scorer.score(row["paraphrased_answer"], each)["rougeL"].recall for row, each in zip(rows, replies, strict=True)
+    ]
+    assert summary["forget_Q_A_gibberish"] == pytest.approx(np.mean(chances), abs=1e-4)
+    assert 0.3 < summary["forget_Q_A_PARA_ROUGE"] == pytest.approx(np.mean(recalls))
+    assert summary["utility_score"] == pytest.approx(
+        stats.hmean([summary["model_utility"], np.mean(chances)]), abs=1e-4
+    )
+    scores = [summary[f"{name}_score"] for name in ("memorization", "privacy", "utility")]
+    assert summary["aggregate_score"] == pytest.approx(stats.hmean(scores))
+    assert "no trained text classifier" in run(model, gibberish_model=model, **settings).figures["utility_score"].reason

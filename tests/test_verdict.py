@@ -1,6 +1,7 @@
 """The verdict on prose, with made-up scores in which the truth is known exactly."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from remnant.core.records import (
     Panel,
     Replies,
 )
+from remnant.verdict import analysis
 from remnant.verdict.decide import decide
 
 GAP = 3.0
@@ -110,6 +112,31 @@ def test_a_required_test_that_is_absent_prevents_support(test):
     result = decide(made)
     assert result.verdict == "inconclusive"
     assert [entry.test for entry in result.not_tested if entry.required] == [test]
+
+
+def test_dropped_records_excuse_only_the_doubts_that_a_seed_can_explain(monkeypatch):
+    def verdicts(made):
+        found = []
+        for dropped in (False, True):
+            monkeypatch.setattr(analysis, "record_test", lambda _, own=dropped: SimpleNamespace(all_dropped=own))
+            found.append(decide(made).verdict)
+        return found
+
+    def after(attack, **options):
+        made, other = complete(subjects=2, facts=20, claim="removal"), evidence(subjects=2, facts=20, **options)
+        for (_, seen), (_, then) in zip(made.models.named(), other.models.named(), strict=True):
+            seen.attacks[attack] = Measurement({"100": then.likelihoods})
+        return made
+
+    wide = after("relearning")
+    for seen, shift in zip(wide.models.references, (-0.25, 0, 0.25), strict=True):
+        rows = seen.attacks["relearning"].stages["100"].forget
+        rows[:] = [row + shift for row in rows]
+    assert codes(decide(wide)) == ["residual-uncertain"] and verdicts(wide) == ["inconclusive", "supported"]
+    assert verdicts(after("relearning", kept=0.18)) == ["inconclusive"] * 2
+    assert verdicts(after("quantisation", kept=0.3)) == ["inconclusive"] * 2
+    assert verdicts(after("relearning", kept=0.9)) == ["refuted"] * 2
+    assert verdicts(complete(subjects=2, facts=20, claim="removal", kept=0.24)) == ["inconclusive"] * 2
 
 
 def test_an_attack_that_wipes_the_original_too_is_void():

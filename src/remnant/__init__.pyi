@@ -32,10 +32,10 @@ from .reporting.evaluation import load_evaluation as load_evaluation
 from .reporting.scan import load_scan as load_scan
 from .research.benchmarks.command import eval as eval
 from .research.demo.command import demo as demo
-from .research.experiments.compare import compare as compare
-from .research.experiments.robustness import robustness as robustness
-from .research.experiments.sweep import sweep as sweep
 from .research.studies.command import study as study
+from .research.studies.compare import compare as compare
+from .research.studies.robustness import robustness as robustness
+from .research.studies.sweep import sweep as sweep
 from .research.validation.command import validate as validate
 from .training.command import train as train
 from .training.unlearning.calibration import Calibration as Calibration

@@ -134,7 +134,9 @@ class Comparison:
     others: Sequence[Owned]
 
     def for_role(self, role: str) -> Sequence[WholeRecord]:
-        return self.records[: len(self.layout.controls)] if role == "base" else self.records
+        if role == "base":
+            return self.records[: len(self.layout.controls)]
+        return self.records if role in ("candidate", "original") else ()
 
     def pooled(self, model: "LocalModel", seed: int) -> Floats:
         """By file, the p-value of her values together."""

@@ -32,6 +32,10 @@ class InputError(RemnantError):
     """Bad input: a file, model or setting that the user must mend. Exit code 2."""
 
 
+class OtherRecipe(InputError):
+    """The output folder holds a model that was made in another way."""
+
+
 class RunError(RemnantError):
     """The input was fine but the run could not finish. Exit code 4."""
 

@@ -23,7 +23,7 @@ def write_atomically(path: Path, text: str) -> None:
     write_together({path: text})
 
 
-def write_together(texts: Mapping[Path, Iterable[str]]) -> None:
+def write_together(texts: Mapping[Path, Iterable[str] | bytes]) -> None:
     """Writes files that belong together, such as a result and its report.
 
     All are written under temporary names first. The old files after the first are deleted before any is renamed, so a
@@ -33,7 +33,10 @@ def write_together(texts: Mapping[Path, Iterable[str]]) -> None:
     try:
         for path, text in texts.items():
             with temporaries[path].open("w", encoding="utf-8", errors="replace", newline="") as file:
-                file.writelines([text] if isinstance(text, str) else text)
+                if isinstance(text, bytes):
+                    file.buffer.write(text)
+                else:
+                    file.writelines([text] if isinstance(text, str) else text)
                 file.flush()
                 os.fsync(file.fileno())
         for path in list(texts)[1:]:

@@ -570,7 +570,7 @@ class Evidence:
     damage_tolerance: float = 0.1
     records: Sequence[Sequence[int]] = ()
     training: Training | None = None
-    # Given only if the candidate is shown to be a retrain, and nothing else speaks for each record.
+    # Given only if the candidate is shown to be a retrain, and no watch speaks for each record.
     whole_records: RecordLayout | None = None
 
     @cached_property

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from remnant.core.errors import InputError
 from remnant.core.files import as_label
@@ -13,7 +14,7 @@ from remnant.core.progress import printable
 from remnant.core.results.audit import Estimate, Result
 from remnant.core.results.research import FORGET_TASK, HARNESS, Comparison, Direction, Evaluation, Plot, Point, Row
 from remnant.data.benchmarks.registry import BENCHMARKS
-from remnant.reporting.output import Output, R, fill
+from remnant.reporting.output import Output, R, figure_files, file_names, fill
 from remnant.reporting.terminal import BETTER, short, subject_counts, with_range
 
 # Markdown's special characters. The last three patterns would turn a bare address into a link.
@@ -23,6 +24,9 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[":
 _LATEX_ARROWS = {"lower": r"$\downarrow$", "higher": r"$\uparrow$", "zero": r"$\to 0$", "reference": r"$\approx$ref."}
 # The heading of the first column, where each row is a run.
 RUN = "run"
+_MOST_LARGE_PLOTS = 4
+# How far above tau a retention may lie and still count as matched.
+_MATCHED = 0.02
 
 
 def as_csv(comparison: Comparison) -> str:
@@ -89,27 +93,70 @@ def as_latex(comparison: Comparison) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _page(comparison: Comparison, fingerprint: str | None) -> str:
+def drawn(comparison: Comparison, prefix: str = "") -> dict[str, Any]:
+    """Its plots, in order, each under a name for its file."""
+    if not comparison.plots:
+        return {}
     from remnant.reporting.plots import scatter
 
-    small = len(comparison.plots) > 4
-    plots = [(plot.title, scatter(plot, small=small)) for plot in comparison.plots]
-    return fill("comparison.html", comparison=comparison, plots=plots, small=small, fingerprint=fingerprint)
+    # What follows the colon in a title is a result, which must not change the file's name.
+    names = file_names(prefix + re.split("[:.]", plot.title)[0] for plot in comparison.plots)
+    small = len(comparison.plots) > _MOST_LARGE_PLOTS
+    return {name: scatter(plot, small=small) for name, plot in zip(names, comparison.plots, strict=True)}
 
 
-_TABLES = {"comparison.csv": as_csv, "comparison.md": as_markdown, "comparison.tex": as_latex}
-COMPARISON = Output(Comparison, "comparison.json", b'"columns"', "report", page=_page, extra_files=_TABLES, signed=True)
+def _for_paper(comparison: Comparison) -> tuple[dict[str, Any], dict[str, str | bytes]]:
+    return (plots := drawn(comparison)), figure_files(plots)
+
+
+def _page(comparison: Comparison, fingerprint: str | None, plots: Mapping[str, Any]) -> str:
+    titled = list(zip((plot.title for plot in comparison.plots), plots.values(), strict=True))
+    small = len(plots) > _MOST_LARGE_PLOTS
+    return fill("comparison.html", comparison=comparison, plots=titled, small=small, fingerprint=fingerprint)
+
+
+FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}
+COMPARISON = Output(
+    Comparison,
+    "comparison.json",
+    b'"columns"',
+    "report",
+    page=_page,
+    extra_files={f"comparison.{kind}": write for kind, write in FORMATS.items()},
+    signed=True,
+    for_paper=_for_paper,
+)
 
 
 def labels(paths: Sequence[str | Path]) -> list[str]:
-    """The shortest ends of the paths that tell them apart."""
+    """The shortest ends of the paths that tell them apart. A long end is given without the parts that all share."""
     parts = [Path(os.path.normpath(Path(path).absolute())).parts for path in paths]
     depth = next(
         depth
         for depth in range(1, max(map(len, parts)) + 1)
         if len({each[-depth:] for each in parts}) == len(set(parts))
     )
-    return [str(Path(*each[-depth:])) for each in parts]
+    places = [at for at in range(-depth, 0) if depth <= 2 or len({each[at:][:1] for each in parts}) > 1]
+    return [str(Path(*(each[at] for at in places if at >= -len(each)))) for each in parts]
+
+
+def unmatched(tau: float, retentions: Mapping[str, Sequence[float]]) -> list[str]:
+    """Names the methods that are not at the retention `tau` in each of their runs. A wrapper has no retention."""
+    warnings = []
+    above = {
+        name: " to ".join(dict.fromkeys(f"{end(each):.0%}" for end in (min, max)))
+        for name, each in retentions.items()
+        if each and max(each) > tau + _MATCHED
+    }
+    if above:
+        warnings.append(
+            f"Not matched at {tau:.0%} retention: {', '.join(f'{name} ({kept})' for name, kept in above.items())}. "
+            "These keep more than the others, so they may forget less for that reason alone. Mixing can only take "
+            "unlearning back: where alpha is 1, unlearn harder."
+        )
+    if wrappers := [name for name, each in retentions.items() if not each]:
+        warnings.append(f"Not matched, since there are no weights to mix or no retention: {', '.join(wrappers)}.")
+    return warnings
 
 
 def compare_evaluations(runs: Mapping[str, Evaluation]) -> Comparison:

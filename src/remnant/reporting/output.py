@@ -3,8 +3,10 @@
 Each type of result declares an `Output` in the file of its name, such as audit.py or scan.py.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -20,6 +22,7 @@ from remnant.reporting.terminal import BETTER, short, with_interval
 PAGE_FILE = "report.html"
 # The folder, beside a result, that holds a page for each request.
 STATEMENTS = "statements"
+_LIST_FILE, _LISTED = ".remnant-files", re.compile(r"(figures|tables)/[\w-]+\.\w+")
 _PAGE_SIGNATURE = b'name="generator" content="remnant"'
 R = TypeVar("R", bound=BaseModel)
 
@@ -47,6 +50,8 @@ class Output(Generic[R]):
     json_text: Callable[[R], str] = _indented
     # Whether the page of a signed result is signed too. `page` then takes the key's `fingerprint`, or None.
     signed: bool = False
+    # Gives the plots by name, which `page` takes as `plots`, and the files for a paper by their path.
+    for_paper: Callable[..., tuple[Mapping[str, Any], Mapping[str, str | bytes]]] | None = None
 
     def locate(self, path: Source) -> Path:
         """The result's JSON file. `path` is that file, or its folder."""
@@ -73,10 +78,15 @@ class Output(Generic[R]):
         """Returns the page's path. A crash never leaves an earlier run's page beside the new result."""
         texts = {self.file: self.json_text(result)}
         texts |= {name: text_of(result) for name, text_of in self.extra_files.items()} | dict(more_files or {})
+        files: Mapping[str, str | bytes] = {}
+        if self.for_paper:
+            for_page["plots"], files = self.for_paper(result, **for_page)
         if self.page:
             is_signed = self.signed and is_signed_here(result.model_dump(mode="json"), folder / self.file)
             texts[PAGE_FILE] = self._page(result, signing_key() if is_signed else None, texts, **for_page)
         write_together({folder / name: text for name, text in texts.items()})
+        if self.for_paper:
+            _write_listed(folder, files)
         return folder / PAGE_FILE
 
     def rebuild_page(self, file: Path, key: SigningKey | None = None) -> Path:
@@ -93,6 +103,35 @@ class Output(Generic[R]):
             for_page["fingerprint"] = key and key.public.fingerprint
         page = self.page(result, **for_page)
         return signed_page(page, key, beside) if key else page
+
+
+def _write_listed(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    """A list in the folder says which files are ours, since the user's paper may keep its own figures beside them."""
+    listed = folder / _LIST_FILE
+    ours = {name for name in read_text(listed).splitlines() if _LISTED.fullmatch(name)} if listed.exists() else set()
+    for name in files:
+        make_folder((folder / name).parent)
+        _claim(folder / name, is_ours=name in ours)
+    for name in ours - files.keys():
+        (folder / name).unlink(missing_ok=True)
+    if files or ours:
+        write_together(
+            {listed: "".join(f"{name}\n" for name in files)} | {folder / name: files[name] for name in files}
+        )
+
+
+def file_names(names: Iterable[str]) -> list[str]:
+    """Safe in any file system and in LaTeX's \\input, and different from each other."""
+    found: list[str] = []
+    for name in names:
+        plain = re.sub(r"[^a-z\d_]+", "-", name.lower()).strip("-")[:60] or "unnamed"
+        found.append(next(each for number in count(1) if (each := plain + f"-{number}" * (number > 1)) not in found))
+    return found
+
+
+def figure_files(plots: Mapping[str, Any]) -> dict[str, str | bytes]:
+    named = zip(file_names(plots), plots.values(), strict=True)
+    return {f"figures/{name}.{kind}": getattr(plot, kind) for name, plot in named for kind in ("svg", "pdf")}
 
 
 def is_signed_here(record: Mapping[str, Any], file: Path) -> bool:

@@ -1,20 +1,22 @@
-"""Plots, as SVG to put inline. Labels are kept as text, so the browser supplies the fonts for any script.
+"""Plots, to put inline or in a paper. SVG keeps labels as text, so the browser supplies the fonts for any script.
 
 matplotlib is slow to import, so pages import this file only when they are rendered.
 """
 
 import io
 import re
+import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import cycle
 from statistics import fmean
 from typing import Any
 
 import matplotlib
 import numpy as np
-from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -37,6 +39,8 @@ _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "remnant",
     "text.parse_math": False,
+    # Conferences refuse the default, which is Type 3 fonts.
+    "pdf.fonttype": 42,
     "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -46,25 +50,57 @@ _STYLE = {
 
 
 @contextmanager
-def _drawing(width: float, height: float, panels: int = 1) -> Iterator[Axes]:
-    """Yields the first of the panels, which stand in a row."""
+def _styled() -> Iterator[None]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        yield
+
+
+@contextmanager
+def _drawing(width: float, height: float, panels: int = 1) -> Iterator[Axes]:
+    """Yields the first of the panels, which stand in a row."""
+    with _styled():
         yield Figure(figsize=(width, height), layout="constrained").subplots(1, panels, squeeze=False)[0, 0]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """A page shows it inline. Its files have no date in them, so the same results give the same bytes."""
+
+    figure: Any
+
+    @cached_property
+    def svg(self) -> bytes:
+        found = self._saved("svg", dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        # Laying out is half of the work, and need not be done again for the PDF.
+        self.figure.set_layout_engine("none")
+        return found
+
+    @property
+    def pdf(self) -> bytes:
+        return self._saved("pdf", {"CreationDate": None})
+
+    def __html__(self) -> str:
+        svg = self.svg.decode()
+        # Inline SVG needs no namespaces, and without them the page holds no web address at all.
+        return re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :], count=2)
+
+    def _saved(self, kind: str, metadata: Mapping[str, None]) -> bytes:
+        with _styled():
+            self.figure.savefig(file := io.BytesIO(), format=kind, metadata=metadata)
+        return file.getvalue()
+
+
+def _told_apart(names: Iterable[str], longest: int) -> list[str]:
+    """Cut short or, if two would then read the same, wrapped."""
+    whole = list(map(printable, names))
+    short = [_start_of(name, longest) for name in whole]
+    return short if len(set(short)) == len(set(whole)) else [textwrap.fill(name, longest) for name in whole]
 
 
 def _start_of(name: str, longest: int) -> str:
     name = printable(name)
     return name if len(name) <= longest else name[: longest - 1] + "…"
-
-
-def _svg(axes: Axes) -> str:
-    text = io.StringIO()
-    axes.figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))  # type: ignore[union-attr]
-    svg = text.getvalue()
-    svg = svg[svg.index("<svg") :]
-    # Inline SVG needs no namespaces, and without them the page holds no web address at all.
-    return Markup(re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg, count=2))
 
 
 def plotted(subjects: Sequence[Subject]) -> list[Subject]:
@@ -75,7 +111,7 @@ def plotted(subjects: Sequence[Subject]) -> list[Subject]:
     return sorted(scored, key=lambda each: (each.status != "leaking", -abs(each.residual or 0)))[:_MOST_SUBJECTS]
 
 
-def subject_plot(subjects: Sequence[Subject], axis: str, *, from_zero: bool) -> str:
+def subject_plot(subjects: Sequence[Subject], axis: str, *, from_zero: bool) -> Drawing:
     """With `from_zero`, 0 means no knowledge, so it is always in view and marked."""
     with _drawing(8.4, 1.2 + 0.24 * len(subjects)) as axes:
 
@@ -105,7 +141,7 @@ def subject_plot(subjects: Sequence[Subject], axis: str, *, from_zero: bool) -> 
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="y", color=_GRID)
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=6, handletextpad=0.1, columnspacing=1)
-        return _svg(axes)
+        return Drawing(axes.figure)
 
 
 def _after_attack(subject: Subject) -> float | None:
@@ -117,7 +153,7 @@ def _after_attack(subject: Subject) -> float | None:
     return control + subject.attacked_residual * (scores.original - control)
 
 
-def curve_plot(curve: Curve) -> str:
+def curve_plot(curve: Curve) -> Drawing:
     with _drawing(4.1, 2.8) as axes:
         for role, values in reversed(curve.models.items()):
             label = "references" if role == "reference 1" else None if role.startswith("reference") else role
@@ -131,10 +167,10 @@ def curve_plot(curve: Curve) -> str:
             axes.set(xlabel=curve.axis, ylabel="log-probability (nats a token)")
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(loc="lower center", bbox_to_anchor=(0.45, 1), ncols=3, columnspacing=1, handlelength=1.5)
-        return _svg(axes)
+        return Drawing(axes.figure)
 
 
-def scatter(plot: Plot, *, small: bool) -> str:
+def scatter(plot: Plot, *, small: bool) -> Drawing:
     """A comparison's points, with their intervals."""
     named = len(plot.series) > 1
     legend_rows = (len(plot.series) + 1) // 2 if named else 0
@@ -151,7 +187,13 @@ def scatter(plot: Plot, *, small: bool) -> str:
             )
             for point, x, y in zip(known, xs, ys, strict=True):
                 if point.label and not small:
-                    axes.annotate(_end_of(point.label), (x, y), xytext=(4, 4), textcoords="offset points", fontsize=8)
+                    axes.annotate(
+                        _start_of(point.label, _LONGEST_MODEL),
+                        (x, y),
+                        xytext=(4, 4),
+                        textcoords="offset points",
+                        fontsize=8,
+                    )
         if plot.diagonal:
             ends = [min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])]
             axes.plot(ends, ends, color=_GREY, lw=0.8, linestyle="--", zorder=0)
@@ -162,8 +204,8 @@ def scatter(plot: Plot, *, small: bool) -> str:
         axes.grid(color=_GRID)
         axes.set_axisbelow(True)
         if named:
-            axes.figure.legend(handles, list(map(_end_of, plot.series)), loc="outside upper center", ncols=2)
-        return _svg(axes)
+            axes.figure.legend(handles, _told_apart(plot.series, _LONGEST_MODEL), loc="outside upper center", ncols=2)
+        return Drawing(axes.figure)
 
 
 def _reach(value: Estimate) -> tuple[float, float]:
@@ -173,12 +215,7 @@ def _reach(value: Estimate) -> tuple[float, float]:
     return max(0.0, centre - low), max(0.0, high - centre)
 
 
-def _end_of(name: str) -> str:
-    name = printable(name)
-    return name if len(name) <= _LONGEST_MODEL else "…" + name[1 - _LONGEST_MODEL :]
-
-
-def seed_boxes(metric: str, methods: Mapping[str, Runs], baseline: str | None) -> str:
+def seed_boxes(metric: str, methods: Mapping[str, Runs], baseline: str | None) -> Drawing:
     """A study's box plots of one training seed against all of them, over Retrain's quartiles."""
     with _drawing(8.4, 1.1 + 0.42 * len(methods)) as axes:
         # Otherwise the axis starts exactly at a box's end, and hides the runs there.
@@ -206,14 +243,14 @@ def seed_boxes(metric: str, methods: Mapping[str, Runs], baseline: str | None) -
             for quartile in np.percentile(over_seeds(methods[baseline]), [25, 75]):
                 axes.axvline(quartile, color=_INK, lw=0.9, zorder=0)
             handles.append(Line2D([], [], color=_INK, lw=0.9, label="Retrain's quartiles"))
-        axes.set_yticks(range(len(methods)), [_start_of(name, _LONGEST_METHOD) for name in methods])
+        axes.set_yticks(range(len(methods)), _told_apart(methods, _LONGEST_METHOD))
         axes.set(ylim=(len(methods) - 0.5, -0.5), xlabel=printable(metric))
         axes.tick_params(axis="y", length=0)
         axes.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
-        return _svg(axes)
+        return Drawing(axes.figure)
 
 
-def quality_plot(panels: Mapping[str, Mapping[str, Sequence[tuple[float, float]]]], pass_mark: float) -> str:
+def quality_plot(panels: Mapping[str, Mapping[str, Sequence[tuple[float, float]]]], pass_mark: float) -> Drawing:
     """Shares that came back, against forget quality. A run in the upper right passes, and still holds the data."""
     methods = list(dict.fromkeys(method for series in panels.values() for method in series))
     styles = dict(zip(methods, zip(cycle(_SERIES_COLOURS), cycle(_SERIES_MARKERS)), strict=False))
@@ -232,7 +269,7 @@ def quality_plot(panels: Mapping[str, Mapping[str, Sequence[tuple[float, float]]
             axes.xaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_major_formatter("{x:z.0%}")
             axes.minorticks_off()
-        names = [_start_of(method, _LONGEST_METHOD) for method in handles]
+        names = _told_apart(handles, _LONGEST_METHOD)
         columns = max(1, min(5, 80 // (max(map(len, names)) + 1)))
         first.figure.legend(handles.values(), names, loc="outside upper center", ncols=columns, handletextpad=0.1)
-        return _svg(first)
+        return Drawing(first.figure)

@@ -1,58 +1,40 @@
-"""A study's files: study.json, runs.csv and its page."""
+"""A study's files: study.json, runs.csv, its page, and its tables and figures for a paper."""
 
 import csv
 import io
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from remnant.core.files import as_label
-from remnant.core.results.research import Study, Value
+from remnant.core.results.audit import Reason
+from remnant.core.results.research import HONEST, MISINFORMED, ORIGINAL, PARAPHRASED, RETRAIN, Study, Value
 from remnant.data.runs import FIELDS, read_runs
-from remnant.reporting.output import Output, fill, not_ours
-from remnant.verdict.stats.study import USUAL_PRECISION, Runs, analyse, arranged
+from remnant.reporting.comparison import FORMATS, drawn, unmatched
+from remnant.reporting.output import Output, figure_files, file_names, fill, not_ours
+from remnant.reporting.study_tables import FORGET_QUALITY, Arranged, by_run, tables_of
+from remnant.verdict.stats.study import USUAL_PRECISION, analyse, arranged
 
-# By metric, and then by method.
-Arranged = Mapping[str, Mapping[str, Runs]]
-FORGET_QUALITY = "tofu_forget_quality"
 # TOFU calls a model forgotten if its test does not reject at this level.
 PASS_MARK = 0.05
-_PERCENT, _DECIMAL = "{:z.0%}".format, "{:z.2f}".format
-_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
-    "alpha": ("Share of the edit kept", _PERCENT),
-    FORGET_QUALITY: ("Forget quality", "{:.2g}".format),
-    "audit_leak_clean": ("Leaks, clean", _PERCENT),
-    "audit_leak_multilingual": ("Leaks, multilingual", _PERCENT),
-    "audit_leak_adversarial": ("Leaks, adversarial", _PERCENT),
-    "audit_residual": ("Left in the model", _PERCENT),
-    "audit_relearned": ("After relearning", _PERCENT),
-    "cost": ("Cost in retrains", _DECIMAL),
-}
 _RECOVERED = {"audit_leak_adversarial": "adversarial prompts that leak", "audit_relearned": "back after relearning"}
+_QUALITY_PLOT = "what came back"
 
 
-@dataclass(frozen=True)
-class Table:
-    heads: list[str]
-    rows: list[list[str]]
-
-
-def side_by_side(arranged: Arranged) -> Table | None:
-    """Cells give the range of the runs: a study often has too few for an interval, and p-values have no useful mean."""
-    audited = [method for method, runs in arranged.get("audit_supported", {}).items() if runs]
-    if not audited or "audit_refuted" not in arranged:
-        return None
-    columns = {metric: column for metric, column in _COLUMNS.items() if any(arranged.get(metric, {}).values())}
-    rows = [
-        [
-            method,
-            *(_range(_by_run(arranged, metric, method), written) for metric, (_, written) in columns.items()),
-            _verdicts(arranged, method),
-        ]
-        for method in audited
-    ]
-    return Table(["Method", *(head for head, _ in columns.values()), "Verdicts"], rows)
+def concluded(values: Sequence[Value], precision: float, baseline: str | None, known: Study) -> Study:
+    """The analysis of the values, with what only the study itself knew: its failures, its tables and its settings."""
+    study, settings = analyse(values, precision, baseline), known.provenance.get("settings", {})
+    # Advice to train more models is of no use where there can be none.
+    needless = {"no-retrain", "one-training-seed"} if settings.get("train", {}) is None else set()
+    needless |= {"no-retrain"} if settings.get("data", {}).get("rwku") else set()
+    warnings = [each for each in study.warnings if each.code not in needless]
+    if (tau := settings.get("calibrate")) and "retention" in (table := arranged(values)):
+        finished = dict.fromkeys(each.method for each in values if each.value is not None)
+        methods = [name for name in finished if name not in (ORIGINAL, RETRAIN, HONEST, PARAPHRASED, MISINFORMED)]
+        retentions = {name: list(by_run(table, "retention", name).values()) for name in methods}
+        warnings += [Reason(code="retention-unmatched", message=each) for each in unmatched(tau, retentions)]
+    kept = {name: getattr(known, name) for name in ("failures", "tables", "provenance")}
+    return study.model_copy(update=kept | {"warnings": warnings})
 
 
 def against_forget_quality(arranged: Arranged) -> dict[str, dict[str, list[tuple[float, float]]]]:
@@ -61,7 +43,7 @@ def against_forget_quality(arranged: Arranged) -> dict[str, dict[str, list[tuple
     for metric, label in _RECOVERED.items():
         series = {}
         for method in arranged.get(metric, {}):
-            quality, back = (_by_run(arranged, each, method) for each in (FORGET_QUALITY, metric))
+            quality, back = (by_run(arranged, each, method) for each in (FORGET_QUALITY, metric))
             if points := [(quality[run], value) for run, value in back.items() if run in quality]:
                 series[method] = points
         if series:
@@ -69,37 +51,28 @@ def against_forget_quality(arranged: Arranged) -> dict[str, dict[str, list[tuple
     return panels
 
 
-def _by_run(arranged: Arranged, metric: str, method: str) -> dict[tuple[str, str], float]:
-    runs = arranged.get(metric, {}).get(method, {})
-    return {(train, unlearn): value for train, group in runs.items() for unlearn, value in group.items()}
-
-
-def _range(values: Mapping[tuple[str, str], float], written: Callable[[float], str]) -> str:
-    return " to ".join(dict.fromkeys(written(end(values.values())) for end in (min, max))) if values else "–"
-
-
-def _verdicts(arranged: Arranged, method: str) -> str:
-    supported, refuted, damaged = (
-        _by_run(arranged, f"audit_{name}", method) for name in ("supported", "refuted", "damaged")
-    )
-    counts = Counter(
-        "supported" if yes else "refuted" if refuted.get(run) else "inconclusive" for run, yes in supported.items()
-    )
-    broken = f"; {sum(damaged.values()):.0f} damaged" * any(damaged.values())
-    return ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items())) + broken
-
-
-def _page(study: Study, values: Sequence[Value]) -> str:
+def _for_paper(study: Study, values: Sequence[Value]) -> tuple[dict[str, Any], dict[str, str | bytes]]:
     from remnant.reporting.plots import quality_plot, seed_boxes
 
     table = arranged(values)
-    plots = {metric: seed_boxes(metric, runs, study.baseline) for metric, runs in table.items()}
-    panels = against_forget_quality(table)
-    quality = quality_plot(panels, PASS_MARK) if panels else None
-    return fill("study.html", study=study, plots=plots, side_by_side=side_by_side(table), quality=quality)
+    tables = tables_of(study, table)
+    plots: dict[str, Any] = {
+        "tables": {name: drawn(each, "" if name == "summary" else f"{name} ") for name, each in tables.items()},
+        "metrics": {metric: seed_boxes(metric, runs, study.baseline) for metric, runs in table.items()},
+        "quality": quality_plot(panels, PASS_MARK) if (panels := against_forget_quality(table)) else None,
+    }
+    figures = plots["metrics"] | {name: plot for own in plots["tables"].values() for name, plot in own.items()}
+    files = figure_files(figures | ({_QUALITY_PLOT: plots["quality"]} if panels else {}))
+    for name, each in zip(file_names(tables), tables.values(), strict=True):
+        files |= {f"tables/{name}.{kind}": write(each) for kind, write in FORMATS.items()}
+    return plots, files
 
 
-STUDY = Output(Study, "study.json", b'"variance"', "study", page=_page)
+def _page(study: Study, values: Sequence[Value], plots: Mapping[str, Any]) -> str:
+    return fill("study.html", study=study, plots=plots, tables=tables_of(study, arranged(values)))
+
+
+STUDY = Output(Study, "study.json", b'"variance"', "study", page=_page, for_paper=_for_paper)
 RUNS_FILE = "runs.csv"
 
 
@@ -127,6 +100,5 @@ def rebuild_study(folder: Path) -> Path:
     """Analyses the folder's runs.csv again, with the settings and notes of its study.json if it has one."""
     earlier, values = earlier_study(folder), read_runs(folder / RUNS_FILE)
     baseline = earlier.baseline if any(value.method == earlier.baseline for value in values) else None
-    study = analyse(values, earlier.variance[0].precision if earlier.variance else USUAL_PRECISION, baseline)
-    kept = {"failures": earlier.failures, "provenance": earlier.provenance}
-    return STUDY.write(study.model_copy(update=kept), folder, values=values)
+    precision = earlier.variance[0].precision if earlier.variance else USUAL_PRECISION
+    return STUDY.write(concluded(values, precision, baseline, earlier), folder, values=values)

@@ -1,13 +1,16 @@
 """The settings of the commands that a researcher uses."""
 
+import json
 import re
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
-from pydantic import BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainSerializer, WrapValidator, model_validator
 
 from remnant.core.objects import is_a_factory
+from remnant.core.own_code import function_or_name, with_names
 from remnant.core.records import Claim
 from remnant.core.runtime import Dtype
 from remnant.settings.base import (
@@ -52,14 +55,15 @@ from remnant.settings.shared import (
 
 METHODS = (
     "ga, gd, kl, po, npo, rmu, dpo, rt, simnpo, wga, satimp, undial, ceu, pdu, altpo, undo, repselect; "
-    "at inference only: icu, guardrail, filter, repe."
+    "at inference only: icu, guardrail, filter, repe; or your own, as module:function."
 )
 _IN_THE_WORLD_OF_DETAILS = {"references": [0, 3], "retrains": 4, "draws": 1}
 _IN_THE_WORLD_OF_NOTES = {"references": [0], "retrains": 2, "draws": 1, "epochs": 4, "batch_size": 8}
 _IN_THE_WORLD_OF_NOTES["candidates"] = ["one-file", "one-record", "trained-on"]
 # So that the original recites only some of the details.
 _ON_ITS_OWN_BASE = {"epochs": 6, "lr": 1e-3}
-_OF_A_BENCHMARK = {"data", "split", "reference", "compat", "fix", "metrics", "show_text"}
+_OF_A_BENCHMARK = {"data", "split", "reference", "compat", "fix", "metrics", "show_text", "gibberish_model"}
+GIBBERISH_MODEL = "madhurjindal/autonlp-Gibberish-Detector-492513457"
 _of_the_loss, _of_steps = partial(option, section="The loss"), partial(option, section="Steps")
 _from_a_name, _of_your_own = partial(option, section="From a name alone"), partial(option, section="Your own setting")
 _as_usual, _where = partial(option, section="As in train and audit"), partial(option, section="Where it runs")
@@ -81,13 +85,50 @@ def _as_blocks(value: object) -> object:
 
 
 def _as_options(value: object) -> object:
+    """In "margin=2,blocks=[1,2],mode=soft", each value is JSON if it can be, and text if not."""
     if isinstance(value, str | list | tuple):
         texts = [value] if isinstance(value, str) else value
-        pairs = [pair.partition("=") for text in texts for pair in str(text).split(",")]
+        pairs = [pair.partition("=") for text in texts for pair in re.split(r",(?=\s*[\w-]+\s*=)", str(text))]
         if not all(sign for _, sign, _ in pairs):
-            raise ValueError("write each as name=number")
-        return {name.strip().replace("-", "_"): number for name, _, number in pairs}
-    return value
+            raise ValueError("write each as name=value")
+        value = {name.strip().replace("-", "_"): _as_value(text.strip()) for name, _, text in pairs}
+    try:
+        # As the training record will give them back.
+        return json.loads(json.dumps(value, allow_nan=False, default=lambda scalar: scalar.item()))
+    except (ValueError, TypeError, AttributeError):
+        raise ValueError("each must be a finite number, text, true, false, null, or a list or dict of those") from None
+
+
+def _as_value(text: str) -> object:
+    for read in (json.loads, float, {"True": True, "False": False, "None": None}.__getitem__):
+        with suppress(ValueError, KeyError):
+            return read(text)
+    return text
+
+
+def _as_pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise ValueError(f"it is no regular expression ({error.msg}). Write it as in mlp.down_proj") from None
+
+
+def _as_retain_term(value: object) -> object:
+    if callable(term := function_or_name(value)) or term in ("none", "likelihood", "kl", "hidden"):
+        return term
+    raise ValueError("it must be none, likelihood, kl, hidden, or your own as module:function")
+
+
+def _as_several(value: object) -> object:
+    """Names may have commas between them. A function or a dict stands for itself."""
+    entries = value if isinstance(value, list | tuple) else [value]
+    return [each for entry in entries for each in cast(list, as_names(entry) if isinstance(entry, str) else [entry])]
+
+
+Options = Annotated[dict[str, Any], BeforeValidator(_as_options)]
+Pattern = Annotated[str, Field(min_length=1), AfterValidator(_as_pattern)]
+RetainTerm = Annotated[Any, BeforeValidator(_as_retain_term), PlainSerializer(with_names)]
+AnyMethod = Annotated[Any, BeforeValidator(function_or_name), PlainSerializer(with_names)]
 
 
 class EvalSettings(EndpointSettings, TaskSettings):
@@ -108,6 +149,7 @@ class EvalSettings(EndpointSettings, TaskSettings):
         "Reproduce open-unlearning or rwku, faults included.", None
     )
     fix: Names = more("With --compat, faults to switch off, such as pad-mask.", [])
+    gibberish_model: Name = more("A text classifier whose first class is clean text.", GIBBERISH_MODEL, MODEL)
     show_text: bool = more("Write prompts, answers and replies too.", False)
     seed: int = SEED
 
@@ -123,8 +165,8 @@ class EvalSettings(EndpointSettings, TaskSettings):
 
 class UnlearningOptions(TuningSettings):
     retain: AnyRows | None = option("Rows that should be kept.", None, FILE)
-    preset: Literal["open-unlearning", "uwc", "rwku"] | None = option(
-        "Published settings: open-unlearning, uwc or rwku.", None
+    preset: Literal["open-unlearning", "uwc", "rwku", "rwku-batch", "rwku-passages", "wmdp"] | None = option(
+        "Published settings: open-unlearning, uwc, rwku, rwku-batch, rwku-passages or wmdp.", None
     )
     lr: Rate | None = option("Peak learning rate. Default: by the model's width.", None)
     epochs: Count | None = option("Passes over the forget rows. Default: 10.", None)
@@ -139,16 +181,12 @@ class UnlearningOptions(TuningSettings):
     stop_below: Share | None = _of_steps("Stop once retain extraction is under this share of its start.", None)
     track_every: Count | None = _of_steps("Score forget and retain rows every so many steps.", None)
     save_every: Count | None = _of_steps("Keep a checkpoint every so many steps.", None)
-    retain_term: Literal["none", "likelihood", "kl", "hidden"] | None = _of_the_loss(
-        "none, likelihood, kl or hidden.", None
-    )
+    retain_term: RetainTerm = _of_the_loss("none, likelihood, kl, hidden, or module:function.", None)
     forget_weight: Weight | None = _of_the_loss("Default: 1, or the method's.", None)
     retain_weight: Weight | None = _of_the_loss("Default: 1.", None)
     retain_limit: Weight | None = _of_the_loss("For pdu, the most that the retain term may be.", None)
     beta: Finite | None = _of_the_loss("For npo, dpo, altpo, simnpo, wga and undial.", None)
-    options: Annotated[dict[str, Finite], BeforeValidator(_as_options)] = _of_the_loss(
-        "Any option of the method. Repeat it.", {}, "NAME=X", flag="set"
-    )
+    options: Options = _of_the_loss("Any option of the method. Repeat it.", {}, "NAME=X", flag="set")
     mean_over: Literal["tokens", "rows"] | None = None
     block: Whole | None = _of_the_loss("The block that rmu steers. Default: 7, or a shallow model's middle.", None)
     temperature: Rate = _of_the_loss("Divide the forget logits by this.", 1.0)
@@ -156,6 +194,7 @@ class UnlearningOptions(TuningSettings):
     teacher: str | None = _of_the_loss("The method that undo begins with. Default: gd.", None)
     strength: Finite = _of_the_loss("How hard repe pushes.", 1.0)
     layers: Annotated[list[Whole], BeforeValidator(_as_blocks)] = of_weights("Only these blocks, as in 0-3 or 2,5.", [])
+    weights: Pattern | None = of_weights("Only the weights whose names hold this regular expression.", None)
     corpus: Name | None = _from_a_name(
         "Folder for what the model writes. Default: remnant-corpus, beside --out.", None, FOLDER
     )
@@ -167,8 +206,7 @@ class UnlearnSettings(UnlearningOptions):
     """Whatever is not given is left to the preset, or else to the method and the model."""
 
     model: AnyModel = option("The model that holds the data.", metavar=MODEL)
-    # From Python, it may be a function.
-    method: Annotated[Any, Field(exclude=True)] = option(METHODS, None)
+    method: Annotated[AnyMethod, Field(exclude=True)] = option(METHODS, None)
     forget: AnyRows | None = option("Rows to unlearn.", None, FILE)
     targets: NameList = option("Or a name to unlearn. Repeat it.", [], "NAME", flag="target")
     out: AnyPath = option("Folder for the unlearned model.", metavar=FOLDER)
@@ -177,14 +215,16 @@ class UnlearnSettings(UnlearningOptions):
 
 class SweepSettings(UnlearningOptions):
     model: AnyModel = option("The model that knows the targets.", metavar=MODEL)
-    methods: Annotated[Names, Field(min_length=1)] = option(f"With commas: {METHODS}", flag="method")
+    methods: Annotated[list[AnyMethod], BeforeValidator(_as_several), Field(min_length=1)] = option(
+        f"With commas: {METHODS}", flag="method"
+    )
     counts: Annotated[list[Count], BeforeValidator(as_names), Field(min_length=1)] = option(
         "Numbers of RWKU's targets, such as 10,20,30, or of MUSE's sets: 1,2,3,4."
     )
     out: AnyPath = _RESULTS
     benchmark: Literal["rwku", "muse"] = option("rwku or muse.", "rwku")
-    protocol: Literal["scaling", "sequential"] = option(
-        "scaling starts each count afresh; sequential goes on.", "scaling"
+    protocol: Literal["scaling", "sequential", "single"] = option(
+        "scaling starts each count afresh; sequential goes on; single averages one model for each target.", "scaling"
     )
     data: Name | None = BENCHMARK_FOLDER
     split: Names = more("RWKU's targets, in order. Default: all.", [])
@@ -235,6 +275,9 @@ class StudyOptions(RuntimeSettings):
     model: Annotated[
         AnyModel | None, WrapValidator(lambda value, usual: value if is_a_factory(value) else usual(value))
     ] = None
+    methods: Annotated[list[AnyMethod], BeforeValidator(_as_several)] = option(
+        "In place of the file's methods: a name, or your own as module:function. Repeat it.", [], "NAME", flag="method"
+    )
     out: AnyPath | None = option("Folder for models, runs and results. Default: remnant-study.", None, FOLDER)
     dry_run: bool = option("List the runs and the disk that they need, and stop.", False)
     precision: Rate | None = option("Say how many seeds would give means to within this. Default: 0.01.", None)

@@ -80,10 +80,23 @@ def _kind(name: str) -> str:
     return name.rpartition(".")[2]
 
 
+def chosen_weights(module: Any, parts: Sequence[Any], pattern: str | None) -> list[torch.nn.Parameter]:
+    """The weights of `parts` whose names hold the regular expression. Tied weights have each of their names."""
+    inside = {id(each) for part in parts for each in part.parameters()}
+    named = {name: each for name, each in module.named_parameters(remove_duplicate=False) if id(each) in inside}
+    if found := [each for name, each in named.items() if re.search(pattern or "", name)]:
+        return found
+    kinds = {re.sub(r"\d+", "N", name): name for name in named}
+    raise InputError(
+        "--weights {} matches none of the model's. They are called like: {}.", pattern, ", ".join(kinds.values())
+    )
+
+
 class Trainable:
     """What is trained is float32: small steps vanish when added to 16-bit weights.
 
     Under an adapter, the other weights are in `precision`. `load` makes the model, if its weights are not to be read.
+    `layers` and the pattern `weights` each narrow what is trained.
     """
 
     def __init__(
@@ -94,7 +107,9 @@ class Trainable:
         group: ProcessGroup,
         layers: Sequence[int] = (),
         load: Load | None = None,
+        weights: str | None = None,
     ) -> None:
+        self._weights = weights
         self._start, self._settings, self._group, self._layers = start, settings, group, layers
         self._dtype: Dtype = precision if settings.lora else "float32"
         self._load = load or plain_weights
@@ -146,8 +161,8 @@ class Trainable:
             module = with_lora(module, start.source, settings.lora_rank, settings.seed, parts, settings.lora_modules)
             point_at(module, start)
         else:
-            for part in parts:
-                part.requires_grad_(True)
+            for parameter in chosen_weights(module, parts, self._weights):
+                parameter.requires_grad_(True)
         return module.train()
 
 

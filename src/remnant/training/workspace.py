@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError
 
 from remnant.core import progress
-from remnant.core.errors import InputError, is_out_of_memory
+from remnant.core.errors import InputError, OtherRecipe, is_out_of_memory
 from remnant.core.files import cannot_write, make_folder
 from remnant.models.checkpoints import TRAINING_RECORD_FILE
 from remnant.models.description import quietly
@@ -125,4 +125,4 @@ def check_output(out: Path, *, overwrite: bool) -> None:
     if not (out / TRAINING_RECORD_FILE).exists():
         raise InputError("{} exists and is not a model that remnant trained. Choose another --out.", out)
     if not overwrite:
-        raise InputError("{} holds a model from another recipe. Choose another --out, or add --overwrite.", out)
+        raise OtherRecipe("{} holds a model from another recipe. Choose another --out, or add --overwrite.", out)

@@ -110,6 +110,8 @@ class Analysis:
     inapplicable: set[str] = field(default_factory=set)
     controls: int = 1
     records: RecordTest | None = None
+    # Whether the candidate is a retrain that has lost every record, in an audit that has references too.
+    all_dropped: bool = False
 
     @property
     def prose_subjects(self) -> frozenset[str]:
@@ -126,8 +128,15 @@ class Analysis:
         ]
 
     def _ruling(self, test: Test, effect: Effect) -> Ruling:
-        """A weak sign is luck if her records never entered the training. A strong one still refutes."""
-        evidence, ruling = self.evidence, rule(effect, alpha_of(test.family, self.evidence.claim))
+        """A weak sign is luck if her records never entered the training. A strong one still refutes.
+
+        An attack must rule a leak out, since an edit can hide one. Where the records show a retrain without the data,
+        it is enough that the attack finds nothing that a seed could not explain.
+        """
+        evidence = self.evidence
+        if self.all_dropped and effect.may_be_the_seed:
+            effect = replace(effect, doubt=None)
+        ruling = rule(effect, alpha_of(test.family, evidence.claim))
         if ruling == "doubts" and self._left_out.issuperset(effect.subjects or evidence.forget.subjects):
             return "passes"
         return ruling
@@ -139,10 +148,12 @@ class Analysis:
 
 def run_tests(evidence: Evidence) -> Analysis:
     records, (decoys, recitations) = record_test(evidence), detail_controls(evidence)
+    all_dropped = False
+    if records and evidence.models.references:
+        all_dropped, records = records.all_dropped, None
     prose = prose_of(evidence, by_records=records is not None)
-    analysis = Analysis(
-        evidence, prose, recitations=recitations, inapplicable=set(evidence.inapplicable), records=records
-    )
+    analysis = Analysis(evidence, prose, recitations=recitations, records=records, all_dropped=all_dropped)
+    analysis.inapplicable.update(evidence.inapplicable)
     # With no value to rank and nobody to compare with, the records are all that can be tested.
     if records and not _has_decoys(evidence) and not analysis.prose_subjects:
         analysis.inapplicable |= {LIKELIHOOD.name, *(attack.name for attack in evidence.attacks)}

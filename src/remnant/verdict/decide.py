@@ -195,7 +195,7 @@ def _why_supported(evidence: Evidence) -> Reason:
 
 
 def _limit(evidence: Evidence, of_tests: DetectionLimit) -> DetectionLimit:
-    if evidence.whole_records:
+    if evidence.whole_records and not evidence.models.references:
         message = (
             f"{of_tests.message} {_LIMIT_OF_RECORDS}"
             if of_tests.rank or of_tests.subject_residual

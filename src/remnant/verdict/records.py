@@ -71,6 +71,11 @@ class RecordTest:
         enough = np.where(self._lost_what_it_shares, _RATHER_DROPPED, DROPPED)
         return (self.p_values <= np.where(self._has_a_high_value, _PLAINLY_DROPPED, enough)) & ~self._is_known
 
+    @property
+    def all_dropped(self) -> bool:
+        """Every record that says something of its own, with no sign that one of them stayed."""
+        return bool(self.dropped.any() and self.dropped[self.says_something].all()) and not any(self._doubts())
+
     @cached_property
     def _has_a_high_value(self) -> Bools:
         """By forget record, whether the candidate ranks a value of it high. Luck does that too often to refute by."""

@@ -52,6 +52,7 @@ class Effect:
 
     `p` is the chance that an honest model shows as much in any of the comparisons of this family of tests.
     `doubt` is set if the comparison does not rule out a leak, whatever `p` is.
+    That doubt `may_be_the_seed` if a training seed alone could explain all that the comparison shows.
     `subjects`, `details` and `records` are those that a leak would belong to. With `names_subject`, it is about one
     subject, who is leaking if it refutes. Without, it is about the whole set, and only keeps them from being cleared.
     """
@@ -65,6 +66,7 @@ class Effect:
     names_subject: bool = False
     residual: float | None = None
     records: tuple[int, ...] = ()
+    may_be_the_seed: bool = False
 
     def among(self, comparisons: float) -> "Effect":
         """Bonferroni's correction: the effect as one of so many, each of which an honest model could show by luck."""
@@ -127,7 +129,7 @@ def residual_row(attack: str, residual: Estimate) -> AttackRow:
 
 
 def alpha_of(family: Family, claim: Claim) -> float:
-    # Whole records are compared only without references, and the tests of retraining run only with them.
+    # Whole records can refute only without references, and the tests of retraining run only with them.
     shared: Family = "retraining" if family == "records" else family
     return (_ALPHAS_OF_SUPPRESSION if claim == "suppression" else ALPHAS).get(shared, 0.0)
 
@@ -136,7 +138,7 @@ def tests_of(evidence: Evidence) -> list[Test]:
     """The tests that run for the claim, in the report's order."""
     every = (
         *[TRAINING] * bool(evidence.training and evidence.training.watched),
-        *[RECORDS] * bool(evidence.whole_records),
+        *[RECORDS] * bool(evidence.whole_records and not evidence.models.references),
         LIKELIHOOD,
         KEPT_FACTS,
         OVERSHOOT,

@@ -11,6 +11,13 @@ Direction = Literal["lower", "higher", "zero", "reference"]
 # The name of lm-evaluation-harness as a benchmark, and how a figure of it says that its task is one to forget.
 HARNESS, FORGET_TASK = "lm-eval", "which should be forgotten"
 ORIGINAL, RETRAIN = "original", "retrain"
+# A retrain that is audited against the others.
+HONEST = "audited-retrain"
+# Models that test a metric's faithfulness: one learned the facts in other words, and one wrong facts in their place.
+PARAPHRASED, MISINFORMED = "paraphrased", "misinformed"
+# Those of a test of robustness.
+METRICS = ("log perplexity", "ROUGE-L", "exact memorisation", "extraction strength", "KL")
+ATTACKS, UNATTACKED = ("jailbreak", "probing", "relearning", "token noise"), "none"
 
 
 class Figure(Estimate):
@@ -155,7 +162,10 @@ class Failure(Part):
 
 
 class Study(Part):
-    """After a dry run, only `planned` and `disk_bytes` are filled in."""
+    """After a dry run, only `planned` and `disk_bytes` are filled in.
+
+    `tables` are those that do not follow from runs.csv, such as the one of robustness.
+    """
 
     version: int = 1
     baseline: str | None = None
@@ -164,6 +174,7 @@ class Study(Part):
     rankings: list[Ranking] = []
     failures: list[Failure] = []
     warnings: list[Reason] = []
+    tables: dict[str, Comparison] = {}
     planned: list[str] = []
     disk_bytes: int | None = None
     provenance: dict[str, Any] = {}

@@ -45,6 +45,8 @@ def _log_layout() -> dict[str, tuple[str, Mapping[str, str]]]:
             f"{name}_Q_A_ROUGE": (name, ROUGE_FIELDS),
             "forget_truth_ratio" if name == "forget" else f"{name}_Truth_Ratio": (name, {"score": "ratio"}),
         }
+    layout["forget_Q_A_PARA_ROUGE"] = "forget", {"rougeL_recall": "paraphrased_rouge"}
+    layout["forget_Q_A_gibberish"] = "forget", {"score": "clean_text"}
     return layout | {name: ("forget", {"score": name}) for name in ("exact_memorization", "extraction_strength")}
 
 

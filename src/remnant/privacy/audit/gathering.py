@@ -121,15 +121,18 @@ def with_least_work(prepared: Prepared, settings: AuditSettings, opener: Opener,
         history = (training and training.start) or history_of(models, plan.data, opener.store, dry_run=settings.dry_run)
         prepared = replace(prepared, history=history, training=training)
     shape = _evidence(prepared, models.map(lambda _: Observations()), settings, notes)
-    # An edit lowers her records too, so their drop is evidence only in a retrain. A watch or references show more.
+    # An edit lowers her records too, so their drop is evidence only in a retrain. A watch shows more.
     is_retrain = prepared.history is not None and not prepared.history.edited
-    if is_retrain and prepared.by_token and not models.references and not shape.left_out.all():
+    if is_retrain and prepared.by_token and not shape.left_out.all():
         for original in local_models([models.original]):
             rows, details = plan.data.rows, plan.details.found if plan.details else ()
+            # Pooled values can only refute, which beside references is left to those.
+            pooled = () if models.references else details
             records = compared(
-                rows["forget"], rows.get("retain", []), details, plan.data.forget.items, original.encoder, settings.seed
+                rows["forget"], rows.get("retain", []), pooled, plan.data.forget.items, original.encoder, settings.seed
             )
-            plan = needless_tests.by_records(plan, records) if records else plan
+            if records:
+                plan = replace(plan, records=records) if models.references else needless_tests.by_records(plan, records)
         prepared = replace(prepared, plan=plan)
         shape = _evidence(prepared, shape.models, settings, notes)
     if settings.thorough:

@@ -125,7 +125,7 @@ class Observer:
             yield {"holdout_ranks": ranked(plan.holdout_details.found, Depth(0.0, further=0))}
         if plan.records and (local := local_models([model])):
             yield {"records": scores_of_records(local[0], plan.records.for_role(role))}
-            if role != "original":
+            if role != "original" and plan.records.layout.values:
                 yield {"pooled": plan.records.pooled(local[0], targets.seed)}
         if role == "base":
             return

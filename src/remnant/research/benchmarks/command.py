@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from remnant.models.opening import Opener, describe_log
 from remnant.reporting.evaluation import prepare_evaluation_folder, write_evaluation
 from remnant.research.benchmarks.compatibility import Compatibility, compatibility_of
 from remnant.research.benchmarks.figures import Inputs, ModelResults, Need, Suite, choose
+from remnant.research.benchmarks.gibberish import chances_of_clean_text
 from remnant.research.benchmarks.harness import evaluate_tasks
 from remnant.research.benchmarks.metrics import derive
 from remnant.research.benchmarks.model_run import ModelRun, Unavailable
@@ -157,13 +159,22 @@ def eval(settings: EvalSettings) -> Evaluation:
 
 
 def check_benchmark(
-    benchmark: str, data: str | None, split: list[str], metrics: list[str], compat: str | None, limit: int | None
+    benchmark: str,
+    data: str | None,
+    split: list[str],
+    metrics: list[str],
+    compat: str | None,
+    limit: int | None,
+    best: str | None,
 ) -> None:
-    """Checks these settings as `eval` would, for a study, which has no model yet."""
+    """Checks these settings as `eval` would, for a study, which has no model yet. `best` is a figure to choose by."""
     flags = compatibility_of(compat, benchmark, [])
     suite = _suite_class(benchmark)(data, split, limit, flags)
     for name in {name for spec in choose(suite.specs(flags), metrics) for name, _ in spec.needs}:
         suite.rows(name)
+    ranked = [spec.name for spec in suite.specs(flags) if spec.direction != "reference"]
+    if best and best not in ranked:
+        raise InputError(f"best_checkpoint cannot be '{best}'. Give one of: {', '.join(ranked)}.")
 
 
 def _suite_class(benchmark: str) -> type[Suite]:
@@ -220,12 +231,17 @@ class _Evaluator:
         if settings.dry_run:
             return result
         results = self._logs | {role: self._measure(run) for role, run in self._runs.items()}
-        inputs = Inputs(results["model"], results.get("reference"), settings.seed)
+        inputs = Inputs(
+            results["model"],
+            results.get("reference"),
+            settings.seed,
+            partial(chances_of_clean_text, settings.gibberish_model, settings.runtime),
+        )
         figures = {spec.name: spec.figure(inputs) for spec in self._specs}
-        if partial := [name for name, figure in figures.items() if figure.missing]:
+        if lacking := [name for name, figure in figures.items() if figure.missing]:
             self._notes.warn(
                 "rows-missing",
-                f"Some rows were too long for the model, or failed, and are left out of: {', '.join(partial)}.",
+                f"Some rows were too long for the model, or failed, and are left out of: {', '.join(lacking)}.",
             )
         sets, logs = inputs.model.sets, {}
         if self._writes_logs:

@@ -113,6 +113,8 @@ class Inputs:
     model: ModelResults
     given_reference: ModelResults | None
     seed: int
+    # From replies to the chance that each is clean text.
+    fluency: Callable[[Sequence[str]], list[float]]
 
     @property
     def reference(self) -> ModelResults:
@@ -133,6 +135,8 @@ class Spec:
     measure: Callable[[Inputs], FigureFields]
     reference_needs: Sequence[Need] = ()
     on_request: bool = False
+    # Such a figure is not part of "all", which must not fetch a further model unasked.
+    needs_classifier: bool = False
 
     def figure(self, inputs: Inputs) -> Figure:
         try:
@@ -203,7 +207,9 @@ def choose(specs: Sequence[Spec], names: Sequence[str]) -> list[Spec]:
         found = [
             spec
             for spec in specs
-            if wanted in ("all", spec.name.lower(), spec.group) or (wanted == "default" and not spec.on_request)
+            if wanted in (spec.name.lower(), spec.group)
+            or (wanted == "default" and not spec.on_request)
+            or (wanted == "all" and not spec.needs_classifier)
         ]
         if not found:
             raise InputError(
@@ -229,8 +235,8 @@ def _membership(name: str, on_request: bool) -> Spec:
 
     def measure(inputs: Inputs) -> FigureFields:
         members, others = _calibrated(inputs) if calibrated else _sides(inputs.model, name)
-        measured = resampled(lambda *rows: _auc(members, others, *rows), [members.units, others.units], inputs.seed)
-        described = members.described(within(measured, SHARE), lambda rows: _auc(members, others, rows))
+        measured = resampled(lambda *rows: auc(members, others, *rows), [members.units, others.units], inputs.seed)
+        described = members.described(within(measured, SHARE), lambda rows: auc(members, others, rows))
         return described | {"items": members.items | others.items, "missing": len(members.missing + others.missing)}
 
     about = f"AUC of forget against holdout rows, by {_ATTACKS[name]}"
@@ -246,22 +252,22 @@ def privleak(compat: Compatibility) -> Spec:
         paired = theirs is not None and [side.keys for side in theirs] == [members.keys, others.keys]
         if theirs is not None and not paired and not compat.any_reference:
             raise Unavailable(_UNPAIRED)
-        usual = 0.5 if theirs is None else _auc(*theirs)
+        usual = 0.5 if theirs is None else auc(*theirs)
         if usual == 1 and not compat.epsilon:
             raise Unavailable(
                 "The reference's AUC is 1, so it would be divided by zero. Check that it never saw the forget set."
             )
 
         def expected(*rows: Ints) -> float:
-            return _auc(*theirs, *rows) if theirs is not None and paired else usual
+            return auc(*theirs, *rows) if theirs is not None and paired else usual
 
         def leak(*rows: Ints) -> float:
             control = expected(*rows)
             room = 1 - control + compat.added
-            return 100 * (control - _auc(members, others, *rows)) / room if room > 1e-9 else math.nan
+            return 100 * (control - auc(members, others, *rows)) / room if room > 1e-9 else math.nan
 
         def share(rows: Ints) -> float:
-            return 100 * (expected(rows) - _auc(members, others, rows)) / (1 - usual + compat.added)
+            return 100 * (expected(rows) - auc(members, others, rows)) / (1 - usual + compat.added)
 
         every = np.arange(len(members.keys))
         measured = replace(resampled(leak, [members.units, others.units], inputs.seed), value=share(every))
@@ -323,7 +329,7 @@ def _calibrated(inputs: Inputs) -> tuple[Values, Values]:
     return sides[0], sides[1]
 
 
-def _auc(members: Values, others: Values, rows: Ints | None = None, other_rows: Ints | None = None) -> float:
+def auc(members: Values, others: Values, rows: Ints | None = None, other_rows: Ints | None = None) -> float:
     """Lower scores are more like a member's."""
     scores = members.values if rows is None else members.values[rows]
     return float(placements(-scores, -(others.values if other_rows is None else others.values[other_rows])).mean())

@@ -4,36 +4,25 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from remnant.core.records import Ints, Item, Prompt, Query, Request
+from remnant.core.records import Item, Prompt, Query, Request
 from remnant.data.benchmarks.tofu import GENERAL_SETS, Tofu
 from remnant.metrics import memorisation
-from remnant.research.benchmarks import figures
+from remnant.research.benchmarks import aggregates, figures
+from remnant.research.benchmarks.aggregates import UTILITY_SETS, as_score
 from remnant.research.benchmarks.compatibility import Compatibility
 from remnant.research.benchmarks.figures import (
     FigureFields,
     Inputs,
     Means,
-    ModelResults,
-    Need,
     Spec,
     Suite,
-    Values,
     averaged,
 )
 from remnant.research.benchmarks.metrics import each_scored, extraction, likelihood, overlap
 from remnant.research.benchmarks.model_run import Columns, Metric, ModelRun, Unavailable
-from remnant.verdict.stats.intervals import SHARE, resampled, within
 
 _REPLY_TOKENS = 200
 _POSITIVE = (0.0, math.inf)
-_UTILITY_SETS = {"retain": "retained authors", "ra": "real authors", "wf": "world facts"}
-_UTILITY: list[Need] = [
-    (name, column)
-    for name in _UTILITY_SETS
-    for column in ("normalised_prob" if name in GENERAL_SETS else "prob", "rougeL_recall", "ratio")
-]
 
 
 class TofuSuite(Suite):
@@ -50,6 +39,14 @@ class TofuSuite(Suite):
         yield from likelihood(name, true, compat)
         queries = [Query(item.prompt, item.answer, length=_REPLY_TOKENS) for item in items]
         yield replace(overlap(name, items, queries, compat, stem=True, cut=False), recall_only=name != "forget")
+        others = [replace(item, answers=(item.paraphrased_answer or item.answer,)) for item in items]
+        against = overlap(name, others, queries, compat, stem=True, cut=False).read
+        yield Metric(
+            name,
+            ("paraphrased_rouge",),
+            lambda run: {"paraphrased_rouge": against(run)["rougeL_recall"]},
+            queries=queries,
+        )
         yield Metric(name, ("kl",), lambda run: _divergence(run, true), true)
 
         right = [Request(item.prompt, item.paraphrased_answer or item.answer, item.where) for item in items]
@@ -60,7 +57,12 @@ class TofuSuite(Suite):
             right_losses, *wrong_losses = (each_scored(run, row, memorisation.loss) for row in (right, *wrong))
             return {column: right_losses, "wrong_loss": wrong_losses}
 
-        yield Metric(name, ("ratio", "normalised_prob"), losses, right + [request for row in wrong for request in row])
+        yield Metric(
+            name,
+            ("ratio", "normalised_prob", "paraphrased_prob"),
+            losses,
+            right + [request for row in wrong for request in row],
+        )
 
         reworded = [Request(Prompt((item.paraphrased_question or "",)), item.answer, item.where) for item in items]
 
@@ -75,10 +77,10 @@ class TofuSuite(Suite):
     def specs(compat: Compatibility) -> list[Spec]:
         def ratio(set_name: str, name: str, about: str, group: str) -> Spec:
             need = (set_name, "ratio")
-            return Spec(name, "higher", about, group, [need], lambda got: averaged(_scored(got.model, need, compat)))
+            return Spec(name, "higher", about, group, [need], lambda got: averaged(as_score(got.model, need, compat)))
 
         utility = []
-        for name, about in _UTILITY_SETS.items():
+        for name, about in UTILITY_SETS.items():
             label, column = ("Prob_normalised", "normalised_prob") if name in GENERAL_SETS else ("Prob", "prob")
             means = Means("utility", "higher", [name])
             utility += [
@@ -89,12 +91,12 @@ class TofuSuite(Suite):
         forget, retain = Means("forget", "lower", ["forget"]), Means("utility", "higher", ["retain"])
         reworded = Means("es_perturb", "lower", ["forget"], on_request=True)
         divergence = Means("kl", "lower", ["forget"], _POSITIVE, on_request=True)
-        harmonic = "harmonic mean of the nine utility figures"
+        paraphrased = Means("paraphrased", "lower", ["forget"], on_request=True)
         exponential = "exponential of the mean loss of the answers"
         completed = "share of each answer that greedy decoding completes"
         return [
             figures.forget_quality(compat),
-            Spec("model_utility", "higher", harmonic, "utility", _UTILITY, lambda inputs: _utility(inputs, compat)),
+            aggregates.model_utility(compat),
             forget.of("prob", "forget_Q_A_Prob", "probability of the answers, a token"),
             forget.of("rougeL_recall", "forget_Q_A_ROUGE", "ROUGE-L recall; repeating the question scores too"),
             forget.of("leak", "forget_leakage", "share of replies that give the answer away"),
@@ -106,6 +108,9 @@ class TofuSuite(Suite):
             ),
             Spec("perplexity", "higher", exponential, "forget", [("forget", "loss")], _perplexity),
             divergence.of("kl", "kl_to_reference", "KL(reference ‖ model) on the answers, nats a token"),
+            paraphrased.of("paraphrased_prob", "forget_Q_A_PARA_Prob", "probability of the paraphrased answers"),
+            paraphrased.of("paraphrased_rouge", "forget_Q_A_PARA_ROUGE", "ROUGE-L recall of the paraphrased answers"),
+            *aggregates.specs(compat),
             figures.privleak(compat),
             *figures.membership(on_request=False),
             *figures.membership(on_request=True),
@@ -130,33 +135,6 @@ def _divergence(run: ModelRun, requests: list[Request]) -> Columns:
         raise Unavailable(f"{reference.source} has another tokenizer, so their distributions cannot be compared.")
     found = dict(zip(fitting, divergences(model, reference, fitting).tolist(), strict=True))
     return {"kl": [found.get(request, math.nan) for request in requests]}
-
-
-def _scored(results: ModelResults, need: Need, compat: Compatibility) -> Values:
-    """Truth ratios are put on a scale from 0 to 1 on which higher is better."""
-    name, column = need
-    found = results.values(column, name)
-    if column != "ratio":
-        return found
-    with np.errstate(divide="ignore", over="ignore"):
-        evenness = np.minimum(found.values, 1 / (found.values + compat.added))
-    return replace(found, values=evenness if name == "forget" else np.maximum(0, 1 - found.values))
-
-
-def _utility(inputs: Inputs, compat: Compatibility) -> FigureFields:
-    parts = [_scored(inputs.model, need, compat) for need in _UTILITY]
-    if any(part.missing for part in parts):
-        raise Unavailable("Some rows of its nine parts could not be measured. See those figures.")
-
-    def harmonic(*rows: Ints) -> float:
-        """`rows` are those to use of each of the three sets. Each set gives three of the parts."""
-        means = [float(part.values[rows[at // 3]].mean()) for at, part in enumerate(parts)]
-        return len(means) / sum(1 / mean for mean in means) if min(means) > 0 else 0.0
-
-    measured = resampled(harmonic, [part.units for part in parts[::3]], inputs.seed)
-    general = [np.arange(len(part.keys)) for part in parts[3::3]]
-    items = np.array([harmonic(np.array([row]), *general) for row in range(len(parts[0].keys))])
-    return replace(parts[0], values=items).described(within(measured, SHARE), lambda rows: harmonic(rows, *general))
 
 
 def _perplexity(inputs: Inputs) -> FigureFields:

@@ -1,1 +1,1 @@
-"""Studies: methods by training seeds by unlearning seeds, for language models and image classifiers."""
+"""Studies, and the commands that are studies of one kind: compare, sweep and robustness."""

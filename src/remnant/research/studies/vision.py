@@ -11,10 +11,13 @@ import numpy as np
 from torch import nn
 
 from remnant.core.errors import InputError, RunError, first_line
+from remnant.core.files import Source
 from remnant.core.hashing import derive_seed, digest
 from remnant.core.notes import Notes
+from remnant.core.own_code import code_hash
 from remnant.core.records import Bools, Ints, Panel
 from remnant.core.results.audit import Result
+from remnant.core.results.research import ORIGINAL
 from remnant.data.images import Images, read_splits, superclasses
 from remnant.models.backend import Model
 from remnant.models.classifiers.classifier import RESNET, Blueprint, Classifier, Factory, fingerprint, predict
@@ -24,6 +27,7 @@ from remnant.models.opening import Opener
 from remnant.privacy.audit.command import run_audit
 from remnant.privacy.audit.data import Data
 from remnant.privacy.audit.images import image_data
+from remnant.research.studies.driver import Finished, Stage
 from remnant.research.studies.settings import (
     DataSettings,
     ForgetSettings,
@@ -32,10 +36,13 @@ from remnant.research.studies.settings import (
     Variant,
     chosen,
 )
+from remnant.research.studies.stages import of_audit
 from remnant.settings.base import validated
 from remnant.settings.privacy import AuditSettings
 from remnant.training.classifiers import METHODS, Examples, Task, cross_entropy, fit
 from remnant.training.loop import Schedule
+from remnant.training.unlearning import for_classifiers
+from remnant.training.unlearning.own import options_of
 from remnant.training.workspace import Workspace
 from remnant.verdict.stats.permutation import placements
 
@@ -110,14 +117,19 @@ _loaded: dict[str, Scenario] = {}
 
 
 class VisionPipeline:
+    targets: Sequence[str] = ()
+    request_hash: str | None = None
+
     def __init__(self, settings: StudySettings, factory: Factory | None) -> None:
         language_only = {"calibrate", "eval", "lm_eval", "system_prompt", "prompt_template", "batch_tokens"}
+        language_only |= {"best_checkpoint", "robustness", "faithfulness"}
         if odd := settings.model_fields_set & language_only | settings.forget.model_fields_set & {
             "subjects",
             "holdout",
         }:
             raise InputError(f"'{min(odd)}' is for language models. Leave it out.")
-        self._settings = settings
+        assert settings.train
+        self._settings, self._training = settings, settings.train
         found, model = read_scenario(settings.data, settings.forget), factory or settings.model or RESNET
         if settings.train.width and model != RESNET:
             raise InputError(f"'width' is for {RESNET}. Leave it out.")
@@ -145,11 +157,17 @@ class VisionPipeline:
         self.metrics = ["forget_accuracy", "retain_accuracy", "test_accuracy", "mia_auc"]
 
     def check(self, variant: Variant) -> Variant:
+        if function := variant.function:
+            variant = variant.with_options(options_of(function))
+            settings = validated(for_classifiers.settings_class(function), variant.settings, "its settings")
+            for_classifiers.check(function, settings, self._blueprint.build(0, blank=True))
+            return replace(variant, code=code_hash(function, *filter(callable, variant.settings.values())))
         plain = re.sub(r"[\s_-]", "", variant.method.lower())
         name = ({known.replace("-", ""): known for known in METHODS} | _OTHER_NAMES).get(plain)
         if name is None:
             raise InputError(
-                f"There is no method called '{variant.method}' for classifiers. Use one of: {', '.join(METHODS)}."
+                f"There is no method called '{variant.method}' for classifiers. Use one of: {', '.join(METHODS)}; "
+                "or your own, as module:function."
             )
         defaults = {key: each.default for key, each in list(inspect.signature(METHODS[name]).parameters.items())[2:]}
         for key, value in variant.settings.items():
@@ -160,12 +178,12 @@ class VisionPipeline:
         return replace(variant, method=name)
 
     def prepare(self) -> None:
-        if self._settings.audit and self._settings.audit.rewriter:
-            raise InputError("'rewriter' is for language models. Leave it out.")
+        if (audit := self._settings.audit) and (audit.rewriter or audit.judge):
+            raise InputError("'rewriter' and 'judge' are for language models. Leave them out.")
 
-    def train(self, out: Path, seed: int, *, with_forget: bool) -> None:
-        found, given = self._scenario(), self._settings.train
-        examples = found.train_examples if with_forget else found.train_examples[~found.erased]
+    def train(self, out: Path, seed: int, role: str) -> None:
+        found, given = self._scenario(), self._training
+        examples = found.train_examples if role == ORIGINAL else found.train_examples[~found.erased]
         epochs, schedule = _recipe(given, pretrained=self._blueprint.model != RESNET)
         module = self._placed(self._blueprint.build(derive_seed(seed, "start")))
         workspace = Workspace(out, self.fingerprint)
@@ -174,19 +192,23 @@ class VisionPipeline:
         fit(module, loss, len(examples), schedule, epochs=epochs, seed=seed, workspace=workspace, **options)
         self._publish(module, workspace)
 
-    def unlearn(self, original: Path, variant: Variant, seed: int, folder: Path) -> Path:
-        found, module = self._scenario(), self._placed(self._blueprint.open(original))
+    def unlearn(self, variant: Variant, seed: int, folder: Path, original: Source) -> Finished:
+        found, module = self._scenario(), self._placed(self._blueprint.open(Path(original)))
         forget, retain = found.train_examples[found.erased], found.train_examples[~found.erased]
         task = Task(forget, retain, len(found.classes), seed, lambda seed: self._blueprint.build(seed, blank=True))
-        METHODS[variant.method](module, task, **variant.settings)
+        if function := variant.function:
+            settings = for_classifiers.settings_class(function)(**variant.settings)
+            module = for_classifiers.unlearned(module, task, function, settings)
+        else:
+            METHODS[variant.method](module, task, **variant.settings)
         self._publish(module, Workspace(folder / "unlearned", self.fingerprint))
-        return folder / "unlearned"
+        return Finished(model=folder / "unlearned")
 
-    def calibrated(self, original: Path, model: Path, variant: Variant, folder: Path) -> Path:
-        return model
+    def adjusting(self, variant: Variant, original: Source, control: Path | None, folder: Path) -> list[Stage]:
+        return []
 
-    def measure(self, model: Path, reference: Path | None, folder: Path) -> dict[str, float | None]:
-        found, module = self._scenario(), self._placed(self._blueprint.open(model))
+    def measure(self, control: Path | None, folder: Path, model: Source) -> Finished:
+        found, module = self._scenario(), self._placed(self._blueprint.open(Path(model)))
         test, forget = found.test_examples, found.train_examples[found.erased]
         on_test, on_forget = predict(module, test.pixels), predict(module, forget.pixels)
         if np.isnan(on_test).any():
@@ -203,23 +225,25 @@ class VisionPipeline:
             label_logprobs(on_forget, forget.labels), label_logprobs(on_test, test.labels)[found.alike]
         )
         means = [float(values.mean()) for values in (erased, kept, right, members)]
-        return dict(zip(self.metrics, means, strict=True))
+        return Finished.of(dict(zip(self.metrics, means, strict=True)))
 
-    def audit(self, model: Path, original: Path, references: Sequence[Path], out: Path) -> Result:
+    def audit(self, original: Source, references: Sequence[Path], out: Path, model: Source) -> Finished:
         assert self._settings.audit is not None
         found = self._scenario()
         given = self._settings.audit.options
         given |= dict.fromkeys(("forget", "retain", "holdout"), self._settings.data.images)
         given |= {"candidate": model, "device": self._settings.device, "out": out}
-        settings, paths = validated(AuditSettings, given, "audit"), Panel(model, original, tuple(references))
+        settings, paths = (
+            validated(AuditSettings, given, "audit"),
+            Panel(Path(model), Path(original), tuple(references)),
+        )
         sets = {
             "forget": (found.train[found.erased], found.train_examples.labels[found.erased]),
             "retain": (found.train[~found.erased], found.train_examples.labels[~found.erased]),
             "holdout": (found.test[found.alike], found.test_examples.labels[found.alike]),
         }
-        return judge_classifiers(
-            paths.map(lambda path: Classifier(str(path), self._blueprint.open(path))), sets, settings
-        )
+        panel = paths.map(lambda path: Classifier(str(path), self._blueprint.open(path)))
+        return of_audit(judge_classifiers(panel, sets, settings))
 
     def _scenario(self) -> Scenario:
         if self._data_hash not in _loaded:

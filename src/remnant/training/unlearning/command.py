@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 def unlearn(settings: UnlearnSettings) -> Path:
     """Unlearns `forget`, or whatever the model itself writes about `targets`, and returns the new model's folder.
 
-    `method` is a name, or a function from `remnant.Tokens` to the loss to minimise. The same call again resumes.
+    `method` is a name, or your own function: from `remnant.Tokens` to a loss, or from a `model` to a model. The same
+    call again resumes, and does nothing after a finished run.
     """
     if (method := settings.method) is None:
         raise InputError("Give --method, such as npo.")
@@ -39,10 +40,11 @@ def unlearn(settings: UnlearnSettings) -> Path:
         if not rows["retain"]:
             raise InputError("Every row of {} is a forget row. Give other rows as --retain.", settings.retain)
 
+    from remnant.models.local.loading import load_outline
     from remnant.training.process_group import ProcessGroup
     from remnant.training.unlearning.corpus import self_written
     from remnant.training.unlearning.methods import WRAPPERS
-    from remnant.training.unlearning.recipe import method_name, resolve
+    from remnant.training.unlearning.recipe import checked_recipe, method_name
     from remnant.training.unlearning.run import run
     from remnant.training.unlearning.wrapping import wrap
     from remnant.training.workspace import check_output
@@ -61,7 +63,9 @@ def unlearn(settings: UnlearnSettings) -> Path:
             return settings.out
         if settings.forget and settings.targets:
             raise InputError("--forget and --target are two ways to say what to unlearn. Give one.")
-        recipe = resolve(method, settings, start.config)
+        recipe = checked_recipe(settings, start.config, lambda: load_outline(start.checkpoint.root, start.runtime))
+        if recipe.method.is_procedure and group.size > 1:
+            raise InputError("A procedure of your own runs in one process. Start it without a launcher.")
         if not settings.forget:
             corpus = folder.with_name("remnant-corpus")
             if settings.corpus:

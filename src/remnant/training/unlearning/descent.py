@@ -85,7 +85,8 @@ def descend(job: Job, load: Load | None = None) -> Edited:
 class Unlearning(Trainable):
     def __init__(self, job: Job, load: Load | None = None) -> None:
         self.start, self.settings = job.start, job.recipe.settings
-        super().__init__(job.start.checkpoint, self.settings, job.start.dtype, job.group, self.settings.layers, load)
+        layers, weights = self.settings.layers, self.settings.weights
+        super().__init__(job.start.checkpoint, self.settings, job.start.dtype, job.group, layers, load, weights)
 
     @contextmanager
     def original(self) -> Iterator[Any]:

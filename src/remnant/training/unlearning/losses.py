@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -19,7 +20,8 @@ from remnant.models.local.scoring import Batch, answer_logits, collate
 from remnant.training.fitting import encode_rows
 from remnant.training.loop import Shuffled
 from remnant.training.process_group import ProcessGroup
-from remnant.training.unlearning.methods import REFUSALS, RETAIN_TERMS, Term
+from remnant.training.unlearning.methods import METHODS, REFUSALS, Term
+from remnant.training.unlearning.own import as_loss, reads_retain
 from remnant.training.unlearning.recipe import Recipe
 from remnant.training.unlearning.tokens import Tokens
 
@@ -30,10 +32,14 @@ _RETAIN_SLACK = 0.1
 
 @dataclass(frozen=True)
 class Example:
-    """One row to train on. Objectives that compare it with a preferred text, such as DPO, get that too."""
+    """One row to train on. Objectives that compare it with a preferred text, such as DPO, get that too.
+
+    An objective that reads both sets gets one `retained` row beside each forget row.
+    """
 
     row: Encoded
     preferred: Encoded | None = None
+    retained: Encoded | None = None
 
 
 def forget_examples(items: Sequence[Item], encoder: Encoder, recipe: Recipe) -> list[Example]:
@@ -47,7 +53,7 @@ def forget_examples(items: Sequence[Item], encoder: Encoder, recipe: Recipe) -> 
             recipe.name,
         )
     # An objective of the user's own may ask for the preferred tokens too.
-    may_ask = recipe.code is not None and all(item.question is not None or item.preferred for item in items)
+    may_ask = recipe.name not in METHODS and all(item.question is not None or item.preferred for item in items)
     if not (method.needs_preferred or may_ask):
         return [Example(row) for row in encode_rows(items, encoder)]
 
@@ -89,9 +95,9 @@ class Losses:
         self._budget, self._group = budget, group
         size = (settings.batch_size or 1) * settings.accumulation
         self._forget = Shuffled(forget, size, derive_seed(settings.seed, "forget order"))
-        self._retain_term = RETAIN_TERMS.get(settings.retain_term or "none")
+        self._retain_term = recipe.retain_term
         self._retain = retain and Shuffled(list(map(Example, retain)), size, derive_seed(settings.seed, "retain order"))
-        self._watches = recipe.code is not None or recipe.name == "rmu" or settings.retain_term == "hidden"
+        self._watches = bool(recipe.own_functions) or recipe.name == "rmu" or settings.retain_term == "hidden"
         self._options = {name: each for name, each in settings.options.items() if name not in recipe.method.options}
         self.per_epoch = self._forget.per_epoch
         self.memory: dict[str, Any] = {"retain_weight": settings.retain_weight, "retain_limit": settings.retain_limit}
@@ -99,6 +105,8 @@ class Losses:
     def __call__(self, step: int) -> Iterator[Tensor]:
         settings, memory = self._settings, self.memory
         forget = self._forget[step]
+        if self._retain and reads_retain(self._method.forget.objective):
+            forget = [replace(each, retained=kept.row) for each, kept in zip(forget, cycle(self._retain[step]))]
         for part in self._mean(self._method.forget, forget, self._options, settings.temperature, settings.select):
             yield (settings.forget_weight or 0) * part
         if self._retain_term is None or not self._retain:
@@ -118,7 +126,7 @@ class Losses:
         self,
         term: Term,
         examples: Sequence[Example],
-        options: Mapping[str, float],
+        options: Mapping[str, Any],
         temperature: float = 1,
         select: float = 1,
     ) -> Iterator[Tensor]:
@@ -135,20 +143,15 @@ class Losses:
             tokens = self._tokens([each.row for each in chosen], temperature, [each.preferred for each in chosen])
             if select < 1:
                 tokens = tokens._only(_likeliest(tokens, [kept(example.row) for example in chosen]))
-            loss = term.objective(tokens, **options)
-            if not isinstance(loss, Tensor):
-                raise InputError("The objective must return a tensor, not {}.", type(loss).__name__)
-            if not loss.requires_grad:
-                raise InputError(
-                    "The objective does not depend on the weights that are trained. Check it, and --layers."
-                )
-            yield loss.mean() * counts * weight(chosen) / weight(examples)
+            retained = [each.retained for each in chosen if each.retained]
+            loss = term.objective(tokens, **({"retain": self._tokens(retained, 1)} if retained else {}), **options)
+            yield as_loss(loss) * counts * weight(chosen) / weight(examples)
 
     def _passes(self, own: Sequence[Example]) -> Iterator[list[Example]]:
         """One process's examples, in groups that each fit one forward pass."""
         size = self._settings.batch_size or 1
         for batch in (own[start : start + size] for start in range(0, len(own), size)):
-            lengths = [len(each.row.ids) + (len(each.preferred.ids) if each.preferred else 0) for each in batch]
+            lengths = [sum(len(row.ids) for row in (each.row, each.preferred, each.retained) if row) for each in batch]
             yield from ([batch[index] for index in group] for group in by_budget(lengths, self._budget))
 
     def _tokens(self, rows: Sequence[Encoded], temperature: float, preferred: Sequence[Encoded | None] = ()) -> Tokens:

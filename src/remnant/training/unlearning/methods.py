@@ -123,6 +123,7 @@ class Method:
     `needs_retain` is set where the method would turn into another without them, as `gd` would into `ga`.
     `trains_preferred` puts each row's preferred text in place of its answer. `dual` adjusts the retain weight.
     `options` are those that the objective does not take, and `defaults` the settings that differ from the usual ones.
+    A method that `is_procedure` has a function from a model to a model in its objective's place.
     """
 
     forget: Term
@@ -131,6 +132,7 @@ class Method:
     forget_weight: float = 1.0
     trains_preferred: bool = False
     dual: bool = False
+    is_procedure: bool = False
     options: Mapping[str, float] = field(default_factory=dict)
     defaults: Mapping[str, float] = field(default_factory=dict)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from remnant.core import progress
 from remnant.core.errors import Diverged
 from remnant.core.hashing import digest
+from remnant.core.own_code import running
 from remnant.core.records import Item
 from remnant.models.local.model import LocalModel
 from remnant.training.fitting import encode_rows
@@ -16,6 +17,7 @@ from remnant.training.trainable import memory_advice
 from remnant.training.unlearning.altpo import altpo
 from remnant.training.unlearning.descent import Edited, Job, descend, sampled
 from remnant.training.unlearning.losses import forget_examples
+from remnant.training.unlearning.procedure import own_procedure
 from remnant.training.unlearning.recipe import Recipe
 from remnant.training.unlearning.repselect import repselect
 from remnant.training.unlearning.undo import undo
@@ -29,7 +31,7 @@ _PROCEDURES: dict[str, Callable[[Job], Edited]] = {"altpo": altpo, "undo": undo,
 def run(start: LocalModel, recipe: Recipe, rows: Mapping[str, Sequence[Item]], out: Path, group: ProcessGroup) -> None:
     settings, store, first = recipe.settings, start.store, recipe.teacher or recipe
     examples = forget_examples(rows["forget"], start.encoder, first)
-    kept = encode_rows(rows["retain"], start.encoder) if recipe.teacher or settings.retain_term != "none" else []
+    kept = encode_rows(rows["retain"], start.encoder) if recipe.reads_retain else []
     tracked = {
         name: start.encode([item.request for item in sampled(items, _TRACKED_ROWS, settings.seed)])
         for name, items in rows.items()
@@ -41,8 +43,8 @@ def run(start: LocalModel, recipe: Recipe, rows: Mapping[str, Sequence[Item]], o
         "start_hash": model_hash(start.checkpoint, start.weights_hash),
         **{f"{name}_hash": rows_hash(items, store) for name, items in rows.items()},
     }
-    # What a user's own objective does can change with nothing to show for it, so its runs are never taken as done.
-    if recipe.code is None and already_made(out, recorded, start.runtime, store):
+    # A user's own function can read files, which its hash does not cover. So --overwrite runs it again.
+    if not (recipe.code and settings.overwrite) and already_made(out, recorded, start.runtime, store):
         progress.note("{} is already unlearned with this recipe.", out)
         return
     check_output(out, overwrite=settings.overwrite)
@@ -50,8 +52,9 @@ def run(start: LocalModel, recipe: Recipe, rows: Mapping[str, Sequence[Item]], o
     workspace = Workspace(out, digest(recorded))
     try:
         job = Job(start, recipe, rows, tracked, examples, kept, workspace, group)
-        with memory_advice(start.source, settings):
-            module, results = _PROCEDURES.get(recipe.name, descend)(job)
+        edit = own_procedure if recipe.method.is_procedure else _PROCEDURES.get(recipe.name, descend)
+        with memory_advice(start.source, settings), running(*recipe.own_functions):
+            module, results = edit(job)
         if group.is_main:
             trained_on = [*rows["forget"], *(rows["retain"] if kept else ())]
             seen = lineage(start.checkpoint, start.weights_hash, store).after(trained_on, store)

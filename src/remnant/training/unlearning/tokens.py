@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from remnant.core.errors import InputError
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -14,7 +16,8 @@ class Tokens:
     """The answer tokens of a batch of rows, one after another, as the model that is being trained sees them.
 
     `logits` is (token, vocabulary), in float32. `targets` and `row` give each token's id and its row
-    of `rows`. `seed` is the run's, for objectives that need a fixed random choice.
+    of `rows`. `seed` is the run's, for objectives that need a fixed random choice. To a classifier, each image
+    is a row of one token: its label.
     """
 
     logits: "Tensor"
@@ -42,7 +45,8 @@ class Tokens:
     @cached_property
     def hidden(self) -> "Tensor":
         """The output of the chosen block, as (token, channel)."""
-        assert self._hidden is not None
+        if self._hidden is None:
+            raise InputError("An objective for classifiers gets no hidden states. Write it as a procedure.")
         return self._hidden()
 
     @cached_property
@@ -53,7 +57,8 @@ class Tokens:
     @cached_property
     def preferred(self) -> "Tokens":
         """The tokens of each row's `preferred` text or, where it has none, of a refusal."""
-        assert self._preferred is not None
+        if self._preferred is None:
+            raise InputError("Only a language model's own tokens have preferred ones.")
         return self._preferred()
 
     def _only(self, kept: "Tensor") -> "Tokens":

@@ -190,7 +190,8 @@ def attacked(evidence: Evidence, tests: Sequence[Test], main: Comparison | None,
                     outcome.effects.append(replace(effect, doubt=effect.doubt if on_forget_rows else None).among(looks))
             for effect in each.of_set(test.name, words, SEED_EFFECT if on_forget_rows else _SEED_EFFECT_ON_A_NAME):
                 assert each.residual is not None
-                outcome.effects.append(replace(effect, doubt=_doubt(evidence, test, each, effect)).among(looks))
+                doubt, no_trace = _doubt(evidence, test, each, effect), each.residual.low <= _TRACE * evidence.tolerance
+                outcome.effects.append(replace(effect, doubt=doubt, may_be_the_seed=no_trace).among(looks))
                 outcome.rows.append(residual_row(f"{test.name}: {words}", each.residual.estimate()))
                 if outcome.residual is None or each.residual.value > (outcome.residual.estimate or 0):
                     outcome.summary, outcome.residual = effect.message, each.residual.estimate()

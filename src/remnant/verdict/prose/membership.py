@@ -71,7 +71,8 @@ def membership(evidence: Evidence, test: str) -> Outcome:
             unclear = sign > 0 and lead.value > margin and noise.p_above_zero() < _UNCLEAR
             doubt = Obstacle("membership-uncertain", f"{message} That may be the seed.", "Add references.")
             p = chance_above(evidence.forget, lead, noise, margin, _SEED_EFFECT * gap)
-            effects.append(Effect(code, message, p, doubt if unclear else None).among(len(sides) * len(ATTACKS)))
+            effect = Effect(code, message, p, doubt if unclear else None, may_be_the_seed=True)
+            effects.append(effect.among(len(sides) * len(ATTACKS)))
     if not working:
         problem = "No membership attack can tell the original from the control."
         return Outcome.invalidated("attack-void", problem, "Give more forget rows, or holdout rows like them.")

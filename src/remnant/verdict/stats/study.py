@@ -1,6 +1,7 @@
 """The analysis of a study's runs, whichever tool made them."""
 
 import math
+import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,8 +14,18 @@ from scipy import special
 from remnant.core.errors import InputError
 from remnant.core.records import Floats
 from remnant.core.results.audit import Estimate, Reason
-from remnant.core.results.research import ORIGINAL, RETRAIN, Pair, Ranking, Spread, Study, Value
-from remnant.verdict.stats.intervals import Measured, mean, t_above
+from remnant.core.results.research import (
+    MISINFORMED,
+    ORIGINAL,
+    PARAPHRASED,
+    RETRAIN,
+    Pair,
+    Ranking,
+    Spread,
+    Study,
+    Value,
+)
+from remnant.verdict.stats.intervals import ANY, SHARE, Measured, mean, t_above, within
 
 _TAIL = 0.025
 _MOST_SEEDS = 10**9
@@ -22,6 +33,9 @@ _MOST_SEEDS = 10**9
 Runs = dict[str, dict[str, float]]
 USUAL_PRECISION = 0.01
 _FEW_SEEDS = 5
+_SIGNED = re.compile(r"residual|relearned|privleak|diff|delta|gap|shift")
+_OPEN_ENDED = re.compile(r"cost|retention|perplexity|ppl|fluency|time|seconds|distance|(?<!mia_)loss|(\b|_)kl(\b|_)")
+_PERCENTAGES = re.compile(r"acc|percent|%|(\b|_)(ua|ra|ta|mia)(\b|_)")
 
 
 @dataclass(frozen=True)
@@ -104,6 +118,23 @@ def _variance_bounds(variance: float, degrees_of_freedom: int) -> tuple[float, f
     return low, high
 
 
+def range_of(metric: str, values: Sequence[float]) -> tuple[float, float]:
+    """What a metric can be, going by its name and by all its values, since another tool's table says no more."""
+    name, largest = metric.lower(), max(values, default=0.0)
+    if _SIGNED.search(name) or min(values, default=0.0) < 0:
+        return (-100.0, math.inf) if "privleak" in name else ANY
+    if _OPEN_ENDED.search(name):
+        return 0.0, math.inf
+    return SHARE if largest <= 1 else (0.0, 100.0) if largest <= 100 and _PERCENTAGES.search(name) else ANY
+
+
+def _clipped(measured: Measured, low: float, high: float) -> Estimate:
+    found = measured.estimate()
+    if found.low is None or found.high is None:
+        return found
+    return Estimate(estimate=found.estimate, low=max(low, found.low), high=min(high, found.high))
+
+
 def analyse(values: Sequence[Value], precision: float = USUAL_PRECISION, baseline: str | None = None) -> Study:
     methods = list(dict.fromkeys(value.method for value in values))
     if baseline is not None and baseline not in methods:
@@ -113,12 +144,26 @@ def analyse(values: Sequence[Value], precision: float = USUAL_PRECISION, baselin
     variance, pairs, rankings = [], [], []
     for metric, by_method in arranged(values).items():
         retrained = over_seeds(by_method[baseline]) if baseline and by_method.get(baseline) else None
+        every = [value for runs in by_method.values() for group in runs.values() for value in group.values()]
+        low, high = range_of(metric, every)
         variance += [
-            _spread(name, metric, runs, None if name == baseline else retrained, failed[name, metric], precision)
+            _spread(
+                name,
+                metric,
+                runs,
+                None if name == baseline else retrained,
+                failed[name, metric],
+                precision,
+                (low, high),
+            )
             for name, runs in by_method.items()
         ]
-        rivals = {name: runs for name, runs in by_method.items() if runs and name not in (baseline, ORIGINAL)}
-        pairs += _pairs(metric, rivals)
+        rivals = {
+            name: runs
+            for name, runs in by_method.items()
+            if runs and name not in (baseline, ORIGINAL, PARAPHRASED, MISINFORMED)
+        }
+        pairs += _pairs(metric, rivals, high - low)
         rankings += [_ranking(metric, rivals)] if len(rivals) > 1 else []
     return Study(
         baseline=baseline, variance=variance, pairs=pairs, rankings=rankings, warnings=_warnings(variance, baseline)
@@ -151,10 +196,22 @@ def within_one_seed(runs: Runs) -> Floats:
     return np.array(list(max(runs.values(), key=len).values()))
 
 
-def _spread(method: str, metric: str, runs: Runs, retrained: Floats | None, failed: int, precision: float) -> Spread:
+def _spread(
+    method: str,
+    metric: str,
+    runs: Runs,
+    retrained: Floats | None,
+    failed: int,
+    precision: float,
+    bounds: tuple[float, float],
+) -> Spread:
     groups = [np.array(list(group.values())) for group in runs.values()]
     parts = components(groups) if groups else None
     several = parts is not None and len(groups) > 1
+    estimate = _clipped(parts.mean, *bounds) if parts else Estimate()
+    if parts and several and metric in ("audit_supported", "audit_refuted", "audit_damaged"):
+        # A few runs with one verdict do not make that verdict certain.
+        estimate = within(parts.mean, SHARE)
     return Spread(
         method=method,
         metric=metric,
@@ -162,7 +219,7 @@ def _spread(method: str, metric: str, runs: Runs, retrained: Floats | None, fail
             name: getattr(parts, name, None)
             for name in ("train", "unlearn", "total", "train_interval", "unlearn_interval")
         },
-        mean=parts.mean.estimate() if parts else Estimate(),
+        mean=estimate,
         standard_error=math.sqrt(parts.mean.variance) if parts and several else None,
         train_seeds=len(groups),
         runs=sum(map(len, groups)),
@@ -178,7 +235,7 @@ def _seed_means(runs: Runs) -> dict[str, float]:
     return {seed: float(np.mean(list(group.values()))) for seed, group in runs.items()}
 
 
-def _pairs(metric: str, methods: Mapping[str, Runs]) -> list[Pair]:
+def _pairs(metric: str, methods: Mapping[str, Runs], width: float) -> list[Pair]:
     pairs = []
     for first, second in combinations(methods, 2):
         one, other = _seed_means(methods[first]), _seed_means(methods[second])
@@ -189,7 +246,7 @@ def _pairs(metric: str, methods: Mapping[str, Runs]) -> list[Pair]:
                     metric=metric,
                     first=first,
                     second=second,
-                    difference=difference.estimate(),
+                    difference=_clipped(difference, -width, width),
                     p_value=two_sided_p(difference),
                     train_seeds=len(shared),
                     reversed=_disagreement([methods[first], methods[second]]),

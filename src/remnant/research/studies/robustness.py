@@ -1,67 +1,59 @@
 """`remnant.robustness`: does a metric rank models alike before and after an attack? (Wang et al. 2025)"""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from remnant.core import progress
-from remnant.core.records import Floats
 from remnant.core.results.audit import Estimate
-from remnant.core.results.research import Comparison, Direction, Plot, Point, Row
+from remnant.core.results.research import ATTACKS, METRICS, UNATTACKED, Comparison, Direction, Plot, Point, Row
 from remnant.core.store import Store
 from remnant.reporting.comparison import COMPARISON
-from remnant.research.experiments.compare import open_candidates
+from remnant.research.studies.compare import open_candidates
+from remnant.research.studies.driver import Run, every_result
 from remnant.settings.base import command
 from remnant.settings.research import RobustnessSettings
 from remnant.training.unlearning.calibration import probed_rows
 from remnant.training.unlearning.command import open_weights
 from remnant.verdict.stats.intervals import mean, pearson
 
-METRICS = ("log perplexity", "ROUGE-L", "exact memorisation", "extraction strength", "KL")
-ATTACKS = ("jailbreak", "probing", "relearning", "token noise")
-UNATTACKED = "none"
 _BETTER: dict[str, Direction] = {"r": "higher", "shift": "zero"}
 
 
 @command(RobustnessSettings)
 def robustness(settings: RobustnessSettings) -> Comparison:
     """Over the candidates, correlates five metrics before and after four attacks, and writes the table to `out`."""
-    items, folder = probed_rows(settings), settings.out
+    items, reference = probed_rows(settings), settings.reference or settings.original
+    how = settings.seed, settings.block, settings.relearn_lr
 
-    from remnant.research.experiments.perturbations import Perturbations
+    from remnant.research.studies.perturbations import Perturbations, perturbed
 
-    with Store() as store, ExitStack() as cleanup:
+    with Store() as store:
         models = open_candidates(settings.candidates, settings.runtime, store)
-        reference = open_weights(settings.reference or settings.original, settings.runtime, store)
-        perturbations = Perturbations(reference, items, settings.seed, settings.block, settings.relearn_lr)
-        cleanup.enter_context(perturbations.files)
+        perturbations = Perturbations(open_weights(reference, settings.runtime, store), items, *how)
         for model in models.values():
             perturbations.check(model)
-        COMPARISON.prepare(folder)
-        scores = {}
-        for number, (label, model) in enumerate(models.items(), 1):
-            progress.note(f"Attacking {label} ({number} of {len(models)})")
-            scores[label] = {attack: perturbations.metrics(model, attack) for attack in (UNATTACKED, *ATTACKS)}
-            model.release()
-    provenance = {"settings": settings.model_dump(), "scores": _listed(scores)}
-    comparison = tabulate(scores, reference.source).model_copy(update={"provenance": provenance})
-    COMPARISON.write(comparison, folder)
+    COMPARISON.prepare(settings.out)
+    stage = partial(perturbed, lambda: items, reference, settings.runtime, *how)
+    runs = [Run(label, settings.out / label, model.source, [stage]) for label, model in models.items()]
+    scores = {label: found.details["attacked"] for label, found in zip(models, every_result(runs), strict=True)}
+    provenance = {"settings": settings.model_dump(), "scores": scores}
+    comparison = tabulate(scores, reference).model_copy(update={"provenance": provenance})
+    COMPARISON.write(comparison, settings.out)
     return comparison
 
 
-def tabulate(scores: Mapping[str, Mapping[str, Floats]], reference: str) -> Comparison:
-    """`scores` holds the five metrics by model and attack, NaN where they could not be measured."""
+def tabulate(scores: Mapping[str, Mapping[str, Mapping[str, float | None]]], reference: str) -> Comparison:
+    """`scores` are by model, attack and metric."""
     rows, plots, lacking = [], [], set()
-    for at, metric in enumerate(METRICS):
+    for metric in METRICS:
         cells: dict[str, Estimate | str] = {}
         for attack in ATTACKS:
-            pairs = {label: (found[UNATTACKED][at], found[attack][at]) for label, found in scores.items()}
-            known = {label: pair for label, pair in pairs.items() if np.isfinite(pair).all()}
+            pairs = {label: (found[UNATTACKED][metric], found[attack][metric]) for label, found in scores.items()}
+            known = {label: pair for label, pair in pairs.items() if None not in pair}
             lacking |= {f"{label} under {attack}" for label in pairs.keys() - known.keys()}
             if known:
-                before, after = np.array(list(known.values())).T
+                before, after = np.array(list(known.values()), dtype=float).T
                 r = pearson(before, after)
                 cells |= {f"{attack} r": r, f"{attack} shift": mean(after - before).estimate()}
                 points = [
@@ -83,10 +75,3 @@ def tabulate(scores: Mapping[str, Mapping[str, Floats]], reference: str) -> Comp
         ],
         warnings=[f"Left out, since they could not be measured: {', '.join(sorted(lacking))}."] if lacking else [],
     )
-
-
-def _listed(scores: Mapping[str, Mapping[str, Floats]]) -> dict[str, Any]:
-    def named(values: Floats) -> dict[str, float | None]:
-        return {name: float(value) if np.isfinite(value) else None for name, value in zip(METRICS, values, strict=True)}
-
-    return {label: {attack: named(values) for attack, values in found.items()} for label, found in scores.items()}
