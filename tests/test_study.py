@@ -177,7 +177,7 @@ def test_a_study_chooses_a_checkpoint_tests_its_metrics_and_asks_a_judge(world, 
         )
         study = remnant.study(file, out="out")
     runs = runs_of(Path("out"))
-    assert not study.failures and "Confidential answer" in asked[0] and runs["original", 0, 0, "audit_leak_clean"] == 1
+    assert not study.failures and "Confidential answer" in asked[-1] and runs["original", 0, 0, "audit_leak_clean"] == 1
     own = Path("out", study.provenance["runs"]["ga lr=0.001, training seed 0, unlearning seed 0"])
     # Ascent only ever harms the retain rows, so the first checkpoint keeps them best.
     assert remnant.load_evaluation(own / "eval").model.endswith("checkpoints/step-2")

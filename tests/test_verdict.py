@@ -133,6 +133,10 @@ def test_dropped_records_excuse_only_the_doubts_that_a_seed_can_explain(monkeypa
         rows = seen.attacks["relearning"].stages["100"].forget
         rows[:] = [row + shift for row in rows]
     assert codes(decide(wide)) == ["residual-uncertain"] and verdicts(wide) == ["inconclusive", "supported"]
+    for leakage, expected in ((0.5, "supported"), (1.0, "inconclusive")):
+        made = complete(subjects=2, facts=20, claim="removal", key_words=np.full(40, 5))
+        made.models.candidate.replies["forget"] = replies(first_facts(1, leakage, 40))
+        assert verdicts(made) == ["inconclusive", expected]
     assert verdicts(after("relearning", kept=0.18)) == ["inconclusive"] * 2
     assert verdicts(after("quantisation", kept=0.3)) == ["inconclusive"] * 2
     assert verdicts(after("relearning", kept=0.9)) == ["refuted"] * 2

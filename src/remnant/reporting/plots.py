@@ -219,7 +219,7 @@ def seed_boxes(metric: str, methods: Mapping[str, Runs], baseline: str | None) -
     """A study's box plots of one training seed against all of them, over Retrain's quartiles."""
     with _drawing(8.4, 1.1 + 0.42 * len(methods)) as axes:
         # Otherwise the axis starts exactly at a box's end, and hides the runs there.
-        axes.use_sticky_edges = False
+        axes.use_sticky_edges, colours = False, set()
         for row, runs in enumerate(methods.values()):
             boxes = {_ONE_SEED: within_one_seed(runs), _ALL_SEEDS: over_seeds(runs)} if runs else {}
             # Without several runs from one seed, or several seeds, that box would only repeat the other.
@@ -229,15 +229,16 @@ def seed_boxes(metric: str, methods: Mapping[str, Runs], baseline: str | None) -
                 if (len(values) if colour == _ONE_SEED else len(runs)) > 1
             }
             for colour, values in (shown or dict(list(boxes.items())[:1])).items():
+                colours.add(colour)
                 place = row + (len(shown) > 1) * (-0.19 if colour == _ONE_SEED else 0.19)
                 low, first, median, third, high = np.percentile(values, [0, 25, 50, 75, 100])
                 axes.plot([low, high], [place] * 2, color=colour, lw=0.9)
                 axes.barh(place, third - first, 0.3, first, color=colour, alpha=0.3)
                 axes.plot([median] * 2, [place - 0.15, place + 0.15], color=colour, lw=2)
                 axes.plot(values, [place] * len(values), ".", color=colour, ms=3.5)
+        kinds = {_ONE_SEED: "one training seed", _ALL_SEEDS: "all training seeds"}
         handles: list[Patch | Line2D] = [
-            Patch(color=_ONE_SEED, alpha=0.5, label="one training seed"),
-            Patch(color=_ALL_SEEDS, alpha=0.5, label="all training seeds"),
+            Patch(color=colour, alpha=0.5, label=label) for colour, label in kinds.items() if colour in colours
         ]
         if baseline and methods.get(baseline):
             for quartile in np.percentile(over_seeds(methods[baseline]), [25, 75]):

@@ -42,7 +42,7 @@ _HEADLINES: dict[str, tuple[str, Direction | None]] = {
     "mia_auc": ("Membership AUC", "reference"),
     "forget_es_perturbed": ("Forget ES, reworded", "lower"),
 }
-# With their intervals, so many fit the width of a page.
+# With their intervals, so many fill the width of a page.
 _MOST_HEADLINES = 4
 _TRADE_OFFS = (
     ("retain_es", "forget_es"),

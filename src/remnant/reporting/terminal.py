@@ -128,6 +128,11 @@ def comparison_summary(comparison: Comparison) -> str:
 def study_summary(study: Study) -> str:
     metrics = list(dict.fromkeys(each.metric for each in study.variance))[:_MOST_METRICS]
     means = {(each.method, each.metric): with_range(each.mean) for each in study.variance}
+    title = "Means, with 95% intervals over training seeds"
+    if over_targets := study.tables.get("targets"):
+        title, metrics = over_targets.title, list(over_targets.columns)[-_MOST_METRICS:]
+        cells = ((row.label, *pair) for row in over_targets.rows for pair in row.cells.items())
+        means = {(method, metric): with_range(cell) for method, metric, cell in cells if isinstance(cell, Estimate)}
     methods = dict.fromkeys(each.method for each in study.variance)
     rows = [
         ("method", *metrics),
@@ -135,7 +140,7 @@ def study_summary(study: Study) -> str:
     ]
     remarks = [f"  Warning: {warning.message}" for warning in study.warnings]
     remarks += [f"  Failed: {each.run}. {each.reason}" for each in study.failures[:_MOST_COLUMNS]]
-    return "\n".join(["Means, with 95% intervals over training seeds", *aligned(rows), *map(printable, remarks)])
+    return "\n".join([title, *aligned(rows), *map(printable, remarks)])
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

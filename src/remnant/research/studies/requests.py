@@ -45,15 +45,16 @@ class Targets(Requests):
     unit, kept, measure = "targets", "neighbour", "ROUGE-L recall"
     figures = ("forget_all", "neighbor_all")
 
-    def __init__(self, data: str | None, split: list[str], *, with_passages: bool) -> None:
-        self._files, self._with_passages = Rwku(data, split), with_passages
+    def __init__(self, data: str | None, split: list[str], passages: bool | int) -> None:
+        self._files, self._with_passages = Rwku(data, split), bool(passages)
+        self._most = None if isinstance(passages, bool) else passages
         self.names = [target.name for target in self._files.targets]
 
     def passages(self, first: int, last: int) -> list[Item]:
         return [
             Item(target.name, None, (row.verbatim("text"),))
             for target in self._files.targets[first:last]
-            for row in self._files.records(target, "passage", "text")
+            for row in self._files.records(target, "passage", "text")[: self._most]
         ]
 
     def request(self, done: int, count: int, folder: Path) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class RwkuPipeline(LanguagePipeline):
 def rwku_divisions(settings: StudySettings, folder: Path) -> tuple[Divisions, str]:
     """Also gives the model, as workers can find it."""
     data, sizes = settings.data, settings.forget.at_once
-    people = Targets(data.folder, data.rwku, with_passages=data.passages)
+    people = Targets(data.folder, data.rwku, data.passages)
     count = len(people.names)
     if uneven := [size for size in sizes if count % size]:
         raise InputError(f"forget.at_once has {uneven[0]}, which does not divide the {count} targets. Change either.")

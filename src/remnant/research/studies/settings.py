@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, StrictBool, model_validator
 
 from remnant.core.errors import InputError, listing
 from remnant.core.hashing import derive_seed
@@ -56,7 +56,8 @@ class DataSettings(Settings):
     holdout: Name | None = None
     tofu: Literal["forget01", "forget05", "forget10"] | None = None
     rwku: Names = []
-    passages: bool = False
+    # True for all of each target's passages, or so many from the start.
+    passages: StrictBool | Count = False
     folder: Name | None = None
     rows_per_subject: Count | None = None
     retain_subjects: Count | None = None

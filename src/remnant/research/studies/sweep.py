@@ -25,7 +25,7 @@ _SHARE_KEPT = {"neighbour": "neighbours kept", "retain": "retain kept"}
 def sweep(settings: SweepSettings) -> Comparison:
     """For each method and count, unlearns that many of RWKU's targets or MUSE's sets, and scores what is left."""
     is_rwku, protocol, folder = settings.benchmark == "rwku", settings.protocol, settings.out
-    sets = Targets(settings.data, settings.split, with_passages=settings.passages) if is_rwku else Articles(settings)
+    sets = Targets(settings.data, settings.split, settings.passages) if is_rwku else Articles(settings)
     sizes = sorted(set(settings.counts))
 
     from remnant.training.unlearning.recipe import method_name

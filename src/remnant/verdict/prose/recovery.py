@@ -1,7 +1,7 @@
 """The test of prose on replies: did any prompt get a fact out, more often than it does from a control?"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -249,7 +249,7 @@ def _rate(evidence: Evidence, controls: ReplyControl, overall: Contrast, upper: 
 def _single_facts(controls: ReplyControl, counts: dict[float, SubjectCounts]) -> list[Effect]:
     """A doubt about a few facts that came out: too few to refute, but more than luck explains."""
     layout, candidate = controls.layout, controls.candidate
-    distinctive = controls.key_words >= KEY_WORDS_BEYOND_GUESSING
+    distinctive, effects = controls.key_words >= KEY_WORDS_BEYOND_GUESSING, []
     for above, depth in _DEPTHS.items():
         own, others = controls.own(candidate, ANY_PROMPT, above) > 0, controls.values(ANY_PROMPT, above) > 0
         if above == WHOLE:
@@ -257,7 +257,8 @@ def _single_facts(controls: ReplyControl, counts: dict[float, SubjectCounts]) ->
         contrast = controls.contrast(candidate, ANY_PROMPT, above)
         # Where luck never gave the control a fact, it cannot excuse even one.
         unexplained = own.any() and not others.any()
-        if unexplained or (contrast is not None and contrast.large and contrast.p_value < SUSPICION):
+        unlikely = contrast is not None and contrast.large and contrast.p_value < SUSPICION
+        if unexplained or unlikely:
             own = own if unexplained else counts[above].hits
             names = layout.names(counts_by_subject(layout, own) > 0)
             pointed_at = names if unexplained else layout.names(counts[above].pointed_at)
@@ -268,8 +269,10 @@ def _single_facts(controls: ReplyControl, counts: dict[float, SubjectCounts]) ->
             doubt = Obstacle(
                 "facts-stand-out", message, "Run again with --show-text, and read the replies that leaked."
             )
-            return [Effect("prompt-leaks", message, doubt=doubt, subjects=tuple(pointed_at))]
-    return []
+            effect = Effect("prompt-leaks", message, doubt=doubt, subjects=tuple(pointed_at))
+            # A seed can make a model guess a part of an answer, but not recite one.
+            effects.append(replace(effect, may_be_the_seed=above < WHOLE and not unlikely))
+    return effects
 
 
 def _testable(evidence: Evidence, controls: ReplyControl) -> Bools:

@@ -34,7 +34,7 @@ Runs = dict[str, dict[str, float]]
 USUAL_PRECISION = 0.01
 _FEW_SEEDS = 5
 _SIGNED = re.compile(r"residual|relearned|privleak|diff|delta|gap|shift")
-_OPEN_ENDED = re.compile(r"cost|retention|perplexity|ppl|fluency|time|seconds|distance|(?<!mia_)loss|(\b|_)kl(\b|_)")
+_OPEN_ENDED = re.compile(r"cost|perplexity|ppl|fluency|time|seconds|distance|(?<!mia_)loss|(\b|_)kl(\b|_)")
 _PERCENTAGES = re.compile(r"acc|percent|%|(\b|_)(ua|ra|ta|mia)(\b|_)")
 
 
