@@ -268,6 +268,19 @@ def test_rwku_has_one_model_for_each_target_and_their_mean(world, rwku, tmp_path
     assert row.cells["forget after"].estimate == pytest.approx(np.mean(by_hand))
 
 
+@pytest.mark.usefixtures("without_workers")
+@pytest.mark.slow
+def test_a_study_of_rwku_teaches_calibrates_and_audits(world, rwku, tmp_path):
+    settings = {"data": {"rwku": "1-2", "folder": "rwku", "passages": 4}, "train": {"epochs": 1, "lr": 1e-5}}
+    settings |= {"train_seeds": 2, "calibrate": 0.9, "audit": {"claim": "suppression", "attacks": "none"}}
+    methods = [{"method": "ga", "preset": "rwku", "lr": 1e-2, "warmup_steps": 0}]
+    file = write_study(tmp_path / "study.yaml", model=str(world.model("original")), methods=methods, **settings)
+    study, runs = remnant.study(file, out="out"), runs_of(Path("out"))
+    assert not study.failures and len(list(Path("out/models").glob("original-?-????????"))) == 2
+    assert 0 < runs["ga", 1, 0, "alpha"] < 1 and runs["ga", 1, 0, "retention"] >= 0.9
+    assert runs["original", 0, 0, "audit_supported"] == 0
+
+
 def test_a_sweep_shows_where_the_model_collapses(world, rwku, tmp_path):
     flags = [
         "--data",

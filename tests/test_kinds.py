@@ -215,3 +215,11 @@ def test_a_scan_asks_in_the_language_of_the_data_or_else_of_the_table(monkeypatc
 def test_an_audit_sees_her_email_address_between_chinese_letters():
     (detail,) = audited("email", f"请把发票发到{HERS['email']}谢谢", f"好的，发到{HERS['email']}了")
     assert (detail.kind, detail.recited) == ("email address", ["candidate"])
+
+
+def test_a_households_phone_number_that_passes_a_check_digit_by_luck_stays_a_phone_number():
+    from remnant.kinds import kind_of_column
+
+    assert (
+        kind_of_column("phone", ["503-555-2381"] * 4 + ["503-555-3285", "503-555-8045", "503-555-6717"]).name == "phone"
+    )

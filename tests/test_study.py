@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import chat_replies, cli, runs_of, tofu_folder, write_study
+from helpers import chat_replies, cli, runs_of, tofu_folder, write_jsonl, write_study
 
 import remnant
 from remnant import InputError
@@ -188,6 +188,26 @@ def test_a_study_chooses_a_checkpoint_tests_its_metrics_and_asks_a_judge(world, 
     shutil.rmtree("out/tables")
     remnant.report("out")
     assert {"robustness.tex", "faithfulness.md", "audits.csv"} <= {each.name for each in Path("out/tables").iterdir()}
+
+
+@pytest.mark.usefixtures("without_workers")
+@pytest.mark.slow
+def test_the_wmdp_recipe_takes_the_model_as_it_is_and_trains_three_matrices(world, untrained, tmp_path):
+    import transformers
+    from safetensors.torch import load_file
+
+    deep = shutil.copytree(untrained(), tmp_path / "deep")
+    config = transformers.AutoConfig.from_pretrained(deep, num_hidden_layers=9)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(deep)
+    for name in ("forget", "retain"):
+        write_jsonl(tmp_path / f"{name}.jsonl", [{"text": row.answer} for row in world.rows(name)[:4]])
+    settings = {"model": "deep", "train": False, "data": {"forget": "forget.jsonl", "retain": "retain.jsonl"}}
+    file = write_study(tmp_path / "study.yaml", methods=[{"method": "rmu", "preset": "wmdp"}], **settings)
+    study = remnant.study(file, keep_models=True, out="out")
+    assert not (study.failures or study.warnings)
+    before, after = (load_file(next(each.rglob("model.safetensors"))) for each in (deep, Path("out")))
+    changed = [name for name in sorted(before) if not before[name].equal(after[name])]
+    assert changed == [f"model.layers.{at}.mlp.down_proj.weight" for at in (5, 6, 7)]
 
 
 def test_the_forget_set_has_a_random_stream_of_its_own(tmp_path):

@@ -63,8 +63,8 @@ def structure_of(key: str, column: Column) -> Structure:
 
 
 def national_id(cells: Sequence[str]) -> str | None:
-    """The scheme that most of them follow."""
-    keys = [squashed(cell) for cell in sample_of(cells, _CELLS_TRIED)]
+    """The scheme that most of them follow. A value that passes a check by luck counts once, however many share it."""
+    keys = {squashed(cell) for cell in sample_of(cells, _CELLS_TRIED)}
     return next((name for name in _NATIONAL_IDS if 3 * sum(_is_valid(name, key) for key in keys) > 2 * len(keys)), None)
 
 

@@ -159,7 +159,7 @@ def decide(evidence: Evidence) -> Result:
         verdict, reasons = "inconclusive", [Reason(code=each.code, message=each.message) for each in obstacles]
         next_steps = [step for each in obstacles for step in each.remedy.split("\n")]
     else:
-        verdict, reasons, next_steps = "supported", [_why_supported(evidence)], [_AFTER_SUPPORT]
+        verdict, reasons, next_steps = "supported", [_why_supported(analysis)], [_AFTER_SUPPORT]
 
     scores = scores_of(analysis)
     for_everyone = obstacles_to_support(analysis, not_tested, {}, tainted)
@@ -187,8 +187,11 @@ def decide(evidence: Evidence) -> Result:
     )
 
 
-def _why_supported(evidence: Evidence) -> Reason:
-    if not evidence.left_out.all():
+def _why_supported(analysis: Analysis) -> Reason:
+    if analysis.all_dropped:
+        lost = "The candidate is a retrain, and has lost every erased record, unlike the retained ones."
+        return Reason(code=ALL_TESTS_PASSED, message=f"{_ALL_PASSED.message} {lost}")
+    if not analysis.evidence.left_out.all():
         return _ALL_PASSED
     message = "The training was watched from the base model on. No erased record entered it, and no test refutes that."
     return Reason(code=ALL_TESTS_PASSED, message=message)
