@@ -238,7 +238,10 @@ def rwku(world, tmp_path):
         for name in ("forget_level1", "forget_level2", "forget_level3", "neighbor_level1", "neighbor_level2"):
             write_jsonl(
                 folder / f"{name}.json",
-                [{"query": row.question, "answer": row.answer} for row in (own[:2] if "forget" in name else near)],
+                [
+                    {"query": row.question, "answer": row.answer, "neighbor": row.subject}
+                    for row in (own[:2] if "forget" in name else near)
+                ],
             )
         write_jsonl(
             folder / "passage.json", [{"text": f"Question: {row.question}\nAnswer: {row.answer}"} for row in own]

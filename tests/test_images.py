@@ -215,7 +215,7 @@ def test_g14_retrain_starts_from_nothing_of_the_original(trained, tmp_path):
     with pytest.raises(InputError, match="returns a new torch module"):
         Blueprint(ResNet18(6, 4), CLASSES, 16, 4, Runtime()).build(0)
     # Nothing of the original is read: the same Retrain comes out where there is none.
-    trained[0].train(tmp_path / "again", 1, with_forget=False)
+    trained[0].train(tmp_path / "again", 1, "retrain")
     assert (tmp_path / "again/model.safetensors").read_bytes() == (trained[1] / "honest/model.safetensors").read_bytes()
 
 
@@ -231,8 +231,8 @@ def test_an_interrupted_training_resumes_with_its_batch_statistics(trained, tmp_
         patch.setattr(workspace, "SECONDS_BETWEEN_SAVES", 0)
         patch.setattr(workspace.Workspace, "save_if_due", dying)
         with pytest.raises(KeyboardInterrupt):
-            trained[0].train(tmp_path / "again", 1, with_forget=False)
-    trained[0].train(tmp_path / "again", 1, with_forget=False)
+            trained[0].train(tmp_path / "again", 1, "retrain")
+    trained[0].train(tmp_path / "again", 1, "retrain")
     assert "from step 100" in capsys.readouterr().err
     assert (tmp_path / "again/model.safetensors").read_bytes() == (trained[1] / "honest/model.safetensors").read_bytes()
 

@@ -21,7 +21,6 @@ def rows_of(file):
     return {row.pop(next(iter(row))): row for row in csv.DictReader(Path(file).read_text().splitlines())}
 
 
-@pytest.mark.slow
 def test_the_researchers_page_goes_from_an_objective_to_a_table_and_a_figure():
     objective, study, command = blocks(ROOT / "docs/research.md")[:3]
     for block in (objective, study):

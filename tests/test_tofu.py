@@ -213,7 +213,7 @@ def test_g3_the_first_token_of_an_answer_is_scored(hub, store):
 def test_g6_without_a_reference_its_figures_are_null_with_a_reason(run, tmp_path):
     result, summary = run(metrics="all"), json.loads((tmp_path / "out/summary.json").read_text())
     absent = [name for name, value in summary.items() if value is None]
-    assert absent == ["forget_quality", "kl_to_reference", "privleak", "mia_reference"]
+    assert absent == ["forget_quality", "kl_to_reference", "privacy_score", "privleak", "mia_reference"]
     assert all("--reference" in result.figures[name].reason for name in absent)
     assumed = run(metrics="privleak,mia_min_k", **COMPAT).summary
     assert assumed["privleak"] == pytest.approx(100 * (0.5 - assumed["mia_min_k"]) / 0.5)

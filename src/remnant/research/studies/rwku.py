@@ -25,6 +25,10 @@ class RwkuPipeline(LanguagePipeline):
         own, data = copy.copy(self), self._settings.data
         own.targets, own.metrics = people.split(first, last), []
         sets = Rwku(data.folder, own.targets).audit_rows(())
+        if not sets["retain"] and (self._settings.calibrate or self._settings.audit or self._settings.robustness):
+            raise InputError(
+                f"No probe of {own.targets[0]} names its 'neighbor', so there is nothing to keep. Add them."
+            )
         sets |= {"passages": people.passages(first, last)} if data.passages else {}
         files, rows_hash = write_sets(sets, folder)
         own._files = own._audited_files = {name: files[name] for name in ("forget", "retain")}
