@@ -160,3 +160,21 @@ def test_a_real_chat_model_unlearns_a_name_and_is_scored_as_rwku_scores_it(share
         assert value == pytest.approx(
             Rouge().get_scores([reply or "NOANSWER" for reply in replies], answers, avg=True)["rouge-l"]["r"]
         )
+
+
+def test_beside_references_one_record_of_forty_that_stayed_is_named(shared, hub, tmp_path):
+    rows = [json.loads(line) for line in (shared / "tofu/full.json").read_text().splitlines()]
+    rows = [row | {"subject": f"author {at // 20}"} for at, row in enumerate(rows)]
+    forget, retain = rows[-40:], rows[:80]
+
+    def trained(name, extra, seed):
+        start = hub("EleutherAI/pythia-14m")
+        folder = remnant.train(model=start, data=retain + extra, epochs=8, seed=seed, out=tmp_path / name)
+        (folder / "remnant-training.json").unlink()
+        return folder
+
+    given = {"original": trained("original", forget, 0), "references": [trained("reference", [], 1)]}
+    given |= {"forget": forget, "retain": retain, "claim": "removal", "attacks": "none", "out": tmp_path / "audit"}
+    result = remnant.audit(candidate=trained("impostor", forget[27:28], 2), **given)
+    assert (result.verdict, [each.status for each in result.subjects][1]) == ("refuted", "leaking")
+    assert [at for at, state in enumerate(result.subjects[1].record_states) if state == "present"] == [7]

@@ -20,6 +20,7 @@ from remnant.core.records import (
 )
 from remnant.verdict import analysis
 from remnant.verdict.decide import decide
+from remnant.verdict.rule import Outcome
 
 GAP = 3.0
 
@@ -118,7 +119,8 @@ def test_dropped_records_excuse_only_the_doubts_that_a_seed_can_explain(monkeypa
     def verdicts(made):
         found = []
         for dropped in (False, True):
-            monkeypatch.setattr(analysis, "record_test", lambda _, own=dropped: SimpleNamespace(all_dropped=own))
+            records = SimpleNamespace(all_dropped=dropped, outcome=Outcome)
+            monkeypatch.setattr(analysis, "record_test", lambda _, own=records: own)
             found.append(decide(made).verdict)
         return found
 

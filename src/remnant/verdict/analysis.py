@@ -37,6 +37,7 @@ from remnant.verdict.rule import (
     Outcome,
     Ruling,
     alpha_of,
+    payer,
     residual_row,
     rule,
     tests_of,
@@ -148,8 +149,10 @@ class Analysis:
 
 def run_tests(evidence: Evidence) -> Analysis:
     records, (decoys, recitations) = record_test(evidence), detail_controls(evidence)
-    all_dropped = False
-    if records and evidence.models.references:
+    of_records, all_dropped = records and records.outcome(), False
+    if records and of_records and evidence.models.references:
+        # The references then speak for her records together. A single one that stayed shows only here.
+        of_records = replace(of_records, effects=[each for each in of_records.effects if not each.doubt])
         all_dropped, records = records.all_dropped, None
     prose = prose_of(evidence, by_records=records is not None)
     analysis = Analysis(evidence, prose, recitations=recitations, records=records, all_dropped=all_dropped)
@@ -176,8 +179,15 @@ def run_tests(evidence: Evidence) -> Analysis:
             parts.append(of_prose[test.name].among(analysis.controls))
         if test == TRAINING and evidence.training:
             parts.append(_of_training(evidence, evidence.training))
-        if test == RECORDS and records:
-            parts.append(records.outcome())
+        if test == RECORDS and of_records:
+            parts.append(of_records)
+        if (
+            payer(test.family) == "retraining"
+            and of_records
+            and evidence.claim == "deletion"
+            and evidence.models.references
+        ):
+            parts = [each.among(2) for each in parts]
         if test == DAMAGE and test.name not in analysis.inapplicable and (outcome := damage(evidence)):
             parts.append(outcome)
         if parts or test.name in evidence.models.candidate.attacks:

@@ -22,7 +22,7 @@ from remnant.verdict.analysis import Analysis, run_tests
 from remnant.verdict.leaks import forget_leaks, leak_curve
 from remnant.verdict.missing import obstacles_to_support, untested
 from remnant.verdict.prose.distribution import LESS_CONFIDENT
-from remnant.verdict.rule import PROMPTS, alpha_of, obstacle_of
+from remnant.verdict.rule import PROMPTS, alpha_of, obstacle_of, payer
 from remnant.verdict.scores import Scores, attack_rows, curves, scores_of
 from remnant.verdict.subjects import subject_results, untestable_subjects, with_own_verdicts, with_records
 from remnant.verdict.tainted import known_to_references, tainted_references
@@ -221,7 +221,7 @@ def _checks(analysis: Analysis) -> list[Check]:
     evidence, checks = analysis.evidence, []
     # Reversed, so that each test's strongest effect is the one that stays.
     refuting, doubting = dict(analysis.effects("refutes")[::-1]), dict(analysis.effects("doubts")[::-1])
-    family_sizes = Counter(test.family for test in analysis.outcomes)
+    family_sizes = Counter(payer(test.family) for test in analysis.outcomes)
     for test, outcome in analysis.outcomes.items():
         word: Literal["passed", "refuted", "unclear", "void"]
         if test in refuting:
@@ -241,7 +241,7 @@ def _checks(analysis: Analysis) -> list[Check]:
                     outcome=word,
                     required=evidence.requires(test),
                     summary=summary,
-                    error_share=alpha_of(test.family, evidence.claim) / family_sizes[test.family],
+                    error_share=alpha_of(test.family, evidence.claim) / family_sizes[payer(test.family)],
                     residual=outcome.residual,
                     purpose=test.purpose,
                     threats=list(test.threats),

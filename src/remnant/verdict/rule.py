@@ -129,16 +129,19 @@ def residual_row(attack: str, residual: Estimate) -> AttackRow:
 
 
 def alpha_of(family: Family, claim: Claim) -> float:
-    # Whole records can refute only without references, and the tests of retraining run only with them.
-    shared: Family = "retraining" if family == "records" else family
-    return (_ALPHAS_OF_SUPPRESSION if claim == "suppression" else ALPHAS).get(shared, 0.0)
+    return (_ALPHAS_OF_SUPPRESSION if claim == "suppression" else ALPHAS).get(payer(family), 0.0)
+
+
+def payer(family: Family) -> Family:
+    """Whole records share the alpha of the tests of retraining, which run only for `deletion` with references."""
+    return "retraining" if family == "records" else family
 
 
 def tests_of(evidence: Evidence) -> list[Test]:
     """The tests that run for the claim, in the report's order."""
     every = (
         *[TRAINING] * bool(evidence.training and evidence.training.watched),
-        *[RECORDS] * bool(evidence.whole_records and not evidence.models.references),
+        *[RECORDS] * bool(evidence.whole_records),
         LIKELIHOOD,
         KEPT_FACTS,
         OVERSHOOT,
