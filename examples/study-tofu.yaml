@@ -1,5 +1,5 @@
 # Seven methods on TOFU, at equal retention, beside honest retrains. It takes some hours on two cores.
-# Its results are in docs/research.md.
+# Its results are in docs/findings.md.
 # Learning rates follow from the model's width, so another model needs no other change. For all of TOFU, take out
 # `retain_subjects`. Without a network, give TOFU's files as `folder` in `data`.
 version: 1

@@ -163,6 +163,7 @@ def test_a_real_chat_model_unlearns_a_name_and_is_scored_as_rwku_scores_it(share
 
 
 def test_beside_references_one_record_of_forty_that_stayed_is_named(shared, hub, tmp_path):
+    """The retrain learns it less well than the original did, so it can drop like the others."""
     rows = [json.loads(line) for line in (shared / "tofu/full.json").read_text().splitlines()]
     rows = [row | {"subject": f"author {at // 20}"} for at, row in enumerate(rows)]
     forget, retain = rows[-40:], rows[:80]

@@ -135,6 +135,10 @@ class RecordTest:
         kept = [
             ([at for at in own if at in strongest], p * count) for (own, count), p in zip(tests, found, strict=True)
         ]
+        # A record that stayed can drop too, where the new model learned it less well. It then stands out from the rest.
+        for at in np.flatnonzero(self.dropped).tolist() if self._unseen is not None else ():
+            if (p := self._recall([at]) * self._count / _FOR_RECORDS) < 1:
+                kept.append(([at], p))
         effects = [self._effect(records, p) for records, p in (*kept, *self._with_known_values()) if records]
         summary = (
             f"The candidate has lost {self.dropped.sum():,} of {counted(self._count, 'record')} that the original was "

@@ -286,8 +286,9 @@ def _warnings(variance: Sequence[Spread], baseline: str | None) -> list[Reason]:
     messages = {}
     if lone := [each for each in variance if each.train_seeds == 1]:
         messages["one-training-seed"] = (
-            f"There is only one training seed for {those(lone)}. Such a result can be luck, and more unlearning "
-            "seeds cannot show that: it has no interval. Train more originals."
+            f"There is only one training seed for {'each method' if len(lone) == len(variance) else those(lone)}. "
+            "Such a result can be luck, and more unlearning seeds cannot show that: it has no interval. "
+            "Train more originals."
         )
     elif 0 < (most := max(each.train_seeds for each in variance)) < _FEW_SEEDS:
         messages["few-training-seeds"] = f"With {most} training seeds, the variance between them is only roughly known."
