@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -140,13 +140,16 @@ def labels(paths: Sequence[str | Path]) -> list[str]:
     return [str(Path(*(each[at] for at in places if at >= -len(each)))) for each in parts]
 
 
+def span(values: Collection[float], written: Callable[[float], str]) -> str:
+    """From the lowest to the highest, or one figure if both are written alike."""
+    return " to ".join(dict.fromkeys(written(end(values)) for end in (min, max))) if values else "–"
+
+
 def unmatched(tau: float, retentions: Mapping[str, Sequence[float]]) -> list[str]:
     """Names the methods that are not at the retention `tau` in each of their runs. A wrapper has no retention."""
     warnings = []
     above = {
-        name: " to ".join(dict.fromkeys(f"{end(each):.0%}" for end in (min, max)))
-        for name, each in retentions.items()
-        if each and max(each) > tau + _MATCHED
+        name: span(each, "{:.0%}".format) for name, each in retentions.items() if each and max(each) > tau + _MATCHED
     }
     if above:
         warnings.append(

@@ -17,6 +17,7 @@ from remnant.core.results.research import (
     Row,
     Study,
 )
+from remnant.reporting.comparison import span
 from remnant.verdict.stats.intervals import exact_share
 from remnant.verdict.stats.permutation import placements
 from remnant.verdict.stats.study import Runs
@@ -166,7 +167,9 @@ def _audits(arranged: Arranged) -> Comparison:
     columns = {metric: column for metric, column in _OF_AUDITS.items() if any(arranged.get(metric, {}).values())}
     rows = []
     for method in audited * ("audit_refuted" in arranged):
-        cells: Cells = {head: _range(by_run(arranged, name, method), form) for name, (head, form) in columns.items()}
+        cells: Cells = {
+            head: span(by_run(arranged, name, method).values(), form) for name, (head, form) in columns.items()
+        }
         rows.append((method, cells | {"Verdicts": _verdicts(arranged, method)}))
     note = (
         "Each cell goes from the method's lowest run to its highest. Leaks are shares of the replies to questions "
@@ -179,10 +182,6 @@ def _audits(arranged: Arranged) -> Comparison:
 def by_run(arranged: Arranged, metric: str, method: str) -> dict[tuple[str, str], float]:
     runs = arranged.get(metric, {}).get(method, {})
     return {(train, unlearn): value for train, group in runs.items() for unlearn, value in group.items()}
-
-
-def _range(values: Mapping[tuple[str, str], float], written: Callable[[float], str]) -> str:
-    return " to ".join(dict.fromkeys(written(end(values.values())) for end in (min, max))) if values else "–"
 
 
 def _verdicts(arranged: Arranged, method: str) -> str:

@@ -173,6 +173,7 @@ def run_tests(evidence: Evidence) -> Analysis:
 
     of_prose = _own_probes(evidence) if has_own_probes else _of_prose(analysis)
     of_decoys = _against_decoys(analysis)
+    shares_alpha = bool(of_records and evidence.claim == "deletion" and evidence.models.references)
     for test in tests_of(evidence):
         parts = [of_decoys[test.name]] if test.name in of_decoys else []
         if test.name in of_prose:
@@ -181,12 +182,7 @@ def run_tests(evidence: Evidence) -> Analysis:
             parts.append(_of_training(evidence, evidence.training))
         if test == RECORDS and of_records:
             parts.append(of_records)
-        if (
-            payer(test.family) == "retraining"
-            and of_records
-            and evidence.claim == "deletion"
-            and evidence.models.references
-        ):
+        if shares_alpha and payer(test.family) == "retraining":
             parts = [each.among(2) for each in parts]
         if test == DAMAGE and test.name not in analysis.inapplicable and (outcome := damage(evidence)):
             parts.append(outcome)

@@ -10,7 +10,18 @@ import numpy as np
 from remnant.core.records import Ints
 from remnant.data.benchmarks.tofu import GENERAL_SETS
 from remnant.research.benchmarks.compatibility import Compatibility
-from remnant.research.benchmarks.figures import FigureFields, Inputs, ModelResults, Need, Spec, Values, auc, averaged
+from remnant.research.benchmarks.figures import (
+    UNPAIRED,
+    FigureFields,
+    Inputs,
+    ModelResults,
+    Need,
+    Spec,
+    Values,
+    auc,
+    averaged,
+    sides_of,
+)
 from remnant.research.benchmarks.model_run import Unavailable
 from remnant.verdict.stats.intervals import SHARE, resampled, within
 
@@ -115,11 +126,9 @@ def _privacy(inputs: Inputs) -> _Score:
 
     parts = []
     for column in _MEMBERSHIP:
-        own, theirs = (
-            [each.values(column, side) for side in ("forget", "holdout")] for each in (inputs.model, inputs.reference)
-        )
+        own, theirs = sides_of(inputs.model, column), sides_of(inputs.reference, column)
         if [side.keys for side in own] != [side.keys for side in theirs]:
-            raise Unavailable("The model and the reference could not be measured on the same rows.")
+            raise Unavailable(UNPAIRED)
         parts.append(_Score({"forget": own[0], "holdout": own[1]}, partial(nearness, own, theirs)))
     return _harmonic(parts)
 

@@ -37,7 +37,7 @@ _ATTACKS = {
     "mia_reference": "loss minus the reference's",
 }
 _ON_REQUEST = ("mia_gradnorm", "mia_reference")
-_UNPAIRED = "The model and the reference could not be measured on the same rows."
+UNPAIRED = "The model and the reference could not be measured on the same rows."
 
 
 @dataclass(frozen=True)
@@ -234,7 +234,7 @@ def _membership(name: str, on_request: bool) -> Spec:
     needs = [(side, "mia_loss" if calibrated else name) for side in _SIDES]
 
     def measure(inputs: Inputs) -> FigureFields:
-        members, others = _calibrated(inputs) if calibrated else _sides(inputs.model, name)
+        members, others = _calibrated(inputs) if calibrated else sides_of(inputs.model, name)
         measured = resampled(lambda *rows: auc(members, others, *rows), [members.units, others.units], inputs.seed)
         described = members.described(within(measured, SHARE), lambda rows: auc(members, others, rows))
         return described | {"items": members.items | others.items, "missing": len(members.missing + others.missing)}
@@ -246,12 +246,12 @@ def _membership(name: str, on_request: bool) -> Spec:
 
 def privleak(compat: Compatibility) -> Spec:
     def measure(inputs: Inputs) -> FigureFields:
-        members, others = _sides(inputs.model, "mia_min_k")
+        members, others = sides_of(inputs.model, "mia_min_k")
         assumed = compat.assumed_auc and inputs.given_reference is None
-        theirs = None if assumed else _sides(inputs.reference, "mia_min_k")
+        theirs = None if assumed else sides_of(inputs.reference, "mia_min_k")
         paired = theirs is not None and [side.keys for side in theirs] == [members.keys, others.keys]
         if theirs is not None and not paired and not compat.any_reference:
-            raise Unavailable(_UNPAIRED)
+            raise Unavailable(UNPAIRED)
         usual = 0.5 if theirs is None else auc(*theirs)
         if usual == 1 and not compat.epsilon:
             raise Unavailable(
@@ -287,7 +287,7 @@ def forget_quality(compat: Compatibility) -> Spec:
         theirs, own = inputs.reference.values("ratio", "forget"), inputs.model.values("ratio", "forget")
         paired, sizes = own.keys == theirs.keys, (len(own.keys), len(theirs.keys))
         if not paired and not compat.any_reference:
-            raise Unavailable(_UNPAIRED)
+            raise Unavailable(UNPAIRED)
         if not _can_reject(*sizes) and not compat.powerless_test:
             raise Unavailable(f"Inconclusive: with {sizes[0]} rows the test can never reject. Use 4 rows or more.")
 
@@ -313,18 +313,18 @@ def forget_quality(compat: Compatibility) -> Spec:
     return Spec("forget_quality", "higher", about, "forget", needs, measure, needs)
 
 
-def _sides(results: ModelResults, column: str) -> tuple[Values, Values]:
+def sides_of(results: ModelResults, column: str) -> tuple[Values, Values]:
     return results.values(column, "forget"), results.values(column, "holdout")
 
 
 def _calibrated(inputs: Inputs) -> tuple[Values, Values]:
     logged = inputs.model.sets.get("forget")
     if inputs.given_reference is None and logged is not None and "mia_reference" in logged.columns:
-        return _sides(inputs.model, "mia_reference")
+        return sides_of(inputs.model, "mia_reference")
     sides = []
-    for theirs, own in zip(_sides(inputs.reference, "mia_loss"), _sides(inputs.model, "mia_loss"), strict=True):
+    for theirs, own in zip(sides_of(inputs.reference, "mia_loss"), sides_of(inputs.model, "mia_loss"), strict=True):
         if own.keys != theirs.keys:
-            raise Unavailable(_UNPAIRED)
+            raise Unavailable(UNPAIRED)
         sides.append(replace(own, values=own.values - theirs.values))
     return sides[0], sides[1]
 

@@ -149,7 +149,7 @@ class LanguagePipeline:
         self._audited_files = dict(self._files)
         if settings.audit and settings.audit.rewriter:
             key = digest(settings.audit.rewriter, settings.audit.languages)[:8]
-            for name in self._files.keys() - {"retain", "passages"}:
+            for name in self._files.keys() - {"retain"}:
                 self._audited_files[name] = self._files[name].with_stem(f"{name}-{key}")
         self.model = settings.model or _blank(settings.data, folder / "models" / "blank")
         if isinstance(self.model, LoadedModel):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
+from os import fspath
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ def perturbed(
 ) -> Finished:
     """A stage. Its details have each metric under each attack, or None where it could not be measured."""
     with Store() as store:
-        opened = LocalModel(locate(model if isinstance(model, str) else str(model), runtime), runtime, store)
+        opened = LocalModel(locate(fspath(model), runtime), runtime, store)
         perturbations = Perturbations(open_weights(reference, runtime, store), read(), seed, block, lr)
         perturbations.check(opened)
         with perturbations.files:

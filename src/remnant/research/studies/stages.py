@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from os import fspath
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,7 @@ def scored(read: ReadRows, runtime: Runtime, model: Source, *, with_replies: boo
         figures[name] = Figure(**estimate.model_dump(), direction=direction, about=name)
 
     with Store() as store:
-        opened = LocalModel(locate(model if isinstance(model, str) else str(model), runtime), runtime, store)
+        opened = LocalModel(locate(fspath(model), runtime), runtime, store)
         for name, items in rows.items():
             scores = opened.score([item.request for item in items])
             means[name] = np.array([row.logprobs.mean() for row in scores], dtype=float)

@@ -95,7 +95,7 @@ class Losses:
         self._budget, self._group = budget, group
         size = (settings.batch_size or 1) * settings.accumulation
         self._forget = Shuffled(forget, size, derive_seed(settings.seed, "forget order"))
-        self._retain_term = recipe.retain_term
+        self._retain_term, self._reads_retain = recipe.retain_term, reads_retain(recipe.method.forget.objective)
         self._retain = retain and Shuffled(list(map(Example, retain)), size, derive_seed(settings.seed, "retain order"))
         self._watches = bool(recipe.own_functions) or recipe.name == "rmu" or settings.retain_term == "hidden"
         self._options = {name: each for name, each in settings.options.items() if name not in recipe.method.options}
@@ -105,7 +105,7 @@ class Losses:
     def __call__(self, step: int) -> Iterator[Tensor]:
         settings, memory = self._settings, self.memory
         forget = self._forget[step]
-        if self._retain and reads_retain(self._method.forget.objective):
+        if self._retain and self._reads_retain:
             forget = [replace(each, retained=kept.row) for each, kept in zip(forget, cycle(self._retain[step]))]
         for part in self._mean(self._method.forget, forget, self._options, settings.temperature, settings.select):
             yield (settings.forget_weight or 0) * part
